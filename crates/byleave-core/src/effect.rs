@@ -1,0 +1,133 @@
+//! What an action touches, as byleave derived it.
+
+use crate::text::OsText;
+use serde::{Deserialize, Serialize};
+
+crate::named_enum! {
+    /// Where a resolved path lies.
+    Place {
+        /// In the workspace, or in another directory that the profile makes writable.
+        Workspace = "workspace",
+        /// Temporary space, the agent's notes, and harmless devices.
+        Scratch = "scratch",
+        /// Readable in every sandbox: system directories and toolchains.
+        System = "system",
+        Outside = "outside",
+        Secret = "secret",
+        Protected = "protected",
+        /// byleave's own state, user policy or socket.
+        Own = "byleave",
+    }
+}
+
+crate::named_enum! {
+    /// How much of a word is known before the shell runs.
+    WordKind { Literal = "literal", Glob = "glob", Computed = "computed" }
+}
+
+/// One argument, with its quotes removed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Word {
+    pub text: String,
+    pub kind: WordKind,
+}
+
+impl Word {
+    pub fn literal(text: impl Into<String>) -> Self {
+        Self { text: text.into(), kind: WordKind::Literal }
+    }
+
+    pub fn computed(text: impl Into<String>) -> Self {
+        Self { text: text.into(), kind: WordKind::Computed }
+    }
+
+    pub fn is_literal(&self) -> bool {
+        self.kind == WordKind::Literal
+    }
+
+    /// The word as someone would type it.
+    pub fn shown(&self) -> String {
+        if self.is_literal() { crate::text::quote(&self.text) } else { self.text.clone() }
+    }
+}
+
+/// One simple command of a shell line.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    pub words: Vec<Word>,
+    pub host: bool,
+    /// False for what only deny and ask rules see: `true`, a wrapper that is looked through, what `xargs` starts.
+    pub needs_rule: bool,
+    /// Whether a pipe, a file or a here-document feeds it.
+    pub fed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Effect {
+    /// Talking to the user, planning, starting a subagent.
+    Talk {
+        tool: String,
+    },
+    /// A web search.
+    Search {
+        tool: String,
+    },
+    Read {
+        path: OsText,
+        place: Place,
+    },
+    Write {
+        path: OsText,
+        place: Place,
+    },
+    Command(Command),
+    /// Code whose meaning is not known in advance, so that no rule can allow it.
+    Opaque {
+        text: String,
+        why: String,
+        host: bool,
+    },
+    Connect {
+        domain: String,
+        port: u16,
+    },
+    /// An MCP tool, or one that byleave does not know.
+    Tool {
+        tool: String,
+    },
+    /// The agent itself asks for permission.
+    Question,
+}
+
+impl Effect {
+    pub fn is_on_host(&self) -> bool {
+        matches!(self, Self::Command(Command { host: true, .. }) | Self::Opaque { host: true, .. })
+    }
+
+    /// Whether data can leave the machine this way.
+    pub fn reaches_out(&self) -> bool {
+        self.is_on_host() || matches!(self, Self::Connect { .. } | Self::Tool { .. })
+    }
+
+    pub fn path(&self) -> Option<(&OsText, Place)> {
+        match self {
+            Self::Read { path, place } | Self::Write { path, place } => Some((path, *place)),
+            _ => None,
+        }
+    }
+
+    /// The part of the action that this effect stands for. Not escaped.
+    pub fn part(&self) -> String {
+        match self {
+            Self::Talk { tool } | Self::Search { tool } | Self::Tool { tool } => tool.clone(),
+            Self::Read { path, .. } | Self::Write { path, .. } => path.to_string(),
+            Self::Command(command) => {
+                command.words.iter().map(Word::shown).collect::<Vec<_>>().join(" ")
+            }
+            Self::Opaque { text, .. } => text.clone(),
+            Self::Connect { domain, port } => format!("{domain}:{port}"),
+            Self::Question => String::new(),
+        }
+    }
+}

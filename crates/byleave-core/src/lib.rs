@@ -1,0 +1,20 @@
+//! What byleave decides, and about what. Nothing here does I/O or reads a clock.
+#![forbid(unsafe_code)]
+
+pub mod action;
+pub mod decide;
+pub mod display;
+pub mod effect;
+pub mod grant;
+pub mod history;
+pub mod job;
+pub mod mode;
+pub mod request;
+pub mod rule;
+pub mod scope;
+pub mod seal;
+pub mod session;
+pub mod settings;
+pub mod text;
+
+pub use jiff::Timestamp;

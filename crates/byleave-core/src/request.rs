@@ -1,0 +1,136 @@
+//! An action that waits for a person.
+
+use crate::Timestamp;
+use crate::action::Confinement;
+use crate::effect::Effect;
+use crate::rule::RuleSpec;
+use crate::seal::Terms;
+use serde::{Deserialize, Serialize};
+
+pub const DEFAULT_WAIT_SECONDS: u32 = 600;
+/// Agents give a hook a day; the hook has to answer first.
+pub const MAX_WAIT_SECONDS: u32 = 86_000;
+
+crate::named_enum! {
+    /// Every state but `Waiting` is final.
+    RequestState {
+        Waiting = "waiting",
+        Allowed = "allowed",
+        Rejected = "rejected",
+        /// A deny rule came to cover it while it waited.
+        Denied = "denied",
+        Expired = "expired",
+        Disconnected = "disconnected",
+        Superseded = "superseded",
+        TurnEnded = "turn_ended",
+        SessionEnded = "session_ended",
+        ModeChanged = "mode_changed",
+        BrokerRestarted = "broker_restarted",
+        AnsweredInAgent = "answered_in_agent",
+    }
+}
+
+impl RequestState {
+    /// Completes "the request …".
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Waiting => "is waiting",
+            Self::Allowed => "was already allowed",
+            Self::Rejected => "was already rejected",
+            Self::Denied => "was denied by the policy",
+            Self::Expired => "expired without an answer",
+            Self::Disconnected => "ended when its asker went away",
+            Self::Superseded => "was replaced by a newer request for the same call",
+            Self::TurnEnded => "ended with its turn",
+            Self::SessionEnded => "ended with its session",
+            Self::ModeChanged => "ended when the session's mode changed",
+            Self::BrokerRestarted => "ended when the broker restarted",
+            Self::AnsweredInAgent => "was answered in the agent's own dialog",
+        }
+    }
+}
+
+/// Why one effect needs an answer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reason {
+    /// An index into the effects.
+    pub effect: usize,
+    pub why: String,
+}
+
+/// A request as it is listed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub id: String,
+    pub session: String,
+    pub turn: String,
+    /// The agent's id for the tool call.
+    pub call: String,
+    pub agent: String,
+    pub title: String,
+    pub summary: String,
+    pub effects: Vec<Effect>,
+    pub confinement: Option<Confinement>,
+    pub reasons: Vec<Reason>,
+    /// The rules that a wider approval would save. Empty where none would be both narrow and useful.
+    pub scope: Vec<RuleSpec>,
+    pub project: crate::text::OsText,
+    pub seal: String,
+    pub state: RequestState,
+    /// What the person or the deny rule told the model.
+    pub message: Option<String>,
+    /// Whether a rejection also stops the turn.
+    pub stop: bool,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+/// A request with everything that its seal covers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FullRequest {
+    #[serde(flatten)]
+    pub request: Request,
+    pub terms: Terms,
+}
+
+crate::named_enum! {
+    /// How long a saved scope lasts.
+    Lifetime { Turn = "turn", Session = "session", Always = "always" }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Allow { seal: String, save: Option<(Lifetime, Vec<RuleSpec>)> },
+    Reject { message: Option<String>, stop: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AnswerError {
+    #[error("the request {}", .0.description())]
+    Settled(RequestState),
+    #[error("the seal is not this request's; look at the request again")]
+    WrongSeal,
+}
+
+impl Request {
+    /// The state that an answer leads to.
+    pub fn answered(&self, answer: &Answer, now: Timestamp) -> Result<RequestState, AnswerError> {
+        match answer {
+            _ if self.state != RequestState::Waiting => Err(AnswerError::Settled(self.state)),
+            _ if now >= self.expires_at => Err(AnswerError::Settled(RequestState::Expired)),
+            Answer::Allow { seal, .. } if seal.eq_ignore_ascii_case(&self.seal) => {
+                Ok(RequestState::Allowed)
+            }
+            Answer::Allow { .. } => Err(AnswerError::WrongSeal),
+            Answer::Reject { .. } => Ok(RequestState::Rejected),
+        }
+    }
+}
+
+impl FullRequest {
+    /// Whether the seal is that of the terms, from which every surface draws what it shows.
+    pub fn is_intact(&self) -> bool {
+        self.terms.seal() == self.request.seal
+    }
+}

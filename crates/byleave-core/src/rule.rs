@@ -1,0 +1,223 @@
+//! A standing allow, ask or deny.
+
+mod command;
+mod path;
+
+pub use command::{CommandPattern, quote_exact, wildcard_match};
+pub use path::PathPattern;
+
+use crate::Timestamp;
+use crate::decide::Verdict;
+use crate::effect::{Effect, Place};
+use crate::request::Lifetime;
+use crate::text::{self, OsText};
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+
+crate::named_enum! {
+    /// What a rule's patterns are matched against.
+    #[derive(Default, PartialOrd, Ord)]
+    Subject { #[default] Command = "command", Read = "read", Write = "write", Domain = "domain", Tool = "tool" }
+}
+
+/// A rule as it is written and stored.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RuleSpec {
+    pub decision: Verdict,
+    pub subject: Subject,
+    pub patterns: Vec<String>,
+    pub except: Vec<String>,
+    pub message: Option<String>,
+    /// Whether an allow rule also covers running the command on the host.
+    pub host: bool,
+    /// Set on a directory saved from a prompt, which must not open the secrets and protected files in it.
+    pub ordinary_files_only: bool,
+    /// Where it comes from: a file and line, or the prompt that saved it.
+    pub origin: String,
+}
+
+impl RuleSpec {
+    pub fn new(decision: Verdict, subject: Subject, pattern: impl Into<String>) -> Self {
+        Self { decision, subject, patterns: vec![pattern.into()], ..Self::default() }
+    }
+
+    /// What the rule covers, in a line. Not escaped.
+    pub fn shown(&self) -> String {
+        let except = if self.except.is_empty() {
+            String::new()
+        } else {
+            format!(" except {}", self.except.join(", "))
+        };
+        let host = if self.host { " (on the host too)" } else { "" };
+        format!("{} {}{except}{host}", self.subject, self.patterns.join(", "))
+    }
+}
+
+/// A rule saved from a prompt.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedRule {
+    pub id: String,
+    pub spec: RuleSpec,
+    pub project: OsText,
+    pub lifetime: Lifetime,
+    pub session: String,
+    pub turn: String,
+    pub created_at: Timestamp,
+}
+
+impl SavedRule {
+    pub fn applies_to(&self, session: &str, turn: &str) -> bool {
+        match self.lifetime {
+            Lifetime::Always => true,
+            Lifetime::Session => self.session == session,
+            Lifetime::Turn => self.session == session && self.turn == turn,
+        }
+    }
+
+    pub fn compile(&self) -> Result<Rule, PatternError> {
+        let origin = format!("saved rule {}", self.id);
+        Ok(Rule { id: self.id.clone(), ..Rule::new(RuleSpec { origin, ..self.spec.clone() })? })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the pattern `{pattern}` {problem}")]
+pub struct PatternError {
+    pub pattern: String,
+    pub problem: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Match {
+    No,
+    /// It depends on a word that the shell computes.
+    Maybe,
+    Yes,
+}
+
+impl From<bool> for Match {
+    fn from(matches: bool) -> Self {
+        if matches { Self::Yes } else { Self::No }
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Pattern {
+    Command(CommandPattern),
+    Path(PathPattern),
+    /// A domain, with a port if the pattern names one.
+    Domain(String, Option<u16>),
+    Tool(String),
+}
+
+/// A rule that is ready to match.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    /// Stable while the rule's meaning is, so that its use count survives edits elsewhere in the file.
+    pub id: String,
+    pub spec: RuleSpec,
+    patterns: Vec<Pattern>,
+    except: Vec<Pattern>,
+}
+
+impl Rule {
+    pub fn new(spec: RuleSpec) -> Result<Self, PatternError> {
+        let compile = |texts: &[String]| {
+            texts.iter().map(|text| Pattern::new(spec.subject, text)).collect::<Result<Vec<_>, _>>()
+        };
+        let (patterns, except) = (compile(&spec.patterns)?, compile(&spec.except)?);
+        let mut id = text::digest(format!("{} {}", spec.decision, spec.shown()));
+        id.truncate(8);
+        Ok(Self { id, spec, patterns, except })
+    }
+
+    /// A rule that restricts matches loosely and its exceptions strictly. For an allow rule it is the reverse.
+    pub fn matches(&self, effect: &Effect, workspace: &Path) -> Match {
+        let restricts = self.spec.decision != Verdict::Allow;
+        let applies = match (self.spec.subject, effect) {
+            (Subject::Command, Effect::Command(command)) => {
+                restricts || self.spec.host || !command.host
+            }
+            (Subject::Command, Effect::Opaque { .. }) => restricts,
+            (Subject::Read, Effect::Read { place, .. })
+            | (Subject::Write, Effect::Write { place, .. }) => {
+                !(self.spec.ordinary_files_only
+                    && matches!(place, Place::Secret | Place::Protected))
+            }
+            (Subject::Domain, Effect::Connect { .. }) => true,
+            (Subject::Tool, Effect::Tool { .. } | Effect::Talk { .. } | Effect::Search { .. }) => {
+                true
+            }
+            _ => false,
+        };
+        if !applies {
+            return Match::No;
+        }
+        let best = |patterns: &[Pattern], loosely| {
+            patterns
+                .iter()
+                .map(|pattern| pattern.matches(effect, workspace, loosely))
+                .max()
+                .unwrap_or(Match::No)
+        };
+        match best(&self.patterns, restricts) {
+            Match::No => Match::No,
+            _ if best(&self.except, !restricts) != Match::No => Match::No,
+            found => found,
+        }
+    }
+}
+
+impl Pattern {
+    fn new(subject: Subject, text: &str) -> Result<Self, PatternError> {
+        let parsed = match subject {
+            _ if text.trim().is_empty() => Err("is empty".to_owned()),
+            Subject::Command => CommandPattern::new(text).map(Self::Command),
+            Subject::Read | Subject::Write => PathPattern::new(text).map(Self::Path),
+            Subject::Domain => Self::domain(text.trim()),
+            Subject::Tool => Ok(Self::Tool(text.trim().to_owned())),
+        };
+        parsed.map_err(|problem| PatternError { pattern: text.to_owned(), problem })
+    }
+
+    fn domain(text: &str) -> Result<Self, String> {
+        let (name, port) = match text.rsplit_once(':') {
+            Some((name, port)) if !text.ends_with(']') => (name, port.parse().map(Some).ok()),
+            _ => (text, Some(None)),
+        };
+        let bare = name.strip_prefix("*.").unwrap_or(name);
+        let is_address = bare.starts_with('[') && bare.ends_with(']');
+        let is_name = !bare.is_empty()
+            && bare.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        match port {
+            Some(port) if name == "*" || is_name || is_address => Ok(Self::Domain(name.trim_end_matches('.').to_ascii_lowercase(), port)),
+            _ => Err("is not a domain; write `example.com`, `*.example.com` or `example.com:8443`, with no scheme or path".into()),
+        }
+    }
+
+    fn matches(&self, effect: &Effect, workspace: &Path, loosely: bool) -> Match {
+        match (self, effect) {
+            (Self::Command(pattern), Effect::Command(command)) if loosely => {
+                pattern.matches_loosely(&command.words)
+            }
+            (Self::Command(pattern), Effect::Command(command)) => {
+                pattern.matches(&command.words).into()
+            }
+            (Self::Command(pattern), Effect::Opaque { .. }) => {
+                (loosely && pattern.is_everything()).into()
+            }
+            (Self::Path(pattern), Effect::Read { path, .. } | Effect::Write { path, .. }) => {
+                pattern.matches(path, workspace, loosely).into()
+            }
+            (Self::Domain(name, wanted), Effect::Connect { domain, port }) => {
+                (wildcard_match(name, domain) && wanted.is_none_or(|wanted| wanted == *port)).into()
+            }
+            (
+                Self::Tool(name),
+                Effect::Tool { tool } | Effect::Talk { tool } | Effect::Search { tool },
+            ) => wildcard_match(name, tool).into(),
+            _ => Match::No,
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Patterns for `read` and `write` rules.
+
+use glob::{MatchOptions, Pattern};
+use std::path::Path;
+
+/// Absolute, or relative to the workspace. As in `.gitignore`, a pattern without a slash matches a name at any
+/// depth, and one that matches a directory covers what is in it.
+#[derive(Clone, Debug)]
+pub struct PathPattern {
+    glob: Pattern,
+    anchor: Anchor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Anchor {
+    Root,
+    Workspace,
+    AnyDepth,
+}
+
+impl PathPattern {
+    pub fn new(text: &str) -> Result<Self, String> {
+        if text.starts_with('~') {
+            return Err(
+                "starts with `~`; write `~/` for your home directory, or an absolute path".into()
+            );
+        }
+        if text.split('/').any(|part| part == "..") {
+            return Err(
+                "has `..` in it; write an absolute path, or one that starts with `~/`".into()
+            );
+        }
+        if text.contains('{') && text.contains(',') {
+            return Err("has braces in it; list each alternative as a pattern of its own".into());
+        }
+        let anchor = match text.trim_end_matches('/') {
+            _ if text.starts_with('/') => Anchor::Root,
+            inner if inner.starts_with("**/") || !inner.contains('/') => Anchor::AnyDepth,
+            _ => Anchor::Workspace,
+        };
+        let inner = text.trim_start_matches("./").trim_end_matches('/').trim_end_matches("/**");
+        let whole = match (anchor, inner) {
+            (Anchor::Root, "") => "/".to_owned(),
+            (_, "" | ".") => "**".to_owned(),
+            (Anchor::AnyDepth, _) => format!("**/{inner}"),
+            _ => inner.to_owned(),
+        };
+        let glob = Pattern::new(&whole).map_err(|error| format!("is not a glob: {}", error.msg))?;
+        Ok(Self { glob, anchor })
+    }
+
+    /// The pattern that matches this path and no other beside it.
+    pub fn exact(path: &Path) -> Option<String> {
+        Some(Pattern::escape(path.to_str()?))
+    }
+
+    /// Matching loosely ignores letter case, and finds a bare name outside the workspace too.
+    pub fn matches(&self, path: &Path, workspace: &Path, loosely: bool) -> bool {
+        let candidate = match (self.anchor, path.strip_prefix(workspace)) {
+            (Anchor::Root, _) => path,
+            (_, Ok(relative)) => relative,
+            (Anchor::AnyDepth, Err(_)) if loosely && self.glob.as_str() != "**/**" => path,
+            (_, Err(_)) => return false,
+        };
+        let options = MatchOptions {
+            case_sensitive: !loosely,
+            require_literal_separator: true,
+            require_literal_leading_dot: false,
+        };
+        // `dir/*` means what is directly in the directory, so only a pattern that ends in a name covers a whole tree.
+        let depth = if self.glob.as_str().ends_with("/*") && !loosely { 1 } else { usize::MAX };
+        candidate
+            .ancestors()
+            .take(depth)
+            .any(|path| self.glob.matches_with(&path.to_string_lossy(), options))
+    }
+}

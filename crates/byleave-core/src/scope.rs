@@ -1,0 +1,330 @@
+//! What "always" saves: the narrowest rules that would have allowed a request and will be of use again.
+
+use crate::action::Target;
+use crate::decide::{Context, Verdict, decide};
+use crate::effect::{Command, Effect, Place, Word, WordKind};
+use crate::rule::{PathPattern, Rule, RuleSpec, Subject, quote_exact};
+use crate::text::base_name;
+use std::path::Path;
+
+/// A prompt that would save more than this is better answered once.
+const MAX_RULES: usize = 12;
+const MAX_PATTERN: usize = 400;
+
+/// Programs that do the same harmless kind of thing whatever their arguments.
+const PLAIN: &[&str] = &[
+    "[", "basename", "cat", "cmp", "column", "comm", "cut", "date", "df", "diff", "dirname", "du",
+    "echo", "eslint", "file", "grep", "head", "id", "jest", "jq", "ls", "mkdir", "mypy", "nl",
+    "prettier", "printf", "ps", "pwd", "pytest", "readlink", "realpath", "rg", "ruff", "seq",
+    "sleep", "sort", "stat", "tail", "test", "touch", "tr", "tree", "tsc", "uname", "uniq",
+    "vitest", "wc", "which", "whoami",
+];
+
+/// Programs whose first operand says what they do.
+const WITH_SUBCOMMAND: &[&str] = &[
+    "apt",
+    "brew",
+    "bun",
+    "bundle",
+    "cargo",
+    "composer",
+    "docker",
+    "dotnet",
+    "gem",
+    "gh",
+    "git",
+    "go",
+    "gradle",
+    "gradlew",
+    "helm",
+    "just",
+    "kubectl",
+    "make",
+    "mise",
+    "mix",
+    "mvn",
+    "npm",
+    "pip",
+    "pip3",
+    "pnpm",
+    "podman",
+    "poetry",
+    "rustup",
+    "swift",
+    "systemctl",
+    "terraform",
+    "uv",
+    "yarn",
+];
+
+/// Subcommands that only group others, so that the next word is needed too.
+const GROUPS: &[&str] = &[
+    "npm run",
+    "pnpm run",
+    "yarn run",
+    "bun run",
+    "mise run",
+    "uv pip",
+    "go mod",
+    "git stash",
+    "git remote",
+    "git worktree",
+    "git submodule",
+    "docker compose",
+    "docker image",
+    "docker container",
+    "docker volume",
+    "docker system",
+    "gh pr",
+    "gh issue",
+    "gh repo",
+    "gh run",
+    "gh release",
+    "gh workflow",
+    "gh auth",
+    "gh secret",
+    "terraform state",
+    "kubectl config",
+];
+
+/// Subcommands that destroy things, or run whatever follows them.
+const EXACT_SUBCOMMANDS: &[&str] = &[
+    "api",
+    "apply",
+    "bisect",
+    "branch",
+    "checkout",
+    "clean",
+    "clear",
+    "config",
+    "delete",
+    "destroy",
+    "dlx",
+    "down",
+    "drop",
+    "eval",
+    "exec",
+    "filter-branch",
+    "foreach",
+    "gc",
+    "kill",
+    "merge",
+    "prune",
+    "publish",
+    "purge",
+    "push",
+    "rebase",
+    "reflog",
+    "remove",
+    "reset",
+    "restore",
+    "rm",
+    "rmi",
+    "run",
+    "tag",
+    "token",
+    "tool",
+    "uninstall",
+    "update-ref",
+    "x",
+];
+
+/// Programs that take their code from standard input when they are given none.
+const INTERPRETERS: &[&str] = &[
+    "bash", "bun", "dash", "deno", "ed", "fish", "ksh", "lua", "mysql", "node", "parallel", "perl",
+    "php", "psql", "pwsh", "python", "ruby", "sh", "sqlite", "ssh", "su", "zsh", "source", ".",
+];
+
+/// The rules to offer for saving, or none if no narrow rule would have allowed the request.
+pub fn offer(
+    effects: &[Effect],
+    targets: &[Target],
+    context: Context<'_>,
+    rules: &[&Rule],
+    home: &Path,
+) -> Vec<RuleSpec> {
+    let decision = decide(effects, context, rules);
+    let mut scope: Vec<RuleSpec> = Vec::new();
+    for (effect, _) in effects
+        .iter()
+        .zip(&decision.findings)
+        .filter(|(_, finding)| finding.verdict == Verdict::Ask)
+    {
+        match narrowest(effect, targets, context.workspace, home) {
+            Some(spec) if scope.contains(&spec) => {}
+            Some(spec) if scope.len() < MAX_RULES => scope.push(spec),
+            _ => return Vec::new(),
+        }
+    }
+    if covers(&scope, effects, context, rules) { scope } else { Vec::new() }
+}
+
+/// Whether saving `scope` would have let these effects run unasked.
+pub fn covers(
+    scope: &[RuleSpec],
+    effects: &[Effect],
+    context: Context<'_>,
+    rules: &[&Rule],
+) -> bool {
+    let Ok(saved) = scope.iter().cloned().map(Rule::new).collect::<Result<Vec<_>, _>>() else {
+        return false;
+    };
+    let all: Vec<&Rule> = rules.iter().copied().chain(&saved).collect();
+    !scope.is_empty()
+        && scope.iter().all(|spec| spec.decision == Verdict::Allow)
+        && decide(effects, context, &all).verdict == Verdict::Allow
+}
+
+fn narrowest(
+    effect: &Effect,
+    targets: &[Target],
+    workspace: &Path,
+    home: &Path,
+) -> Option<RuleSpec> {
+    let allow = |subject, pattern: String| RuleSpec::new(Verdict::Allow, subject, pattern);
+    let file = |subject, path: &Path, place| {
+        let is_directory = targets.iter().any(|target| {
+            target.resolved.path() == path && target.content.as_deref() == Some(Target::DIRECTORY)
+        });
+        let guarded = matches!(place, Place::Secret | Place::Protected);
+        Some(RuleSpec {
+            ordinary_files_only: !guarded,
+            ..allow(subject, path_pattern(path, guarded || is_directory, workspace, home)?)
+        })
+    };
+    let spec = match effect {
+        Effect::Command(command) => {
+            RuleSpec { host: command.host, ..allow(Subject::Command, command_pattern(command)?) }
+        }
+        Effect::Read { path, place } => file(Subject::Read, path, *place)?,
+        Effect::Write { path, place } => file(Subject::Write, path, *place)?,
+        Effect::Connect { domain, port: 80 | 443 } => allow(Subject::Domain, domain.clone()),
+        Effect::Connect { domain, port } => allow(Subject::Domain, format!("{domain}:{port}")),
+        Effect::Tool { tool } if !tool.contains('*') => allow(Subject::Tool, tool.clone()),
+        _ => return None,
+    };
+    spec.patterns
+        .iter()
+        .all(|pattern| pattern.len() <= MAX_PATTERN && !pattern.contains('\n'))
+        .then_some(spec)
+}
+
+/// A file's directory, unless the path is to stand `alone` or the directory holds far more than the job at hand.
+fn path_pattern(path: &Path, alone: bool, workspace: &Path, home: &Path) -> Option<String> {
+    let spell = |path: &Path| match path.strip_prefix(workspace) {
+        Ok(relative) => Some(format!("./{}", PathPattern::exact(relative)?)),
+        Err(_) => PathPattern::exact(path),
+    };
+    if home.starts_with(path) {
+        return None;
+    }
+    let directory = path.parent()?;
+    let too_wide = home.starts_with(directory)
+        || directory.components().count() < 3
+        || (directory != workspace && workspace.starts_with(directory));
+    if alone || too_wide {
+        spell(path)
+    } else {
+        Some(format!("{}/*", spell(directory)?.trim_end_matches('/')))
+    }
+}
+
+fn command_pattern(command: &Command) -> Option<String> {
+    let words = command.words.as_slice();
+    let name = base_name(&words.first().filter(|word| word.is_literal())?.text);
+    if let Some(prefix) = telling_prefix(name, words, command.host) {
+        return Some(format!("{} *", quote_exact(prefix)));
+    }
+    let is_interpreter =
+        |word: &Word| {
+            INTERPRETERS.contains(&base_name(&word.text).trim_end_matches(|c: char| {
+                c.is_ascii_digit() || (c == '.' && word.text.len() > 1)
+            }))
+        };
+    let code_is_not_shown = command.fed && (name == "xargs" || words.iter().any(is_interpreter));
+    let unsavable = code_is_not_shown
+        || words.iter().any(|word| word.kind == WordKind::Computed)
+        || holds_secret(words);
+    (!unsavable).then(|| quote_exact(words))
+}
+
+/// The leading words that say what a known tool does, if the rest can safely be anything.
+fn telling_prefix<'w>(name: &str, words: &'w [Word], host: bool) -> Option<&'w [Word]> {
+    if PLAIN.contains(&name) {
+        // On the host `cat *` would read every secret.
+        return words.get(..1).filter(|_| !host);
+    }
+    let subcommand = |index: usize| {
+        let word = words.get(index).filter(|word| {
+            word.is_literal() && word.text.starts_with(|c: char| c.is_ascii_alphabetic())
+        })?;
+        Some(word.text.as_str())
+    };
+    let first = subcommand(1).filter(|_| WITH_SUBCOMMAND.contains(&name))?;
+    let (last, length) = if GROUPS.contains(&format!("{name} {first}").as_str()) {
+        (subcommand(2)?, 3)
+    } else {
+        (first, 2)
+    };
+    words.get(..length).filter(|prefix| !EXACT_SUBCOMMANDS.contains(&last) && !holds_secret(prefix))
+}
+
+/// Whether an argument looks like a password, token or key. Erring towards yes only means that less is saved.
+pub fn holds_secret(words: &[Word]) -> bool {
+    const LABELS: &[&str] = &[
+        "token",
+        "passw",
+        "secret",
+        "apikey",
+        "api_key",
+        "api-key",
+        "authorization",
+        "bearer",
+        "credential",
+        "cookie",
+    ];
+    const PREFIXES: &[&str] = &[
+        "ghp_",
+        "gho_",
+        "github_pat_",
+        "glpat-",
+        "sk-",
+        "sk_",
+        "xox",
+        "AKIA",
+        "eyJ",
+        "npm_",
+        "hf_",
+    ];
+    let is_random = |run: &str| {
+        PREFIXES.iter().any(|prefix| run.starts_with(prefix) && run.len() >= prefix.len() + 8)
+            || (run.len() >= 24
+                && run.chars().filter(char::is_ascii_digit).count() >= 3
+                && run.matches(['-', '_']).count() <= 4)
+    };
+    let program = words.first().map_or("", |word| base_name(&word.text));
+    words.iter().enumerate().skip(1).any(|(index, word)| {
+        let lower = word.text.to_ascii_lowercase();
+        let labels_a_value = (lower.starts_with('-') || lower.contains(['=', ':', ' ']))
+            && LABELS.iter().any(|label| lower.contains(label));
+        let has_login = lower.split_once("://").is_some_and(|(_, rest)| {
+            rest.split('/').next().is_some_and(|authority| authority.contains('@'))
+        });
+        let follows_user = words
+            .get(index - 1)
+            .is_some_and(|before| matches!(before.text.as_str(), "-u" | "--user"))
+            && lower.contains(':');
+        let is_password_option = lower.starts_with("-p")
+            && (program.starts_with("mysql")
+                || program == "sshpass"
+                || words.iter().any(|word| word.text == "login"));
+        labels_a_value
+            || has_login
+            || follows_user
+            || is_password_option
+            || word
+                .text
+                .split(|c: char| !c.is_ascii_alphanumeric() && !"-_+".contains(c))
+                .any(is_random)
+    })
+}

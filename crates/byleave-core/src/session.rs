@@ -1,0 +1,106 @@
+//! One agent conversation.
+
+use crate::Timestamp;
+use crate::effect::{Effect, Place};
+use crate::mode::Mode;
+use crate::rule::RuleSpec;
+use crate::text::OsText;
+use serde::{Deserialize, Serialize};
+
+/// What a session has been exposed to. The flags only rise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Provenance {
+    pub external: bool,
+    pub secret: bool,
+}
+
+impl Provenance {
+    /// Outside content may be steering the agent, and it knows something worth leaking.
+    pub fn is_exposed(self) -> bool {
+        self.external && self.secret
+    }
+
+    #[must_use]
+    pub fn join(self, other: Self) -> Self {
+        Self { external: self.external || other.external, secret: self.secret || other.secret }
+    }
+
+    /// The flags once these effects have happened.
+    #[must_use]
+    pub fn after(self, effects: &[Effect]) -> Self {
+        self.join(Self {
+            external: effects.iter().any(|effect| {
+                matches!(
+                    effect,
+                    Effect::Connect { .. } | Effect::Search { .. } | Effect::Tool { .. }
+                )
+            }),
+            secret: effects
+                .iter()
+                .any(|effect| matches!(effect, Effect::Read { place: Place::Secret, .. })),
+        })
+    }
+
+    pub fn description(self) -> Option<&'static str> {
+        match (self.external, self.secret) {
+            (false, false) => None,
+            (true, false) => Some("has seen external content"),
+            (false, true) => Some("has read a secret"),
+            (true, true) => Some("has seen external content and read a secret"),
+        }
+    }
+}
+
+/// What whoever starts a session chooses for it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub mode: Option<Mode>,
+    pub workspace: Option<OsText>,
+    pub add_dirs: Vec<OsText>,
+    /// The deadline for an answer, in seconds.
+    pub wait: Option<u32>,
+    pub unattended: bool,
+    /// The agent's own deny and ask rules, which it cannot apply to a wrapped command.
+    pub rules: Vec<RuleSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Session {
+    pub id: String,
+    pub owner: String,
+    pub agent: String,
+    /// The agent's own id for the conversation, or the name given to `exec --session`.
+    pub name: String,
+    pub workspace: OsText,
+    /// What saved rules belong to: the main work tree, which linked worktrees share.
+    pub project: OsText,
+    /// The user's home directory.
+    pub home: OsText,
+    pub mode: Mode,
+    pub provenance: Provenance,
+    pub options: Options,
+    /// The `byleave run` that hosts it.
+    pub launch: Option<String>,
+    /// The main conversation's current turn. Subagents have turns of their own.
+    pub turn: Option<String>,
+    /// A session of one command, which needs no lasting `/tmp`.
+    pub fleeting: bool,
+    pub ended: bool,
+    pub created_at: Timestamp,
+}
+
+/// A process, told apart from a later one with the same number by its start time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub started: u64,
+}
+
+/// One `byleave run`, or an agent that was found running above an installed hook.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    pub id: String,
+    pub process: Process,
+    pub options: Options,
+}

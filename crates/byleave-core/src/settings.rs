@@ -1,0 +1,152 @@
+//! The part of a policy that shapes sandboxes and places, as opposed to its rules.
+
+use crate::mode::Mode;
+use crate::text::OsText;
+use glob::{MatchOptions, Pattern};
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    /// The mode of a new session.
+    pub mode: Mode,
+    pub read: Vec<OsText>,
+    pub write: Vec<OsText>,
+    pub env: Vec<String>,
+    pub guarded: Guarded,
+    /// Paths that deny and ask rules keep from being read, which a content search has to skip.
+    pub unsearchable: Vec<String>,
+}
+
+/// The user's changes to the built-in lists of secrets and protected files.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guarded {
+    pub secrets: Changes,
+    pub protected: Changes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Changes {
+    pub paths: Vec<String>,
+    pub except: Vec<String>,
+}
+
+/// Secret wherever they are.
+pub const SECRETS: &[&str] = &[
+    ".env",
+    ".env.*",
+    "id_rsa",
+    "id_dsa",
+    "id_ecdsa",
+    "id_ecdsa_sk",
+    "id_ed25519",
+    "id_ed25519_sk",
+    "*.ppk",
+    ".netrc",
+    ".pgpass",
+    ".pypirc",
+    ".git-credentials",
+    ".vault-token",
+    ".credentials.json",
+    "credentials.json",
+    "credentials.toml",
+    "credentials.tfrc.json",
+    "master.key",
+    "application_default_credentials.json",
+    ".ssh",
+    ".gnupg",
+    ".aws",
+    ".azure",
+    ".password-store",
+    ".kube/config",
+    ".docker/config.json",
+    ".cargo/credentials",
+    ".gem/credentials",
+    ".codex/auth.json",
+    ".gemini/oauth_creds.json",
+    "opencode/auth.json",
+    ".config/gcloud",
+    ".config/gh/hosts.yml",
+    ".local/share/keyrings",
+    "/etc/shadow*",
+    "/etc/gshadow*",
+    "/etc/ssl/private",
+    "/etc/ssh/ssh_host_*_key",
+];
+pub const NOT_SECRETS: &[&str] = &[".env*.example", ".env*.sample", ".env*.template"];
+
+/// Secret only if they hold one of [`SECRET_MARKERS`]: most files so named are certificates or plain settings.
+pub const SECRETS_BY_CONTENT: &[&str] = &["*.pem", "*.key", ".npmrc"];
+pub const SECRET_MARKERS: &[&str] = &["PRIVATE KEY-----", "_authToken=", "_auth=", "_password="];
+
+/// Files that take effect outside the sandbox later. Those in git's directory are found by its layout instead.
+pub const PROTECTED: &[&str] = &[
+    ".claude",
+    ".codex",
+    ".gemini",
+    ".opencode",
+    "opencode.json",
+    "opencode.jsonc",
+    ".mcp.json",
+    ".byleave",
+    ".envrc",
+    ".vscode/tasks.json",
+    ".vscode/launch.json",
+    ".vscode/settings.json",
+    ".vscode/mcp.json",
+    ".zed/tasks.json",
+    ".zed/settings.json",
+    ".cursor/mcp.json",
+    ".cursor/hooks.json",
+    ".idea/runConfigurations",
+    ".idea/workspace.xml",
+];
+
+/// Patterns that match a path by its last parts, or by all of it if they start with `/`. Letter case is ignored,
+/// as some file systems do.
+#[derive(Clone, Debug, Default)]
+pub struct NameList(Vec<(bool, Vec<Part>)>);
+
+#[derive(Clone, Debug)]
+enum Part {
+    Exact(String),
+    Glob(Pattern),
+}
+
+impl NameList {
+    pub fn new<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>) -> Self {
+        let part = |text: &str| match text.contains(['*', '?', '[']).then(|| Pattern::new(text)) {
+            Some(Ok(pattern)) => Part::Glob(pattern),
+            _ => Part::Exact(text.to_owned()),
+        };
+        let parse = |pattern: S| {
+            let pattern = pattern.as_ref();
+            let inner = pattern.trim_start_matches("**/").trim_end_matches("/**");
+            (
+                pattern.starts_with('/'),
+                inner
+                    .rsplit('/')
+                    .filter(|text| !matches!(*text, "" | "."))
+                    .map(part)
+                    .collect::<Vec<_>>(),
+            )
+        };
+        Self(patterns.into_iter().map(parse).filter(|(_, parts)| !parts.is_empty()).collect())
+    }
+
+    /// Whether the path itself is listed.
+    pub fn names(&self, path: &Path) -> bool {
+        let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
+        let text = path.to_string_lossy();
+        self.0.iter().any(|(anchored, parts)| {
+            let mut names = text.rsplit('/').filter(|name| !name.is_empty());
+            let fits = parts.iter().all(|part| {
+                names.next().is_some_and(|name| match part {
+                    Part::Exact(exact) => exact.eq_ignore_ascii_case(name),
+                    Part::Glob(pattern) => pattern.matches_with(name, options),
+                })
+            });
+            fits && (!anchored || names.next().is_none())
+        })
+    }
+}

@@ -1,0 +1,41 @@
+//! The Linux sandbox, and the rest of byleave's dealings with the kernel that need `unsafe`.
+//!
+//! A [`Child`] is started by a *keeper*: a forked process that is PID 1 of the sandbox, builds it, and reports back
+//! over a socket. When that socket closes the keeper exits, and the kernel kills everything in the sandbox.
+
+mod child;
+mod keeper;
+mod restrict;
+mod root;
+mod supervise;
+#[expect(unsafe_code, reason = "the one module that makes raw system calls")]
+mod sys;
+pub mod terminal;
+
+pub use child::{Child, Confinement, Exit, Spec};
+pub use restrict::has_landlock_scopes;
+pub use root::{Mount, PLACEHOLDER_BIT, View, is_inside};
+pub use supervise::{Companion, Flow};
+pub use sys::{Signals, daemonize, die_by};
+
+use std::fmt::Display;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The system withholds user namespaces, or the rights that come with them.
+    #[error("cannot build the sandbox: this system does not let byleave use user namespaces ({0})")]
+    Namespaces(String),
+    #[error("{0}")]
+    Setup(String),
+}
+
+trait Step<T> {
+    /// Names what was being done.
+    fn step(self, doing: impl Display) -> Result<T, Error>;
+}
+
+impl<T, E: Display> Step<T> for Result<T, E> {
+    fn step(self, doing: impl Display) -> Result<T, Error> {
+        self.map_err(|error| Error::Setup(format!("cannot {doing}: {error}")))
+    }
+}

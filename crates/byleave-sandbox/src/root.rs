@@ -1,0 +1,293 @@
+//! Builds the sandbox's file system from an allow-list.
+
+use crate::{Error, Step, sys};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::mount::{
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags,
+};
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+/// What stands at one path in the sandbox.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mount {
+    /// A file or tree of the host. No part of `source` but the last may be a symbolic link.
+    Bind {
+        source: PathBuf,
+        writable: bool,
+    },
+    /// Covers what is there with an empty directory or a short notice.
+    Hide,
+    /// An empty, writable directory that goes with the sandbox.
+    Temporary,
+    /// These three are made only where nothing of the host's is mounted.
+    Link(PathBuf),
+    File(Vec<u8>),
+    Directory,
+}
+
+/// Everything that a sandbox can see, beside `/dev` and `/proc`. Paths sort parents first.
+pub type View = BTreeMap<PathBuf, Mount>;
+
+/// Set on each mount point that the sandbox makes, so that one left in a lasting `/tmp` is not taken for a real file.
+pub const PLACEHOLDER_BIT: u32 = 0o1000;
+
+/// Stands in for hidden files. As a comment it is valid in `.env` files and the like, so their loaders do not fail.
+const NOTICE: &[u8] = b"# byleave hides this secret from the sandbox. A command that names the file asks the user for it.\n";
+const NOTICE_PATH: &str = "/run/byleave/hidden";
+
+/// Whether this process runs in a byleave sandbox.
+pub fn is_inside() -> bool {
+    Path::new(NOTICE_PATH).exists()
+}
+
+const SAFE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
+const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
+
+struct Root {
+    top: OwnedFd,
+    /// File systems that become read-only once their mount points exist.
+    to_freeze: Vec<OwnedFd>,
+}
+
+/// Replaces this mount namespace's root with the view.
+pub(crate) fn enter(view: &View, console: Option<&Path>) -> Result<(), Error> {
+    // Where AppArmor restricts user namespaces, they are created and only the first use of them fails.
+    let withheld = |error: Errno| Error::Namespaces(format!("mounting is refused: {error}"));
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .map_err(withheld)?;
+    let top = new_mount("tmpfs", &[("mode", "755")], MountAttrFlags::MOUNT_ATTR_NODEV)
+        .map_err(withheld)?;
+    // Lookups still start beneath a mount that is stacked on `/`, so the host's files stay in reach for now.
+    mount::move_mount(&top, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+        .map_err(withheld)?;
+    let mut root = Root { top, to_freeze: Vec::new() };
+    root.place(Path::new(NOTICE_PATH), &Mount::File(NOTICE.to_vec()))
+        .step("prepare the sandbox")?;
+    root.devices(console).step("set up /dev in the sandbox")?;
+    root.proc().map_err(|error| {
+        Error::Namespaces(format!(
+            "mounting /proc is refused, as it is in many containers: {error}"
+        ))
+    })?;
+    for (path, mount) in view {
+        let is_made_in_place = matches!(mount, Mount::Link(_) | Mount::File(_) | Mount::Directory);
+        let nearest = || {
+            path.ancestors()
+                .skip(1)
+                .find_map(|parent| view.get(parent).filter(|mount| **mount != Mount::Directory))
+        };
+        if is_made_in_place && matches!(nearest(), Some(Mount::Bind { .. } | Mount::Link(_))) {
+            continue;
+        }
+        match root.place(path, mount) {
+            // What has gone from the host since it was listed needs neither showing nor hiding.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            other => other.step(format_args!("put {} in the sandbox", path.display()))?,
+        }
+    }
+    root.pivot().step("enter the sandbox")
+}
+
+fn new_mount(
+    kind: &str,
+    options: &[(&str, &str)],
+    attributes: MountAttrFlags,
+) -> rustix::io::Result<OwnedFd> {
+    let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in options {
+        mount::fsconfig_set_string(&context, *key, *value)?;
+    }
+    mount::fsconfig_create(&context)?;
+    mount::fsmount(
+        &context,
+        FsMountFlags::FSMOUNT_CLOEXEC,
+        attributes | MountAttrFlags::MOUNT_ATTR_NOSUID,
+    )
+}
+
+/// Follows no symbolic link, so a running command cannot redirect a mount between its judging and its making.
+fn locate(base: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat2(
+        base,
+        path,
+        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+}
+
+fn is_directory(fd: &OwnedFd) -> io::Result<bool> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode).is_dir())
+}
+
+fn copy_tree(source: &OwnedFd, attributes: u64) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let tree = mount::open_tree(source, "", flags)?;
+    sys::restrict_mount(tree.as_fd(), attributes, true)?;
+    Ok(tree)
+}
+
+fn attach(tree: &OwnedFd, point: &OwnedFd) -> io::Result<()> {
+    Ok(mount::move_mount(
+        tree,
+        "",
+        point,
+        "",
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH,
+    )?)
+}
+
+impl Root {
+    fn find(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
+        locate(&self.top, &Path::new(".").join(path.strip_prefix("/").unwrap_or(path)))
+    }
+
+    /// The directory that holds `path`, made if need be, and the name in it.
+    fn parent<'p>(&self, path: &'p Path) -> io::Result<(OwnedFd, &'p Path)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Ok((self.point(parent, true)?, Path::new(name)))
+    }
+
+    fn point(&self, path: &Path, directory: bool) -> io::Result<OwnedFd> {
+        match self.find(path) {
+            Err(Errno::NOENT) => {}
+            found => return Ok(found?),
+        }
+        let (parent, name) = self.parent(path)?;
+        let made = if directory {
+            rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755 | PLACEHOLDER_BIT))
+        } else {
+            rustix::fs::mknodat(
+                &parent,
+                name,
+                FileType::RegularFile,
+                Mode::from_raw_mode(0o444 | PLACEHOLDER_BIT),
+                0,
+            )
+        };
+        match made {
+            // Another command of the session can get there first.
+            Ok(()) | Err(Errno::EXIST) => Ok(locate(&parent, name)?),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn bind(&self, path: &Path, source: &OwnedFd, attributes: u64) -> io::Result<()> {
+        attach(&copy_tree(source, attributes)?, &self.point(path, is_directory(source)?)?)
+    }
+
+    fn place(&mut self, path: &Path, mount: &Mount) -> io::Result<()> {
+        match mount {
+            Mount::Bind { source, writable } => self.bind(
+                path,
+                &locate(CWD, source)?,
+                if *writable { SAFE } else { SAFE | READ_ONLY },
+            ),
+            Mount::Hide => {
+                let point = self.find(path)?;
+                if !is_directory(&point)? {
+                    return attach(
+                        &copy_tree(&self.find(Path::new(NOTICE_PATH))?, SAFE | READ_ONLY)?,
+                        &point,
+                    );
+                }
+                let empty =
+                    new_mount("tmpfs", &[("mode", "755")], MountAttrFlags::MOUNT_ATTR_NODEV)?;
+                attach(&empty, &point)?;
+                self.to_freeze.push(empty);
+                Ok(())
+            }
+            Mount::Temporary => attach(
+                &new_mount("tmpfs", &[], MountAttrFlags::MOUNT_ATTR_NODEV)?,
+                &self.point(path, true)?,
+            ),
+            Mount::Directory => self.point(path, true).map(drop),
+            Mount::Link(target) => {
+                let (parent, name) = self.parent(path)?;
+                match rustix::fs::symlinkat(target, parent, name) {
+                    Err(Errno::EXIST) => Ok(()),
+                    made => Ok(made?),
+                }
+            }
+            Mount::File(content) => {
+                let (parent, name) = self.parent(path)?;
+                let file = rustix::fs::openat(
+                    parent,
+                    name,
+                    OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC,
+                    Mode::from_raw_mode(0o444),
+                )?;
+                io::Write::write_all(&mut std::fs::File::from(file), content)
+            }
+        }
+    }
+
+    fn devices(&mut self, console: Option<&Path>) -> io::Result<()> {
+        let dev = Path::new("/dev");
+        // Read-only stops root from changing the host's device files; reading and writing the devices still works.
+        let attributes = libc::MOUNT_ATTR_NOSUID | READ_ONLY;
+        for name in ["null", "zero", "full", "random", "urandom", "tty"] {
+            self.bind(&dev.join(name), &locate(CWD, &dev.join(name))?, attributes)?;
+        }
+        if let Some(console) = console {
+            self.bind(&dev.join("console"), &locate(CWD, console)?, attributes)?;
+        }
+        let links = [
+            ("fd", "/proc/self/fd"),
+            ("stdin", "fd/0"),
+            ("stdout", "fd/1"),
+            ("stderr", "fd/2"),
+            ("ptmx", "pts/ptmx"),
+        ];
+        for (name, target) in links {
+            self.place(&dev.join(name), &Mount::Link(target.into()))?;
+        }
+        attach(
+            &new_mount("devpts", &[("ptmxmode", "666"), ("mode", "620")], MountAttrFlags::empty())?,
+            &self.point(&dev.join("pts"), true)?,
+        )?;
+        self.place(&dev.join("shm"), &Mount::Temporary)
+    }
+
+    fn proc(&self) -> io::Result<()> {
+        let proc = Path::new("/proc");
+        attach(
+            &new_mount(
+                "proc",
+                &[],
+                MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC,
+            )?,
+            &self.point(proc, true)?,
+        )?;
+        if !rustix::process::geteuid().is_root() {
+            return Ok(());
+        }
+        // These go by the user id alone, so root could change the host's kernel through them with no capability.
+        for name in
+            ["sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi", "mtrr", "dynamic_debug"]
+        {
+            if let Ok(point) = self.find(&proc.join(name)) {
+                attach(&copy_tree(&point, SAFE | READ_ONLY)?, &point)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pivot(self) -> io::Result<()> {
+        for mount in self.to_freeze.iter().chain([&self.top]) {
+            sys::restrict_mount(mount.as_fd(), READ_ONLY, false)?;
+        }
+        rustix::process::fchdir(&self.top)?;
+        rustix::process::pivot_root(".", ".")?;
+        mount::unmount(".", mount::UnmountFlags::DETACH)?;
+        std::env::set_current_dir("/")
+    }
+}

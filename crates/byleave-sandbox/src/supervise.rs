@@ -1,0 +1,212 @@
+//! Runs a prepared program to its end, relaying signals and, if it has one, its terminal.
+
+use crate::child::{Child, Exit};
+use crate::keeper::{Order, Report};
+use crate::terminal::{self, RawMode};
+use crate::{Error, Signals, Step};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::Signal;
+use rustix::stdio::stdin;
+use rustix::termios;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+pub(crate) const FORWARDED: &[Signal] = &[
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::TSTP,
+    Signal::WINCH,
+];
+
+/// How much typed text may wait for a program that is not reading.
+const MAX_TYPED: usize = 1 << 20;
+const KILLED: i32 = 128 + libc::SIGKILL;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Continue,
+    Kill,
+}
+
+/// Something that runs beside the program, in the same loop.
+pub trait Companion {
+    /// The descriptors that wake it.
+    fn watched(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// How long it may be left alone.
+    fn timeout(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Called after each wake-up, with which of the watched descriptors are ready. `typed` is the program's input.
+    fn step(&mut self, _ready: &[bool], _typed: &mut Vec<u8>) -> Flow {
+        Flow::Continue
+    }
+
+    /// Bytes from the terminal.
+    fn input(&mut self, bytes: &[u8], typed: &mut Vec<u8>) {
+        typed.extend_from_slice(bytes);
+    }
+
+    /// Bytes from the program's terminal.
+    fn output(&mut self, bytes: &[u8]) {
+        let _ = terminal::write(bytes);
+    }
+
+    fn resized(&mut self) {}
+
+    /// The terminal is about to be given back, because the program has ended or stopped.
+    fn release(&mut self) {}
+}
+
+impl Companion for () {}
+
+impl Child {
+    pub fn has_terminal(&self) -> bool {
+        self.master.is_some()
+    }
+
+    pub fn run(self, companion: &mut dyn Companion) -> Result<Exit, Error> {
+        let signals = Signals::catch(FORWARDED).step("catch signals")?;
+        let enter_raw =
+            || self.has_terminal().then(RawMode::enter).transpose().step("set up the terminal");
+        let mut raw = enter_raw()?;
+        let mut relay = self.master.as_ref().map(|master| Relay {
+            master,
+            typed: Vec::new(),
+            reading: true,
+            open: true,
+        });
+        let mut received = Vec::new();
+        self.order(Order::Start);
+        let exit = loop {
+            let watched = companion.watched();
+            let mut fds =
+                vec![PollFd::new(&self.link, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
+            fds.extend(watched.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
+            fds.extend(relay.iter().flat_map(Relay::interests));
+            let timeout = companion.timeout().and_then(|timeout| Timespec::try_from(timeout).ok());
+            rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref()))
+                .step("wait for the program")?;
+            let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+            let (for_companion, for_relay) = ready[2..].split_at(watched.len());
+
+            if let Some(relay) = &mut relay {
+                relay.pump(for_relay.get(1) == Some(&true), companion);
+            }
+            let mut unused = Vec::new();
+            if companion
+                .step(for_companion, relay.as_mut().map_or(&mut unused, |relay| &mut relay.typed))
+                == Flow::Kill
+            {
+                break Exit { status: KILLED, ..Exit::default() };
+            }
+            while let Some((signal, from_terminal)) = signals.take() {
+                match &relay {
+                    Some(relay) if signal == Signal::WINCH => relay.resize(companion),
+                    _ if from_terminal && self.shares_group => {}
+                    _ => self.order(Order::Signal(signal)),
+                }
+                if !received.contains(&signal) {
+                    received.push(signal);
+                }
+            }
+            if !ready[0] {
+                continue;
+            }
+            let report = Report::receive(&self.link);
+            relay.iter_mut().for_each(|relay| relay.drain(companion));
+            match report {
+                Some(Report::Exited { status, signalled, left_processes }) => {
+                    let cause = i32::from(status) - 128;
+                    let was_ours = received.iter().any(|signal| signal.as_raw() == cause)
+                        || (raw.is_some() && cause == libc::SIGINT);
+                    break Exit {
+                        status: status.into(),
+                        interrupted_by: (signalled && was_ours).then_some(cause),
+                        left_processes,
+                    };
+                }
+                Some(Report::Stopped) if raw.is_some() || received.contains(&Signal::TSTP) => {
+                    companion.release();
+                    drop(raw.take());
+                    let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
+                    raw = enter_raw()?;
+                    relay.iter().for_each(|relay| relay.resize(companion));
+                    self.order(Order::Signal(Signal::CONT));
+                }
+                Some(Report::Stopped) => {}
+                _ => break Exit { status: KILLED, ..Exit::default() },
+            }
+        };
+        companion.release();
+        Ok(exit)
+    }
+}
+
+struct Relay<'a> {
+    master: &'a OwnedFd,
+    typed: Vec<u8>,
+    reading: bool,
+    open: bool,
+}
+
+impl<'a> Relay<'a> {
+    /// The program's terminal, then ours.
+    fn interests(&self) -> Vec<PollFd<'a>> {
+        let events =
+            if self.typed.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
+        let ours = (self.reading && self.typed.len() < MAX_TYPED)
+            .then(|| PollFd::from_borrowed_fd(stdin(), PollFlags::IN));
+        if self.open {
+            [PollFd::new(self.master, events)].into_iter().chain(ours).collect()
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn pump(&mut self, has_input: bool, companion: &mut dyn Companion) {
+        if has_input {
+            let mut buffer = [0; 4096];
+            match rustix::io::read(stdin(), &mut buffer) {
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                Ok(0) | Err(_) => self.reading = false,
+                Ok(count) => companion.input(&buffer[..count], &mut self.typed),
+            }
+        }
+        if !self.typed.is_empty()
+            && let Ok(count) = rustix::io::write(self.master, &self.typed)
+        {
+            self.typed.drain(..count);
+        }
+        self.read(companion);
+    }
+
+    fn read(&mut self, companion: &mut dyn Companion) -> bool {
+        let mut buffer = [0; 16384];
+        match rustix::io::read(self.master, &mut buffer) {
+            Err(Errno::AGAIN | Errno::INTR) => return false,
+            Ok(0) | Err(_) => self.open = false,
+            Ok(count) => companion.output(&buffer[..count]),
+        }
+        self.open
+    }
+
+    /// Bounded, since a process that the program left behind may never stop writing.
+    fn drain(&mut self, companion: &mut dyn Companion) {
+        (0..256).all(|_| self.read(companion));
+    }
+
+    fn resize(&self, companion: &mut dyn Companion) {
+        companion.resized();
+        let _ = termios::tcgetwinsize(stdin())
+            .and_then(|size| termios::tcsetwinsize(self.master, size));
+    }
+}

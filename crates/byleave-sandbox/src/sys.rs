@@ -1,0 +1,216 @@
+//! Safe wrappers for the system calls that `rustix` leaves out or cannot make safe.
+
+use rustix::process::{Pid, Signal};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+
+fn check(result: impl Into<i64>) -> io::Result<i64> {
+    let result = result.into();
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Forks into the given new namespaces and runs `child` there, which ends with the status that it returns.
+pub(crate) fn fork(namespaces: libc::c_int, child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    // A directory has two links, plus one for each subdirectory: here, each thread.
+    if rustix::fs::stat("/proc/self/task")?.st_nlink != 3 {
+        return Err(io::Error::other("the process has several threads"));
+    }
+    // SAFETY: without CLONE_VM or a new stack this is `fork`. The process has one thread, so the child inherits
+    // no lock that another thread holds, and may allocate.
+    let pid = check(unsafe {
+        libc::syscall(libc::SYS_clone, libc::c_long::from(namespaces | libc::SIGCHLD), 0, 0, 0, 0)
+    })?;
+    Pid::from_raw(pid as i32).ok_or(()).or_else(|()| {
+        // Unwinding would carry on in the parent's code, and `exit` would flush the parent's buffers again.
+        let status = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(125);
+        // SAFETY: `_exit` has no preconditions.
+        unsafe { libc::_exit(status) }
+    })
+}
+
+/// Runs `daemon` in a process of its own session that holds only the standard streams, and returns at once.
+pub fn daemonize(daemon: impl FnOnce() -> i32) -> io::Result<()> {
+    // SAFETY: a plain `fork`, so that the C library sets the child up for starting threads. The caller has just
+    // started, and has one thread.
+    if check(unsafe { libc::fork() })? == 0 {
+        let ready = rustix::process::setsid().is_ok()
+            && close_others(&mut []).is_ok()
+            && unblock_signals().is_ok();
+        std::process::exit(if ready { daemon() } else { 125 });
+    }
+    Ok(())
+}
+
+/// Closes every descriptor but the standard streams and `keep`. Only for a forked child that never returns to the
+/// owners of the others.
+pub(crate) fn close_others(keep: &mut [RawFd]) -> io::Result<()> {
+    keep.sort_unstable();
+    let mut first = 3;
+    for end in keep.iter().map(|fd| *fd as u32).chain([u32::MAX]) {
+        if end > first {
+            // SAFETY: as said above, nothing in this process uses or closes these descriptors again.
+            check(unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) })?;
+        }
+        first = first.max(end.saturating_add(1));
+    }
+    Ok(())
+}
+
+/// The descriptors that would survive an `exec`.
+pub(crate) fn inherited_descriptors() -> Vec<RawFd> {
+    let open = std::fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    // SAFETY: F_GETFD only reads a descriptor's flags, and fails on one that is closed.
+    open.filter(|fd| unsafe { libc::fcntl(*fd, libc::F_GETFD) } == 0).collect()
+}
+
+/// Adds `MOUNT_ATTR_*` flags to a mount.
+pub(crate) fn restrict_mount(
+    mount: BorrowedFd<'_>,
+    attributes: u64,
+    recursive: bool,
+) -> io::Result<()> {
+    let attr = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    // SAFETY: the path is a C string, and `attr` is a live value of the size given.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            &raw const attr,
+            size_of_val(&attr),
+        )
+    })
+    .map(drop)
+}
+
+pub(crate) fn raise_loopback() -> io::Result<()> {
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    // SAFETY: all zeroes is a valid `ifreq`.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) })
+        .map(drop)
+}
+
+pub(crate) fn landlock_abi() -> i64 {
+    // SAFETY: with a null attribute and the version flag, the call only returns a number.
+    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, 1) }
+}
+
+/// Whether any other process lives in this PID namespace. Only meaningful to its PID 1.
+pub(crate) fn others_live() -> bool {
+    // SAFETY: signal 0 is never delivered.
+    unsafe { libc::kill(-1, 0) == 0 }
+}
+
+/// Has the program start with no signal blocked, perhaps in the terminal's foreground and with one more descriptor.
+pub(crate) fn prepare_exec(
+    command: &mut std::process::Command,
+    foreground: bool,
+    pass: Option<(RawFd, RawFd)>,
+) {
+    let prepare = move || {
+        if foreground {
+            rustix::termios::tcsetpgrp(rustix::stdio::stdin(), rustix::process::getpid())?;
+        }
+        if let Some((from, to)) = pass {
+            // SAFETY: this child is about to `exec`, so nothing that owns descriptor `to` runs again.
+            check(unsafe { libc::dup2(from, to) })?;
+        }
+        unblock_signals()
+    };
+    // SAFETY: the closure makes only system calls, which are safe between `fork` and `exec`.
+    unsafe { command.pre_exec(prepare) };
+}
+
+fn signal_set(signals: &[Signal]) -> libc::sigset_t {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` initialises the set, and each number is that of a signal.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal.as_raw());
+        }
+        set.assume_init()
+    }
+}
+
+fn mask(how: libc::c_int, signals: &[Signal]) -> io::Result<()> {
+    // SAFETY: the set is initialised, and the old one is not asked for.
+    check(unsafe { libc::sigprocmask(how, &signal_set(signals), std::ptr::null_mut()) }).map(drop)
+}
+
+pub(crate) fn block_signals(signals: &[Signal]) -> io::Result<()> {
+    mask(libc::SIG_BLOCK, signals)
+}
+
+fn unblock_signals() -> io::Result<()> {
+    mask(libc::SIG_SETMASK, &[])
+}
+
+/// Gives a signal its default action. An inherited "ignore" for SIGCHLD would discard exit statuses.
+pub(crate) fn reset_signal(signal: Signal) {
+    // SAFETY: SIG_DFL installs no code of ours.
+    unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
+}
+
+/// Ends the process as the signal would have, so that a calling shell sees the true cause.
+pub fn die_by(signal: i32) -> ! {
+    if let Some(signal) = Signal::from_named_raw(signal) {
+        reset_signal(signal);
+        let _ = mask(libc::SIG_UNBLOCK, &[signal]);
+        let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
+    }
+    std::process::exit(128 + signal)
+}
+
+/// Signals, read from a descriptor instead of delivered, until this is dropped.
+pub struct Signals {
+    fd: OwnedFd,
+    caught: Vec<Signal>,
+}
+
+impl Signals {
+    pub fn catch(signals: &[Signal]) -> io::Result<Self> {
+        block_signals(signals)?;
+        // SAFETY: the set is initialised; -1 asks for a new descriptor.
+        let fd = check(unsafe {
+            libc::signalfd(-1, &signal_set(signals), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK)
+        })?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(Self { fd: unsafe { OwnedFd::from_raw_fd(fd as RawFd) }, caught: signals.to_vec() })
+    }
+
+    /// The next pending signal, and whether a terminal sent it, in which case its whole process group got it.
+    pub fn take(&self) -> Option<(Signal, bool)> {
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        rustix::io::read(&self.fd, &mut info).ok()?;
+        let field =
+            |offset: usize| info.get(offset..)?.first_chunk().copied().map(i32::from_ne_bytes);
+        let code = field(std::mem::offset_of!(libc::signalfd_siginfo, ssi_code))?;
+        Some((Signal::from_named_raw(field(0)?)?, code == libc::SI_KERNEL))
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        while self.take().is_some() {}
+        let _ = mask(libc::SIG_UNBLOCK, &self.caught);
+    }
+}
