@@ -85,6 +85,8 @@ crate::named_enum! {
         /// The command that the agent itself runs, or text that it types into one.
         Command = "command",
         NewFile = "new_file",
+        /// New content for a file whose present content cannot be shown.
+        Replacement = "replacement",
         Diff = "diff",
         /// A patch in the agent's own format.
         Patch = "patch",

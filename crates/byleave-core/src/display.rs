@@ -1,5 +1,6 @@
 //! What every approval surface says about a request. It is drawn from the sealed terms, and every string is escaped.
 
+use crate::Timestamp;
 use crate::action::{Confinement, ExhibitKind, Target};
 use crate::effect::{Effect, Place};
 use crate::request::FullRequest;
@@ -27,6 +28,21 @@ pub struct Sheet {
     pub marked: Vec<Vec<String>>,
     /// The complete command, change or input.
     pub body: Vec<(Tone, String)>,
+}
+
+pub fn where_it_runs(confinement: Confinement) -> &'static str {
+    match confinement {
+        Confinement::Sandbox => "in the sandbox",
+        Confinement::Host => "ON THE HOST, with your rights",
+    }
+}
+
+/// As `m:ss`, or in hours.
+pub fn time_left(deadline: Timestamp, now: Timestamp) -> String {
+    match deadline.duration_since(now).as_secs().max(0) {
+        seconds @ ..3600 => format!("{}:{:02}", seconds / 60, seconds % 60),
+        seconds => format!("{} h", seconds / 3600),
+    }
 }
 
 /// Names the operation concretely.
@@ -185,6 +201,9 @@ fn body(terms: &Terms, line: Option<&str>) -> Vec<(Tone, String)> {
         let (heading, tone) = match exhibit.kind {
             ExhibitKind::Command => continue,
             ExhibitKind::NewFile => (format!("New file {path} ({size})"), Some(Tone::Added)),
+            ExhibitKind::Replacement => {
+                (format!("Replace all of {path} ({size})"), Some(Tone::Added))
+            }
             ExhibitKind::Diff => (format!("Change {path}"), None),
             ExhibitKind::Patch => (String::new(), None),
             ExhibitKind::Script => (format!("Script {path} ({size})"), Some(Tone::Plain)),

@@ -5,6 +5,7 @@ pub mod action;
 pub mod decide;
 pub mod display;
 pub mod effect;
+pub mod failure;
 pub mod grant;
 pub mod history;
 pub mod job;
@@ -17,4 +18,5 @@ pub mod session;
 pub mod settings;
 pub mod text;
 
+pub use failure::{Doing, Failure, Result};
 pub use jiff::Timestamp;

@@ -98,6 +98,17 @@ crate::named_enum! {
     Lifetime { Turn = "turn", Session = "session", Always = "always" }
 }
 
+impl Lifetime {
+    /// Completes "saved …".
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Turn => "for this turn",
+            Self::Session => "for this session",
+            Self::Always => "for every session",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {

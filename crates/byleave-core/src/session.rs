@@ -65,7 +65,7 @@ pub struct Options {
     pub rules: Vec<RuleSpec>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Session {
     pub id: String,
     pub owner: String,

@@ -1,1 +1,11 @@
+//! What byleave's processes say to the broker: one line of JSON for a call, and one for its reply.
+#![forbid(unsafe_code)]
 
+pub mod call;
+mod client;
+pub mod socket;
+
+pub use client::Client;
+
+/// Raised whenever a call or reply changes. `Status` and `Stop` work across versions.
+pub const VERSION: u32 = 1;

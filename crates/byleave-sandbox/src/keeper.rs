@@ -199,11 +199,11 @@ fn keep(spec: &Spec, link: &OwnedFd, has_terminal: bool, children: &Signals) {
         }
     };
     let signal = |signal| {
-        drop(if own_group {
+        let _ = if own_group {
             process::kill_process_group(program, signal)
         } else {
             process::kill_process(program, signal)
-        })
+        };
     };
     let end = 'running: loop {
         let mut fds = [PollFd::new(link, PollFlags::IN), PollFd::new(children, PollFlags::IN)];

@@ -72,7 +72,7 @@ pub fn write(mut bytes: &[u8]) -> io::Result<()> {
             Ok(count) => bytes = &bytes[count..],
             Err(rustix::io::Errno::INTR) => {}
             Err(rustix::io::Errno::AGAIN) => {
-                drop(poll(&mut [PollFd::new(&stdout(), PollFlags::OUT)], None))
+                let _ = poll(&mut [PollFd::new(&stdout(), PollFlags::OUT)], None);
             }
             Err(error) => return Err(error.into()),
         }

@@ -1,1 +1,40 @@
-fn main() {}
+//! The `byleave` program. Each command has a file in `commands`.
+#![forbid(unsafe_code)]
+
+mod cli;
+mod commands;
+mod job;
+mod local;
+mod output;
+
+use byleave_agents::claude::guard;
+use byleave_core::Failure;
+use clap::Parser;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+const FAILED: u8 = 125;
+const REFUSED: u8 = 126;
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    // These two run on every tool call, so they skip the parser of the whole command line.
+    let status = match arguments.as_slice() {
+        [link, rest @ ..] if Path::new(link).ends_with(guard::NAME) => {
+            guard::run(Path::new(link), rest).map(|never| match never {})
+        }
+        [_, hook, rest @ ..]
+            if hook == "hook"
+                && rest.first().is_some_and(|agent| agent != "-h" && agent != "--help") =>
+        {
+            Ok(byleave_agents::hook::main(rest))
+        }
+        _ => std::panic::catch_unwind(|| commands::run(cli::Cli::parse_from(&arguments)))
+            .unwrap_or_else(|_| Err(Failure::new("byleave crashed"))),
+    };
+    ExitCode::from(status.unwrap_or_else(|failure| {
+        output::note(&failure);
+        if failure.refused { REFUSED } else { FAILED }
+    }))
+}

@@ -1,0 +1,49 @@
+//! What the model is told about the sandbox.
+
+use byleave_core::mode::Mode;
+use byleave_core::session::Session;
+
+const HOW_TO_ASK: &str = "If a command needs more, send one of these as the whole command line, and the user is asked:\n\
+    byleave exec --write PATH -- PROGRAM ARGS   (or --read; end a new directory with /)\n\
+    byleave exec --host -- PROGRAM ARGS   (outside the sandbox, with the network and the user's credentials)\n\
+    For pipes or several commands, use `-- bash -c '…'`. Ask for the least that will do.";
+
+/// What programs print when they run into the sandbox.
+const SIGNS: &[&str] = &[
+    "Read-only file system",
+    "EROFS",
+    "Device or resource busy",
+    "Network is unreachable",
+    "ENETUNREACH",
+    "ould not resolve",
+    "Temporary failure in name resolution",
+    "EAI_AGAIN",
+    "Operation not permitted",
+    "Cannot connect to the Docker daemon",
+    "no new privileges",
+];
+
+pub fn at_start(session: &Session) -> Option<String> {
+    let scratch = byleave_assess::home::scratch_root().join(&session.id);
+    (session.mode != Mode::FullAccess).then(|| {
+        format!(
+            "Shell commands run in byleave's sandbox. It can write to {} and to $TMPDIR, which is {}; keep temporary files there, \
+             with file tools too. The rest of the home directory, secrets such as .env, and the network are out of reach. \
+             Processes end with the command that started them, so start a server as a background command, not with `&`. {HOW_TO_ASK}",
+            session.workspace,
+            scratch.display()
+        )
+    })
+}
+
+pub fn after_command(session: &Session, output: &str) -> Option<String> {
+    let sign = SIGNS
+        .iter()
+        .find(|sign| output.contains(**sign))
+        .filter(|_| session.mode != Mode::FullAccess)?;
+    let line = output.split("\\n").find(|line| line.contains(sign)).unwrap_or(sign);
+    Some(format!(
+        "byleave's sandbox may have blocked this: {}\n{HOW_TO_ASK}",
+        byleave_core::text::shorten(line, 300)
+    ))
+}

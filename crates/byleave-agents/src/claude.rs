@@ -1,0 +1,251 @@
+//! Claude Code's tools.
+
+pub mod guard;
+pub(crate) mod launch;
+pub(crate) mod permissions;
+
+use crate::escalation;
+use crate::hook::{Adapter, own_command};
+use crate::payload::Payload;
+use byleave_assess::assessor::Assessor;
+use byleave_assess::home::Home;
+use byleave_assess::pin;
+use byleave_assess::place::resolve;
+use byleave_core::action::{Exhibit, ExhibitKind, Program};
+use byleave_core::effect::Effect;
+use byleave_core::text::{quote, quote_all};
+use byleave_core::{Doing, Failure, Result};
+use serde_json::Value;
+use std::path::{Path, PathBuf};
+
+const TALK: &[&str] = &[
+    "Agent",
+    "Task",
+    "Skill",
+    "ToolSearch",
+    "TaskStop",
+    "TaskOutput",
+    "TaskCreate",
+    "TaskGet",
+    "TaskList",
+    "TaskUpdate",
+    "TodoWrite",
+    "ListAgents",
+    "ReportFindings",
+    "ScheduleWakeup",
+    "CronList",
+    "CronDelete",
+    "McpTaskCheck",
+    "StructuredOutput",
+];
+/// These are dialogs with the user, which a verdict would skip.
+const DIALOGS: &[&str] = &["AskUserQuestion", "EnterPlanMode", "ExitPlanMode"];
+
+pub(crate) struct Claude;
+
+pub fn config_directory(home: &Path) -> PathBuf {
+    std::env::var_os("CLAUDE_CONFIG_DIR").map_or_else(|| home.join(".claude"), PathBuf::from)
+}
+
+impl Adapter for Claude {
+    fn assess(
+        &self,
+        payload: &Payload,
+        assessor: &mut Assessor<'_>,
+        wraps: bool,
+        shown: bool,
+    ) -> Result<Option<Value>> {
+        let tool = payload.tool_name.clone();
+        let path = |field| payload.field(field).map(Path::new);
+        assessor.places.scratch = own_directories(payload, &assessor.places.session.home);
+        match payload.tool_name.as_str() {
+            "Monitor"
+                if payload.input.get("ws").is_some() && payload.input.get("command").is_none() =>
+            {
+                assessor.add(connection(
+                    payload.input["ws"]["url"].as_str().or(payload.optional("ws")),
+                )?)
+            }
+            "Bash" | "Monitor" if wraps && payload.input.get("ws").is_none() => {
+                escalation::add_line(assessor, payload.field("command")?)?
+            }
+            "Bash" => add_host_line(assessor, payload.field("command")?)?,
+            "Read" => _ = assessor.file(path("file_path")?, false)?,
+            "Glob" => {
+                let fixed: PathBuf = path("pattern")?
+                    .iter()
+                    .take_while(|part| !part.to_string_lossy().contains(['*', '?', '[', '{']))
+                    .collect();
+                assessor.file(&path("path").unwrap_or(Path::new(".")).join(fixed), false)?;
+            }
+            "Grep" => return search(payload, assessor),
+            "Write" | "Edit" => {
+                let file = assessor.file(path("file_path")?, true)?;
+                let exhibit = shown
+                    .then(|| change(payload, &file, pin::present_text(&assessor.action, &file)))
+                    .transpose()?;
+                assessor.action.exhibits.extend(exhibit);
+            }
+            "MultiEdit" => _ = assessor.file(path("file_path")?, true)?,
+            "NotebookEdit" => _ = assessor.file(path("notebook_path")?, true)?,
+            "WebFetch" => assessor.add(connection(payload.optional("url"))?),
+            "WebSearch" => assessor.add(Effect::Search { tool }),
+            // An isolated subagent makes a worktree outside the sandbox.
+            name if TALK.contains(&name) && payload.input["isolation"].is_null() => {
+                assessor.add(Effect::Talk { tool })
+            }
+            _ => assessor.add(Effect::Tool { tool }),
+        }
+        Ok(None)
+    }
+
+    fn wrap(&self, payload: &Payload, home: &Home, ticket: &str) -> Result<Value> {
+        let keeps_directory =
+            payload.tool_name == "Bash" && payload.input["run_in_background"] != true;
+        let mut input = payload.input.clone();
+        input["command"] = wrapper(home, ticket, keeps_directory)?.into();
+        Ok(input)
+    }
+
+    fn normalised(&self, payload: &Payload) -> Value {
+        let mut input = payload.input.clone();
+        if let ("Grep", Some(fields)) = (payload.tool_name.as_str(), input.as_object_mut()) {
+            fields.remove("glob");
+        }
+        input
+    }
+
+    fn passes_by(&self, payload: &Payload) -> bool {
+        DIALOGS.contains(&payload.tool_name.as_str())
+    }
+}
+
+/// Adds a command that the agent runs itself, outside byleave's sandbox.
+pub(crate) fn add_host_line(assessor: &mut Assessor<'_>, line: &str) -> Result<()> {
+    assessor.action.exhibits.push(Exhibit {
+        kind: ExhibitKind::Command,
+        path: None,
+        text: line.to_owned(),
+    });
+    assessor.command(&Program::Line(line.to_owned()), true)
+}
+
+/// Where Claude Code has the model read and write its own notes, plans and background output.
+fn own_directories(payload: &Payload, home: &Path) -> Vec<PathBuf> {
+    if !["Read", "Write", "Edit", "Grep", "Glob"].contains(&payload.tool_name.as_str()) {
+        return Vec::new();
+    }
+    let config = config_directory(home);
+    let mut directories = vec![config.join("plans")];
+    let is_one_name = !payload.session_id.contains(['/', '.']);
+    if let Some(project) = payload
+        .transcript_path
+        .as_deref()
+        .and_then(Path::parent)
+        .filter(|project| is_one_name && project.parent() == Some(&config.join("projects")))
+    {
+        let temporary = std::env::var_os("CLAUDE_CODE_TMPDIR")
+            .map_or_else(std::env::temp_dir, PathBuf::from)
+            .join(format!("claude-{}", rustix::process::getuid().as_raw()));
+        let session =
+            temporary.join(project.file_name().unwrap_or_default()).join(&payload.session_id);
+        directories.extend([
+            project.join("memory"),
+            project.join(&payload.session_id).join("tool-results"),
+            session,
+        ]);
+    }
+    directories.iter().map(|directory| resolve(directory)).collect()
+}
+
+fn connection(address: Option<&str>) -> Result<Effect> {
+    let url = url::Url::parse(address.unwrap_or_default()).doing("read the address")?;
+    let (domain, port) = url
+        .host_str()
+        .zip(url.port_or_known_default())
+        .ok_or_else(|| Failure::refusal("the address names no host and port"))?;
+    Ok(Effect::Connect { domain: domain.trim_end_matches('.').to_owned(), port })
+}
+
+fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value>> {
+    let root = assessor.file(Path::new(payload.optional("path").unwrap_or(".")), false)?;
+    if !root.is_dir() {
+        return Ok(None);
+    }
+    let excluded = assessor.search_exclusions(&root)?.into_iter().map(|glob| format!("!{glob}"));
+    let mut input = payload
+        .input
+        .as_object()
+        .cloned()
+        .ok_or_else(|| Failure::new("the input of Grep is not an object"))?;
+    input.insert(
+        "glob".into(),
+        payload
+            .optional("glob")
+            .map(str::to_owned)
+            .into_iter()
+            .chain(excluded)
+            .collect::<Vec<_>>()
+            .join(" ")
+            .into(),
+    );
+    Ok(Some(input.into()))
+}
+
+fn change(payload: &Payload, file: &Path, present: Option<String>) -> Result<Exhibit> {
+    if payload.tool_name == "Write" {
+        let content = payload.field("content")?;
+        return Ok(match present {
+            Some(present) if present != content => pin::diff(file, &present, content),
+            _ if file.exists() => Exhibit {
+                kind: ExhibitKind::Replacement,
+                path: Some(file.into()),
+                text: content.to_owned(),
+            },
+            _ => Exhibit {
+                kind: ExhibitKind::NewFile,
+                path: Some(file.into()),
+                text: content.to_owned(),
+            },
+        });
+    }
+    let (old, new) = (payload.field("old_string")?, payload.field("new_string")?);
+    let count = if payload.input["replace_all"] == true { usize::MAX } else { 1 };
+    Ok(match present.filter(|present| !old.is_empty() && present.contains(old)) {
+        Some(present) => pin::diff(file, &present, &present.replacen(old, new, count)),
+        None => pin::diff(file, &format!("{old}\n"), &format!("{new}\n")),
+    })
+}
+
+/// Where `claim` leaves the directory in which a command ended, so that `cd` carries over to the next.
+pub fn directory_file(home: &Home, ticket: &str) -> PathBuf {
+    home.state.join("directories").join(ticket)
+}
+
+fn wrapper(home: &Home, ticket: &str, keeps_directory: bool) -> Result<String> {
+    let claim = quote_all(own_command(&["claim"], home)?);
+    if !keeps_directory {
+        return Ok(format!("{claim} -- {ticket}"));
+    }
+    let file = quote(&directory_file(home, ticket).to_string_lossy());
+    Ok(format!(
+        "{claim} --keep-directory -- {ticket}; __s=$?; [ -s {file} ] && builtin cd -- \"$(<{file})\"; (exit $__s)"
+    ))
+}
+
+/// The ticket, if the line is exactly one of byleave's wrappers.
+pub(crate) fn ticket_in(line: &str, home: &Home) -> Option<String> {
+    let tickets = line
+        .split(" -- ")
+        .skip(1)
+        .take(8)
+        .filter_map(|rest| rest.split(|c: char| !c.is_ascii_alphanumeric()).next());
+    tickets
+        .into_iter()
+        .find(|ticket| {
+            [true, false]
+                .iter()
+                .any(|keeps| wrapper(home, ticket, *keeps).is_ok_and(|wrapper| wrapper == line))
+        })
+        .map(str::to_owned)
+}

@@ -1,0 +1,178 @@
+//! The asker's side of the one path: assess, submit, wait, claim.
+
+use byleave_assess::assessor::Assessor;
+use byleave_assess::home::{Home, user_home};
+use byleave_assess::pin;
+use byleave_assess::place::Places;
+use byleave_assess::survey::Survey;
+use byleave_core::action::{Action, ExhibitKind};
+use byleave_core::request::Request;
+use byleave_core::text::OsText;
+use byleave_core::{Doing, Failure, Result};
+use byleave_protocol::Client;
+use byleave_protocol::call::{
+    Asking, Claim, Claimed, Explore, Open, Opened, Origin, Outcome, Refusal, Submit, Wait,
+};
+use rustix::event::{PollFd, PollFlags, poll};
+use std::path::Path;
+
+/// A mode that changes this often during one call is being played with.
+const MAX_ATTEMPTS: usize = 5;
+
+/// Blocks until the client has a reply, while the request waits.
+pub type Waiter<'a> = dyn FnMut(&Client, &Request) -> Result<()> + 'a;
+
+/// Gives up if nobody reads standard output any more, which is all that a hook sees of its agent's death.
+pub fn wait_quietly(client: &Client, _: &Request) -> Result<()> {
+    let output = rustix::stdio::stdout();
+    let mut fds = [PollFd::new(client, PollFlags::IN), PollFd::new(&output, PollFlags::empty())];
+    rustix::io::retry_on_intr(|| poll(&mut fds, None)).doing("wait for an answer")?;
+    if fds[1].revents().is_empty() { Ok(()) } else { Err(Failure::new("the asker went away")) }
+}
+
+pub enum Passage {
+    /// The agent may carry the action out.
+    Allowed,
+    Granted {
+        ticket: String,
+    },
+    Refused(Refusal),
+}
+
+/// Fills in an action. The second argument says whether a person will read it, so that it needs its exhibits.
+pub type Build<'a> = dyn FnMut(&mut Assessor<'_>, bool) -> Result<()> + 'a;
+
+pub struct Gate {
+    pub client: Client,
+    pub home: Home,
+    pub opened: Opened,
+    opening: Open,
+}
+
+impl Gate {
+    pub fn open(
+        home: Home,
+        agent: &str,
+        name: Option<String>,
+        cwd: OsText,
+        origin: Origin,
+        continues: bool,
+    ) -> Result<Self> {
+        let client = Client::start(&home)?;
+        let opening = Open {
+            agent: agent.to_owned(),
+            name,
+            cwd,
+            home: user_home()?.into(),
+            origin,
+            continues,
+        };
+        Ok(Self { opened: client.call(&opening)?, client, home, opening })
+    }
+
+    pub fn asking(&self, turn: String, call: String) -> Asking {
+        let session = &self.opened.session;
+        Asking {
+            session: session.id.clone(),
+            turn,
+            call,
+            mode: session.mode,
+            key: None,
+            wait: session.options.wait,
+            unattended: session.options.unattended,
+        }
+    }
+
+    fn assess(
+        &self,
+        asking: &Asking,
+        blank: &Action,
+        build: &mut Build<'_>,
+        shown: bool,
+    ) -> Result<Action> {
+        let survey = |root: &Path| explore(&self.client, &asking.session, root);
+        let mut assessor = Assessor::new(
+            Places::new(&self.opened.session, &self.opened.settings, &self.home),
+            blank.clone(),
+            &survey,
+        );
+        assessor.forgoes_hidden = asking.unattended;
+        build(&mut assessor, shown)?;
+        Ok(assessor.action)
+    }
+
+    /// `blank` has the tool, its input and its directory.
+    pub fn pass(
+        &mut self,
+        mut asking: Asking,
+        blank: &Action,
+        build: &mut Build<'_>,
+        waiter: &mut Waiter<'_>,
+    ) -> Result<Passage> {
+        let mut pinned = false;
+        for _ in 0..MAX_ATTEMPTS {
+            let mut action = self.assess(&asking, blank, build, pinned)?;
+            if pinned {
+                pin::pin(&mut action)?;
+            }
+            let (targets, is_run) = (action.targets.clone(), action.run.is_some());
+            match submit(&self.client, Submit { asking: asking.clone(), action, pinned }, waiter)? {
+                Outcome::Allowed => return Ok(Passage::Allowed),
+                Outcome::Refused(refusal) => return Ok(Passage::Refused(refusal)),
+                Outcome::Granted { ticket } if is_run => return Ok(Passage::Granted { ticket }),
+                Outcome::Granted { ticket } => {
+                    if let Claimed::Spent(_) =
+                        self.client.call(&Claim { ticket, targets: pin::refresh(&targets)? })?
+                    {
+                        return Ok(Passage::Allowed);
+                    }
+                }
+                Outcome::WouldAsk | Outcome::Waiting(_) => pinned = true,
+                Outcome::Stale => {
+                    if let Origin::Command { options, .. } = &mut self.opening.origin {
+                        (options.mode, self.opening.name) = (None, Some(asking.session.clone()));
+                    }
+                    self.opened = self.client.call(&self.opening)?;
+                    asking.mode = self.opened.session.mode;
+                }
+            }
+        }
+        Err(keeps_changing())
+    }
+}
+
+fn keeps_changing() -> Failure {
+    Failure::refusal("the session changed while this was being decided")
+        .hint("nothing ran; try again")
+}
+
+pub fn explore(client: &Client, session: &str, root: &Path) -> Result<Survey> {
+    client.call(&Explore { session: session.to_owned(), root: root.into() })
+}
+
+fn submit(client: &Client, submit: Submit, waiter: &mut Waiter<'_>) -> Result<Outcome> {
+    match client.call(&submit)? {
+        Outcome::Waiting(request) => {
+            client.send(&Wait { request: request.id.clone() })?;
+            waiter(client, &request)?;
+            client.receive::<Wait>()
+        }
+        outcome => Ok(outcome),
+    }
+}
+
+/// Gets a new ticket for a command whose grant no longer suffices.
+pub fn ask_again(
+    client: &Client,
+    asking: Asking,
+    mut action: Action,
+    waiter: &mut Waiter<'_>,
+) -> Result<String> {
+    action.exhibits.retain(|exhibit| exhibit.kind != ExhibitKind::Script);
+    pin::pin(&mut action)?;
+    match submit(client, Submit { asking, action, pinned: true }, waiter)? {
+        Outcome::Granted { ticket } => Ok(ticket),
+        Outcome::Refused(refusal) => Err(Failure::refusal(refusal.reason)),
+        _ => Err(keeps_changing()),
+    }
+}

@@ -1,0 +1,353 @@
+//! The program that an agent's hooks run. Claude Code and Codex have the same events, and differ in their tools.
+
+use crate::gate::{Gate, Passage, wait_quietly};
+use crate::payload::{self, Payload};
+use crate::{Agent, briefing, claude, codex, launch};
+use byleave_assess::assessor::Assessor;
+use byleave_assess::home::Home;
+use byleave_core::action::Action;
+use byleave_core::effect::Effect;
+use byleave_core::text::{OsText, digest};
+use byleave_core::{Doing, Failure, Result};
+use byleave_protocol::Client;
+use byleave_protocol::call::{
+    BeginTurn, Done, EndSession, EndTurn, FollowUp, IsHosted, Origin, Outcome, Refusal,
+};
+use serde_json::{Value, json};
+use std::ffi::OsString;
+use std::io::{Read, Write};
+
+/// Both agents block a tool call on this status, and show standard error to the model.
+const BLOCK: u8 = 2;
+
+/// How a hook was set up.
+#[derive(Clone, Debug)]
+pub struct Hook {
+    pub agent: Agent,
+    pub home: Home,
+    pub launch: Option<String>,
+    /// Only bring the agent's own questions to the inbox.
+    pub relay: bool,
+}
+
+/// What differs between agents.
+pub(crate) trait Adapter {
+    /// Adds a call's effects. With `wraps`, byleave will run a command itself; otherwise the agent does, on the host.
+    /// Returns the input that the tool has to be given instead, if any.
+    fn assess(
+        &self,
+        payload: &Payload,
+        assessor: &mut Assessor<'_>,
+        wraps: bool,
+        shown: bool,
+    ) -> Result<Option<Value>>;
+
+    /// The tool's input, with its command replaced by a claim.
+    fn wrap(&self, payload: &Payload, home: &Home, ticket: &str) -> Result<Value>;
+
+    /// The input without what changes between a call and a question about it.
+    fn normalised(&self, payload: &Payload) -> Value;
+
+    /// Whether the gate has nothing to say about this call.
+    fn passes_by(&self, payload: &Payload) -> bool;
+}
+
+/// Runs `byleave hook`, given the arguments after it, and returns the exit status.
+pub fn main(arguments: &[OsString]) -> u8 {
+    let mut bytes = Vec::new();
+    let mut input = std::io::stdin().lock();
+    let read = (&mut input).take(payload::MAX_SIZE as u64 + 1).read_to_end(&mut bytes);
+    // An agent that is still writing would take a closed pipe for a failure of the hook instead of a refusal.
+    let _ = std::io::copy(&mut input.take(1 << 30), &mut std::io::sink());
+    let answer = || {
+        read.doing("read the hook's input")?;
+        Hook::from_arguments(arguments)?.answer(&Payload::parse(&bytes)?)
+    };
+    let failure = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(answer)) {
+        Ok(Ok(None)) => return 0,
+        Ok(Ok(Some(answer))) => {
+            return if writeln!(std::io::stdout(), "{answer}").is_ok() { 0 } else { BLOCK };
+        }
+        Ok(Err(failure)) => failure,
+        Err(_) => Failure::new("byleave crashed"),
+    };
+    let _ = writeln!(
+        std::io::stderr(),
+        "byleave: {}",
+        byleave_core::text::escape_lines(&failure.to_string())
+    );
+    // Only a tool call can be blocked. A question that gets no verdict goes to the agent's own dialog.
+    let is_relay = arguments.iter().any(|argument| argument == "--relay");
+    if is_relay || payload::event_of(&bytes).is_some_and(|event| event != "PreToolUse") {
+        0
+    } else {
+        BLOCK
+    }
+}
+
+fn specific(event: &str, mut fields: Value) -> Value {
+    fields["hookEventName"] = event.into();
+    json!({ "hookSpecificOutput": fields })
+}
+
+impl Hook {
+    fn from_arguments(arguments: &[OsString]) -> Result<Self> {
+        let value = |flag: &str| {
+            arguments
+                .windows(2)
+                .find(|pair| pair[0] == flag)
+                .map(|pair| std::path::PathBuf::from(&pair[1]))
+        };
+        Ok(Self {
+            agent: arguments
+                .first()
+                .map(|name| name.to_string_lossy())
+                .unwrap_or_default()
+                .parse()
+                .doing("tell the agent")?,
+            home: Home::from_arguments(value)?,
+            launch: value("--launch").map(|launch| launch.to_string_lossy().into()),
+            relay: arguments.iter().any(|argument| argument == "--relay"),
+        })
+    }
+
+    /// The program and arguments that run this hook.
+    pub fn words(&self) -> Result<Vec<String>> {
+        let launch = self
+            .launch
+            .iter()
+            .flat_map(|launch| ["--launch", launch])
+            .chain(self.relay.then_some("--relay"));
+        let mut words = own_command(&["hook", self.agent.name()], &self.home)?;
+        words.extend(launch.map(str::to_owned));
+        Ok(words)
+    }
+
+    fn adapter(&self) -> &'static dyn Adapter {
+        match self.agent {
+            Agent::Claude => &claude::Claude,
+            Agent::Codex => &codex::Codex,
+        }
+    }
+
+    /// An installed hook also fires under `byleave run`, whose own hook then does the work.
+    fn is_redundant(&self) -> Result<bool> {
+        let launch = std::env::var(launch::VARIABLE).ok().filter(|_| self.launch.is_none());
+        match launch
+            .as_deref()
+            .and_then(|launch| launch.strip_prefix(self.agent.name())?.strip_prefix(':'))
+        {
+            Some(launch) => {
+                Client::start(&self.home)?.call(&IsHosted { launch: launch.to_owned() })
+            }
+            None => Ok(false),
+        }
+    }
+
+    fn answer(&self, payload: &Payload) -> Result<Option<Value>> {
+        let event = payload.hook_event_name.as_str();
+        let is_about_a_call = ["PreToolUse", "PermissionRequest"].contains(&event);
+        if is_about_a_call && payload.tool_name.is_empty() {
+            return Err(Failure::new("the hook's input names no tool"));
+        }
+        if (self.relay && event == "PreToolUse")
+            || (is_about_a_call && self.adapter().passes_by(payload))
+            || self.is_redundant()?
+        {
+            return Ok(None);
+        }
+        let origin = match &self.launch {
+            Some(launch) => Origin::Launch(launch.clone()),
+            None if self.relay => Origin::Hook(Vec::new()),
+            None => Origin::Hook(launch::own_rules(self.agent, &payload.cwd)?.restricting()),
+        };
+        let continues =
+            payload.source.as_deref().is_some_and(|source| !["startup", "clear"].contains(&source));
+        let mut gate = Gate::open(
+            self.home.clone(),
+            self.agent.name(),
+            Some(payload.session_id.clone()),
+            payload.cwd.clone().into(),
+            origin,
+            continues,
+        )?;
+        let (session, turn) = (gate.opened.session.id.clone(), payload.turn());
+        let context = |text: Option<String>| {
+            text.filter(|_| !self.relay)
+                .map(|text| specific(event, json!({ "additionalContext": text })))
+        };
+        match event {
+            "PreToolUse" => return self.before_tool(payload, &mut gate),
+            "PermissionRequest" => return self.question(payload, &mut gate),
+            "SessionStart" | "SubagentStart" => {
+                return Ok(context(briefing::at_start(&gate.opened.session)));
+            }
+            "PostToolUse" | "PostToolUseFailure" => {
+                gate.client.call(&Done {
+                    session,
+                    call: payload.tool_use_id.clone().unwrap_or_default(),
+                    key: self.key(payload),
+                })?;
+                let output = payload
+                    .error
+                    .as_deref()
+                    .or(payload.tool_response.as_deref())
+                    .filter(|_| payload.tool_name == "Bash");
+                return Ok(context(output.and_then(|output| {
+                    briefing::after_command(&gate.opened.session, output.get())
+                })));
+            }
+            "UserPromptSubmit" if payload.agent_id.is_none() => {
+                gate.client.call(&BeginTurn { session, turn })?
+            }
+            "Stop" | "SubagentStop" | "Interrupt" => {
+                gate.client.call(&EndTurn { session, turn })?
+            }
+            "SessionEnd" => gate.client.call(&EndSession { session })?,
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn key(&self, payload: &Payload) -> String {
+        let mut input = self.adapter().normalised(payload);
+        input.sort_all_objects();
+        digest(json!([payload.tool_name, input]).to_string())
+    }
+
+    /// Puts a call through the gate, and returns the input that it has to run with if that differs.
+    fn pass(
+        &self,
+        payload: &Payload,
+        gate: &mut Gate,
+        is_question: bool,
+    ) -> Result<(Passage, Option<Value>)> {
+        let key = self.key(payload);
+        let call = payload
+            .tool_use_id
+            .as_deref()
+            .or(payload.optional("approval_id").filter(|_| payload.tool_name == "write_stdin"));
+        let mut asking = gate.asking(
+            payload.turn(),
+            call.map_or_else(|| format!("{}:{key}", payload.turn()), str::to_owned),
+        );
+        asking.key = Some(key);
+        let intent = payload
+            .optional("description")
+            .filter(|_| !payload.tool_name.starts_with("mcp__"))
+            .map(str::to_owned);
+        let blank = Action {
+            tool: payload.tool_name.clone(),
+            input: payload.raw_input().to_owned(),
+            intent,
+            cwd: payload.cwd.clone().into(),
+            ..Action::default()
+        };
+        let typed_into = (payload.tool_name == "write_stdin" && self.agent == Agent::Codex)
+            .then(|| codex::parent_job(payload, gate))
+            .transpose()?;
+        let mut rewritten = None;
+        let mut build = |assessor: &mut Assessor<'_>, shown| {
+            match &typed_into {
+                Some(Some(job)) => return codex::add_typing(payload, Some(job), assessor),
+                Some(None) => codex::add_typing(payload, None, assessor)?,
+                None => {
+                    rewritten = self.adapter().assess(payload, assessor, !is_question, shown)?
+                }
+            }
+            // The agent would ask here, so byleave's modes, which assume its own sandbox, must not answer for the person.
+            assessor.action.effects.extend(is_question.then_some(Effect::Question));
+            Ok(())
+        };
+        let passage = gate.pass(asking, &blank, &mut build, &mut wait_quietly)?;
+        if let (Passage::Allowed, Agent::Codex, "apply_patch") =
+            (&passage, self.agent, payload.tool_name.as_str())
+        {
+            codex::make_room(payload)?;
+        }
+        Ok((passage, rewritten))
+    }
+
+    fn before_tool(&self, payload: &Payload, gate: &mut Gate) -> Result<Option<Value>> {
+        let allow = |input: Option<Value>| match (input, self.agent) {
+            (Some(input), _) => {
+                Some(json!({ "permissionDecision": "allow", "updatedInput": input }))
+            }
+            (None, Agent::Claude) => Some(json!({ "permissionDecision": "allow" })),
+            // Codex takes a bare allow for a failure.
+            (None, Agent::Codex) => None,
+        };
+        let refusal = match self.pass(payload, gate, false) {
+            Ok((Passage::Allowed, input)) => {
+                return Ok(allow(input).map(|fields| specific("PreToolUse", fields)));
+            }
+            Ok((Passage::Granted { ticket }, _)) => {
+                return Ok(allow(Some(self.adapter().wrap(payload, &self.home, &ticket)?))
+                    .map(|fields| specific("PreToolUse", fields)));
+            }
+            Ok((Passage::Refused(refusal), _)) => refusal,
+            Err(failure) if failure.refused => {
+                Refusal { reason: failure.to_string(), stop: false, decided: true }
+            }
+            Err(failure) => return Err(failure),
+        };
+        let mut answer = specific(
+            "PreToolUse",
+            json!({ "permissionDecision": "deny", "permissionDecisionReason": format!("byleave: {}", refusal.reason) }),
+        );
+        // Codex has no way to stop a turn from a hook, so there the broker refuses the rest of it.
+        if refusal.stop && self.agent == Agent::Claude {
+            (answer["continue"], answer["stopReason"]) =
+                (false.into(), "Stopped from byleave.".into());
+        }
+        Ok(Some(answer))
+    }
+
+    fn question(&self, payload: &Payload, gate: &mut Gate) -> Result<Option<Value>> {
+        let ticket = payload
+            .optional("command")
+            .filter(|_| self.agent == Agent::Claude)
+            .and_then(|line| claude::ticket_in(line, &self.home));
+        let follow_up = FollowUp {
+            session: gate.opened.session.id.clone(),
+            turn: payload.turn(),
+            ticket,
+            key: self.key(payload),
+        };
+        let refusal = match gate.client.call(&follow_up)? {
+            Some(Outcome::Allowed) => None,
+            Some(Outcome::Refused(refusal)) => Some(refusal),
+            _ => match self.pass(payload, gate, true)?.0 {
+                Passage::Allowed => None,
+                Passage::Refused(refusal) if refusal.decided => Some(refusal),
+                Passage::Refused(_) | Passage::Granted { .. } => return Ok(None),
+            },
+        };
+        let decision = match refusal {
+            None => json!({ "behavior": "allow" }),
+            Some(Refusal { reason, stop: true, .. }) if self.agent == Agent::Claude => {
+                json!({ "behavior": "deny", "message": reason, "interrupt": true })
+            }
+            Some(Refusal { reason, .. }) => json!({ "behavior": "deny", "message": reason }),
+        };
+        Ok(Some(specific("PermissionRequest", json!({ "decision": decision }))))
+    }
+}
+
+/// This program's absolute path, a subcommand, and the arguments that name the home.
+pub(crate) fn own_command(subcommand: &[&str], home: &Home) -> Result<Vec<String>> {
+    let program = std::env::current_exe().doing("find byleave's own program")?;
+    let words = [OsText::from(program)]
+        .into_iter()
+        .chain(subcommand.iter().map(|word| (*word).into()))
+        .chain(home.arguments());
+    words
+        .map(|word| {
+            word.to_str().map(str::to_owned).ok_or_else(|| {
+                Failure::new(format!(
+                    "{word} is not UTF-8, so it cannot go into an agent's settings"
+                ))
+            })
+        })
+        .collect()
+}

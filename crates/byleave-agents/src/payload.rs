@@ -1,0 +1,139 @@
+//! A hook's input, which Claude Code and Codex write alike.
+
+use byleave_core::{Failure, Result};
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+pub const MAX_SIZE: usize = 16 << 20;
+
+#[derive(Debug, Deserialize)]
+pub struct Payload {
+    pub hook_event_name: String,
+    pub session_id: String,
+    pub cwd: PathBuf,
+    /// Claude Code's turn.
+    pub prompt_id: Option<String>,
+    /// Codex's turn.
+    pub turn_id: Option<String>,
+    /// Set in a subagent.
+    pub agent_id: Option<String>,
+    pub source: Option<String>,
+    pub transcript_path: Option<PathBuf>,
+    #[serde(default)]
+    pub tool_name: String,
+    pub tool_input: Option<Box<RawValue>>,
+    pub tool_use_id: Option<String>,
+    #[serde(default)]
+    pub tool_target_is_remote: bool,
+    pub tool_response: Option<Box<RawValue>>,
+    pub error: Option<Box<RawValue>>,
+    #[serde(skip)]
+    pub input: Value,
+}
+
+impl Payload {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let unreadable =
+            |error| Failure::new(format!("the hook's input is not a valid payload: {error}"));
+        if bytes.len() > MAX_SIZE {
+            return Err(Failure::new("the hook's input is larger than 16 MiB")
+                .hint("do this in smaller pieces"));
+        }
+        serde_json::from_slice::<Unambiguous>(bytes).map_err(unreadable)?;
+        let mut payload: Self = serde_json::from_slice(bytes).map_err(unreadable)?;
+        payload.input = serde_json::from_str(payload.raw_input()).map_err(unreadable)?;
+        if !payload.cwd.is_absolute() {
+            return Err(Failure::new("the hook's input has no absolute `cwd`"));
+        }
+        Ok(payload)
+    }
+
+    pub fn raw_input(&self) -> &str {
+        self.tool_input.as_deref().map_or("null", RawValue::get)
+    }
+
+    pub fn turn(&self) -> String {
+        self.turn_id
+            .as_ref()
+            .or(self.agent_id.as_ref())
+            .or(self.prompt_id.as_ref())
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    pub fn optional(&self, field: &str) -> Option<&str> {
+        self.input.get(field)?.as_str()
+    }
+
+    pub fn field(&self, field: &str) -> Result<&str> {
+        self.optional(field).ok_or_else(|| {
+            Failure::new(format!("the input of {} has no text `{field}`", self.tool_name))
+        })
+    }
+}
+
+/// The event of an input that may be unusable otherwise.
+pub fn event_of(bytes: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Event {
+        hook_event_name: String,
+    }
+    serde_json::from_slice::<Event>(bytes).ok().map(|event| event.hook_event_name)
+}
+
+/// JSON in which no object has a key twice, since readers disagree about which one counts. Reading it also applies
+/// serde_json's limit of 128 levels.
+struct Unambiguous;
+
+impl<'de> Deserialize<'de> for Unambiguous {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self)
+    }
+}
+
+macro_rules! accept {
+    ($($method:ident($($kind:ty)?)),*) => {$(
+        fn $method<E>(self $(, _: $kind)?) -> Result<Self, E> {
+            Ok(self)
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Unambiguous {
+    type Value = Self;
+
+    accept!(
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        while items.next_element::<Self>()?.is_some() {}
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
+        let mut keys = HashSet::new();
+        while let Some((key, Self)) = entries.next_entry::<String, Self>()? {
+            if let Some(key) = keys.replace(key) {
+                return Err(A::Error::custom(format!(
+                    "the key `{}` appears twice",
+                    byleave_core::text::shorten(&key, 60)
+                )));
+            }
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,393 @@
+//! Builds an action's effects, targets and profile.
+
+use crate::place::{Places, is_harmless_device, resolve};
+use crate::shell::{self, Argument, Part, Role};
+use crate::survey::Survey;
+use byleave_core::Result;
+use byleave_core::action::{Action, Profile, Program, Run, Target};
+use byleave_core::effect::{Command, Effect, Place};
+use byleave_core::mode::Mode;
+use byleave_core::text::{OsText, base_name, shorten};
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+/// What a command asks for beyond the session's profile.
+#[derive(Clone, Debug, Default)]
+pub struct Wish {
+    pub host: bool,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+}
+
+/// The file that says what a task runner will do.
+const TASK_FILES: &[(&str, &str)] = &[
+    ("make", "Makefile"),
+    ("just", "justfile"),
+    ("npm", "package.json"),
+    ("pnpm", "package.json"),
+    ("yarn", "package.json"),
+];
+/// Options whose value is a pattern or prose, although it may look like a path.
+const NOT_PATHS: &[&str] = &[
+    "--exclude",
+    "--exclude-dir",
+    "--ignore",
+    "--glob",
+    "--grep",
+    "--message",
+    "-name",
+    "-iname",
+    "-path",
+    "-ipath",
+    "-regex",
+];
+
+pub struct Assessor<'a> {
+    pub places: Places<'a>,
+    pub action: Action,
+    /// Finds the files in a writable directory that git's configuration makes protected.
+    pub(crate) survey: &'a dyn Fn(&Path) -> Result<Survey>,
+    granted: Profile,
+    seen: HashSet<(PathBuf, bool)>,
+    /// Whether a command goes without the hidden paths that it names, instead of asking for them.
+    pub forgoes_hidden: bool,
+}
+
+impl<'a> Assessor<'a> {
+    pub fn new(
+        places: Places<'a>,
+        action: Action,
+        survey: &'a dyn Fn(&Path) -> Result<Survey>,
+    ) -> Self {
+        Self {
+            places,
+            action,
+            survey,
+            granted: Profile::default(),
+            seen: HashSet::new(),
+            forgoes_hidden: false,
+        }
+    }
+
+    pub fn add(&mut self, effect: Effect) {
+        self.action.effects.push(effect);
+    }
+
+    /// A path as a tool spells it, made absolute.
+    pub fn absolute(&self, path: &Path) -> PathBuf {
+        path.strip_prefix("~")
+            .map_or_else(|_| self.action.cwd.join(path), |rest| self.places.session.home.join(rest))
+    }
+
+    /// Adds the reading or changing of a file, and returns its real path.
+    pub fn file(&mut self, path: &Path, writes: bool) -> Result<PathBuf> {
+        let named = self.absolute(path);
+        let resolved = resolve(&named);
+        self.touch(&named, &resolved, writes, false)?;
+        // Tools differ: some drop `..` before they follow links, and some replace a link instead of writing through it.
+        let tidied = named.components().fold(PathBuf::new(), |mut tidied, part| {
+            if part == Component::ParentDir {
+                _ = tidied.pop()
+            } else {
+                tidied.push(part)
+            }
+            tidied
+        });
+        if resolve(&tidied) != resolved {
+            self.touch(&tidied, &resolve(&tidied), writes, false)?;
+        }
+        if let Some((directory, name)) =
+            named.parent().zip(named.file_name()).filter(|_| writes && named.is_symlink())
+        {
+            let link = resolve(directory).join(name);
+            let place = match self.places.plain_place(&link) {
+                Place::Workspace if self.is_protected(&link, &link)? => Place::Protected,
+                place => place,
+            };
+            self.add(Effect::Write { path: link.into(), place });
+        }
+        Ok(resolved)
+    }
+
+    fn touch(&mut self, named: &Path, resolved: &Path, writes: bool, optional: bool) -> Result<()> {
+        if !self.seen.insert((named.to_owned(), writes)) {
+            return Ok(());
+        }
+        let plain = self.places.plain_place(resolved);
+        let secret = plain != Place::Own
+            && plain != Place::Scratch
+            && (!writes || resolved.exists())
+            && self.places.is_secret(named, resolved);
+        let place = match writes {
+            true if plain != Place::Own
+                && plain != Place::Scratch
+                && self.is_protected(named, resolved)? =>
+            {
+                Place::Protected
+            }
+            false if secret => Place::Secret,
+            _ => plain,
+        };
+        let is_usual = matches!(place, Place::Workspace | Place::Scratch)
+            || (place == Place::System && !writes);
+        if optional && self.forgoes_hidden && (secret || !is_usual) && place != Place::Own {
+            return Ok(());
+        }
+        let path = OsText::from(resolved);
+        if secret
+            || !is_usual
+            || (writes && place == Place::Workspace && self.places.session.mode == Mode::ReadOnly)
+        {
+            if writes { &mut self.granted.granted_write } else { &mut self.granted.granted_read }
+                .push(path.clone());
+        }
+        if writes {
+            self.add(Effect::Write { path: path.clone(), place });
+        }
+        // Whoever may change a secret can read it too.
+        if !writes || secret {
+            self.add(Effect::Read {
+                path: path.clone(),
+                place: if secret { Place::Secret } else { place },
+            });
+        }
+        self.action.targets.push(Target { named: named.into(), resolved: path, content: None });
+        Ok(())
+    }
+
+    fn is_protected(&self, named: &Path, resolved: &Path) -> Result<bool> {
+        let root = self.places.root_of(resolved);
+        if self.places.guard().is_protected(resolved, root)
+            || self.places.guard().names_protected(named)
+        {
+            return Ok(true);
+        }
+        let Some(root) = root else { return Ok(false) };
+        let listed = (self.survey)(root)?.protected;
+        // Hooks run this program on the host.
+        let is_byleave = std::env::current_exe().is_ok_and(|program| program == resolved);
+        Ok(is_byleave || listed.iter().any(|path| self.places.guard().extends_to(path, resolved)))
+    }
+
+    /// Adds a command that byleave will run.
+    pub fn run(&mut self, program: Program, wish: &Wish) -> Result<()> {
+        let session = self.places.session;
+        let host = wish.host || session.mode == Mode::FullAccess;
+        for (paths, writes) in [(&wish.write, true), (&wish.read, false)] {
+            paths.iter().try_for_each(|path| self.file(path, writes).map(drop))?;
+        }
+        self.command(&program, host)?;
+        let cwd = self.action.cwd.clone();
+        if self.places.root_of(&resolve(&cwd)).is_none() {
+            self.named(&cwd, false, host)?;
+        }
+        let settings = self.places.settings;
+        let writable = self.places.writable().map(OsText::from);
+        let (write, read) = if session.mode == Mode::ReadOnly {
+            (Vec::new(), writable.chain(settings.read.clone()).collect())
+        } else {
+            (writable.collect(), settings.read.clone())
+        };
+        let profile = Profile {
+            read,
+            write,
+            scratch: self.places.tmp().map(OsText::from),
+            env: settings.env.clone(),
+            guarded: settings.guarded.clone(),
+            ..std::mem::take(&mut self.granted)
+        };
+        self.action.run = Some(Run { program, profile: (!host).then_some(profile) });
+        Ok(())
+    }
+
+    /// Adds the effects of a command, whoever runs it.
+    pub fn command(&mut self, program: &Program, host: bool) -> Result<()> {
+        let (cwd, home) = (self.action.cwd.clone(), &self.places.session.home);
+        let parts = match program {
+            Program::Line(line) => shell::analyse_line(line, &cwd, home),
+            Program::Argv(argv) => shell::analyse_argv(
+                &argv.iter().map(OsText::to_string).collect::<Vec<_>>(),
+                &cwd,
+                home,
+            ),
+        };
+        for part in parts {
+            self.part(part, host)?;
+        }
+        let opaque = |why: &str| Effect::Opaque {
+            text: shorten(&program.shown(), 300),
+            why: why.into(),
+            host,
+        };
+        let is_judged = |effect: &Effect| {
+            matches!(
+                effect,
+                Effect::Command(Command { needs_rule: true, .. }) | Effect::Opaque { .. }
+            )
+        };
+        if matches!(program, Program::Argv(argv) if argv.iter().any(|word| word.to_str().is_none()))
+        {
+            self.add(opaque("has an argument that is not UTF-8"));
+        } else if host && !self.action.effects.iter().any(is_judged) {
+            self.add(opaque("runs no program that a rule could name"));
+        } else if self.action.effects.is_empty() {
+            self.add(Effect::Command(Command {
+                words: vec![Argument::literal(":").word],
+                host,
+                needs_rule: false,
+                fed: false,
+            }));
+        }
+        Ok(())
+    }
+
+    fn part(&mut self, part: Part, host: bool) -> Result<()> {
+        match part {
+            Part::Opaque { text, why } => self.add(Effect::Opaque { text, why, host }),
+            Part::Assignment { name } if shell::steers(&name, host) => self.add(Effect::Opaque {
+                text: format!("{name}="),
+                why: "sets a variable that can change what runs".into(),
+                host,
+            }),
+            Part::Assignment { .. } => {}
+            Part::Redirect { target, writes, cwd } => {
+                match locate(target.value.as_deref(), cwd.as_deref()) {
+                    Some(path) if path.starts_with("/dev/tcp") || path.starts_with("/dev/udp") => {
+                        self.add(Effect::Opaque {
+                            text: target.word.text,
+                            why: "opens a connection".into(),
+                            host,
+                        })
+                    }
+                    Some(path) => self.named(&path, writes, host)?,
+                    None if writes || host => self.add(Effect::Opaque {
+                        text: target.word.text,
+                        why: "redirects to a computed path".into(),
+                        host,
+                    }),
+                    None => {}
+                }
+            }
+            Part::Command { arguments, role, fed, cwd } => {
+                let needs_rule = match &role {
+                    Role::Cd(target) => !target
+                        .as_deref()
+                        .is_some_and(|target| self.places.root_of(&resolve(target)).is_some()),
+                    other => *other == Role::Program,
+                };
+                self.add(Effect::Command(Command {
+                    words: arguments.iter().map(|argument| argument.word.clone()).collect(),
+                    host,
+                    needs_rule,
+                    fed,
+                }));
+                let mut names = if role == Role::Program || (needs_rule && !host) {
+                    possible_paths(&arguments)
+                } else {
+                    Vec::new()
+                };
+                if host && role == Role::Program {
+                    names.extend(
+                        TASK_FILES
+                            .iter()
+                            .filter(|(runner, _)| *runner == arguments[0].text())
+                            .map(|(_, file)| *file),
+                    );
+                }
+                for path in names.into_iter().filter_map(|name| locate(Some(name), cwd.as_deref()))
+                {
+                    self.named(&path, false, host)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A path that a command spells out.
+    fn named(&mut self, named: &Path, writes: bool, host: bool) -> Result<()> {
+        if is_harmless_device(named) {
+            return Ok(());
+        }
+        let resolved = resolve(named);
+        let place = self.places.plain_place(&resolved);
+        let is_sandboxes_own = !host
+            && place == Place::Outside
+            && (resolved.starts_with("/proc")
+                || resolved.starts_with("/dev")
+                || resolved == Path::new("/"));
+        if is_harmless_device(&resolved) || is_sandboxes_own {
+            return Ok(());
+        }
+        if !host && place == Place::Outside && self.is_in_own_tmp(&resolved) {
+            if writes {
+                self.add(Effect::Write { path: resolved.into(), place: Place::Scratch });
+            }
+            return Ok(());
+        }
+        if writes
+            || place == Place::Own
+            || resolved.exists()
+            || self.places.is_secret(named, &resolved)
+        {
+            self.touch(named, &resolved, writes, !host)?;
+        }
+        Ok(())
+    }
+
+    /// Whether a path under `/tmp` means the session's own `/tmp` rather than something of the host's.
+    fn is_in_own_tmp(&self, path: &Path) -> bool {
+        let Ok(relative) = path.strip_prefix("/tmp") else { return false };
+        let Some(top) = relative.iter().next() else { return true };
+        let own = self.places.tmp().and_then(|tmp| tmp.join(top).symlink_metadata().ok());
+        own.is_some_and(|own| own.mode() & byleave_sandbox::PLACEHOLDER_BIT == 0)
+            || !Path::new("/tmp").join(top).exists()
+    }
+}
+
+fn locate(name: Option<&str>, cwd: Option<&Path>) -> Option<PathBuf> {
+    let path = Path::new(name.filter(|name| !name.is_empty() && name.len() < 4096)?);
+    if path.is_absolute() { Some(path.to_owned()) } else { Some(cwd?.join(path)) }
+}
+
+/// The arguments that may name a file. Guessing wrong is safe: an unnamed path just stays hidden.
+fn possible_paths(arguments: &[Argument]) -> Vec<&str> {
+    let program = base_name(arguments[0].text());
+    if ["echo", "printf", "basename", "dirname", "tr"].contains(&program) {
+        return arguments[0]
+            .value
+            .as_deref()
+            .filter(|name| name.contains('/'))
+            .into_iter()
+            .collect();
+    }
+    let searches = ["grep", "egrep", "rg", "sed", "awk", "jq"].contains(&program)
+        || (program == "git" && arguments.get(1).is_some_and(|word| word.text() == "grep"));
+    let mut awaits_pattern = searches;
+    let mut paths = Vec::new();
+    for (index, argument) in arguments.iter().enumerate() {
+        let text = argument.value.as_deref().unwrap_or_default();
+        let before = index.checked_sub(1).map_or("", |before| arguments[before].text());
+        let is_prose = NOT_PATHS.contains(&before)
+            || (program == "git"
+                && (before == "-m"
+                    || arguments[1..index.max(1)]
+                        .iter()
+                        .take(1)
+                        .any(|word| word.text() == "check-ignore")))
+            || (program == "rg" && before == "-g");
+        let is_count = searches && ["-A", "-B", "-C", "-m"].contains(&before);
+        match text.split_once('=') {
+            _ if index == 0 => paths.extend(text.contains('/').then_some(text)),
+            _ if is_prose || is_count || (program == "git" && index == 1) => {}
+            _ if searches && before == "-e" => awaits_pattern = false,
+            Some((option, value)) if option.starts_with('-') || ["if", "of"].contains(&option) => {
+                paths.extend((!NOT_PATHS.contains(&option)).then_some(value))
+            }
+            _ if text.starts_with('-') => {}
+            _ if std::mem::take(&mut awaits_pattern) && before != "-f" => {}
+            _ => paths.push(text.strip_prefix('@').unwrap_or(text)),
+        }
+    }
+    paths
+}

@@ -1,0 +1,183 @@
+//! What byleave needs to know about a git repository.
+
+use crate::pin::read_text;
+use crate::place::resolve;
+use byleave_core::{Failure, Result};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// The enclosing work tree, else the directory itself. `chosen` outranks both.
+pub fn workspace(cwd: &Path, chosen: Option<&Path>, home: &Path) -> Result<PathBuf> {
+    let start = resolve(&cwd.join(chosen.unwrap_or(cwd)));
+    // A repository of dotfiles must not make the whole home directory the workspace.
+    let tree = start
+        .ancestors()
+        .take_while(|above| !home.starts_with(above))
+        .find(|above| above.join(".git/HEAD").exists() || above.join(".git").is_file());
+    let workspace = tree.filter(|_| chosen.is_none()).unwrap_or(&start);
+    check_root(workspace, home)?;
+    Ok(workspace.to_owned())
+}
+
+/// Refuses a directory that is too wide to make writable.
+pub fn check_root(root: &Path, home: &Path) -> Result<()> {
+    if home.starts_with(root) {
+        Err(Failure::new(format!(
+            "{} holds your whole home directory, so agents cannot be given it",
+            root.display()
+        ))
+        .hint("change to a project's directory, or name one with --workspace"))
+    } else if root.is_dir() {
+        Ok(())
+    } else {
+        Err(Failure::new(format!("{} is not a directory", root.display())))
+    }
+}
+
+fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+    Some(resolve(
+        &file
+            .parent()?
+            .join(read_text(file, 8192).ok()?.strip_prefix(prefix)?.trim_end_matches(['\n', '\r'])),
+    ))
+}
+
+/// For a linked worktree or a submodule: the git directory that it shares, which lies outside it.
+///
+/// A `.git` file can be written by whoever made the directory, so it counts only if what it names points back.
+pub fn shared_directory(tree: &Path) -> Option<PathBuf> {
+    let own = pointer(&tree.join(".git"), "gitdir: ")?;
+    if pointer(&own.join("gitdir"), "") == Some(tree.join(".git")) {
+        return pointer(&own.join("commondir"), "")
+            .filter(|common| own.parent() == Some(&common.join("worktrees")));
+    }
+    let config = read_text(&own.join("config"), 1 << 20).ok()?;
+    let points_back = config
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("worktree = "))
+        .any(|path| resolve(&own.join(path)) == tree);
+    (points_back && own.join("HEAD").is_file()).then_some(own)
+}
+
+/// What saved rules belong to: the main work tree.
+pub fn project(workspace: &Path) -> PathBuf {
+    match shared_directory(workspace) {
+        Some(common) if common.ends_with(".git") => {
+            common.parent().map_or_else(|| common.clone(), Path::to_owned)
+        }
+        Some(common) if common.join("worktrees").exists() => common,
+        _ => workspace.to_owned(),
+    }
+}
+
+/// Runs a git command that only reads, and starts nothing that the repository names. `None` if git is absent or fails.
+pub(crate) fn output<S: AsRef<OsStr>>(
+    tree: &Path,
+    home: &Path,
+    arguments: impl IntoIterator<Item = S>,
+) -> Option<Vec<u8>> {
+    // The user's PATH may have directories in the workspace. `timeout` ends a read of a pipe left as a git file.
+    let path = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin";
+    let mut git = Command::new("timeout");
+    git.args([
+        "10",
+        "git",
+        "--literal-pathspecs",
+        "-c",
+        "core.fsmonitor=false",
+        "-c",
+        "safe.directory=*",
+        "-c",
+        "protocol.allow=never",
+    ])
+    .args(arguments);
+    let output = git
+        .current_dir(tree)
+        .env_clear()
+        .env("PATH", path)
+        .env("HOME", home)
+        .env("GIT_NO_LAZY_FETCH", "1")
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    output.status.success().then_some(output.stdout)
+}
+
+/// The git configuration that applies in a work tree.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Config {
+    /// The files that were or could be read.
+    pub sources: Vec<PathBuf>,
+    pub hooks: Option<PathBuf>,
+    /// The user's identity and harmless habits, as a configuration file.
+    pub carried: String,
+    pub ignore_file: PathBuf,
+}
+
+const CARRIED: &[&str] = &[
+    "user.name",
+    "user.email",
+    "init.defaultbranch",
+    "core.autocrlf",
+    "pull.rebase",
+    "merge.conflictstyle",
+    "rebase.autostash",
+    "filter.lfs.clean",
+    "filter.lfs.smudge",
+    "filter.lfs.process",
+    "filter.lfs.required",
+];
+
+impl Config {
+    pub fn read(tree: &Path, home: &Path) -> Self {
+        let listing =
+            output(tree, home, ["config", "--list", "--show-origin", "-z"]).unwrap_or_default();
+        let sources = vec![
+            home.join(".gitconfig"),
+            home.join(".config/git/config"),
+            tree.join(".git/config"),
+        ];
+        let mut config =
+            Self { sources, ignore_file: home.join(".config/git/ignore"), ..Self::default() };
+        let mut fields = listing.split(|byte| *byte == 0);
+        while let (Some(origin), Some(entry)) = (fields.next(), fields.next()) {
+            let Some(origin) = origin.strip_prefix(b"file:") else { continue };
+            let origin = tree.join(OsStr::from_bytes(origin));
+            let entry = String::from_utf8_lossy(entry);
+            let (key, value) = entry.split_once('\n').unwrap_or((&entry, "true"));
+            let path = |base: &Path| {
+                resolve(
+                    &value
+                        .strip_prefix("~/")
+                        .map_or_else(|| base.join(value), |rest| home.join(rest)),
+                )
+            };
+            match key.rsplit_once('.') {
+                Some(("core", "hookspath")) => config.hooks = Some(path(tree)),
+                Some(("core", "excludesfile")) if !origin.starts_with(tree) => {
+                    config.ignore_file = path(tree)
+                }
+                Some((section, "path")) if section.starts_with("include") => {
+                    config.sources.push(path(origin.parent().unwrap_or(tree)))
+                }
+                Some((section, name)) if CARRIED.contains(&key) => {
+                    let section =
+                        section.split_once('.').map_or(section.to_owned(), |(section, sub)| {
+                            format!("{section} \"{sub}\"")
+                        });
+                    config.carried += &format!(
+                        "[{section}]\n{name} = \"{}\"\n",
+                        value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', " ")
+                    );
+                }
+                _ => {}
+            }
+            if !config.sources.contains(&origin) {
+                config.sources.push(origin);
+            }
+        }
+        config
+    }
+}

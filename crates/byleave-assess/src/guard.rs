@@ -1,0 +1,88 @@
+//! Recognises secrets and protected files by name.
+
+use byleave_core::settings::{
+    Guarded, NOT_SECRETS, NameList, PROTECTED, SECRET_MARKERS, SECRETS, SECRETS_BY_CONTENT,
+};
+use std::io::Read;
+use std::path::Path;
+
+pub struct Guard {
+    secrets: NameList,
+    by_content: NameList,
+    not_secrets: NameList,
+    protected: NameList,
+    not_protected: NameList,
+}
+
+impl Guard {
+    pub fn new(guarded: &Guarded) -> Self {
+        let list = |built_in: &[&str], added: &[String]| {
+            NameList::new(built_in.iter().copied().chain(added.iter().map(String::as_str)))
+        };
+        Self {
+            secrets: list(SECRETS, &guarded.secrets.paths),
+            by_content: list(SECRETS_BY_CONTENT, &[]),
+            not_secrets: list(NOT_SECRETS, &guarded.secrets.except),
+            protected: list(PROTECTED, &guarded.protected.paths),
+            not_protected: list(&[], &guarded.protected.except),
+        }
+    }
+
+    /// Whether the name alone makes this entry worth a closer look.
+    pub fn may_be_secret(&self, path: &Path) -> bool {
+        (self.secrets.names(path) || self.by_content.names(path)) && !self.not_secrets.names(path)
+    }
+
+    /// Whether this entry itself is a secret.
+    pub fn names_secret(&self, path: &Path) -> bool {
+        // Python environments are often called `.env`.
+        let is_environment = || {
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".env"))
+                && path.is_dir()
+        };
+        self.may_be_secret(path)
+            && if self.secrets.names(path) { !is_environment() } else { holds_marker(path) }
+    }
+
+    pub fn names_protected(&self, path: &Path) -> bool {
+        self.protected.names(path) && !self.not_protected.names(path)
+    }
+
+    /// Whether the path is a secret or lies in one. What is above `root` does not count.
+    pub fn is_secret(&self, path: &Path, root: Option<&Path>) -> bool {
+        !self.not_secrets.names(path) && below(path, root).any(|path| self.names_secret(path))
+    }
+
+    pub fn is_protected(&self, path: &Path, root: Option<&Path>) -> bool {
+        let in_git =
+            |path: &Path| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"));
+        below(path, root).any(|above| {
+            (in_git(above) || self.names_protected(above)) && self.extends_to(above, path)
+        })
+    }
+
+    /// Whether the protection of a file or directory covers this path.
+    pub fn extends_to(&self, protected: &Path, path: &Path) -> bool {
+        // Claude Code keeps whole checkouts there.
+        let in_worktrees =
+            protected.ends_with(".claude") && path.starts_with(protected.join("worktrees"));
+        path.starts_with(protected) && !in_worktrees && !self.not_protected.names(path)
+    }
+}
+
+fn below<'p>(path: &'p Path, root: Option<&Path>) -> impl Iterator<Item = &'p Path> {
+    path.ancestors().take_while(move |above| Some(*above) != root)
+}
+
+fn holds_marker(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = crate::pin::open_regular(path)
+        .and_then(|file| file.take(256 * 1024).read_to_end(&mut start));
+    match read {
+        Ok(_) => {
+            SECRET_MARKERS.iter().any(|marker| String::from_utf8_lossy(&start).contains(marker))
+        }
+        // Its owner could make it readable again.
+        Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
+    }
+}

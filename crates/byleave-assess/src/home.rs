@@ -1,0 +1,111 @@
+//! Where byleave keeps its own files.
+
+use byleave_core::text::OsText;
+use byleave_core::{Doing, Failure, Result};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Home {
+    /// The user's policy.
+    pub config: PathBuf,
+    /// The database and the socket.
+    pub state: PathBuf,
+    /// The sandboxes' caches.
+    pub cache: PathBuf,
+}
+
+/// The user's home directory, with symbolic links resolved.
+pub fn user_home() -> Result<PathBuf> {
+    let home = std::env::home_dir().filter(|home| home.is_absolute());
+    Ok(crate::place::resolve(
+        &home.ok_or_else(|| Failure::new("the home directory is unknown").hint("set HOME"))?,
+    ))
+}
+
+impl Home {
+    pub fn at(directory: &Path) -> Result<Self> {
+        let directory =
+            crate::place::resolve(&std::path::absolute(directory).doing("find byleave's home")?);
+        Ok(Self { config: directory.clone(), cache: directory.join("cache"), state: directory })
+    }
+
+    pub fn from_environment() -> Result<Self> {
+        let variable =
+            |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        if let Some(directory) = variable("BYLEAVE_HOME") {
+            return Self::at(&directory);
+        }
+        let xdg = |name, default| -> Result<PathBuf> {
+            let base = variable(name).filter(|base| base.is_absolute());
+            Ok(crate::place::resolve(
+                &base
+                    .map_or_else(|| user_home().map(|home| home.join(default)), Ok)?
+                    .join("byleave"),
+            ))
+        };
+        Ok(Self {
+            config: xdg("XDG_CONFIG_HOME", ".config")?,
+            state: xdg("XDG_STATE_HOME", ".local/state")?,
+            cache: xdg("XDG_CACHE_HOME", ".cache")?,
+        })
+    }
+
+    /// The arguments that lead another byleave process here, whatever its environment.
+    pub fn arguments(&self) -> Vec<OsText> {
+        if self.config == self.state && self.cache == self.state.join("cache") {
+            return vec!["--home".into(), self.state.clone().into()];
+        }
+        let named = [
+            ("--config-dir", &self.config),
+            ("--state-dir", &self.state),
+            ("--cache-dir", &self.cache),
+        ];
+        named.into_iter().flat_map(|(flag, path)| [flag.into(), path.clone().into()]).collect()
+    }
+
+    /// Undoes [`Self::arguments`], given a way to look up a flag's value.
+    pub fn from_arguments(value: impl Fn(&str) -> Option<PathBuf>) -> Result<Self> {
+        match (value("--home"), value("--config-dir"), value("--state-dir"), value("--cache-dir")) {
+            (Some(directory), ..) => Self::at(&directory),
+            (None, Some(config), Some(state), Some(cache)) => Ok(Self { config, state, cache }),
+            _ => Self::from_environment(),
+        }
+    }
+
+    pub fn directories(&self) -> [&Path; 3] {
+        [&self.config, &self.state, &self.cache]
+    }
+
+    pub fn policy(&self) -> PathBuf {
+        self.config.join("policy.toml")
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.state.join("byleave.db")
+    }
+}
+
+/// Holds each session's `/tmp`. It is outside byleave's own directories, since file tools have to reach it.
+pub fn scratch_root() -> PathBuf {
+    crate::place::resolve(Path::new("/tmp"))
+        .join(format!("byleave-{}", rustix::process::geteuid().as_raw()))
+}
+
+/// Makes a directory that only this user can change, or checks that it is one.
+pub fn make_private(directory: &Path) -> Result<()> {
+    let doing = format!("create {}", directory.display());
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory).doing(&doing)?;
+    let metadata = directory.symlink_metadata().doing(&doing)?;
+    if !metadata.is_dir() || metadata.uid() != rustix::process::geteuid().as_raw() {
+        return Err(Failure::new(format!(
+            "{} is not a directory of your own",
+            directory.display()
+        ))
+        .hint("remove it, or have its owner do so"));
+    }
+    if metadata.mode() & 0o022 != 0 {
+        rustix::fs::chmod(directory, rustix::fs::Mode::RWXU).doing(&doing)?;
+    }
+    Ok(())
+}

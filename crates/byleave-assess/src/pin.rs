@@ -1,0 +1,146 @@
+//! Ties an approval to the files as they are, and gathers what a person needs to read about them.
+
+use crate::place::resolve;
+use byleave_core::action::{Action, Confinement, Exhibit, ExhibitKind, Target};
+use byleave_core::effect::{Effect, Place};
+use byleave_core::{Doing, Result};
+use rustix::fs::{Mode, OFlags};
+use sha2::{Digest, Sha256};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+/// A larger file is pinned by its identity and times, since hashing it would stall the agent.
+const MAX_HASHED: u64 = 256 << 20;
+const MAX_SCRIPT: u64 = 1 << 20;
+const MAX_COMPARED: u64 = 16 << 20;
+
+/// Opens a file without waiting on a pipe or waking a device.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let not_regular = || io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file");
+    if !path.metadata()?.is_file() {
+        return Err(not_regular());
+    }
+    let file = File::from(rustix::fs::open(
+        path,
+        OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(not_regular()) }
+}
+
+/// The text of a regular file of at most `limit` bytes.
+pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+    let file = open_regular(path)?;
+    if file.metadata()?.len() > limit {
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is larger than {} KiB", limit / 1024),
+        ));
+    }
+    io::read_to_string(file.take(limit))
+}
+
+fn content(path: &Path) -> io::Result<String> {
+    let metadata = match path.metadata() {
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            return Ok(Target::ABSENT.into());
+        }
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            return Ok("unreachable".into());
+        }
+        metadata => metadata?,
+    };
+    match open_regular(path) {
+        _ if metadata.is_dir() => Ok(Target::DIRECTORY.into()),
+        _ if !metadata.is_file() => Ok("special".into()),
+        Ok(mut file) if metadata.len() <= MAX_HASHED => {
+            let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+            loop {
+                match file.read(&mut buffer)? {
+                    0 => return Ok(hex::encode(hasher.finalize())),
+                    count => hasher.update(&buffer[..count]),
+                }
+            }
+        }
+        _ => Ok(format!(
+            "inode {} of {} bytes, changed {}.{:09}",
+            metadata.ino(),
+            metadata.len(),
+            metadata.ctime(),
+            metadata.ctime_nsec()
+        )),
+    }
+}
+
+/// Records the content of each file to be changed and of each file that a host command names, and exhibits the latter.
+pub fn pin(action: &mut Action) -> Result<()> {
+    let on_host = action.confinement() == Some(Confinement::Host);
+    let effects: std::collections::HashSet<_> = action
+        .effects
+        .iter()
+        .filter_map(|effect| Some((effect.path()?, matches!(effect, Effect::Write { .. }))))
+        .collect();
+    for target in &mut action.targets {
+        let path = &target.resolved;
+        let has = |places: &[Place], writes| {
+            places.iter().any(|place| effects.contains(&((path, *place), writes)))
+        };
+        let is_script = on_host
+            && !has(Place::ALL, true)
+            && has(&[Place::Workspace, Place::Scratch, Place::Outside], false)
+            && path.is_file();
+        if has(Place::ALL, true) || is_script || path.is_dir() {
+            let found = content(path).doing(format_args!("read {path}"))?;
+            // Shown only if it is what was hashed.
+            let text = read_text(path, if is_script { MAX_SCRIPT } else { 0 })
+                .ok()
+                .filter(|text| is_script && byleave_core::text::digest(text) == found);
+            action.exhibits.extend(text.map(|text| Exhibit {
+                kind: ExhibitKind::Script,
+                path: Some(path.clone()),
+                text,
+            }));
+            target.content = Some(found);
+        }
+    }
+    Ok(())
+}
+
+/// The same targets, as they are now.
+pub fn refresh(targets: &[Target]) -> Result<Vec<Target>> {
+    let now = |target: &Target| {
+        let resolved = resolve(&target.named);
+        let content = target
+            .content
+            .as_ref()
+            .map(|_| content(&resolved))
+            .transpose()
+            .doing(format_args!("read {}", target.named))?;
+        Ok(Target { named: target.named.clone(), resolved: resolved.into(), content })
+    };
+    targets.iter().map(now).collect()
+}
+
+/// The present text of a file, unless it is a secret, which must not be stored with a request.
+pub fn present_text(action: &Action, path: &Path) -> Option<String> {
+    let is_secret = action
+        .effects
+        .iter()
+        .filter_map(Effect::path)
+        .any(|(other, place)| other.path() == path && place == Place::Secret);
+    read_text(path, MAX_COMPARED).ok().filter(|_| !is_secret)
+}
+
+pub fn diff(path: &Path, old: &str, new: &str) -> Exhibit {
+    let text = similar::TextDiff::configure()
+        .timeout(Duration::from_millis(500))
+        .diff_lines(old, new)
+        .unified_diff()
+        .to_string();
+    Exhibit { kind: ExhibitKind::Diff, path: Some(path.into()), text }
+}

@@ -1,0 +1,89 @@
+//! Loads the user's and the project's policy files, and joins them.
+
+mod file;
+
+pub use file::PolicyFile;
+
+use byleave_core::decide::Verdict;
+use byleave_core::rule::{Rule, RuleSpec, Subject};
+use byleave_core::settings::Settings;
+use byleave_core::{Failure, Result};
+use std::path::{Path, PathBuf};
+
+/// Room for about 40,000 rules.
+const MAX_FILE: u64 = 4 << 20;
+
+/// For editors. A test checks it against what the loader accepts.
+pub const SCHEMA: &str = include_str!("policy/schema.json");
+
+pub fn project_file(workspace: &Path) -> PathBuf {
+    workspace.join(".byleave/policy.toml")
+}
+
+/// `None` if there is no such file.
+pub fn read(path: &Path) -> Result<Option<String>> {
+    match crate::pin::read_text(path, MAX_FILE) {
+        Ok(text) => Ok(Some(text)),
+        Err(error)
+            if matches!(
+                error.kind(),
+                std::io::ErrorKind::NotFound | std::io::ErrorKind::NotADirectory
+            ) && !path.is_symlink() =>
+        {
+            Ok(None)
+        }
+        Err(error) => {
+            Err(Failure::new(format!("cannot read the policy {}: {error}", path.display()))
+                .hint("a policy is a UTF-8 text file; nothing runs until it can be read"))
+        }
+    }
+}
+
+/// The paths that these rules keep from being read.
+pub fn unsearchable<'r>(rules: impl IntoIterator<Item = &'r RuleSpec>) -> Vec<String> {
+    let restricts_reading =
+        |rule: &&RuleSpec| rule.subject == Subject::Read && rule.decision != Verdict::Allow;
+    rules.into_iter().filter(restricts_reading).flat_map(|rule| rule.patterns.clone()).collect()
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub rules: Vec<Rule>,
+    pub settings: Settings,
+    /// Whether the project's file would widen access if it were trusted.
+    pub awaits_trust: bool,
+}
+
+impl Policy {
+    pub fn new(user: PolicyFile, project: PolicyFile, trusted: bool) -> Self {
+        let mut settings = Settings { mode: user.mode.unwrap_or_default(), ..user.settings };
+        let awaits_trust = !trusted
+            && (project.widens()
+                || project.mode.is_some_and(|mode| {
+                    !mode.is_within(settings.mode) && mode != byleave_core::mode::Mode::ReadOnly
+                }));
+        let mut rules = user.rules;
+        rules.extend(
+            project
+                .rules
+                .into_iter()
+                .filter(|rule| trusted || rule.spec.decision != Verdict::Allow),
+        );
+        settings.mode = project
+            .mode
+            .filter(|mode| trusted || mode.is_within(settings.mode))
+            .unwrap_or(settings.mode);
+        let added = project.settings;
+        settings.guarded.secrets.paths.extend(added.guarded.secrets.paths);
+        settings.guarded.protected.paths.extend(added.guarded.protected.paths);
+        if trusted {
+            settings.guarded.secrets.except.extend(added.guarded.secrets.except);
+            settings.guarded.protected.except.extend(added.guarded.protected.except);
+            settings.read.extend(added.read);
+            settings.write.extend(added.write);
+            settings.env.extend(added.env);
+        }
+        settings.unsearchable = unsearchable(rules.iter().map(|rule| &rule.spec));
+        Self { rules, settings, awaits_trust }
+    }
+}

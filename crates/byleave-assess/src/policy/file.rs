@@ -1,0 +1,321 @@
+//! The format of one policy file.
+
+use crate::place::resolve_noting;
+use byleave_core::decide::Verdict;
+use byleave_core::effect::{Command, Effect, Place, Word};
+use byleave_core::mode::Mode;
+use byleave_core::rule::{Match, PathPattern, Rule, RuleSpec, Subject};
+use byleave_core::settings::{Changes, Guarded, Settings};
+use byleave_core::text::OsText;
+use byleave_core::{Failure, Result};
+use serde::Deserialize;
+use std::ops::Range;
+use std::path::Path;
+use toml::Spanned;
+
+type List = Vec<Spanned<String>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Written {
+    mode: Option<Spanned<String>>,
+    rule: Vec<Spanned<WrittenRule>>,
+    sandbox: WrittenSandbox,
+    secrets: WrittenChanges,
+    protected: WrittenChanges,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WrittenRule {
+    decision: Option<Spanned<String>>,
+    command: List,
+    read: List,
+    write: List,
+    domain: List,
+    tool: List,
+    except: List,
+    message: Option<String>,
+    matches: List,
+    host: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WrittenSandbox {
+    read: List,
+    write: List,
+    env: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WrittenChanges {
+    paths: List,
+    except: List,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PolicyFile {
+    pub mode: Option<Mode>,
+    pub rules: Vec<Rule>,
+    pub settings: Settings,
+}
+
+struct Loader<'a> {
+    path: &'a Path,
+    line_starts: Vec<usize>,
+    workspace: &'a Path,
+    home: &'a Path,
+}
+
+impl PolicyFile {
+    pub fn parse(text: &str, path: &Path, workspace: &Path, home: &Path) -> Result<Self> {
+        let loader = Loader {
+            path,
+            line_starts: text.match_indices('\n').map(|(at, _)| at + 1).collect(),
+            workspace,
+            home,
+        };
+        let written: Written = toml::from_str(text).map_err(|error| loader.explain(&error))?;
+        let mut rules = Vec::new();
+        for rule in &written.rule {
+            rules.extend(loader.rules(rule)?);
+        }
+        let guarded = Guarded {
+            secrets: loader.changes(&written.secrets)?,
+            protected: loader.changes(&written.protected)?,
+        };
+        let (read, write) =
+            (loader.roots(&written.sandbox.read)?, loader.roots(&written.sandbox.write)?);
+        let settings =
+            Settings { read, write, env: written.sandbox.env, guarded, ..Settings::default() };
+        Ok(Self { mode: written.mode.map(|mode| loader.mode(&mode)).transpose()?, rules, settings })
+    }
+
+    /// Whether anything but its mode gives more access than there would be without it.
+    pub fn widens(&self) -> bool {
+        let Settings { read, write, env, guarded, .. } = &self.settings;
+        self.rules.iter().any(|rule| rule.spec.decision == Verdict::Allow)
+            || read.len()
+                + write.len()
+                + env.len()
+                + guarded.secrets.except.len()
+                + guarded.protected.except.len()
+                > 0
+    }
+}
+
+fn nearest<'n>(given: &str, known: impl IntoIterator<Item = &'n str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), name);
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(name) if likeness(name) > 0.75 => format!("did you mean `{name}`?"),
+        _ => format!("use one of: {}", known.join(", ")),
+    }
+}
+
+impl Loader<'_> {
+    fn origin(&self, span: &Range<usize>) -> String {
+        format!(
+            "{}:{}",
+            self.path.display(),
+            1 + self.line_starts.partition_point(|start| *start <= span.start)
+        )
+    }
+
+    fn error(&self, span: &Range<usize>, problem: impl std::fmt::Display) -> Failure {
+        Failure::new(format!("{}: {problem}", self.origin(span)))
+            .hint("correct the file; nothing runs under a broken policy")
+    }
+
+    fn explain(&self, error: &toml::de::Error) -> Failure {
+        let (span, message) = (error.span().unwrap_or_default(), error.message());
+        let mut quoted = message.split('`').skip(1).step_by(2);
+        match quoted.next() {
+            Some(key) if message.starts_with("unknown field") => {
+                self.error(&span, format!("unknown key `{key}`")).hint(nearest(key, quoted))
+            }
+            _ if message.contains("invalid type: string") && message.ends_with("a sequence") => {
+                self.error(&span, "this has to be a list").hint("put it in brackets: [\"…\"]")
+            }
+            _ if message.contains("invalid type: map") && message.ends_with("a sequence") => {
+                self.error(&span, "rules are a list of tables").hint("start each with [[rule]]")
+            }
+            _ => self.error(&span, message),
+        }
+    }
+
+    fn mode(&self, name: &Spanned<String>) -> Result<Mode> {
+        match name.get_ref().parse() {
+            Ok(Mode::FullAccess) => Err(self
+                .error(&name.span(), "a file cannot select full-access")
+                .hint("pass --mode full-access, and accept its warning")),
+            Ok(mode) => Ok(mode),
+            Err(_) => Err(self
+                .error(&name.span(), format!("unknown mode `{}`", name.get_ref()))
+                .hint(nearest(name.get_ref(), Mode::ALL.iter().map(|mode| mode.name())))),
+        }
+    }
+
+    fn in_home(&self, pattern: &str) -> String {
+        match (
+            pattern.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')),
+            PathPattern::exact(self.home),
+        ) {
+            (Some(rest), Some(home)) => format!("{home}{rest}"),
+            _ => pattern.to_owned(),
+        }
+    }
+
+    fn absolute(&self, path: &str) -> std::path::PathBuf {
+        Path::new(path)
+            .strip_prefix("~")
+            .map_or_else(|_| self.workspace.join(path), |rest| self.home.join(rest))
+    }
+
+    fn roots(&self, paths: &List) -> Result<Vec<OsText>> {
+        let root = |path: &Spanned<String>| {
+            let mut through_workspace = false;
+            let root = resolve_noting(&self.absolute(path.get_ref()), &mut |link, _| {
+                through_workspace |= link.starts_with(self.workspace)
+            });
+            let problem = match () {
+                () if path.get_ref().contains('*') => {
+                    "is a pattern, but sandbox paths are plain files or directories"
+                }
+                () if self.home.starts_with(&root) => {
+                    "holds your whole home directory; name the directories in it that commands need"
+                }
+                () if through_workspace => {
+                    "leads through a link in the workspace, which a command could change; name its target"
+                }
+                () => return Ok(root.into()),
+            };
+            Err(self.error(&path.span(), format!("`{}` {problem}", path.get_ref())))
+        };
+        paths.iter().map(root).collect()
+    }
+
+    fn changes(&self, written: &WrittenChanges) -> Result<Changes> {
+        let checked = |pattern: &Spanned<String>| {
+            let text = self.in_home(pattern.get_ref());
+            let inner = text.trim_start_matches("**/").trim_end_matches("/**");
+            let problem = PathPattern::new(&text).err().or(inner
+                .contains("**")
+                .then(|| "has `**` in the middle; list the last parts of the path".into()));
+            problem.map_or(Ok(text), |problem| {
+                Err(self.error(
+                    &pattern.span(),
+                    format!("the pattern `{}` {problem}", pattern.get_ref()),
+                ))
+            })
+        };
+        Ok(Changes {
+            paths: written.paths.iter().map(checked).collect::<Result<_>>()?,
+            except: written.except.iter().map(checked).collect::<Result<_>>()?,
+        })
+    }
+
+    fn rules(&self, spanned: &Spanned<WrittenRule>) -> Result<Vec<Rule>> {
+        let (span, written) = (spanned.span(), spanned.get_ref());
+        let name = written.decision.as_ref().ok_or_else(|| {
+            self.error(&span, "this rule has no decision")
+                .hint("add decision = \"allow\", \"ask\" or \"deny\"")
+        })?;
+        let unknown = |_| {
+            self.error(&name.span(), format!("unknown decision `{}`", name.get_ref()))
+                .hint(nearest(name.get_ref(), ["allow", "ask", "deny"]))
+        };
+        let decision = name.get_ref().parse().map_err(unknown)?;
+        if written.host && (written.command.is_empty() || decision != Verdict::Allow) {
+            return Err(self
+                .error(&span, "`host` only means something on a rule that allows commands")
+                .hint("remove it; deny and ask rules always cover the host"));
+        }
+        let subjects = [
+            (Subject::Command, &written.command),
+            (Subject::Read, &written.read),
+            (Subject::Write, &written.write),
+            (Subject::Domain, &written.domain),
+            (Subject::Tool, &written.tool),
+        ];
+        let mut rules = Vec::new();
+        for (subject, patterns) in subjects.into_iter().filter(|(_, patterns)| !patterns.is_empty())
+        {
+            let text = |pattern: &Spanned<String>| {
+                if matches!(subject, Subject::Read | Subject::Write) {
+                    self.in_home(pattern.get_ref())
+                } else {
+                    pattern.get_ref().clone()
+                }
+            };
+            let spec = RuleSpec {
+                decision,
+                subject,
+                patterns: patterns.iter().map(text).collect(),
+                except: written.except.iter().map(text).collect(),
+                message: written.message.clone(),
+                host: written.host && subject == Subject::Command,
+                ordinary_files_only: false,
+                origin: self.origin(&span),
+            };
+            rules.push(Rule::new(spec).map_err(|error| {
+                let culprit = patterns
+                    .iter()
+                    .chain(&written.except)
+                    .find(|pattern| text(pattern) == error.pattern);
+                self.error(&culprit.map_or(span.clone(), Spanned::span), error)
+            })?);
+        }
+        if rules.is_empty() {
+            return Err(self
+                .error(&span, "this rule covers nothing")
+                .hint("add command, read, write, domain or tool"));
+        }
+        match written.matches.iter().find(|example| !rules.iter().any(|rule| self.covers(rule, example.get_ref()))) {
+            Some(example) => Err(self.error(&example.span(), format!("the rule does not match its example `{}`", example.get_ref())).hint("correct the pattern or the example, which is one simple command, path, domain or tool")),
+            None => Ok(rules),
+        }
+    }
+
+    /// The broker loads policies and parses no shell, so a command example is only split into words.
+    fn covers(&self, rule: &Rule, example: &str) -> bool {
+        let (path, place) = (self.absolute(example).into(), Place::Workspace);
+        let effects = match rule.spec.subject {
+            Subject::Command => {
+                let words: Vec<Word> = shlex::split(example)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .take(100)
+                    .map(Word::literal)
+                    .collect();
+                let is_wrapped = words.first().is_some_and(|word| {
+                    word.text.contains('=') || crate::shell::is_starter(&word.text)
+                });
+                let starts = 0..if is_wrapped { words.len() } else { 1 };
+                starts
+                    .map(|start| {
+                        Effect::Command(Command {
+                            words: words[start..].to_vec(),
+                            host: false,
+                            needs_rule: true,
+                            fed: false,
+                        })
+                    })
+                    .collect()
+            }
+            Subject::Read => vec![Effect::Read { path, place }],
+            Subject::Write => vec![Effect::Write { path, place }],
+            Subject::Domain => {
+                let (domain, port) = example
+                    .rsplit_once(':')
+                    .and_then(|(domain, port)| Some((domain, port.parse().ok()?)))
+                    .unwrap_or((example, 443));
+                vec![Effect::Connect { domain: domain.to_ascii_lowercase(), port }]
+            }
+            Subject::Tool => vec![Effect::Tool { tool: example.into() }],
+        };
+        effects.iter().any(|effect| rule.matches(effect, self.workspace) == Match::Yes)
+    }
+}

@@ -1,0 +1,118 @@
+//! What every sandbox can read: system directories, and the toolchains on `PATH`.
+
+use std::path::{Path, PathBuf};
+
+pub const SYSTEM: &[&str] = &[
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/etc",
+    "/opt",
+    "/nix/store",
+    "/snap",
+    "/var/lib/dpkg",
+    "/sys/devices/system/cpu",
+    "/sys/fs/cgroup",
+];
+
+/// Version managers, whose programs on `PATH` are shims or links into the rest of their directory.
+const MANAGERS: &[&str] = &[
+    ".pyenv",
+    ".nvm",
+    "nvm",
+    ".rbenv",
+    ".rvm",
+    ".nodenv",
+    ".goenv",
+    ".jenv",
+    ".asdf",
+    ".volta",
+    ".bun",
+    ".sdkman",
+    ".ghcup",
+    ".opam",
+    ".juliaup",
+    ".elan",
+    ".fnm",
+    ".linuxbrew",
+    ".rye",
+    ".pixi",
+    "fnm",
+    "mise",
+];
+
+/// Files that mark the directory above `bin` as one installation.
+const PREFIX_MARKERS: &[&str] = &["pyvenv.cfg", "conda-meta", "go.env", "release"];
+/// What a program in any other `bin` loads. Not all of `share`, which in `~/.local` is the user's data.
+const BESIDE_BIN: &[&str] = &[
+    "lib",
+    "lib64",
+    "libexec",
+    "include",
+    "share/uv/python",
+    "share/uv/tools",
+    "share/pipx/venvs",
+    "pipx/venvs",
+    "share/mise",
+    "share/pypoetry/venv",
+];
+
+fn variable_or(name: &str, default: PathBuf) -> PathBuf {
+    std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute()).unwrap_or(default)
+}
+
+pub fn cargo_home(home: &Path) -> PathBuf {
+    variable_or("CARGO_HOME", home.join(".cargo"))
+}
+
+/// The toolchains' directories and files outside [`SYSTEM`], as `PATH` spells them.
+pub fn directories(home: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    let is_system = |path: &Path| SYSTEM.iter().any(|system| path.starts_with(system));
+    let is_too_wide = |path: &Path| {
+        let path = crate::place::resolve(path);
+        home.starts_with(&path) || path == Path::new("/tmp")
+    };
+    for entry in std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()) {
+        if !entry.is_absolute() || is_system(&entry) || !entry.is_dir() {
+            continue;
+        }
+        let real = crate::place::resolve(&entry);
+        let is_manager = |path: &&Path| {
+            path.file_name().is_some_and(|name| MANAGERS.iter().any(|manager| name == *manager))
+                && !is_too_wide(path)
+        };
+        match (
+            real.ancestors().find(is_manager),
+            real.parent().filter(|prefix| real.ends_with("bin") && !is_too_wide(prefix)),
+        ) {
+            (Some(manager), _) => found.extend([
+                manager.to_owned(),
+                home.join(".tool-versions"),
+                home.join(".config/mise/config.toml"),
+            ]),
+            (None, Some(prefix))
+                if PREFIX_MARKERS.iter().any(|marker| prefix.join(marker).exists()) =>
+            {
+                found.push(prefix.to_owned())
+            }
+            (None, Some(prefix)) => found.extend(BESIDE_BIN.iter().map(|name| prefix.join(name))),
+            (None, None) => {}
+        }
+        found.push(entry);
+    }
+    let cargo = cargo_home(home);
+    let holds_no_token =
+        |file: &PathBuf| std::fs::read_to_string(file).is_ok_and(|text| !text.contains("token"));
+    found.extend([
+        variable_or("RUSTUP_HOME", home.join(".rustup")),
+        cargo.join("registry"),
+        cargo.join("git"),
+    ]);
+    found.extend(Some(cargo.join("config.toml")).filter(holds_no_token));
+    found.retain(|path| !is_system(path) && path.exists() && !is_too_wide(path));
+    found
+}

@@ -1,0 +1,355 @@
+//! Turns a profile into the mounts of one sandbox.
+
+mod placeholder;
+
+use crate::guard::Guard;
+use crate::home::{self, Home};
+use crate::place::{resolve, resolve_noting};
+use crate::survey::{Memory, Survey, Surveyor};
+use crate::{git, toolchain};
+use byleave_core::action::{Action, Profile};
+use byleave_core::session::Session;
+use byleave_core::text::{OsText, digest};
+use byleave_core::{Doing, Result};
+use byleave_sandbox::{Mount, View};
+pub use placeholder::Placeholder;
+use std::path::{Path, PathBuf};
+
+/// Readable by root alone, so only root's sandboxes have to hide them.
+const SYSTEM_SECRETS: &[&str] = &[
+    "/etc/shadow",
+    "/etc/shadow-",
+    "/etc/gshadow",
+    "/etc/gshadow-",
+    "/etc/ssl/private",
+    "/etc/ssh",
+];
+/// What in a git directory makes git run a program, or leads it to another directory that could.
+const GIT_PROTECTED: &[&str] = &["config", "config.worktree", "hooks", "commondir", "gitdir"];
+
+/// A view, and the files on the host that have to last as long as its sandbox.
+pub struct Plan {
+    pub view: View,
+    pub placeholders: Vec<Placeholder>,
+}
+
+struct Planner<'a> {
+    plan: Plan,
+    profile: &'a Profile,
+    guard: Guard,
+}
+
+/// The files and directories that were made for a command to write to. They are removed unless it gets to run.
+#[derive(Default)]
+pub struct Created(Vec<PathBuf>);
+
+impl Created {
+    /// Only what exists can be mounted, so this creates the granted paths that do not. For an approved command only.
+    pub fn for_grants(action: &Action, profile: &Profile) -> Result<Self> {
+        let mut created = Self::default();
+        for path in &profile.granted_write {
+            let is_directory = action.targets.iter().any(|target| {
+                target.resolved == *path
+                    && target.named.as_os_str().as_encoded_bytes().ends_with(b"/")
+            });
+            let missing: Vec<&Path> =
+                path.ancestors().take_while(|above| above.symlink_metadata().is_err()).collect();
+            for new in missing.into_iter().rev() {
+                let made = if is_directory || new != path.path() {
+                    std::fs::create_dir(new)
+                } else {
+                    std::fs::File::create_new(new).map(drop)
+                };
+                made.doing(format_args!("create {}", new.display()))?;
+                created.0.push(new.to_owned());
+            }
+        }
+        Ok(created)
+    }
+
+    pub fn keep(mut self) {
+        self.0.clear();
+    }
+}
+
+impl Drop for Created {
+    fn drop(&mut self) {
+        for path in self.0.iter().rev() {
+            let _ = std::fs::remove_dir(path).or_else(|_| std::fs::remove_file(path));
+        }
+    }
+}
+
+pub fn plan(
+    action: &Action,
+    profile: &Profile,
+    session: &Session,
+    own: &Home,
+    survey: &dyn Fn(&Path) -> Result<Survey>,
+) -> Result<Plan> {
+    let mut planner = Planner {
+        plan: Plan { view: View::new(), placeholders: Vec::new() },
+        profile,
+        guard: Guard::new(&profile.guarded),
+    };
+    planner.base(session, own)?;
+
+    let shared_git = git::shared_directory(&session.workspace).map(OsText::from);
+    let git_is_writable = profile.write.contains(&session.workspace);
+    let roots = profile
+        .read
+        .iter()
+        .map(|root| (root, false))
+        .chain(profile.write.iter().map(|root| (root, true)))
+        .chain(shared_git.iter().map(|root| (root, git_is_writable)));
+    let mut surveys = Vec::new();
+    for (root, writable) in roots.filter(|(root, _)| root.exists()) {
+        planner.bind(root, writable);
+        if root.is_dir() {
+            surveys.push((root, survey(root)?));
+        }
+    }
+    for (path, writable) in profile
+        .granted_read
+        .iter()
+        .map(|path| (path, false))
+        .chain(profile.granted_write.iter().map(|path| (path, true)))
+    {
+        let is_new = planner.access(path).is_none();
+        if is_new && path.is_dir() && !planner.guard.is_secret(path, None) {
+            surveys.push((
+                path,
+                Surveyor::once(path, &session.home, &profile.guarded)
+                    .survey(&mut Memory::default())?,
+            ));
+        }
+        if is_new || (writable && planner.access(path) == Some(false)) {
+            planner.bind(path, writable);
+        }
+    }
+    for (_, survey) in &surveys {
+        planner.protect(survey)?;
+    }
+    let program = std::env::current_exe().doing("find byleave's own program")?;
+    planner.freeze(&program);
+    let mut ignored = String::new();
+    for (root, survey) in &surveys {
+        for path in survey.hidden.iter().filter(|path| planner.hide(path)) {
+            // Otherwise `git add -A` would stage the notice that stands in for the secret.
+            let relative =
+                path.strip_prefix(root).ok().and_then(byleave_core::rule::PathPattern::exact);
+            ignored.extend(
+                relative.filter(|name| !name.contains('\n')).map(|name| format!("/{name}\n")),
+            );
+        }
+    }
+    planner.hide_always(session, own);
+    for path in &profile.granted_write {
+        // The protection of a directory above may have covered it since.
+        if planner.access(path) != Some(true) {
+            planner.bind(path, true);
+        }
+    }
+    for path in profile.granted_read.iter().filter(|path| path.exists()) {
+        if planner.access(path).is_none() {
+            planner.bind(path, false);
+        }
+    }
+    action
+        .targets
+        .iter()
+        .map(|target| &target.named)
+        .chain([&action.cwd])
+        .for_each(|path| planner.link(path));
+
+    let mut view = planner.plan.view;
+    if let Some((_, workspace)) = surveys.iter().find(|(root, _)| **root == session.workspace) {
+        view.entry(session.home.join(".gitconfig")).or_insert_with(|| {
+            Mount::File(format!("{}[safe]\ndirectory = *\n", workspace.git_config).into())
+        });
+        view.entry(session.home.join(".config/git/ignore"))
+            .or_insert_with(|| Mount::File(format!("{}\n{ignored}", workspace.git_ignore).into()));
+    }
+    view.entry(resolve(&action.cwd)).or_insert(Mount::Directory);
+    Ok(Plan { view, placeholders: planner.plan.placeholders })
+}
+
+impl Planner<'_> {
+    fn base(&mut self, session: &Session, own: &Home) -> Result<()> {
+        let toolchains = toolchain::directories(&session.home);
+        let in_root = |path: &Path| {
+            self.profile.write.iter().chain(&self.profile.read).any(|root| path.starts_with(root))
+        };
+        // A link in the workspace is the sandbox's own work, and must not lead a toolchain elsewhere.
+        let leads_through_root = |path: &Path| {
+            let mut through = false;
+            let real = resolve_noting(path, &mut |link, _| through |= in_root(link));
+            through || in_root(&real)
+        };
+        let outside: Vec<&PathBuf> =
+            toolchains.iter().filter(|path| !leads_through_root(path)).collect();
+        for path in
+            toolchain::SYSTEM.iter().map(Path::new).chain(outside.into_iter().map(PathBuf::as_path))
+        {
+            self.link(path);
+            let real = resolve(path);
+            if self.access(&real).is_none() {
+                self.bind(&real, false);
+            }
+        }
+        let cache = own.cache.join(&digest(session.project.as_os_str().as_encoded_bytes())[..16]);
+        home::make_private(&cache)?;
+        let view = &mut self.plan.view;
+        view.insert(session.home.join(".cache"), Mount::Bind { source: cache, writable: true });
+        view.insert("/var/tmp".into(), Mount::Temporary);
+        view.insert("/tmp".into(), Mount::Temporary);
+        if let Some(scratch) = &self.profile.scratch {
+            home::make_private(&home::scratch_root())?;
+            home::make_private(scratch)?;
+            for place in [Path::new("/tmp"), scratch] {
+                view.insert(
+                    place.to_owned(),
+                    Mount::Bind { source: scratch.to_path_buf(), writable: true },
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the host's file at this path is writable in the view. `None` if it cannot be seen.
+    fn access(&self, path: &Path) -> Option<bool> {
+        match path.ancestors().find_map(|above| {
+            Some((
+                above,
+                self.plan.view.get(above).filter(|mount| !matches!(mount, Mount::Link(_)))?,
+            ))
+        })? {
+            (above, Mount::Bind { source, writable }) if source == above => Some(*writable),
+            _ => None,
+        }
+    }
+
+    fn bind(&mut self, path: &Path, writable: bool) {
+        if path.exists() && !path.is_symlink() {
+            self.plan
+                .view
+                .insert(path.to_owned(), Mount::Bind { source: path.to_owned(), writable });
+        }
+    }
+
+    /// Recreates the symbolic links on a path, so that it can be spelled as on the host.
+    fn link(&mut self, path: &Path) {
+        resolve_noting(path, &mut |link, target| {
+            _ = self
+                .plan
+                .view
+                .entry(link.to_owned())
+                .or_insert_with(|| Mount::Link(target.to_owned()))
+        });
+    }
+
+    /// A granted directory opens the protected files in it only if it was itself asked for as protected.
+    fn is_opened(&self, path: &Path) -> bool {
+        let is_root = |granted: &OsText| {
+            self.profile.read.contains(granted) || self.profile.write.contains(granted)
+        };
+        self.profile.granted_write.iter().any(|granted| {
+            granted.path() == path
+                || (path.starts_with(granted)
+                    && !is_root(granted)
+                    && self.guard.is_protected(granted, granted.parent()))
+        })
+    }
+
+    fn freeze(&mut self, path: &Path) {
+        if self.access(path) == Some(true)
+            && !self.is_opened(path)
+            && path.symlink_metadata().is_ok()
+        {
+            self.plan
+                .view
+                .insert(path.to_owned(), Mount::Bind { source: path.to_owned(), writable: false });
+        }
+    }
+
+    /// A mount point cannot be renamed, so nothing else can take its place.
+    fn fix_in_place(&mut self, path: &Path) {
+        if self.access(path) == Some(true) && !self.is_opened(path) {
+            self.bind(path, true);
+        }
+    }
+
+    fn protect(&mut self, survey: &Survey) -> Result<()> {
+        for directory in &survey.git_directories {
+            if self.access(directory) != Some(true) || self.is_opened(directory) {
+                continue;
+            }
+            // Without these two, a command could create them. A directory that we cannot write to, it cannot either.
+            if directory.join("config").exists() {
+                let _ = std::fs::create_dir(directory.join("hooks"));
+            }
+            self.plan.placeholders.extend(Placeholder::hold(directory)?);
+            directory
+                .ancestors()
+                .take_while(|above| above.iter().any(|name| name == ".git"))
+                .for_each(|above| self.fix_in_place(above));
+            GIT_PROTECTED.iter().for_each(|name| {
+                self.freeze(&directory.join(name));
+                self.freeze(&resolve(&directory.join(name)));
+            });
+        }
+        for path in &survey.protected {
+            let worktrees = path.join("worktrees");
+            let keeps_worktrees = path.ends_with(".claude") && self.access(path) == Some(true);
+            if let Some(settings) = path.parent().filter(|parent| {
+                parent.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+            }) {
+                self.fix_in_place(settings);
+            }
+            self.freeze(path);
+            if keeps_worktrees && !path.is_symlink() {
+                self.bind(&worktrees, true);
+            }
+        }
+        Ok(())
+    }
+
+    fn hide(&mut self, path: &Path) -> bool {
+        let opens = |granted: &OsText| {
+            granted.path() == path
+                || (path.starts_with(granted) && self.guard.names_secret(granted))
+        };
+        let is_granted =
+            self.profile.granted_read.iter().chain(&self.profile.granted_write).any(opens);
+        let hides = !is_granted && self.access(path).is_some();
+        if hides {
+            self.plan.view.retain(|inner, _| !inner.starts_with(path));
+            self.plan.view.insert(path.to_owned(), Mount::Hide);
+        } else if is_granted
+            && !self.profile.granted_write.iter().any(|granted| path.starts_with(granted))
+        {
+            self.freeze(path);
+        }
+        hides
+    }
+
+    fn hide_always(&mut self, session: &Session, own: &Home) {
+        let cargo = toolchain::cargo_home(&session.home);
+        let system = SYSTEM_SECRETS
+            .iter()
+            .filter(|_| rustix::process::geteuid().is_root())
+            .map(PathBuf::from);
+        for path in system.chain([cargo.join("credentials.toml"), cargo.join("credentials")]) {
+            self.hide(&path);
+        }
+        for directory in own.directories() {
+            if self.access(directory).is_some() {
+                // What does not exist cannot be covered, and a command could create it.
+                let _ = home::make_private(directory);
+                directory.ancestors().skip(1).for_each(|above| self.fix_in_place(above));
+                self.plan.view.retain(|inner, _| !inner.starts_with(directory));
+                self.plan.view.insert(directory.to_owned(), Mount::Hide);
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Starts the broker, accepts connections, and stops it.
+
+use crate::state::State;
+use crate::surveys::Surveys;
+use crate::{connection, reaper};
+use byleave_assess::home::{self, Home};
+use byleave_core::{Doing, Failure, Result};
+use byleave_protocol::socket;
+use rustix::process::{Resource, Rlimit};
+use std::fs::{File, TryLockError};
+use std::os::unix::net::UnixListener;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+pub(crate) struct Broker {
+    pub home: Home,
+    state: Mutex<State>,
+    /// Under a lock of its own, since walking a large tree must not hold up decisions.
+    surveys: Mutex<Surveys>,
+}
+
+/// After a panic the state cannot be trusted. Stopping refuses whatever is waiting, and the next call starts afresh.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(|_| std::process::exit(125))
+}
+
+impl Broker {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub fn surveys(&self) -> MutexGuard<'_, Surveys> {
+        lock(&self.surveys)
+    }
+
+    /// Takes the state so that no change is cut off, and none follows.
+    pub fn exit(&self, _state: MutexGuard<'_, State>) -> ! {
+        let _ = std::fs::remove_file(self.home.state.join(socket::NAME));
+        std::process::exit(0)
+    }
+}
+
+/// Returns only if the broker cannot start. Once it listens, standard error goes to its log.
+pub fn serve(home: Home) -> Result<()> {
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    home::make_private(&home.state)?;
+    let _only_broker = lock_out_others(&home)?;
+    let (state, surveys) = (State::recover(&home)?, Surveys::new(&home)?);
+    let _ = std::fs::remove_file(home.state.join(socket::NAME));
+    let listener = socket::at(&home.state, |path| UnixListener::bind(path))
+        .doing("listen on the broker's socket")?;
+    let broker = Arc::new(Broker { home, state: Mutex::new(state), surveys: Mutex::new(surveys) });
+    reaper::start(Arc::clone(&broker))?;
+    let log = File::create(broker.home.state.join("broker.log")).doing("open the broker's log")?;
+    rustix::stdio::dup2_stderr(log).doing("open the broker's log")?;
+    loop {
+        let broker = Arc::clone(&broker);
+        let started = listener.accept().and_then(|(stream, _)| {
+            std::thread::Builder::new().spawn(move || connection::serve(&broker, stream))
+        });
+        if started.is_err() {
+            // Out of descriptors or threads. That client is refused, and others will leave.
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+/// A broker that was just told to stop gets a moment to do so.
+fn lock_out_others(home: &Home) -> Result<File> {
+    let file = File::create(home.state.join("broker.lock")).doing("open the broker's lock")?;
+    for _ in 0..500 {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            locked => return locked.map(|()| file).doing("take the broker's lock"),
+        }
+    }
+    Err(Failure::new(format!("a broker holds {} but does not listen", home.state.display()))
+        .hint("end the `byleave broker serve` process"))
+}

@@ -1,0 +1,152 @@
+//! The command line. Scripts depend on these names.
+
+use crate::commands::{answer, broker, check, claim, exec, install, lists, mode, rules, run, show};
+use byleave_assess::home::{Home, user_home};
+use byleave_assess::place::resolve;
+use byleave_core::mode::Mode;
+use byleave_core::request::MAX_WAIT_SECONDS;
+use byleave_core::session::Options;
+use byleave_core::{Doing, Failure, Result};
+use clap::{Args, Parser, Subcommand};
+use std::path::{Path, PathBuf};
+
+/// The approval gate and sandbox for AI coding agents.
+#[derive(Parser)]
+#[command(name = "byleave", version, after_help = "Start with: byleave run -- claude")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    /// Keep policy, state and socket in this directory [default: $BYLEAVE_HOME, else the XDG directories]
+    #[arg(long, global = true, value_name = "DIR", display_order = 100)]
+    home: Option<PathBuf>,
+    #[arg(long, global = true, hide = true, requires_all = ["state_dir", "cache_dir"])]
+    config_dir: Option<PathBuf>,
+    #[arg(long, global = true, hide = true, requires = "config_dir")]
+    state_dir: Option<PathBuf>,
+    #[arg(long, global = true, hide = true, requires = "config_dir")]
+    cache_dir: Option<PathBuf>,
+}
+
+impl Cli {
+    pub fn home(&self) -> Result<Home> {
+        Home::from_arguments(|flag| match flag {
+            "--home" => self.home.clone(),
+            "--config-dir" => self.config_dir.clone(),
+            "--state-dir" => self.state_dir.clone(),
+            _ => self.cache_dir.clone(),
+        })
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start an agent under byleave
+    Run(run::Run),
+    /// Put one command through the gate, and run it
+    Exec(exec::Exec),
+    /// List the waiting requests, oldest first
+    Pending(lists::Pending),
+    /// Show one request in full
+    Show(show::Show),
+    /// Approve a request
+    Allow(answer::Allow),
+    /// Refuse a request
+    Reject(answer::Reject),
+    /// List sessions
+    Sessions(Format),
+    /// Change a session's mode
+    Mode(mode::SetMode),
+    /// Explain the decision for a shell line, without running it
+    Check(check::Check),
+    /// Manage rules
+    #[command(subcommand)]
+    Rules(rules::Rules),
+    /// List running and recent commands
+    Jobs(Format),
+    /// Kill a running command
+    Cancel { job: String },
+    /// Show the history
+    Log(lists::Log),
+    /// Add lasting hooks to an agent's settings
+    Install(install::Install),
+    /// Remove byleave from an agent's settings
+    Uninstall {
+        /// claude or codex
+        agent: byleave_agents::Agent,
+    },
+    /// Check that the sandbox, the policy, the broker and each agent work here
+    Doctor,
+    /// Look at or stop the background process
+    #[command(subcommand)]
+    Broker(broker::Broker),
+    /// What an agent's hook runs: reads its payload on standard input
+    Hook { agent: byleave_agents::Agent },
+    /// What a wrapped command runs: spends a ticket, and runs the command that it stands for
+    Claim(claim::Claim),
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON, for scripts
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct SessionFlags {
+    /// ask-always, read-only, ask, sandbox or full-access [default: the policy's, else sandbox]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Accept the warning of full-access
+    #[arg(long)]
+    yes: bool,
+    /// The directory to work in [default: the enclosing git work tree, else the current directory]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// One more directory that commands can change
+    #[arg(long, value_name = "DIR")]
+    pub add_dir: Vec<PathBuf>,
+    /// How long a request waits for an answer [default: 600]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_WAIT_SECONDS)))]
+    wait: Option<u32>,
+    /// Never ask: refuse whatever would
+    #[arg(long)]
+    unattended: bool,
+}
+
+pub fn current_directory() -> Result<PathBuf> {
+    std::env::current_dir().doing("find the current directory")
+}
+
+impl SessionFlags {
+    pub fn options(&self, cwd: &Path) -> Result<Options> {
+        if self.mode == Some(Mode::FullAccess) && !accepts_full_access(self.yes)? {
+            return Err(
+                Failure::refusal(Mode::FULL_ACCESS_WARNING).hint("pass --yes to accept that")
+            );
+        }
+        let home = user_home()?;
+        let root = |directory: &PathBuf| {
+            let real = resolve(&cwd.join(directory));
+            byleave_assess::git::check_root(&real, &home).map(|()| real.into())
+        };
+        let (workspace, add_dirs) = (
+            self.workspace.as_ref().map(root).transpose()?,
+            self.add_dir.iter().map(root).collect::<Result<_>>()?,
+        );
+        Ok(Options {
+            mode: self.mode,
+            workspace,
+            add_dirs,
+            wait: self.wait,
+            unattended: self.unattended,
+            rules: Vec::new(),
+        })
+    }
+}
+
+pub fn accepts_full_access(yes: bool) -> Result<bool> {
+    Ok(yes
+        || (crate::output::has_person()
+            && crate::output::confirm(&format!("{}. Go on?", Mode::FULL_ACCESS_WARNING))?))
+}

@@ -1,0 +1,53 @@
+//! One module for each command, or for a few that belong together.
+
+pub mod answer;
+pub mod broker;
+pub mod check;
+pub mod claim;
+mod doctor;
+pub mod exec;
+pub mod install;
+pub mod lists;
+pub mod mode;
+pub mod rules;
+pub mod run;
+pub mod show;
+
+use crate::cli::{Cli, Command};
+use byleave_core::Result;
+
+/// Returns the exit status.
+pub fn run(cli: Cli) -> Result<u8> {
+    let home = cli.home()?;
+    let done = match cli.command {
+        Some(Command::Run(run)) => return run.run(home),
+        Some(Command::Exec(exec)) => return exec.run(home),
+        Some(Command::Claim(claim)) => return claim.run(&home),
+        Some(Command::Hook { agent }) => {
+            return Ok(byleave_agents::hook::main(
+                &[
+                    vec![agent.name().into()],
+                    home.arguments().iter().map(|word| word.as_os_str().into()).collect(),
+                ]
+                .concat(),
+            ));
+        }
+        Some(Command::Doctor) => return Ok(doctor::run(&home)),
+        None => lists::Pending::default().run(&home),
+        Some(Command::Pending(pending)) => pending.run(&home),
+        Some(Command::Show(show)) => show.run(&home),
+        Some(Command::Allow(allow)) => allow.run(&home),
+        Some(Command::Reject(reject)) => reject.run(&home),
+        Some(Command::Sessions(format)) => lists::sessions(&home, format),
+        Some(Command::Mode(mode)) => mode.run(&home),
+        Some(Command::Check(check)) => check.run(&home),
+        Some(Command::Rules(rules)) => rules.run(&home),
+        Some(Command::Jobs(format)) => lists::jobs(&home, format),
+        Some(Command::Cancel { job }) => mode::cancel(&home, job),
+        Some(Command::Log(log)) => log.run(&home),
+        Some(Command::Install(install)) => install.run(home),
+        Some(Command::Uninstall { agent }) => install::uninstall(&home, agent),
+        Some(Command::Broker(broker)) => broker.run(home),
+    };
+    done.map(|()| 0)
+}

@@ -1,0 +1,121 @@
+//! `byleave check`
+
+use crate::cli::{Format, current_directory};
+use crate::local;
+use crate::output::{self, say, table};
+use byleave_assess::assessor::{Assessor, Wish};
+use byleave_assess::home::{Home, user_home};
+use byleave_assess::place::Places;
+use byleave_assess::policy::{Policy, PolicyFile};
+use byleave_assess::survey::{Memory, Surveyor};
+use byleave_core::action::{Action, Program};
+use byleave_core::decide::{Context, decide};
+use byleave_core::effect::Effect;
+use byleave_core::mode::Mode;
+use byleave_core::rule::{Rule, RuleSpec};
+use byleave_core::session::Session;
+use byleave_core::{Result, scope};
+use serde_json::json;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// The mode to decide in [default: the policy's, else sandbox]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Use the rules of this file alone
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Judge it as a command on the host
+    #[arg(long)]
+    host: bool,
+    #[command(flatten)]
+    format: Format,
+    /// The shell line. Several words are joined with spaces
+    #[arg(required = true, trailing_var_arg = true)]
+    line: Vec<String>,
+}
+
+impl Check {
+    pub fn run(self, home: &Home) -> Result<()> {
+        let (workspace, user_home) = (local::workspace()?, user_home()?);
+        let policy = match &self.policy {
+            Some(file) => {
+                Policy::new(local::draft(file, &workspace)?, PolicyFile::default(), false)
+            }
+            None => local::policy(home, &workspace, &local::stored_rules(home, &workspace)?, None)?,
+        };
+        let mode = self.mode.unwrap_or(policy.settings.mode);
+        let session = Session {
+            id: "check".into(),
+            workspace: workspace.into(),
+            home: user_home.into(),
+            mode,
+            ..Session::default()
+        };
+        let survey = |root: &Path| {
+            Surveyor::once(root, &session.home, &policy.settings.guarded)
+                .survey(&mut Memory::default())
+        };
+        let surveys = std::cell::RefCell::new(std::collections::HashMap::new());
+        let remembered = |root: &Path| {
+            surveys.borrow_mut().entry(root.to_owned()).or_insert_with(|| survey(root)).clone()
+        };
+        let mut assessor = Assessor::new(
+            Places::new(&session, &policy.settings, home),
+            Action { cwd: current_directory()?.into(), ..Action::default() },
+            &remembered,
+        );
+        assessor.run(
+            Program::Line(self.line.join(" ")),
+            &Wish { host: self.host, ..Wish::default() },
+        )?;
+
+        let (action, rules) = (assessor.action, policy.rules.iter().collect::<Vec<&Rule>>());
+        let context =
+            Context { mode, provenance: session.provenance, workspace: &session.workspace };
+        let decision = decide(&action.effects, context, &rules);
+        let scope = scope::offer(&action.effects, &action.targets, context, &rules, &session.home);
+        let parts = action.effects.iter().zip(&decision.findings);
+        if self.format.json {
+            let parts = parts.map(|(effect, finding)| {
+                let rule = finding.rule.map(|rule| &rule.spec);
+                json!({ "part": effect.part(), "decision": finding.verdict, "why": finding.why, "rule": rule.map(|rule| &rule.origin), "message": rule.and_then(|rule| rule.message.as_ref()), "effect": effect })
+            });
+            return output::json(
+                &json!({ "decision": decision.verdict, "mode": mode, "confinement": action.confinement(), "parts": parts.collect::<Vec<_>>(), "scope": scope }),
+            );
+        }
+        say(format!("{} in {mode} mode\n", decision.verdict));
+        let rows = parts.map(|(effect, finding)| {
+            let verb = match effect {
+                Effect::Read { .. } => "read ",
+                Effect::Write { .. } => "write ",
+                _ => "",
+            };
+            let message = finding
+                .rule
+                .and_then(|rule| rule.spec.message.as_ref())
+                .map(|message| format!(": {message}"))
+                .unwrap_or_default();
+            [
+                finding.verdict.to_string(),
+                byleave_core::text::shorten(&format!("{verb}{}", effect.part()), 60),
+                format!("{}{message}", finding.why),
+            ]
+        });
+        table(["", "PART", "WHY"], rows, "");
+        if !scope.is_empty() {
+            say(format!(
+                "\n\"Always\" would save: {}",
+                byleave_core::text::escape(
+                    &scope.iter().map(RuleSpec::shown).collect::<Vec<_>>().join("; ")
+                )
+            ));
+        }
+        if policy.awaits_trust {
+            output::note(local::AWAITS_TRUST);
+        }
+        Ok(())
+    }
+}

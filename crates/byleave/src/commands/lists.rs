@@ -1,0 +1,148 @@
+//! `byleave pending`, `sessions`, `jobs` and `log`
+
+use crate::cli::Format;
+use crate::local;
+use crate::output::{self, local_time, say, table};
+use byleave_assess::home::Home;
+use byleave_core::display::time_left;
+use byleave_core::{Result, Timestamp};
+use byleave_protocol::Client;
+use byleave_protocol::call::{Call, History, Jobs, Sessions, Watch};
+
+#[derive(clap::Args, Default)]
+pub struct Pending {
+    /// Print JSON, for scripts
+    #[arg(long)]
+    json: bool,
+    /// Print only how many there are, for status bars
+    #[arg(long, conflicts_with = "json")]
+    count: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Log {
+    #[command(flatten)]
+    format: Format,
+    /// Only this session's entries
+    #[arg(long)]
+    session: Option<String>,
+    /// How many of the newest entries to show [default: 50, or 100000 as JSON]
+    #[arg(long, short = 'n', value_parser = clap::value_parser!(u32).range(..=100_000))]
+    limit: Option<u32>,
+}
+
+fn fetch<C: Call<Reply: Default>>(home: &Home, call: &C) -> Result<C::Reply> {
+    local::stored(home)?.map_or_else(|| Ok(Default::default()), |client| client.call(call))
+}
+
+impl Pending {
+    pub fn run(self, home: &Home) -> Result<()> {
+        let watch = Watch { seen: None, requests_only: true };
+        if self.count {
+            // Nothing waits without a broker, and a status bar must not keep starting one.
+            say(Client::connect(home)?
+                .map(|client| client.call(&watch))
+                .transpose()?
+                .map_or(0, |inbox| inbox.waiting.len()));
+            return Ok(());
+        }
+        let waiting = fetch(home, &watch)?.waiting;
+        if self.json {
+            return output::json(&waiting);
+        }
+        let rows = waiting.into_iter().map(|request| {
+            [
+                request.id,
+                request.agent,
+                time_left(request.expires_at, Timestamp::now()),
+                request.title,
+                request.summary,
+            ]
+        });
+        table(["ID", "AGENT", "LEFT", "WANTS TO", ""], rows, "Nothing is waiting.");
+        Ok(())
+    }
+}
+
+pub fn sessions(home: &Home, format: Format) -> Result<()> {
+    let mut sessions = fetch(home, &Sessions {})?;
+    sessions.sort_by_key(|session| session.created_at);
+    if format.json {
+        return output::json(&sessions);
+    }
+    let ended = sessions.iter().filter(|session| session.ended).count();
+    let last_hidden = sessions
+        .iter()
+        .filter(|session| session.ended)
+        .take(ended.saturating_sub(10))
+        .last()
+        .map(|session| session.created_at);
+    sessions.retain(|session| !session.ended || Some(session.created_at) > last_hidden);
+    let rows = sessions.into_iter().map(|session| {
+        let state = [session.ended.then_some("ended"), session.provenance.description()]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("; ");
+        [
+            session.id,
+            session.agent,
+            session.mode.to_string(),
+            session.workspace.to_string(),
+            session.name,
+            state,
+        ]
+    });
+    table(["ID", "AGENT", "MODE", "WORKSPACE", "NAME", ""], rows, "There are no sessions.");
+    Ok(())
+}
+
+pub fn jobs(home: &Home, format: Format) -> Result<()> {
+    let jobs = fetch(home, &Jobs {})?;
+    if format.json {
+        return output::json(&jobs);
+    }
+    let first_shown = jobs.len().saturating_sub(20);
+    let shown = jobs
+        .into_iter()
+        .enumerate()
+        .filter(|(index, job)| *index >= first_shown || job.state.is_open());
+    let rows = shown.map(|(_, job)| {
+        [
+            job.id,
+            local_time(job.started_at),
+            job.state.to_string(),
+            job.confinement.to_string(),
+            job.summary,
+        ]
+    });
+    table(["ID", "STARTED", "STATE", "WHERE", "COMMAND"], rows, "There are no jobs.");
+    Ok(())
+}
+
+impl Log {
+    pub fn run(self, home: &Home) -> Result<()> {
+        let entries = fetch(
+            home,
+            &History {
+                limit: self.limit.unwrap_or(if self.format.json { 100_000 } else { 50 }),
+                session: self.session,
+            },
+        )?;
+        if self.format.json {
+            return output::json(&entries);
+        }
+        let rows = entries.into_iter().map(|entry| {
+            [
+                local_time(entry.at),
+                entry.session.unwrap_or_default(),
+                entry.event.to_string(),
+                entry.outcome,
+                entry.by,
+                entry.summary,
+            ]
+        });
+        table(["TIME", "SESSION", "EVENT", "OUTCOME", "BY", "WHAT"], rows, "The history is empty.");
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! `byleave rules`
+
+mod import;
+mod replay;
+
+use crate::cli::Format;
+use crate::local;
+use crate::output::{self, say, table};
+use byleave_assess::home::Home;
+use byleave_assess::policy;
+use byleave_core::request::Lifetime;
+use byleave_core::rule::RuleSpec;
+use byleave_core::text::{digest, escape};
+use byleave_core::{Doing, Failure, Result};
+use byleave_protocol::Client;
+use byleave_protocol::call::{Revoke, Trust};
+use serde_json::json;
+use std::path::PathBuf;
+
+#[derive(clap::Subcommand)]
+pub enum Rules {
+    /// List the rules of this project, and how often each has decided
+    List(Format),
+    /// Remove a saved rule
+    Revoke { id: String },
+    /// Translate an agent's own permission settings
+    Import(import::Import),
+    /// Propose rules from the requests that you allowed in this project
+    Suggest(Format),
+    /// Replay the history against a draft policy, and show what would change
+    Test {
+        file: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Let this project's policy, as it is now, widen access
+    Trust {
+        /// Take the trust back
+        #[arg(long)]
+        revoke: bool,
+        /// Do not ask for confirmation on a terminal
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Print the JSON Schema of policy files, for editors
+    Schema,
+}
+
+impl Rules {
+    pub fn run(self, home: &Home) -> Result<()> {
+        match self {
+            Self::List(format) => return list(home, format),
+            Self::Revoke { id } => say(format!(
+                "Revoked: allow {}",
+                escape(&Client::start(home)?.call(&Revoke { rule: id })?.spec.shown())
+            )),
+            Self::Import(import) => return import.run(home),
+            Self::Suggest(format) => return replay::suggest(home, format),
+            Self::Test { file, format } => return replay::test(home, &file, format),
+            Self::Trust { revoke: true, .. } => {
+                Client::start(home)?
+                    .call(&Trust { workspace: local::workspace()?.into(), digest: None })?;
+                say("This project's policy is no longer trusted.");
+            }
+            Self::Trust { yes, .. } => return trust(home, yes),
+            Self::Schema => say(policy::SCHEMA.trim_end()),
+        }
+        Ok(())
+    }
+}
+
+fn list(home: &Home, format: Format) -> Result<()> {
+    let workspace = local::workspace()?;
+    let stored = local::stored_rules(home, &workspace)?;
+    let mut policy = local::policy(home, &workspace, &stored, None)?;
+    for brief in stored.saved.iter().filter(|rule| rule.lifetime != Lifetime::Always) {
+        policy.rules.push(brief.compile().doing("load a saved rule")?);
+    }
+    let rules = policy.rules.iter().map(|rule| {
+        (
+            rule,
+            stored.uses.get(&rule.id).copied().unwrap_or(0),
+            stored.saved.iter().find(|saved| saved.id == rule.id).map(|saved| saved.lifetime),
+        )
+    });
+    if format.json {
+        let listed = rules.map(|(rule, uses, lifetime)| {
+            let mut listed = json!(rule.spec);
+            (listed["id"], listed["uses"], listed["saved_for"]) =
+                (json!(rule.id), json!(uses), json!(lifetime));
+            listed
+        });
+        return output::json(&listed.collect::<Vec<_>>());
+    }
+    let rows = rules.map(|(rule, uses, lifetime)| {
+        let origin = lifetime.map_or_else(
+            || rule.spec.origin.clone(),
+            |lifetime| format!("saved {}", lifetime.description()),
+        );
+        [
+            lifetime.map_or_else(String::new, |_| rule.id.clone()),
+            uses.to_string(),
+            format!("{} {}", rule.spec.decision, rule.spec.shown()),
+            origin,
+        ]
+    });
+    table(["ID", "USES", "RULE", "FROM"], rows, "There are no rules.");
+    if policy.awaits_trust {
+        output::note(local::AWAITS_TRUST);
+    }
+    Ok(())
+}
+
+fn trust(home: &Home, yes: bool) -> Result<()> {
+    let workspace = local::workspace()?;
+    let file = policy::project_file(&workspace);
+    let text = policy::read(&file)?
+        .ok_or_else(|| Failure::new(format!("there is no {}", file.display())))?;
+    local::parse(Some(&text), &file, &workspace)?;
+    text.lines().for_each(|line| say(format!("  │ {}", line.replace('\t', "    "))));
+    if !yes && output::has_person() && !output::confirm("Trust this policy?")? {
+        return Err(Failure::refusal("the policy was not trusted"));
+    }
+    Client::start(home)?
+        .call(&Trust { workspace: workspace.into(), digest: Some(digest(&text)) })?;
+    say(format!("Trusted {} until it changes.", file.display()));
+    Ok(())
+}
+
+/// A rule as it stands in a policy file, under a comment.
+fn as_toml(rule: &RuleSpec, comment: &str) -> String {
+    let mut text = format!(
+        "# {}\n[[rule]]\ndecision = \"{}\"\n{} = {}\n",
+        escape(comment),
+        rule.decision,
+        rule.subject,
+        toml::Value::from(rule.patterns.clone())
+    );
+    text.extend(
+        (!rule.except.is_empty())
+            .then(|| format!("except = {}\n", toml::Value::from(rule.except.clone()))),
+    );
+    text.extend(
+        rule.message
+            .as_deref()
+            .map(|message| format!("message = {}\n", toml::Value::from(message))),
+    );
+    text.extend(rule.host.then_some("host = true\n"));
+    text
+}

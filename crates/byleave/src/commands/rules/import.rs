@@ -1,0 +1,103 @@
+//! `byleave rules import`
+
+use crate::cli::Format;
+use crate::local;
+use crate::output::{self, note, say};
+use byleave_agents::translation::{Source, Translation};
+use byleave_assess::home::{Home, user_home};
+use byleave_assess::policy;
+use byleave_core::rule::RuleSpec;
+use byleave_core::{Failure, Result};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// claude, codex or opencode [default: all three]
+    agent: Option<Source>,
+    /// The settings file [default: the agent's files for you and for this project]
+    #[arg(requires = "agent")]
+    file: Option<PathBuf>,
+    /// Add the rules to your policy, or the project's if that is where they came from, instead of printing them
+    #[arg(long, conflicts_with = "json")]
+    write: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Import {
+    pub fn run(self, home: &Home) -> Result<()> {
+        let (workspace, user_home) = (local::workspace()?, user_home()?);
+        let (mut users, mut projects) = (Translation::default(), Translation::default());
+        for source in
+            Source::ALL.iter().filter(|source| self.agent.is_none_or(|agent| agent == **source))
+        {
+            for file in self
+                .file
+                .clone()
+                .map_or_else(|| source.files(&workspace, &user_home), |file| vec![file])
+            {
+                let real = file.canonicalize().map_err(|error| {
+                    Failure::new(format!("cannot read {}: {error}", file.display()))
+                })?;
+                let is_projects = file.starts_with(&workspace) || real.starts_with(&workspace);
+                if is_projects { &mut projects } else { &mut users }
+                    .add_file(*source, &file, &user_home)?;
+            }
+        }
+        let all = Translation {
+            rules: [&users.rules[..], &projects.rules].concat(),
+            skipped: [users.skipped, projects.skipped].concat(),
+        };
+        if self.format.json {
+            return output::json(&all);
+        }
+        if self.write {
+            append(&home.policy(), &users.rules, &workspace)?;
+            append(&policy::project_file(&workspace), &projects.rules, &workspace)?;
+        } else {
+            all.rules.iter().for_each(|rule| say(super::as_toml(rule, &rule.origin)));
+        }
+        for skipped in &all.skipped {
+            say(format!(
+                "# Not carried over: {}",
+                byleave_core::text::escape(&format!(
+                    "`{}` in {}: {}",
+                    skipped.rule, skipped.origin, skipped.why
+                ))
+            ));
+        }
+        if !self.write {
+            note(format!(
+                "translated {} rules and left out {}; --write adds them to the policy",
+                all.rules.len(),
+                all.skipped.len()
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Leaves out the rules that the file has already.
+fn append(file: &Path, rules: &[RuleSpec], workspace: &Path) -> Result<()> {
+    let mut text = policy::read(file)?.unwrap_or_default();
+    let mut present: Vec<_> = local::parse(Some(&text), file, workspace)?
+        .rules
+        .iter()
+        .map(|rule| (rule.spec.decision, rule.spec.shown()))
+        .collect();
+    let (before, line_end) = (present.len(), if text.contains("\r\n") { "\r\n" } else { "\n" });
+    for rule in rules {
+        if !present.contains(&(rule.decision, rule.shown())) {
+            present.push((rule.decision, rule.shown()));
+            text += &format!("\n{}", super::as_toml(rule, &rule.origin)).replace('\n', line_end);
+        }
+    }
+    if present.len() > before {
+        local::parse(Some(&text), file, workspace)?;
+        byleave_agents::install::write(file, Some(&text))?;
+    }
+    if !rules.is_empty() {
+        say(format!("Added {} rules to {}.", present.len() - before, file.display()));
+    }
+    Ok(())
+}

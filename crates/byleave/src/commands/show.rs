@@ -1,0 +1,62 @@
+//! `byleave show`
+
+use crate::cli::Format;
+use crate::output::{self, say};
+use byleave_assess::home::Home;
+use byleave_core::Result;
+use byleave_core::display::{self, Sheet, Tone};
+use byleave_core::request::FullRequest;
+use byleave_core::text::escape;
+use byleave_protocol::{Client, call};
+
+#[derive(clap::Args)]
+pub struct Show {
+    id: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Show {
+    pub fn run(self, home: &Home) -> Result<()> {
+        match Client::start(home)?.call(&call::Show { request: self.id })? {
+            (request, Some(terms)) if self.format.json => {
+                return output::json(&FullRequest { request, terms });
+            }
+            (request, None) if self.format.json => return output::json(&request),
+            (request, Some(terms)) => {
+                let full = FullRequest { request, terms };
+                print(&full);
+                say(format!("\nbyleave allow {} --seal {}", full.request.id, full.terms.seal()));
+            }
+            (request, None) => say(format!(
+                "{}: {}\nThe request {}.",
+                request.title,
+                escape(&request.summary),
+                request.state.description()
+            )),
+        }
+        Ok(())
+    }
+}
+
+/// The whole action. Its body stands behind a bar, so that no line of it can pass for byleave's own.
+pub fn print(full: &FullRequest) {
+    let (sheet, request) = (Sheet::new(full), &full.request);
+    say(format!("{}  ({}, request {})\n", sheet.title, request.agent, request.id));
+    for (tone, line) in &sheet.body {
+        say(format!("  {} {line}", if *tone == Tone::Heading { '■' } else { '│' }));
+    }
+    say("");
+    let runs = sheet
+        .confinement
+        .map(|confinement| ("Runs", display::where_it_runs(confinement).to_owned()));
+    let scope = request.scope.iter().map(|rule| ("Can save", escape(&rule.shown())));
+    for (label, value) in runs
+        .into_iter()
+        .chain(sheet.facts)
+        .chain(scope)
+        .chain([("Expires", output::local_time(request.expires_at))])
+    {
+        say(format!("{label:<11} {value}"));
+    }
+}

@@ -1,0 +1,66 @@
+//! The rules of a workspace, loaded in this process for the commands that explain instead of run.
+
+use byleave_assess::home::{Home, user_home};
+use byleave_assess::policy::{self, Policy, PolicyFile};
+use byleave_core::request::Lifetime;
+use byleave_core::rule::Rule;
+use byleave_core::text::digest;
+use byleave_core::{Doing, Failure, Result};
+use byleave_protocol::Client;
+use byleave_protocol::call::{self, StoredRules};
+use std::path::{Path, PathBuf};
+
+pub fn workspace() -> Result<PathBuf> {
+    byleave_assess::git::workspace(&crate::cli::current_directory()?, None, &user_home()?)
+}
+
+/// The broker, unless nothing has ever been stored. A command that only looks creates no state.
+pub fn stored(home: &Home) -> Result<Option<Client>> {
+    home.database().exists().then(|| Client::start(home)).transpose()
+}
+
+pub fn stored_rules(home: &Home, workspace: &Path) -> Result<StoredRules> {
+    stored(home)?.map_or(Ok(StoredRules::default()), |client| {
+        client.call(&call::Rules { workspace: workspace.into() })
+    })
+}
+
+pub fn parse(text: Option<&str>, file: &Path, workspace: &Path) -> Result<PolicyFile> {
+    PolicyFile::parse(text.unwrap_or_default(), file, workspace, &user_home()?)
+}
+
+/// A file that the user named, and that therefore has to exist.
+pub fn draft(file: &Path, workspace: &Path) -> Result<PolicyFile> {
+    let text = policy::read(file)?
+        .ok_or_else(|| Failure::new(format!("there is no file {}", file.display())))?;
+    parse(Some(&text), file, workspace)
+}
+
+/// What applies to a new session. `draft` stands in for the user's file, unless it is the project's.
+pub fn policy(
+    home: &Home,
+    workspace: &Path,
+    stored: &StoredRules,
+    draft_file: Option<&Path>,
+) -> Result<Policy> {
+    let project_file = policy::project_file(workspace);
+    let project = policy::read(&project_file)?;
+    let is_projects =
+        draft_file.is_some_and(|file| file.canonicalize().is_ok_and(|file| file == project_file));
+    let user = match draft_file.filter(|_| !is_projects) {
+        Some(file) => draft(file, workspace)?,
+        None => parse(policy::read(&home.policy())?.as_deref(), &home.policy(), workspace)?,
+    };
+    let trusted = is_projects || project.as_ref().map(digest) == stored.trusted;
+    let mut policy =
+        Policy::new(user, parse(project.as_deref(), &project_file, workspace)?, trusted);
+    let lasting = stored
+        .saved
+        .iter()
+        .filter(|rule| rule.lifetime == Lifetime::Always)
+        .map(|rule| rule.compile());
+    policy.rules.extend(lasting.collect::<Result<Vec<Rule>, _>>().doing("load a saved rule")?);
+    Ok(policy)
+}
+
+pub const AWAITS_TRUST: &str = "this project's policy would allow more, but is not trusted; read it, then run `byleave rules trust`";
