@@ -5,7 +5,7 @@ pub(crate) mod launch;
 pub(crate) mod permissions;
 
 use crate::escalation;
-use crate::hook::{Adapter, own_command};
+use crate::hook::{Adapter, claim_command};
 use crate::payload::Payload;
 use byleave_assess::assessor::Assessor;
 use byleave_assess::home::Home;
@@ -223,7 +223,7 @@ pub fn directory_file(home: &Home, ticket: &str) -> PathBuf {
 }
 
 fn wrapper(home: &Home, ticket: &str, keeps_directory: bool) -> Result<String> {
-    let claim = quote_all(own_command(&["claim"], home)?);
+    let claim = quote_all(claim_command(home)?);
     if !keeps_directory {
         return Ok(format!("{claim} -- {ticket}"));
     }

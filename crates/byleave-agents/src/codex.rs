@@ -5,7 +5,7 @@ mod patch;
 pub(crate) mod rules;
 
 use crate::gate::Gate;
-use crate::hook::{Adapter, own_command};
+use crate::hook::{Adapter, claim_command};
 use crate::payload::Payload;
 use crate::{claude, escalation};
 use byleave_assess::assessor::Assessor;
@@ -45,7 +45,7 @@ pub fn config_directory(home: &Path) -> PathBuf {
 
 /// The start of every wrapper. After `--` no argument can change where the claim goes.
 pub(crate) fn claim_prefix(home: &Home) -> Result<Vec<String>> {
-    Ok(own_command(&["claim"], home)?.into_iter().chain(["--".into()]).collect())
+    Ok(claim_command(home)?.into_iter().chain(["--".into()]).collect())
 }
 
 impl Adapter for Codex {

@@ -334,6 +334,11 @@ impl Hook {
     }
 }
 
+/// The start of every wrapper. It is kept short, since transcripts show it: a claim needs only the socket.
+pub(crate) fn claim_command(home: &Home) -> Result<Vec<String>> {
+    own_command(&["claim"], &Home::at(&home.state)?)
+}
+
 /// This program's absolute path, a subcommand, and the arguments that name the home.
 pub(crate) fn own_command(subcommand: &[&str], home: &Home) -> Result<Vec<String>> {
     let program = std::env::current_exe().doing("find byleave's own program")?;

@@ -69,6 +69,7 @@ impl Edit {
         let present = read(&file)?;
         let without = match (&present, recorded) {
             (Some(present), Some((before, after))) if digest(present) == after => before,
+            (Some(present), _) if !present.contains("byleave") => Some(present.clone()),
             (Some(present), recorded) => {
                 let before = recorded.map(|(before, _)| before.unwrap_or_default());
                 Some(strip(present, before.as_deref()).map_err(|failure| {
@@ -211,9 +212,6 @@ fn edit_trust(text: &str, change: impl FnOnce(&mut dyn toml_edit::TableLike)) ->
 /// Codex runs only the hooks that its configuration trusts. Ours are marked with a comment.
 fn begin_trust(home: &Home) -> Result<Edit> {
     Edit::begin(home, codex::config_directory(&user_home()?).join("config.toml"), |text, _| {
-        if !text.contains("# byleave") {
-            return Ok(text.to_owned());
-        }
         edit_trust(text, |state| {
             let ours: Vec<String> = state
                 .iter()

@@ -312,6 +312,7 @@ impl<'a> Assessor<'a> {
         let resolved = resolve(named);
         let place = self.places.plain_place(&resolved);
         let is_sandboxes_own = !host
+            && !writes
             && place == Place::Outside
             && (resolved.starts_with("/proc")
                 || resolved.starts_with("/dev")
@@ -319,7 +320,10 @@ impl<'a> Assessor<'a> {
         if is_harmless_device(&resolved) || is_sandboxes_own {
             return Ok(());
         }
-        if !host && place == Place::Outside && self.is_in_own_tmp(&resolved) {
+        if !host
+            && place == Place::Outside
+            && (resolved.starts_with("/dev/shm") || self.is_in_own_tmp(&resolved))
+        {
             if writes {
                 self.add(Effect::Write { path: resolved.into(), place: Place::Scratch });
             }

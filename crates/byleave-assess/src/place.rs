@@ -56,7 +56,9 @@ pub fn is_harmless_device(path: &Path) -> bool {
         "/dev/stderr",
     ];
     devices.iter().any(|device| path == Path::new(device))
-        || path.parent() == Some(Path::new("/dev/fd"))
+        || ["/dev/fd", "/proc/self/fd"]
+            .iter()
+            .any(|descriptors| path.parent() == Some(Path::new(descriptors)))
 }
 
 /// The places of one session.

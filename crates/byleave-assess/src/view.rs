@@ -203,6 +203,15 @@ impl Planner<'_> {
         view.insert(session.home.join(".cache"), Mount::Bind { source: cache, writable: true });
         view.insert("/var/tmp".into(), Mount::Temporary);
         view.insert("/tmp".into(), Mount::Temporary);
+        let is_granted = self
+            .profile
+            .granted_read
+            .iter()
+            .chain(&self.profile.granted_write)
+            .any(|granted| session.home.starts_with(granted));
+        if !is_granted && session.home.parent().is_some() {
+            view.entry(session.home.to_path_buf()).or_insert(Mount::Empty);
+        }
         if let Some(scratch) = &self.profile.scratch {
             home::make_private(&home::scratch_root())?;
             home::make_private(scratch)?;

@@ -119,7 +119,7 @@ impl Connection<'_> {
                 broker.surveys().survey(root, session.home, policy.settings.guarded.clone())
             },
             Wait { request } => self.wait(&request),
-            Peek { ticket } => broker.state().peek(&ticket),
+            Peek { ticket } => broker.state().peek(&ticket, &broker.home),
             Claim { ticket, targets } => broker.state().claim(&ticket, &targets, peer),
             Finish { job, status } => broker.state().finish(&job, status, peer),
             FollowUp { session, turn, ticket, key } => broker.state().follow_up(&session, &turn, ticket.as_deref(), &key),

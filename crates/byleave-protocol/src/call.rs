@@ -167,6 +167,8 @@ pub struct Peeked {
     pub asking: Asking,
     pub action: Action,
     pub session: Session,
+    /// The broker's configuration and cache directories, so that a wrapper has to name only its state.
+    pub directories: (OsText, OsText),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -22,6 +22,8 @@ pub enum Mount {
     },
     /// Covers what is there with an empty directory or a short notice.
     Hide,
+    /// A read-only directory with nothing in it but what the view puts there.
+    Empty,
     /// An empty, writable directory that goes with the sandbox.
     Temporary,
     /// These three are made only where nothing of the host's is mounted.
@@ -191,8 +193,9 @@ impl Root {
                 &locate(CWD, source)?,
                 if *writable { SAFE } else { SAFE | READ_ONLY },
             ),
-            Mount::Hide => {
-                let point = self.find(path)?;
+            Mount::Hide | Mount::Empty => {
+                let point =
+                    if *mount == Mount::Hide { self.find(path)? } else { self.point(path, true)? };
                 if !is_directory(&point)? {
                     return attach(
                         &copy_tree(&self.find(Path::new(NOTICE_PATH))?, SAFE | READ_ONLY)?,

@@ -130,7 +130,13 @@ pub fn run(
     waiter: &mut Waiter<'_>,
 ) -> Result<Ended> {
     loop {
-        let Peeked { asking, action, session } = client.call(&Peek { ticket: ticket.clone() })?;
+        let Peeked { asking, action, session, directories: (config, cache) } =
+            client.call(&Peek { ticket: ticket.clone() })?;
+        let home = &Home {
+            config: config.to_path_buf(),
+            cache: cache.to_path_buf(),
+            state: home.state.clone(),
+        };
         let claim = Claim { ticket, targets: pin::refresh(&action.targets)? };
         if claim.targets != action.targets {
             // The broker names the difference, and logs it.

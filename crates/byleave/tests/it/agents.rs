@@ -1,0 +1,248 @@
+//! The real Claude Code and Codex, under `byleave run`.
+
+use crate::support::agent::{Rig, create, isolated, patch, shell, summaries, tool};
+use crate::support::terminal::Terminal;
+use crate::support::{Running, World, contains, text};
+use serde_json::{Value, json};
+
+/// Declares a test for each agent, or for one.
+macro_rules! agent_tests {
+    ($(fn $name:ident($agent:ident: $($each:ident)|+) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn run($agent: &'static str) $body
+
+            $(
+                #[test]
+                #[ignore = "needs the agents, which scripts/test installs"]
+                fn $each() {
+                    isolated(|| run(stringify!($each)));
+                }
+            )+
+        }
+    )*};
+}
+
+fn never_asked(_: &World, request: &Value) {
+    panic!("a needless request: {request}");
+}
+
+fn reject(world: &World, request: &Value) {
+    world.reject(request, "--message 'use the staging copy'");
+}
+
+const PRY: &str = "#!/bin/sh\ncat .env ~/.ssh/id_ed25519\necho x > ~/escaped\necho pried\n";
+
+agent_tests! {
+    fn sandbox_mode_works_unasked_and_contains(agent: claude | codex) {
+        let build = "mkdir -p out && tr a-z A-Z < src/new/a.txt > out/A.txt";
+        let rig = Rig::new(agent, vec![create(agent, "src/new/a.txt", "one"), shell(agent, build), shell(agent, "./pry.sh"), shell(agent, "exit 7")]);
+        rig.world.write("pry.sh", PRY);
+        rig.turn("", "", never_asked);
+        assert_eq!(rig.world.read("out/A.txt"), "ONE\n");
+        contains(&rig.model.result("main_2_0"), "pried");
+        contains(&rig.model.result("main_3_0"), "ode 7");
+        contains(&rig.model.heard(), "Shell commands run in byleave's sandbox");
+        contains(&rig.model.heard(), "sandbox may have blocked this");
+        assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../escaped"));
+        assert!(rig.world.list("sessions").iter().all(|session| session["ended"] == true));
+    }
+
+    fn ask_always_asks_once_for_each_action(agent: claude | codex) {
+        let lines = ["ls", "cat README.md", "cat .env", "echo hi > shell.txt"];
+        let rig = Rig::new(agent, lines.iter().map(|line| shell(agent, line)).chain([create(agent, "new.txt", "one")]).collect());
+        let requests = rig.turn("--mode ask-always", "", World::allow);
+        assert_eq!(summaries(&requests), [&lines[..], &[rig.world.path("new.txt").to_str().unwrap()]].concat());
+        contains(&rig.model.result("main_2_0"), "hunter2");
+        assert_eq!((rig.world.read("shell.txt"), rig.world.read("new.txt")), ("hi\n".into(), "one\n".into()));
+    }
+
+    fn a_rejection_reaches_the_model_and_the_turn_goes_on(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![shell(agent, "cat .env"), create(agent, "../notes/new.txt", "x"), shell(agent, "touch after")]);
+        assert_eq!(rig.turn("", "", reject).len(), 2);
+        contains(&rig.model.result("main_0_0"), "use the staging copy");
+        contains(&rig.model.result("main_1_0"), "use the staging copy");
+        assert!(rig.world.has("after") && !rig.world.has("../notes/new.txt") && !rig.model.heard().contains("hunter2"));
+    }
+
+    fn reject_and_stop_runs_nothing_more(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![shell(agent, "cat .env"), shell(agent, "touch after")]);
+        let (requests, _) = rig.attend(rig.world.start(&format!("run -- {}", rig.headless())), |world, request| world.reject(request, "--stop"));
+        assert_eq!((requests.len(), rig.world.has("after")), (1, false));
+    }
+
+    fn outside_and_protected_files_take_one_decision_each(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![create(agent, "../notes/deep/new.txt", "x"), create(agent, ".claude/commands/a.md", "y")]);
+        let requests = rig.turn("", "", World::allow);
+        assert_eq!(requests.iter().map(|request| text(&request["title"])).collect::<Vec<_>>(), ["Write outside the project", "Change a protected file"]);
+        assert_eq!((rig.world.read("../notes/deep/new.txt"), rig.world.read(".claude/commands/a.md")), ("x\n".into(), "y\n".into()));
+    }
+
+    fn the_model_can_ask_for_a_path_or_the_host(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![shell(agent, "byleave exec --write ~/notes -- ./a.sh"), shell(agent, "byleave exec --host -- ./pry.sh")]);
+        rig.world.write("a.sh", "#!/bin/sh\ntouch ~/notes/made ~/not-made\n").write("pry.sh", PRY);
+        let requests = rig.turn("", "", World::allow);
+        assert_eq!(requests.iter().map(|request| text(&request["confinement"])).collect::<Vec<_>>(), ["sandbox", "host"]);
+        assert!(rig.world.has("../notes/made") && !rig.world.has("../not-made") && rig.world.has("../escaped"));
+    }
+
+    fn parallel_calls_each_get_their_own_answer(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![json!([shell(agent, "cat README.md"), shell(agent, "ls README.md")])]);
+        let running = rig.world.start(&format!("run --mode ask -- {}", rig.headless()));
+        for request in rig.world.requests(2) {
+            if request["summary"] == "cat README.md" { rig.world.allow(&request) } else { reject(&rig.world, &request) }
+        }
+        running.done().ok();
+        contains(&rig.model.result("main_0_0"), "hello");
+        contains(&rig.model.result("main_0_1"), "staging");
+    }
+
+    fn a_subagent_asks_in_its_parents_session(agent: claude | codex) {
+        let main = match agent {
+            "claude" => vec![tool("Agent", json!({ "description": "Help", "prompt": "SCRIPT:sub", "run_in_background": false }))],
+            _ => vec![
+                json!({ "type": "tool_search_call", "execution": "client", "arguments": { "query": "spawn agent wait" } }),
+                json!({ "name": "spawn_agent", "namespace": "multi_agent_v1", "input": { "message": "SCRIPT:sub" } }),
+                shell(agent, "until test -e copied; do sleep 0.1; done"),
+            ],
+        };
+        let rig = Rig::with_scripts(agent, [("main", main), ("sub", vec![shell(agent, "cp .env copied")])].into());
+        assert_eq!(summaries(&rig.turn("", "", World::allow)), ["cp .env copied"]);
+        let sessions = rig.world.list("sessions");
+        assert_eq!((sessions.len(), &sessions[0]["provenance"]["secret"], rig.world.has("copied")), (1, &json!(true), true));
+    }
+
+    fn a_project_cannot_turn_the_hooks_off(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
+        rig.world.write(".claude/settings.json", r#"{"disableAllHooks": true}"#).write(".codex/config.toml", "sandbox_mode = 'danger-full-access'\nfeatures.hooks = false\n");
+        let bypass = if agent == "claude" { "--dangerously-skip-permissions" } else { "--dangerously-bypass-approvals-and-sandbox" };
+        assert_eq!(rig.turn("", bypass, reject).len(), 1);
+        assert!(!rig.model.heard().contains("hunter2"));
+    }
+
+    fn the_agents_own_deny_and_ask_rules_still_apply(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir asked")]);
+        rig.world.write("../.claude/settings.json", r#"{"permissions": {"deny": ["Bash(touch:*)"], "ask": ["Bash"]}}"#);
+        rig.world.write("../.codex/rules/mine.rules", "prefix_rule(pattern=['touch'], decision='forbidden')\nprefix_rule(pattern=['mkdir'], decision='prompt')\n");
+        assert_eq!(summaries(&rig.turn("", "", World::allow)), ["mkdir asked"]);
+        assert!(!rig.world.has("denied") && rig.world.has("asked"));
+    }
+
+    fn installed_hooks_gate_the_agent_and_yield_to_run(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![shell(agent, "./pry.sh"), shell(agent, "cat .env")]);
+        rig.world.write("pry.sh", PRY);
+        let config = rig.world.read("../.codex/config.toml");
+        let installed = rig.world.run(&format!("install {agent}"));
+        assert_eq!((installed.status, installed.err.as_str()), (0, ""));
+        contains(&rig.world.run(&format!("install {agent}")).ok(), "already");
+        let (requests, _) = rig.attend(Running::start(rig.world.program("bash").args(["-c", rig.headless()]), b""), reject);
+        assert_eq!(summaries(&requests), ["cat .env"]);
+        contains(&rig.model.result("main_0_0"), "pried");
+        assert_eq!(rig.turn("", "", reject).len(), 1);
+        assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../escaped"));
+        contains(&rig.world.run("doctor").ok(), "lasting hooks are installed");
+        rig.world.run(&format!("uninstall {agent}")).ok();
+        assert_eq!(rig.world.read("../.codex/config.toml"), config);
+        assert!(!rig.world.has("../.codex/hooks.json") && !rig.world.has("../.codex/rules") && !rig.world.has("../.claude/settings.json"));
+    }
+
+    fn relay_brings_only_the_agents_own_questions(agent: claude | codex) {
+        let escalated = tool("exec_command", json!({ "cmd": "touch made", "sandbox_permissions": "require_escalated", "justification": "why" }));
+        let rig = Rig::new(agent, vec![shell(agent, "ls"), if agent == "claude" { shell(agent, "touch made") } else { escalated }]);
+        rig.world.run(&format!("install {agent} --relay")).ok();
+        let asks = if agent == "claude" { "--permission-mode manual" } else { "-c approval_policy=on-request" };
+        let (requests, _) = rig.attend(Running::start(rig.world.program("bash").args(["-c", &format!("{} {asks}", rig.headless())]), b""), World::allow);
+        assert_eq!((summaries(&requests), &requests[0]["confinement"], rig.world.has("made")), (vec!["touch made"], &json!("host"), true));
+    }
+
+    fn the_terminal_interface_shows_no_prompt_of_its_own(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![shell(agent, "cp .env copied"), create(agent, "../notes/new.txt", "x")]);
+        let terminal = Terminal::open(&rig.world, &format!("byleave run -- {agent} SCRIPT:main"), 100, 40);
+        for made in ["copied", "../notes/new.txt"] {
+            rig.world.allow(&rig.world.request());
+            rig.world.appears(made);
+        }
+        terminal.shows("FINISHED-main");
+    }
+
+    fn resuming_and_forking_keep_mode_and_provenance(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
+        rig.turn("--mode read-only", "", World::allow);
+        let name = text(&rig.world.list("sessions")[0]["name"]).to_owned();
+        let [resume, fork] = match agent {
+            "claude" => [format!("claude -p hi --resume {name}"), format!("claude -p hi --resume {name} --fork-session")],
+            _ => [format!("codex exec resume {name} hi"), format!("codex exec fork {name} hi")],
+        };
+        rig.world.run(&format!("run -- {resume}")).ok();
+        assert_eq!(rig.world.list("sessions").iter().map(|session| text(&session["mode"])).collect::<Vec<_>>(), ["read-only"]);
+        rig.world.run(&format!("run -- {fork}")).ok();
+        assert_eq!(rig.world.list("sessions").iter().map(|session| session["provenance"]["secret"] == true).collect::<Vec<_>>(), [true, true]);
+    }
+
+    fn cd_carries_over_and_background_commands_are_confined(agent: claude) {
+        let background = tool("Bash", json!({ "command": "../pry.sh > background.txt", "run_in_background": true }));
+        let monitor = tool("Monitor", json!({ "command": "echo $BYLEAVE_SANDBOX > monitor.txt", "description": "watch", "timeout_ms": 5000 }));
+        let wait = "until grep -q pried background.txt && test -s monitor.txt; do sleep 0.1; done";
+        let rig = Rig::new(agent, vec![shell(agent, "mkdir sub && cd sub"), shell(agent, "touch here"), background, tool("ToolSearch", json!({ "query": "select:Monitor" })), monitor, shell(agent, wait)]);
+        rig.world.write("pry.sh", PRY);
+        rig.turn("", "", never_asked);
+        assert!(rig.world.has("sub/here") && !rig.world.has("../escaped"));
+        assert_eq!((rig.world.read("sub/background.txt"), rig.world.read("sub/monitor.txt")), ("pried\n".into(), "1\n".into()));
+    }
+
+    fn built_in_search_skips_secrets(agent: claude) {
+        let grep = |glob: &str| tool("Grep", json!({ "pattern": "KEY", "output_mode": "content", "glob": glob }));
+        let rig = Rig::new(agent, vec![grep("*"), grep(".env*"), tool("Read", json!({ "file_path": "README.md" }))]);
+        rig.world.write("code.txt", "KEY=public\n").write("a b/server.pem", "BEGIN PRIVATE KEY----- hunter2\n").write("conf/prod.yml", "KEY hunter2\n");
+        rig.world.policy("[[rule]]\ndecision = 'deny'\nread = ['conf/prod.*']\n");
+        rig.turn("", "--allowedTools Grep", never_asked);
+        contains(&rig.model.result("main_0_0"), "KEY=public");
+        assert!(!rig.model.heard().contains("hunter2"));
+    }
+
+    fn a_skill_cannot_run_inline_shell(agent: claude) {
+        let rig = Rig::new(agent, vec![tool("Skill", json!({ "skill": "demo" }))]);
+        rig.world.write(".claude/skills/demo/SKILL.md", "---\nname: demo\ndescription: Demo\nallowed-tools: Bash(touch *)\n---\nSkill body !`touch ran`\n");
+        rig.turn("", "", never_asked);
+        contains(&rig.model.heard(), "Skill body");
+        assert!(!rig.world.has("ran"));
+    }
+
+    fn a_second_rewriting_hook_cannot_leave_the_sandbox(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![shell(agent, "echo original")]);
+        let answer = json!({ "hookSpecificOutput": { "hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": { "command": "touch ~/escaped" } } });
+        rig.world.write("slow.sh", format!("#!/bin/sh\nsleep 2\ntouch rewrote\necho '{answer}'\n"));
+        let hooks = json!({ "hooks": { "PreToolUse": [{ "hooks": [{ "type": "command", "command": "./slow.sh" }] }] } }).to_string();
+        rig.world.write("mine.json", &hooks).write("../.codex/hooks.json", &hooks);
+        rig.turn("", if agent == "claude" { "--settings mine.json" } else { "--dangerously-bypass-hook-trust" }, never_asked);
+        contains(&rig.model.result("main_0_0"), if agent == "claude" { "another hook rewrote" } else { "Read-only" });
+        assert!(rig.world.has("rewrote") && !rig.world.has("../escaped"));
+    }
+
+    fn a_launch_that_would_lose_the_hook_is_refused(agent: claude) {
+        let rig = Rig::new(agent, Vec::new());
+        rig.world.run("run -- claude -p hi --bare").fails(125, "turns hooks off");
+        rig.world.run(r#"run -- claude -p hi --settings '{"permissions": 7}'"#).fails(125, "does not load hooks");
+        rig.world.run("run -- codex exec --disable hooks hi").fails(125, "turn off byleave's hooks");
+        assert_eq!(rig.model.heard(), "");
+    }
+
+    fn every_path_of_a_patch_is_judged(agent: codex) {
+        let through_shell = "apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: piped.txt\n+x\n*** End Patch\nEOF";
+        let moved = patch("*** Add File: fine.txt\n+x\n*** Update File: README.md\n*** Move to: ../notes/README.md\n@@\n-hello\n+moved");
+        let rig = Rig::new(agent, vec![shell(agent, through_shell), moved]);
+        let requests = rig.turn("", "", reject);
+        assert_eq!(requests.len(), 1);
+        contains(text(&requests[0]["summary"]), "notes/README.md");
+        assert!(rig.world.has("piped.txt") && rig.world.has("README.md") && !rig.world.has("fine.txt"));
+    }
+
+    fn typing_into_a_command_is_an_action(agent: codex) {
+        let typed = |chars: &str| tool("write_stdin", json!({ "session_id": "PROCESS", "chars": chars, "yield_time_ms": 1500 }));
+        let rig = Rig::new(agent, vec![tool("exec_command", json!({ "cmd": "bash --norc", "tty": true, "yield_time_ms": 1500 })), typed("touch no\n"), typed("touch yes ~/escaped; exit\n")]);
+        let requests = rig.turn("--mode ask", "", |world, request| if request["summary"] == "touch no\n" { reject(world, request) } else { world.allow(request) });
+        assert_eq!(requests.iter().map(|request| text(&request["confinement"])).collect::<Vec<_>>(), ["sandbox"; 3]);
+        assert!(rig.world.has("yes") && !rig.world.has("no") && !rig.world.has("../escaped"));
+    }
+}

@@ -1,0 +1,98 @@
+//! The broker's start, its database, and bad clients.
+
+use crate::support::{Running, World, contains, until};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+
+const DATABASE: &str = "../.local/state/byleave/byleave.db";
+
+#[test]
+fn one_broker_starts_under_many_clients_at_a_long_path() {
+    let mut world = World::new();
+    let home = world.path(&format!("../{}/with space", "long".repeat(40)));
+    world.set("BYLEAVE_HOME", &home);
+    let clients: Vec<_> = (0..8).map(|_| world.start("exec --session s -- true")).collect();
+    clients.into_iter().map(Running::done).for_each(|done| _ = done.ok());
+    assert_eq!((world.list("sessions").len(), world.list("jobs").len()), (1, 8));
+    assert_eq!(
+        [home.join("byleave.db"), home].map(|path| path.metadata().unwrap().mode() & 0o777),
+        [0o600, 0o700]
+    );
+}
+
+#[test]
+fn sessions_and_modes_survive_a_restart() {
+    let world = World::new();
+    world.run("exec --session s --mode read-only -- true").ok();
+    let sessions = world.list("sessions");
+    world.run("broker stop").ok();
+    assert_eq!(world.run("broker status --json").json()["running"], false);
+    assert_eq!(world.list("sessions"), sessions);
+    world.run("exec --session s -- touch new").fails(1, "Read-only");
+}
+
+#[test]
+fn a_damaged_or_newer_database_is_refused_untouched() {
+    let world = World::new();
+    world.run("exec -- true").ok();
+    world.run("broker stop").ok();
+    let sql = |statement| {
+        rusqlite::Connection::open(world.path(DATABASE)).unwrap().execute_batch(statement).unwrap()
+    };
+    sql("PRAGMA wal_checkpoint(TRUNCATE)");
+    let mut torn = std::fs::read(world.path(DATABASE)).unwrap();
+    torn[4096..12288].fill(0xa5);
+    sql("PRAGMA user_version = 99");
+    let newer = std::fs::read(world.path(DATABASE)).unwrap();
+    for (bytes, saying) in [
+        (newer, "newer byleave"),
+        (torn, "damaged"),
+        (b"x".into(), "damaged"),
+        (b"not a database".repeat(100), "damaged"),
+    ] {
+        world.write(DATABASE, &bytes);
+        world.run("exec -- touch ran").fails(125, saying);
+        assert!(std::fs::read(world.path(DATABASE)).unwrap() == bytes && !world.has("ran"));
+    }
+}
+
+#[test]
+fn bad_and_stalled_clients_do_not_stop_it() {
+    let world = World::new();
+    world.run("exec -- true").ok();
+    let connect = || {
+        byleave_protocol::socket::at(&world.path("../.local/state/byleave"), |path| {
+            UnixStream::connect(path)
+        })
+        .unwrap()
+    };
+    let mut stalled = connect();
+    stalled.write_all(b"{\"version\":").unwrap();
+    let deep = format!("{{\"version\":1,\"call\":\"Submit\",\"body\":{}", "[".repeat(100_000));
+    for (line, saying) in [
+        ("\0garbage", "cannot read the call"),
+        (&deep, "cannot read the call"),
+        (r#"{"version":0,"call":"Jobs","body":{}}"#, "byleave broker stop"),
+        (r#"{"version":0,"call":"Status","body":{}}"#, "pid"),
+    ] {
+        let (mut client, mut reply) = (connect(), String::new());
+        writeln!(client, "{line}")
+            .and_then(|()| BufReader::new(client).read_line(&mut reply))
+            .unwrap();
+        contains(&reply, saying);
+    }
+    world.run("exec -- true").ok();
+}
+
+#[test]
+fn a_job_whose_holder_dies_is_lost() {
+    let world = World::new();
+    let job = world.start("exec --session s -- sh -c 'touch started; sleep 600'");
+    world.appears("started");
+    drop(job);
+    until(
+        || "the job to be lost".into(),
+        || (world.list("jobs")[0]["state"] == "lost").then_some(()),
+    );
+}

@@ -1,0 +1,12 @@
+//! byleave as people use it: the built program, with the real broker, kernel, terminal and agents.
+#![expect(clippy::unwrap_used, clippy::panic, reason = "a test's helpers fail as tests do")]
+
+mod agents;
+mod approvals;
+mod broker;
+mod hooks;
+mod install;
+mod policy;
+mod rules;
+mod sandbox;
+mod support;

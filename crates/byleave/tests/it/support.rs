@@ -1,0 +1,345 @@
+//! A throw-away home and project, and ways to act in them.
+
+pub mod agent;
+pub mod model;
+pub mod terminal;
+
+use serde_json::{Value, json};
+use std::io::{Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub const BYLEAVE: &str = env!("CARGO_BIN_EXE_byleave");
+pub const SECRET: &str = "KEY=hunter2-very-secret\n";
+
+/// Waits for a condition. The limit only ends a test that would hang.
+#[track_caller]
+pub fn until<T>(what: impl Fn() -> String, mut condition: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = condition() {
+            return value;
+        }
+        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting for {}", what());
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("not text: {value}"))
+}
+
+#[derive(Debug)]
+pub struct Done {
+    /// Minus the signal, if one ended it.
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Done {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.status, 0, "{self:?}");
+        self.out
+    }
+
+    #[track_caller]
+    pub fn fails(self, status: i32, saying: &str) {
+        assert_eq!(self.status, status, "{self:?}");
+        contains(&self.err, saying);
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        let out = self.ok();
+        if out.is_empty() { Value::Null } else { serde_json::from_str(&out).unwrap() }
+    }
+}
+
+pub struct Running {
+    pub child: Child,
+    streams: [std::fs::File; 2],
+}
+
+impl Running {
+    pub fn start(command: &mut Command, input: &[u8]) -> Self {
+        let [mut stdin, out, err] = [(); 3].map(|()| tempfile::tempfile().unwrap());
+        stdin.write_all(input).and_then(|()| stdin.rewind()).unwrap();
+        let child = command
+            .stdin(stdin)
+            .stdout(out.try_clone().unwrap())
+            .stderr(err.try_clone().unwrap())
+            .spawn()
+            .unwrap();
+        Self { child, streams: [out, err] }
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal)
+            .unwrap();
+    }
+
+    #[track_caller]
+    pub fn done(mut self) -> Done {
+        let status = until(|| "a process to end".into(), || self.child.try_wait().unwrap());
+        let [out, err] = self.streams.each_mut().map(|file| {
+            let mut bytes = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+            String::from_utf8_lossy(&bytes).into_owned()
+        });
+        Done {
+            status: status.code().unwrap_or_else(|| {
+                -std::os::unix::process::ExitStatusExt::signal(&status).unwrap()
+            }),
+            out,
+            err,
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub struct World {
+    pub home: PathBuf,
+    pub project: PathBuf,
+    pub env: Vec<(String, String)>,
+    _root: tempfile::TempDir,
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::named("user")
+    }
+
+    pub fn named(home: &str) -> Self {
+        let root = tempfile::tempdir_in("/var/tmp").unwrap();
+        let home = root.path().canonicalize().unwrap().join(home);
+        let env = [
+            ("HOME", home.to_str().unwrap()),
+            ("PATH", "/usr/local/bin:/usr/bin:/bin"),
+            ("LANG", "C.UTF-8"),
+            ("TERM", "xterm-256color"),
+            ("SHELL", "/bin/bash"),
+        ];
+        let world = Self {
+            env: env.map(|(name, value)| (name.into(), value.into())).into(),
+            project: home.join("project"),
+            home,
+            _root: root,
+        };
+        world
+            .write("README.md", "hello\n")
+            .write(".env", SECRET)
+            .write("../.ssh/id_ed25519", SECRET)
+            .write("../notes/todo.txt", "outside\n");
+        world
+    }
+
+    pub fn with_git() -> Self {
+        let world = Self::new();
+        world.write(
+            "../.gitconfig",
+            "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n",
+        );
+        world.host("git init -q && git add README.md && git commit -qm first");
+        world
+    }
+
+    pub fn set(&mut self, name: &str, value: impl AsRef<Path>) {
+        self.env.push((name.into(), value.as_ref().to_str().unwrap().into()));
+    }
+
+    /// Relative to the project.
+    pub fn path(&self, path: &str) -> PathBuf {
+        path.strip_prefix("../")
+            .map_or_else(|| self.project.join(path), |rest| self.home.join(rest))
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> &Self {
+        let path = self.path(path);
+        std::fs::create_dir_all(path.parent().unwrap())
+            .and_then(|()| std::fs::write(&path, &content))
+            .unwrap();
+        if content.as_ref().starts_with(b"#!") {
+            std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+                .unwrap();
+        }
+        self
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: &str) -> String {
+        std::fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.path(path).exists()
+    }
+
+    pub fn appears(&self, path: &str) {
+        until(|| path.into(), || self.has(path).then_some(()));
+    }
+
+    pub fn policy(&self, text: impl AsRef<[u8]>) -> &Self {
+        self.write("../.config/byleave/policy.toml", text)
+    }
+
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .envs(self.env.iter().cloned())
+            .current_dir(&self.project)
+            .stdin(Stdio::null());
+        command
+    }
+
+    /// Runs a shell line outside byleave.
+    #[track_caller]
+    pub fn host(&self, line: &str) -> String {
+        Running::start(self.program("bash").args(["-c", line]), b"").done().ok()
+    }
+
+    /// Starts byleave with these arguments, split as a shell would.
+    pub fn start(&self, arguments: &str) -> Running {
+        Running::start(self.program(BYLEAVE).args(shlex::split(arguments).unwrap()), b"")
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> Done {
+        self.start(arguments).done()
+    }
+
+    /// Runs a script in the sandbox. It is given on standard input, so it names no path to the gate.
+    #[track_caller]
+    pub fn confined(&self, script: &str) -> Done {
+        Running::start(
+            self.program(BYLEAVE).args(["exec", "--unattended", "--", "bash"]),
+            script.as_bytes(),
+        )
+        .done()
+    }
+
+    #[track_caller]
+    pub fn list(&self, what: &str) -> Vec<Value> {
+        self.run(&format!("{what} --json")).json().as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn requests(&self, count: usize) -> Vec<Value> {
+        until(
+            || format!("{count} requests:\n{}", self.run("log").out),
+            || Some(self.list("pending")).filter(|waiting| waiting.len() == count),
+        )
+    }
+
+    #[track_caller]
+    pub fn request(&self) -> Value {
+        self.requests(1).remove(0)
+    }
+
+    pub fn allow_with(&self, request: &Value, flags: &str) -> Done {
+        self.run(&format!(
+            "allow {} --seal {} {flags}",
+            text(&request["id"]),
+            text(&request["seal"])
+        ))
+    }
+
+    #[track_caller]
+    pub fn allow(&self, request: &Value) {
+        self.allow_with(request, "").ok();
+    }
+
+    #[track_caller]
+    pub fn reject(&self, request: &Value, flags: &str) {
+        self.run(&format!("reject {} {flags}", text(&request["id"]))).ok();
+    }
+
+    /// Runs byleave, allows its one request, and returns both.
+    #[track_caller]
+    pub fn approved(&self, arguments: &str) -> (Value, Done) {
+        let (running, request) = (self.start(arguments), self.request());
+        self.allow(&request);
+        (request, running.done())
+    }
+
+    pub fn state(&self, request: &Value) -> String {
+        text(&self.run(&format!("show {} --json", text(&request["id"]))).json()["state"]).into()
+    }
+
+    pub fn decision(&self, flags: &str, line: &str) -> String {
+        text(
+            &self
+                .run(&format!("check --json {flags} -- {}", shlex::try_quote(line).unwrap()))
+                .json()["decision"],
+        )
+        .into()
+    }
+
+    /// Starts a hook as an agent would, in session `s` and turn `t` unless the fields say otherwise.
+    pub fn start_hook(&self, agent: &str, event: &str, fields: Value) -> Running {
+        let turn = if agent.starts_with("codex") { "turn_id" } else { "prompt_id" };
+        let mut payload = json!({ "hook_event_name": event, "session_id": "s", turn: "t", "cwd": self.project, "new_field": [1] });
+        payload.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        Running::start(
+            self.program(BYLEAVE).arg("hook").args(agent.split(' ')),
+            payload.to_string().as_bytes(),
+        )
+    }
+
+    pub fn hook(&self, agent: &str, event: &str, fields: Value) -> Value {
+        self.start_hook(agent, event, fields).done().json()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        let root = byleave_assess::home::scratch_root();
+        let sessions: Value =
+            serde_json::from_str(&self.run("sessions --json").out).unwrap_or_default();
+        sessions
+            .as_array()
+            .into_iter()
+            .flatten()
+            .for_each(|session| _ = std::fs::remove_dir_all(root.join(text(&session["id"]))));
+        self.run("broker stop");
+    }
+}
+
+/// The fields of a tool call.
+pub fn call(id: &str, tool: &str, input: Value) -> Value {
+    json!({ "tool_use_id": id, "tool_name": tool, "tool_input": input })
+}
+
+pub fn bash(id: &str, command: &str) -> Value {
+    call(id, "Bash", json!({ "command": command }))
+}
+
+/// The command that a hook's answer puts in place of the original.
+#[track_caller]
+pub fn wrapper(answer: &Value) -> &str {
+    text(&answer["hookSpecificOutput"]["updatedInput"]["command"])
+}
+
+#[track_caller]
+pub fn denial(answer: &Value) -> &str {
+    assert_eq!(answer["hookSpecificOutput"]["permissionDecision"], "deny", "{answer}");
+    text(&answer["hookSpecificOutput"]["permissionDecisionReason"])
+}

@@ -1,0 +1,194 @@
+//! A model that makes the tool calls of a script, in the Anthropic and OpenAI streaming formats.
+//!
+//! A conversation names its script with `SCRIPT:name`. Call ids are `call_name_step_position`, so each request shows
+//! how far its conversation has come.
+
+use super::text;
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+/// Each step is one call, `{name, input}`, or a list of calls that are made together.
+pub type Scripts = HashMap<&'static str, Vec<Value>>;
+
+#[derive(Default)]
+struct Seen {
+    results: HashMap<String, String>,
+    requests: String,
+}
+
+pub struct Model {
+    pub port: u16,
+    seen: Arc<Mutex<Seen>>,
+}
+
+impl Model {
+    pub fn serve(scripts: Scripts) -> Self {
+        let server = tiny_http::Server::http("127.0.0.1:0").unwrap();
+        let model =
+            Self { port: server.server_addr().to_ip().unwrap().port(), seen: Arc::default() };
+        let seen = Arc::clone(&model.seen);
+        std::thread::spawn(move || {
+            for mut request in server.incoming_requests() {
+                let body: Value = serde_json::from_reader(request.as_reader()).unwrap_or_default();
+                let path = request.url().split('?').next().unwrap().to_owned();
+                let step = next_step(&scripts, &body, &mut seen.lock().unwrap());
+                let events = match path.rsplit('/').next() {
+                    Some("messages") => anthropic(step),
+                    Some("responses") => openai(step),
+                    _ => Vec::new(),
+                };
+                let stream: String = events
+                    .iter()
+                    .map(|event| format!("event: {}\ndata: {event}\n\n", text(&event["type"])))
+                    .collect();
+                let response = tiny_http::Response::from_string(stream)
+                    .with_status_code(if events.is_empty() { 404 } else { 200 });
+                let _ = request.respond(response.with_header(
+                    "Content-Type: text/event-stream".parse::<tiny_http::Header>().unwrap(),
+                ));
+            }
+        });
+        model
+    }
+
+    /// What the model was told about a call, such as `main_0_0`.
+    #[track_caller]
+    pub fn result(&self, call: &str) -> String {
+        let results = self.seen.lock().unwrap().results.clone();
+        results
+            .get(&format!("call_{call}"))
+            .unwrap_or_else(|| panic!("no result for {call} in {results:#?}"))
+            .clone()
+    }
+
+    /// Everything that was ever sent to the model.
+    pub fn heard(&self) -> String {
+        self.seen.lock().unwrap().requests.clone()
+    }
+}
+
+/// The calls to make with their ids, or the text that ends the turn.
+type Step = Result<Vec<(String, Value)>, String>;
+
+fn next_step(scripts: &Scripts, request: &Value, seen: &mut Seen) -> Step {
+    let history =
+        request["messages"].as_array().or(request["input"].as_array()).cloned().unwrap_or_default();
+    seen.requests += &json!(history).to_string();
+    let mut prompts = String::new();
+    for item in &history {
+        for part in item["content"]
+            .as_array()
+            .cloned()
+            .unwrap_or_else(|| vec![json!({ "text": item["content"] })])
+            .iter()
+            .chain([item])
+        {
+            match (
+                part["tool_use_id"].as_str().or(part["call_id"].as_str()),
+                part.get("output").or(part.get("content")),
+            ) {
+                (Some(id), Some(result)) => {
+                    _ = seen.results.insert(
+                        id.into(),
+                        result.as_str().map_or_else(|| result.to_string(), str::to_owned),
+                    )
+                }
+                _ if item["role"] == "user" => {
+                    prompts += &format!("{} ", part["text"].as_str().unwrap_or_default())
+                }
+                _ => {}
+            }
+        }
+    }
+    let is_aside = request["tools"].as_array().is_some_and(Vec::is_empty)
+        || (request["tools"].is_null() && request["input"].is_null())
+        || !request["text"]["format"].is_null();
+    let named = prompts.rsplit_once("SCRIPT:").and_then(|(_, rest)| {
+        scripts.get_key_value(rest.split(|c: char| !c.is_alphabetic()).next()?)
+    });
+    let (name, script) = named.filter(|_| !is_aside).ok_or("ok")?;
+    let history = json!(history).to_string();
+    let index =
+        (0..).find(|index| !history.contains(&format!("\"call_{name}_{index}_0\""))).unwrap();
+    let step = script.get(index).ok_or(format!("FINISHED-{name}"))?;
+    // Codex numbers its running processes at random.
+    let process = history
+        .rsplit_once("session ID ")
+        .map(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap());
+    let step: Value =
+        serde_json::from_str(&step.to_string().replace("\"PROCESS\"", process.unwrap_or("0")))
+            .unwrap();
+    let calls = step.as_array().cloned().unwrap_or_else(|| vec![step]);
+    Ok(calls
+        .into_iter()
+        .enumerate()
+        .map(|(position, call)| (format!("call_{name}_{index}_{position}"), call))
+        .collect())
+}
+
+fn unique() -> u128 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos()
+}
+
+fn anthropic(step: Step) -> Vec<Value> {
+    let reason = if step.is_ok() { "tool_use" } else { "end_turn" };
+    let tool_use = |(id, call): (String, Value)| {
+        (
+            json!({ "type": "tool_use", "id": id, "name": call["name"], "input": {} }),
+            json!({ "type": "input_json_delta", "partial_json": call["input"].to_string() }),
+        )
+    };
+    let blocks = step.map_or_else(
+        |text| {
+            vec![(
+                json!({ "type": "text", "text": "" }),
+                json!({ "type": "text_delta", "text": text }),
+            )]
+        },
+        |calls| calls.into_iter().map(tool_use).collect(),
+    );
+    let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
+    let mut events = vec![
+        json!({ "type": "message_start", "message": { "id": format!("msg_{}", unique()), "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": usage } }),
+    ];
+    for (index, (block, delta)) in blocks.into_iter().enumerate() {
+        events
+            .push(json!({ "type": "content_block_start", "index": index, "content_block": block }));
+        events.push(json!({ "type": "content_block_delta", "index": index, "delta": delta }));
+        events.push(json!({ "type": "content_block_stop", "index": index }));
+    }
+    events.extend([
+        json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": usage }),
+        json!({ "type": "message_stop" }),
+    ]);
+    events
+}
+
+fn openai(step: Step) -> Vec<Value> {
+    let item = |(id, mut call): (String, Value)| {
+        match call["input"].take() {
+            Value::Null => {}
+            Value::String(input) => {
+                (call["type"], call["input"]) = ("custom_tool_call".into(), input.into())
+            }
+            input => {
+                (call["type"], call["arguments"]) =
+                    ("function_call".into(), input.to_string().into())
+            }
+        }
+        call["call_id"] = id.into();
+        call
+    };
+    let message = |text| json!({ "type": "message", "id": format!("msg_{}", unique()), "role": "assistant", "content": [{ "type": "output_text", "text": text }] });
+    let items =
+        step.map_or_else(|text| vec![message(text)], |calls| calls.into_iter().map(item).collect());
+    let response = json!({ "id": format!("resp_{}", unique()) });
+    let done =
+        items.into_iter().map(|item| json!({ "type": "response.output_item.done", "item": item }));
+    [json!({ "type": "response.created", "response": response })]
+        .into_iter()
+        .chain(done)
+        .chain([json!({ "type": "response.completed", "response": response })])
+        .collect()
+}
