@@ -74,7 +74,10 @@ fn fuzz(duration: Duration) {
         std::fs::write(&kept, &line).unwrap();
         let begun = Instant::now();
         std::hint::black_box(analyse_line(&line, Path::new("/w"), Path::new("/h")));
-        slowest = slowest.max(begun.elapsed());
+        if begun.elapsed() > slowest {
+            slowest = begun.elapsed();
+            std::fs::write(kept.with_extension("slowest"), &line).unwrap();
+        }
         assert!(slowest < Duration::from_secs(2), "stalled for {slowest:?}");
         count += 1;
     }

@@ -157,6 +157,12 @@ impl State {
         match (refusal, request) {
             (Some((_, refused)), _) => Ok(refused),
             (None, Some(request)) => {
+                let notify = self
+                    .rulebook
+                    .policy(&session, &self.store)
+                    .map(|policy| policy.settings.notify.clone())
+                    .unwrap_or_default();
+                crate::notify::announce(&request, notify, &session.home, Arc::downgrade(outcome));
                 self.waiting.push(Waiting {
                     full: FullRequest { request: request.clone(), terms },
                     asking,
@@ -194,6 +200,7 @@ impl State {
         Ok(Request {
             id,
             session: session.id.clone(),
+            launch: session.launch.clone(),
             turn: asking.turn.clone(),
             call: asking.call.clone(),
             agent: session.agent.clone(),

@@ -9,6 +9,7 @@ mod gate;
 mod grants;
 mod inbox;
 mod jobs;
+mod notify;
 mod process;
 mod reaper;
 mod rules;

@@ -63,6 +63,8 @@ pub struct Reason {
 pub struct Request {
     pub id: String,
     pub session: String,
+    /// The `byleave run` whose dock shows it.
+    pub launch: Option<String>,
     pub turn: String,
     /// The agent's id for the tool call.
     pub call: String,

@@ -16,6 +16,22 @@ pub struct Settings {
     pub guarded: Guarded,
     /// Paths that deny and ask rules keep from being read, which a content search has to skip.
     pub unsearchable: Vec<String>,
+    pub notify: Notify,
+}
+
+/// How a person is told of a request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Notify {
+    /// A program and its arguments. It gets the request as JSON.
+    pub command: Vec<String>,
+    pub desktop: bool,
+}
+
+impl Default for Notify {
+    fn default() -> Self {
+        Self { command: Vec::new(), desktop: true }
+    }
 }
 
 /// The user's changes to the built-in lists of secrets and protected files.

@@ -39,11 +39,11 @@ fn effect() -> impl Strategy<Value = Effect> {
         4 => (vec(word, 1..4), any::<(bool, bool, bool)>()).prop_map(|(words, (host, needs_rule, fed))| Effect::Command(Command { words, host, needs_rule, fed })),
         1 => (select(PATHS), select(Place::ALL)).prop_map(|(path, place)| Effect::Read { path: path.into(), place }),
         1 => (select(PATHS), select(Place::ALL)).prop_map(|(path, place)| Effect::Write { path: path.into(), place }),
-        1 => select(&[
+        1 => select(vec![
             Effect::Connect { domain: "a.com".into(), port: 8443 },
             Effect::Tool { tool: "mcp__a__b".into() },
             Effect::Opaque { text: "x".into(), why: "y".into(), host: false },
-        ][..]).boxed(),
+        ]),
     ]
 }
 

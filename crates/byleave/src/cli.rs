@@ -12,7 +12,11 @@ use std::path::{Path, PathBuf};
 
 /// The approval gate and sandbox for AI coding agents.
 #[derive(Parser)]
-#[command(name = "byleave", version, after_help = "Start with: byleave run -- claude")]
+#[command(
+    name = "byleave",
+    version,
+    after_help = "With no command, byleave opens the inbox of all agents.\nStart with: byleave run -- claude"
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -112,6 +116,9 @@ pub struct SessionFlags {
     /// Never ask: refuse whatever would
     #[arg(long)]
     unattended: bool,
+    /// Show no prompt in this terminal; answer from another
+    #[arg(long)]
+    no_dock: bool,
 }
 
 pub fn current_directory() -> Result<PathBuf> {
@@ -119,6 +126,9 @@ pub fn current_directory() -> Result<PathBuf> {
 }
 
 impl SessionFlags {
+    pub fn has_dock(&self) -> bool {
+        !self.no_dock && !self.unattended && crate::output::can_draw()
+    }
     pub fn options(&self, cwd: &Path) -> Result<Options> {
         if self.mode == Some(Mode::FullAccess) && !accepts_full_access(self.yes)? {
             return Err(

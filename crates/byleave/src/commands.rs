@@ -33,6 +33,7 @@ pub fn run(cli: Cli) -> Result<u8> {
             ));
         }
         Some(Command::Doctor) => return Ok(doctor::run(&home)),
+        None if crate::output::can_draw() => byleave_dock::inbox(home),
         None => lists::Pending::default().run(&home),
         Some(Command::Pending(pending)) => pending.run(&home),
         Some(Command::Show(show)) => show.run(&home),

@@ -54,6 +54,12 @@ pub fn local_time(at: Timestamp) -> String {
     at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
+/// Whether this process has a terminal to itself, and one that can show a dock.
+pub fn can_draw() -> bool {
+    byleave_sandbox::terminal::is_interactive()
+        && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb")
+}
+
 pub fn has_person() -> bool {
     std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
 }

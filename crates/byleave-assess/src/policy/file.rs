@@ -5,7 +5,7 @@ use byleave_core::decide::Verdict;
 use byleave_core::effect::{Command, Effect, Place, Word};
 use byleave_core::mode::Mode;
 use byleave_core::rule::{Match, PathPattern, Rule, RuleSpec, Subject};
-use byleave_core::settings::{Changes, Guarded, Settings};
+use byleave_core::settings::{Changes, Guarded, Notify, Settings};
 use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
 use serde::Deserialize;
@@ -23,6 +23,7 @@ struct Written {
     sandbox: WrittenSandbox,
     secrets: WrittenChanges,
     protected: WrittenChanges,
+    notify: Option<Spanned<Notify>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -88,8 +89,22 @@ impl PolicyFile {
         };
         let (read, write) =
             (loader.roots(&written.sandbox.read)?, loader.roots(&written.sandbox.write)?);
-        let settings =
-            Settings { read, write, env: written.sandbox.env, guarded, ..Settings::default() };
+        if let Some(notify) =
+            written.notify.as_ref().filter(|_| path == super::project_file(workspace))
+        {
+            return Err(loader
+                .error(&notify.span(), "a project cannot set [notify]")
+                .hint("move it to your own policy"));
+        }
+        let notify = written.notify.map(Spanned::into_inner).unwrap_or_default();
+        let settings = Settings {
+            read,
+            write,
+            env: written.sandbox.env,
+            guarded,
+            notify,
+            ..Settings::default()
+        };
         Ok(Self { mode: written.mode.map(|mode| loader.mode(&mode)).transpose()?, rules, settings })
     }
 

@@ -38,7 +38,7 @@ fn guard(tokens: &[Token], spent: &mut usize) -> Result<(), Doubt> {
     ];
     let mut open: Vec<&str> = Vec::new();
     let (mut may_open, mut may_close, mut chained) = (true, false, 0);
-    let mut before = "";
+    let (mut before, mut adjacent_to) = ("", None);
     for token in tokens {
         let (text, is_operator) = (token.to_str(), matches!(token, Token::Operator(..)));
         let closes = open.last() == Some(&text) && (is_operator || may_close || text == "]]");
@@ -53,10 +53,9 @@ fn guard(tokens: &[Token], spent: &mut usize) -> Result<(), Doubt> {
             "!" | "coproc" | "function" => chained += 1,
             _ => {}
         }
-        // A redirection's number that overflows makes the parser panic; so may the next version, on something else.
-        let is_long_number = text.len() > 9
-            && text.bytes().all(|byte| byte.is_ascii_digit())
-            && before.ends_with('&');
+        // The parser panics on a descriptor number that overflows.
+        let is_long_number = is_operator && text.starts_with(['<', '>']) && !before.is_empty() && before.bytes().all(|byte| byte.is_ascii_digit()) && before.parse::<i32>().is_err() && adjacent_to == Some(token.location().start.index);
+        adjacent_to = Some(token.location().end.index);
         let brackets = text.matches('[').count().min(64);
         *spent += (1 + text.len() / 64)
             << (open.len() * 3 / 2

@@ -46,6 +46,7 @@ pub fn wait_aloud(client: &Client, request: &Request) -> Result<()> {
     note(format!(
         "waiting for approval of `{summary}`: {why}\n  answer with `byleave allow {id}` or `byleave reject {id}`"
     ));
+
     gate::wait_quietly(client, request)
 }
 
@@ -93,14 +94,22 @@ impl Exec {
             unattended: options.unattended,
             ..gate.asking(turn.clone(), turn)
         };
+        let mut wait = |client: &Client, request: &Request| {
+            if !self.flags.has_dock() {
+                return wait_aloud(client, request);
+            }
+            note(format!("waiting for approval of request {}", request.id));
+            byleave_dock::ask_in_place(&home, &request.id, std::os::fd::AsFd::as_fd(client))?;
+            gate::wait_quietly(client, request)
+        };
         match gate.pass(
             asking,
             &blank,
             &mut |assessor, _| assessor.run(Program::Argv(argv.clone()), &wish),
-            &mut wait_aloud,
+            &mut wait,
         )? {
             Passage::Granted { ticket } => {
-                Ok(job::status(job::run(&gate.client, &home, ticket, false, &mut wait_aloud)?.exit))
+                Ok(job::status(job::run(&gate.client, &home, ticket, false, &mut wait)?.exit))
             }
             Passage::Refused(refusal) => Err(Failure::refusal(refusal.reason)),
             Passage::Allowed => Err(Failure::new("the broker gave no ticket for the command")),

@@ -9,6 +9,7 @@ use byleave_agents::launch::{self, Launcher};
 use byleave_assess::home::{Home, user_home};
 use byleave_core::mode::Mode;
 use byleave_core::{Failure, Result};
+use byleave_dock::Docked;
 use byleave_protocol::Client;
 use byleave_protocol::call::Register;
 use byleave_sandbox::{Child, Confinement, Spec};
@@ -66,7 +67,12 @@ impl Run {
         let launch = Client::start(&home)?.call(&Register { options })?;
         let mut env: Vec<_> = std::env::vars_os().collect();
         env.push((launch::VARIABLE.into(), format!("{agent}:{launch}").into()));
-        let ready = launcher.finish(&Hook { agent, home, launch: Some(launch), relay: false })?;
+        let ready = launcher.finish(&Hook {
+            agent,
+            home: home.clone(),
+            launch: Some(launch.clone()),
+            relay: false,
+        })?;
         if let Some(file) = &ready.wrote {
             note(format!(
                 "wrote {}, which lets Codex hand commands to byleave; `byleave uninstall codex` removes it",
@@ -78,11 +84,18 @@ impl Run {
             env,
             cwd,
             confinement: Confinement::Agent,
-            own_terminal: false,
+            own_terminal: self.session.has_dock(),
             pass: None,
         };
-        let exit =
-            Child::prepare(spec).and_then(|child| child.run(&mut ())).map_err(job::explain)?;
+        let child = Child::prepare(spec).map_err(job::explain)?;
+        let ended = if child.has_terminal() {
+            child.run(&mut Docked::new(home, move |request| {
+                request.launch.as_ref() == Some(&launch)
+            }))
+        } else {
+            child.run(&mut ())
+        };
+        let exit = ended.map_err(job::explain)?;
         drop(ready);
         Ok(job::status(exit))
     }

@@ -166,6 +166,30 @@ agent_tests! {
         terminal.shows("FINISHED-main");
     }
 
+    fn the_dock_answers_by_key_and_leaves_the_agents_screen_whole(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![shell(agent, "mkdir once"), shell(agent, "mkdir never"), shell(agent, "touch saved"), shell(agent, "touch unasked")]);
+        let terminal = Terminal::open(&rig.world, &format!("byleave run --mode ask -- {agent} SCRIPT:main"), 100, 40);
+        terminal.shows("$ mkdir once");
+        terminal.answer("1");
+        terminal.shows("$ mkdir never");
+        terminal.answer("3");
+        terminal.shows("$ touch saved");
+        terminal.answer("2");
+        terminal.shows("command touch *");
+        terminal.press("\r");
+        terminal.shows("FINISHED-main");
+        assert_eq!(["once", "never", "saved", "unasked"].map(|path| rig.world.has(path)), [true, false, true, true]);
+
+        // Had the agent received a key, it would stand before this in its input box.
+        terminal.press("typed");
+        let screen = terminal.shows("typed");
+        let input = screen.lines().find(|line| line.contains("typed")).unwrap();
+        assert_eq!(input.chars().filter(char::is_ascii_alphanumeric).collect::<String>(), "typed");
+        contains(&screen, "SCRIPT:main");
+        assert!(!screen.contains("Allow once") && !screen.contains("Run shell command"), "{screen}");
+        assert_eq!(rig.world.list("log").iter().filter(|entry| entry["event"] == "answer").count(), 3);
+    }
+
     fn resuming_and_forking_keep_mode_and_provenance(agent: claude | codex) {
         let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
         rig.turn("--mode read-only", "", World::allow);

@@ -4,6 +4,7 @@
 mod agents;
 mod approvals;
 mod broker;
+mod dock;
 mod hooks;
 mod install;
 mod policy;

@@ -92,6 +92,40 @@ impl Terminal {
         (&self.master).write_all(keys.as_bytes()).unwrap();
     }
 
+    /// Presses a key once the prompt takes keys, which it shows by no longer dimming its choices.
+    #[track_caller]
+    pub fn answer(&self, key: &str) {
+        let is_armed = || {
+            let (row, column) = self
+                .screen()
+                .lines()
+                .enumerate()
+                .find_map(|(row, line)| Some((row, line.find("3. Reject")?)))?;
+            self.parser
+                .lock()
+                .unwrap()
+                .screen()
+                .cell(row as u16, column as u16)?
+                .bold()
+                .then_some(())
+        };
+        until(|| format!("an armed prompt:\n{}", self.screen()), is_armed);
+        self.press(key);
+    }
+
+    /// Everything about the terminal that a program can change and the emulator knows.
+    pub fn state(&self) -> (String, bool, Vec<rustix::termios::LocalModes>) {
+        let parser = self.parser.lock().unwrap();
+        (
+            parser.screen().state_formatted(),
+            parser.screen().alternate_screen(),
+            rustix::termios::tcgetattr(&self.master)
+                .iter()
+                .map(|modes| modes.local_modes)
+                .collect(),
+        )
+    }
+
     pub fn resize(&self, columns: u16, rows: u16) {
         self.parser.lock().unwrap().set_size(rows.try_into().unwrap(), columns.try_into().unwrap());
         rustix::termios::tcsetwinsize(&self.master, size(columns, rows)).unwrap();

@@ -1,0 +1,135 @@
+//! The prompt under a command that waits in the user's own shell, and the loop that it shares with the inbox.
+
+use crate::feed;
+use crate::input::{Input, Key, Reader};
+use crate::prompt::Outcome;
+use crate::surface::{self, Surface};
+use byleave_assess::home::Home;
+use byleave_core::{Doing, Result, Timestamp};
+use byleave_sandbox::Signals;
+use byleave_sandbox::terminal::RawMode;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Signal;
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+/// The terminal, for a dock that has it to itself.
+pub(crate) struct Console {
+    // In this order, so that the screen is restored first and signals are let through last.
+    pub surface: Option<Surface>,
+    raw: Option<RawMode>,
+    signals: Signals,
+    reader: Reader,
+}
+
+#[derive(Default)]
+pub(crate) struct Wakeup {
+    pub inputs: Vec<Input>,
+    pub is_readable: bool,
+    pub is_resized: bool,
+}
+
+impl Console {
+    pub fn open() -> Result<Self> {
+        let signals = Signals::catch(&[
+            Signal::WINCH,
+            Signal::HUP,
+            Signal::INT,
+            Signal::TERM,
+            Signal::QUIT,
+            Signal::TSTP,
+        ])
+        .doing("catch signals")?;
+        Ok(Self {
+            surface: None,
+            raw: Some(RawMode::enter().doing("set up the terminal")?),
+            signals,
+            reader: Reader::default(),
+        })
+    }
+
+    /// Gives the terminal back, and lets the signal do what it would have done.
+    pub fn obey(&mut self, signal: Signal) -> Result<()> {
+        self.surface = None;
+        self.raw = None;
+        if signal != Signal::TSTP {
+            byleave_sandbox::die_by(signal.as_raw());
+        }
+        let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
+        RawMode::enter().map(|raw| self.raw = Some(raw)).doing("set up the terminal")
+    }
+
+    pub fn wait(
+        &mut self,
+        source: Option<BorrowedFd<'_>>,
+        deadlines: [Option<Instant>; 2],
+    ) -> Result<Wakeup> {
+        let keyboard = rustix::stdio::stdin();
+        let mut fds =
+            vec![PollFd::new(&keyboard, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+        fds.extend(source.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)));
+        let timeout = surface::time_until(deadlines.into_iter().chain([self.reader.deadline()]))
+            .and_then(|left| Timespec::try_from(left).ok());
+        rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref())).doing("wait for a key")?;
+        let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+        let mut wakeup = Wakeup { is_readable: ready.get(2) == Some(&true), ..Wakeup::default() };
+        if ready[0] {
+            let mut buffer = [0; 4096];
+            match rustix::io::read(keyboard, &mut buffer) {
+                Ok(count @ 1..) => {
+                    wakeup.inputs = self.reader.read(&buffer[..count], Instant::now())
+                }
+                Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => {}
+                _ => self.obey(Signal::HUP)?,
+            }
+        }
+        wakeup.inputs.extend(self.reader.expire(Instant::now()));
+        if wakeup.inputs.contains(&Input::Key(Key::Control('z'))) {
+            self.obey(Signal::TSTP)?;
+            wakeup.inputs.clear();
+        }
+        while let Some((signal, _)) = self.signals.take() {
+            if signal == Signal::WINCH { wakeup.is_resized = true } else { self.obey(signal)? }
+        }
+        Ok(wakeup)
+    }
+}
+
+/// Shows the request until `outcome` is readable, whoever answered.
+pub fn ask_in_place(home: &Home, request: &str, outcome: BorrowedFd<'_>) -> Result<()> {
+    let Some(mut prompt) = feed::open(home, request, &["Ctrl+C cancel"]) else { return Ok(()) };
+    let mut console = Console::open()?;
+    let (mut rows, mut rings) = (0, true);
+    loop {
+        let (now, screen) = (Instant::now(), surface::screen());
+        let area = surface::bottom(prompt.height(screen.width, now));
+        if console.surface.is_none() {
+            prompt.disarm();
+        }
+        if std::mem::replace(&mut rows, area.height) != area.height {
+            console.surface = None;
+        }
+        let surface = console.surface.get_or_insert_with(|| {
+            if area == screen { Surface::whole() } else { Surface::below_cursor(area.height) }
+        });
+        surface.draw(area, "", |buffer| prompt.draw(area, buffer, now, Timestamp::now()));
+        surface.set_title(
+            &format!("byleave: {}?", prompt.full.request.title),
+            std::mem::take(&mut rings),
+        );
+        let wakeup = console.wait(Some(outcome), [Some(prompt.deadline(now)), None])?;
+        if wakeup.is_readable {
+            return Ok(());
+        }
+        if wakeup.is_resized {
+            console.surface = None;
+        }
+        for input in &wakeup.inputs {
+            match prompt.take(input, Instant::now()) {
+                Some(Outcome::Answer(answer)) => _ = feed::answer(home, &mut prompt, answer),
+                Some(Outcome::Pass(Key::Control('c'))) => console.obey(Signal::INT)?,
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! One request on screen, and what keys do to it. All of its state goes with it, so none can leak into the next.
+
+mod draw;
+mod pager;
+#[cfg(test)]
+mod tests;
+
+pub use draw::rule;
+
+use crate::document::Document;
+use crate::input::{Input, Key};
+use byleave_core::display::Sheet;
+use byleave_core::request::{Answer, FullRequest, Lifetime};
+use byleave_core::rule::RuleSpec;
+use pager::Pager;
+use ratatui::layout::{Position, Rect};
+use std::time::{Duration, Instant};
+
+/// Keys that were meant for whatever was on screen before arrive within this time.
+pub const GUARD: Duration = Duration::from_millis(400);
+const MAX_TYPED: usize = 4000;
+
+pub const CHOICES: [&str; 5] =
+    ["Allow once", "Allow always", "Reject", "Reject with a message", "Reject and stop"];
+
+enum Stage {
+    Choose,
+    Scope { lifetime: usize, rules: Vec<RuleSpec>, editing: Option<usize> },
+    Message(String),
+    Whole(Pager),
+}
+
+pub enum Outcome {
+    Answer(Answer),
+    /// The key is not the prompt's.
+    Pass(Key),
+}
+
+pub struct Prompt {
+    pub full: FullRequest,
+    document: Document,
+    /// Recomputed from the terms that are shown. `None` if that is not the request's seal.
+    seal: Option<String>,
+    stage: Stage,
+    selected: Option<usize>,
+    /// `None` until it has been drawn.
+    armed_at: Option<Instant>,
+    /// What the last drawing found: whether it left something out, and whether it showed enough to allow by.
+    is_cut: bool,
+    is_legible: bool,
+    buttons: Vec<(Rect, Key)>,
+    /// Why the last answer did not count.
+    pub problem: Option<String>,
+    /// The keys of the place that shows it.
+    pub hints: &'static [&'static str],
+    pub others_waiting: usize,
+}
+
+impl Prompt {
+    pub fn new(full: FullRequest, hints: &'static [&'static str]) -> Self {
+        Self {
+            document: Document::new(Sheet::new(&full)),
+            seal: Some(full.terms.seal()).filter(|seal| *seal == full.request.seal),
+            full,
+            stage: Stage::Choose,
+            selected: None,
+            armed_at: None,
+            is_cut: false,
+            is_legible: false,
+            buttons: Vec::new(),
+            problem: None,
+            hints,
+            others_waiting: 0,
+        }
+    }
+
+    /// Ignores keys for a moment from the next drawing on.
+    pub fn disarm(&mut self) {
+        self.armed_at = None;
+    }
+
+    fn is_armed(&self, now: Instant) -> bool {
+        self.armed_at.is_some_and(|at| now >= at)
+    }
+
+    /// When it has to be drawn again: to show that it is armed, or for its clock.
+    pub fn deadline(&self, now: Instant) -> Instant {
+        self.armed_at.filter(|at| *at > now).unwrap_or(now + Duration::from_secs(1))
+    }
+
+    fn is_enabled(&self, choice: usize) -> bool {
+        let can_allow = self.seal.is_some() && self.is_legible;
+        match choice {
+            0 => can_allow,
+            1 => can_allow && !self.full.request.scope.is_empty(),
+            _ => true,
+        }
+    }
+
+    fn typed_text(&mut self) -> Option<&mut String> {
+        match &mut self.stage {
+            Stage::Message(text) => Some(text),
+            Stage::Scope { rules, editing: Some(index), .. } => {
+                rules.get_mut(*index)?.patterns.first_mut()
+            }
+            Stage::Whole(pager) if pager.is_typing => Some(&mut pager.sought),
+            _ => None,
+        }
+    }
+
+    pub fn take(&mut self, input: &Input, now: Instant) -> Option<Outcome> {
+        if let Some(text) = self.typed_text()
+            && edit(text, input)
+        {
+            return None;
+        }
+        let key = match *input {
+            Input::Key(Key::Click(x, y)) => self
+                .buttons
+                .iter()
+                .find(|(area, _)| area.contains(Position { x, y }))
+                .map_or(Key::Click(x, y), |(_, key)| *key),
+            Input::Key(key) => key,
+            Input::Paste(_) => return self.hold_off(now),
+            Input::Reply(_) => return None,
+        };
+        if matches!(key, Key::Control('c' | 'z')) {
+            return Some(Outcome::Pass(key));
+        }
+        let is_answering = matches!(
+            key,
+            Key::Char('1'..='5' | 'h' | 'l' | ' ') | Key::Enter | Key::Left | Key::Right
+        );
+        if !self.is_armed(now) && is_answering {
+            return if matches!(key, Key::Char('h' | 'l' | ' ')) {
+                self.hold_off(now)
+            } else {
+                None
+            };
+        }
+        match (&mut self.stage, key) {
+            (Stage::Choose, _) => return self.choose(key, now),
+            (Stage::Whole(pager), _) => {
+                if !pager.take(key, &self.document) {
+                    self.stage = Stage::Choose;
+                }
+            }
+            (Stage::Scope { editing: editing @ Some(_), .. }, Key::Enter) => *editing = None,
+            (Stage::Scope { rules, editing: editing @ Some(_), .. }, Key::Escape) => {
+                (*rules, *editing) = (self.full.request.scope.clone(), None)
+            }
+            (Stage::Scope { rules, editing, .. }, Key::Char('e') | Key::Tab) => {
+                *editing = Some(editing.map_or(0, |index| (index + 1) % rules.len()))
+            }
+            (Stage::Scope { lifetime, .. }, Key::Char(digit @ '1'..='3')) => {
+                *lifetime = usize::from(digit as u8 - b'1')
+            }
+            (Stage::Scope { lifetime, .. }, Key::Left | Key::Up | Key::Char('h')) => {
+                *lifetime = lifetime.saturating_sub(1)
+            }
+            (Stage::Scope { lifetime, .. }, Key::Right | Key::Down | Key::Char('l')) => {
+                *lifetime = (*lifetime + 1).min(2)
+            }
+            (Stage::Scope { lifetime, rules, .. }, Key::Enter) if self.is_legible => {
+                return Some(Outcome::Answer(Answer::Allow {
+                    seal: self.seal.clone()?,
+                    save: Some((Lifetime::ALL[*lifetime], rules.clone())),
+                }));
+            }
+            (Stage::Message(text), Key::Enter) => {
+                return Some(Outcome::Answer(Answer::Reject {
+                    message: Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
+                    stop: false,
+                }));
+            }
+            (_, Key::Escape) => (self.stage, self.problem) = (Stage::Choose, None),
+            _ => {}
+        }
+        None
+    }
+
+    /// Someone is typing to the agent and has not noticed the prompt. A digit in their sentence must not answer it.
+    fn hold_off(&mut self, now: Instant) -> Option<Outcome> {
+        (self.armed_at, self.selected) = (self.armed_at.map(|_| now + GUARD), None);
+        None
+    }
+
+    fn choose(&mut self, key: Key, now: Instant) -> Option<Outcome> {
+        let enabled: Vec<usize> =
+            (0..CHOICES.len()).filter(|choice| self.is_enabled(*choice)).collect();
+        let position = self
+            .selected
+            .and_then(|selected| enabled.iter().position(|choice| *choice == selected));
+        let choice = match key {
+            Key::Char(digit @ '1'..='5') => usize::from(digit as u8 - b'1'),
+            Key::Enter => self.selected?,
+            Key::Right | Key::Down | Key::Char('l') if self.is_armed(now) => {
+                self.selected =
+                    Some(enabled[position.map_or(0, |position| (position + 1) % enabled.len())]);
+                return None;
+            }
+            Key::Left | Key::Up | Key::Char('h') if self.is_armed(now) => {
+                self.selected =
+                    Some(enabled[(position.unwrap_or(0) + enabled.len() - 1) % enabled.len()]);
+                return None;
+            }
+            Key::Control('f') => {
+                self.stage = Stage::Whole(Pager::default());
+                return None;
+            }
+            Key::Char(_) | Key::Backspace => {
+                return self.hold_off(now).or(Some(Outcome::Pass(key)));
+            }
+            _ => return Some(Outcome::Pass(key)),
+        };
+        match choice {
+            _ if !self.is_enabled(choice) => {}
+            0 => {
+                return Some(Outcome::Answer(Answer::Allow {
+                    seal: self.seal.clone()?,
+                    save: None,
+                }));
+            }
+            // Enter saves only once the scope has been drawn.
+            1 => {
+                (self.stage, self.is_legible) = (
+                    Stage::Scope {
+                        lifetime: 2,
+                        rules: self.full.request.scope.clone(),
+                        editing: None,
+                    },
+                    false,
+                )
+            }
+            3 => self.stage = Stage::Message(String::new()),
+            _ => return Some(Outcome::Answer(Answer::Reject { message: None, stop: choice == 4 })),
+        }
+        None
+    }
+
+    /// Whether it is at its first stage, where a list around it can have the up and down keys.
+    pub fn is_choosing(&self) -> bool {
+        matches!(self.stage, Stage::Choose)
+    }
+}
+
+/// Says whether the input was for a line of text.
+fn edit(text: &mut String, input: &Input) -> bool {
+    match input {
+        Input::Key(Key::Char(c)) => text.push(*c),
+        Input::Paste(pasted) => {
+            text.extend(pasted.chars().map(|c| if c.is_control() { ' ' } else { c }))
+        }
+        Input::Key(Key::Backspace) => _ = text.pop(),
+        Input::Key(Key::Control('u')) => text.clear(),
+        Input::Key(Key::Control('w')) => {
+            text.truncate(text.trim_end().rfind(' ').map_or(0, |space| space + 1))
+        }
+        _ => return false,
+    }
+    text.truncate(text.floor_char_boundary(MAX_TYPED));
+    true
+}
