@@ -54,7 +54,12 @@ fn guard(tokens: &[Token], spent: &mut usize) -> Result<(), Doubt> {
             _ => {}
         }
         // The parser panics on a descriptor number that overflows.
-        let is_long_number = is_operator && text.starts_with(['<', '>']) && !before.is_empty() && before.bytes().all(|byte| byte.is_ascii_digit()) && before.parse::<i32>().is_err() && adjacent_to == Some(token.location().start.index);
+        let is_long_number = is_operator
+            && text.starts_with(['<', '>'])
+            && !before.is_empty()
+            && before.bytes().all(|byte| byte.is_ascii_digit())
+            && before.parse::<i32>().is_err()
+            && adjacent_to == Some(token.location().start.index);
         adjacent_to = Some(token.location().end.index);
         let brackets = text.matches('[').count().min(64);
         *spent += (1 + text.len() / 64)

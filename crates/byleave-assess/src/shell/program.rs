@@ -229,7 +229,16 @@ impl Walker<'_> {
                 }
                 Role::Program
             }
-            Some(_) => Role::Program,
+            Some(script) => {
+                let started: Vec<Argument> = [script].into_iter().chain(rest).cloned().collect();
+                self.parts.push(Part::Command {
+                    arguments: started,
+                    role: Role::Started,
+                    fed: self.scope.fed,
+                    cwd: None,
+                });
+                Role::Program
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use crate::input::Key;
 use crate::theme;
 use byleave_core::Timestamp;
 use byleave_core::action::Confinement;
-use byleave_core::display::{time_left, where_it_runs};
+use byleave_core::display::{Tone, time_left, where_it_runs};
 use byleave_core::text::{escape, shorten};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -229,9 +229,15 @@ impl Prompt {
         let document = &mut self.document;
         let (body, all) = (document.body_rows, document.rows.len());
         let facts = if matches!(self.stage, Stage::Choose) { all - body } else { 0 };
-        let room = room.saturating_sub(usize::from(facts > 0));
-        let for_facts = facts.min(room.saturating_sub(body.min((room / 2).max(MIN_BODY))));
+        let room = room.saturating_sub(usize::from(facts > 0 && body > 0));
+        let for_facts = facts.min(room.saturating_sub(body.min((room / 2).max(MIN_BODY + 1))));
         let for_body = body.min(room - for_facts).min(MAX_BODY);
+        // A script that the command names gives way to the command itself.
+        let command = document.rows[..body]
+            .partition_point(|row| document.sheet.body[row.line].0 == Tone::Command);
+        let for_command = command
+            .min(for_body.saturating_sub(usize::from(command < body)).max(MIN_BODY))
+            .min(for_body);
         let mut lines = Vec::new();
         // The end of a command is where a surprise would be put, so the cut comes out of the middle.
         let mut add = |start: usize, count: usize, shown: usize, tail: usize| {
@@ -246,11 +252,22 @@ impl Prompt {
                     (start + count - tail..start + count).map(|row| document.draw(row, "")),
                 );
             }
-            lines.extend((start == 0 && count > 0 && for_facts > 0).then(Line::default));
+            lines.extend((start + count == body && count > 0 && for_facts > 0).then(Line::default));
         };
-        add(0, body, for_body, for_body / 3);
+        add(0, command, for_command, for_command / 3);
+        add(command, body - command, for_body - for_command, (for_body - for_command) / 3);
         add(body, facts, for_facts, 0);
         (lines, for_body < body || for_facts < facts)
+    }
+
+    /// Enough for the start and end of the body, the mark of a cut, and a fact.
+    fn least_room(&self) -> usize {
+        let body = self.document.body_rows;
+        if self.is_choosing() {
+            body.min(MIN_BODY + 1) + usize::from(body > 0) + 1
+        } else {
+            body.min(MIN_BODY)
+        }
     }
 
     /// How many rows it would like. It gets by with fewer.
@@ -285,7 +302,7 @@ impl Prompt {
         // The hints depend on what fits, and what fits on the hints, which only grow.
         for _ in 0..3 {
             let room = height.saturating_sub(head.len() + self.foot(width, now).lines.len() + 2);
-            self.is_legible &= width >= 24 && room >= self.document.body_rows.clamp(1, MIN_BODY);
+            self.is_legible &= width >= 24 && room >= self.least_room();
             if let Stage::Whole(pager) = &mut self.stage {
                 (pager.page, pager.top) =
                     (room, pager.top.min(self.document.rows.len().saturating_sub(room)));
