@@ -12,6 +12,7 @@ const HOW_TO_ASK: &str = "If a command needs more, send one of these as the whol
 const SIGNS: &[&str] = &[
     "Read-only file system",
     "EROFS",
+    "unable to unlink",
     "Device or resource busy",
     "Network is unreachable",
     "ENETUNREACH",
@@ -28,7 +29,9 @@ pub fn at_start(session: &Session) -> Option<String> {
     (session.mode != Mode::FullAccess).then(|| {
         format!(
             "Shell commands run in byleave's sandbox. It can write to {} and to $TMPDIR, which is {}; keep temporary files there, \
-             with file tools too. The rest of the home directory, secrets such as .env, and the network are out of reach. \
+             with file tools too. The rest of the home directory and secrets such as .env are out of reach. The network is reached through the proxy in \
+             $HTTPS_PROXY, which asks the user about each new host; ssh needs the host. Commands share one localhost, and the user \
+             can open a server on it with `byleave forward PORT`. \
              Processes end with the command that started them, so start a server as a background command, not with `&`. {HOW_TO_ASK}",
             session.workspace,
             scratch.display()
@@ -42,8 +45,14 @@ pub fn after_command(session: &Session, output: &str) -> Option<String> {
         .find(|sign| output.contains(**sign))
         .filter(|_| session.mode != Mode::FullAccess)?;
     let line = output.split("\\n").find(|line| line.contains(sign)).unwrap_or(sign);
+    let git = if output.contains("unable to unlink") || output.contains("unable to create file") {
+        "Git could not change a protected file, so the work tree may be out of step with HEAD. Run `git status`, and finish with \
+         `byleave exec --write PATH -- git checkout HEAD -- PATH` for each such file or directory.\n"
+    } else {
+        ""
+    };
     Some(format!(
-        "byleave's sandbox may have blocked this: {}\n{HOW_TO_ASK}",
+        "byleave's sandbox may have blocked this: {}\n{git}{HOW_TO_ASK}",
         byleave_core::text::shorten(line, 300)
     ))
 }

@@ -5,13 +5,16 @@ use byleave_assess::home::{Home, user_home};
 use byleave_assess::pin;
 use byleave_assess::place::Places;
 use byleave_assess::survey::Survey;
+use byleave_assess::view::Placeholder;
 use byleave_core::action::{Action, ExhibitKind};
+use byleave_core::effect::Effect;
 use byleave_core::request::Request;
 use byleave_core::text::OsText;
 use byleave_core::{Doing, Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{
-    Asking, Claim, Claimed, Explore, Open, Opened, Origin, Outcome, Refusal, Submit, Wait,
+    Asking, Checkpoint, Claim, Claimed, Explore, Open, Opened, Origin, Outcome, Refusal, Submit,
+    Wait,
 };
 use rustix::event::{PollFd, PollFlags, poll};
 use std::path::Path;
@@ -47,6 +50,8 @@ pub struct Gate {
     pub home: Home,
     pub opened: Opened,
     opening: Open,
+    /// For the user, about the last action that passed.
+    pub warning: Option<String>,
 }
 
 impl Gate {
@@ -67,7 +72,7 @@ impl Gate {
             origin,
             continues,
         };
-        Ok(Self { opened: client.call(&opening)?, client, home, opening })
+        Ok(Self { opened: client.call(&opening)?, client, home, opening, warning: None })
     }
 
     pub fn asking(&self, turn: String, call: String) -> Asking {
@@ -80,6 +85,7 @@ impl Gate {
             key: None,
             wait: session.options.wait,
             unattended: session.options.unattended,
+            of_job: false,
         }
     }
 
@@ -101,6 +107,15 @@ impl Gate {
         Ok(assessor.action)
     }
 
+    /// Prepares for the agent to write these files itself.
+    fn make_way(&mut self, asking: Asking, summary: String, written: &[OsText]) -> Result<Passage> {
+        if written.iter().any(|path| path.starts_with(&self.opened.session.workspace)) {
+            self.warning = self.client.call(&Checkpoint { asking, summary })?;
+            written.iter().for_each(|path| Placeholder::clear(path));
+        }
+        Ok(Passage::Allowed)
+    }
+
     /// `blank` has the tool, its input and its directory.
     pub fn pass(
         &mut self,
@@ -115,16 +130,23 @@ impl Gate {
             if pinned {
                 pin::pin(&mut action)?;
             }
-            let (targets, is_run) = (action.targets.clone(), action.run.is_some());
+            let (targets, is_run, summary) =
+                (action.targets.clone(), action.run.is_some(), action.summary());
+            let written: Vec<OsText> = action
+                .effects
+                .iter()
+                .filter(|effect| matches!(effect, Effect::Write { .. }))
+                .filter_map(|effect| Some(effect.path()?.0.clone()))
+                .collect();
             match submit(&self.client, Submit { asking: asking.clone(), action, pinned }, waiter)? {
-                Outcome::Allowed => return Ok(Passage::Allowed),
+                Outcome::Allowed => return self.make_way(asking, summary, &written),
                 Outcome::Refused(refusal) => return Ok(Passage::Refused(refusal)),
                 Outcome::Granted { ticket } if is_run => return Ok(Passage::Granted { ticket }),
                 Outcome::Granted { ticket } => {
                     if let Claimed::Spent(_) =
                         self.client.call(&Claim { ticket, targets: pin::refresh(&targets)? })?
                     {
-                        return Ok(Passage::Allowed);
+                        return self.make_way(asking, summary, &written);
                     }
                 }
                 Outcome::WouldAsk | Outcome::Waiting(_) => pinned = true,
@@ -150,7 +172,7 @@ pub fn explore(client: &Client, session: &str, root: &Path) -> Result<Survey> {
     client.call(&Explore { session: session.to_owned(), root: root.into() })
 }
 
-fn submit(client: &Client, submit: Submit, waiter: &mut Waiter<'_>) -> Result<Outcome> {
+pub fn submit(client: &Client, submit: Submit, waiter: &mut Waiter<'_>) -> Result<Outcome> {
     match client.call(&submit)? {
         Outcome::Waiting(request) => {
             client.send(&Wait { request: request.id.clone() })?;

@@ -177,7 +177,14 @@ impl Hook {
                 .map(|text| specific(event, json!({ "additionalContext": text })))
         };
         match event {
-            "PreToolUse" => return self.before_tool(payload, &mut gate),
+            "PreToolUse" => {
+                let mut answer = self.before_tool(payload, &mut gate)?;
+                if let Some(warning) = gate.warning {
+                    answer.get_or_insert_with(|| json!({}))["systemMessage"] =
+                        format!("byleave: {warning}").into();
+                }
+                return Ok(answer);
+            }
             "PermissionRequest" => return self.question(payload, &mut gate),
             "SessionStart" | "SubagentStart" => {
                 return Ok(context(briefing::at_start(&gate.opened.session)));

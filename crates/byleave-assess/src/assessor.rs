@@ -135,8 +135,11 @@ impl<'a> Assessor<'a> {
             return Ok(());
         }
         let path = OsText::from(resolved);
+        // The sandbox makes such a directory read-only as a whole, so its ordinary files have to be opened one by one.
+        let is_beside_settings = writes && resolved.ancestors().any(crate::guard::holds_settings);
         if secret
             || !is_usual
+            || is_beside_settings
             || (writes && place == Place::Workspace && self.places.session.mode == Mode::ReadOnly)
         {
             if writes { &mut self.granted.granted_write } else { &mut self.granted.granted_read }
@@ -197,7 +200,8 @@ impl<'a> Assessor<'a> {
             guarded: settings.guarded.clone(),
             ..std::mem::take(&mut self.granted)
         };
-        self.action.run = Some(Run { program, profile: (!host).then_some(profile) });
+        self.action.run =
+            Some(Run { program, profile: (!host).then_some(profile), limits: settings.limits });
         Ok(())
     }
 
@@ -282,6 +286,12 @@ impl<'a> Assessor<'a> {
                     needs_rule,
                     fed,
                 }));
+                if let Some(cwd) = cwd
+                    .as_deref()
+                    .filter(|_| !host && role == Role::Program && arguments[0].text() == "git")
+                {
+                    self.foresee_checkout(&arguments, cwd)?;
+                }
                 let mut names = if role == Role::Program || (needs_rule && !host) {
                     possible_paths(&arguments)
                 } else {

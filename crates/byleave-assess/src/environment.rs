@@ -70,6 +70,23 @@ const CACHES: &[(&str, &str)] = &[
     ("GRADLE_USER_HOME", "gradle"),
 ];
 
+/// Where packages come from. They are passed unless they hold a login.
+const MIRRORS: &[&str] = &[
+    "npm_config_registry",
+    "NPM_CONFIG_REGISTRY",
+    "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
+    "PIP_TRUSTED_HOST",
+    "PIP_CERT",
+    "UV_INDEX_URL",
+    "UV_DEFAULT_INDEX",
+    "GOPROXY",
+    "GONOSUMDB",
+    "GOSUMDB",
+    "REQUESTS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+];
+
 pub fn for_sandbox(profile: &Profile, home: &Path) -> Vec<(OsString, OsString)> {
     let is_passed = |name: &str| {
         PASSED
@@ -78,8 +95,14 @@ pub fn for_sandbox(profile: &Profile, home: &Path) -> Vec<(OsString, OsString)> 
             .chain(profile.env.iter().map(String::as_str))
             .any(|pattern| wildcard_match(pattern, name))
     };
-    let mut variables: Vec<_> =
-        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)).collect();
+    let mut variables: Vec<_> = std::env::vars_os()
+        .filter(|(name, value)| {
+            name.to_str().is_some_and(|name| {
+                is_passed(name)
+                    || (MIRRORS.contains(&name) && !value.as_encoded_bytes().contains(&b'@'))
+            })
+        })
+        .collect();
     variables.extend(
         CACHES
             .iter()

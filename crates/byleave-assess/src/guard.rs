@@ -44,8 +44,9 @@ impl Guard {
             && if self.secrets.names(path) { !is_environment() } else { holds_marker(path) }
     }
 
+    /// A directory that holds protected files counts, since with it they could be created or replaced.
     pub fn names_protected(&self, path: &Path) -> bool {
-        self.protected.names(path) && !self.not_protected.names(path)
+        (self.protected.names(path) || holds_settings(path)) && !self.not_protected.names(path)
     }
 
     /// Whether the path is a secret or lies in one. What is above `root` does not count.
@@ -66,8 +67,21 @@ impl Guard {
         // Claude Code keeps whole checkouts there.
         let in_worktrees =
             protected.ends_with(".claude") && path.starts_with(protected.join("worktrees"));
-        path.starts_with(protected) && !in_worktrees && !self.not_protected.names(path)
+        let is_ordinary =
+            holds_settings(protected) && path != protected && !self.protected.names(protected);
+        path.starts_with(protected)
+            && !in_worktrees
+            && !is_ordinary
+            && !self.not_protected.names(path)
     }
+}
+
+/// Whether this is a directory, such as `.vscode`, of which only some files are protected.
+pub fn holds_settings(path: &Path) -> bool {
+    PROTECTED
+        .iter()
+        .filter_map(|pattern| pattern.split_once('/'))
+        .any(|(directory, _)| path.ends_with(directory))
 }
 
 fn below<'p>(path: &'p Path, root: Option<&Path>) -> impl Iterator<Item = &'p Path> {

@@ -81,6 +81,11 @@ impl Home {
         self.config.join("policy.toml")
     }
 
+    /// Lists the jobs that hold a session's network.
+    pub fn network_roll(&self, session: &str) -> PathBuf {
+        self.state.join("networks").join(session)
+    }
+
     pub fn database(&self) -> PathBuf {
         self.state.join("byleave.db")
     }

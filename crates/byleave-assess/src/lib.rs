@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod assessor;
+mod checkout;
 pub mod environment;
 pub mod git;
 pub mod guard;
@@ -15,3 +16,4 @@ pub mod shell;
 pub mod survey;
 pub mod toolchain;
 pub mod view;
+pub mod watch;

@@ -56,6 +56,7 @@ fn content(path: &Path) -> io::Result<String> {
         metadata => metadata?,
     };
     match open_regular(path) {
+        _ if crate::view::Placeholder::stands_at(path) => Ok(Target::ABSENT.into()),
         _ if metadata.is_dir() => Ok(Target::DIRECTORY.into()),
         _ if !metadata.is_file() => Ok("special".into()),
         Ok(mut file) if metadata.len() <= MAX_HASHED => {

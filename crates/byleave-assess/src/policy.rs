@@ -62,6 +62,7 @@ impl Policy {
                 || project.mode.is_some_and(|mode| {
                     !mode.is_within(settings.mode) && mode != byleave_core::mode::Mode::ReadOnly
                 }));
+        settings.limits = project.limits.over(user.limits.over(settings.limits, true), trusted);
         let mut rules = user.rules;
         rules.extend(
             project

@@ -108,6 +108,7 @@ impl Surveyor {
                     );
                 }
                 Kind::GitDirectory => survey.git_directories.push(path.clone().into()),
+                Kind::Protected if crate::view::Placeholder::stands_at(path) => {}
                 Kind::Protected => {
                     survey.protected.extend([path.clone().into(), resolve(path).into()])
                 }

@@ -60,6 +60,10 @@ const BESIDE_BIN: &[&str] = &[
     "share/pypoetry/venv",
 ];
 
+/// Where package managers learn of the user's mirrors.
+const SETTINGS: &[&str] =
+    &[".npmrc", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".config/go/env"];
+
 fn variable_or(name: &str, default: PathBuf) -> PathBuf {
     std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute()).unwrap_or(default)
 }
@@ -105,14 +109,25 @@ pub fn directories(home: &Path) -> Vec<PathBuf> {
         found.push(entry);
     }
     let cargo = cargo_home(home);
-    let holds_no_token =
-        |file: &PathBuf| std::fs::read_to_string(file).is_ok_and(|text| !text.contains("token"));
+    let holds_no_login = |file: &PathBuf| {
+        let is_login = |line: &str| {
+            ["token", "auth", "password"].iter().any(|word| line.to_lowercase().contains(word))
+                || line.split_once("://").is_some_and(|(_, url)| url.contains('@'))
+        };
+        crate::pin::read_text(file, 1 << 20).is_ok_and(|text| !text.lines().any(is_login))
+    };
     found.extend([
         variable_or("RUSTUP_HOME", home.join(".rustup")),
         cargo.join("registry"),
         cargo.join("git"),
     ]);
-    found.extend(Some(cargo.join("config.toml")).filter(holds_no_token));
+    found.extend(
+        SETTINGS
+            .iter()
+            .map(|file| home.join(file))
+            .chain([cargo.join("config.toml")])
+            .filter(holds_no_login),
+    );
     found.retain(|path| !is_system(path) && path.exists() && !is_too_wide(path));
     found
 }

@@ -1,5 +1,6 @@
 //! Turns a profile into the mounts of one sandbox.
 
+mod caches;
 mod placeholder;
 
 use crate::guard::Guard;
@@ -9,10 +10,12 @@ use crate::survey::{Memory, Survey, Surveyor};
 use crate::{git, toolchain};
 use byleave_core::action::{Action, Profile};
 use byleave_core::session::Session;
-use byleave_core::text::{OsText, digest};
+use byleave_core::settings::PROTECTED;
+use byleave_core::text::OsText;
 use byleave_core::{Doing, Result};
 use byleave_sandbox::{Mount, View};
 pub use placeholder::Placeholder;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// Readable by root alone, so only root's sandboxes have to hide them.
@@ -47,7 +50,19 @@ impl Created {
     /// Only what exists can be mounted, so this creates the granted paths that do not. For an approved command only.
     pub fn for_grants(action: &Action, profile: &Profile) -> Result<Self> {
         let mut created = Self::default();
+        let guard = Guard::new(&profile.guarded);
         for path in &profile.granted_write {
+            Placeholder::clear(path);
+            // There the command can create it, and git would not overwrite an empty stand-in.
+            let is_open = |parent: &Path| {
+                parent.is_dir()
+                    && profile.write.iter().any(|root| {
+                        parent.starts_with(root) && !guard.is_protected(parent, Some(root))
+                    })
+            };
+            if path.parent().is_some_and(is_open) {
+                continue;
+            }
             let is_directory = action.targets.iter().any(|target| {
                 target.resolved == *path
                     && target.named.as_os_str().as_encoded_bytes().ends_with(b"/")
@@ -130,9 +145,22 @@ pub fn plan(
     for (_, survey) in &surveys {
         planner.protect(survey)?;
     }
+    planner.forestall(&session.workspace)?;
+    if session.started_in != session.workspace {
+        planner.forestall(&session.started_in)?;
+    }
     let program = std::env::current_exe().doing("find byleave's own program")?;
     planner.freeze(&program);
-    let mut ignored = String::new();
+    // Or `git clean` and `git stash -u` would try to remove them.
+    let standing_in = planner
+        .plan
+        .placeholders
+        .iter()
+        .filter_map(|placeholder| placeholder.path.strip_prefix(&session.workspace).ok());
+    let mut ignored: String = standing_in
+        .filter(|path| Placeholder::stands_at(&session.workspace.join(path)))
+        .map(|path| format!("/{}/\n", path.display()))
+        .collect();
     for (root, survey) in &surveys {
         for path in survey.hidden.iter().filter(|path| planner.hide(path)) {
             // Otherwise `git add -A` would stage the notice that stands in for the secret.
@@ -143,7 +171,7 @@ pub fn plan(
             );
         }
     }
-    planner.hide_always(session, own);
+    planner.hide_always(own);
     for path in &profile.granted_write {
         // The protection of a directory above may have covered it since.
         if planner.access(path) != Some(true) {
@@ -177,8 +205,9 @@ pub fn plan(
 impl Planner<'_> {
     fn base(&mut self, session: &Session, own: &Home) -> Result<()> {
         let toolchains = toolchain::directories(&session.home);
+        let profile = self.profile;
         let in_root = |path: &Path| {
-            self.profile.write.iter().chain(&self.profile.read).any(|root| path.starts_with(root))
+            profile.write.iter().chain(&profile.read).any(|root| path.starts_with(root))
         };
         // A link in the workspace is the sandbox's own work, and must not lead a toolchain elsewhere.
         let leads_through_root = |path: &Path| {
@@ -197,10 +226,24 @@ impl Planner<'_> {
                 self.bind(&real, false);
             }
         }
-        let cache = own.cache.join(&digest(session.project.as_os_str().as_encoded_bytes())[..16]);
-        home::make_private(&cache)?;
+        for (place, source) in caches::for_session(session, own)?
+            .into_iter()
+            .filter(|(place, _)| !in_root(place) && !session.home.starts_with(place))
+        {
+            for kept in ["registry", "git"] {
+                self.plan.view.remove(&place.join(kept));
+            }
+            // What the user has installed with cargo still shows through, although it may lie in a system directory.
+            ["bin", "config.toml"]
+                .iter()
+                .map(|name| place.join(name))
+                .filter(|inner| self.access(inner).is_some())
+                .collect::<Vec<_>>()
+                .iter()
+                .for_each(|inner| self.bind(inner, false));
+            self.plan.view.insert(place, Mount::Bind { source, writable: true });
+        }
         let view = &mut self.plan.view;
-        view.insert(session.home.join(".cache"), Mount::Bind { source: cache, writable: true });
         view.insert("/var/tmp".into(), Mount::Temporary);
         view.insert("/tmp".into(), Mount::Temporary);
         let is_granted = self
@@ -297,7 +340,7 @@ impl Planner<'_> {
             if directory.join("config").exists() {
                 let _ = std::fs::create_dir(directory.join("hooks"));
             }
-            self.plan.placeholders.extend(Placeholder::hold(directory)?);
+            self.plan.placeholders.extend(Placeholder::hold(&directory.join("commondir"))?);
             directory
                 .ancestors()
                 .take_while(|above| above.iter().any(|name| name == ".git"))
@@ -310,14 +353,32 @@ impl Planner<'_> {
         for path in &survey.protected {
             let worktrees = path.join("worktrees");
             let keeps_worktrees = path.ends_with(".claude") && self.access(path) == Some(true);
-            if let Some(settings) = path.parent().filter(|parent| {
-                parent.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-            }) {
-                self.fix_in_place(settings);
-            }
+
             self.freeze(path);
             if keeps_worktrees && !path.is_symlink() {
                 self.bind(&worktrees, true);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the protected files that do not exist in this directory from being created.
+    fn forestall(&mut self, directory: &Path) -> Result<()> {
+        let listed = PROTECTED
+            .iter()
+            .filter_map(|pattern| pattern.split('/').next())
+            .chain(self.profile.guarded.protected.paths.iter().map(String::as_str));
+        let paths: BTreeSet<PathBuf> = listed
+            .filter(|name| !name.contains(['*', '?', '[', '/']))
+            .map(|name| directory.join(name))
+            .collect();
+        for path in paths {
+            if self.access(&path) == Some(true)
+                && self.guard.names_protected(&path)
+                && !self.is_opened(&path)
+            {
+                self.plan.placeholders.extend(Placeholder::hold(&path)?);
+                self.freeze(&path);
             }
         }
         Ok(())
@@ -342,14 +403,9 @@ impl Planner<'_> {
         hides
     }
 
-    fn hide_always(&mut self, session: &Session, own: &Home) {
-        let cargo = toolchain::cargo_home(&session.home);
-        let system = SYSTEM_SECRETS
-            .iter()
-            .filter(|_| rustix::process::geteuid().is_root())
-            .map(PathBuf::from);
-        for path in system.chain([cargo.join("credentials.toml"), cargo.join("credentials")]) {
-            self.hide(&path);
+    fn hide_always(&mut self, own: &Home) {
+        for path in SYSTEM_SECRETS.iter().filter(|_| rustix::process::geteuid().is_root()) {
+            self.hide(Path::new(path));
         }
         for directory in own.directories() {
             if self.access(directory).is_some() {

@@ -3,10 +3,13 @@
 use crate::inbox::Slot;
 use crate::server::Broker;
 use crate::state::Waker;
+use byleave_core::checkpoint::Report;
+use byleave_core::history::{Entry, Event};
 use byleave_core::request::RequestState;
 use byleave_core::{Doing, Failure, Result, Timestamp};
 use byleave_protocol::call::{self, Call, Envelope, Inbox, Origin, Outcome};
 use byleave_protocol::{VERSION, socket};
+use byleave_store::Durability;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -62,6 +65,12 @@ impl Drop for Connection<'_> {
         }
         state.connections -= 1;
         state.last_used = std::time::Instant::now();
+        drop(state);
+        if !self.commands.is_empty() {
+            self.broker
+                .checkpoints()
+                .end(|window| self.commands.iter().any(|(_, turn, _)| window.call == *turn));
+        }
     }
 }
 
@@ -111,20 +120,49 @@ impl Connection<'_> {
             Stop {} => self.stop(),
             Register { options } => broker.state().register(options, peer),
             IsHosted { launch } => Ok(broker.state().is_hosted(&launch, peer)),
-            BeginTurn { session, turn } => broker.state().begin_turn(&session, turn),
-            EndTurn { session, turn } => broker.state().end_turn(&session, &turn),
-            EndSession { session } => broker.state().end_session(&session),
+            BeginTurn { session, turn } => {
+                broker.checkpoints().end(|window| window.turn.session == session);
+                broker.state().begin_turn(&session, turn)
+            },
+            EndTurn { session, turn } => {
+                broker.state().end_turn(&session, &turn)?;
+                broker.checkpoints().end(|window| window.turn.session == session && window.turn.name == turn);
+                Ok(())
+            },
+            EndSession { session } => {
+                broker.state().end_session(&session)?;
+                broker.checkpoints().end(|window| window.turn.session == session);
+                Ok(())
+            },
+            Checkpoint { asking, summary } => {
+                let (session, policy) = broker.state().session_and_policy(&asking.session)?;
+                // What a subagent changes is part of the work that the prompt started.
+                let turn = if session.agent == "exec" { &asking.turn } else { session.turn.as_ref().unwrap_or(&asking.turn) };
+                Ok(broker.checkpoints().begin(&session, &policy.settings, turn, &asking.call, &summary))
+            },
+            Turns { workspace } => broker.checkpoints().turns(&workspace),
+            Changes { workspace, turn, with_diffs } => broker.checkpoints().report(&workspace, turn.as_deref(), with_diffs),
+            Undo { workspace, turn } => self.undo(&workspace, &turn),
+            Reach { session, workspace } => broker.state().reach(session.as_deref(), &workspace, peer),
             Explore { session, root } => {
                 let (session, policy) = broker.state().session_and_policy(&session)?;
                 broker.surveys().survey(root, session.home, policy.settings.guarded.clone())
             },
             Wait { request } => self.wait(&request),
-            Peek { ticket } => broker.state().peek(&ticket, &broker.home),
+            Peek { ticket } => broker.state().peek(&ticket),
             Claim { ticket, targets } => broker.state().claim(&ticket, &targets, peer),
-            Finish { job, status } => broker.state().finish(&job, status, peer),
+            Finish { job, status } => {
+                let job = broker.state().finish(&job, status, peer)?;
+                broker.checkpoints().end(|window| window.turn.session == job.session && window.call == job.call);
+                Ok(())
+            },
             FollowUp { session, turn, ticket, key } => broker.state().follow_up(&session, &turn, ticket.as_deref(), &key),
             Done { session, call, key } => {
                 broker.state().done(&session, &call, &key);
+                // A background command is reported as done when it starts.
+                if !broker.state().jobs.values().any(|(job, _)| job.session == session && job.call == call) {
+                    broker.checkpoints().end(|window| window.turn.session == session && window.call == call);
+                }
                 Ok(())
             },
             AwaitsClaim { launch } => broker.state().awaits_claim(&launch),
@@ -148,6 +186,21 @@ impl Connection<'_> {
             Revoke { rule } => broker.state().revoke(&rule, peer),
             Trust { workspace, digest } => broker.state().trust(&workspace, digest.as_deref(), peer),
         }
+    }
+
+    fn undo(&self, workspace: &std::path::Path, turn: &str) -> Result<Report> {
+        self.broker.state().require_approver(self.peer, "undo a turn")?;
+        let report = self.broker.checkpoints().undo(workspace, turn)?;
+        let mut state = self.broker.state();
+        let entry = Entry::new(
+            Timestamp::now(),
+            Event::Undo,
+            None,
+            "undone",
+            &state.owner,
+            format!("turn {turn} in {}", workspace.display()),
+        );
+        state.store.change(Durability::Lazy, |records| records.log(&entry)).map(|()| report)
     }
 
     fn stop(&self) -> Result<()> {

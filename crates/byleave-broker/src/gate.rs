@@ -80,7 +80,7 @@ impl State {
         if session.ended {
             return Ok(refused("This session has ended.".into(), false));
         }
-        if session.mode != asking.mode {
+        if session.mode != asking.mode && !asking.of_job {
             return Ok(Outcome::Stale);
         }
         let is_same_call = |other: &byleave_protocol::call::Asking| {

@@ -1,7 +1,7 @@
 //! Grants from issue to claim, and the follow-ups that an approval answers.
 
 use crate::state::{State, identify, random_id};
-use byleave_assess::home::Home;
+
 use byleave_core::action::{Confinement, Target};
 use byleave_core::decide::Verdict;
 use byleave_core::effect::Effect;
@@ -96,7 +96,8 @@ fn not_run(why: impl std::fmt::Display) -> Failure {
 }
 
 impl State {
-    pub fn peek(&self, ticket: &str, home: &Home) -> Result<Peeked> {
+    pub fn peek(&self, ticket: &str) -> Result<Peeked> {
+        let home = &self.home;
         let Held { grant, asking, .. } = self.grants.held(ticket)?;
         Ok(Peeked {
             directories: (home.config.clone().into(), home.cache.clone().into()),

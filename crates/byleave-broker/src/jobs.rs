@@ -49,12 +49,12 @@ impl State {
         Ok(job)
     }
 
-    pub fn finish(&mut self, id: &str, status: i32, peer: u32) -> Result<()> {
+    pub fn finish(&mut self, id: &str, status: i32, peer: u32) -> Result<Job> {
         let job = self.job(id)?;
         if identify(peer)?.0 != job.holder {
             return Err(Failure::refusal("only a job's holder can report its exit"));
         }
-        self.advance(job, JobEvent::Exit(status), "the command").map(drop)
+        self.advance(job, JobEvent::Exit(status), "the command")
     }
 
     pub fn cancel(&mut self, id: &str) -> Result<Job> {

@@ -61,10 +61,23 @@ fn round(broker: &Broker, removals: Option<&OwnedFd>) -> Result<()> {
         match state.jobs.get(id) {
             Some((job, _)) if *is_job => {
                 let job = job.clone();
-                state.advance(job, JobEvent::HolderGone, "byleave")?;
+                let job = state.advance(job, JobEvent::HolderGone, "byleave")?;
+                drop(state);
+                broker
+                    .checkpoints()
+                    .end(|window| window.turn.session == job.session && window.call == job.call);
             }
             _ if *is_job => {}
-            _ => state.end_launch(id)?,
+            _ => {
+                let sessions = state.store.read().open_sessions()?;
+                state.end_launch(id)?;
+                drop(state);
+                broker.checkpoints().end(|window| {
+                    sessions.iter().any(|session| {
+                        session.id == window.turn.session && session.launch.as_ref() == Some(id)
+                    })
+                });
+            }
         }
     }
     Ok(())

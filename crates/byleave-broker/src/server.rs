@@ -6,6 +6,7 @@ use crate::{connection, reaper};
 use byleave_assess::home::{self, Home};
 use byleave_core::{Doing, Failure, Result};
 use byleave_protocol::socket;
+use byleave_undo::Checkpoints;
 use rustix::process::{Resource, Rlimit};
 use std::fs::{File, TryLockError};
 use std::os::unix::net::UnixListener;
@@ -17,6 +18,7 @@ pub(crate) struct Broker {
     state: Mutex<State>,
     /// Under a lock of its own, since walking a large tree must not hold up decisions.
     surveys: Mutex<Surveys>,
+    checkpoints: Mutex<Checkpoints>,
 }
 
 /// After a panic the state cannot be trusted. Stopping refuses whatever is waiting, and the next call starts afresh.
@@ -31,6 +33,10 @@ impl Broker {
 
     pub fn surveys(&self) -> MutexGuard<'_, Surveys> {
         lock(&self.surveys)
+    }
+
+    pub fn checkpoints(&self) -> MutexGuard<'_, Checkpoints> {
+        lock(&self.checkpoints)
     }
 
     /// Takes the state so that no change is cut off, and none follows.
@@ -51,7 +57,12 @@ pub fn serve(home: Home) -> Result<()> {
     let _ = std::fs::remove_file(home.state.join(socket::NAME));
     let listener = socket::at(&home.state, |path| UnixListener::bind(path))
         .doing("listen on the broker's socket")?;
-    let broker = Arc::new(Broker { home, state: Mutex::new(state), surveys: Mutex::new(surveys) });
+    let broker = Arc::new(Broker {
+        checkpoints: Mutex::new(Checkpoints::new(home.state.join("checkpoints.db"))),
+        home,
+        state: Mutex::new(state),
+        surveys: Mutex::new(surveys),
+    });
     reaper::start(Arc::clone(&broker))?;
     let log = File::create(broker.home.state.join("broker.log")).doing("open the broker's log")?;
     rustix::stdio::dup2_stderr(log).doing("open the broker's log")?;

@@ -11,7 +11,7 @@ use byleave_core::mode::Mode;
 use byleave_core::request::{Lifetime, RequestState};
 use byleave_core::session::{Launch, Options, Process, Provenance, Session};
 use byleave_core::{Failure, Result, Timestamp};
-use byleave_protocol::call::{Open, Opened, Origin};
+use byleave_protocol::call::{Asking, Open, Opened, Origin};
 use byleave_store::Durability;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -219,6 +219,7 @@ impl State {
                 .fold(Provenance::default(), |flags, other| flags.join(other.provenance)),
             project: git::project(&workspace).into(),
             workspace: workspace.into(),
+            started_in: byleave_assess::place::resolve(&open.cwd).into(),
             home: open.home.clone(),
             mode: Mode::AskAlways,
             options: Options::default(),
@@ -228,6 +229,27 @@ impl State {
             ended: false,
             created_at: Timestamp::now(),
         })
+    }
+
+    pub fn reach(
+        &self,
+        session: Option<&str>,
+        workspace: &std::path::Path,
+        peer: u32,
+    ) -> Result<String> {
+        self.require_approver(peer, "forward a port")?;
+        let running = self.jobs.values().map(|(job, _)| job).filter(|job| {
+            self.session(&job.session).is_ok_and(|session| session.workspace.path() == workspace)
+        });
+        let session =
+            session.or(running.max_by_key(|job| job.started_at).map(|job| job.session.as_str()));
+        match session.map(|session| self.find_session(session)).transpose()? {
+            Some(session) if !session.fleeting => Ok(session.id),
+            Some(_) => Err(Failure::new("that command has a loopback to itself")
+                .hint("start it with `byleave exec --session NAME`")),
+            None => Err(Failure::new("no command is running in this workspace")
+                .hint("start the server first, or name its session with --session")),
+        }
     }
 
     pub fn begin_turn(&mut self, id: &str, turn: String) -> Result<()> {
@@ -240,10 +262,10 @@ impl State {
     }
 
     pub fn end_turn(&mut self, session: &str, turn: &str) -> Result<()> {
-        self.end_requests(RequestState::TurnEnded, |waiting| {
-            waiting.asking.session == session && waiting.asking.turn == turn
-        });
-        self.grants.void(|asking| asking.session == session && asking.turn == turn);
+        let is_over =
+            |asking: &Asking| asking.session == session && asking.turn == turn && !asking.of_job;
+        self.end_requests(RequestState::TurnEnded, |waiting| is_over(&waiting.asking));
+        self.grants.void(is_over);
         self.drop_rules(|rule| rule.lifetime == Lifetime::Turn && rule.applies_to(session, turn))
     }
 
@@ -255,6 +277,7 @@ impl State {
         self.rulebook.forget(id);
         self.cancel_jobs("the end of its session", |job| job.session == id)?;
         self.drop_rules(|rule| rule.lifetime != Lifetime::Always && rule.session == id)?;
+        let _ = std::fs::remove_file(self.home.network_roll(id));
         let scratch = home::scratch_root().join(id);
         if !session.fleeting
             && scratch.exists()

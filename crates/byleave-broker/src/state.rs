@@ -17,6 +17,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 pub(crate) struct State {
+    pub home: Home,
     pub store: Store,
     pub rulebook: Rulebook,
     /// Oldest first.
@@ -73,6 +74,7 @@ impl State {
     pub fn recover(home: &Home) -> Result<Self> {
         let store = Store::open(&home.database())?;
         let mut state = Self {
+            home: home.clone(),
             rulebook: Rulebook::new(home, store.read().rules()?)?,
             store,
             waiting: Vec::new(),

@@ -1,7 +1,7 @@
 //! One thing that an agent wants, in the form that is decided, shown and run.
 
 use crate::effect::Effect;
-use crate::settings::Guarded;
+use crate::settings::{Guarded, Limits};
 use crate::text::{self, OsText};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,7 @@ pub struct Run {
     pub program: Program,
     /// `None` runs it on the host.
     pub profile: Option<Profile>,
+    pub limits: Limits,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,6 +15,7 @@ crate::named_enum! {
         Exit = "exit",
         Mode = "mode",
         Rule = "rule",
+        Undo = "undo",
     }
 }
 

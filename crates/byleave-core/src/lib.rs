@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod action;
+pub mod checkpoint;
 pub mod decide;
 pub mod display;
 pub mod effect;

@@ -211,7 +211,15 @@ impl Pattern {
                 pattern.matches(path, workspace, loosely).into()
             }
             (Self::Domain(name, wanted), Effect::Connect { domain, port }) => {
-                (wildcard_match(name, domain) && wanted.is_none_or(|wanted| wanted == *port)).into()
+                // An address may be one on this machine or its network, so only a rule that spells it out allows it.
+                let is_address =
+                    domain.starts_with('[') || domain.parse::<std::net::Ipv4Addr>().is_ok();
+                ((if is_address && !loosely {
+                    name == domain
+                } else {
+                    wildcard_match(name, domain)
+                }) && wanted.is_none_or(|wanted| wanted == *port))
+                .into()
             }
             (
                 Self::Tool(name),

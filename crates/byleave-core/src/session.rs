@@ -75,6 +75,8 @@ pub struct Session {
     pub workspace: OsText,
     /// What saved rules belong to: the main work tree, which linked worktrees share.
     pub project: OsText,
+    /// Where the agent was started, which is where it looks for its project settings.
+    pub started_in: OsText,
     /// The user's home directory.
     pub home: OsText,
     pub mode: Mode,

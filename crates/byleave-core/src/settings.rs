@@ -17,7 +17,50 @@ pub struct Settings {
     /// Paths that deny and ask rules keep from being read, which a content search has to skip.
     pub unsearchable: Vec<String>,
     pub notify: Notify,
+    pub limits: Limits,
 }
+
+/// What one job may use, and how much room the checkpoints get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub seconds: u64,
+    pub output_mib: u64,
+    pub processes: u64,
+    /// `None` is nine tenths of the machine's.
+    pub memory_mib: Option<u64>,
+    pub checkpoints_mib: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            seconds: 86_400,
+            output_mib: 4096,
+            processes: 8192,
+            memory_mib: None,
+            checkpoints_mib: 1024,
+        }
+    }
+}
+
+/// What `@registries` stands for in a `domain` rule.
+pub const REGISTRIES: &[&str] = &[
+    "registry.npmjs.org",
+    "registry.yarnpkg.com",
+    "pypi.org",
+    "files.pythonhosted.org",
+    "index.crates.io",
+    "static.crates.io",
+    "proxy.golang.org",
+    "sum.golang.org",
+    "rubygems.org",
+    "index.rubygems.org",
+    "repo.maven.apache.org",
+    "repo1.maven.org",
+    "plugins.gradle.org",
+    "api.nuget.org",
+    "repo.packagist.org",
+];
 
 /// How a person is told of a request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -128,7 +128,11 @@ fn approved() -> (Session, Grant) {
         input: r#"{"n":9007199254740993}"#.into(),
         cwd: "/w".into(),
         effects: vec![Effect::Tool { tool: "t".into() }],
-        run: Some(Run { program: Program::Line("ls".into()), profile: Some(Profile::default()) }),
+        run: Some(Run {
+            program: Program::Line("ls".into()),
+            profile: Some(Profile::default()),
+            limits: Default::default(),
+        }),
         targets: vec![Target {
             named: "/w/a".into(),
             resolved: "/w/a".into(),

@@ -2,6 +2,7 @@
 
 use byleave_assess::survey::Survey;
 use byleave_core::action::{Action, Target};
+use byleave_core::checkpoint::{Report, Turn};
 use byleave_core::history::Entry;
 use byleave_core::job::Job;
 use byleave_core::mode::Mode;
@@ -80,6 +81,15 @@ calls! {
     /// Whether any of a launch's commands is granted and not yet claimed.
     AwaitsClaim { launch: String } -> bool;
 
+    /// Notes the workspace before a call that can change it. Returns a warning if its work cannot be undone.
+    Checkpoint { asking: Asking, summary: String } -> Option<String>;
+    Turns { workspace: OsText } -> Vec<Turn>;
+    Changes { workspace: OsText, turn: Option<String>, with_diffs: bool } -> Report;
+    /// The report is of the turn that the undoing itself is.
+    Undo { workspace: OsText, turn: String } -> Report;
+    /// The id of the session whose loopback the caller may reach into.
+    Reach { session: Option<String>, workspace: OsText } -> String;
+
     /// Returns once the inbox differs from the edition that was `seen`.
     Watch { seen: Option<u64>, requests_only: bool } -> Inbox;
     /// The terms are kept only while the request waits.
@@ -136,6 +146,8 @@ pub struct Asking {
     pub key: Option<String>,
     pub wait: Option<u32>,
     pub unattended: bool,
+    /// A running job's connection, which outlives the turn.
+    pub of_job: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

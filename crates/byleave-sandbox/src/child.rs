@@ -3,7 +3,7 @@
 use crate::keeper::{self, Order, Report};
 use crate::root::View;
 use crate::terminal::{self, Pty};
-use crate::{Error, Step, sys};
+use crate::{Breach, Door, Error, Limits, Network, Step, sys};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::CapabilitySet;
@@ -28,6 +28,27 @@ pub struct Spec {
     pub own_terminal: bool,
     /// One more descriptor for the program, and the number that it has there.
     pub pass: Option<(OwnedFd, RawFd)>,
+    /// Its standard output and error, where they are not this process's.
+    pub streams: [Option<OwnedFd>; 2],
+    pub limits: Option<Limits>,
+    /// A sandbox joins this network instead of making one.
+    pub network: Option<Network>,
+}
+
+impl Spec {
+    pub fn new(argv: Vec<OsString>, cwd: PathBuf, confinement: Confinement) -> Self {
+        Self {
+            argv,
+            env: Vec::new(),
+            cwd,
+            confinement,
+            own_terminal: false,
+            pass: None,
+            streams: [None, None],
+            limits: None,
+            network: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,6 +59,7 @@ pub struct Exit {
     pub interrupted_by: Option<i32>,
     /// Whether processes were still running in the sandbox, and were killed with it.
     pub left_processes: bool,
+    pub breach: Option<Breach>,
 }
 
 /// Dropping it kills the program.
@@ -47,6 +69,9 @@ pub struct Child {
     pub(crate) master: Option<OwnedFd>,
     /// Whether the program shares our process group, and so gets the terminal's signals by itself.
     pub(crate) shares_group: bool,
+    /// A sandbox has these two.
+    pub network: Option<Network>,
+    pub door: Option<Door>,
 }
 
 impl Child {
@@ -64,15 +89,14 @@ impl Child {
             .transpose()
             .step("open a pseudo-terminal")?;
         let sandboxed = matches!(spec.confinement, Confinement::Sandbox(_));
-        let namespaces = libc::CLONE_NEWUSER
-            | libc::CLONE_NEWNS
-            | libc::CLONE_NEWPID
-            | libc::CLONE_NEWNET
-            | libc::CLONE_NEWIPC
-            | libc::CLONE_NEWUTS;
-        let keeper = match sys::fork(if sandboxed { namespaces } else { 0 }, || {
-            keeper::run(&spec, &keepers_link, pty.as_ref())
-        }) {
+        let own = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
+        let keep = || keeper::run(&spec, &keepers_link, pty.as_ref());
+        let forked = match &spec.network {
+            _ if !sandboxed => sys::fork(0, keep),
+            Some(network) => fork_in(network, own, keep),
+            None => sys::fork(own | libc::CLONE_NEWUSER | libc::CLONE_NEWNET, keep),
+        };
+        let keeper = match forked {
             Err(error)
                 if sandboxed
                     && matches!(
@@ -87,20 +111,26 @@ impl Child {
             forked => forked.step("start a process")?,
         };
         drop(keepers_link);
-        let child = Self {
+        let mut child = Self {
             keeper,
             link,
+            network: spec.network,
+            door: None,
             shares_group: !sandboxed && pty.is_none(),
             master: pty.map(|pty| pty.master),
         };
-        if sandboxed {
+        if sandboxed && child.network.is_none() {
+            child.network = Some(Network::of(keeper).step("hold the sandbox's network")?);
             map_ids(keeper).map_err(|error| {
                 Error::Namespaces(format!("mapping the user into one is refused: {error}"))
             })?;
         }
         child.order(Order::Build);
         match Report::receive(&child.link) {
-            Some(Report::Ready) => Ok(child),
+            Some(Report::Ready(door)) if door.is_some() == sandboxed => {
+                child.door = door;
+                Ok(child)
+            }
             Some(Report::Failed(error)) => Err(error),
             _ => Err(Error::Setup("the sandbox's first process died while building it".into())),
         }
@@ -118,6 +148,28 @@ impl Drop for Child {
         let _ = rustix::process::kill_process(self.keeper, Signal::CONT);
         let _ = rustix::process::waitpid(Some(self.keeper), WaitOptions::empty());
     }
+}
+
+/// This process has to stay outside, so a go-between enters the network and starts the child as ours.
+fn fork_in(
+    network: &Network,
+    namespaces: libc::c_int,
+    child: impl FnOnce() -> i32,
+) -> std::io::Result<Pid> {
+    let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
+    let go_between = sys::fork(0, || {
+        let started =
+            network.enter().and_then(|()| sys::fork(namespaces | libc::CLONE_PARENT, child));
+        let number = started
+            .map_or_else(|error| -error.raw_os_error().unwrap_or(libc::EIO), Pid::as_raw_pid);
+        i32::from(rustix::io::write(&writer, &number.to_ne_bytes()).is_err())
+    })?;
+    drop(writer);
+    let mut number = (-libc::EIO).to_ne_bytes();
+    rustix::io::retry_on_intr(|| rustix::io::read(&reader, &mut number))?;
+    let _ = rustix::process::waitpid(Some(go_between), WaitOptions::empty());
+    let number = i32::from_ne_bytes(number);
+    Pid::from_raw(number.max(0)).ok_or_else(|| std::io::Error::from_raw_os_error(-number))
 }
 
 /// An ordinary user is mapped to itself alone. Root maps every id, so that files keep their owners.

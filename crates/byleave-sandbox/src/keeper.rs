@@ -3,12 +3,18 @@
 use crate::child::{Confinement, Spec};
 use crate::supervise::FORWARDED;
 use crate::terminal::Pty;
-use crate::{Error, Signals, Step, restrict, root, sys};
+use crate::watch::{Breach, Watch};
+use crate::{Door, Error, Signals, Step, proxy, restrict, root, sys};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{RecvFlags, SendFlags};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::stdio::{stderr, stdin, stdout};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
@@ -23,8 +29,9 @@ pub(crate) enum Order {
 }
 
 pub(crate) enum Report {
-    Ready,
+    Ready(Option<Door>),
     Failed(Error),
+    Breached(Breach),
     Stopped,
     Exited { status: u8, signalled: bool, left_processes: bool },
 }
@@ -33,11 +40,22 @@ fn send(link: &OwnedFd, message: &[u8]) {
     let _ = rustix::net::send(link, message, SendFlags::NOSIGNAL);
 }
 
-fn receive<'b>(link: &OwnedFd, buffer: &'b mut [u8]) -> &'b [u8] {
-    let length =
-        rustix::io::retry_on_intr(|| rustix::net::recv(link, &mut *buffer, RecvFlags::empty()))
-            .map_or(0, |(length, _)| length);
-    &buffer[..length]
+/// A message, and the descriptors that came with it.
+fn receive<'b>(link: &OwnedFd, buffer: &'b mut [u8]) -> (&'b [u8], Vec<OwnedFd>) {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received = rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(
+            link,
+            &mut [IoSliceMut::new(buffer)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )
+    });
+    let rights = control.drain().filter_map(|message| {
+        if let RecvAncillaryMessage::ScmRights(fds) = message { Some(fds) } else { None }
+    });
+    (&buffer[..received.map_or(0, |received| received.bytes)], rights.flatten().collect())
 }
 
 impl Order {
@@ -50,7 +68,7 @@ impl Order {
     }
 
     fn receive(link: &OwnedFd) -> Option<Self> {
-        match receive(link, &mut [0; 2]) {
+        match receive(link, &mut [0; 2]).0 {
             b"B" => Some(Self::Build),
             b"G" => Some(Self::Start),
             [b'K', signal] => Signal::from_named_raw((*signal).into()).map(Self::Signal),
@@ -62,7 +80,26 @@ impl Order {
 impl Report {
     fn send(&self, link: &OwnedFd) {
         match self {
-            Self::Ready => send(link, b"R"),
+            Self::Ready(None) => send(link, b"R"),
+            Self::Ready(Some(door)) => {
+                let (fds, mut space) = (
+                    [door.listener.as_fd(), door.processes.as_fd()],
+                    [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))],
+                );
+                let mut control = SendAncillaryBuffer::new(&mut space);
+                control.push(SendAncillaryMessage::ScmRights(&fds));
+                if rustix::net::sendmsg(
+                    link,
+                    &[IoSlice::new(b"R")],
+                    &mut control,
+                    SendFlags::NOSIGNAL,
+                )
+                .is_err()
+                {
+                    send(link, b"Fcannot hand over the proxy's socket");
+                }
+            }
+            Self::Breached(breach) => send(link, &[b'L', *breach as u8]),
             Self::Failed(Error::Namespaces(cause)) => send(link, format!("N{cause}").as_bytes()),
             Self::Failed(Error::Setup(cause)) => send(link, format!("F{cause}").as_bytes()),
             Self::Stopped => send(link, b"S"),
@@ -73,8 +110,15 @@ impl Report {
     }
 
     pub(crate) fn receive(link: &OwnedFd) -> Option<Self> {
-        match receive(link, &mut [0; 8192]) {
-            b"R" => Some(Self::Ready),
+        let mut buffer = [0; 8192];
+        let (message, fds) = receive(link, &mut buffer);
+        match message {
+            b"R" => Some(Self::Ready(
+                <[OwnedFd; 2]>::try_from(fds)
+                    .ok()
+                    .map(|[listener, processes]| Door { listener: listener.into(), processes }),
+            )),
+            [b'L', breach] => Breach::ALL.get(usize::from(*breach)).copied().map(Self::Breached),
             [b'N', cause @ ..] => {
                 Some(Self::Failed(Error::Namespaces(String::from_utf8_lossy(cause).into())))
             }
@@ -94,10 +138,14 @@ impl Report {
 
 pub(crate) fn run(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> i32 {
     match set_up(spec, link, pty) {
-        Ok(children) => {
-            Report::Ready.send(link);
+        Ok((children, door, watch)) => {
+            let port = door
+                .as_ref()
+                .and_then(|door| door.listener.local_addr().ok())
+                .map(|address| address.port());
+            Report::Ready(door).send(link);
             if Order::receive(link) == Some(Order::Start) {
-                keep(spec, link, pty.is_some(), &children);
+                keep(spec, link, pty.is_some(), &children, port, watch);
             }
         }
         Err(error) => Report::Failed(error).send(link),
@@ -105,7 +153,11 @@ pub(crate) fn run(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> i32 {
     0
 }
 
-fn set_up(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> Result<Signals, Error> {
+fn set_up<'s>(
+    spec: &'s Spec,
+    link: &OwnedFd,
+    pty: Option<&Pty>,
+) -> Result<(Signals, Option<Door>, Watch<'s>), Error> {
     sys::block_signals(&[FORWARDED, &[Signal::TTOU, Signal::TTIN]].concat())
         .step("block signals")?;
     let sandboxed = matches!(spec.confinement, Confinement::Sandbox(_));
@@ -121,6 +173,12 @@ fn set_up(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> Result<Signals, Err
             .and_then(|()| if errors_too { rustix::stdio::dup2_stderr(slave) } else { Ok(()) })
             .step("attach the terminal")?;
     }
+    let [output, errors] = &spec.streams;
+    output
+        .iter()
+        .try_for_each(rustix::stdio::dup2_stdout)
+        .and_then(|()| errors.iter().try_for_each(rustix::stdio::dup2_stderr))
+        .step("attach the output")?;
     let mut kept: Vec<_> = [Some(link), spec.pass.as_ref().map(|(fd, _)| fd)]
         .into_iter()
         .flatten()
@@ -148,6 +206,15 @@ fn set_up(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> Result<Signals, Err
             root::enter(view, pty.map(|pty| pty.path.as_path()))?;
             sys::raise_loopback().step("bring up the sandbox's loopback")?;
             restrict::apply()?;
+            // The keeper counts processes only now and then, which alone would not stop a fork bomb.
+            if let Some(most) =
+                spec.limits.map(|limits| limits.processes.saturating_mul(2).saturating_add(256))
+            {
+                let _ = process::setrlimit(
+                    process::Resource::Nproc,
+                    process::Rlimit { current: Some(most), maximum: Some(most) },
+                );
+            }
             // This process's memory holds the whole environment, which the command must not read.
             process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
                 .step("hide the environment")?;
@@ -159,19 +226,35 @@ fn set_up(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> Result<Signals, Err
     }
     std::env::set_current_dir(&spec.cwd).step(format_args!("enter {}", spec.cwd.display()))?;
     sys::reset_signal(Signal::CHILD);
-    Signals::catch(&[Signal::CHILD]).step("watch for exits")
+    let view = if let Confinement::Sandbox(view) = &spec.confinement { Some(view) } else { None };
+    let door = view.map(|_| Door::open()).transpose().step("open the proxy's socket")?;
+    Ok((
+        Signals::catch(&[Signal::CHILD]).step("watch for exits")?,
+        door,
+        Watch::new(spec.limits, view).step("watch the mounts")?,
+    ))
 }
 
-fn start(spec: &Spec, own_group: bool, foreground: bool) -> Result<Pid, u8> {
+fn start(
+    spec: &Spec,
+    own_group: bool,
+    foreground: bool,
+    proxy_port: Option<u16>,
+) -> Result<Pid, u8> {
     let (program, arguments) = spec.argv.split_first().ok_or(127)?;
     let mut command = std::process::Command::new(program);
-    command.args(arguments).env_clear().envs(spec.env.iter().cloned());
+    command
+        .args(arguments)
+        .env_clear()
+        .envs(spec.env.iter().cloned())
+        .envs(proxy_port.into_iter().flat_map(proxy::variables));
     if own_group {
         command.process_group(0);
     }
     sys::prepare_exec(
         &mut command,
         foreground,
+        matches!(spec.confinement, Confinement::Sandbox(_)),
         spec.pass.as_ref().map(|(fd, number)| (fd.as_raw_fd(), *number)),
     );
     command.spawn().map(|child| Pid::from_child(&child)).map_err(|error| {
@@ -189,10 +272,17 @@ fn start(spec: &Spec, own_group: bool, foreground: bool) -> Result<Pid, u8> {
     })
 }
 
-fn keep(spec: &Spec, link: &OwnedFd, has_terminal: bool, children: &Signals) {
+fn keep(
+    spec: &Spec,
+    link: &OwnedFd,
+    has_terminal: bool,
+    children: &Signals,
+    proxy_port: Option<u16>,
+    mut watch: Watch<'_>,
+) {
     let sandboxed = matches!(spec.confinement, Confinement::Sandbox(_));
     let own_group = sandboxed || has_terminal;
-    let program = match start(spec, own_group, has_terminal) {
+    let program = match start(spec, own_group, has_terminal, proxy_port) {
         Ok(pid) => pid,
         Err(status) => {
             return Report::Exited { status, signalled: false, left_processes: false }.send(link);
@@ -206,11 +296,18 @@ fn keep(spec: &Spec, link: &OwnedFd, has_terminal: bool, children: &Signals) {
         };
     };
     let end = 'running: loop {
-        let mut fds = [PollFd::new(link, PollFlags::IN), PollFd::new(children, PollFlags::IN)];
-        if rustix::io::retry_on_intr(|| poll(&mut fds, None)).is_err() {
+        let mut fds = vec![PollFd::new(link, PollFlags::IN), PollFd::new(children, PollFlags::IN)];
+        fds.extend(watch.mounts.as_ref().map(|mounts| PollFd::new(mounts, PollFlags::PRI)));
+        let timeout = watch.timeout().and_then(|timeout| Timespec::try_from(timeout).ok());
+        if rustix::io::retry_on_intr(|| poll(&mut fds, timeout.as_ref())).is_err() {
             break None;
         }
-        if !fds[0].revents().is_empty() {
+        let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+        if let Err(breach) = watch.check(ready.get(2) == Some(&true)) {
+            Report::Breached(breach).send(link);
+            break None;
+        }
+        if ready[0] {
             match Order::receive(link) {
                 Some(Order::Signal(forwarded)) => signal(forwarded),
                 _ => break None,

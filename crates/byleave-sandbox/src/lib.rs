@@ -5,18 +5,23 @@
 
 mod child;
 mod keeper;
+mod network;
+pub mod proxy;
 mod restrict;
 mod root;
 mod supervise;
 #[expect(unsafe_code, reason = "the one module that makes raw system calls")]
 mod sys;
 pub mod terminal;
+mod watch;
 
 pub use child::{Child, Confinement, Exit, Spec};
+pub use network::{Door, Network};
 pub use restrict::has_landlock_scopes;
 pub use root::{Mount, PLACEHOLDER_BIT, View, is_inside};
 pub use supervise::{Companion, Flow};
 pub use sys::{Signals, daemonize, die_by};
+pub use watch::{Breach, Limits};
 
 use std::fmt::Display;
 

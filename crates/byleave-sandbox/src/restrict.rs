@@ -15,8 +15,8 @@ pub fn has_landlock_scopes() -> bool {
     sys::landlock_abi() >= 6
 }
 
+/// The keeper keeps its capabilities, to cover files again. Its program drops them as it starts.
 pub(crate) fn apply() -> Result<(), Error> {
-    drop_capabilities().step("drop capabilities")?;
     rustix::thread::set_no_new_privs(true).step("forbid new privileges")?;
     if has_landlock_scopes() {
         let ruleset = Ruleset::default()
@@ -31,7 +31,7 @@ pub(crate) fn apply() -> Result<(), Error> {
 }
 
 /// Root keeps what it needs to work on files that other users own, as it does in a container.
-fn drop_capabilities() -> rustix::io::Result<()> {
+pub(crate) fn drop_capabilities() -> rustix::io::Result<()> {
     let held = rustix::thread::capabilities(None)?.permitted;
     let for_files = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
     let keep =

@@ -95,6 +95,37 @@ pub(crate) fn enter(view: &View, console: Option<&Path>) -> Result<(), Error> {
     root.pivot().step("enter the sandbox")
 }
 
+/// From inside: the file at this path, if no mount is on it.
+pub(crate) fn uncovered(path: &Path) -> Option<std::fs::Metadata> {
+    let found = locate(CWD, path).ok()?;
+    let attributes = rustix::fs::statx(
+        &found,
+        "",
+        rustix::fs::AtFlags::EMPTY_PATH,
+        rustix::fs::StatxFlags::empty(),
+    )
+    .ok()?
+    .stx_attributes;
+    std::fs::File::from(found)
+        .metadata()
+        .ok()
+        .filter(|_| !attributes.contains(rustix::fs::StatxAttributes::MOUNT_ROOT))
+}
+
+/// From inside: hides or protects a file again.
+pub(crate) fn cover(path: &Path, mount: &Mount) -> io::Result<()> {
+    let mut root = Root { top: locate(CWD, Path::new("/"))?, to_freeze: Vec::new() };
+    match root.place(path, mount) {
+        // It was replaced once more, which the next look will find.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        placed => placed.and_then(|()| {
+            root.to_freeze
+                .iter()
+                .try_for_each(|mount| sys::restrict_mount(mount.as_fd(), READ_ONLY, false))
+        }),
+    }
+}
+
 fn new_mount(
     kind: &str,
     options: &[(&str, &str)],

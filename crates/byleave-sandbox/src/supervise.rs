@@ -35,6 +35,9 @@ pub enum Flow {
 
 /// Something that runs beside the program, in the same loop.
 pub trait Companion {
+    /// Called just before the program starts. Threads started from here on leave signals to the loop.
+    fn start(&mut self) {}
+
     /// The descriptors that wake it.
     fn watched(&self) -> Vec<BorrowedFd<'_>> {
         Vec::new()
@@ -85,6 +88,7 @@ impl Child {
             open: true,
         });
         let mut received = Vec::new();
+        companion.start();
         self.order(Order::Start);
         let exit = loop {
             let watched = companion.watched();
@@ -132,7 +136,11 @@ impl Child {
                         status: status.into(),
                         interrupted_by: (signalled && was_ours).then_some(cause),
                         left_processes,
+                        breach: None,
                     };
+                }
+                Some(Report::Breached(breach)) => {
+                    break Exit { status: KILLED, breach: Some(breach), ..Exit::default() };
                 }
                 Some(Report::Stopped) if raw.is_some() || received.contains(&Signal::TSTP) => {
                     companion.release();

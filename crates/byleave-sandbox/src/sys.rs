@@ -11,12 +11,18 @@ fn check(result: impl Into<i64>) -> io::Result<i64> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
+fn require_one_thread() -> io::Result<()> {
+    // A directory has two links, plus one for each subdirectory: here, each thread.
+    if rustix::fs::stat("/proc/self/task")?.st_nlink == 3 {
+        Ok(())
+    } else {
+        Err(io::Error::other("the process has several threads"))
+    }
+}
+
 /// Forks into the given new namespaces and runs `child` there, which ends with the status that it returns.
 pub(crate) fn fork(namespaces: libc::c_int, child: impl FnOnce() -> i32) -> io::Result<Pid> {
-    // A directory has two links, plus one for each subdirectory: here, each thread.
-    if rustix::fs::stat("/proc/self/task")?.st_nlink != 3 {
-        return Err(io::Error::other("the process has several threads"));
-    }
+    require_one_thread()?;
     // SAFETY: without CLONE_VM or a new stack this is `fork`. The process has one thread, so the child inherits
     // no lock that another thread holds, and may allocate.
     let pid = check(unsafe {
@@ -30,17 +36,25 @@ pub(crate) fn fork(namespaces: libc::c_int, child: impl FnOnce() -> i32) -> io::
     })
 }
 
+/// Runs `child` in a new process that may start threads, and returns at once. The caller has one thread.
+pub(crate) fn fork_plainly(child: impl FnOnce() -> i32) -> io::Result<()> {
+    require_one_thread()?;
+    // SAFETY: a plain `fork`, so that the C library sets the child up for starting threads. With one thread, the
+    // child inherits no lock that another holds.
+    if check(unsafe { libc::fork() })? == 0 {
+        std::process::exit(child());
+    }
+    Ok(())
+}
+
 /// Runs `daemon` in a process of its own session that holds only the standard streams, and returns at once.
 pub fn daemonize(daemon: impl FnOnce() -> i32) -> io::Result<()> {
-    // SAFETY: a plain `fork`, so that the C library sets the child up for starting threads. The caller has just
-    // started, and has one thread.
-    if check(unsafe { libc::fork() })? == 0 {
+    fork_plainly(|| {
         let ready = rustix::process::setsid().is_ok()
             && close_others(&mut []).is_ok()
             && unblock_signals().is_ok();
-        std::process::exit(if ready { daemon() } else { 125 });
-    }
-    Ok(())
+        if ready { daemon() } else { 125 }
+    })
 }
 
 /// Closes every descriptor but the standard streams and `keep`. Only for a forked child that never returns to the
@@ -117,9 +131,13 @@ pub(crate) fn others_live() -> bool {
 pub(crate) fn prepare_exec(
     command: &mut std::process::Command,
     foreground: bool,
+    sandboxed: bool,
     pass: Option<(RawFd, RawFd)>,
 ) {
     let prepare = move || {
+        if sandboxed {
+            crate::restrict::drop_capabilities()?;
+        }
         if foreground {
             rustix::termios::tcsetpgrp(rustix::stdio::stdin(), rustix::process::getpid())?;
         }

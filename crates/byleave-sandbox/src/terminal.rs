@@ -65,14 +65,18 @@ impl Drop for RawMode {
 }
 
 /// Writes all of `bytes` to standard output, unbuffered, waiting if another program left it non-blocking.
-pub fn write(mut bytes: &[u8]) -> io::Result<()> {
+pub fn write(bytes: &[u8]) -> io::Result<()> {
+    write_to(stdout(), bytes)
+}
+
+pub fn write_to(stream: std::os::fd::BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     use rustix::event::{PollFd, PollFlags, poll};
     while !bytes.is_empty() {
-        match rustix::io::write(stdout(), bytes) {
+        match rustix::io::write(stream, bytes) {
             Ok(count) => bytes = &bytes[count..],
             Err(rustix::io::Errno::INTR) => {}
             Err(rustix::io::Errno::AGAIN) => {
-                let _ = poll(&mut [PollFd::new(&stdout(), PollFlags::OUT)], None);
+                let _ = poll(&mut [PollFd::new(&stream, PollFlags::OUT)], None);
             }
             Err(error) => return Err(error.into()),
         }

@@ -1,6 +1,7 @@
 //! What outlasts a broker, in SQLite. Each change of state is one write, guarded by the state that it leaves.
 #![forbid(unsafe_code)]
 
+mod checkpoints;
 mod open;
 mod records;
 

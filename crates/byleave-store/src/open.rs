@@ -9,11 +9,20 @@ use std::path::Path;
 
 /// Format N is what the first N of these make. A released one never changes.
 const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+const CHECKPOINT_MIGRATIONS: &[&str] = &[include_str!("migrations/checkpoints-1.sql")];
 /// A larger database takes too long to check at each start. Damage in it still fails the call that meets it.
 const MAX_CHECKED: u64 = 128 << 20;
 
 impl Store {
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_with(path, MIGRATIONS)
+    }
+
+    pub fn open_checkpoints(path: &Path) -> Result<Self> {
+        Self::open_with(path, CHECKPOINT_MIGRATIONS)
+    }
+
+    fn open_with(path: &Path, migrations: &[&str]) -> Result<Self> {
         let shown = path.display();
         // Closing any descriptor of the file would drop SQLite's locks, so this one is closed first.
         let size = std::fs::File::options()
@@ -39,8 +48,8 @@ impl Store {
                 .map_err(|error| damaged(error.to_string()))
         };
         let format = number("PRAGMA user_version")? as usize;
-        if format > MIGRATIONS.len() {
-            return Err(Failure::new(format!("the database {shown} has format {format}, from a newer byleave; this one knows format {}", MIGRATIONS.len())).hint("it was left untouched; upgrade byleave"));
+        if format > migrations.len() {
+            return Err(Failure::new(format!("the database {shown} has format {format}, from a newer byleave; this one knows format {}", migrations.len())).hint("it was left untouched; upgrade byleave"));
         }
         if (format == 0) != (number("SELECT count(*) FROM sqlite_schema")? == 0)
             || (1..512).contains(&size)
@@ -55,9 +64,9 @@ impl Store {
         }
         let mut prepare = || -> rusqlite::Result<()> {
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
+            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216")?;
             connection.set_prepared_statement_cache_capacity(64);
-            for (done, migration) in MIGRATIONS.iter().enumerate().skip(format) {
+            for (done, migration) in migrations.iter().enumerate().skip(format) {
                 let transaction = connection.transaction()?;
                 transaction
                     .execute_batch(&format!("{migration}; PRAGMA user_version = {}", done + 1))?;

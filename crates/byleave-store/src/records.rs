@@ -18,22 +18,30 @@ const KEPT_ENTRIES: i64 = 1_000_000;
 
 pub struct Records<'c>(pub(crate) &'c Connection);
 
-fn json(record: &impl Serialize) -> Result<String> {
+pub(crate) fn json(record: &impl Serialize) -> Result<String> {
     serde_json::to_string(record).map_err(failure)
 }
 
 impl Records<'_> {
-    fn all<T: DeserializeOwned>(&self, query: &str, values: impl Params) -> Result<Vec<T>> {
+    pub(crate) fn all<T: DeserializeOwned>(
+        &self,
+        query: &str,
+        values: impl Params,
+    ) -> Result<Vec<T>> {
         let mut statement = self.0.prepare_cached(query).map_err(failure)?;
         let bodies = statement.query_map(values, |row| row.get::<_, String>(0)).map_err(failure)?;
         bodies.map(|body| serde_json::from_str(&body.map_err(failure)?).map_err(failure)).collect()
     }
 
-    fn one<T: DeserializeOwned>(&self, query: &str, values: impl Params) -> Result<Option<T>> {
+    pub(crate) fn one<T: DeserializeOwned>(
+        &self,
+        query: &str,
+        values: impl Params,
+    ) -> Result<Option<T>> {
         Ok(self.all(query, values)?.pop())
     }
 
-    fn write(&self, statement: &str, values: impl Params) -> Result<usize> {
+    pub(crate) fn write(&self, statement: &str, values: impl Params) -> Result<usize> {
         self.0
             .prepare_cached(statement)
             .and_then(|mut statement| statement.execute(values))

@@ -1,6 +1,8 @@
 //! The command line. Scripts depend on these names.
 
-use crate::commands::{answer, broker, check, claim, exec, install, lists, mode, rules, run, show};
+use crate::commands::{
+    answer, broker, check, claim, exec, forward, install, lists, mode, rules, run, show, undo,
+};
 use byleave_assess::home::{Home, user_home};
 use byleave_assess::place::resolve;
 use byleave_core::mode::Mode;
@@ -69,6 +71,12 @@ pub enum Command {
     Jobs(Format),
     /// Kill a running command
     Cancel { job: String },
+    /// Show what a turn changed in this workspace
+    Diff(undo::Diff),
+    /// Take back what a turn changed in this workspace
+    Undo(undo::Undo),
+    /// Open a sandboxed server's port on this machine's loopback
+    Forward(forward::Forward),
     /// Show the history
     Log(lists::Log),
     /// Add lasting hooks to an agent's settings

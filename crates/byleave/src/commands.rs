@@ -6,12 +6,14 @@ pub mod check;
 pub mod claim;
 mod doctor;
 pub mod exec;
+pub mod forward;
 pub mod install;
 pub mod lists;
 pub mod mode;
 pub mod rules;
 pub mod run;
 pub mod show;
+pub mod undo;
 
 use crate::cli::{Cli, Command};
 use byleave_core::Result;
@@ -45,6 +47,9 @@ pub fn run(cli: Cli) -> Result<u8> {
         Some(Command::Rules(rules)) => rules.run(&home),
         Some(Command::Jobs(format)) => lists::jobs(&home, format),
         Some(Command::Cancel { job }) => mode::cancel(&home, job),
+        Some(Command::Diff(diff)) => diff.run(&home),
+        Some(Command::Undo(undo)) => undo.run(&home),
+        Some(Command::Forward(forward)) => forward.run(&home),
         Some(Command::Log(log)) => log.run(&home),
         Some(Command::Install(install)) => install.run(home),
         Some(Command::Uninstall { agent }) => install::uninstall(&home, agent),

@@ -1,22 +1,40 @@
 //! Claims a ticket and runs its command.
 
+mod attendant;
+mod connections;
+pub mod loopback;
+mod output;
+mod prepare;
+
+pub use prepare::explain;
+
 use crate::output::note;
+use attendant::Attendant;
 use byleave_agents::gate::{self, Waiter};
 use byleave_assess::home::Home;
-use byleave_assess::view::{self, Created};
-use byleave_assess::{environment, pin};
-use byleave_core::action::{Action, Program};
-use byleave_core::session::Session;
+use byleave_assess::pin;
+use byleave_core::action::Run;
+use byleave_core::text::OsText;
 use byleave_core::{Doing, Failure, Result};
+use byleave_dock::Docked;
 use byleave_protocol::Client;
-use byleave_protocol::call::{Claim, Claimed, Finish, Peek, Peeked};
-use byleave_sandbox::{Child, Companion, Confinement, Exit, Flow, Signals, Spec};
-use std::ffi::OsString;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use byleave_protocol::call::{Asking, Checkpoint, Claim, Claimed, Finish, Peek, Peeked};
+use byleave_sandbox::{Breach, Exit, Signals};
+use connections::Connections;
+use prepare::Prepared;
+use std::cell::RefCell;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-/// Far above the descriptors that scripts pick for themselves.
-const DIRECTORY_FD: i32 = 97;
+const KILLED: i32 = 137;
+
+#[derive(Clone, Copy)]
+pub struct Manner {
+    /// Whether to learn in which directory the shell ends.
+    pub reports_directory: bool,
+    /// Whether a person at this terminal can answer the job's requests. Under an agent, it is the model that types.
+    pub has_dock: bool,
+}
 
 pub struct Ended {
     pub exit: Exit,
@@ -24,109 +42,11 @@ pub struct Ended {
     pub directory: Option<PathBuf>,
 }
 
-struct Cancellation {
-    signals: Signals,
-    happened: bool,
-}
-
-impl Companion for Cancellation {
-    fn watched(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.signals.as_fd()]
-    }
-
-    fn step(&mut self, _: &[bool], _: &mut Vec<u8>) -> Flow {
-        self.happened |= self.signals.take().is_some();
-        if self.happened { Flow::Kill } else { Flow::Continue }
-    }
-}
-
-pub fn explain(error: byleave_sandbox::Error) -> Failure {
-    let setting = |name: &str| {
-        std::fs::read_to_string(Path::new("/proc/sys").join(name))
-            .unwrap_or_default()
-            .trim()
-            .to_owned()
-    };
-    let remedy = match error {
-        byleave_sandbox::Error::Setup(_) => "nothing ran; `byleave doctor` checks this machine",
-        _ if setting("kernel/apparmor_restrict_unprivileged_userns") == "1" => {
-            "AppArmor restricts them here; `byleave doctor` prints a profile that lets byleave use them"
-        }
-        _ if setting("user/max_user_namespaces") == "0" => {
-            "run `sudo sysctl user.max_user_namespaces=15000`"
-        }
-        _ if setting("kernel/unprivileged_userns_clone") == "0" => {
-            "run `sudo sysctl kernel.unprivileged_userns_clone=1`"
-        }
-        _ => {
-            "in a container, start it with `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`"
-        }
-    };
-    Failure::new(error).hint(remedy)
-}
-
-fn argv(program: &Program, reports_directory: bool) -> Vec<OsString> {
-    match program {
-        Program::Argv(words) => words.iter().map(|word| word.as_os_str().to_owned()).collect(),
-        Program::Line(line) => {
-            let report = if reports_directory {
-                format!("trap '{{ builtin pwd -P >&{DIRECTORY_FD}; }} 2>/dev/null' EXIT; ")
-            } else {
-                String::new()
-            };
-            // Not from PATH, which may start with a directory that sandboxes write to.
-            let bash = ["/bin/bash", "/usr/bin/bash"]
-                .into_iter()
-                .find(|bash| Path::new(bash).exists())
-                .unwrap_or("bash");
-            [bash, "-c", "--", &format!("{report}{line}"), "bash"].map(Into::into).into()
-        }
-    }
-}
-
-/// Builds the sandbox. It has to exist before the claim, so that no job exists if it cannot.
-fn prepare(
-    client: &Client,
-    home: &Home,
-    action: &Action,
-    session: &Session,
-    pipe: Option<OwnedFd>,
-) -> Result<(Child, Created, Vec<view::Placeholder>)> {
-    let run =
-        action.run.as_ref().ok_or_else(|| Failure::refusal("this ticket is not for a command"))?;
-    let (mut created, mut placeholders) = (Created::default(), Vec::new());
-    let (confinement, env) = match &run.profile {
-        None => (
-            Confinement::Host,
-            std::env::vars_os()
-                .filter(|(name, _)| name != byleave_agents::launch::VARIABLE)
-                .collect(),
-        ),
-        Some(profile) => {
-            created = Created::for_grants(action, profile)?;
-            let plan = view::plan(action, profile, session, home, &|root| {
-                gate::explore(client, &session.id, root)
-            })?;
-            placeholders = plan.placeholders;
-            (Confinement::Sandbox(plan.view), environment::for_sandbox(profile, &session.home))
-        }
-    };
-    let spec = Spec {
-        argv: argv(&run.program, pipe.is_some()),
-        env,
-        cwd: action.cwd.to_path_buf(),
-        confinement,
-        own_terminal: run.profile.is_some(),
-        pass: pipe.map(|pipe| (pipe, DIRECTORY_FD)),
-    };
-    Ok((Child::prepare(spec).map_err(explain)?, created, placeholders))
-}
-
 pub fn run(
     client: &Client,
     home: &Home,
     mut ticket: String,
-    reports_directory: bool,
+    manner: Manner,
     waiter: &mut Waiter<'_>,
 ) -> Result<Ended> {
     loop {
@@ -137,42 +57,83 @@ pub fn run(
             cache: cache.to_path_buf(),
             state: home.state.clone(),
         };
+        let run = action
+            .run
+            .as_ref()
+            .ok_or_else(|| Failure::refusal("this ticket is not for a command"))?;
         let claim = Claim { ticket, targets: pin::refresh(&action.targets)? };
         if claim.targets != action.targets {
             // The broker names the difference, and logs it.
             client.call(&claim)?;
             return Err(Failure::refusal("a file changed after the action was approved"));
         }
-        let flags = rustix::pipe::PipeFlags::CLOEXEC | rustix::pipe::PipeFlags::NONBLOCK;
-        let (reader, writer) = reports_directory
-            .then(|| rustix::pipe::pipe_with(flags))
-            .transpose()
-            .doing("make a pipe")?
-            .unzip();
-        let (child, created, placeholders) = prepare(client, home, &action, &session, writer)?;
-        let mut cancellation = Cancellation {
-            signals: Signals::catch(&[byleave_broker::CANCEL_SIGNAL]).doing("catch signals")?,
-            happened: false,
+        if run
+            .profile
+            .as_ref()
+            .is_none_or(|profile| profile.write.len() + profile.granted_write.len() > 0)
+        {
+            client
+                .call(&Checkpoint { asking: asking.clone(), summary: action.summary() })?
+                .iter()
+                .for_each(note);
+        }
+        let protected = RefCell::new(Vec::new());
+        let survey = |root: &Path| {
+            gate::explore(client, &session.id, root)
+                .inspect(|survey| protected.borrow_mut().extend(survey.protected.clone()))
         };
+        let prepared =
+            prepare::prepare(home, &session, &action, run, manner.reports_directory, &survey)?;
+        let cancellation =
+            Signals::catch(&[byleave_broker::CANCEL_SIGNAL]).doing("catch signals")?;
         let Claimed::Spent(Some(job)) = client.call(&claim)? else {
-            drop((child, created, placeholders));
+            drop(prepared);
             ticket = gate::ask_again(client, asking, action, waiter)?;
             continue;
         };
+
+        let Prepared { mut child, created, placeholders, output, directory } = prepared;
         created.keep();
-        let exit = child.run(&mut cancellation).map_err(explain)?;
+        let turn = asking.turn.clone();
+        let dock = (manner.has_dock && child.has_terminal())
+            .then(|| Docked::new(home.clone(), move |request| request.turn == turn));
+        let asking = Asking { of_job: true, ..asking };
+        let connections = child.door.take().map(|door| {
+            Connections::new(
+                door,
+                home.clone(),
+                asking,
+                action.clone(),
+                !session.fleeting,
+                dock.is_some(),
+            )
+        });
+        let mut attendant =
+            Attendant { cancellation, is_cancelled: false, output, connections, dock };
+        let mut exit = child.run(&mut attendant).map_err(explain)?;
         drop(placeholders);
+        if !attendant.is_cancelled {
+            attendant.output.finish();
+        }
+        let remark = remark(&exit, &attendant, run);
+        exit.status = if attendant.output.meter.is_exceeded() { KILLED } else { exit.status };
         // The broker may have restarted meanwhile.
         let finish = Finish { job, status: exit.status };
         client.call(&finish).or_else(|_| Client::start(home)?.call(&finish)).unwrap_or_else(
             |failure| note(format!("the command ran, but its exit was not recorded: {failure}")),
         );
-        if cancellation.happened {
-            note("the command was cancelled");
-        } else if exit.left_processes {
-            note(
-                "processes that the command left running were ended with it; start a server as a command of its own",
-            );
+        remark.iter().for_each(note);
+        if let Some(profile) = &run.profile {
+            let is_new = |path: &OsText| {
+                !protected.borrow().contains(path)
+                    && !profile.granted_write.iter().any(|granted| path.starts_with(granted))
+            };
+            let appeared = gate::explore(client, &session.id, &session.workspace)
+                .unwrap_or_default()
+                .protected
+                .into_iter()
+                .filter(is_new);
+            appeared.take(10).for_each(|path| note(format!("{path} appeared while this command ran. It can take effect outside the sandbox, so the user should look at it")));
         }
         let is_new_place = |directory: &PathBuf| {
             directory != action.cwd.path()
@@ -183,9 +144,25 @@ pub fn run(
         };
         return Ok(Ended {
             exit,
-            directory: reader.and_then(reported_directory).filter(is_new_place),
+            directory: directory.and_then(reported_directory).filter(is_new_place),
         });
     }
+}
+
+/// What the model has to know about how the command ended.
+fn remark(exit: &Exit, attendant: &Attendant, run: &Run) -> Option<String> {
+    let (what, key, value) = match exit.breach {
+        _ if attendant.is_cancelled => return Some("the command was cancelled".into()),
+        _ if attendant.output.meter.is_exceeded() => ("output", "output_mib", run.limits.output_mib),
+        Some(Breach::Time) => ("time", "seconds", run.limits.seconds),
+        Some(Breach::Processes) => ("processes", "processes", run.limits.processes),
+        Some(Breach::Memory) => ("memory", "memory_mib", prepare::memory_mib(run)),
+        Some(Breach::Uncovered) => return Some("the command was killed, because it got at a secret or protected file just as that was saved".into()),
+        None => return exit.left_processes.then(|| "processes that the command left running were ended with it; start a server as a command of its own".into()),
+    };
+    Some(format!(
+        "the command was killed at its limit on {what} ({key} = {value}); the user can raise that under [limits] in the policy"
+    ))
 }
 
 fn reported_directory(reader: OwnedFd) -> Option<PathBuf> {

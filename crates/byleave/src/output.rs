@@ -10,6 +10,15 @@ pub fn say(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{}", escape_lines(&text.to_string()));
 }
 
+/// One line of a file, in which a tab is layout.
+pub fn say_with_tabs(line: &str) {
+    let _ = writeln!(
+        std::io::stdout(),
+        "{}",
+        line.split('\t').map(escape).collect::<Vec<_>>().join("\t")
+    );
+}
+
 /// To standard error, which leaves standard output to the command or the script.
 pub fn note(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "byleave: {}", escape_lines(&text.to_string()));

@@ -5,10 +5,11 @@ use byleave_core::decide::Verdict;
 use byleave_core::effect::{Command, Effect, Place, Word};
 use byleave_core::mode::Mode;
 use byleave_core::rule::{Match, PathPattern, Rule, RuleSpec, Subject};
-use byleave_core::settings::{Changes, Guarded, Notify, Settings};
+use byleave_core::settings::{Changes, Guarded, Limits, Notify, REGISTRIES, Settings};
 use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
 use serde::Deserialize;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::path::Path;
 use toml::Spanned;
@@ -24,6 +25,36 @@ struct Written {
     secrets: WrittenChanges,
     protected: WrittenChanges,
     notify: Option<Spanned<Notify>>,
+    limits: WrittenLimits,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WrittenLimits {
+    seconds: Option<NonZeroU64>,
+    output_mib: Option<NonZeroU64>,
+    processes: Option<NonZeroU64>,
+    memory_mib: Option<NonZeroU64>,
+    checkpoints_mib: Option<u64>,
+}
+
+impl WrittenLimits {
+    /// Unless it is trusted, a file can only lower a job's limits.
+    pub(super) fn over(self, base: Limits, trusted: bool) -> Limits {
+        let pick = |written: Option<NonZeroU64>, base: u64| {
+            written.map(u64::from).filter(|written| trusted || *written < base)
+        };
+        Limits {
+            seconds: pick(self.seconds, base.seconds).unwrap_or(base.seconds),
+            output_mib: pick(self.output_mib, base.output_mib).unwrap_or(base.output_mib),
+            processes: pick(self.processes, base.processes).unwrap_or(base.processes),
+            memory_mib: pick(self.memory_mib, base.memory_mib.unwrap_or(0)).or(base.memory_mib),
+            checkpoints_mib: self
+                .checkpoints_mib
+                .filter(|_| trusted)
+                .unwrap_or(base.checkpoints_mib),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -61,6 +92,7 @@ pub struct PolicyFile {
     pub mode: Option<Mode>,
     pub rules: Vec<Rule>,
     pub settings: Settings,
+    pub(super) limits: WrittenLimits,
 }
 
 struct Loader<'a> {
@@ -105,7 +137,12 @@ impl PolicyFile {
             notify,
             ..Settings::default()
         };
-        Ok(Self { mode: written.mode.map(|mode| loader.mode(&mode)).transpose()?, rules, settings })
+        Ok(Self {
+            mode: written.mode.map(|mode| loader.mode(&mode)).transpose()?,
+            rules,
+            settings,
+            limits: written.limits,
+        })
     }
 
     /// Whether anything but its mode gives more access than there would be without it.
@@ -265,10 +302,18 @@ impl Loader<'_> {
                     pattern.get_ref().clone()
                 }
             };
+            let expanded = |pattern: &Spanned<String>| match text(pattern) {
+                preset
+                    if subject == Subject::Domain && preset.eq_ignore_ascii_case("@registries") =>
+                {
+                    REGISTRIES.iter().map(|domain| (*domain).to_owned()).collect()
+                }
+                single => vec![single],
+            };
             let spec = RuleSpec {
                 decision,
                 subject,
-                patterns: patterns.iter().map(text).collect(),
+                patterns: patterns.iter().flat_map(expanded).collect(),
                 except: written.except.iter().map(text).collect(),
                 message: written.message.clone(),
                 host: written.host && subject == Subject::Command,

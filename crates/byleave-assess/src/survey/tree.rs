@@ -1,12 +1,9 @@
-//! The entries of interest in a directory tree. inotify says which directories have to be listed again.
+//! The entries of interest in a directory tree. It is kept current without walking the tree again.
 
 use super::Memory;
 use crate::guard::Guard;
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::ffi::OsStr;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use crate::watch::{Interest, Watch, remove_tree};
+use std::collections::{BTreeMap, VecDeque};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, FileTypeExt};
 use std::path::{Path, PathBuf};
@@ -27,36 +24,17 @@ pub(super) enum Kind {
 
 pub(super) struct Tree {
     root: PathBuf,
-    inotify: Option<OwnedFd>,
+    watch: Watch,
     is_watching: bool,
-    watches: HashMap<i32, PathBuf>,
-    listed: BTreeSet<PathBuf>,
-    /// Directories to list at the next update: changed ones, and those that could not be watched.
-    stale: BTreeSet<PathBuf>,
     /// By the directory whose listing found them.
     found: BTreeMap<PathBuf, Vec<(PathBuf, Kind)>>,
     budget: usize,
-    /// Tells when the root was replaced, which no watch in it reports.
-    root_identity: Option<(u64, Option<std::time::SystemTime>)>,
 }
 
 impl Tree {
     pub fn new(root: &Path, is_watching: bool, budget: usize) -> Self {
-        let inotify = is_watching
-            .then(|| inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok())
-            .flatten();
-        let (stale, root_identity) = ([root.to_owned()].into(), identity(root));
-        Self {
-            root: root.to_owned(),
-            inotify,
-            is_watching,
-            watches: HashMap::new(),
-            listed: BTreeSet::new(),
-            stale,
-            found: BTreeMap::new(),
-            budget,
-            root_identity,
-        }
+        let watch = Watch::new(root, if is_watching { Interest::Names } else { Interest::Nothing });
+        Self { root: root.to_owned(), watch, is_watching, found: BTreeMap::new(), budget }
     }
 
     pub fn found(&self) -> impl Iterator<Item = &(PathBuf, Kind)> {
@@ -65,11 +43,9 @@ impl Tree {
 
     /// False if a watched tree is beyond its budget.
     pub fn update(&mut self, guard: &Guard, memory: &Memory) -> bool {
-        if !self.take_events() || identity(&self.root) != self.root_identity {
-            *self = Self::new(&self.root, self.is_watching, self.budget);
-        }
-        let mut queue: VecDeque<PathBuf> = std::mem::take(&mut self.stale).into_iter().collect();
-        let mut entries = 0;
+        let stale = self.watch.take_stale();
+        stale.forgotten.iter().for_each(|directory| _ = remove_tree(&mut self.found, directory));
+        let (mut queue, mut entries) = (VecDeque::from(stale.changed), 0);
         while let Some(directory) = queue.pop_front() {
             if entries <= self.budget {
                 entries += self.list(directory, guard, memory, &mut queue);
@@ -83,50 +59,6 @@ impl Tree {
         true
     }
 
-    /// False if events were lost.
-    fn take_events(&mut self) -> bool {
-        let Some(inotify) = &self.inotify else { return true };
-        let mut buffer = [MaybeUninit::uninit(); 16384];
-        let mut events = inotify::Reader::new(inotify, &mut buffer);
-        let mut replaced = BTreeSet::new();
-        loop {
-            let event = match events.next() {
-                Ok(event) if !event.events().contains(ReadFlags::QUEUE_OVERFLOW) => event,
-                Err(rustix::io::Errno::AGAIN) => break,
-                _ => return false,
-            };
-            let Some(directory) = self.watches.get(&event.wd()) else { continue };
-            self.stale.insert(directory.clone());
-            if event.events().contains(ReadFlags::IGNORED) {
-                self.watches.remove(&event.wd());
-            } else if event.events().contains(ReadFlags::ISDIR)
-                && !event.events().contains(ReadFlags::ATTRIB)
-            {
-                replaced.extend(
-                    event
-                        .file_name()
-                        .map(|name| directory.join(OsStr::from_bytes(name.to_bytes()))),
-                );
-            }
-        }
-        replaced.iter().for_each(|directory| self.forget(directory));
-        self.stale.retain(|directory| self.listed.contains(directory) || *directory == self.root);
-        true
-    }
-
-    fn forget(&mut self, directory: &Path) {
-        let within: Vec<PathBuf> = self
-            .listed
-            .range(directory.to_owned()..)
-            .take_while(|path| path.starts_with(directory))
-            .cloned()
-            .collect();
-        for path in &within {
-            self.listed.remove(path);
-            self.found.remove(path);
-        }
-    }
-
     fn list(
         &mut self,
         directory: PathBuf,
@@ -134,40 +66,10 @@ impl Tree {
         memory: &Memory,
         queue: &mut VecDeque<PathBuf>,
     ) -> usize {
-        let flags = WatchFlags::CREATE
-            | WatchFlags::DELETE
-            | WatchFlags::MOVE
-            | WatchFlags::ATTRIB
-            | WatchFlags::ONLYDIR
-            | WatchFlags::DONT_FOLLOW;
-        match self
-            .inotify
-            .as_ref()
-            .and_then(|inotify| inotify::add_watch(inotify, &directory, flags).ok())
-        {
-            Some(watch) => _ = self.watches.insert(watch, directory.clone()),
-            None => _ = self.stale.insert(directory.clone()),
-        }
-        // Without search permission the entries have names, but could not be judged or covered.
-        let entries = match std::fs::read_dir(directory.join("."))
-            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    std::io::ErrorKind::NotFound | std::io::ErrorKind::NotADirectory
-                ) =>
-            {
-                self.forget(&directory);
-                return 0;
-            }
-            Err(_) => {
-                self.forget(&directory);
-                self.found.insert(directory.clone(), vec![(directory.clone(), Kind::Unlisted)]);
-                self.listed.insert(directory);
-                return 0;
-            }
-            Ok(entries) => entries,
+        let Ok(entries) = self.watch.list(&directory) else {
+            remove_tree(&mut self.found, &directory);
+            self.found.insert(directory.clone(), vec![(directory, Kind::Unlisted)]);
+            return 0;
         };
         let relative = directory.strip_prefix(&self.root).unwrap_or(&directory);
         let in_dependency =
@@ -199,7 +101,7 @@ impl Tree {
             }
             if kind.is_some_and(|kind| kind.is_socket()) {
                 found.push((path, Kind::Socket));
-            } else if is_directory && !self.listed.contains(&path) {
+            } else if is_directory && !self.watch.knows(&path) {
                 queue.push_back(path);
             }
         }
@@ -208,13 +110,6 @@ impl Tree {
         } else {
             self.found.insert(directory.clone(), found);
         }
-        self.listed.insert(directory);
         entries.len()
     }
-}
-
-fn identity(root: &Path) -> Option<(u64, Option<std::time::SystemTime>)> {
-    root.metadata()
-        .ok()
-        .map(|root| (std::os::unix::fs::MetadataExt::ino(&root), root.created().ok()))
 }

@@ -1,70 +1,99 @@
-//! Keeps a command from creating `commondir`, with which the host's git would read another directory's configuration.
+//! Keeps a command from creating a protected file.
 //!
-//! Only a file that exists can be made read-only, so one that points at the git directory itself stands there while
-//! any sandbox needs it. Each holds a shared lock on it, and the last one removes it.
+//! Only what exists can be made read-only, so something stands in while any sandbox needs it: an empty directory,
+//! which git does not see, or for git's `commondir` a file that points at the git directory itself. Each sandbox
+//! holds a shared lock on it, and the last one removes it.
 
 use byleave_core::{Doing, Result};
-use std::fs::File;
+use byleave_sandbox::PLACEHOLDER_BIT;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-const CONTENT: &str = "./\n";
+const COMMONDIR: &str = "./\n";
 
 pub struct Placeholder {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     file: File,
 }
 
+fn is_marked(metadata: &Metadata) -> bool {
+    metadata.is_dir() && metadata.mode() & (PLACEHOLDER_BIT | 0o002) == PLACEHOLDER_BIT
+}
+
+fn make_directory(path: &Path) -> io::Result<()> {
+    std::fs::DirBuilder::new().mode(0o755 | PLACEHOLDER_BIT).create(path)
+}
+
+/// Git must never see it empty.
+fn make_commondir(path: &Path) -> io::Result<()> {
+    let mut new = tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o444))
+        .tempfile_in(path.parent().unwrap_or(path))?;
+    new.write_all(COMMONDIR.as_bytes())?;
+    new.persist_noclobber(path).map(drop).map_err(|failed| failed.error)
+}
+
 impl Placeholder {
-    /// `None` if the directory has a real `commondir`.
-    pub(super) fn hold(git_directory: &Path) -> Result<Option<Self>> {
-        let path = git_directory.join("commondir");
-        Self::try_hold(&path).doing(format_args!("protect {}", path.display()))
+    pub fn stands_at(path: &Path) -> bool {
+        path.symlink_metadata().is_ok_and(|metadata| is_marked(&metadata))
+            && path.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+    }
+
+    /// Makes way for a file that a person has approved.
+    pub fn clear(path: &Path) {
+        if Self::stands_at(path) {
+            let _ = std::fs::remove_dir(path);
+        }
+    }
+
+    /// `None` if something real is there, or nothing can be put there.
+    pub(super) fn hold(path: &Path) -> Result<Option<Self>> {
+        Self::try_hold(path).doing(format_args!("protect {}", path.display()))
     }
 
     fn try_hold(path: &Path) -> io::Result<Option<Self>> {
-        let directory = path.parent().unwrap_or(path);
+        let is_commondir = path.ends_with("commondir");
         for _ in 0..100 {
-            let file = match crate::pin::open_regular(path) {
-                Ok(file)
-                    if file.metadata()?.len() == CONTENT.len() as u64
-                        && io::read_to_string(&file)? == CONTENT =>
-                {
-                    file
-                }
-                Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => {
-                    // Git must never see it empty.
-                    let mut new = match tempfile::Builder::new()
-                        .permissions(PermissionsExt::from_mode(0o444))
-                        .tempfile_in(directory)
-                    {
-                        Err(_)
-                            if directory.metadata().map_or(true, |directory| {
-                                directory.uid() != rustix::process::geteuid().as_raw()
-                            }) =>
+            match path.symlink_metadata() {
+                Err(_) => {
+                    match if is_commondir { make_commondir(path) } else { make_directory(path) } {
+                        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
+                        Err(error)
+                            if [io::ErrorKind::ReadOnlyFilesystem, io::ErrorKind::NotFound]
+                                .contains(&error.kind()) =>
                         {
                             return Ok(None);
                         }
-                        Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {
+                        // A command could make its own directory writable, but not another user's.
+                        Err(error)
+                            if error.kind() == io::ErrorKind::PermissionDenied
+                                && path
+                                    .parent()
+                                    .and_then(|parent| parent.metadata().ok())
+                                    .is_some_and(|parent| {
+                                        parent.uid() != rustix::process::geteuid().as_raw()
+                                    }) =>
+                        {
                             return Ok(None);
                         }
-                        new => new?,
-                    };
-                    new.write_all(CONTENT.as_bytes())?;
-                    match new.persist_noclobber(path) {
-                        Ok(file) => file,
-                        Err(lost) if lost.error.kind() == io::ErrorKind::AlreadyExists => continue,
-                        Err(failed) => return Err(failed.error),
+                        made => made?,
                     }
                 }
-                _ => return Ok(None),
-            };
-            match file.try_lock_shared() {
-                Ok(()) if file.metadata()?.nlink() > 0 => {
+                Ok(metadata) if is_marked(&metadata) && !is_commondir => {}
+                Ok(_)
+                    if is_commondir
+                        && crate::pin::read_text(path, 8).map_or_else(
+                            |error| error.kind() == io::ErrorKind::NotFound && !path.is_symlink(),
+                            |text| text == COMMONDIR,
+                        ) => {}
+                Ok(_) => return Ok(None),
+            }
+            match File::open(path) {
+                Ok(file) if file.try_lock_shared().is_ok() && file.metadata()?.nlink() > 0 => {
                     return Ok(Some(Self { path: path.to_owned(), file }));
                 }
-                Err(std::fs::TryLockError::Error(error)) => return Err(error),
                 // The last holder is removing it.
                 _ => std::thread::sleep(std::time::Duration::from_millis(2)),
             }
@@ -75,8 +104,20 @@ impl Placeholder {
 
 impl Drop for Placeholder {
     fn drop(&mut self) {
-        if self.file.try_lock().is_ok() && self.file.metadata().is_ok_and(|file| file.nlink() > 0) {
+        let Some(held) = self
+            .file
+            .try_lock()
+            .ok()
+            .and_then(|()| self.file.metadata().ok())
+            .filter(|held| held.nlink() > 0)
+        else {
+            return;
+        };
+        if held.is_file() {
             let _ = std::fs::remove_file(&self.path);
+        } else if std::fs::remove_dir(&self.path).is_err() {
+            // The user has put something in it, so it is theirs now.
+            let _ = self.file.set_permissions(PermissionsExt::from_mode(held.mode() & 0o777));
         }
     }
 }

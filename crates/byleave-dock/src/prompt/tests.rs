@@ -62,6 +62,7 @@ fn command(line: &str, host: bool) -> Action {
         run: Some(Run {
             program: Program::Line(line.into()),
             profile: (!host).then(Profile::default),
+            limits: Default::default(),
         }),
         ..Action::default()
     }

@@ -29,7 +29,7 @@ impl Claim {
             &client,
             home,
             self.ticket.clone(),
-            self.keep_directory,
+            job::Manner { reports_directory: self.keep_directory, has_dock: false },
             &mut super::exec::wait_aloud,
         )?;
         if let Some(directory) = ended.directory {

@@ -35,14 +35,7 @@ pub fn try_sandbox() -> Result<()> {
         .map(|path| (path.to_owned(), Mount::Bind { source: resolve(path), writable: false }))
         .collect();
     let argv = ["/bin/sh", "-c", "test ! -w /etc && test ! -e /home"].map(Into::into).into();
-    let spec = Spec {
-        argv,
-        env: Vec::new(),
-        cwd: "/".into(),
-        confinement: Confinement::Sandbox(view),
-        own_terminal: false,
-        pass: None,
-    };
+    let spec = Spec::new(argv, "/".into(), Confinement::Sandbox(view));
     match Child::prepare(spec).and_then(|child| child.run(&mut ())).map_err(job::explain)?.status {
         0 => Ok(()),
         status => {

@@ -108,9 +108,16 @@ impl Exec {
             &mut |assessor, _| assessor.run(Program::Argv(argv.clone()), &wish),
             &mut wait,
         )? {
-            Passage::Granted { ticket } => {
-                Ok(job::status(job::run(&gate.client, &home, ticket, false, &mut wait)?.exit))
-            }
+            Passage::Granted { ticket } => Ok(job::status(
+                job::run(
+                    &gate.client,
+                    &home,
+                    ticket,
+                    job::Manner { reports_directory: false, has_dock: self.flags.has_dock() },
+                    &mut wait,
+                )?
+                .exit,
+            )),
             Passage::Refused(refusal) => Err(Failure::refusal(refusal.reason)),
             Passage::Allowed => Err(Failure::new("the broker gave no ticket for the command")),
         }

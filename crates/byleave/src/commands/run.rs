@@ -80,12 +80,9 @@ impl Run {
             ));
         }
         let spec = Spec {
-            argv: ready.argv.clone(),
             env,
-            cwd,
-            confinement: Confinement::Agent,
             own_terminal: self.session.has_dock(),
-            pass: None,
+            ..Spec::new(ready.argv.clone(), cwd, Confinement::Agent)
         };
         let child = Child::prepare(spec).map_err(job::explain)?;
         let ended = if child.has_terminal() {

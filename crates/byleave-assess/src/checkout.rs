@@ -1,0 +1,97 @@
+//! Foresees which protected files a git command will change.
+//!
+//! Git goes on when it cannot write one file, and would leave the tree half changed. Asking first lets it finish, or
+//! not start.
+
+use crate::assessor::Assessor;
+use crate::shell::Argument;
+use byleave_core::Result;
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// The revisions between which the command changes the work tree.
+fn range(words: &[&str]) -> Option<String> {
+    let (subcommand, rest) = words.split_first()?;
+    let has = |flags: &[&str]| rest.iter().any(|word| flags.contains(word));
+    let operands: Vec<&str> = rest
+        .iter()
+        .copied()
+        .filter(|word| *word == "-" || !word.starts_with('-'))
+        .map(|word| if word == "-" { "@{-1}" } else { word })
+        .collect();
+    Some(match (*subcommand, &operands[..]) {
+        _ if has(&["--", "--abort", "--continue"]) => return None,
+        ("checkout" | "switch", [_, start]) if has(&["-b", "-B", "-c", "-C"]) => {
+            format!("HEAD..{start}")
+        }
+        ("checkout" | "switch", [target]) if !has(&["-b", "-B", "-c", "-C"]) => {
+            format!("HEAD..{target}")
+        }
+        ("reset", [target]) if has(&["--hard", "--keep", "--merge"]) => format!("HEAD..{target}"),
+        ("rebase", [target]) => format!("HEAD..{target}"),
+        ("merge", [target, ..]) => format!("HEAD...{target}"),
+        ("cherry-pick" | "revert", [commit]) => format!("{commit}^..{commit}"),
+        ("stash", [] | ["push"]) | ("reset", []) if *subcommand == "stash" || has(&["--hard"]) => {
+            "HEAD".into()
+        }
+        ("stash", ["pop" | "apply"]) => "stash^..stash".into(),
+        _ => return None,
+    })
+}
+
+impl Assessor<'_> {
+    pub(crate) fn foresee_checkout(&mut self, arguments: &[Argument], cwd: &Path) -> Result<()> {
+        let session = self.places.session;
+        let words: Option<Vec<&str>> =
+            arguments.iter().skip(1).map(|argument| argument.value.as_deref()).collect();
+        // A repository that a command has made could have git run anything.
+        let is_workspaces =
+            crate::place::resolve(cwd).ancestors().find(|above| above.join(".git").exists())
+                == Some(&session.workspace);
+        let Some(range) = words.as_deref().and_then(range).filter(|_| is_workspaces) else {
+            return Ok(());
+        };
+        // Comparing with the work tree would run filters, so uncommitted changes are found by their times alone.
+        let command = if range == "HEAD" { "diff-index" } else { "diff" };
+        let list = |range: &str| {
+            crate::git::output(
+                &session.workspace,
+                &session.home,
+                [
+                    command,
+                    "--name-only",
+                    "-z",
+                    "--no-renames",
+                    "--no-ext-diff",
+                    "--ignore-submodules",
+                    range,
+                    "--",
+                ],
+            )
+        };
+        // A branch that exists only on the remote is checked out by its bare name.
+        let changed = list(&range)
+            .or_else(|| list(&range.replacen("..", "..origin/", 1)))
+            .unwrap_or_default();
+        let listed = (self.survey)(&session.workspace)?.protected;
+        let guard = self.places.guard();
+        let outermost = |name: &[u8]| {
+            let path = session.workspace.join(OsStr::from_bytes(name));
+            let is_protected = |above: &&Path| {
+                (guard.names_protected(above)
+                    || listed.iter().any(|listed| listed.path() == *above))
+                    && (guard.extends_to(above, &path) || crate::guard::holds_settings(above))
+            };
+            path.ancestors()
+                .take_while(|above| *above != session.workspace.path())
+                .filter(is_protected)
+                .last()
+                .map(Path::to_owned)
+        };
+        let protected: BTreeSet<PathBuf> =
+            changed.split(|byte| *byte == 0).filter_map(outermost).collect();
+        protected.iter().try_for_each(|path| self.file(path, true).map(drop))
+    }
+}

@@ -1,0 +1,114 @@
+//! Where a connection goes.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+/// In one spelling, so that what is approved is what is connected to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Destination {
+    /// A name in lower case, or an address. An IPv6 address is in brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Destination {
+    pub(super) fn new(host: &str, port: u16) -> Option<Self> {
+        let address =
+            match host.parse().map(url::Host::Ipv6).or_else(|_| url::Host::parse(host)).ok()? {
+                url::Host::Ipv4(address) => IpAddr::from(address),
+                url::Host::Ipv6(address) => address.into(),
+                url::Host::Domain(name) => {
+                    let name = name.trim_end_matches('.');
+                    let is_name = (1..254).contains(&name.len())
+                        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+                    return is_name.then(|| Self { host: name.to_owned(), port });
+                }
+            };
+        Some(SocketAddr::new(address, port).into())
+    }
+
+    pub(super) fn bare_host(&self) -> &str {
+        self.host.trim_matches(['[', ']'])
+    }
+
+    pub(super) fn address(&self) -> Option<IpAddr> {
+        self.bare_host().parse().ok()
+    }
+}
+
+impl From<SocketAddr> for Destination {
+    fn from(address: SocketAddr) -> Self {
+        let host = match address.ip().to_canonical() {
+            IpAddr::V4(ip) => ip.to_string(),
+            IpAddr::V6(ip) => format!("[{ip}]"),
+        };
+        Self { host, port: address.port() }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+pub(super) fn is_public(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(ip) => {
+            !(ip.is_private()
+                || ip.is_loopback()
+                || ip.is_link_local()
+                || matches!(ip.octets(), [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _]))
+        }
+        // NAT64 carries an IPv4 address.
+        IpAddr::V6(ip) if ip.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            is_public(Ipv4Addr::from_bits(ip.to_bits() as u32).into())
+        }
+        IpAddr::V6(ip) => (0x2000..0x4000).contains(&ip.segments()[0]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_has_one_spelling() {
+        let spelled =
+            ["Example.COM.", "0x7f.1", "2130706433", "::ffff:127.0.0.1", "[0::1]", "a b", "a*", ""]
+                .map(|host| {
+                    Destination::new(host, 1)
+                        .map(|destination| destination.host)
+                        .unwrap_or_default()
+                });
+        assert_eq!(
+            spelled,
+            ["example.com", "127.0.0.1", "127.0.0.1", "127.0.0.1", "[::1]", "", "", ""]
+        );
+    }
+
+    #[test]
+    fn only_global_addresses_are_public() {
+        let private = [
+            "0.0.0.0",
+            "10.1.1.1",
+            "100.64.0.1",
+            "127.9.9.9",
+            "169.254.1.1",
+            "172.31.0.1",
+            "192.168.0.1",
+            "::",
+            "::1",
+            "fd00::1",
+            "fe80::1",
+            "::ffff:10.0.0.1",
+            "64:ff9b::a00:1",
+        ];
+        private
+            .iter()
+            .for_each(|address| assert!(!is_public(address.parse().unwrap()), "{address}"));
+        ["203.0.113.9", "172.32.0.1", "2001:db8::1", "64:ff9b::cb00:7109"]
+            .iter()
+            .for_each(|address| assert!(is_public(address.parse().unwrap()), "{address}"));
+    }
+}

@@ -1,0 +1,130 @@
+//! The reads and writes of the checkpoints' database, which is a file of its own so that it can be deleted alone.
+
+use crate::records::json;
+use crate::{Records, failure};
+use byleave_core::Result;
+use byleave_core::checkpoint::{Change, Turn, Version};
+use byleave_core::text::OsText;
+use rusqlite::params;
+use std::path::Path;
+
+fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
+}
+
+impl Records<'_> {
+    pub fn put_object(&self, digest: &str, content: &[u8]) -> Result<()> {
+        self.write("INSERT OR IGNORE INTO objects VALUES (?, ?)", params![digest, content])
+            .map(drop)
+    }
+
+    pub fn object(&self, digest: &str) -> Result<Vec<u8>> {
+        self.0
+            .query_row("SELECT content FROM objects WHERE digest = ?", [digest], |row| row.get(0))
+            .map_err(failure)
+    }
+
+    /// Each with the size and times that it had.
+    pub fn files(&self, workspace: &Path) -> Result<Vec<(OsText, String, Version)>> {
+        self.all("SELECT body FROM files WHERE workspace = ?", [bytes(workspace)])
+    }
+
+    pub fn put_file(
+        &self,
+        workspace: &Path,
+        path: &Path,
+        seen: Option<&(String, Version)>,
+    ) -> Result<()> {
+        match seen {
+            Some((stamp, version)) => self.write(
+                "INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)",
+                params![
+                    bytes(workspace),
+                    bytes(path),
+                    version.digest(),
+                    json(&(OsText::from(path), stamp, version))?
+                ],
+            ),
+            None => self.write(
+                "DELETE FROM files WHERE workspace = ? AND path = ?",
+                [bytes(workspace), bytes(path)],
+            ),
+        }
+        .map(drop)
+    }
+
+    /// The one that changed something last comes first.
+    pub fn turns(&self, workspace: &Path) -> Result<Vec<Turn>> {
+        self.all("SELECT body FROM turns WHERE workspace = ? AND id IN (SELECT turn FROM changes) ORDER BY rowid DESC", [bytes(workspace)])
+    }
+
+    pub fn put_turn(&self, workspace: &Path, turn: &Turn) -> Result<()> {
+        self.write(
+            "INSERT OR REPLACE INTO turns VALUES (?, ?, ?)",
+            params![turn.id, bytes(workspace), json(turn)?],
+        )
+        .map(drop)
+    }
+
+    pub fn changes(&self, turn: &str) -> Result<Vec<Change>> {
+        self.all("SELECT body FROM changes WHERE turn = ? ORDER BY path", [turn])
+    }
+
+    /// Joins the change to the turn's earlier one of the same file.
+    pub fn add_change(&self, turn: &str, mut change: Change) -> Result<()> {
+        let path = change.path.clone();
+        if let Some(earlier) = self.one::<Change>(
+            "SELECT body FROM changes WHERE turn = ? AND path = ?",
+            params![turn, bytes(&path)],
+        )? {
+            change = Change {
+                shared: earlier.shared || earlier.after != change.before,
+                before: earlier.before,
+                ..change
+            };
+        }
+        let [before, after] = [&change.before, &change.after]
+            .map(|version| version.as_ref().and_then(Version::digest));
+        if change.before == change.after {
+            self.write(
+                "DELETE FROM changes WHERE turn = ? AND path = ?",
+                params![turn, bytes(&path)],
+            )
+        } else {
+            self.write(
+                "INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?, ?)",
+                params![turn, bytes(&path), before, after, json(&change)?],
+            )
+        }
+        .map(drop)
+    }
+
+    pub fn bytes_used(&self) -> Result<u64> {
+        Ok(self.one("SELECT json((page_count - freelist_count) * page_size) FROM pragma_page_count, pragma_freelist_count, pragma_page_size", [])?.unwrap_or(0))
+    }
+
+    /// Forgets the older half of the turns, but never the last. False if there is none to forget.
+    pub fn forget_old_turns(&self) -> Result<bool> {
+        let forgotten = self.write("DELETE FROM turns WHERE rowid IN (SELECT rowid FROM turns ORDER BY rowid LIMIT (SELECT count(*) / 2 FROM turns))", [])?;
+        self.write("DELETE FROM changes WHERE turn NOT IN (SELECT id FROM turns)", [])
+            .map(|_| forgotten > 0)
+    }
+
+    /// Their turns stay, and they are read again when they are next used.
+    pub fn forget_workspaces_but(&self, kept: &[&Path]) -> Result<()> {
+        let kept: Vec<String> = kept
+            .iter()
+            .map(|path| bytes(path).iter().map(|byte| format!("{byte:02X}")).collect())
+            .collect();
+        self.write(
+            "DELETE FROM files WHERE hex(workspace) NOT IN (SELECT value FROM json_each(?))",
+            [json(&kept)?],
+        )
+        .map(drop)
+    }
+
+    pub fn drop_unused_objects(&self) -> Result<()> {
+        let used = "SELECT digest FROM files WHERE digest NOTNULL UNION SELECT before FROM changes WHERE before NOTNULL UNION SELECT after FROM changes WHERE after NOTNULL";
+        self.write(&format!("DELETE FROM objects WHERE digest NOT IN ({used})"), []).map(drop)
+    }
+}

@@ -1,0 +1,76 @@
+//! Everything that runs beside a job's command.
+
+use super::connections::Connections;
+use super::output::Output;
+use byleave_dock::Docked;
+use byleave_sandbox::{Companion, Flow, Signals};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub struct Attendant {
+    pub cancellation: Signals,
+    pub is_cancelled: bool,
+    pub output: Output,
+    pub connections: Option<Arc<Connections>>,
+    pub dock: Option<Docked>,
+}
+
+impl Attendant {
+    fn terminal(&mut self, act: impl FnOnce(&mut dyn Companion)) {
+        match &mut self.dock {
+            Some(dock) => act(dock),
+            None => act(&mut ()),
+        }
+    }
+}
+
+impl Companion for Attendant {
+    fn start(&mut self) {
+        self.output.start();
+    }
+
+    fn watched(&self) -> Vec<BorrowedFd<'_>> {
+        let door = self
+            .connections
+            .as_ref()
+            .map_or(self.cancellation.as_fd(), |connections| connections.door.listener.as_fd());
+        [door, self.cancellation.as_fd(), self.output.meter.alarm.as_fd()]
+            .into_iter()
+            .chain(self.dock.iter().flat_map(Docked::watched))
+            .collect()
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.dock.as_ref()?.timeout()
+    }
+
+    fn step(&mut self, ready: &[bool], typed: &mut Vec<u8>) -> Flow {
+        self.connections.iter().filter(|_| ready[0]).for_each(Connections::accept);
+        self.terminal(|terminal| _ = terminal.step(&ready[3..], typed));
+        self.is_cancelled |= self.cancellation.take().is_some();
+        if self.is_cancelled || self.output.meter.is_exceeded() {
+            Flow::Kill
+        } else {
+            Flow::Continue
+        }
+    }
+
+    fn input(&mut self, bytes: &[u8], typed: &mut Vec<u8>) {
+        self.terminal(|terminal| terminal.input(bytes, typed));
+    }
+
+    fn output(&mut self, bytes: &[u8]) {
+        if self.output.meter.count(bytes.len()) {
+            self.terminal(|terminal| terminal.output(bytes));
+        }
+    }
+
+    fn resized(&mut self) {
+        self.terminal(|terminal| terminal.resized());
+    }
+
+    fn release(&mut self) {
+        self.terminal(|terminal| terminal.release());
+    }
+}

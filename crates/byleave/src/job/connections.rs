@@ -1,0 +1,165 @@
+//! Puts a job's connections through the gate.
+
+use crate::output::note;
+use byleave_agents::gate;
+use byleave_assess::home::Home;
+use byleave_core::action::Action;
+use byleave_core::effect::Effect;
+use byleave_core::request::Request;
+use byleave_core::{Failure, Result};
+use byleave_protocol::Client;
+use byleave_protocol::call::{Asking, Claim, Claimed, Outcome, Submit};
+use byleave_sandbox::Door;
+use byleave_sandbox::proxy::{self, Destination, Warden};
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// How long a verdict that no person gave stands for a burst of connections, before the rules are asked again.
+const BURST: Duration = Duration::from_secs(2);
+/// Each takes two threads and six descriptors.
+const MAX_OPEN: usize = 1024;
+const MAX_DESTINATIONS: usize = 1000;
+
+/// With the time at which it runs out, if it does.
+type Verdict = Option<(Result<(), String>, Option<Instant>)>;
+
+pub struct Connections {
+    pub door: Door,
+    home: Home,
+    asking: Asking,
+    command: Action,
+    is_shared: bool,
+    /// Whether a dock in this terminal shows the requests.
+    has_dock: bool,
+    /// Each is locked while it is being decided, so that parallel connections wait for one request.
+    verdicts: Mutex<HashMap<Destination, Arc<Mutex<Verdict>>>>,
+    reported: Mutex<HashSet<String>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Connections {
+    pub fn new(
+        door: Door,
+        home: Home,
+        asking: Asking,
+        command: Action,
+        is_shared: bool,
+        has_dock: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            door,
+            home,
+            asking,
+            command,
+            is_shared,
+            has_dock,
+            verdicts: Mutex::default(),
+            reported: Mutex::default(),
+        })
+    }
+
+    /// Call when the door's listener is readable.
+    pub fn accept(self: &Arc<Self>) {
+        let Ok((client, _)) = self.door.listener.accept() else { return };
+        if Arc::strong_count(self) > MAX_OPEN {
+            return self.report(&format!(
+                "a connection was refused, because the command has {MAX_OPEN} open"
+            ));
+        }
+        let connections = Arc::clone(self);
+        let _ = std::thread::Builder::new().spawn(move || {
+            (!connections.is_shared || connections.door.is_own(&client))
+                .then(|| proxy::serve(client, &*connections))
+        });
+    }
+
+    fn ask(&self, destination: &Destination, unattended: bool) -> Result<Verdict> {
+        let input = serde_json::json!({ "connect to": destination.to_string(), "for the command": self.command.summary() }).to_string();
+        let effects =
+            vec![Effect::Connect { domain: destination.host.clone(), port: destination.port }];
+        let action = Action {
+            tool: "connect".into(),
+            input,
+            cwd: self.command.cwd.clone(),
+            effects,
+            ..Action::default()
+        };
+        let asking = Asking {
+            call: format!("{} {destination}", self.asking.call),
+            key: None,
+            unattended,
+            ..self.asking.clone()
+        };
+        let (client, mut was_asked) = (Client::start(&self.home)?, false);
+        let mut wait = |client: &Client, request: &Request| {
+            was_asked = true;
+            if self.has_dock {
+                gate::wait_quietly(client, request)
+            } else {
+                crate::commands::exec::wait_aloud(client, request)
+            }
+        };
+        let briefly = Some(Instant::now() + BURST);
+        loop {
+            match gate::submit(
+                &client,
+                Submit { asking: asking.clone(), action: action.clone(), pinned: true },
+                &mut wait,
+            )? {
+                Outcome::Allowed => return Ok(Some((Ok(()), briefly))),
+                Outcome::Granted { ticket } => {
+                    if let Claimed::Spent(_) =
+                        client.call(&Claim { ticket, targets: Vec::new() })?
+                    {
+                        return Ok(Some((Ok(()), None)));
+                    }
+                }
+                Outcome::Refused(refusal) => {
+                    return Ok(Some((
+                        Err(refusal.reason),
+                        briefly.filter(|_| !was_asked || !refusal.decided),
+                    )));
+                }
+                _ => return Err(Failure::new("the broker did not decide")),
+            }
+        }
+    }
+}
+
+impl Warden for Connections {
+    fn admit(&self, destination: &Destination) -> Result<(), String> {
+        let mut verdicts = lock(&self.verdicts);
+        if verdicts.len() >= MAX_DESTINATIONS && !verdicts.contains_key(destination) {
+            return Err(format!("one command can connect to {MAX_DESTINATIONS} hosts"));
+        }
+        let slot = Arc::clone(verdicts.entry(destination.clone()).or_default());
+        drop(verdicts);
+        let mut verdict = lock(&slot);
+        if verdict
+            .as_ref()
+            .is_none_or(|(_, until)| until.is_some_and(|until| Instant::now() >= until))
+        {
+            *verdict =
+                self.ask(destination, self.asking.unattended).map_err(|failure| failure.cause)?;
+        }
+        verdict.as_ref().map_or(Err(String::new()), |(verdict, _)| verdict.clone())
+    }
+
+    fn has_approved(&self, address: &Destination) -> bool {
+        let slot = Arc::clone(lock(&self.verdicts).entry(address.clone()).or_default());
+        let verdict = lock(&slot);
+        matches!(*verdict, Some((Ok(()), None)))
+            || matches!(self.ask(address, true), Ok(Some((Ok(()), _))))
+    }
+
+    fn report(&self, refusal: &str) {
+        let mut reported = lock(&self.reported);
+        if reported.len() < MAX_DESTINATIONS && reported.insert(refusal.to_owned()) {
+            note(refusal);
+        }
+    }
+}

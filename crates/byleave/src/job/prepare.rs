@@ -1,0 +1,128 @@
+//! Builds a job's sandbox. It has to exist before the claim, so that no job exists if it cannot.
+
+use super::loopback::Roll;
+use super::output::Output;
+use byleave_assess::environment;
+use byleave_assess::home::Home;
+use byleave_assess::survey::Survey;
+use byleave_assess::view::{self, Created, Placeholder};
+use byleave_core::action::{Action, Program, Run};
+use byleave_core::session::Session;
+use byleave_core::{Doing, Failure, Result};
+use byleave_sandbox::{Child, Confinement, Limits, Spec};
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+/// Far above the descriptors that scripts pick for themselves.
+const DIRECTORY_FD: i32 = 97;
+
+/// In the order in which they have to go.
+pub struct Prepared {
+    pub child: Child,
+    pub created: Created,
+    pub placeholders: Vec<Placeholder>,
+    pub output: Output,
+    /// Where the shell reports its last directory.
+    pub directory: Option<OwnedFd>,
+}
+
+pub fn explain(error: byleave_sandbox::Error) -> Failure {
+    let setting = |name: &str| {
+        std::fs::read_to_string(Path::new("/proc/sys").join(name))
+            .unwrap_or_default()
+            .trim()
+            .to_owned()
+    };
+    let remedy = match error {
+        byleave_sandbox::Error::Setup(_) => "nothing ran; `byleave doctor` checks this machine",
+        _ if setting("kernel/apparmor_restrict_unprivileged_userns") == "1" => {
+            "AppArmor restricts them here; `byleave doctor` prints a profile that lets byleave use them"
+        }
+        _ if setting("user/max_user_namespaces") == "0" => {
+            "run `sudo sysctl user.max_user_namespaces=15000`"
+        }
+        _ if setting("kernel/unprivileged_userns_clone") == "0" => {
+            "run `sudo sysctl kernel.unprivileged_userns_clone=1`"
+        }
+        _ => {
+            "in a container, start it with `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`"
+        }
+    };
+    Failure::new(error).hint(remedy)
+}
+
+fn argv(program: &Program, reports_directory: bool) -> Vec<OsString> {
+    match program {
+        Program::Argv(words) => words.iter().map(|word| word.as_os_str().to_owned()).collect(),
+        Program::Line(line) => {
+            let report = if reports_directory {
+                format!("trap '{{ builtin pwd -P >&{DIRECTORY_FD}; }} 2>/dev/null' EXIT; ")
+            } else {
+                String::new()
+            };
+            // Not from PATH, which may start with a directory that sandboxes write to.
+            let bash = ["/bin/bash", "/usr/bin/bash"]
+                .into_iter()
+                .find(|bash| Path::new(bash).exists())
+                .unwrap_or("bash");
+            [bash, "-c", "--", &format!("{report}{line}"), "bash"].map(Into::into).into()
+        }
+    }
+}
+
+pub fn memory_mib(run: &Run) -> u64 {
+    let system = rustix::system::sysinfo();
+    run.limits.memory_mib.unwrap_or((system.totalram * u64::from(system.mem_unit) / 10 * 9) >> 20)
+}
+
+pub fn prepare(
+    home: &Home,
+    session: &Session,
+    action: &Action,
+    run: &Run,
+    reports_directory: bool,
+    survey: &dyn Fn(&Path) -> Result<Survey>,
+) -> Result<Prepared> {
+    let (mut created, mut placeholders, mut roll) = (Created::default(), Vec::new(), None);
+    let (confinement, env) = match &run.profile {
+        None => (
+            Confinement::Host,
+            std::env::vars_os()
+                .filter(|(name, _)| name != byleave_agents::launch::VARIABLE)
+                .collect(),
+        ),
+        Some(profile) => {
+            created = Created::for_grants(action, profile)?;
+            let plan = view::plan(action, profile, session, home, survey)?;
+            placeholders = plan.placeholders;
+            roll = (!session.fleeting).then(|| Roll::lock(home, &session.id)).transpose()?;
+            (Confinement::Sandbox(plan.view), environment::for_sandbox(profile, &session.home))
+        }
+    };
+    let flags = rustix::pipe::PipeFlags::CLOEXEC | rustix::pipe::PipeFlags::NONBLOCK;
+    let (directory, writer) = reports_directory
+        .then(|| rustix::pipe::pipe_with(flags))
+        .transpose()
+        .doing("make a pipe")?
+        .unzip();
+    let (output, streams) =
+        Output::new(run.limits.output_mib.saturating_mul(1 << 20), run.profile.is_some())?;
+    let limits = Limits {
+        time: std::time::Duration::from_secs(run.limits.seconds),
+        processes: run.limits.processes,
+        memory_bytes: memory_mib(run).saturating_mul(1 << 20),
+    };
+    let spec = Spec {
+        env,
+        own_terminal: run.profile.is_some(),
+        pass: writer.map(|pipe| (pipe, DIRECTORY_FD)),
+        streams,
+        limits: Some(limits),
+        network: roll.as_mut().and_then(|roll| roll.network.take()),
+        ..Spec::new(argv(&run.program, reports_directory), action.cwd.to_path_buf(), confinement)
+    };
+    let child = Child::prepare(spec).map_err(explain)?;
+    roll.zip(child.network.as_ref()).map_or(Ok(()), |(roll, network)| roll.sign(network))?;
+    Ok(Prepared { child, created, placeholders, output, directory })
+}
