@@ -4,7 +4,7 @@ use byleave_core::mode::Mode;
 use byleave_core::session::Session;
 
 const HOW_TO_ASK: &str = "If a command needs more, send one of these as the whole command line, and the user is asked:\n\
-    byleave exec --write PATH -- PROGRAM ARGS   (or --read; end a new directory with /)\n\
+    byleave exec --write PATH -- PROGRAM ARGS   (or --read; end a new directory with /; name the directory if the program saves by renaming)\n\
     byleave exec --host -- PROGRAM ARGS   (outside the sandbox, with the network and the user's credentials)\n\
     For pipes or several commands, use `-- bash -c '…'`. Ask for the least that will do.";
 

@@ -1,16 +1,19 @@
 //! Builds an action's effects, targets and profile.
 
+use crate::operands;
 use crate::place::{Places, is_harmless_device, resolve};
 use crate::shell::{self, Argument, Part, Role};
 use crate::survey::Survey;
-use byleave_core::Result;
 use byleave_core::action::{Action, Profile, Program, Run, Target};
 use byleave_core::effect::{Command, Effect, Place};
 use byleave_core::mode::Mode;
-use byleave_core::text::{OsText, base_name, shorten};
-use std::collections::HashSet;
+use byleave_core::text::{OsText, shorten};
+use byleave_core::{Failure, Result};
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
 
 /// What a command asks for beyond the session's profile.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +23,7 @@ pub struct Wish {
     pub write: Vec<PathBuf>,
 }
 
+const MAX_PATH: usize = 4096;
 /// The file that says what a task runner will do.
 const TASK_FILES: &[(&str, &str)] = &[
     ("make", "Makefile"),
@@ -28,26 +32,13 @@ const TASK_FILES: &[(&str, &str)] = &[
     ("pnpm", "package.json"),
     ("yarn", "package.json"),
 ];
-/// Options whose value is a pattern or prose, although it may look like a path.
-const NOT_PATHS: &[&str] = &[
-    "--exclude",
-    "--exclude-dir",
-    "--ignore",
-    "--glob",
-    "--grep",
-    "--message",
-    "-name",
-    "-iname",
-    "-path",
-    "-ipath",
-    "-regex",
-];
 
 pub struct Assessor<'a> {
     pub places: Places<'a>,
     pub action: Action,
-    /// Finds the files in a writable directory that git's configuration makes protected.
-    pub(crate) survey: &'a dyn Fn(&Path) -> Result<Survey>,
+    /// Finds what is hidden or protected in a writable directory for more than its name.
+    explore: &'a dyn Fn(&Path) -> Result<Survey>,
+    surveys: RefCell<HashMap<PathBuf, Rc<Survey>>>,
     granted: Profile,
     seen: HashSet<(PathBuf, bool)>,
     /// Whether a command goes without the hidden paths that it names, instead of asking for them.
@@ -58,16 +49,38 @@ impl<'a> Assessor<'a> {
     pub fn new(
         places: Places<'a>,
         action: Action,
-        survey: &'a dyn Fn(&Path) -> Result<Survey>,
+        explore: &'a dyn Fn(&Path) -> Result<Survey>,
     ) -> Self {
         Self {
             places,
             action,
-            survey,
+            explore,
+            surveys: RefCell::default(),
             granted: Profile::default(),
             seen: HashSet::new(),
             forgoes_hidden: false,
         }
+    }
+
+    pub(crate) fn survey(&self, root: &Path) -> Result<Rc<Survey>> {
+        let known = self.surveys.borrow().get(root).cloned();
+        let survey = known.map_or_else(|| (self.explore)(root).map(Rc::new), Ok)?;
+        self.surveys.borrow_mut().insert(root.to_owned(), Rc::clone(&survey));
+        Ok(survey)
+    }
+
+    /// By its name, or because sandboxes hide it, as they do a secret that was moved or is linked to.
+    fn is_secret(&self, named: &Path, resolved: &Path) -> Result<bool> {
+        let root = self
+            .places
+            .root_of(resolved)
+            .filter(|_| resolved.exists())
+            .map(|root| self.survey(root))
+            .transpose()?;
+        Ok(self.places.is_secret(named, resolved)
+            || root.is_some_and(|survey| {
+                survey.hidden.iter().any(|hidden| resolved.starts_with(hidden))
+            }))
     }
 
     pub fn add(&mut self, effect: Effect) {
@@ -83,7 +96,23 @@ impl<'a> Assessor<'a> {
     /// Adds the reading or changing of a file, and returns its real path.
     pub fn file(&mut self, path: &Path, writes: bool) -> Result<PathBuf> {
         let named = self.absolute(path);
+        if named.as_os_str().len() >= MAX_PATH {
+            return Err(Failure::refusal(format!(
+                "a path has to be shorter than {MAX_PATH} bytes"
+            )));
+        }
         let resolved = resolve(&named);
+        if resolved.starts_with("/proc")
+            && resolved.iter().any(|part| {
+                ["root", "cwd", "exe", "fd", "map_files", ".."].iter().any(|link| part == *link)
+            })
+        {
+            return Err(Failure::refusal(format!(
+                "where {} leads depends on the process that opens it",
+                named.display()
+            ))
+            .hint("name the file itself"));
+        }
         self.touch(&named, &resolved, writes, false)?;
         // Tools differ: some drop `..` before they follow links, and some replace a link instead of writing through it.
         let tidied = named.components().fold(PathBuf::new(), |mut tidied, part| {
@@ -118,7 +147,7 @@ impl<'a> Assessor<'a> {
         let secret = plain != Place::Own
             && plain != Place::Scratch
             && (!writes || resolved.exists())
-            && self.places.is_secret(named, resolved);
+            && self.is_secret(named, resolved)?;
         let place = match writes {
             true if plain != Place::Own
                 && plain != Place::Scratch
@@ -167,10 +196,11 @@ impl<'a> Assessor<'a> {
             return Ok(true);
         }
         let Some(root) = root else { return Ok(false) };
-        let listed = (self.survey)(root)?.protected;
+        let survey = self.survey(root)?;
         // Hooks run this program on the host.
         let is_byleave = std::env::current_exe().is_ok_and(|program| program == resolved);
-        Ok(is_byleave || listed.iter().any(|path| self.places.guard().extends_to(path, resolved)))
+        Ok(is_byleave
+            || survey.protected.iter().any(|path| self.places.guard().extends_to(path, resolved)))
     }
 
     /// Adds a command that byleave will run.
@@ -274,6 +304,14 @@ impl<'a> Assessor<'a> {
                 }
             }
             Part::Command { arguments, role, fed, cwd } => {
+                if host && matches!(role, Role::Cd(_)) {
+                    // Which branch runs, and so where later paths lead, is only a guess, and no sandbox stands behind it.
+                    self.add(Effect::Opaque {
+                        text: "cd".into(),
+                        why: "changes directory".into(),
+                        host,
+                    });
+                }
                 let needs_rule = match &role {
                     Role::Cd(target) => !target
                         .as_deref()
@@ -292,12 +330,12 @@ impl<'a> Assessor<'a> {
                 {
                     self.foresee_checkout(&arguments, cwd)?;
                 }
-                let mut names = if role == Role::Program || (needs_rule && !host) {
-                    possible_paths(&arguments)
+                let mut names = if needs_rule || (host && role == Role::Started) {
+                    operands::possible_paths(&arguments)
                 } else {
                     Vec::new()
                 };
-                if host && role == Role::Program {
+                if host {
                     names.extend(
                         TASK_FILES
                             .iter()
@@ -305,9 +343,27 @@ impl<'a> Assessor<'a> {
                             .map(|(_, file)| *file),
                     );
                 }
-                for path in names.into_iter().filter_map(|name| locate(Some(name), cwd.as_deref()))
-                {
-                    self.named(&path, false, host)?;
+                // A script is better sealed on a guess than not at all.
+                let guesses = if host {
+                    vec![self.action.cwd.to_path_buf(), self.places.session.workspace.to_path_buf()]
+                } else {
+                    Vec::new()
+                };
+                for (name, cwd) in names.iter().flat_map(|name| {
+                    [cwd.as_deref()]
+                        .into_iter()
+                        .chain(guesses.iter().map(|guess| Some(guess.as_path())))
+                        .map(move |cwd| (*name, cwd))
+                }) {
+                    let Some(path) = locate(Some(name), cwd) else { continue };
+                    let is_harmless = || {
+                        self.places.guard().may_be_secret(&path)
+                            && self.places.root_of(&resolve(&path)).is_some()
+                            && operands::leaves_unread(&arguments, name, path.exists())
+                    };
+                    if host || !is_harmless() {
+                        self.named(&path, false, host)?;
+                    }
                 }
             }
         }
@@ -330,10 +386,7 @@ impl<'a> Assessor<'a> {
         if is_harmless_device(&resolved) || is_sandboxes_own {
             return Ok(());
         }
-        if !host
-            && place == Place::Outside
-            && (resolved.starts_with("/dev/shm") || self.is_in_own_tmp(&resolved))
-        {
+        if !host && place == Place::Outside && self.is_sandboxes_own(&resolved) {
             if writes {
                 self.add(Effect::Write { path: resolved.into(), place: Place::Scratch });
             }
@@ -349,59 +402,28 @@ impl<'a> Assessor<'a> {
         Ok(())
     }
 
-    /// Whether a path under `/tmp` means the session's own `/tmp` rather than something of the host's.
-    fn is_in_own_tmp(&self, path: &Path) -> bool {
-        let Ok(relative) = path.strip_prefix("/tmp") else { return false };
+    /// Whether a path means the sandbox's own temporary space or cache, rather than something of the host's.
+    fn is_sandboxes_own(&self, path: &Path) -> bool {
+        let cache = self.places.session.home.join(".cache");
+        let Some(base) = [Path::new("/tmp"), Path::new("/var/tmp"), Path::new("/dev/shm"), &cache]
+            .into_iter()
+            .rfind(|base| path.starts_with(base))
+        else {
+            return false;
+        };
+        let relative = path.strip_prefix(base).unwrap_or(path);
         let Some(top) = relative.iter().next() else { return true };
-        let own = self.places.tmp().and_then(|tmp| tmp.join(top).symlink_metadata().ok());
+        let own = self
+            .places
+            .tmp()
+            .filter(|_| base == Path::new("/tmp"))
+            .and_then(|tmp| tmp.join(top).symlink_metadata().ok());
         own.is_some_and(|own| own.mode() & byleave_sandbox::PLACEHOLDER_BIT == 0)
-            || !Path::new("/tmp").join(top).exists()
+            || !base.join(top).exists()
     }
 }
 
 fn locate(name: Option<&str>, cwd: Option<&Path>) -> Option<PathBuf> {
-    let path = Path::new(name.filter(|name| !name.is_empty() && name.len() < 4096)?);
+    let path = Path::new(name.filter(|name| !name.is_empty() && name.len() < MAX_PATH)?);
     if path.is_absolute() { Some(path.to_owned()) } else { Some(cwd?.join(path)) }
-}
-
-/// The arguments that may name a file. Guessing wrong is safe: an unnamed path just stays hidden.
-fn possible_paths(arguments: &[Argument]) -> Vec<&str> {
-    let program = base_name(arguments[0].text());
-    if ["echo", "printf", "basename", "dirname", "tr"].contains(&program) {
-        return arguments[0]
-            .value
-            .as_deref()
-            .filter(|name| name.contains('/'))
-            .into_iter()
-            .collect();
-    }
-    let searches = ["grep", "egrep", "rg", "sed", "awk", "jq"].contains(&program)
-        || (program == "git" && arguments.get(1).is_some_and(|word| word.text() == "grep"));
-    let mut awaits_pattern = searches;
-    let mut paths = Vec::new();
-    for (index, argument) in arguments.iter().enumerate() {
-        let text = argument.value.as_deref().unwrap_or_default();
-        let before = index.checked_sub(1).map_or("", |before| arguments[before].text());
-        let is_prose = NOT_PATHS.contains(&before)
-            || (program == "git"
-                && (before == "-m"
-                    || arguments[1..index.max(1)]
-                        .iter()
-                        .take(1)
-                        .any(|word| word.text() == "check-ignore")))
-            || (program == "rg" && before == "-g");
-        let is_count = searches && ["-A", "-B", "-C", "-m"].contains(&before);
-        match text.split_once('=') {
-            _ if index == 0 => paths.extend(text.contains('/').then_some(text)),
-            _ if is_prose || is_count || (program == "git" && index == 1) => {}
-            _ if searches && before == "-e" => awaits_pattern = false,
-            Some((option, value)) if option.starts_with('-') || ["if", "of"].contains(&option) => {
-                paths.extend((!NOT_PATHS.contains(&option)).then_some(value))
-            }
-            _ if text.starts_with('-') => {}
-            _ if std::mem::take(&mut awaits_pattern) && before != "-f" => {}
-            _ => paths.push(text.strip_prefix('@').unwrap_or(text)),
-        }
-    }
-    paths
 }

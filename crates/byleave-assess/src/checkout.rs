@@ -75,7 +75,7 @@ impl Assessor<'_> {
         let changed = list(&range)
             .or_else(|| list(&range.replacen("..", "..origin/", 1)))
             .unwrap_or_default();
-        let listed = (self.survey)(&session.workspace)?.protected;
+        let listed = &self.survey(&session.workspace)?.protected;
         let guard = self.places.guard();
         let outermost = |name: &[u8]| {
             let path = session.workspace.join(OsStr::from_bytes(name));

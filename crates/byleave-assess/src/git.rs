@@ -48,10 +48,11 @@ fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
 ///
 /// A `.git` file can be written by whoever made the directory, so it counts only if what it names points back.
 pub fn shared_directory(tree: &Path) -> Option<PathBuf> {
-    let own = pointer(&tree.join(".git"), "gitdir: ")?;
+    let own = pointer(&tree.join(".git"), "gitdir: ").filter(|own| !own.starts_with(tree))?;
     if pointer(&own.join("gitdir"), "") == Some(tree.join(".git")) {
-        return pointer(&own.join("commondir"), "")
-            .filter(|common| own.parent() == Some(&common.join("worktrees")));
+        return pointer(&own.join("commondir"), "").filter(|common| {
+            own.parent() == Some(&common.join("worktrees")) && common.join("HEAD").is_file()
+        });
     }
     let config = read_text(&own.join("config"), 1 << 20).ok()?;
     let points_back = config

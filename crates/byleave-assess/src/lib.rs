@@ -8,6 +8,7 @@ pub mod environment;
 pub mod git;
 pub mod guard;
 pub mod home;
+mod operands;
 pub mod pin;
 pub mod place;
 pub mod policy;

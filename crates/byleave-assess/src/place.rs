@@ -23,7 +23,7 @@ pub(crate) fn resolve_noting(path: &Path, note: &mut dyn FnMut(&Path, &Path)) ->
     let (mut resolved, mut rest, mut links) = (PathBuf::from("/"), reversed(path), 0);
     while let Some(part) = rest.pop() {
         match Path::new(&part).components().next() {
-            Some(Component::ParentDir) => _ = resolved.pop(),
+            Some(Component::ParentDir) if !resolved.starts_with("/proc") => _ = resolved.pop(),
             Some(Component::CurDir) => {}
             _ => {
                 resolved.push(part);

@@ -15,9 +15,10 @@ impl Assessor<'_> {
     pub fn search_exclusions(&self, directory: &Path) -> Result<BTreeSet<String>> {
         let (session, settings) = (self.places.session, self.places.settings);
         let survey = match self.places.root_of(directory) {
-            Some(root) => (self.survey)(root)?,
+            Some(root) => self.survey(root)?,
             None => Surveyor::once(directory, &session.home, &settings.guarded)
-                .survey(&mut Memory::default())?,
+                .survey(&mut Memory::default())?
+                .into(),
         };
         let exact = |path: &Path| {
             path.to_string_lossy()

@@ -29,6 +29,8 @@ pub struct Survey {
     pub hidden: Vec<OsText>,
     /// These need not exist.
     pub protected: Vec<OsText>,
+    /// `core.hooksPath`, which is among the protected.
+    pub hooks: Option<OsText>,
     pub git_directories: Vec<OsText>,
     pub git_config: String,
     pub git_ignore: String,
@@ -92,7 +94,7 @@ impl Surveyor {
         }
         let mut survey = Survey::default();
         let mut secrets: BTreeMap<PathBuf, Vec<PathBuf>> = BTreeMap::new();
-        let mut host_sockets = None;
+        let (mut host_sockets, mut linked) = (None, Vec::new());
         for (path, kind) in self.tree.found() {
             match kind {
                 Kind::Unlisted => survey.hidden.push(path.clone().into()),
@@ -120,6 +122,7 @@ impl Surveyor {
                             .skip(1)
                             .find(|above| above.join(".git").exists())
                             .unwrap_or(&self.root);
+                        linked.extend((real != *path).then(|| real.clone()));
                         secrets.entry(tree.to_owned()).or_default().push(real);
                     }
                 }
@@ -127,10 +130,13 @@ impl Surveyor {
             }
         }
         for (tree, secrets) in secrets {
-            for secret in self.untracked(tree, secrets, memory) {
-                memory.remember(&secret)?;
-                survey.hidden.push(secret.into());
-            }
+            let hidden = self.untracked(tree, secrets.clone(), memory);
+            // What a link leads to is a secret only for as long as the link is there.
+            secrets
+                .iter()
+                .filter(|secret| !linked.contains(secret))
+                .try_for_each(|secret| memory.set_hidden(secret, hidden.contains(secret)))?;
+            survey.hidden.extend(hidden.into_iter().map(OsText::from));
         }
         self.add_git_config(&mut survey);
         survey.protected.dedup();
@@ -173,12 +179,12 @@ impl Surveyor {
         });
         let staged: BTreeMap<PathBuf, &[u8]> = staged.collect();
         let is_tracked = |secret: &PathBuf| match staged.range(secret.clone()..).next() {
-            Some((path, blob)) if path == secret && memory.knows(secret) => {
+            Some((path, blob)) if path == secret && memory.was_hidden(secret) => {
                 git(&["hash-object", "--no-filters", "--"], std::slice::from_ref(secret))
                     .trim_ascii()
                     == *blob
             }
-            Some((path, _)) => path.starts_with(secret) && !memory.knows(secret),
+            Some((path, _)) => path.starts_with(secret) && !memory.was_hidden(secret),
             None => false,
         };
         let hidden: Vec<PathBuf> =
@@ -216,6 +222,7 @@ impl Surveyor {
                 .filter(in_root)
                 .map(|path| path.clone().into()),
         );
+        survey.hooks = config.hooks.clone().map(OsText::from);
         survey.git_config = config.carried.clone();
         survey.git_ignore = crate::pin::read_text(&config.ignore_file, 1 << 20).unwrap_or_default();
     }

@@ -68,6 +68,13 @@ fn variable_or(name: &str, default: PathBuf) -> PathBuf {
     std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute()).unwrap_or(default)
 }
 
+pub fn on_path() -> impl Iterator<Item = PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .filter(|entry| entry.is_absolute())
+        .collect::<Vec<_>>()
+        .into_iter()
+}
+
 pub fn cargo_home(home: &Path) -> PathBuf {
     variable_or("CARGO_HOME", home.join(".cargo"))
 }
@@ -80,8 +87,8 @@ pub fn directories(home: &Path) -> Vec<PathBuf> {
         let path = crate::place::resolve(path);
         home.starts_with(&path) || path == Path::new("/tmp")
     };
-    for entry in std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()) {
-        if !entry.is_absolute() || is_system(&entry) || !entry.is_dir() {
+    for entry in on_path() {
+        if is_system(&entry) || !entry.is_dir() {
             continue;
         }
         let real = crate::place::resolve(&entry);

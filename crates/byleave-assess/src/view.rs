@@ -118,6 +118,22 @@ pub fn plan(
         .chain(profile.write.iter().map(|root| (root, true)))
         .chain(shared_git.iter().map(|root| (root, git_is_writable)));
     let mut surveys = Vec::new();
+    // A directory of the user's own scripts is often a project too.
+    let is_personal = |directory: &PathBuf| {
+        directory.starts_with(&session.home)
+            && (directory.parent() == Some(&session.home)
+                || !["bin", "shims"].iter().any(|name| directory.ends_with(name)))
+    };
+    let personal: Vec<OsText> = toolchain::on_path()
+        .map(|directory| resolve(&directory))
+        .filter(|directory| {
+            is_personal(directory) && directory.is_dir() && planner.access(directory) == Some(false)
+        })
+        .map(OsText::from)
+        .collect();
+    for directory in &personal {
+        surveys.push((directory, survey(directory)?));
+    }
     for (root, writable) in roots.filter(|(root, _)| root.exists()) {
         planner.bind(root, writable);
         if root.is_dir() {
@@ -354,6 +370,23 @@ impl Planner<'_> {
             let worktrees = path.join("worktrees");
             let keeps_worktrees = path.ends_with(".claude") && self.access(path) == Some(true);
 
+            if !self.guard.names_protected(path)
+                && !path.ends_with(".git")
+                && self.access(path) == Some(true)
+                && !self.is_opened(path)
+            {
+                // A link or git's configuration leads here, so nothing else may take this place.
+                let missing = path
+                    .ancestors()
+                    .take_while(|above| !above.exists())
+                    .last()
+                    .filter(|_| survey.hooks.as_ref() == Some(path));
+                self.plan
+                    .placeholders
+                    .extend(missing.map(Placeholder::hold).transpose()?.flatten());
+                path.ancestors().skip(1).for_each(|above| self.fix_in_place(above));
+                missing.iter().for_each(|missing| self.freeze(missing));
+            }
             self.freeze(path);
             if keeps_worktrees && !path.is_symlink() {
                 self.bind(&worktrees, true);

@@ -25,13 +25,17 @@ pub(crate) fn announce(
 ) {
     if RUNNING.fetch_add(1, Ordering::Relaxed) >= MAX_AT_ONCE {
         RUNNING.fetch_sub(1, Ordering::Relaxed);
-        return;
+        return eprintln!(
+            "request {} was not announced: {MAX_AT_ONCE} announcements are under way",
+            request.id
+        );
     }
     let (request, home) = (request.clone(), home.to_owned());
     let announce = move || {
-        if !notify.command.is_empty() {
-            run(&notify.command, &escape_json(&serde_json::json!(request).to_string()), &home);
-        }
+        let (command, json, directory) =
+            (notify.command, escape_json(&serde_json::json!(request).to_string()), home.clone());
+        let commanded = (!command.is_empty())
+            .then(|| std::thread::Builder::new().spawn(move || run(&command, &json, &directory)));
         if notify.desktop {
             std::thread::sleep(UNSEEN_AFTER);
             if outcome.upgrade().is_some_and(|outcome| outcome.get().is_none()) {
@@ -54,6 +58,7 @@ pub(crate) fn announce(
                 );
             }
         }
+        commanded.into_iter().flatten().for_each(|thread| _ = thread.join());
         RUNNING.fetch_sub(1, Ordering::Relaxed);
     };
     if std::thread::Builder::new().spawn(announce).is_err() {

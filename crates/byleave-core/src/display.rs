@@ -94,6 +94,11 @@ impl Sheet {
         let (terms, action) = (&full.terms, &full.terms.action);
         let line = action.line();
         let mut facts = Vec::new();
+        if let Some(profile) = action.profile() {
+            facts.extend(profile.granted_write.iter().map(|path| ("May change", path.to_string())));
+            facts.extend(profile.granted_read.iter().map(|path| ("May read", path.to_string())));
+        }
+        facts.extend(terms.provenance.description().map(|flags| ("Session", flags.to_owned())));
         let mut marked = Vec::new();
         for reason in &full.request.reasons {
             let Some(effect) = action.effects.get(reason.effect) else { continue };
@@ -113,11 +118,7 @@ impl Sheet {
             }
             marked.extend(spellings(effect, terms));
         }
-        if let Some(profile) = action.profile() {
-            facts.extend(profile.granted_write.iter().map(|path| ("May change", path.to_string())));
-            facts.extend(profile.granted_read.iter().map(|path| ("May read", path.to_string())));
-        }
-        facts.extend(terms.provenance.description().map(|flags| ("Session", flags.to_owned())));
+
         facts.push(("Directory", action.cwd.to_string()));
         facts.extend(
             action

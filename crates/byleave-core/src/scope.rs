@@ -144,6 +144,13 @@ pub fn offer(
     home: &Path,
 ) -> Vec<RuleSpec> {
     let decision = decide(effects, context, rules);
+    // A rule names a script but not its content, which the sandbox can rewrite.
+    let is_rewritable = |target: &Target| {
+        target.content.as_deref() != Some(Target::DIRECTORY) && effects.iter().any(|effect| matches!(effect, Effect::Read { path, place: Place::Workspace | Place::Scratch } if *path == target.resolved))
+    };
+    if effects.iter().any(Effect::is_on_host) && targets.iter().any(is_rewritable) {
+        return Vec::new();
+    }
     let mut scope: Vec<RuleSpec> = Vec::new();
     for (effect, _) in effects
         .iter()
@@ -232,7 +239,8 @@ fn path_pattern(path: &Path, alone: bool, workspace: &Path, home: &Path) -> Opti
 fn command_pattern(command: &Command) -> Option<String> {
     let words = command.words.as_slice();
     let name = base_name(&words.first().filter(|word| word.is_literal())?.text);
-    if let Some(prefix) = telling_prefix(name, words, command.host) {
+    // On the host, an option such as `git fetch --upload-pack` would run anything.
+    if let Some(prefix) = telling_prefix(name, words).filter(|_| !command.host) {
         return Some(format!("{} *", quote_exact(prefix)));
     }
     let is_interpreter =
@@ -249,10 +257,9 @@ fn command_pattern(command: &Command) -> Option<String> {
 }
 
 /// The leading words that say what a known tool does, if the rest can safely be anything.
-fn telling_prefix<'w>(name: &str, words: &'w [Word], host: bool) -> Option<&'w [Word]> {
+fn telling_prefix<'w>(name: &str, words: &'w [Word]) -> Option<&'w [Word]> {
     if PLAIN.contains(&name) {
-        // On the host `cat *` would read every secret.
-        return words.get(..1).filter(|_| !host);
+        return words.get(..1);
     }
     let subcommand = |index: usize| {
         let word = words.get(index).filter(|word| {

@@ -6,7 +6,7 @@
 
 use crate::feed::{self, Feed};
 use crate::input::{Input, Key, Reader};
-use crate::prompt::{GUARD, Outcome, Prompt};
+use crate::prompt::{Outcome, Prompt, REPEAT, REPEAT_DELAY, TYPING};
 use crate::sequence::Sequence;
 use crate::surface::{self, Surface};
 use byleave_assess::home::Home;
@@ -19,20 +19,6 @@ use std::time::{Duration, Instant};
 
 const HINTS: &[&str] = &["Esc hide (Ctrl+] shows)"];
 const MAX_HELD: usize = 4 << 20;
-/// The program waits for the terminal to reply to these, so they cannot be held back.
-const QUERIES: &[&[u8]] = &[
-    b"[6n",
-    b"[5n",
-    b"\x1b[c",
-    b"\x1b[0c",
-    b"\x1b[>c",
-    b"\x1b[?u",
-    b"\x1b[>q",
-    b"\x1b[>0q",
-    b"$p",
-    b";?\x07",
-    b";?\x1b",
-];
 /// Makes some terminals type their "answerback" text, which nothing tells from keys.
 const ENQUIRY: u8 = 0x05;
 /// How long a prompt waits for the program to finish an escape sequence.
@@ -46,16 +32,24 @@ pub struct Docked {
     reader: Reader,
     emulator: vt100::Parser,
     output: Sequence,
+    /// The sequence that the program is in the middle of.
+    unfinished: Vec<u8>,
     held: Vec<u8>,
     prompt: Option<Prompt>,
     surface: Option<Surface>,
     /// The rows above the prompt, as they were last drawn.
     backdrop: Vec<String>,
     is_hidden: bool,
+    /// Whether keys belong to the prompt, as they also do while it has stepped aside for a query.
+    is_up: bool,
+    newest: Option<Timestamp>,
     /// The prompt is to be drawn by then.
     due: Option<Instant>,
     rings: bool,
-    closed_at: Option<Instant>,
+    /// Until then, keys may be the tail of an answer: one held down, an Enter out of habit, a second click.
+    answered_until: Option<Instant>,
+    /// Until then, they are the rest of a message whose request has gone.
+    typing_until: Option<Instant>,
 }
 
 fn size() -> (NonZeroU16, NonZeroU16) {
@@ -83,16 +77,24 @@ impl Docked {
             is_hidden: false,
             due: None,
             rings: false,
-            closed_at: None,
+            answered_until: None,
+            typing_until: None,
+            unfinished: Vec::new(),
+            is_up: false,
+            newest: None,
+        }
+    }
+
+    fn step_aside(&mut self) {
+        if self.surface.take().is_some() {
+            let _ = terminal::write(&std::mem::take(&mut self.held));
+            self.backdrop.clear();
         }
     }
 
     fn close(&mut self) {
-        if self.surface.take().is_some() {
-            let _ = terminal::write(&std::mem::take(&mut self.held));
-            self.backdrop.clear();
-            self.closed_at = Some(Instant::now());
-        }
+        self.step_aside();
+        self.is_up = false;
     }
 
     /// Keeps the prompt on its request for as long as that waits, and then moves to the oldest.
@@ -102,9 +104,24 @@ impl Docked {
         if !self.prompt.as_ref().is_some_and(|prompt| {
             waiting.iter().any(|request| request.id == prompt.full.request.id)
         }) {
+            let was_answered = self.answered_until.is_some_and(|until| now < until);
+            if !was_answered
+                && self.is_up
+                && self.prompt.as_mut().is_some_and(Prompt::is_taking_text)
+            {
+                self.typing_until = Some(now + TYPING);
+            }
             self.prompt =
                 waiting.iter().find_map(|request| feed::open(&self.home, &request.id, HINTS));
-            (self.is_hidden, self.rings) = (false, true);
+            if let Some(prompt) = &mut self.prompt {
+                (prompt.pause, prompt.guard) =
+                    (TYPING, if self.is_up { REPEAT_DELAY } else { prompt.guard });
+            }
+            self.is_hidden = false;
+        }
+        let latest = waiting.last().map(|request| request.created_at);
+        if latest > self.newest {
+            (self.newest, self.is_hidden, self.rings) = (latest, false, true);
         }
         self.due = Some(now);
         match &mut self.prompt {
@@ -120,7 +137,10 @@ impl Docked {
         let Some(prompt) = &mut self.prompt else { return };
         self.due = Some(now);
         match prompt.take(&input, now) {
-            Some(Outcome::Answer(answer)) => _ = feed::answer(&self.home, prompt, answer),
+            Some(Outcome::Answer(answer)) => {
+                self.answered_until =
+                    feed::answer(&self.home, prompt, answer).then(|| Instant::now() + REPEAT_DELAY)
+            }
             Some(Outcome::Pass(Key::Escape)) => self.is_hidden = true,
             Some(Outcome::Pass(Key::Control(letter @ ('c' | 'z')))) => {
                 self.is_hidden = letter == 'c';
@@ -138,17 +158,23 @@ impl Docked {
             self.due = None;
             return;
         };
+        if !self.is_up && self.reader.is_in_paste(now) {
+            self.due = Some(now + FRAME);
+            return;
+        }
         if self.surface.is_none() && self.output != Sequence::Outside {
             if self.due.is_some_and(|due| now < due + PATIENCE) {
                 return;
             }
+            // Cancelled now, and begun again afterwards.
             let _ = terminal::write(b"\x18");
+            self.held = self.unfinished.clone();
+        }
+        if !std::mem::replace(&mut self.is_up, true) {
+            prompt.disarm();
         }
         let screen = self.emulator.screen();
-        let surface = self.surface.get_or_insert_with(|| {
-            prompt.disarm();
-            Surface::over(screen)
-        });
+        let surface = self.surface.get_or_insert_with(|| Surface::over(screen));
         let area = surface::bottom(prompt.height(surface::screen().width, now));
         let rows: Vec<String> = screen.rows_formatted(0, area.width).collect();
         let used = screen
@@ -175,6 +201,19 @@ impl Docked {
         );
         (self.backdrop, self.due) = (shown, Some(prompt.deadline(now)));
     }
+}
+
+/// The program waits for the terminal's reply to these, so they cannot be held back.
+fn is_query(sequence: &[u8]) -> bool {
+    matches!(
+        sequence,
+        [0x1b, b'[', .., b'n' | b'c']
+            | [0x1b, b'[', .., b'$', b'p']
+            | [0x1b, b'[', b'?', b'u']
+            | [0x1b, b'[', b'>', .., b'q']
+            | [0x1b, b']', .., b'?', 0x07]
+            | [0x1b, b']', .., b'?', 0x1b, b'\\']
+    )
 }
 
 /// A row of the emulator's, less any move to another row, which could write over the prompt.
@@ -207,7 +246,7 @@ impl Companion for Docked {
         if self.feed.update(ready.first() == Some(&true), now) {
             self.follow_inbox(now);
         }
-        if let Some(escape) = self.reader.expire(now).filter(|_| self.surface.is_some()) {
+        if let Some(escape) = self.reader.expire(now).filter(|_| self.is_up) {
             self.take(escape, typed, now);
         }
         if self.due.is_some_and(|due| now >= due) {
@@ -219,41 +258,62 @@ impl Companion for Docked {
     fn input(&mut self, bytes: &[u8], typed: &mut Vec<u8>) {
         let now = Instant::now();
         let inputs = self.reader.read(bytes, now);
-        // A key that is held down, or an Enter out of habit, is still part of the answer.
-        let is_late_answer = || {
-            self.closed_at.is_some_and(|at| now < at + GUARD)
-                && !self.is_hidden
-                && matches!(inputs[..], [Input::Key(Key::Char('1'..='5') | Key::Enter)])
-        };
-        if self.surface.is_some() {
+        let is_mouse = bytes.starts_with(b"\x1b[<");
+        let is_release = inputs.is_empty() && bytes.starts_with(b"\x1b[") && bytes.ends_with(b"u");
+        let is_answer = is_mouse
+            || is_release
+            || matches!(inputs[..], [Input::Key(Key::Char('1'..='5') | Key::Enter)]);
+        let is_text = matches!(
+            inputs[..],
+            [Input::Key(Key::Char(_) | Key::Backspace | Key::Enter) | Input::Paste(_)]
+        );
+        if self.typing_until.is_some_and(|until| now < until) && is_text {
+            self.typing_until = (inputs != [Input::Key(Key::Enter)]).then_some(now + TYPING);
+        } else if self.is_up {
             inputs.into_iter().for_each(|input| self.take(input, typed, now));
         } else if self.prompt.is_some() && inputs == [Input::Key(Key::Control(']'))] {
             (self.is_hidden, self.due) = (false, Some(now));
-        } else if !is_late_answer()
-            && !(bytes.starts_with(b"\x1b[<")
-                && self.emulator.screen().mouse_protocol_mode() == vt100::MouseProtocolMode::None)
+        } else if let Some(until) =
+            self.answered_until.as_mut().filter(|until| now < **until && is_answer)
         {
+            *until = (*until).max(if is_mouse { now } else { now + REPEAT });
+        } else {
+            self.reader.note_passed();
             typed.extend(bytes);
         }
     }
 
     fn output(&mut self, bytes: &[u8]) {
-        self.emulator.process(bytes);
-        self.output = bytes.iter().fold(self.output, |sequence, byte| sequence.after(*byte));
+        // The emulator only paints the backdrop, so a fault in it must not end the program.
+        if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.emulator.process(bytes)))
+            .is_err()
+        {
+            self.emulator = vt100::Parser::new(size().0, size().1, 0);
+        }
+        let mut asks = false;
+        for byte in bytes {
+            let before = self.output;
+            self.output = before.after(*byte);
+            if (before != Sequence::Outside || self.output != Sequence::Outside)
+                && self.unfinished.len() < MAX_HELD
+            {
+                self.unfinished.push(*byte);
+            }
+            if self.output == Sequence::Outside {
+                asks |= is_query(&self.unfinished);
+                self.unfinished.clear();
+            }
+        }
         if self.surface.is_none() {
             let _ = terminal::write(bytes);
             return;
         }
-        let recent = self.held.len().saturating_sub(8);
+
         self.held.extend(bytes.iter().filter(|byte| **byte != ENQUIRY));
         let now = Instant::now();
         self.due = Some(self.due.map_or(now, |due| due.min(now + FRAME)));
-        let asks = QUERIES
-            .iter()
-            .any(|query| self.held[recent..].windows(query.len()).any(|window| window == *query));
         if asks || self.held.len() > MAX_HELD {
-            // The prompt is drawn again at once, and what arrives until then is nobody's key.
-            self.close();
+            self.step_aside();
             self.due = Some(now);
         }
     }

@@ -48,6 +48,13 @@ impl Console {
         })
     }
 
+    /// Does what the terminal would have done for a key, which is to signal any script around this process too.
+    pub fn press(&mut self, signal: Signal) -> Result<()> {
+        (self.surface, self.raw) = (None, None);
+        let _ = rustix::process::kill_current_process_group(signal);
+        self.obey(signal)
+    }
+
     /// Gives the terminal back, and lets the signal do what it would have done.
     pub fn obey(&mut self, signal: Signal) -> Result<()> {
         self.surface = None;
@@ -85,7 +92,7 @@ impl Console {
         }
         wakeup.inputs.extend(self.reader.expire(Instant::now()));
         if wakeup.inputs.contains(&Input::Key(Key::Control('z'))) {
-            self.obey(Signal::TSTP)?;
+            self.press(Signal::TSTP)?;
             wakeup.inputs.clear();
         }
         while let Some((signal, _)) = self.signals.take() {
@@ -127,7 +134,7 @@ pub fn ask_in_place(home: &Home, request: &str, outcome: BorrowedFd<'_>) -> Resu
         for input in &wakeup.inputs {
             match prompt.take(input, Instant::now()) {
                 Some(Outcome::Answer(answer)) => _ = feed::answer(home, &mut prompt, answer),
-                Some(Outcome::Pass(Key::Control('c'))) => console.obey(Signal::INT)?,
+                Some(Outcome::Pass(Key::Control('c'))) => console.press(Signal::INT)?,
                 _ => {}
             }
         }

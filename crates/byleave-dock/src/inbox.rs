@@ -6,7 +6,7 @@ use crate::document::wrapped;
 use crate::feed::{self, Feed};
 use crate::in_place::Console;
 use crate::input::{Input, Key};
-use crate::prompt::{Outcome, Prompt, rule};
+use crate::prompt::{Outcome, Prompt, REPEAT_DELAY, rule};
 use crate::surface::{self, Surface};
 use crate::theme;
 use byleave_assess::home::Home;
@@ -36,6 +36,8 @@ struct App {
     prompt: Option<Prompt>,
     dialog: Option<Dialog>,
     problem: Option<String>,
+    /// The next prompt follows an answer at once, whose key may still be down.
+    has_answered: bool,
 }
 
 /// Runs until the person quits.
@@ -48,6 +50,7 @@ pub fn inbox(home: Home) -> Result<()> {
         prompt: None,
         dialog: None,
         problem: None,
+        has_answered: false,
     };
     let mut console = Console::open()?;
     let mut newest = None;
@@ -95,6 +98,11 @@ impl App {
             != self.prompt.as_ref().map(|prompt| &prompt.full.request.id)
         {
             self.prompt = selected.and_then(|request| feed::open(&self.home, &request.id, HINTS));
+            if let Some(prompt) =
+                self.prompt.as_mut().filter(|_| std::mem::take(&mut self.has_answered))
+            {
+                prompt.guard = REPEAT_DELAY;
+            }
         }
     }
 
@@ -112,7 +120,8 @@ impl App {
                             .inbox
                             .waiting
                             .retain(|request| request.id != prompt.full.request.id);
-                        self.list.selected = None;
+                        (self.list.selected, self.has_answered) =
+                            (None, !self.feed.inbox.waiting.is_empty());
                         self.follow_selection();
                     }
                     return true;

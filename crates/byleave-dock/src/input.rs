@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 /// How long a lone escape byte waits for the rest of a sequence before it counts as the Esc key.
 const ESCAPE_DELAY: Duration = Duration::from_millis(40);
+/// After this much silence an unfinished sequence was typed, not sent by the terminal.
+const SILENCE: Duration = Duration::from_secs(1);
 const MAX_HELD: usize = 1 << 20;
 const PASTE_END: &[u8] = b"\x1b[201~";
 
@@ -50,6 +52,9 @@ pub struct Reader {
     escaped_at: Option<Instant>,
     /// The Esc key was reported, but a sequence may still turn out to follow.
     escape_is_spent: bool,
+    read_at: Option<Instant>,
+    /// How much of what is held has gone to the program already.
+    passed: usize,
 }
 
 impl Reader {
@@ -57,9 +62,12 @@ impl Reader {
         let mut inputs = Vec::new();
         let mut plain = 0;
         self.escaped_at = None;
+        if self.read_at.replace(now).is_some_and(|last| now >= last + SILENCE) && !self.is_pasting {
+            *self = Self { read_at: Some(now), ..Self::default() };
+        }
         for &byte in bytes {
             if std::mem::take(&mut self.escape_is_spent) && !b"[]P_^".contains(&byte) {
-                (self.sequence, self.held) = (Sequence::Outside, Vec::new());
+                (self.sequence, self.held, self.passed) = (Sequence::Outside, Vec::new(), 0);
             }
             if self.held.len() >= MAX_HELD {
                 self.held.drain(MAX_HELD / 2..MAX_HELD - PASTE_END.len());
@@ -81,17 +89,34 @@ impl Reader {
                 (_, [0xc2, 0x9b]) => Sequence::Control,
                 (_, [0xc2, 0x90 | 0x9d | 0x9f]) => Sequence::Text,
                 // Alt+] looks like the start of a reply, and must not leave the keyboard dead.
-                (Sequence::Text, _) if [0x03, 0x9c].contains(&byte) => Sequence::Outside,
+                (
+                    Sequence::Text,
+                    [.., 0x03] | [0x80..0xa0, .., 0..0x80, 0x9c] | [0xc2, .., 0xc2, 0x9c],
+                ) => Sequence::Outside,
                 (sequence, _) => sequence,
             };
             if self.sequence == Sequence::Outside {
                 let whole = std::mem::take(&mut self.held);
                 plain += usize::from(whole[0] != 0x1b && whole[0] != 0x7f);
-                inputs.extend(self.sort(whole));
+                let passed = std::mem::take(&mut self.passed);
+                inputs.extend(self.sort(whole).map(|input| match input {
+                    Input::Reply(reply) => {
+                        Input::Reply(reply.get(passed..).unwrap_or_default().into())
+                    }
+                    other => other,
+                }));
             }
         }
         self.escaped_at = (self.sequence == Sequence::Escape && !self.is_pasting).then_some(now);
         if plain > 1 { as_paste(inputs) } else { inputs }
+    }
+
+    pub fn note_passed(&mut self) {
+        self.passed = if self.is_pasting { 0 } else { self.held.len() };
+    }
+
+    pub fn is_in_paste(&self, now: Instant) -> bool {
+        self.is_pasting && self.read_at.is_some_and(|last| now < last + SILENCE)
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -215,7 +240,8 @@ mod tests {
 
     #[test]
     fn no_reply_or_paste_is_a_key_however_it_is_split() {
-        let others: [&[u8]; 12] = [
+        let others: [&[u8]; 13] = [
+            "\x1b]lÜ1\x1b\\".as_bytes(),
             b"\x1b[1;1R",
             b"\x1b[?1;2c",
             b"\x1b[?1u",
@@ -239,6 +265,15 @@ mod tests {
             }
         }
         assert_eq!(keys([&b"1\r"[..], b"11"]), []);
+    }
+
+    #[test]
+    fn typing_after_escape_does_not_deafen_the_reader() {
+        let (mut reader, now) = (Reader::default(), Instant::now());
+        reader.read(b"\x1b", now);
+        reader.expire(now + ESCAPE_DELAY);
+        reader.read(b"P", now + ESCAPE_DELAY);
+        assert_eq!(reader.read(b"1", now + SILENCE * 2), [Input::Key(Key::Char('1'))]);
     }
 
     #[test]

@@ -18,6 +18,11 @@ use std::time::{Duration, Instant};
 
 /// Keys that were meant for whatever was on screen before arrive within this time.
 pub const GUARD: Duration = Duration::from_millis(400);
+/// A key that is held down starts to repeat within the first of these, and then repeats within the second.
+pub const REPEAT_DELAY: Duration = Duration::from_millis(700);
+pub const REPEAT: Duration = Duration::from_millis(120);
+/// A pause in the middle of a sentence.
+pub const TYPING: Duration = Duration::from_millis(1500);
 const MAX_TYPED: usize = 4000;
 
 pub const CHOICES: [&str; 5] =
@@ -54,6 +59,11 @@ pub struct Prompt {
     /// The keys of the place that shows it.
     pub hints: &'static [&'static str],
     pub others_waiting: usize,
+    /// How long it ignores keys once it is drawn, and after a stray letter.
+    pub guard: Duration,
+    pub pause: Duration,
+    /// How long each ignored key puts that off.
+    delay: Duration,
 }
 
 impl Prompt {
@@ -71,6 +81,9 @@ impl Prompt {
             problem: None,
             hints,
             others_waiting: 0,
+            guard: GUARD,
+            pause: GUARD,
+            delay: REPEAT,
         }
     }
 
@@ -121,7 +134,7 @@ impl Prompt {
                 .find(|(area, _)| area.contains(Position { x, y }))
                 .map_or(Key::Click(x, y), |(_, key)| *key),
             Input::Key(key) => key,
-            Input::Paste(_) => return self.hold_off(now),
+            Input::Paste(_) => return self.hold_off(now, GUARD),
             Input::Reply(_) => return None,
         };
         if matches!(key, Key::Control('c' | 'z')) {
@@ -132,11 +145,10 @@ impl Prompt {
             Key::Char('1'..='5' | 'h' | 'l' | ' ') | Key::Enter | Key::Left | Key::Right
         );
         if !self.is_armed(now) && is_answering {
-            return if matches!(key, Key::Char('h' | 'l' | ' ')) {
-                self.hold_off(now)
-            } else {
-                None
-            };
+            return self.hold_off(
+                now,
+                if matches!(key, Key::Char('h' | 'l' | ' ')) { self.pause } else { self.delay },
+            );
         }
         match (&mut self.stage, key) {
             (Stage::Choose, _) => return self.choose(key, now),
@@ -180,9 +192,15 @@ impl Prompt {
     }
 
     /// Someone is typing to the agent and has not noticed the prompt. A digit in their sentence must not answer it.
-    fn hold_off(&mut self, now: Instant) -> Option<Outcome> {
-        (self.armed_at, self.selected) = (self.armed_at.map(|_| now + GUARD), None);
+    fn hold_off(&mut self, now: Instant, delay: Duration) -> Option<Outcome> {
+        (self.armed_at, self.selected, self.delay) =
+            (self.armed_at.map(|at| at.max(now + delay)), None, delay.min(GUARD));
         None
+    }
+
+    /// Whether keys go into a line of text.
+    pub fn is_taking_text(&mut self) -> bool {
+        self.typed_text().is_some()
     }
 
     fn choose(&mut self, key: Key, now: Instant) -> Option<Outcome> {
@@ -209,7 +227,7 @@ impl Prompt {
                 return None;
             }
             Key::Char(_) | Key::Backspace => {
-                return self.hold_off(now).or(Some(Outcome::Pass(key)));
+                return self.hold_off(now, self.pause).or(Some(Outcome::Pass(key)));
             }
             _ => return Some(Outcome::Pass(key)),
         };

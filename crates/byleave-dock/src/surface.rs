@@ -37,6 +37,8 @@ pub fn time_until(deadlines: impl IntoIterator<Item = Option<Instant>>) -> Optio
 
 pub struct Surface {
     give_back: String,
+    /// Where the cursor waits between drawings. A resize moves it with its text, as it does not a saved position.
+    rest: &'static str,
     drawn: Option<Buffer>,
     title: String,
     has_colour: bool,
@@ -47,6 +49,7 @@ impl Surface {
         let _ = terminal::write(format!("{take}{PLAIN_TEXT}{TAKE}").as_bytes());
         Self {
             give_back,
+            rest: "",
             drawn: None,
             title: String::new(),
             has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
@@ -60,7 +63,13 @@ impl Surface {
 
     /// The last rows, freed by scrolling.
     pub fn below_cursor(rows: u16) -> Self {
-        Self::new(&format!("\r{}\x1b[{rows}A\x1b7", "\n".repeat(rows.into())), "\x1b8\x1b[J".into())
+        Self::new(&format!("\r{}\x1b[{rows}A\x1b7", "\n".repeat(rows.into())), "\r\x1b[J".into())
+            .resting("\x1b8")
+    }
+
+    fn resting(mut self, rest: &'static str) -> Self {
+        self.rest = rest;
+        self
     }
 
     /// Over a program's screen. If the program has the alternate screen itself, only repainting can restore it.
@@ -109,7 +118,7 @@ impl Surface {
         let changes = before.diff(&buffer);
         if !changes.is_empty() || !backdrop.is_empty() {
             let _ = CrosstermBackend::new(&mut bytes).draw(changes.into_iter());
-            bytes.extend(b"\x1b[?2026l");
+            bytes.extend(self.rest.bytes().chain(*b"\x1b[?2026l"));
             let _ = terminal::write(&bytes);
         }
         self.drawn = Some(buffer);

@@ -89,6 +89,10 @@ pub(crate) fn enter(view: &View, console: Option<&Path>) -> Result<(), Error> {
         match root.place(path, mount) {
             // What has gone from the host since it was listed needs neither showing nor hiding.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            // A cache has no place to stand in a read-only directory of the host's that lacks one.
+            Err(error)
+                if error.kind() == io::ErrorKind::ReadOnlyFilesystem
+                    && matches!(mount, Mount::Bind { source, .. } if source != path) => {}
             other => other.step(format_args!("put {} in the sandbox", path.display()))?,
         }
     }

@@ -144,7 +144,10 @@ impl Child {
                 }
                 Some(Report::Stopped) if raw.is_some() || received.contains(&Signal::TSTP) => {
                     companion.release();
-                    drop(raw.take());
+                    if raw.take().is_some() {
+                        // The key went to the program's own terminal, so a script around this process missed it.
+                        let _ = rustix::process::kill_current_process_group(Signal::TSTP);
+                    }
                     let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
                     raw = enter_raw()?;
                     relay.iter().for_each(|relay| relay.resize(companion));

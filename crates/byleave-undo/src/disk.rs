@@ -16,14 +16,8 @@ pub fn stamp(file: &Metadata) -> String {
 }
 
 fn open(path: &Path, flags: OFlags) -> io::Result<File> {
-    Ok(fs::openat2(
-        CWD,
-        path,
-        flags | OFlags::CLOEXEC | OFlags::NONBLOCK,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )?
-    .into())
+    Ok(fs::openat2(CWD, path, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?
+        .into())
 }
 
 /// What stands at the path, and a kept file's content. `None` if it is neither a file nor a link.
@@ -33,7 +27,9 @@ pub fn read(path: &Path) -> Option<(Version, Vec<u8>)> {
         return Some((Version::Link(path.read_link().ok()?.into()), Vec::new()));
     }
     let mut content = Vec::new();
-    let mut load = || open(path, OFlags::RDONLY)?.take(MAX_FILE + 1).read_to_end(&mut content);
+    let mut load = || {
+        open(path, OFlags::RDONLY | OFlags::NONBLOCK)?.take(MAX_FILE + 1).read_to_end(&mut content)
+    };
     match metadata.is_file().then(|| {
         metadata.len() <= MAX_FILE && load().is_ok_and(|length| length as u64 <= MAX_FILE)
     })? {

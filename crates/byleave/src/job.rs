@@ -80,7 +80,7 @@ pub fn run(
         let protected = RefCell::new(Vec::new());
         let survey = |root: &Path| {
             gate::explore(client, &session.id, root)
-                .inspect(|survey| protected.borrow_mut().extend(survey.protected.clone()))
+                .inspect(|survey| protected.borrow_mut().extend(takes_effect(survey)))
         };
         let prepared =
             prepare::prepare(home, &session, &action, run, manner.reports_directory, &survey)?;
@@ -128,11 +128,11 @@ pub fn run(
                 !protected.borrow().contains(path)
                     && !profile.granted_write.iter().any(|granted| path.starts_with(granted))
             };
-            let appeared = gate::explore(client, &session.id, &session.workspace)
-                .unwrap_or_default()
-                .protected
-                .into_iter()
-                .filter(is_new);
+            let appeared = takes_effect(
+                &gate::explore(client, &session.id, &session.workspace).unwrap_or_default(),
+            )
+            .into_iter()
+            .filter(is_new);
             appeared.take(10).for_each(|path| note(format!("{path} appeared while this command ran. It can take effect outside the sandbox, so the user should look at it")));
         }
         let is_new_place = |directory: &PathBuf| {
@@ -147,6 +147,15 @@ pub fn run(
             directory: directory.and_then(reported_directory).filter(is_new_place),
         });
     }
+}
+
+fn takes_effect(survey: &byleave_assess::survey::Survey) -> Vec<OsText> {
+    survey
+        .protected
+        .iter()
+        .chain(survey.git_directories.iter().filter(|directory| directory.ends_with(".git")))
+        .cloned()
+        .collect()
 }
 
 /// What the model has to know about how the command ended.

@@ -31,7 +31,14 @@ fn main() -> ExitCode {
             Ok(byleave_agents::hook::main(rest))
         }
         _ => std::panic::catch_unwind(|| commands::run(cli::Cli::parse_from(&arguments)))
-            .unwrap_or_else(|_| Err(Failure::new("byleave crashed"))),
+            .unwrap_or_else(|panic| {
+                // The panic's own message may have gone with the dock's screen.
+                let cause = panic
+                    .downcast_ref::<String>()
+                    .map(String::as_str)
+                    .or(panic.downcast_ref::<&str>().copied());
+                Err(Failure::new(format!("byleave crashed: {}", cause.unwrap_or("no cause given"))))
+            }),
     };
     ExitCode::from(status.unwrap_or_else(|failure| {
         output::note(&failure);

@@ -140,6 +140,10 @@ impl<'t> Scanner<'t, '_> {
                 ')' if substituted && parens == 0 => {
                     return if documents.is_empty() { Ok(out) } else { Err(AMBIGUOUS) };
                 }
+                // There bash reads the parentheses as part of a longer word.
+                ')' if in_array && self.rest.starts_with(|c| !ends_word(c)) => {
+                    return Err(AMBIGUOUS);
+                }
                 ')' => {
                     (in_array, parens) = (false, parens.saturating_sub(1));
                     out.push(c);

@@ -17,7 +17,7 @@ pub struct Memory {
 }
 
 /// The time of birth tells a file from a later one that reuses its inode. Without one, the last change has to do.
-fn identity(path: &Path) -> Option<(u64, String)> {
+fn identity(path: &Path) -> Option<String> {
     let file = path.symlink_metadata().ok()?;
     let born = file
         .created()
@@ -25,18 +25,26 @@ fn identity(path: &Path) -> Option<(u64, String)> {
         .ok()?
         .duration_since(std::time::UNIX_EPOCH)
         .unwrap_or_default();
-    Some((file.ino(), format!("{} {}", file.ino(), born.as_nanos())))
+    Some(format!("{} {}", file.ino(), born.as_nanos()))
+}
+
+fn marks(path: &Path) -> impl Iterator<Item = String> {
+    identity(path).into_iter().chain([format!(
+        "path {}",
+        byleave_core::text::digest(path.as_os_str().as_encoded_bytes())
+    )])
 }
 
 impl Memory {
-    /// A memory that lasts in a file, one identity to a line.
+    /// A memory that lasts in a file, one mark to a line. A line that starts with `-` takes a mark back.
     pub fn kept_in(file: PathBuf) -> Result<Self> {
         let text = match std::fs::read_to_string(&file) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => String::new(),
             text => text.doing(format_args!("read {}", file.display()))?,
         };
-        let inodes = text.lines().filter_map(|line| line.split(' ').next()?.parse().ok()).collect();
-        Ok(Self { file: Some(file), identities: text.lines().map(str::to_owned).collect(), inodes })
+        let mut memory = Self { file: Some(file), ..Self::default() };
+        text.lines().for_each(|line| memory.apply(line));
+        Ok(memory)
     }
 
     pub(super) fn may_know(&self, inode: u64) -> bool {
@@ -44,25 +52,41 @@ impl Memory {
     }
 
     pub(super) fn knows(&self, path: &Path) -> bool {
-        identity(path).is_some_and(|(_, identity)| self.identities.contains(&identity))
+        identity(path).is_some_and(|identity| self.identities.contains(&identity))
     }
 
-    pub(super) fn remember(&mut self, path: &Path) -> Result<()> {
-        let Some((inode, identity)) =
-            identity(path).filter(|(_, identity)| !self.identities.contains(identity))
-        else {
-            return Ok(());
-        };
-        if let Some(file) = &self.file {
-            let appended = std::fs::File::options()
-                .create(true)
-                .append(true)
-                .open(file)
-                .and_then(|mut file| file.write_all(format!("{identity}\n").as_bytes()));
-            appended.doing(format_args!("write {}", file.display()))?;
+    /// Whether this file, or one that it has replaced, was hidden.
+    pub(super) fn was_hidden(&self, path: &Path) -> bool {
+        marks(path).any(|mark| self.identities.contains(&mark))
+    }
+
+    pub(super) fn set_hidden(&mut self, path: &Path, is_hidden: bool) -> Result<()> {
+        let changed: Vec<String> =
+            marks(path).filter(|mark| self.identities.contains(mark) != is_hidden).collect();
+        for line in
+            changed.into_iter().map(|mark| if is_hidden { mark } else { format!("-{mark}") })
+        {
+            if let Some(file) = &self.file {
+                let appended = std::fs::File::options()
+                    .create(true)
+                    .append(true)
+                    .open(file)
+                    .and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
+                appended.doing(format_args!("write {}", file.display()))?;
+            }
+            self.apply(&line);
         }
-        self.inodes.insert(inode);
-        self.identities.insert(identity);
         Ok(())
+    }
+
+    fn apply(&mut self, line: &str) {
+        match line.strip_prefix('-') {
+            Some(mark) => _ = self.identities.remove(mark),
+            None => {
+                self.inodes
+                    .extend(line.split(' ').next().and_then(|inode| inode.parse::<u64>().ok()));
+                self.identities.insert(line.to_owned());
+            }
+        }
     }
 }

@@ -9,7 +9,9 @@ use std::os::unix::fs::{DirEntryExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 
 /// Packages ship test keys and editor settings, and have to be removable.
-const DEPENDENCIES: &[&str] = &["node_modules", "site-packages", ".cache"];
+const DEPENDENCIES: &[&str] = &["node_modules", "site-packages"];
+/// Anything deeper is hidden whole, while its path is still short enough to mount on.
+const MAX_PATH: usize = 3500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -66,7 +68,9 @@ impl Tree {
         memory: &Memory,
         queue: &mut VecDeque<PathBuf>,
     ) -> usize {
-        let Ok(entries) = self.watch.list(&directory) else {
+        let Some(entries) =
+            self.watch.list(&directory).ok().filter(|_| directory.as_os_str().len() < MAX_PATH)
+        else {
             remove_tree(&mut self.found, &directory);
             self.found.insert(directory.clone(), vec![(directory, Kind::Unlisted)]);
             return 0;
@@ -74,15 +78,17 @@ impl Tree {
         let relative = directory.strip_prefix(&self.root).unwrap_or(&directory);
         let in_dependency =
             relative.iter().any(|name| DEPENDENCIES.iter().any(|dependency| name == *dependency));
-        let in_git = relative
-            .iter()
-            .chain(self.root.file_name())
-            .any(|name| name.as_bytes().ends_with(b".git"));
+        let in_git = directory.iter().any(|name| name.as_bytes().ends_with(b".git"));
+        // A branch can have any name.
+        let by_name = !in_dependency && !(in_git && relative.iter().any(|name| name == "refs"));
+        let holds_protected = (in_git && directory.ends_with("hooks"))
+            || guard.is_protected(&directory.join("-"), Some(&self.root)) && !in_git
+            || crate::guard::holds_settings(&directory);
         let has = |name: &str| entries.iter().any(|entry| entry.file_name() == name);
         let mut found = Vec::new();
         if !in_dependency
             && (directory.ends_with(".git")
-                || (in_git && has("HEAD") && (has("config") || has("commondir"))))
+                || (in_git && has("HEAD") && (has("objects") || has("commondir"))))
         {
             found.push((directory.clone(), Kind::GitDirectory));
         }
@@ -90,12 +96,16 @@ impl Tree {
             let (path, kind) =
                 (entry.path().components().collect::<PathBuf>(), entry.file_type().ok());
             let is_directory = kind.is_some_and(|kind| kind.is_dir());
-            let by_name = !in_dependency && !in_git;
+
             if memory.may_know(entry.ino()) || (by_name && guard.may_be_secret(&path)) {
                 found.push((path.clone(), Kind::Secret));
             }
+            // What a protected link leads to takes effect just the same.
+            let is_protected_link = holds_protected && kind.is_some_and(|kind| kind.is_symlink());
             if by_name
-                && (guard.names_protected(&path) || (path.ends_with(".git") && !is_directory))
+                && (is_protected_link
+                    || guard.names_protected(&path)
+                    || (path.ends_with(".git") && !is_directory))
             {
                 found.push((path.clone(), Kind::Protected));
             }

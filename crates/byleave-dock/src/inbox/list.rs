@@ -108,9 +108,12 @@ fn items(inbox: &Inbox) -> Vec<Item> {
 }
 
 impl List {
-    /// With nothing selected, or its item gone from the list, takes the oldest request.
+    /// With nothing selected, takes the oldest request. A session or job that has gone stays selected, or a key that was
+    /// meant for it would answer a request.
     pub fn follow(&mut self, inbox: &Inbox) {
-        if !self.selected.as_ref().is_some_and(|selected| items(inbox).contains(selected)) {
+        if self.selected.as_ref().is_none_or(|selected| {
+            matches!(selected, Item::Request(_)) && !items(inbox).contains(selected)
+        }) {
             self.selected = inbox.waiting.first().map(|request| Item::Request(request.id.clone()));
         }
     }
@@ -157,6 +160,12 @@ impl List {
             self.top = self.top.min(index.saturating_sub(1)).max((index + 1).saturating_sub(room));
         }
         self.top = self.top.min(rows.len().saturating_sub(room));
+        let more = [('↑', self.top), ('↓', rows.len().saturating_sub(self.top + room))]
+            .into_iter()
+            .filter(|(_, count)| *count > 0);
+        more.for_each(|(arrow, count)| {
+            lines[0].push_span(Span::styled(format!("  {arrow} {count} more"), theme::QUIET))
+        });
         self.shown = vec![None];
         lines.extend(
             rows.is_empty()

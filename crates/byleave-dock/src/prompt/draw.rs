@@ -1,6 +1,6 @@
 //! Lays a prompt out. The choices, the scope and the key hints are never cut; the body and the facts give way.
 
-use super::{CHOICES, GUARD, Prompt, Stage};
+use super::{CHOICES, Prompt, Stage};
 use crate::document::wrapped;
 use crate::input::Key;
 use crate::theme;
@@ -266,7 +266,7 @@ impl Prompt {
         if self.is_choosing() {
             body.min(MIN_BODY + 1) + usize::from(body > 0) + 1
         } else {
-            body.min(MIN_BODY)
+            body.min(MIN_BODY + 1)
         }
     }
 
@@ -280,7 +280,7 @@ impl Prompt {
             Stage::Choose => {
                 body.min(MAX_BODY) + usize::from(body > 0) + (all - body).min(MAX_BODY)
             }
-            _ => body.min(MIN_BODY),
+            _ => body.min(MIN_BODY + 1),
         };
         (self.is_cut, self.is_legible) = (body > MAX_BODY || all - body > MAX_BODY, true);
         u16::try_from(
@@ -294,7 +294,7 @@ impl Prompt {
 
     pub fn draw(&mut self, area: Rect, buffer: &mut Buffer, now: Instant, clock: Timestamp) {
         let (width, height) = (usize::from(area.width).saturating_sub(2), usize::from(area.height));
-        self.armed_at.get_or_insert(now + GUARD);
+        self.armed_at.get_or_insert(now + self.guard);
         self.document.fit(width);
         let head = self.head(width, clock);
         let mut middle = Vec::new();

@@ -246,6 +246,8 @@ fn nothing_answers_by_accident() {
             .write("and then all 12 tests shall pass, in 1 go\r"),
         None
     );
+    assert_eq!(Trial::appearing(full.clone(), (80, 24)).write("issue 2311111111111"), None);
+    assert_eq!(Trial::appearing(full.clone(), (80, 24)).write(&"1".repeat(50)), None);
     assert_eq!(Trial::armed("command", (80, 24)).write("\r\r"), None);
     assert_eq!(Trial::armed("command", (30, 8)).write("1"), None);
     assert_eq!(

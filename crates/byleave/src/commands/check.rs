@@ -57,14 +57,11 @@ impl Check {
             Surveyor::once(root, &session.home, &policy.settings.guarded)
                 .survey(&mut Memory::default())
         };
-        let surveys = std::cell::RefCell::new(std::collections::HashMap::new());
-        let remembered = |root: &Path| {
-            surveys.borrow_mut().entry(root.to_owned()).or_insert_with(|| survey(root)).clone()
-        };
+
         let mut assessor = Assessor::new(
             Places::new(&session, &policy.settings, home),
             Action { cwd: current_directory()?.into(), ..Action::default() },
-            &remembered,
+            &survey,
         );
         assessor.run(
             Program::Line(self.line.join(" ")),

@@ -190,6 +190,15 @@ agent_tests! {
         assert_eq!(rig.world.list("log").iter().filter(|entry| entry["event"] == "answer").count(), 3);
     }
 
+    fn a_turn_connects_by_approval_and_can_be_undone(agent: claude | codex) {
+        let port = std::net::TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap().port();
+        let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), shell(agent, &format!("rm README.md; curl -s http://127.0.0.2:{port}/"))]);
+        assert_eq!(summaries(&rig.turn("", "", reject)), [format!("127.0.0.2:{port}")]);
+        contains(&rig.model.result("main_1_0"), &format!("no connection to 127.0.0.2:{port}: The user rejected this"));
+        rig.world.run("undo --yes").ok();
+        assert_eq!((rig.world.has("new.txt"), rig.world.read("README.md")), (false, "hello\n".into()));
+    }
+
     fn resuming_and_forking_keep_mode_and_provenance(agent: claude | codex) {
         let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
         rig.turn("--mode read-only", "", World::allow);

@@ -77,6 +77,35 @@ fn nothing_that_the_agent_prints_or_the_user_pastes_answers() {
 }
 
 #[test]
+fn an_agent_that_keeps_drawing_and_asking_cannot_block_an_answer() {
+    let world = World::new();
+    let terminal = hosted(&world, r"ask & while sleep 0.1; do printf '\rkill $pid\e[5n'; done");
+    world.write("go", "");
+    terminal.answer("3");
+    world.requests(0);
+}
+
+#[test]
+fn a_key_for_a_session_that_has_ended_answers_no_request() {
+    let world = World::new();
+    world.hook("claude", "SessionStart", json!({}));
+    let terminal = Terminal::open(&world, "byleave", 100, 30);
+    terminal.shows("claude sandbox");
+    for (key, shown) in [("j", "m change mode"), ("m", "Change the mode")] {
+        terminal.press(key);
+        terminal.shows(shown);
+    }
+    let (_asker, request) = (world.start("exec --host -- true"), world.request());
+    world.hook("claude", "SessionEnd", json!({}));
+    let screen = until(
+        || terminal.screen(),
+        || Some(terminal.screen()).filter(|screen| !screen.contains("claude sandbox")),
+    );
+    assert!(screen.contains("Change the mode") && !screen.contains("Allow once"), "{screen}");
+    assert_eq!(world.request(), request);
+}
+
+#[test]
 fn the_terminal_is_restored_when_the_agent_ends_under_a_prompt() {
     let world = World::new();
     let mut terminal =

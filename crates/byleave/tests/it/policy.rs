@@ -113,6 +113,12 @@ fn hidden_commands_are_found_or_doubted() {
         "find . -name .env",
         "ls > /tmp/out; cat /tmp/out",
         "cat /proc/cpuinfo",
+        "test -f .env",
+        "cp .env.example .env.local",
+        "git commit -am .env",
+        "git log -S .env",
+        "git add .env",
+        "ls > ~/.cache/f",
     ] {
         assert_eq!(world.decision("", line), "allow", "{line}");
     }
@@ -222,6 +228,8 @@ fn the_schema_lists_the_keys_that_the_loader_accepts() {
         ("", top),
         ("[[rule]]", &top["rule"]["items"]["properties"]),
         ("[sandbox]", &top["sandbox"]["properties"]),
+        ("[limits]", &top["limits"]["properties"]),
+        ("[notify]", &top["notify"]["properties"]),
         ("[secrets]", &schema["definitions"]["changes"]["properties"]),
     ] {
         let keys: Vec<&str> = keys.as_object().unwrap().keys().map(String::as_str).collect();

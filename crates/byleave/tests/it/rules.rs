@@ -44,6 +44,31 @@ fn the_offered_scope_is_narrow() {
 }
 
 #[test]
+fn on_the_host_a_scope_is_one_line_and_covers_no_guess() {
+    let world = World::new();
+    world.write("deploy.sh", "#!/bin/sh\n");
+    let scope = |line: &str| {
+        patterns(&world.run(&format!("check --host --json -- '{line}'")).json()["scope"])
+    };
+    assert_eq!(
+        ["git fetch origin", "./deploy.sh", "cd sub && git fetch"].map(scope),
+        ["git fetch origin", "", ""]
+    );
+    world.policy("[[rule]]\ndecision = 'allow'\ncommand = ['git fetch *']\nhost = true");
+    assert_eq!(
+        ["git fetch > log", "true || cd x/y; git fetch > ../../a"]
+            .map(|line| world.decision("--host", line)),
+        ["allow", "ask"]
+    );
+    for line in ["cd $PWD && ./deploy.sh", "eval ./deploy.sh go"] {
+        let (running, request) =
+            (world.start(&format!("exec --host -- bash -c '{line}'")), world.request());
+        world.write("deploy.sh", format!("#!/bin/sh\n# {line}")).allow(&request);
+        running.done().fails(126, "the content of");
+    }
+}
+
+#[test]
 fn saving_releases_what_it_covers_unless_that_is_now_denied() {
     let world = World::new();
     world.policy("mode = 'ask'");

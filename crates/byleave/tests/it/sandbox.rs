@@ -59,7 +59,8 @@ fn only_the_workspace_added_directories_and_scratch_are_writable() {
         "echo 1 > /proc/sys/kernel/hostname",
     ];
     refused.iter().for_each(|line| assert_ne!(world.confined(line).status, 0, "{line}"));
-    world.confined("touch new .vscode/other /tmp/a $TMPDIR/b /dev/shm/c ~/.cache/d").ok();
+    world.confined("touch new /tmp/a $TMPDIR/b /dev/shm/c ~/.cache/d").ok();
+    world.run("exec --unattended -- sh -c 'echo > .vscode/extensions.json'").ok();
     world.confined("test -e ~/.cache/d && test ! -e /tmp/a").ok();
     world.run("exec --add-dir ../extra -- touch ../extra/new").ok();
     assert!(world.has("new") && world.has("../extra/new") && !world.has("../.cache/d"));

@@ -8,7 +8,7 @@ use std::process::Command;
 
 const KEY: &str = "a-dummy-key-that-opens-nothing";
 
-/// Runs the calling test again in a network namespace that has only loopback.
+/// Runs the calling test again in a network namespace that has only loopback, where `inside.test` is 127.0.0.2.
 pub fn isolated(test: impl FnOnce()) {
     if std::env::var_os("BYLEAVE_TEST_ISOLATED").is_some() {
         let devices = std::fs::read_to_string("/proc/net/dev").unwrap();
@@ -16,8 +16,13 @@ pub fn isolated(test: impl FnOnce()) {
         return test();
     }
     let mut again = Command::new("bwrap");
+    let mut hosts = tempfile::NamedTempFile::new().unwrap();
+    std::io::Write::write_all(&mut hosts, b"127.0.0.1 localhost\n127.0.0.2 inside.test\n").unwrap();
     again
-        .args(["--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"])
+        .args(["--dev-bind", "/", "/", "--unshare-net", "--die-with-parent", "--ro-bind"])
+        .arg(hosts.path())
+        .arg("/etc/hosts")
+        .args(std::env::var_os("BYLEAVE_PICTURES").iter().flat_map(|_| ["--tmpfs", "/srv"]))
         .arg(std::env::current_exe().unwrap());
     let output = again
         .args(["--exact", std::thread::current().name().unwrap(), "--include-ignored"])

@@ -21,7 +21,7 @@ pub fn until<T>(what: impl Fn() -> String, mut condition: impl FnMut() -> Option
         if let Some(value) = condition() {
             return value;
         }
-        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting for {}", what());
+        assert!(start.elapsed() < Duration::from_secs(15), "gave up waiting for {}", what());
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -29,6 +29,43 @@ pub fn until<T>(what: impl Fn() -> String, mut condition: impl FnMut() -> Option
 #[track_caller]
 pub fn contains(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+/// Serves a directory over HTTP at 127.0.0.2, and returns the port and the requests that arrive.
+pub fn serve(directory: PathBuf) -> (u16, std::sync::mpsc::Receiver<String>) {
+    let (server, (sender, receiver)) =
+        (tiny_http::Server::http("127.0.0.2:0").unwrap(), std::sync::mpsc::channel());
+    let port = server.server_addr().to_ip().unwrap().port();
+    std::thread::spawn(move || {
+        for request in server.incoming_requests() {
+            let _ = sender.send(format!(
+                "{} {:?}",
+                request.url(),
+                request.headers().iter().map(ToString::to_string).collect::<Vec<_>>()
+            ));
+            let is_page = request.url().ends_with('/');
+            let content = std::fs::read(
+                directory
+                    .join(request.url().trim_matches('/'))
+                    .join(if is_page { "index.html" } else { "" })
+                    .components()
+                    .collect::<PathBuf>(),
+            );
+            let response = tiny_http::Response::from_data(content.as_deref().unwrap_or_default())
+                .with_status_code(if content.is_ok() { 200 } else { 404 });
+            let _ = request.respond(
+                response.with_header(
+                    format!(
+                        "Content-Type: {}",
+                        if is_page { "text/html" } else { "application/octet-stream" }
+                    )
+                    .parse::<tiny_http::Header>()
+                    .unwrap(),
+                ),
+            );
+        }
+    });
+    (port, receiver)
 }
 
 pub fn text(value: &Value) -> &str {
@@ -128,7 +165,17 @@ impl World {
     }
 
     pub fn named(home: &str) -> Self {
-        let root = tempfile::tempdir_in("/var/tmp").unwrap();
+        // Pictures are taken where a directory of their own can have a plain name.
+        let is_pictured = std::env::var_os("BYLEAVE_PICTURES")
+            .and(std::env::var_os("BYLEAVE_TEST_ISOLATED"))
+            .is_some();
+        let root = if is_pictured {
+            tempfile::Builder::new().prefix("home").rand_bytes(0).tempdir_in("/srv")
+        } else {
+            tempfile::tempdir_in("/var/tmp")
+        }
+        .unwrap();
+        let home = if is_pictured { "dev" } else { home };
         let home = root.path().canonicalize().unwrap().join(home);
         let env = [
             ("HOME", home.to_str().unwrap()),
