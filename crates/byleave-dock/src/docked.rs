@@ -176,16 +176,20 @@ impl Docked {
         let screen = self.emulator.screen();
         let surface = self.surface.get_or_insert_with(|| Surface::over(screen));
         let area = surface::bottom(prompt.height(surface::screen().width, now));
-        let rows: Vec<String> = screen.rows_formatted(0, area.width).collect();
-        let used = screen
-            .rows(0, area.width)
-            .enumerate()
-            .filter(|(_, row)| !row.trim().is_empty())
-            .last()
-            .map_or(0, |(row, _)| row + 1);
-        let shown: Vec<String> = rows
-            .into_iter()
-            .skip(used.saturating_sub(area.y.into()))
+        // Agents keep their input box at the bottom, so gaps are closed to leave more of the conversation in view.
+        let mut rows: Vec<String> = screen
+            .rows_formatted(0, area.width)
+            .zip(screen.rows(0, area.width))
+            .map(
+                |(formatted, plain)| {
+                    if plain.trim().is_empty() { String::new() } else { formatted }
+                },
+            )
+            .collect();
+        rows.dedup_by(|row, above| row.is_empty() && above.is_empty());
+        let shown: Vec<String> = rows[rows.len().saturating_sub(area.y.into())..]
+            .iter()
+            .cloned()
             .chain(std::iter::repeat(String::new()))
             .take(area.y.into())
             .collect();

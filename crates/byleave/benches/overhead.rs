@@ -91,10 +91,9 @@ fn workspace() {
         })
         .collect();
     large.write("lib.rs", functions).write(".gitignore", "*.rlib\n");
-    for (name, line) in [
-        ("grep -r", "grep -rc needle.*x\\|line.1 src"),
-        ("rustc -O", "rustc -O --crate-type lib lib.rs"),
-    ] {
+    for (name, line) in
+        [("grep -r", "grep -rc 777 src"), ("rustc -O", "rustc -O --crate-type lib lib.rs")]
+    {
         compare(name, "bare", 15, || {
             (timed(&format!("byleave exec --session S -- {line}")), timed(line))
         });
