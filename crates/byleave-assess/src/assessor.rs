@@ -160,7 +160,9 @@ impl<'a> Assessor<'a> {
         };
         let is_usual = matches!(place, Place::Workspace | Place::Scratch)
             || (place == Place::System && !writes);
-        if optional && self.forgoes_hidden && (secret || !is_usual) && place != Place::Own {
+        // Nothing hides a protected file that does not exist, so the command would not go without it.
+        let is_covered = place != Place::Own && (place != Place::Protected || resolved.exists());
+        if optional && self.forgoes_hidden && (secret || !is_usual) && is_covered {
             return Ok(());
         }
         let path = OsText::from(resolved);
@@ -313,9 +315,9 @@ impl<'a> Assessor<'a> {
                     });
                 }
                 let needs_rule = match &role {
-                    Role::Cd(target) => !target
+                    Role::Cd(target) => target
                         .as_deref()
-                        .is_some_and(|target| self.places.root_of(&resolve(target)).is_some()),
+                        .is_none_or(|target| self.places.root_of(&resolve(target)).is_none()),
                     other => *other == Role::Program,
                 };
                 self.add(Effect::Command(Command {
@@ -377,13 +379,11 @@ impl<'a> Assessor<'a> {
         }
         let resolved = resolve(named);
         let place = self.places.plain_place(&resolved);
-        let is_sandboxes_own = !host
-            && !writes
-            && place == Place::Outside
-            && (resolved.starts_with("/proc")
-                || resolved.starts_with("/dev")
-                || resolved == Path::new("/"));
-        if is_harmless_device(&resolved) || is_sandboxes_own {
+        let is_kernels = resolved.starts_with("/proc")
+            || resolved.starts_with("/dev")
+            || resolved == Path::new("/");
+        let reads_its_own = !host && !writes && is_kernels && place == Place::Outside;
+        if is_harmless_device(&resolved) || reads_its_own {
             return Ok(());
         }
         if !host && place == Place::Outside && self.is_sandboxes_own(&resolved) {

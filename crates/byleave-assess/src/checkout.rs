@@ -11,6 +11,37 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+/// Without the options before the subcommand. `None` if they lead to another repository.
+fn from_subcommand<'w, 's>(words: &'w [&'s str]) -> Option<&'w [&'s str]> {
+    match words {
+        ["-c", _, rest @ ..] | ["-C", ".", rest @ ..] | ["--no-pager" | "-P", rest @ ..] => {
+            from_subcommand(rest)
+        }
+        [option, ..] if option.starts_with('-') => None,
+        _ => Some(words),
+    }
+}
+
+/// What the command cannot do without, relative to the workspace, of git's own protected files.
+fn git_files(words: &[&str], has_submodules: impl Fn() -> bool) -> Vec<String> {
+    let has = |flags: &[&str]| words.iter().any(|word| flags.contains(word));
+    let operands: Vec<&str> = words.iter().copied().filter(|word| !word.starts_with('-')).collect();
+    let configures = match operands[..] {
+        ["worktree", "remove", tree] => {
+            return vec![".git/worktrees".into(), format!("{tree}/.git")];
+        }
+        ["remote", "add" | "remove" | "rm" | "rename" | "set-url", ..]
+        | ["submodule", "add" | "deinit" | "sync", ..] => true,
+        ["submodule", ..] => has(&["init", "--init"]) && !has_submodules(),
+        ["branch", ..] => has(&["-m", "-M", "--move", "-u", "-t", "--track"]),
+        ["config", key, _] => {
+            key != "get" && operands.len() + usize::from(has(&["--local"])) == words.len()
+        }
+        _ => false,
+    };
+    configures.then(|| ".git/config".into()).into_iter().collect()
+}
+
 /// The revisions between which the command changes the work tree.
 fn range(words: &[&str]) -> Option<String> {
     let (subcommand, rest) = words.split_first()?;
@@ -22,7 +53,14 @@ fn range(words: &[&str]) -> Option<String> {
         .map(|word| if word == "-" { "@{-1}" } else { word })
         .collect();
     Some(match (*subcommand, &operands[..]) {
-        _ if has(&["--", "--abort", "--continue"]) => return None,
+        _ if has(&["--abort", "--continue"]) => return None,
+        ("checkout", [".", ..]) | ("restore", ["."]) if !has(&["--staged"]) => "HEAD".into(),
+        ("checkout" | "restore", [source, "."]) => format!("HEAD..{source}"),
+        _ if has(&["--"]) => return None,
+        // Only what has been fetched can be foreseen.
+        ("pull", []) => "HEAD...@{upstream}".into(),
+        ("pull", [".", branch]) => format!("HEAD...{branch}"),
+        ("pull", [remote, branch]) => format!("HEAD...{remote}/{branch}"),
         ("checkout" | "switch", [_, start]) if has(&["-b", "-B", "-c", "-C"]) => {
             format!("HEAD..{start}")
         }
@@ -50,9 +88,28 @@ impl Assessor<'_> {
         let is_workspaces =
             crate::place::resolve(cwd).ancestors().find(|above| above.join(".git").exists())
                 == Some(&session.workspace);
-        let Some(range) = words.as_deref().and_then(range).filter(|_| is_workspaces) else {
+        let Some(words) = words
+            .as_deref()
+            .filter(|words| is_workspaces && words.len() < 100)
+            .and_then(from_subcommand)
+        else {
             return Ok(());
         };
+        let config = session.workspace.join(".git/config");
+        let has_submodules = || {
+            crate::pin::read_text(&config, 1 << 20).is_ok_and(|text| text.contains("[submodule "))
+        };
+        for file in git_files(words, has_submodules).iter().filter(|_| config.exists()) {
+            self.file(
+                &if file.starts_with(".git/") {
+                    session.workspace.join(file)
+                } else {
+                    cwd.join(file)
+                },
+                true,
+            )?;
+        }
+        let Some(range) = range(words) else { return Ok(()) };
         // Comparing with the work tree would run filters, so uncommitted changes are found by their times alone.
         let command = if range == "HEAD" { "diff-index" } else { "diff" };
         let list = |range: &str| {

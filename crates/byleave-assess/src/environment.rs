@@ -111,6 +111,8 @@ pub fn for_sandbox(profile: &Profile, home: &Path) -> Vec<(OsString, OsString)> 
     variables.push(("HOME".into(), home.into()));
     variables
         .push(("TMPDIR".into(), profile.scratch.as_deref().unwrap_or(Path::new("/tmp")).into()));
+    // The cache is another mount, so uv cannot link from it, and would warn each time.
+    variables.push(("UV_LINK_MODE".into(), "copy".into()));
     variables.push(("BYLEAVE_SANDBOX".into(), "1".into()));
     variables
 }

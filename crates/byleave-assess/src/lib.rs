@@ -2,6 +2,7 @@
 //! loads policy. Nothing here decides.
 #![forbid(unsafe_code)]
 
+pub mod arrival;
 pub mod assessor;
 mod checkout;
 pub mod environment;

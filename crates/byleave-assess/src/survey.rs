@@ -36,6 +36,8 @@ pub struct Survey {
     pub git_ignore: String,
 }
 
+type Paths = Vec<PathBuf>;
+
 /// Changes whenever a file does.
 type Stamp = Option<(u64, u64, i64, i64)>;
 
@@ -63,7 +65,7 @@ pub struct Surveyor {
     tree: Tree,
     config: Option<Cached<git::Config>>,
     /// For each work tree: the secrets that were asked about, and those of them to hide.
-    untracked: HashMap<PathBuf, Cached<(Vec<PathBuf>, Vec<PathBuf>)>>,
+    untracked: HashMap<PathBuf, Cached<(Paths, Paths)>>,
 }
 
 impl Surveyor {

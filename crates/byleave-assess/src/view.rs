@@ -325,7 +325,7 @@ impl Planner<'_> {
             granted.path() == path
                 || (path.starts_with(granted)
                     && !is_root(granted)
-                    && self.guard.is_protected(granted, granted.parent()))
+                    && self.guard.is_protected(granted, None))
         })
     }
 
@@ -401,8 +401,13 @@ impl Planner<'_> {
             .iter()
             .filter_map(|pattern| pattern.split('/').next())
             .chain(self.profile.guarded.protected.paths.iter().map(String::as_str));
+        // A visible placeholder would turn up in `*`, and any would keep a project from being cloned into an empty
+        // directory. What appears in their place is set aside afterwards.
+        let is_empty = directory.read_dir().is_ok_and(|mut entries| entries.next().is_none());
         let paths: BTreeSet<PathBuf> = listed
-            .filter(|name| !name.contains(['*', '?', '[', '/']))
+            .filter(|name| {
+                name.starts_with('.') && !name.contains(['*', '?', '[', '/']) && !is_empty
+            })
             .map(|name| directory.join(name))
             .collect();
         for path in paths {

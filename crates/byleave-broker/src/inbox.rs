@@ -159,7 +159,9 @@ impl State {
                 }
                 let saved = save
                     .as_ref()
-                    .map(|(lifetime, scope)| self.to_save(&session, &request, *lifetime, scope))
+                    .map(|(lifetime, scope)| {
+                        self.rules_to_save(&session, &request, *lifetime, scope)
+                    })
                     .transpose()?
                     .unwrap_or_default();
                 self.settle(index, &request, &owner, &saved)?;
@@ -182,7 +184,7 @@ impl State {
         Ok(())
     }
 
-    fn to_save(
+    fn rules_to_save(
         &mut self,
         session: &Session,
         request: &Request,

@@ -62,7 +62,11 @@ fn round(broker: &Broker, removals: Option<&OwnedFd>) -> Result<()> {
             Some((job, _)) if *is_job => {
                 let job = job.clone();
                 let job = state.advance(job, JobEvent::HolderGone, "byleave")?;
+                let session = state.session(&job.session)?;
                 drop(state);
+                [session.workspace, session.started_in]
+                    .iter()
+                    .for_each(|directory| byleave_assess::view::Placeholder::sweep(directory));
                 broker
                     .checkpoints()
                     .end(|window| window.turn.session == job.session && window.call == job.call);

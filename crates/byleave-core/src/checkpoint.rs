@@ -29,7 +29,7 @@ pub struct Change {
     pub path: OsText,
     pub before: Option<Version>,
     pub after: Option<Version>,
-    /// Whether someone else also changed it between two of the turn's actions.
+    /// Whether it may hold work that is not the turn's.
     pub shared: bool,
 }
 

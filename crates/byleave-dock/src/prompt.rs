@@ -153,7 +153,8 @@ impl Prompt {
         match (&mut self.stage, key) {
             (Stage::Choose, _) => return self.choose(key, now),
             (Stage::Whole(pager), _) => {
-                if !pager.take(key, &self.document) {
+                let stays_open = pager.take(key, &self.document);
+                if !stays_open {
                     self.stage = Stage::Choose;
                 }
             }

@@ -51,7 +51,7 @@ pub fn serve(mut client: TcpStream, warden: &dyn Warden) -> io::Result<()> {
     if first == [5] { socks(&mut client, warden) } else { http(&mut client, warden) }
 }
 
-fn read<const N: usize>(stream: &mut TcpStream) -> io::Result<[u8; N]> {
+fn read<const N: usize>(mut stream: &TcpStream) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     stream.read_exact(&mut bytes).map(|()| bytes)
 }
@@ -73,7 +73,7 @@ fn read_socks_address(stream: &mut TcpStream, kind: u8) -> io::Result<(String, u
 }
 
 /// Reads an HTTP head and not a byte more, so that what follows can be spliced.
-fn read_head(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+fn read_head(stream: &TcpStream) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
         if head.len() >= MAX_HEAD {
@@ -152,8 +152,10 @@ fn http(client: &mut TcpStream, warden: &dyn Warden) -> io::Result<()> {
     forwarded.extend(b"\r\n");
     if relay.is_none() {
         server.write_all(&forwarded)?;
-        join(client, &server);
-        return Ok(());
+        return std::thread::scope(|scope| {
+            std::thread::Builder::new().spawn_scoped(scope, || pour(client, &server))?;
+            respond(&server, client).inspect_err(|_| _ = client.shutdown(Shutdown::Both))
+        });
     }
     // An upstream proxy would take anything after this request for another, to any host.
     let lengths: Vec<_> = request
@@ -175,8 +177,26 @@ fn http(client: &mut TcpStream, warden: &dyn Warden) -> io::Result<()> {
     };
     server.write_all(&forwarded)?;
     io::copy(&mut Read::take(&*client, length), &mut server)?;
-    pour(&server, client);
-    Ok(())
+    respond(&server, client)
+}
+
+/// Passes a response on as the connection's last, or the client would send its next host's request the same way.
+fn respond(server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
+    server.set_read_timeout(None)?;
+    loop {
+        let head = read_head(server)?;
+        let is_interim = head.get(9) == Some(&b'1');
+        let is_kept =
+            |line: &&[u8]| is_interim || !line.to_ascii_lowercase().starts_with(b"connection:");
+        let mut lines: Vec<&[u8]> =
+            head.split_inclusive(|byte| *byte == b'\n').filter(is_kept).collect();
+        lines.insert(lines.len() - 1, if is_interim { b"" } else { b"Connection: close\r\n" });
+        client.write_all(&lines.concat())?;
+        if !is_interim || head.get(9..12) == Some(b"101") {
+            pour(server, client);
+            return Ok(());
+        }
+    }
 }
 
 /// Connects if the warden lets it, and resolves the name only then. Also returns the upstream proxy if the connection
@@ -225,9 +245,11 @@ fn reach(
 }
 
 fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
-    addresses.iter().fold(Err(io::Error::other("it has no address")), |so_far, address| {
-        so_far.or_else(|_| TcpStream::connect_timeout(address, PATIENCE))
-    })
+    let mut failure = io::Error::other("it has no address");
+    let connected = addresses.iter().find_map(|address| {
+        TcpStream::connect_timeout(address, PATIENCE).map_err(|error| failure = error).ok()
+    });
+    connected.ok_or(failure)
 }
 
 /// Moves bytes both ways until both sides have finished.

@@ -109,14 +109,17 @@ impl<'s> Watch<'s> {
             self.checked = if is_due { Instant::now() } else { self.checked };
             return Ok(());
         };
-        let [threads, resident_kib] = total("status", ["Threads:", "RssAnon:"]);
+        let [threads, private_kib, shared_kib] =
+            total("status", ["Threads:", "RssAnon:", "RssShmem:"]);
         self.checked = Instant::now();
         if threads > limits.processes {
             return Err(Breach::Processes);
         }
         // Forked processes share pages, which only the slower measure takes into account.
         let exceeds = |kib: u64| kib.saturating_mul(1024) > limits.memory_bytes;
-        if exceeds(resident_kib) && exceeds(total("smaps_rollup", ["Pss_Anon:"])[0]) {
+        if exceeds(private_kib + shared_kib)
+            && exceeds(total("smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"]).iter().sum())
+        {
             Err(Breach::Memory)
         } else {
             Ok(())

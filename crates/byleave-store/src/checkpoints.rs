@@ -78,7 +78,7 @@ impl Records<'_> {
             params![turn, bytes(&path)],
         )? {
             change = Change {
-                shared: earlier.shared || earlier.after != change.before,
+                shared: change.shared || earlier.shared || earlier.after != change.before,
                 before: earlier.before,
                 ..change
             };

@@ -69,14 +69,12 @@ pub fn write(
         None => {
             fs::unlinkat(&holder, name, AtFlags::empty())?;
             let remove = |empty: &Path| {
-                Some(
-                    fs::unlinkat(
-                        directory(empty.parent()?).ok()?,
-                        empty.file_name()?,
-                        AtFlags::REMOVEDIR,
-                    )
-                    .ok()?,
+                fs::unlinkat(
+                    directory(empty.parent()?).ok()?,
+                    empty.file_name()?,
+                    AtFlags::REMOVEDIR,
                 )
+                .ok()
             };
             let _ = parent.ancestors().take_while(|above| *above != workspace).try_for_each(remove);
             return Ok(());

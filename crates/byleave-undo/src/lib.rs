@@ -24,11 +24,16 @@ const MAX_TRACKED: usize = 16;
 /// How long a workspace that could not be checkpointed is left alone.
 const RETRY: Duration = Duration::from_secs(600);
 
+/// Calls of one turn that start within this time run side by side.
+const PARALLEL_SECONDS: i64 = 30;
+
 /// An action that may be writing.
 pub struct Window {
     pub turn: Turn,
     pub call: String,
     workspace: PathBuf,
+    /// Work has gone on without it, as it does past a server, so what changes now may well be the user's.
+    is_overtaken: bool,
 }
 
 pub struct Checkpoints {
@@ -83,11 +88,20 @@ impl Checkpoints {
                 at: Timestamp::now(),
             };
             match self.track(session, settings, quota).and_then(|()| self.update(&workspace)) {
-                Ok(()) => self.windows.push(Window {
-                    turn,
-                    call: call.to_owned(),
-                    workspace: workspace.clone(),
-                }),
+                Ok(()) => {
+                    for earlier in
+                        self.windows.iter_mut().filter(|earlier| earlier.workspace == workspace)
+                    {
+                        earlier.is_overtaken |= earlier.turn.id != turn.id
+                            || turn.at.duration_since(earlier.turn.at).as_secs() > PARALLEL_SECONDS;
+                    }
+                    self.windows.push(Window {
+                        turn,
+                        call: call.to_owned(),
+                        workspace: workspace.clone(),
+                        is_overtaken: false,
+                    });
+                }
                 Err(failure) => {
                     _ = self
                         .failed
@@ -145,19 +159,20 @@ impl Checkpoints {
         else {
             return Ok(());
         };
-        let turn = self
-            .windows
-            .iter()
-            .rfind(|window| window.workspace == workspace)
-            .map(|window| &window.turn);
+        let window = self.windows.iter().rfind(|window| window.workspace == workspace);
+        let (turn, is_doubtful) =
+            (window.map(|window| &window.turn), window.is_some_and(|window| window.is_overtaken));
         let quota = tracker.quota;
         let updated = store.change(Durability::Lazy, |records| {
             let changes: Vec<Change> = tracker.update(records, turn.map(|turn| turn.at))?;
             if let Some(turn) = turn.filter(|_| !changes.is_empty()) {
                 records.put_turn(workspace, turn)?;
-                changes
-                    .iter()
-                    .try_for_each(|change| records.add_change(&turn.id, change.clone()))?;
+                changes.iter().try_for_each(|change| {
+                    records.add_change(
+                        &turn.id,
+                        Change { shared: change.shared || is_doubtful, ..change.clone() },
+                    )
+                })?;
             }
             Ok(!changes.is_empty() && records.bytes_used()? > quota)
         });

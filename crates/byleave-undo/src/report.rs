@@ -17,7 +17,7 @@ fn why_left_alone(workspace: &Path, change: &Change) -> Option<String> {
         {
             "it has changed since"
         }
-        () if change.shared => "someone else changed it during the turn",
+        () if change.shared => "someone else may have had a hand in it",
         // Removing one would be for good.
         () if [&change.before, &change.after]
             .iter()
@@ -79,11 +79,18 @@ impl Checkpoints {
     }
 
     fn find(&mut self, workspace: &Path, wanted: Option<&str>) -> Result<Turn> {
-        let found = self
-            .turns(workspace)?
-            .into_iter()
-            .find(|turn| wanted.is_none_or(|wanted| turn.id == wanted || turn.name == wanted));
-        found.ok_or_else(|| match wanted {
+        let turns = self.turns(workspace)?;
+        let records = self.store()?.read();
+        let has_own_work = |turn: &&Turn| {
+            records
+                .changes(&turn.id)
+                .is_ok_and(|changes| changes.iter().any(|change| !change.shared))
+        };
+        let found = match wanted {
+            Some(wanted) => turns.iter().find(|turn| turn.id == wanted || turn.name == wanted),
+            None => turns.iter().find(has_own_work).or(turns.first()),
+        };
+        found.cloned().ok_or_else(|| match wanted {
             Some(wanted) => {
                 Failure::new(format!("no turn {wanted} has changed {}", workspace.display()))
                     .hint("`byleave diff --list` shows those that have")

@@ -8,7 +8,7 @@ use byleave_core::settings::Guarded;
 use byleave_core::{Failure, Result, Timestamp};
 use byleave_store::Records;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -44,7 +44,6 @@ struct Look {
     /// What was there, for the directories that were looked at again.
     before: BTreeMap<PathBuf, Listing>,
     files: Vec<(PathBuf, std::fs::Metadata)>,
-    rules_changed: bool,
 }
 
 fn changed_at(file: &std::fs::Metadata) -> i128 {
@@ -114,7 +113,7 @@ impl Tracker {
             let entries = self.watch.list(&directory).unwrap_or_default();
             let has = |name: &str| entries.iter().any(|entry| entry.file_name() == name);
             if self.read_ignores(&directory, has(".gitignore")) && was_known {
-                (look.rules_changed, look.files) = (true, Vec::new());
+                look.files.clear();
                 self.watch.forget_all();
                 return self.look(look);
             }
@@ -179,7 +178,9 @@ impl Tracker {
             .map(|(_, file)| file.len())
             .filter(|length| *length <= disk::MAX_FILE)
             .sum();
-        if size > self.quota / 2 {
+        // Within an action, the files that were there before must still be restorable.
+        let is_too_large = size > self.quota / 2;
+        if is_too_large && since.is_none() {
             let cause = format!(
                 "{} holds {} MiB that git does not ignore, and half of the checkpoints' quota is {} MiB",
                 self.root.display(),
@@ -190,6 +191,7 @@ impl Tracker {
                 .hint("ignore large files, or raise `checkpoints_mib` under [limits]"));
         }
         let (mut changes, now) = (Vec::new(), Timestamp::now().as_nanosecond());
+        let (mut older, mut removed) = (Vec::new(), HashSet::new());
         let relative = |path: &Path| path.strip_prefix(&self.root).unwrap_or(path).to_owned();
         for (path, metadata) in look.files {
             let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else { continue };
@@ -199,8 +201,12 @@ impl Tracker {
                 .as_ref()
                 .and_then(|listing| listing.get(name))
                 .is_some_and(|(known, _)| *known == stamp);
-            let fresh =
-                if is_same || self.guard.names_secret(&path) { None } else { disk::read(&path) };
+            let is_new = listing.as_ref().is_none_or(|listing| !listing.contains_key(name));
+            let fresh = match () {
+                () if is_same || self.guard.names_secret(&path) => None,
+                () if is_too_large && is_new => Some((Version::Unkept(stamp.clone()), Vec::new())),
+                () => disk::read(&path),
+            };
             let before = listing
                 .filter(|_| is_same || fresh.is_some())
                 .and_then(|listing| listing.remove(name));
@@ -221,17 +227,27 @@ impl Tracker {
                     );
                     records.put_file(&self.root, &relative(&path), Some(&entry))?;
                     let before = before.map(|(_, version)| version);
-                    // A file that merely stopped being ignored was not created, and must not be deleted by an undo.
-                    let was_hidden = before.is_none()
-                        && look.rules_changed
-                        && since.is_some_and(|since| changed_at(&metadata) < since.as_nanosecond());
-                    if before.as_ref() != Some(&entry.1) && !was_hidden {
-                        changes.push(Change {
-                            path: relative(&path).into(),
-                            before,
-                            after: Some(entry.1.clone()),
-                            shared: false,
-                        });
+                    let predates = |at: i128| {
+                        before.is_none()
+                            && since
+                                .is_some_and(|since| at + CLOCK_STEP_NANOS < since.as_nanosecond())
+                    };
+                    let is_older = metadata
+                        .created()
+                        .ok()
+                        .and_then(|born| Timestamp::try_from(born).ok())
+                        .is_some_and(|born| predates(born.as_nanosecond()));
+                    let is_untouched = predates(changed_at(&metadata));
+                    let change = Change {
+                        path: relative(&path).into(),
+                        before,
+                        after: Some(entry.1.clone()),
+                        shared: false,
+                    };
+                    if is_older || is_untouched {
+                        older.push((change, metadata.ino().to_string(), is_untouched));
+                    } else if change.before != change.after {
+                        changes.push(change);
                     }
                     entry
                 }
@@ -239,11 +255,19 @@ impl Tracker {
             self.seen.entry(directory.to_owned()).or_default().insert(name.to_owned(), entry);
         }
         for (directory, listing) in look.before {
-            for (name, (_, version)) in listing {
+            for (name, (stamp, version)) in listing {
                 let path = directory.join(name);
                 records.put_file(&self.root, &relative(&path), None)?;
                 // One that is still there has only come to be left out.
                 if !path.symlink_metadata().is_ok_and(|file| !file.is_dir()) {
+                    removed.extend(
+                        stamp
+                            .split(' ')
+                            .next()
+                            .into_iter()
+                            .chain(version.digest())
+                            .map(str::to_owned),
+                    );
                     changes.push(Change {
                         path: relative(&path).into(),
                         before: Some(version),
@@ -252,6 +276,19 @@ impl Tracker {
                     });
                 }
             }
+        }
+        // A file from before the action is its work only if it was moved here. Any other has just stopped being left
+        // out, and an undo must not delete it.
+        for (change, inode, is_untouched) in older {
+            let was_moved = removed.contains(&inode)
+                || change
+                    .after
+                    .as_ref()
+                    .and_then(Version::digest)
+                    .is_some_and(|digest| removed.contains(digest));
+            changes.extend(
+                (was_moved || !is_untouched).then_some(Change { shared: !was_moved, ..change }),
+            );
         }
         Ok(changes)
     }

@@ -1,5 +1,6 @@
 //! Claims a ticket and runs its command.
 
+mod arrivals;
 mod attendant;
 mod connections;
 pub mod loopback;
@@ -14,7 +15,7 @@ use byleave_agents::gate::{self, Waiter};
 use byleave_assess::home::Home;
 use byleave_assess::pin;
 use byleave_core::action::Run;
-use byleave_core::text::OsText;
+
 use byleave_core::{Doing, Failure, Result};
 use byleave_dock::Docked;
 use byleave_protocol::Client;
@@ -79,8 +80,9 @@ pub fn run(
         }
         let protected = RefCell::new(Vec::new());
         let survey = |root: &Path| {
-            gate::explore(client, &session.id, root)
-                .inspect(|survey| protected.borrow_mut().extend(takes_effect(survey)))
+            gate::explore(client, &session.id, root).inspect(|survey| {
+                protected.borrow_mut().extend(byleave_assess::arrival::taking_effect(survey))
+            })
         };
         let prepared =
             prepare::prepare(home, &session, &action, run, manner.reports_directory, &survey)?;
@@ -94,19 +96,19 @@ pub fn run(
 
         let Prepared { mut child, created, placeholders, output, directory } = prepared;
         created.keep();
+        let started = std::time::SystemTime::now();
+        // For the proxy. The command has been forked already, and keeps the user's own limit.
+        let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+        let _ = rustix::process::setrlimit(
+            rustix::process::Resource::Nofile,
+            rustix::process::Rlimit { current: most, maximum: most },
+        );
         let turn = asking.turn.clone();
         let dock = (manner.has_dock && child.has_terminal())
             .then(|| Docked::new(home.clone(), move |request| request.turn == turn));
         let asking = Asking { of_job: true, ..asking };
         let connections = child.door.take().map(|door| {
-            Connections::new(
-                door,
-                home.clone(),
-                asking,
-                action.clone(),
-                !session.fleeting,
-                dock.is_some(),
-            )
+            Connections::new(door, home.clone(), asking, action.clone(), dock.is_some())
         });
         let mut attendant =
             Attendant { cancellation, is_cancelled: false, output, connections, dock };
@@ -123,17 +125,11 @@ pub fn run(
             |failure| note(format!("the command ran, but its exit was not recorded: {failure}")),
         );
         remark.iter().for_each(note);
-        if let Some(profile) = &run.profile {
-            let is_new = |path: &OsText| {
-                !protected.borrow().contains(path)
-                    && !profile.granted_write.iter().any(|granted| path.starts_with(granted))
+        if let Some(profile) = run.profile.as_ref().filter(|profile| !profile.write.is_empty()) {
+            let check = |client: &Client| {
+                arrivals::check(client, &session, profile, &protected.borrow(), started)
             };
-            let appeared = takes_effect(
-                &gate::explore(client, &session.id, &session.workspace).unwrap_or_default(),
-            )
-            .into_iter()
-            .filter(is_new);
-            appeared.take(10).for_each(|path| note(format!("{path} appeared while this command ran. It can take effect outside the sandbox, so the user should look at it")));
+            check(client).or_else(|_| check(&Client::start(home)?)).unwrap_or_else(note);
         }
         let is_new_place = |directory: &PathBuf| {
             directory != action.cwd.path()
@@ -147,15 +143,6 @@ pub fn run(
             directory: directory.and_then(reported_directory).filter(is_new_place),
         });
     }
-}
-
-fn takes_effect(survey: &byleave_assess::survey::Survey) -> Vec<OsText> {
-    survey
-        .protected
-        .iter()
-        .chain(survey.git_directories.iter().filter(|directory| directory.ends_with(".git")))
-        .cloned()
-        .collect()
 }
 
 /// What the model has to know about how the command ended.

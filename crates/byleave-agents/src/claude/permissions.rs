@@ -97,6 +97,9 @@ fn translate(
         _ => pattern.to_owned(),
     };
     let (subject, patterns) = match (tool, detail) {
+        _ if !tool.chars().all(|c| c.is_ascii_alphanumeric() || "_-.*".contains(c)) => {
+            return Err("it does not start with a tool's name");
+        }
         ("Bash", detail) => (
             Subject::Command,
             command_patterns(&detail.map_or("*".into(), |detail| {

@@ -80,7 +80,8 @@ impl Tree {
             relative.iter().any(|name| DEPENDENCIES.iter().any(|dependency| name == *dependency));
         let in_git = directory.iter().any(|name| name.as_bytes().ends_with(b".git"));
         // A branch can have any name.
-        let by_name = !in_dependency && !(in_git && relative.iter().any(|name| name == "refs"));
+        let in_refs = in_git && relative.iter().any(|name| name == "refs");
+        let by_name = !in_dependency && !in_refs;
         let holds_protected = (in_git && directory.ends_with("hooks"))
             || guard.is_protected(&directory.join("-"), Some(&self.root)) && !in_git
             || crate::guard::holds_settings(&directory);

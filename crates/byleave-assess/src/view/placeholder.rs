@@ -48,6 +48,26 @@ impl Placeholder {
         }
     }
 
+    /// Removes those that a killed job has left in a directory, unless another job holds them.
+    pub fn sweep(directory: &Path) {
+        let standing = directory
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| Self::stands_at(path));
+        let is_ours = |path: &PathBuf| {
+            byleave_core::settings::PROTECTED
+                .iter()
+                .any(|pattern| pattern.split('/').next().is_some_and(|name| path.ends_with(name)))
+        };
+        standing
+            .filter(is_ours)
+            .chain([directory.join(".git/commondir")])
+            .for_each(|path| _ = Self::hold(&path));
+    }
+
     /// `None` if something real is there, or nothing can be put there.
     pub(super) fn hold(path: &Path) -> Result<Option<Self>> {
         Self::try_hold(path).doing(format_args!("protect {}", path.display()))

@@ -84,7 +84,7 @@ impl Upstream {
                     )
                     .as_bytes(),
                 )?;
-                read_head(&mut server)?.get(9) == Some(&b'2')
+                read_head(&server)?.get(9) == Some(&b'2')
             }
             _ => self.socks(&mut server, destination)?,
         };

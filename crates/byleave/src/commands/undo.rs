@@ -106,7 +106,8 @@ impl Undo {
             say("Nothing is left to undo.");
             return Ok(());
         }
-        if !self.yes && !(output::has_person() && output::confirm("Undo this?")?) {
+        let is_wanted = self.yes || (output::has_person() && output::confirm("Undo this?")?);
+        if !is_wanted {
             return Err(
                 Failure::refusal("nothing was undone").hint("pass --yes to carry out this plan")
             );

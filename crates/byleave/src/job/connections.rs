@@ -29,7 +29,6 @@ pub struct Connections {
     home: Home,
     asking: Asking,
     command: Action,
-    is_shared: bool,
     /// Whether a dock in this terminal shows the requests.
     has_dock: bool,
     /// Each is locked while it is being decided, so that parallel connections wait for one request.
@@ -47,7 +46,6 @@ impl Connections {
         home: Home,
         asking: Asking,
         command: Action,
-        is_shared: bool,
         has_dock: bool,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -55,7 +53,6 @@ impl Connections {
             home,
             asking,
             command,
-            is_shared,
             has_dock,
             verdicts: Mutex::default(),
             reported: Mutex::default(),
@@ -71,10 +68,16 @@ impl Connections {
             ));
         }
         let connections = Arc::clone(self);
-        let _ = std::thread::Builder::new().spawn(move || {
-            (!connections.is_shared || connections.door.is_own(&client))
-                .then(|| proxy::serve(client, &*connections))
-        });
+        let serve = move || {
+            // Finding a connection's process is slow, and needless for a job that has had the loopback to itself.
+            if super::loopback::has_company(&connections.home, &connections.asking.session)
+                && !connections.door.is_own(&client)
+            {
+                return connections.report("a connection to this command's proxy was refused, because it could not be traced to this command");
+            }
+            let _ = proxy::serve(client, &*connections);
+        };
+        let _ = std::thread::Builder::new().spawn(serve);
     }
 
     fn ask(&self, destination: &Destination, unattended: bool) -> Result<Verdict> {

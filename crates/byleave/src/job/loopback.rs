@@ -13,6 +13,14 @@ pub struct Roll {
     pub network: Option<Network>,
 }
 
+/// Whether another job is, or since this one's start was, on the loopback. A job stays listed until the next one signs.
+pub fn has_company(home: &Home, session: &str) -> bool {
+    match std::fs::read_to_string(home.network_roll(session)) {
+        Ok(listed) => listed.lines().count() != 1,
+        Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+    }
+}
+
 impl Roll {
     pub fn lock(home: &Home, session: &str) -> Result<Self> {
         let path = home.network_roll(session);

@@ -58,6 +58,35 @@ fn a_damaged_or_newer_database_is_refused_untouched() {
 }
 
 #[test]
+fn what_format_1_stored_opens_whole() {
+    let world = World::new();
+    world.write("../.local/state/byleave/.keep", "").write("note.txt", "after\n");
+    let here = |dump: &str| dump.replace("/srv/dev", world.home.to_str().unwrap());
+    for (file, dump) in [
+        (DATABASE, include_str!("../data/format-1.sql")),
+        ("../.local/state/byleave/checkpoints.db", include_str!("../data/checkpoints-1.sql")),
+    ] {
+        rusqlite::Connection::open(world.path(file)).unwrap().execute_batch(&here(dump)).unwrap();
+    }
+    // Or the retention limit would remove it as it ages.
+    let aged = ["history", "requests", "jobs"]
+        .map(|table| format!("UPDATE {table} SET at = unixepoch();"))
+        .concat()
+        + &format!("UPDATE sessions SET owner = 'uid {}'", rustix::process::geteuid().as_raw());
+    rusqlite::Connection::open(world.path(DATABASE)).unwrap().execute_batch(&aged).unwrap();
+    let session = world.list("sessions").remove(0);
+    assert_eq!((&session["name"], &session["mode"]), (&"work".into(), &"ask".into()));
+    assert_eq!([world.list("log").len(), world.list("jobs").len()], [5, 1]);
+    assert_eq!(
+        world.state(&serde_json::json!({ "id": world.list("log")[0]["request"] })),
+        "allowed"
+    );
+    world.run("undo --yes").ok();
+    assert_eq!(world.read("note.txt"), "before\n");
+    world.run("exec --session work --unattended -- sed -i s/before/after/ note.txt").ok();
+}
+
+#[test]
 fn bad_and_stalled_clients_do_not_stop_it() {
     let world = World::new();
     world.run("exec -- true").ok();

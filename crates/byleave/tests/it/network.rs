@@ -51,6 +51,15 @@ network_tests! {
         assert_eq!(fetch("inside.test").ok(), "outside\n");
     }
 
+    fn one_hosts_connection_never_carries_anothers_request(world, port, _) {
+        let stubborn = std::net::TcpListener::bind("127.0.0.3:0").unwrap();
+        world.policy("[[rule]]\ndecision = 'allow'\ndomain = ['127.0.0.2', '127.0.0.3']");
+        let running = world.start(&format!("exec -- curl -s http://{}/ http://127.0.0.2:{port}/todo.txt", stubborn.local_addr().unwrap()));
+        let (mut stream, _) = stubborn.accept().unwrap();
+        stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: keep-alive\r\nContent-Length: 2\r\n\r\nhi").unwrap();
+        assert_eq!(running.done().ok(), "hioutside\n");
+    }
+
     fn a_connection_request_outlives_the_turn_but_not_the_job(world, port, _) {
         let answer = world.hook("claude", "PreToolUse", bash("c", &format!("curl http://127.0.0.2:{port}/")));
         let (_job, request) = (Running::start(world.program("bash").args(["-c", wrapper(&answer)]), b""), world.request());

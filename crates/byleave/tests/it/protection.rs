@@ -12,16 +12,21 @@ fn a_protected_file_cannot_be_created_and_nothing_is_left_for_git_to_see() {
         "mkdir -p .claude && echo x > .claude/settings.json",
         "echo x > .envrc",
         "rmdir .mcp.json",
-        "echo x > /tmp/a; mv -T /tmp/a opencode.json",
+        "echo x > /tmp/a; mv -T /tmp/a .envrc",
         "touch .vscode/tasks.json",
         "touch .byleave/policy.toml",
     ];
     attempts.iter().for_each(|line| assert_ne!(world.confined(line).status, 0, "{line}"));
     assert_eq!(world.host("ls -A . .git"), listing);
-    contains(&world.confined("mkdir sub; touch sub/.envrc").err, "sub/.envrc appeared");
-    world.host("rm -r sub");
+    world.run("exec --unattended -- sh -c 'mkdir sub; echo > sub/.envrc'").fails(126, "unattended");
+    let said = world.confined("test \"$(ls)\" = README.md && mkdir -p sub/.claude && touch x sub/.claude/settings.json && mv x opencode.json && git init -q sub").err;
+    ["opencode.json is protected", "sub/.claude is protected", "sub/.git appeared"]
+        .iter()
+        .for_each(|part| contains(&said, part));
+    assert!(!world.has("opencode.json") && !world.has("sub/.claude"));
+    world.host("rm -rf sub opencode.json.unapproved");
 
-    let _job = world.start("exec -- sh -c 'touch .git/started; sleep 600'");
+    let job = world.start("exec -- sh -c 'touch .git/started; sleep 600'");
     world.appears(".git/started");
     assert_eq!(world.host("git status --short"), status);
     let write = world.start_hook(
@@ -32,6 +37,11 @@ fn a_protected_file_cannot_be_created_and_nothing_is_left_for_git_to_see() {
     world.allow(&world.request());
     contains(&write.done().ok(), "\"allow\"");
     world.write(".mcp.json", "{}");
+    drop(job);
+    until(
+        || "the placeholders to go".into(),
+        || (!world.has(".claude") && !world.has(".git/commondir")).then_some(()),
+    );
 }
 
 #[test]
@@ -102,5 +112,4 @@ fn secrets_stay_secret_in_odd_places() {
             call("d", "Read", json!({ "file_path": path })),
         ));
     }
-    until(|| "no placeholder".into(), || (!world.has(".claude")).then_some(()));
 }

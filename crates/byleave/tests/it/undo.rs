@@ -107,6 +107,26 @@ fn ignored_files_secrets_and_git_are_left_out() {
 }
 
 #[test]
+fn a_server_does_not_take_the_blame_and_older_files_are_never_removed() {
+    let world = World::new();
+    world
+        .write(".gitignore", "data\nlocal.conf\n")
+        .write("data/db", "mine")
+        .write("local.conf", "mine\n");
+    let _server = world.start("exec -- sh -c 'touch data/started; sleep 600'");
+    world.appears("data/started");
+    // File times are only as fine as the kernel's clock.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    world.confined("touch made; mv data store; : > .gitignore; echo more >> local.conf").ok();
+    world.write("notes", "mine");
+    world.run("undo --yes").ok();
+    assert_eq!(
+        ["made", "notes", "store/db", "local.conf"].map(|path| world.has(path)),
+        [false, true, true, true]
+    );
+}
+
+#[test]
 fn undo_follows_no_link_out_of_the_workspace() {
     let world = World::new();
     world.write("dir/new.txt", "x").confined("rm -r dir").ok();
@@ -124,7 +144,9 @@ fn the_quota_prunes_old_turns_and_a_large_workspace_only_warns() {
     }
     assert!((1..6).contains(&world.list("diff --list").len()));
     world.run("undo --yes").ok();
-    world.write("large", vec![1; 3 << 20]);
+    world.confined("echo changed > README.md; head -c 3M /dev/zero > large").ok();
+    contains(&world.run("undo --yes").ok(), "left alone  large");
+    assert_eq!(world.read("README.md"), "hello\n");
     let done = world.confined("touch made");
     contains(&done.err, "this work cannot be undone");
     assert!(done.status == 0 && world.has("made"));

@@ -143,7 +143,15 @@ fn a_checkout_that_touches_protected_files_asks_first_and_then_finishes() {
         .write(".vscode/settings.json", "{}")
         .write("README.md", "other\n")
         .host("git add .envrc .vscode README.md; git commit -qm other; git switch -q main");
-    world.run("exec --unattended -- git checkout other").fails(126, ".envrc");
+    for line in [
+        "checkout other",
+        "-C . switch other",
+        "pull . other",
+        "restore --source other .",
+        "merge other",
+    ] {
+        world.run(&format!("exec --unattended -- git {line}")).fails(126, ".envrc");
+    }
     assert_eq!(world.read("README.md"), "hello\n");
     for (branch, has_them) in [("other", true), ("main", false)] {
         let (request, done) = world.approved(&format!("exec -- git checkout -q {branch}"));
@@ -158,6 +166,28 @@ fn a_checkout_that_touches_protected_files_asks_first_and_then_finishes() {
             (String::new(), has_them, has_them)
         );
     }
+}
+
+#[test]
+#[ignore = "needs git"]
+fn git_work_that_needs_its_configuration_asks_once_and_succeeds() {
+    let mut world = World::with_git();
+    world.host("git init -q lib; git -C lib commit -q --allow-empty -m a; git clone -q --bare lib .git/lib; rm -rf lib");
+    world.host("git -c protocol.file.allow=always submodule -q add $PWD/.git/lib lib; git commit -qm lib; git submodule -q deinit -f lib; rm -rf .git/modules");
+    world.confined("git worktree add -q tree").ok();
+    for line in [
+        "-c protocol.file.allow=always submodule update --init",
+        "worktree remove tree",
+        "branch -m trunk",
+        "remote add origin x",
+    ] {
+        world.approved(&format!("exec -- git {line}")).1.ok();
+    }
+    assert!(world.has("lib/.git") && !world.has("tree"));
+
+    world.host("mkdir ../empty");
+    world.project = world.path("../empty");
+    world.approved("exec -- git clone -q ../project .").1.ok();
 }
 
 #[test]

@@ -1,0 +1,57 @@
+//! Protected files that appeared while a command ran, where no placeholder could stand.
+
+use crate::guard::{Guard, holds_settings};
+use crate::survey::Survey;
+use byleave_core::text::OsText;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+/// Nothing tells who made a file. After a longer command it may well be the user's, so it is only reported.
+const BRIEF: Duration = Duration::from_secs(60);
+/// File times lag the clock by up to a tick.
+const CLOCK_STEP: Duration = Duration::from_millis(20);
+
+/// What in a tree takes effect outside the sandbox.
+pub fn taking_effect(survey: &Survey) -> Vec<OsText> {
+    let repositories =
+        survey.git_directories.iter().filter(|directory| directory.ends_with(".git"));
+    survey
+        .protected
+        .iter()
+        .filter(|path| !holds_settings(path) && path.symlink_metadata().is_ok())
+        .chain(repositories)
+        .cloned()
+        .collect()
+}
+
+/// Renames a new protected file so that it has no effect, and returns its new name. What git has checked out stays.
+pub fn set_aside(path: &Path, guard: &Guard, home: &Path, started: SystemTime) -> Option<PathBuf> {
+    let (parent, name) = path.parent().zip(path.file_name())?;
+    let file = path.symlink_metadata().ok()?;
+    let is_new = file.created().is_ok_and(|born| born + CLOCK_STEP >= started);
+    let is_committed = || {
+        crate::git::output(parent, home, ["ls-tree".as_ref(), "HEAD".as_ref(), "--".as_ref(), name])
+            .is_some_and(|listed| !listed.is_empty())
+    };
+    if !guard.names_protected(path)
+        || started.elapsed().ok()? > BRIEF
+        || (is_new && is_committed())
+        || (!is_new && was_moved_with_its_directory(&file, started))
+    {
+        return None;
+    }
+    let names = (0..100).map(|attempt| {
+        parent.join(format!("{}.unapproved{}", name.display(), "~".repeat(attempt)))
+    });
+    let aside = names.into_iter().find(|aside| aside.symlink_metadata().is_err())?;
+    std::fs::rename(path, &aside).ok().map(|()| aside)
+}
+
+/// Renaming the file itself would have touched it.
+fn was_moved_with_its_directory(file: &std::fs::Metadata, started: SystemTime) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    SystemTime::UNIX_EPOCH
+        + Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32)
+        + CLOCK_STEP
+        < started
+}
