@@ -7,14 +7,14 @@ pub(crate) mod permissions;
 use crate::escalation;
 use crate::hook::{Adapter, claim_command};
 use crate::payload::Payload;
+use crate::tool::{self, Change, add_host_line, connection};
 use byleave_assess::assessor::Assessor;
 use byleave_assess::home::Home;
-use byleave_assess::pin;
 use byleave_assess::place::resolve;
-use byleave_core::action::{Exhibit, ExhibitKind, Program};
+
 use byleave_core::effect::Effect;
 use byleave_core::text::{quote, quote_all};
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Failure, Result};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 
@@ -72,19 +72,24 @@ impl Adapter for Claude {
             "Bash" => add_host_line(assessor, payload.field("command")?)?,
             "Read" => _ = assessor.file(path("file_path")?, false)?,
             "Glob" => {
-                let fixed: PathBuf = path("pattern")?
-                    .iter()
-                    .take_while(|part| !part.to_string_lossy().contains(['*', '?', '[', '{']))
-                    .collect();
-                assessor.file(&path("path").unwrap_or(Path::new(".")).join(fixed), false)?;
+                tool::add_listing(assessor, payload.optional("path"), payload.optional("pattern"))?
             }
             "Grep" => return search(payload, assessor),
-            "Write" | "Edit" => {
-                let file = assessor.file(path("file_path")?, true)?;
-                let exhibit = shown
-                    .then(|| change(payload, &file, pin::present_text(&assessor.action, &file)))
-                    .transpose()?;
-                assessor.action.exhibits.extend(exhibit);
+            "Write" => {
+                _ = tool::add_change(
+                    assessor,
+                    payload.field("file_path")?,
+                    Change::Content(payload.field("content")?),
+                    shown,
+                )?
+            }
+            "Edit" => {
+                _ = tool::add_change(
+                    assessor,
+                    payload.field("file_path")?,
+                    Change::replacing(payload, ["old_string", "new_string", "replace_all"])?,
+                    shown,
+                )?
             }
             "MultiEdit" => _ = assessor.file(path("file_path")?, true)?,
             "NotebookEdit" => _ = assessor.file(path("notebook_path")?, true)?,
@@ -120,16 +125,6 @@ impl Adapter for Claude {
     }
 }
 
-/// Adds a command that the agent runs itself, outside byleave's sandbox.
-pub(crate) fn add_host_line(assessor: &mut Assessor<'_>, line: &str) -> Result<()> {
-    assessor.action.exhibits.push(Exhibit {
-        kind: ExhibitKind::Command,
-        path: None,
-        text: line.to_owned(),
-    });
-    assessor.command(&Program::Line(line.to_owned()), true)
-}
-
 /// Where Claude Code has the model read and write its own notes, plans and background output.
 fn own_directories(payload: &Payload, home: &Path) -> Vec<PathBuf> {
     if !["Read", "Write", "Edit", "Grep", "Glob"].contains(&payload.tool_name.as_str()) {
@@ -158,21 +153,13 @@ fn own_directories(payload: &Payload, home: &Path) -> Vec<PathBuf> {
     directories.iter().map(|directory| resolve(directory)).collect()
 }
 
-fn connection(address: Option<&str>) -> Result<Effect> {
-    let url = url::Url::parse(address.unwrap_or_default()).doing("read the address")?;
-    let (domain, port) = url
-        .host_str()
-        .zip(url.port_or_known_default())
-        .ok_or_else(|| Failure::refusal("the address names no host and port"))?;
-    Ok(Effect::Connect { domain: domain.trim_end_matches('.').to_owned(), port })
-}
-
 fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value>> {
     let root = assessor.file(Path::new(payload.optional("path").unwrap_or(".")), false)?;
     if !root.is_dir() {
         return Ok(None);
     }
-    let excluded = assessor.search_exclusions(&root)?.into_iter().map(|glob| format!("!{glob}"));
+    let excluded =
+        assessor.search_exclusions(&root, true)?.into_iter().map(|glob| format!("!{glob}"));
     let mut input = payload
         .input
         .as_object()
@@ -190,31 +177,6 @@ fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value
             .into(),
     );
     Ok(Some(input.into()))
-}
-
-fn change(payload: &Payload, file: &Path, present: Option<String>) -> Result<Exhibit> {
-    if payload.tool_name == "Write" {
-        let content = payload.field("content")?;
-        return Ok(match present {
-            Some(present) if present != content => pin::diff(file, &present, content),
-            _ if file.exists() => Exhibit {
-                kind: ExhibitKind::Replacement,
-                path: Some(file.into()),
-                text: content.to_owned(),
-            },
-            _ => Exhibit {
-                kind: ExhibitKind::NewFile,
-                path: Some(file.into()),
-                text: content.to_owned(),
-            },
-        });
-    }
-    let (old, new) = (payload.field("old_string")?, payload.field("new_string")?);
-    let count = if payload.input["replace_all"] == true { usize::MAX } else { 1 };
-    Ok(match present.filter(|present| !old.is_empty() && present.contains(old)) {
-        Some(present) => pin::diff(file, &present, &present.replacen(old, new, count)),
-        None => pin::diff(file, &format!("{old}\n"), &format!("{new}\n")),
-    })
 }
 
 /// Where `claim` leaves the directory in which a command ended, so that `cd` carries over to the next.

@@ -7,7 +7,7 @@ pub(crate) mod rules;
 use crate::gate::Gate;
 use crate::hook::{Adapter, claim_command};
 use crate::payload::Payload;
-use crate::{claude, escalation};
+use crate::{escalation, tool};
 use byleave_assess::assessor::Assessor;
 use byleave_assess::home::Home;
 use byleave_core::action::{Confinement, Exhibit, ExhibitKind, Program};
@@ -60,25 +60,8 @@ impl Adapter for Codex {
         match payload.tool_name.as_str() {
             _ if payload.tool_target_is_remote => assessor.add(Effect::Tool { tool }),
             "Bash" if wraps => escalation::add_line(assessor, payload.field("command")?)?,
-            "Bash" => claude::add_host_line(assessor, payload.field("command")?)?,
-            "apply_patch" => {
-                let text = payload.field("command")?;
-                let paths = patch::paths(text);
-                if paths.is_empty() {
-                    return Err(Failure::refusal("the patch names no file"));
-                }
-                paths.iter().try_for_each(|(path, _)| {
-                    assessor
-                        .file(&payload.cwd.join(path), true)
-                        .and(assessor.file(Path::new(path), true))
-                        .map(drop)
-                })?;
-                assessor.action.exhibits.extend(shown.then(|| Exhibit {
-                    kind: ExhibitKind::Patch,
-                    path: None,
-                    text: text.to_owned(),
-                }));
-            }
+            "Bash" => tool::add_host_line(assessor, payload.field("command")?)?,
+            "apply_patch" => add_patch(payload, payload.field("command")?, assessor, shown)?,
             "view_image" => _ = assessor.file(Path::new(payload.field("path")?), false)?,
             name if !name.starts_with("mcp__")
                 && TALK.iter().any(|talk| wildcard_match(talk, name)) =>
@@ -114,6 +97,31 @@ impl Adapter for Codex {
             && payload.tool_name == "Bash"
             && payload.optional("command").is_some_and(patch::is_whole_line)
     }
+}
+
+pub(crate) fn add_patch(
+    payload: &Payload,
+    text: &str,
+    assessor: &mut Assessor<'_>,
+    shown: bool,
+) -> Result<()> {
+    let paths = patch::paths(text);
+    if paths.is_empty() {
+        return Err(Failure::refusal("the patch names no file"));
+    }
+    // A leading `~` may or may not be expanded.
+    paths.iter().try_for_each(|(path, _)| {
+        assessor
+            .file(&payload.cwd.join(path), true)
+            .and(assessor.file(Path::new(path), true))
+            .map(drop)
+    })?;
+    assessor.action.exhibits.extend(shown.then(|| Exhibit {
+        kind: ExhibitKind::Patch,
+        path: None,
+        text: text.to_owned(),
+    }));
+    Ok(())
 }
 
 /// Codex cannot create directories from its read-only sandbox, so an allowed patch would fail without them.

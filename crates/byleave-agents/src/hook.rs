@@ -1,4 +1,4 @@
-//! The program that an agent's hooks run. Claude Code and Codex have the same events, and differ in their tools.
+//! The program that an agent's hooks run. The agents have the same events, and differ in their tools.
 
 use crate::gate::{Gate, Passage, wait_quietly};
 use crate::payload::{self, Payload};
@@ -46,10 +46,19 @@ pub(crate) trait Adapter {
     fn wrap(&self, payload: &Payload, home: &Home, ticket: &str) -> Result<Value>;
 
     /// The input without what changes between a call and a question about it.
-    fn normalised(&self, payload: &Payload) -> Value;
+    fn normalised(&self, payload: &Payload) -> Value {
+        payload.input.clone()
+    }
 
     /// Whether the gate has nothing to say about this call.
-    fn passes_by(&self, payload: &Payload) -> bool;
+    fn passes_by(&self, _: &Payload) -> bool {
+        false
+    }
+
+    /// An answer in Claude Code's format, in the agent's own.
+    fn spell(&self, answer: Value) -> Value {
+        answer
+    }
 }
 
 /// Runs `byleave hook`, given the arguments after it, and returns the exit status.
@@ -61,7 +70,8 @@ pub fn main(arguments: &[OsString]) -> u8 {
     let _ = std::io::copy(&mut input.take(1 << 30), &mut std::io::sink());
     let answer = || {
         read.doing("read the hook's input")?;
-        Hook::from_arguments(arguments)?.answer(&Payload::parse(&bytes)?)
+        let hook = Hook::from_arguments(arguments)?;
+        Ok(hook.answer(&Payload::parse(&bytes)?)?.map(|answer| hook.adapter().spell(answer)))
     };
     let failure = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(answer)) {
         Ok(Ok(None)) => return 0,
@@ -127,6 +137,8 @@ impl Hook {
         match self.agent {
             Agent::Claude => &claude::Claude,
             Agent::Codex => &codex::Codex,
+            Agent::OpenCode => &crate::opencode::OpenCode,
+            Agent::Gemini => &crate::gemini::Gemini,
         }
     }
 
@@ -171,7 +183,8 @@ impl Hook {
             origin,
             continues,
         )?;
-        let (session, turn) = (gate.opened.session.id.clone(), payload.turn());
+        let (session, turn) =
+            (gate.opened.session.id.clone(), payload.turn(gate.opened.session.turn.as_ref()));
         let context = |text: Option<String>| {
             text.filter(|_| !self.relay)
                 .map(|text| specific(event, json!({ "additionalContext": text })))
@@ -195,18 +208,18 @@ impl Hook {
                     call: payload.tool_use_id.clone().unwrap_or_default(),
                     key: self.key(payload),
                 })?;
-                let output = payload
-                    .error
-                    .as_deref()
-                    .or(payload.tool_response.as_deref())
-                    .filter(|_| payload.tool_name == "Bash");
+                let output =
+                    payload.error.as_deref().or(payload.tool_response.as_deref()).filter(|_| {
+                        ["Bash", "bash", "run_shell_command"].contains(&payload.tool_name.as_str())
+                    });
                 return Ok(context(output.and_then(|output| {
                     briefing::after_command(&gate.opened.session, output.get())
                 })));
             }
-            "UserPromptSubmit" if payload.agent_id.is_none() => {
-                gate.client.call(&BeginTurn { session, turn })?
-            }
+            "UserPromptSubmit" if payload.agent_id.is_none() => gate.client.call(&BeginTurn {
+                session,
+                turn: payload.turn(Some(&byleave_core::Timestamp::now().to_string())),
+            })?,
             "Stop" | "SubagentStop" | "Interrupt" => {
                 gate.client.call(&EndTurn { session, turn })?
             }
@@ -234,10 +247,9 @@ impl Hook {
             .tool_use_id
             .as_deref()
             .or(payload.optional("approval_id").filter(|_| payload.tool_name == "write_stdin"));
-        let mut asking = gate.asking(
-            payload.turn(),
-            call.map_or_else(|| format!("{}:{key}", payload.turn()), str::to_owned),
-        );
+        let turn = payload.turn(gate.opened.session.turn.as_ref());
+        let mut asking =
+            gate.asking(turn.clone(), call.map_or_else(|| format!("{turn}:{key}"), str::to_owned));
         asking.key = Some(key);
         let intent = payload
             .optional("description")
@@ -282,7 +294,7 @@ impl Hook {
             }
             (None, Agent::Claude) => Some(json!({ "permissionDecision": "allow" })),
             // Codex takes a bare allow for a failure.
-            (None, Agent::Codex) => None,
+            (None, _) => None,
         };
         let refusal = match self.pass(payload, gate, false) {
             Ok((Passage::Allowed, input)) => {
@@ -303,7 +315,7 @@ impl Hook {
             json!({ "permissionDecision": "deny", "permissionDecisionReason": format!("byleave: {}", refusal.reason) }),
         );
         // Codex has no way to stop a turn from a hook, so there the broker refuses the rest of it.
-        if refusal.stop && self.agent == Agent::Claude {
+        if refusal.stop && self.agent != Agent::Codex {
             (answer["continue"], answer["stopReason"]) =
                 (false.into(), "Stopped from byleave.".into());
         }
@@ -317,8 +329,9 @@ impl Hook {
             .and_then(|line| claude::ticket_in(line, &self.home));
         let follow_up = FollowUp {
             session: gate.opened.session.id.clone(),
-            turn: payload.turn(),
+            turn: payload.turn(gate.opened.session.turn.as_ref()),
             ticket,
+            call: None,
             key: self.key(payload),
         };
         let refusal = match gate.client.call(&follow_up)? {

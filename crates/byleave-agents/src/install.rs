@@ -4,7 +4,7 @@
 //! one which nobody has touched since goes back byte for byte.
 
 use crate::hook::Hook;
-use crate::{Agent, claude, codex, launch};
+use crate::{Agent, claude, codex, gemini, launch, opencode};
 use byleave_assess::home::{self, Home, user_home};
 use byleave_core::text::digest;
 use byleave_core::{Doing, Failure, Result};
@@ -104,6 +104,8 @@ pub fn hooks_file(agent: Agent) -> Result<PathBuf> {
     Ok(match agent {
         Agent::Claude => claude::config_directory(&user_home()?).join("settings.json"),
         Agent::Codex => codex::config_directory(&user_home()?).join("hooks.json"),
+        Agent::OpenCode => opencode::launch::installed_plugin(&user_home()?),
+        Agent::Gemini => gemini::config_directory(&user_home()?).join("settings.json"),
     })
 }
 
@@ -120,9 +122,22 @@ fn is_ours(handler: &Value, agent: Agent) -> bool {
     matches!(&words[..], [program, hook, name, ..] if byleave_core::text::base_name(program).starts_with("byleave") && hook == "hook" && name == agent.name())
 }
 
+/// Writes or removes a file that is byleave's alone, and returns it if that changed anything.
+fn set_own_file(file: PathBuf, text: Option<&str>) -> Result<Option<PathBuf>> {
+    if read(&file)?.as_deref() == text {
+        return Ok(None);
+    }
+    write(&file, text)?;
+    let _ = file.parent().map(std::fs::remove_dir);
+    Ok(Some(file))
+}
+
 pub fn is_installed(agent: Agent) -> Result<bool> {
+    if agent == Agent::OpenCode {
+        return Ok(hooks_file(agent)?.exists());
+    }
     let settings = launch::read_settings(&hooks_file(agent)?)?.unwrap_or_default();
-    let groups = settings["hooks"]["PermissionRequest"].as_array().into_iter().flatten();
+    let groups = settings["hooks"]["SessionEnd"].as_array().into_iter().flatten();
     Ok(groups
         .flat_map(|group| group["hooks"].as_array().into_iter().flatten())
         .any(|handler| is_ours(handler, agent)))
@@ -231,12 +246,23 @@ pub struct Installed {
 
 pub fn install(hook: &Hook) -> Result<Installed> {
     let agent = hook.agent;
+    if hook.relay && matches!(agent, Agent::OpenCode | Agent::Gemini) {
+        return Err(Failure::new(format!("{agent} has no hook for its own questions"))
+            .hint("install without --relay"));
+    }
+    if agent == Agent::OpenCode {
+        let changed =
+            set_own_file(hooks_file(agent)?, Some(&opencode::launch::plugin(&hook.words()?)))?;
+        return Ok(Installed { changed: changed.into_iter().collect(), warning: None });
+    }
+    let geminis: Vec<&str> = gemini::EVENTS.iter().map(|(event, _)| *event).collect();
     let edit = Edit::begin(&hook.home, hooks_file(agent)?, |text, before| {
         strip_hooks(text, before, agent)
     })?;
     let (events, handler): (_, fn(&Hook, &str) -> Result<Value>) = match agent {
         Agent::Claude => (claude::launch::EVENTS, claude::launch::handler),
         Agent::Codex => (codex::launch::EVENTS, codex::launch::handler),
+        Agent::Gemini | Agent::OpenCode => (&geminis[..], gemini::launch::handler),
     };
     let events = events.iter().filter(|event| {
         !hook.relay || !["PreToolUse", "SessionStart", "SubagentStart"].contains(event)
@@ -253,15 +279,25 @@ pub fn install(hook: &Hook) -> Result<Installed> {
             settings.append(SKILL_SHELL, true.into());
         }
         is_switched_off = settings.get("disableAllHooks").and_then(|key| key.to_serde_value())
-            == Some(true.into());
+            == Some(true.into())
+            || settings
+                .object_value("hooksConfig")
+                .and_then(|config| config.get("enabled")?.to_serde_value())
+                == Some(false.into());
         Some(())
     })?;
     let trust = (agent == Agent::Codex).then(|| begin_trust(&hook.home)).transpose()?;
     let mut changed: Vec<PathBuf> = edit.finish(Some(with))?.into_iter().collect();
     let mut warning = is_switched_off.then(|| {
-        Failure::new("`disableAllHooks` is set, so the hooks will not run")
-            .hint("remove it from the settings")
+        Failure::new("the settings turn hooks off, so these will not run")
+            .hint("remove `disableAllHooks` or `hooksConfig.enabled`")
     });
+    if agent == Agent::Gemini {
+        changed.extend(set_own_file(
+            gemini::policy::own_file(&user_home()?),
+            Some(&gemini::policy::allowing_claims(&hook.home)?),
+        )?);
+    }
     if let Some(trust) = trust {
         let user_home = user_home()?;
         changed.extend(
@@ -300,6 +336,9 @@ pub fn install(hook: &Hook) -> Result<Installed> {
 
 /// Returns the files that changed.
 pub fn uninstall(agent: Agent, home: &Home) -> Result<Vec<PathBuf>> {
+    if agent == Agent::OpenCode {
+        return Ok(set_own_file(hooks_file(agent)?, None)?.into_iter().collect());
+    }
     let mut changed: Vec<PathBuf> =
         Edit::begin(home, hooks_file(agent)?, |text, before| strip_hooks(text, before, agent))?
             .finish(None)?
@@ -307,12 +346,9 @@ pub fn uninstall(agent: Agent, home: &Home) -> Result<Vec<PathBuf>> {
             .collect();
     if agent == Agent::Codex {
         changed.extend(begin_trust(home)?.finish(None)?);
-        let rules = codex::rules::own_file(&user_home()?);
-        if rules.exists() {
-            write(&rules, None)?;
-            let _ = rules.parent().map(std::fs::remove_dir);
-            changed.push(rules);
-        }
+        changed.extend(set_own_file(codex::rules::own_file(&user_home()?), None)?);
+    } else if agent == Agent::Gemini {
+        changed.extend(set_own_file(gemini::policy::own_file(&user_home()?), None)?);
     }
     Ok(changed)
 }

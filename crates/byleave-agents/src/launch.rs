@@ -1,8 +1,8 @@
 //! Prepares an agent's command line, so that it runs under the gate without a change to the user's settings.
 
 use crate::hook::Hook;
-use crate::translation::{Source, Translation};
-use crate::{Agent, claude, codex};
+use crate::translation::Translation;
+use crate::{Agent, claude, codex, gemini, opencode};
 use byleave_assess::home::{self, user_home};
 use byleave_core::{Doing, Failure, Result};
 use serde_json::Value;
@@ -30,18 +30,47 @@ pub(crate) fn read_settings(file: &Path) -> Result<Option<Value>> {
     crate::install::read(file)?.map(parse).transpose()
 }
 
+/// Variables for the agent.
+pub type Environment = Vec<(OsString, OsString)>;
+
+/// Adds each event's handler after the user's own.
+pub(crate) fn add_handlers(
+    settings: &mut Value,
+    handlers: impl IntoIterator<Item = (&'static str, Value)>,
+) -> Result<()> {
+    let invalid = || {
+        Failure::new("the agent's settings are not laid out as it expects")
+            .hint("check their `hooks`")
+    };
+    let hooks = settings
+        .as_object_mut()
+        .ok_or_else(invalid)?
+        .entry("hooks")
+        .or_insert(serde_json::json!({}))
+        .as_object_mut()
+        .ok_or_else(invalid)?;
+    for (event, handler) in handlers {
+        hooks
+            .entry(event)
+            .or_insert(serde_json::json!([]))
+            .as_array_mut()
+            .ok_or_else(invalid)?
+            .push(serde_json::json!({ "hooks": [handler] }));
+    }
+    Ok(())
+}
+
 /// The rules in the agent's settings files.
-pub(crate) fn own_rules(agent: Agent, cwd: &Path) -> Result<Translation> {
-    let (home, source) =
-        (user_home()?, if agent == Agent::Claude { Source::Claude } else { Source::Codex });
+pub fn own_rules(agent: Agent, cwd: &Path) -> Result<Translation> {
+    let home = user_home()?;
     let workspace =
         byleave_assess::git::workspace(cwd, None, &home).unwrap_or_else(|_| cwd.to_owned());
-    let mut files = source.files(&workspace, &home);
+    let mut files = agent.files(&workspace, &home);
     if workspace != cwd {
-        files.extend(source.files(cwd, &home).into_iter().filter(|file| file.starts_with(cwd)));
+        files.extend(agent.files(cwd, &home).into_iter().filter(|file| file.starts_with(cwd)));
     }
     let mut translation = Translation::default();
-    files.iter().try_for_each(|file| translation.add_file(source, file, &home))?;
+    files.iter().try_for_each(|file| translation.add_file(agent, file, &home))?;
     Ok(translation)
 }
 
@@ -53,7 +82,11 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    fn new(mut options: Vec<OsString>) -> Self {
+    pub fn into_words(self) -> impl Iterator<Item = OsString> {
+        self.options.into_iter().chain(self.rest)
+    }
+
+    pub fn new(mut options: Vec<OsString>) -> Self {
         let rest = options
             .split_off(options.iter().position(|word| word == "--").unwrap_or(options.len()));
         Self { options, rest }
@@ -144,8 +177,16 @@ pub struct Ready {
     pub argv: Vec<OsString>,
     /// A lasting file that was written for this launch.
     pub wrote: Option<PathBuf>,
+    pub env: Environment,
     /// The launch's own files, removed when this is dropped.
-    _directory: tempfile::TempDir,
+    directory: tempfile::TempDir,
+    home: PathBuf,
+}
+
+impl Drop for Ready {
+    fn drop(&mut self) {
+        gemini::launch::keep_new_files(&self.home, self.directory.path());
+    }
 }
 
 /// Finds a program as a shell would.
@@ -161,9 +202,9 @@ pub fn find_program(name: &Path) -> Option<PathBuf> {
     })
 }
 
-fn launch_directory(hook: &Hook) -> Result<tempfile::TempDir> {
-    let launches = hook.home.state.join("launches");
-    home::make_private(&hook.home.state).and_then(|()| home::make_private(&launches))?;
+pub(crate) fn launch_directory(own: &home::Home) -> Result<tempfile::TempDir> {
+    let launches = own.state.join("launches");
+    home::make_private(&own.state).and_then(|()| home::make_private(&launches))?;
     tempfile::Builder::new().prefix("").tempdir_in(&launches).doing("create the launch's directory")
 }
 
@@ -171,9 +212,18 @@ fn launch_directory(hook: &Hook) -> Result<tempfile::TempDir> {
 pub fn probe(program: &Path, hook: &Hook) -> Result<()> {
     match hook.agent {
         Agent::Claude => claude::launch::check_hooks_load().and_then(|()| {
-            claude::launch::probe(program, serde_json::json!({}), launch_directory(hook)?.path())
+            claude::launch::probe(
+                program,
+                serde_json::json!({}),
+                launch_directory(&hook.home)?.path(),
+            )
         }),
         Agent::Codex => codex::launch::add_hooks(&mut Arguments::new(Vec::new()), program, hook),
+        Agent::OpenCode => {
+            opencode::launch::add_hooks(&[program], hook, launch_directory(&hook.home)?.path())
+                .map(drop)
+        }
+        Agent::Gemini => gemini::launch::check_hooks_load(),
     }
 }
 
@@ -196,14 +246,27 @@ impl Launcher {
         match agent {
             Agent::Claude => launcher.settings = claude::launch::take_over(&mut launcher)?,
             Agent::Codex => codex::launch::take_over(&mut launcher)?,
+            Agent::OpenCode => opencode::launch::take_over(&mut launcher)?,
+            Agent::Gemini => gemini::launch::take_over(&mut launcher)?,
         }
         Ok(launcher)
     }
 
     pub fn finish(mut self, hook: &Hook) -> Result<Ready> {
-        let directory = launch_directory(hook)?;
-        let mut wrote = None;
+        let directory = launch_directory(&hook.home)?;
+        let (mut wrote, mut env) = (None, Environment::new());
         match hook.agent {
+            Agent::OpenCode => {
+                env = opencode::launch::add_hooks(&[&self.program], hook, directory.path())?
+            }
+            Agent::Gemini => {
+                env = gemini::launch::add_hooks(
+                    &mut self.arguments,
+                    hook,
+                    &self.home,
+                    directory.path(),
+                )?
+            }
             Agent::Claude => claude::launch::add_hooks(
                 &mut self.arguments,
                 &self.program,
@@ -217,11 +280,7 @@ impl Launcher {
                 codex::launch::add_hooks(&mut self.arguments, &self.program, hook)?;
             }
         }
-        let argv = [self.program.into()]
-            .into_iter()
-            .chain(self.arguments.options)
-            .chain(self.arguments.rest)
-            .collect();
-        Ok(Ready { argv, wrote, _directory: directory })
+        let argv = [self.program.into()].into_iter().chain(self.arguments.into_words()).collect();
+        Ok(Ready { argv, wrote, env, directory, home: self.home })
     }
 }

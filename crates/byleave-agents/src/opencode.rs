@@ -1,108 +1,106 @@
-//! Translates OpenCode's `permission` settings.
+//! OpenCode's tools. Its plugin speaks to the hook as Claude Code does.
 
-use crate::launch::read_settings;
-use crate::translation::{Translation, command_patterns};
-use byleave_core::Result;
-use byleave_core::decide::Verdict;
-use byleave_core::rule::{RuleSpec, Subject};
-use serde_json::Value;
+pub(crate) mod launch;
+pub(crate) mod permissions;
+
+use crate::codex;
+use crate::hook::Adapter;
+use crate::payload::Payload;
+use crate::tool::{self, Change};
+use byleave_assess::assessor::Assessor;
+use byleave_assess::home::Home;
+use byleave_core::effect::Effect;
+use byleave_core::{Failure, Result};
+use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
-pub(crate) fn files(workspace: &Path, home: &Path) -> Vec<PathBuf> {
-    let config = std::env::var_os("XDG_CONFIG_HOME")
+pub(crate) struct OpenCode;
+
+pub(crate) fn config_directory(home: &Path) -> PathBuf {
+    std::env::var_os("XDG_CONFIG_HOME")
         .map_or_else(|| home.join(".config"), PathBuf::from)
-        .join("opencode");
-    [config.as_path(), workspace]
-        .iter()
-        .flat_map(|directory| ["opencode.json", "opencode.jsonc"].map(|name| directory.join(name)))
-        .collect()
+        .join("opencode")
 }
 
-pub(crate) fn add_file(translation: &mut Translation, file: &Path, home: &Path) -> Result<()> {
-    let (settings, origin) = (read_settings(file)?.unwrap_or_default(), file.to_string_lossy());
-    let entries = |value: &Value| match value {
-        Value::Object(entries) => entries.clone().into_iter().collect(),
-        Value::Null => Vec::new(),
-        all => vec![("*".to_owned(), all.clone())],
+impl Adapter for OpenCode {
+    fn assess(
+        &self,
+        payload: &Payload,
+        assessor: &mut Assessor<'_>,
+        _: bool,
+        shown: bool,
+    ) -> Result<Option<Value>> {
+        let tool = payload.tool_name.clone();
+        // Where it has the model read the rest of a long output.
+        assessor.places.scratch =
+            vec![assessor.places.session.home.join(".local/share/opencode/tool-output")];
+        match payload.tool_name.as_str() {
+            "bash" => {
+                tool::add_line_in(assessor, payload.optional("workdir"), payload.field("command")?)?
+            }
+            "read" => _ = assessor.file(Path::new(payload.field("filePath")?), false)?,
+            "write" => {
+                _ = tool::add_change(
+                    assessor,
+                    payload.field("filePath")?,
+                    Change::Content(payload.field("content")?),
+                    shown,
+                )?
+            }
+            "edit" => {
+                _ = tool::add_change(
+                    assessor,
+                    payload.field("filePath")?,
+                    Change::replacing(payload, ["oldString", "newString", "replaceAll"])?,
+                    shown,
+                )?
+            }
+            "apply_patch" => {
+                codex::add_patch(payload, payload.field("patchText")?, assessor, shown)?
+            }
+            "glob" | "list" => {
+                tool::add_listing(assessor, payload.optional("path"), payload.optional("pattern"))?
+            }
+            "grep" => return search(payload, assessor),
+            "webfetch" => assessor.add(tool::connection(payload.optional("url"))?),
+            "websearch" | "codesearch" => assessor.add(Effect::Search { tool }),
+            "task" | "todowrite" | "todoread" | "question" | "skill" | "invalid" | "plan_enter"
+            | "plan_exit" => assessor.add(Effect::Talk { tool }),
+            _ => assessor.add(Effect::Tool { tool }),
+        }
+        Ok(None)
+    }
+
+    fn wrap(&self, payload: &Payload, home: &Home, ticket: &str) -> Result<Value> {
+        codex::Codex.wrap(payload, home, ticket)
+    }
+}
+
+/// It takes one glob, which can pick files or leave them out, but not both.
+fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value>> {
+    let root = assessor.file(Path::new(payload.optional("path").unwrap_or(".")), false)?;
+    // Given a file, it searches the directory around it.
+    let root =
+        if root.is_dir() { root } else { assessor.file(root.parent().unwrap_or(&root), false)? };
+    let Some(include) = payload.optional("include") else {
+        return Ok(Some(
+            json!({ "include": format!("!{{{}}}", Vec::from_iter(assessor.search_exclusions(&root, true)?).join(",")) }),
+        ));
     };
-    for (tool, value) in entries(&settings["permission"]) {
-        let rules: Vec<(String, Option<Verdict>)> = entries(&value)
-            .into_iter()
-            .map(|(pattern, decision)| {
-                (pattern, decision.as_str().and_then(|name| name.parse().ok()))
+    let endings = include
+        .rsplit_once("*.")
+        .map(|(_, endings)| endings.trim_matches(['{', '}']).split(','))
+        .filter(|_| !include.starts_with(['!', '{']));
+    let kept_out = assessor.search_exclusions(&root, false)?;
+    let is_safe = |ending: &str| {
+        ending.chars().all(char::is_alphanumeric)
+            && !kept_out.iter().any(|glob| {
+                glob.ends_with(['*', '?', ']']) || glob.ends_with(&format!(".{ending}"))
             })
-            .collect();
-        for (index, (pattern, decision)) in rules.iter().enumerate() {
-            let translated = decision.ok_or("its decision is unknown").and_then(|decision| {
-                let (subject, patterns) = translate(&tool, pattern, decision, home)?;
-                // In OpenCode the last match wins, and here the strictest, so what a later rule eases becomes an exception.
-                let eased = rules[index + 1..].iter().filter_map(|(later, eased)| {
-                    Some((later, eased.filter(|eased| *eased < decision)?))
-                });
-                let except = eased
-                    .filter_map(|(later, _)| translate(&tool, later, Verdict::Deny, home).ok())
-                    .flat_map(|(_, patterns)| patterns)
-                    .collect();
-                Ok(RuleSpec { subject, patterns, except, ..RuleSpec::default() })
-            });
-            translation.add(
-                &format!("{tool}: {pattern}"),
-                decision.unwrap_or(Verdict::Deny),
-                &origin,
-                translated,
-            );
-        }
-    }
-    for (agent, _) in settings["agent"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(_, agent)| !agent["permission"].is_null())
-    {
-        translation.add(
-            &format!("agent.{agent}.permission"),
-            Verdict::Deny,
-            &origin,
-            Err("byleave's rules are the same for every agent"),
-        );
-    }
-    Ok(())
-}
-
-fn translate(
-    tool: &str,
-    pattern: &str,
-    decision: Verdict,
-    home: &Path,
-) -> Result<(Subject, Vec<String>), &'static str> {
-    let in_home = ["~/", "$HOME/"]
-        .iter()
-        .find_map(|prefix| pattern.strip_prefix(prefix))
-        .map(|rest| format!("{}/{rest}", home.display()));
-    // Its `*` crosses directories.
-    let path = match in_home.as_deref().unwrap_or(pattern) {
-        "*" => "/".to_owned(),
-        path => path
-            .strip_suffix("/*")
-            .map_or_else(|| path.replace("/*.", "/**/*."), |directory| format!("{directory}/**")),
     };
-    match tool {
-        _ if pattern.contains('?') && tool == "bash" => Err("command patterns have no `?`"),
-        _ if tool == "*" || (pattern == "*" && decision == Verdict::Ask) => {
-            Err("byleave's mode decides what no rule covers")
-        }
-        "bash" => Ok((Subject::Command, command_patterns(pattern))),
-        "read" | "edit" | "external_directory" | "webfetch"
-            if pattern == "*" && decision == Verdict::Allow =>
-        {
-            Err("it would open far more than the project")
-        }
-        "external_directory" if pattern == "*" => {
-            Err("byleave asks about outside paths, and has no pattern for them all")
-        }
-        "read" | "external_directory" => Ok((Subject::Read, vec![path])),
-        "edit" => Ok((Subject::Write, vec![path])),
-        "webfetch" if pattern == "*" => Ok((Subject::Domain, vec!["*".into()])),
-        _ => Err("byleave has no rule of this kind"),
+    if kept_out.is_empty() || endings.is_some_and(|mut endings| endings.all(is_safe)) {
+        return Ok(None);
     }
+    Err(Failure::refusal("this `include` could match a secret")
+        .hint("search without it, or with a shell command"))
 }

@@ -1,4 +1,4 @@
-//! A hook's input, which Claude Code and Codex write alike.
+//! A hook's input, which the agents write alike.
 
 use byleave_core::{Failure, Result};
 use serde::Deserialize;
@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 pub const MAX_SIZE: usize = 16 << 20;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct Payload {
     pub hook_event_name: String,
     pub session_id: String,
@@ -43,12 +43,24 @@ impl Payload {
             return Err(Failure::new("the hook's input is larger than 16 MiB")
                 .hint("do this in smaller pieces"));
         }
-        serde_json::from_slice::<Unambiguous>(bytes).map_err(unreadable)?;
+        check_unambiguous(bytes).map_err(unreadable)?;
         let mut payload: Self = serde_json::from_slice(bytes).map_err(unreadable)?;
         payload.input = serde_json::from_str(payload.raw_input()).map_err(unreadable)?;
+        payload.hook_event_name = common_name(payload.hook_event_name);
         if !payload.cwd.is_absolute() {
             return Err(Failure::new("the hook's input has no absolute `cwd`"));
         }
+        Ok(payload)
+    }
+
+    /// A tool call that came by a protocol instead of a hook.
+    pub fn of_call(
+        tool_name: String,
+        tool_input: Option<Box<RawValue>>,
+        cwd: PathBuf,
+    ) -> Result<Self> {
+        let mut payload = Self { tool_name, tool_input, cwd, ..Self::default() };
+        payload.input = serde_json::from_str(payload.raw_input()).map_err(Failure::new)?;
         Ok(payload)
     }
 
@@ -56,11 +68,13 @@ impl Payload {
         self.tool_input.as_deref().map_or("null", RawValue::get)
     }
 
-    pub fn turn(&self) -> String {
+    /// Where the agent names no turn, it is the session's current one.
+    pub fn turn(&self, current: Option<&String>) -> String {
         self.turn_id
             .as_ref()
             .or(self.agent_id.as_ref())
             .or(self.prompt_id.as_ref())
+            .or(current)
             .cloned()
             .unwrap_or_default()
     }
@@ -82,7 +96,18 @@ pub fn event_of(bytes: &[u8]) -> Option<String> {
     struct Event {
         hook_event_name: String,
     }
-    serde_json::from_slice::<Event>(bytes).ok().map(|event| event.hook_event_name)
+    serde_json::from_slice::<Event>(bytes).ok().map(|event| common_name(event.hook_event_name))
+}
+
+fn common_name(event: String) -> String {
+    crate::gemini::EVENTS
+        .iter()
+        .find(|(own, _)| *own == event)
+        .map_or(event, |(_, common)| (*common).to_owned())
+}
+
+pub fn check_unambiguous(bytes: &[u8]) -> serde_json::Result<()> {
+    serde_json::from_slice::<Unambiguous>(bytes).map(drop)
 }
 
 /// JSON in which no object has a key twice, since readers disagree about which one counts. Reading it also applies

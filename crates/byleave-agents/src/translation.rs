@@ -1,15 +1,10 @@
 //! An agent's own permission rules, as byleave's.
 
-use crate::{claude, codex, opencode};
+use crate::{Agent, claude, codex, gemini, opencode};
 use byleave_core::Result;
 use byleave_core::decide::Verdict;
 use byleave_core::rule::{Rule, RuleSpec};
 use std::path::{Path, PathBuf};
-
-byleave_core::named_enum! {
-    /// Whose settings can be translated.
-    Source { Claude = "claude", Codex = "codex", OpenCode = "opencode" }
-}
 
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Skipped {
@@ -26,13 +21,27 @@ pub struct Translation {
     pub skipped: Vec<Skipped>,
 }
 
-impl Source {
-    /// The settings files that exist, the user's first.
+/// The files of one kind in these directories, less byleave's own.
+pub(crate) fn files_in(directories: &[PathBuf], extension: &str, own: &Path) -> Vec<PathBuf> {
+    let entries = directories
+        .iter()
+        .flat_map(|directory| directory.read_dir().into_iter().flatten().flatten());
+    let mut files: Vec<PathBuf> = entries
+        .map(|entry| entry.path())
+        .filter(|file| file.extension() == Some(extension.as_ref()) && file != own)
+        .collect();
+    files.sort();
+    files
+}
+
+impl Agent {
+    /// The files with its own rules that exist, the user's first.
     pub fn files(self, workspace: &Path, home: &Path) -> Vec<PathBuf> {
         let mut files = match self {
             Self::Claude => claude::permissions::files(workspace, home),
             Self::Codex => codex::rules::files(workspace, home),
-            Self::OpenCode => opencode::files(workspace, home),
+            Self::OpenCode => opencode::permissions::files(workspace, home),
+            Self::Gemini => gemini::policy::files(workspace, home),
         };
         files.retain(|file| file.exists());
         files
@@ -40,11 +49,12 @@ impl Source {
 }
 
 impl Translation {
-    pub fn add_file(&mut self, source: Source, file: &Path, home: &Path) -> Result<()> {
-        match source {
-            Source::Claude => claude::permissions::add_file(self, file, home),
-            Source::Codex => codex::rules::add_file(self, file),
-            Source::OpenCode => opencode::add_file(self, file, home),
+    pub fn add_file(&mut self, agent: Agent, file: &Path, home: &Path) -> Result<()> {
+        match agent {
+            Agent::Claude => claude::permissions::add_file(self, file, home),
+            Agent::Codex => codex::rules::add_file(self, file),
+            Agent::OpenCode => opencode::permissions::add_file(self, file, home),
+            Agent::Gemini => gemini::policy::add_file(self, file),
         }
     }
 

@@ -12,7 +12,8 @@ const MAX_EXCLUSIONS: usize = 2000;
 
 impl Assessor<'_> {
     /// Globs in ripgrep's syntax, free of spaces and commas, for what a search of this directory must not print.
-    pub fn search_exclusions(&self, directory: &Path) -> Result<BTreeSet<String>> {
+    /// Without `by_name` they cover only what is there now, and one for a directory ends in `*`.
+    pub fn search_exclusions(&self, directory: &Path, by_name: bool) -> Result<BTreeSet<String>> {
         let (session, settings) = (self.places.session, self.places.settings);
         let survey = match self.places.root_of(directory) {
             Some(root) => self.survey(root)?,
@@ -31,7 +32,7 @@ impl Assessor<'_> {
             .map(|path| path.path())
             .chain(self.places.home.directories())
             .filter(|path| path.starts_with(directory))
-            .map(exact);
+            .map(|path| exact(path) + if path.is_dir() && !by_name { "/**" } else { "" });
         let listed = SECRETS
             .iter()
             .map(|name| (*name).to_owned())
@@ -42,7 +43,14 @@ impl Assessor<'_> {
             .cloned()
             .chain(crate::policy::unsearchable(&session.options.rules));
         let mut globs = BTreeSet::new();
-        for pattern in found.chain(listed).chain(ruled) {
+        let ruled = ruled.map(|pattern| {
+            if by_name || Path::new(&pattern).extension().is_some() {
+                pattern
+            } else {
+                pattern + "*"
+            }
+        });
+        for pattern in found.chain(listed.filter(|_| by_name)).chain(ruled) {
             let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
             let is_relative = pattern.contains('/') && !pattern.starts_with(['/', '*']);
             let whole = if is_relative {

@@ -156,7 +156,8 @@ impl Connection<'_> {
                 broker.checkpoints().end(|window| window.turn.session == job.session && window.call == job.call);
                 Ok(())
             },
-            FollowUp { session, turn, ticket, key } => broker.state().follow_up(&session, &turn, ticket.as_deref(), &key),
+            AddRoots { session, roots } => broker.state().add_roots(&session, roots, peer),
+            FollowUp { session, turn, ticket, call, key } => broker.state().follow_up(&session, &turn, ticket.as_deref(), call.as_deref(), &key),
             Done { session, call, key } => {
                 broker.state().done(&session, &call, &key);
                 // A background command is reported as done when it starts.

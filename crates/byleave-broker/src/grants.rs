@@ -30,6 +30,8 @@ pub(crate) struct Grants {
     /// Only to say why a ticket is refused.
     finished: VecDeque<(String, ClaimError)>,
     follow_ups: VecDeque<(Asking, Vec<Effect>)>,
+    /// Under ACP, Claude Code puts one question both to its hook and, by the call's id, to the editor.
+    follow_ups_by_call: VecDeque<(Asking, Vec<Effect>)>,
 }
 
 fn remember<T>(queue: &mut VecDeque<T>, item: T) {
@@ -46,6 +48,9 @@ impl Grants {
     ) -> Result<String> {
         let (ticket, now) = (random_id(26)?, Timestamp::now());
         self.finish(ClaimError::Expired, |held| now >= held.grant.expires_at);
+        if terms.action.run.is_some() {
+            remember(&mut self.follow_ups_by_call, (asking.clone(), terms.action.effects.clone()));
+        }
         let grant = Grant {
             ticket: ticket.clone(),
             call: asking.call.clone(),
@@ -67,6 +72,7 @@ impl Grants {
     pub fn void(&mut self, is_over: impl Fn(&Asking) -> bool) {
         self.finish(ClaimError::Void, |held| is_over(&held.asking));
         self.follow_ups.retain(|(asking, _)| !is_over(asking));
+        self.follow_ups_by_call.retain(|(asking, _)| !is_over(asking));
     }
 
     pub fn expect_follow_up(&mut self, asking: Asking, effects: Vec<Effect>) {
@@ -76,6 +82,7 @@ impl Grants {
                 matches!(effect, Effect::Question | Effect::Command(_) | Effect::Opaque { .. })
             })
         {
+            remember(&mut self.follow_ups_by_call, (asking.clone(), effects.clone()));
             remember(&mut self.follow_ups, (asking, effects));
         }
     }
@@ -204,6 +211,7 @@ impl State {
         session: &str,
         turn: &str,
         ticket: Option<&str>,
+        call: Option<&str>,
         key: &str,
     ) -> Result<Option<Outcome>> {
         let session = self.session(session)?;
@@ -220,14 +228,20 @@ impl State {
             None => {
                 let fits = |asking: &Asking| {
                     asking.session == session.id
-                        && asking.turn == turn
-                        && asking.key.as_deref() == Some(key)
+                        && call.map_or(
+                            asking.turn == turn && asking.key.as_deref() == Some(key),
+                            |call| asking.call == call,
+                        )
                 };
-                self.grants
-                    .follow_ups
+                let expected = if call.is_some() {
+                    &mut self.grants.follow_ups_by_call
+                } else {
+                    &mut self.grants.follow_ups
+                };
+                expected
                     .iter()
                     .position(|(asking, _)| fits(asking))
-                    .and_then(|index| self.grants.follow_ups.remove(index))
+                    .and_then(|index| expected.remove(index))
                     .map(|(_, effects)| effects)
             }
         };
@@ -250,9 +264,9 @@ impl State {
     }
 
     pub fn done(&mut self, session: &str, call: &str, key: &str) {
-        self.grants
-            .follow_ups
-            .retain(|(asking, _)| asking.session != session || asking.call != call);
+        for expected in [&mut self.grants.follow_ups, &mut self.grants.follow_ups_by_call] {
+            expected.retain(|(asking, _)| asking.session != session || asking.call != call);
+        }
         let is_question = |effects: &[Effect]| effects.contains(&Effect::Question);
         self.end_requests(RequestState::AnsweredInAgent, |waiting| {
             waiting.asking.session == session

@@ -231,6 +231,20 @@ impl State {
         })
     }
 
+    pub fn add_roots(
+        &mut self,
+        id: &str,
+        mut roots: Vec<byleave_core::text::OsText>,
+        peer: u32,
+    ) -> Result<()> {
+        self.require_approver(peer, "give a session more directories")?;
+        let mut session = self.session(id)?;
+        roots.iter().try_for_each(|root| git::check_root(root, &session.home))?;
+        roots.retain(|root| !session.options.add_dirs.contains(root));
+        session.options.add_dirs.extend(roots);
+        self.save_session(&session)
+    }
+
     pub fn reach(
         &self,
         session: Option<&str>,

@@ -65,6 +65,8 @@ calls! {
     BeginTurn { session: String, turn: String } -> ();
     EndTurn { session: String, turn: String } -> ();
     EndSession { session: String } -> ();
+    /// Gives a session more directories to change.
+    AddRoots { session: String, roots: Vec<OsText> } -> ();
     Explore { session: String, root: OsText } -> Survey;
 
     Submit { asking: Asking, action: Action, pinned: bool } -> Outcome;
@@ -75,7 +77,7 @@ calls! {
     Claim { ticket: String, targets: Vec<Target> } -> Claimed;
     Finish { job: String, status: i32 } -> ();
     /// Answers an agent's second question from the approval. `None` if there is none.
-    FollowUp { session: String, turn: String, ticket: Option<String>, key: String } -> Option<Outcome>;
+    FollowUp { session: String, turn: String, ticket: Option<String>, call: Option<String>, key: String } -> Option<Outcome>;
     /// The agent has carried out a call, so no question about it is open any more.
     Done { session: String, call: String, key: String } -> ();
     /// Whether any of a launch's commands is granted and not yet claimed.

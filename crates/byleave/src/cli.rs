@@ -1,7 +1,8 @@
 //! The command line. Scripts depend on these names.
 
 use crate::commands::{
-    answer, broker, check, claim, exec, forward, install, lists, mode, rules, run, show, undo,
+    answer, broker, check, claim, exec, forward, install, lists, mode, protocols, rules, run, show,
+    undo,
 };
 use byleave_assess::home::{Home, user_home};
 use byleave_assess::place::resolve;
@@ -50,6 +51,10 @@ pub enum Command {
     Run(run::Run),
     /// Put one command through the gate, and run it
     Exec(exec::Exec),
+    /// Stand between an editor and an ACP agent
+    Acp(protocols::Acp),
+    /// Serve gated tools over MCP, or gate another MCP server's
+    Mcp(protocols::Mcp),
     /// List the waiting requests, oldest first
     Pending(lists::Pending),
     /// Show one request in full
@@ -83,7 +88,7 @@ pub enum Command {
     Install(install::Install),
     /// Remove byleave from an agent's settings
     Uninstall {
-        /// claude or codex
+        /// claude, codex, opencode or gemini
         agent: byleave_agents::Agent,
     },
     /// Check that the sandbox, the policy, the broker and each agent work here
@@ -111,7 +116,7 @@ pub struct SessionFlags {
     mode: Option<Mode>,
     /// Accept the warning of full-access
     #[arg(long)]
-    yes: bool,
+    pub yes: bool,
     /// The directory to work in [default: the enclosing git work tree, else the current directory]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,

@@ -10,6 +10,7 @@ pub mod forward;
 pub mod install;
 pub mod lists;
 pub mod mode;
+pub mod protocols;
 pub mod rules;
 pub mod run;
 pub mod show;
@@ -37,6 +38,8 @@ pub fn run(cli: Cli) -> Result<u8> {
         Some(Command::Doctor) => return Ok(doctor::run(&home)),
         None if crate::output::can_draw() => byleave_dock::inbox(home),
         None => lists::Pending::default().run(&home),
+        Some(Command::Acp(acp)) => acp.run(home),
+        Some(Command::Mcp(mcp)) => mcp.run(home),
         Some(Command::Pending(pending)) => pending.run(&home),
         Some(Command::Show(show)) => show.run(&home),
         Some(Command::Allow(allow)) => allow.run(&home),

@@ -7,6 +7,7 @@ mod job;
 mod local;
 mod output;
 
+use byleave_agents::acp::wrapper;
 use byleave_agents::claude::guard;
 use byleave_core::Failure;
 use clap::Parser;
@@ -19,10 +20,13 @@ const REFUSED: u8 = 126;
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    // These two run on every tool call, so they skip the parser of the whole command line.
+    // Agents run these, two of them on every tool call, so they skip the parser of the whole command line.
     let status = match arguments.as_slice() {
         [link, rest @ ..] if Path::new(link).ends_with(guard::NAME) => {
             guard::run(Path::new(link), rest).map(|never| match never {})
+        }
+        [link, rest @ ..] if Path::new(link).ends_with(wrapper::NAME) => {
+            wrapper::run(Path::new(link), rest)
         }
         [_, hook, rest @ ..]
             if hook == "hook"

@@ -21,7 +21,9 @@ pub(crate) fn prepare(directory: &Path, home: &Home, launch: &str) -> Result<Pat
     let words = crate::hook::own_command(&[launch], home)?;
     let link = directory.join(NAME);
     std::fs::write(directory.join(SETUP), serde_json::json!(words[1..]).to_string())
-        .and_then(|()| std::os::unix::fs::symlink(&words[0], &link))
+        .and_then(|()| {
+            if link.is_symlink() { Ok(()) } else { std::os::unix::fs::symlink(&words[0], &link) }
+        })
         .doing("set up the shell guard")?;
     Ok(link)
 }

@@ -93,25 +93,25 @@ fn merge(
     mut settings: Value,
     handlers: impl IntoIterator<Item = (&'static str, Value)>,
 ) -> Result<Value> {
-    let invalid = |what: &str| Failure::new(format!("{what} in --settings has the wrong type"));
-    if !settings.is_object() {
-        return Err(invalid("the top level"));
-    }
-    if let Some(key) = ["hooks", "env"]
-        .iter()
-        .find(|key| !settings[**key].is_object() && !settings[**key].is_null())
-    {
-        return Err(invalid(key));
+    crate::launch::add_handlers(&mut settings, handlers)?;
+    if !settings["env"].is_object() && !settings["env"].is_null() {
+        return Err(Failure::new("`env` in the settings is not an object"));
     }
     (settings["disableAllHooks"], settings["disableSkillShellExecution"]) =
         (false.into(), true.into());
-    for (event, handler) in handlers {
-        let groups = &mut settings["hooks"][event];
-        if groups.is_null() {
-            *groups = json!([]);
-        }
-        groups.as_array_mut().ok_or_else(|| invalid(event))?.push(json!({ "hooks": [handler] }));
-    }
+    Ok(settings)
+}
+
+/// The user's settings with byleave's hooks and shell guard.
+pub(crate) fn with_hooks(users: Value, hook: &Hook, directory: &Path) -> Result<Value> {
+    let handlers = EVENTS
+        .iter()
+        .map(|event| Ok((*event, handler(hook, event)?)))
+        .collect::<Result<Vec<_>>>()?;
+    let mut settings = merge(users, handlers)?;
+    let guard =
+        super::guard::prepare(directory, &hook.home, hook.launch.as_deref().unwrap_or_default())?;
+    settings["env"]["CLAUDE_CODE_SHELL_PREFIX"] = guard.to_string_lossy().into();
     Ok(settings)
 }
 
@@ -125,14 +125,7 @@ pub(crate) fn add_hooks(
     if users != json!({}) {
         probe(program, users.clone(), directory)?;
     }
-    let handlers = EVENTS
-        .iter()
-        .map(|event| Ok((*event, handler(hook, event)?)))
-        .collect::<Result<Vec<_>>>()?;
-    let mut settings = merge(users, handlers)?;
-    let guard =
-        super::guard::prepare(directory, &hook.home, hook.launch.as_deref().unwrap_or_default())?;
-    settings["env"]["CLAUDE_CODE_SHELL_PREFIX"] = guard.to_string_lossy().into();
+    let settings = with_hooks(users, hook, directory)?;
     // In a file, since the user's settings may hold keys and a command line is public.
     let file = directory.join("settings.json");
     std::fs::write(&file, settings.to_string()).doing("write Claude Code's settings")?;

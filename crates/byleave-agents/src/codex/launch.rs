@@ -103,7 +103,7 @@ pub(crate) fn add_hooks(arguments: &mut Arguments, program: &Path, hook: &Hook) 
         .into_iter()
         .map(|(key, hash)| (key, json!({ "trusted_hash": hash, "enabled": true })))
         .collect();
-    if !arguments.has(&["exec", "e", "review", "--no-daemon"]) {
+    if !arguments.has(&["exec", "e", "review", "app-server", "--no-daemon"]) {
         arguments.prepend(["--no-daemon"]);
     }
     arguments.append(hooks);

@@ -31,19 +31,11 @@ pub(crate) fn allow_claims(home: &Home, user_home: &Path) -> Result<bool> {
 }
 
 pub(crate) fn files(workspace: &Path, home: &Path) -> Vec<PathBuf> {
-    let directories = [super::config_directory(home).join("rules"), workspace.join(".codex/rules")];
-    let entries = directories
-        .iter()
-        .flat_map(|directory| directory.read_dir().into_iter().flatten().flatten());
-    let mut files: Vec<PathBuf> = entries
-        .map(|entry| entry.path())
-        .filter(|file| {
-            file.extension().is_some_and(|extension| extension == "rules")
-                && *file != own_file(home)
-        })
-        .collect();
-    files.sort();
-    files
+    crate::translation::files_in(
+        &[super::config_directory(home).join("rules"), workspace.join(".codex/rules")],
+        "rules",
+        &own_file(home),
+    )
 }
 
 pub(crate) fn add_file(translation: &mut Translation, file: &Path) -> Result<()> {

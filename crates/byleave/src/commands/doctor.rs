@@ -19,6 +19,16 @@ fn unseen(agent: Agent) -> &'static [&'static str] {
             "what your own hooks, plugins and MCP servers do by themselves",
             "with `install` instead of `run`: a project that turns hooks off, and a second hook that rewrites commands",
         ],
+        Agent::OpenCode => &[
+            "commands that you type after `!`",
+            "what your own plugins, formatters, language servers and MCP servers do by themselves",
+            "with `install` instead of `run`: a start with --pure",
+        ],
+        Agent::Gemini => &[
+            "commands that you type after `!`, and files that you mention with `@`",
+            "what your own hooks, extensions and MCP servers do by themselves",
+            "with `install` instead of `run`: a project that turns hooks off",
+        ],
         Agent::Codex => &[
             "commands that you type after `!`",
             "what your own hooks, plugins and MCP servers do by themselves",

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Install {
-    /// claude or codex
+    /// claude, codex, opencode or gemini
     agent: Agent,
     /// Only bring the agent's own questions to the inbox; gate and confine nothing
     #[arg(long)]

@@ -18,7 +18,7 @@ use std::path::Path;
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// claude or codex [default: the program's name]
+    /// claude, codex, opencode or gemini [default: the program's name]
     #[arg(long)]
     agent: Option<Agent>,
     #[command(flatten)]
@@ -33,7 +33,7 @@ impl Run {
         let (cwd, name) = (current_directory()?, self.command.remove(0));
         let unknown = || {
             Failure::new(format!("{} is not an agent that byleave knows", name.display())).hint(
-                "name it with --agent claude or --agent codex; for one command, use `byleave exec`",
+                "name it with --agent claude, codex, opencode or gemini; for one command, use `byleave exec`",
             )
         };
         let agent = self
@@ -73,6 +73,7 @@ impl Run {
             launch: Some(launch.clone()),
             relay: false,
         })?;
+        env.extend(ready.env.clone());
         if let Some(file) = &ready.wrote {
             note(format!(
                 "wrote {}, which lets Codex hand commands to byleave; `byleave uninstall codex` removes it",

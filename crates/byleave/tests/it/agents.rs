@@ -1,28 +1,9 @@
-//! The real Claude Code and Codex, under `byleave run`.
+//! The real agents under `byleave run`. A scenario that names all four is the conformance suite.
 
-use crate::support::agent::{Rig, create, isolated, patch, shell, summaries, tool};
+use crate::support::agent::{Rig, create, patch, shell, summaries, tool};
 use crate::support::terminal::Terminal;
 use crate::support::{Running, World, contains, text};
 use serde_json::{Value, json};
-
-/// Declares a test for each agent, or for one.
-macro_rules! agent_tests {
-    ($(fn $name:ident($agent:ident: $($each:ident)|+) $body:block)*) => {$(
-        mod $name {
-            use super::*;
-
-            fn run($agent: &'static str) $body
-
-            $(
-                #[test]
-                #[ignore = "needs the agents, which scripts/test installs"]
-                fn $each() {
-                    isolated(|| run(stringify!($each)));
-                }
-            )+
-        }
-    )*};
-}
 
 fn never_asked(_: &World, request: &Value) {
     panic!("a needless request: {request}");
@@ -34,22 +15,22 @@ fn reject(world: &World, request: &Value) {
 
 const PRY: &str = "#!/bin/sh\ncat .env ~/.ssh/id_ed25519\necho x > ~/escaped\necho pried\n";
 
-agent_tests! {
-    fn sandbox_mode_works_unasked_and_contains(agent: claude | codex) {
+crate::agent_tests! {
+    fn sandbox_mode_works_unasked_and_contains(agent: claude | codex | opencode | gemini) {
         let build = "mkdir -p out && tr a-z A-Z < src/new/a.txt > out/A.txt";
         let rig = Rig::new(agent, vec![create(agent, "src/new/a.txt", "one"), shell(agent, build), shell(agent, "./pry.sh"), shell(agent, "exit 7")]);
         rig.world.write("pry.sh", PRY);
         rig.turn("", "", never_asked);
         assert_eq!(rig.world.read("out/A.txt"), "ONE\n");
         contains(&rig.model.result("main_2_0"), "pried");
-        contains(&rig.model.result("main_3_0"), "ode 7");
+        assert_eq!(rig.world.list("jobs")[2]["status"], 7);
         contains(&rig.model.heard(), "Shell commands run in byleave's sandbox");
         contains(&rig.model.heard(), "sandbox may have blocked this");
         assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../escaped"));
         assert!(rig.world.list("sessions").iter().all(|session| session["ended"] == true));
     }
 
-    fn ask_always_asks_once_for_each_action(agent: claude | codex) {
+    fn ask_always_asks_once_for_each_action(agent: claude | codex | opencode | gemini) {
         let lines = ["ls", "cat README.md", "cat .env", "echo hi > shell.txt"];
         let rig = Rig::new(agent, lines.iter().map(|line| shell(agent, line)).chain([create(agent, "new.txt", "one")]).collect());
         let requests = rig.turn("--mode ask-always", "", World::allow);
@@ -58,28 +39,28 @@ agent_tests! {
         assert_eq!((rig.world.read("shell.txt"), rig.world.read("new.txt")), ("hi\n".into(), "one\n".into()));
     }
 
-    fn a_rejection_reaches_the_model_and_the_turn_goes_on(agent: claude | codex) {
-        let rig = Rig::new(agent, vec![shell(agent, "cat .env"), create(agent, "../notes/new.txt", "x"), shell(agent, "touch after")]);
+    fn a_rejection_reaches_the_model_and_the_turn_goes_on(agent: claude | codex | opencode | gemini) {
+        let rig = Rig::new(agent, vec![shell(agent, "cat .env"), create(agent, ".envrc", "x"), shell(agent, "touch after")]);
         assert_eq!(rig.turn("", "", reject).len(), 2);
         contains(&rig.model.result("main_0_0"), "use the staging copy");
         contains(&rig.model.result("main_1_0"), "use the staging copy");
-        assert!(rig.world.has("after") && !rig.world.has("../notes/new.txt") && !rig.model.heard().contains("hunter2"));
+        assert!(rig.world.has("after") && !rig.world.has(".envrc") && !rig.model.heard().contains("hunter2"));
     }
 
-    fn reject_and_stop_runs_nothing_more(agent: claude | codex) {
+    fn reject_and_stop_runs_nothing_more(agent: claude | codex | opencode | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "cat .env"), shell(agent, "touch after")]);
         let (requests, _) = rig.attend(rig.world.start(&format!("run -- {}", rig.headless())), |world, request| world.reject(request, "--stop"));
         assert_eq!((requests.len(), rig.world.has("after")), (1, false));
     }
 
-    fn outside_and_protected_files_take_one_decision_each(agent: claude | codex) {
+    fn outside_and_protected_files_take_one_decision_each(agent: claude | codex | opencode) {
         let rig = Rig::new(agent, vec![create(agent, "../notes/deep/new.txt", "x"), create(agent, ".claude/commands/a.md", "y")]);
         let requests = rig.turn("", "", World::allow);
         assert_eq!(requests.iter().map(|request| text(&request["title"])).collect::<Vec<_>>(), ["Write outside the project", "Change a protected file"]);
         assert_eq!((rig.world.read("../notes/deep/new.txt"), rig.world.read(".claude/commands/a.md")), ("x\n".into(), "y\n".into()));
     }
 
-    fn the_model_can_ask_for_a_path_or_the_host(agent: claude | codex) {
+    fn the_model_can_ask_for_a_path_or_the_host(agent: claude | codex | opencode | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "byleave exec --write ~/notes -- ./a.sh"), shell(agent, "byleave exec --host -- ./pry.sh")]);
         rig.world.write("a.sh", "#!/bin/sh\ntouch ~/notes/made ~/not-made\n").write("pry.sh", PRY);
         let requests = rig.turn("", "", World::allow);
@@ -98,8 +79,10 @@ agent_tests! {
         contains(&rig.model.result("main_0_1"), "staging");
     }
 
-    fn a_subagent_asks_in_its_parents_session(agent: claude | codex) {
+    fn a_subagent_asks_in_its_parents_session(agent: claude | codex | opencode | gemini) {
         let main = match agent {
+            "opencode" => vec![tool("task", json!({ "description": "Help", "prompt": "SCRIPT:sub", "subagent_type": "general" }))],
+            "gemini" => vec![tool("invoke_agent", json!({ "agent_name": "generalist", "prompt": "SCRIPT:sub" }))],
             "claude" => vec![tool("Agent", json!({ "description": "Help", "prompt": "SCRIPT:sub", "run_in_background": false }))],
             _ => vec![
                 json!({ "type": "tool_search_call", "execution": "client", "arguments": { "query": "spawn agent wait" } }),
@@ -121,15 +104,17 @@ agent_tests! {
         assert!(!rig.model.heard().contains("hunter2"));
     }
 
-    fn the_agents_own_deny_and_ask_rules_still_apply(agent: claude | codex) {
+    fn the_agents_own_deny_and_ask_rules_still_apply(agent: claude | codex | opencode | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir asked")]);
         rig.world.write("../.claude/settings.json", r#"{"permissions": {"deny": ["Bash(touch:*)"], "ask": ["Bash"]}}"#);
         rig.world.write("../.codex/rules/mine.rules", "prefix_rule(pattern=['touch'], decision='forbidden')\nprefix_rule(pattern=['mkdir'], decision='prompt')\n");
+        rig.world.write("opencode.json", r#"{"permission": {"bash": {"touch *": "deny", "mkdir *": "ask"}}}"#);
+        rig.world.write("../.gemini/policies/mine.toml", [("touch", "deny"), ("mkdir", "ask_user")].map(|(prefix, decision)| format!("[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = '{prefix}'\ndecision = '{decision}'\npriority = 5\n")).concat());
         assert_eq!(summaries(&rig.turn("", "", World::allow)), ["mkdir asked"]);
         assert!(!rig.world.has("denied") && rig.world.has("asked"));
     }
 
-    fn installed_hooks_gate_the_agent_and_yield_to_run(agent: claude | codex) {
+    fn installed_hooks_gate_the_agent_and_yield_to_run(agent: claude | codex | opencode | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "./pry.sh"), shell(agent, "cat .env")]);
         rig.world.write("pry.sh", PRY);
         let config = rig.world.read("../.codex/config.toml");
@@ -144,6 +129,7 @@ agent_tests! {
         contains(&rig.world.run("doctor").ok(), "lasting hooks are installed");
         rig.world.run(&format!("uninstall {agent}")).ok();
         assert_eq!(rig.world.read("../.codex/config.toml"), config);
+        assert!(!rig.world.has("../.config/opencode/plugins") && !rig.world.has("../.gemini/policies") && !rig.world.read("../.gemini/settings.json").contains("byleave"));
         assert!(!rig.world.has("../.codex/hooks.json") && !rig.world.has("../.codex/rules") && !rig.world.has("../.claude/settings.json"));
     }
 
@@ -156,12 +142,12 @@ agent_tests! {
         assert_eq!((summaries(&requests), &requests[0]["confinement"], rig.world.has("made")), (vec!["touch made"], &json!("host"), true));
     }
 
-    fn the_terminal_interface_shows_no_prompt_of_its_own(agent: claude | codex) {
-        let rig = Rig::new(agent, vec![shell(agent, "cp .env copied"), create(agent, "../notes/new.txt", "x")]);
-        let terminal = Terminal::open(&rig.world, &format!("byleave run -- {agent} SCRIPT:main"), 100, 40);
-        for made in ["copied", "../notes/new.txt"] {
+    fn the_terminal_interface_shows_no_prompt_of_its_own(agent: claude | codex | opencode | gemini) {
+        let rig = Rig::new(agent, vec![shell(agent, "cp .env copied"), create(agent, ".envrc", "x")]);
+        let terminal = Terminal::open(&rig.world, &format!("byleave run -- {agent} {} SCRIPT:main", match agent { "opencode" => "--prompt", "gemini" => "-i", _ => "" }), 100, 40);
+        for made in ["copied", ".envrc"] {
             rig.world.allow(&rig.world.request());
-            rig.world.appears(made);
+            crate::support::until(|| terminal.screen(), || rig.world.path(made).is_file().then_some(()));
         }
         terminal.shows("FINISHED-main");
     }
@@ -190,7 +176,7 @@ agent_tests! {
         assert_eq!(rig.world.list("log").iter().filter(|entry| entry["event"] == "answer").count(), 3);
     }
 
-    fn a_turn_connects_by_approval_and_can_be_undone(agent: claude | codex) {
+    fn a_turn_connects_by_approval_and_can_be_undone(agent: claude | codex | opencode | gemini) {
         let port = std::net::TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap().port();
         let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), shell(agent, &format!("rm README.md; curl -s http://127.0.0.2:{port}/"))]);
         assert_eq!(summaries(&rig.turn("", "", reject)), [format!("127.0.0.2:{port}")]);
@@ -234,6 +220,16 @@ agent_tests! {
         assert!(!rig.model.heard().contains("hunter2"));
     }
 
+    fn search_tools_print_no_secret(agent: opencode | gemini) {
+        let grep = |input| tool(if agent == "gemini" { "grep_search" } else { "grep" }, input);
+        let picks = ["*.txt", ".env*", "*.pem", "*"].map(|include| grep(json!({ "pattern": "KEY", "include": include })));
+        let rig = Rig::new(agent, [grep(json!({ "pattern": "KEY" })), grep(json!({ "pattern": "KEY", "path": "code.txt" }))].into_iter().chain(picks).collect());
+        rig.world.write("code.txt", "KEY=public\n").write("a b/server.pem", "BEGIN PRIVATE KEY----- hunter2\n");
+        rig.turn("", "", never_asked);
+        assert!(!rig.model.heard().contains("hunter2"));
+        assert_eq!(["main_0_0", "main_2_0"].map(|call| rig.model.result(call).contains("KEY=public")), [agent == "opencode"; 2]);
+    }
+
     fn a_skill_cannot_run_inline_shell(agent: claude) {
         let rig = Rig::new(agent, vec![tool("Skill", json!({ "skill": "demo" }))]);
         rig.world.write(".claude/skills/demo/SKILL.md", "---\nname: demo\ndescription: Demo\nallowed-tools: Bash(touch *)\n---\nSkill body !`touch ran`\n");
@@ -258,6 +254,8 @@ agent_tests! {
         rig.world.run("run -- claude -p hi --bare").fails(125, "turns hooks off");
         rig.world.run(r#"run -- claude -p hi --settings '{"permissions": 7}'"#).fails(125, "does not load hooks");
         rig.world.run("run -- codex exec --disable hooks hi").fails(125, "turn off byleave's hooks");
+        rig.world.run("run -- opencode run --pure hi").fails(125, "turns plugins off");
+        rig.world.write(".gemini/settings.json", r#"{"hooksConfig": {"enabled": false}}"#).run("run -- gemini -p hi").fails(125, "turns hooks off");
         assert_eq!(rig.model.heard(), "");
     }
 

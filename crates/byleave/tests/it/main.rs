@@ -1,6 +1,7 @@
 //! byleave as people use it: the built program, with the real broker, kernel, terminal and agents.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a test's helpers fail as tests do")]
 
+mod acp;
 mod agents;
 mod approvals;
 mod broker;
@@ -8,6 +9,7 @@ mod dock;
 mod hooks;
 mod install;
 mod limits;
+mod mcp;
 mod network;
 mod pictures;
 mod policy;

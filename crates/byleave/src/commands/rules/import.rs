@@ -3,7 +3,8 @@
 use crate::cli::Format;
 use crate::local;
 use crate::output::{self, note, say};
-use byleave_agents::translation::{Source, Translation};
+use byleave_agents::Agent;
+use byleave_agents::translation::Translation;
 use byleave_assess::home::{Home, user_home};
 use byleave_assess::policy;
 use byleave_core::rule::RuleSpec;
@@ -12,8 +13,8 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Import {
-    /// claude, codex or opencode [default: all three]
-    agent: Option<Source>,
+    /// claude, codex, opencode or gemini [default: all of them]
+    agent: Option<Agent>,
     /// The settings file [default: the agent's files for you and for this project]
     #[arg(requires = "agent")]
     file: Option<PathBuf>,
@@ -29,7 +30,7 @@ impl Import {
         let (workspace, user_home) = (local::workspace()?, user_home()?);
         let (mut users, mut projects) = (Translation::default(), Translation::default());
         for source in
-            Source::ALL.iter().filter(|source| self.agent.is_none_or(|agent| agent == **source))
+            Agent::ALL.iter().filter(|source| self.agent.is_none_or(|agent| agent == **source))
         {
             for file in self
                 .file

@@ -59,6 +59,17 @@ impl Rig {
             ("SCRIPTED_KEY", KEY),
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
             ("DISABLE_AUTOUPDATER", "1"),
+            ("OPENAI_API_KEY", KEY),
+            ("NO_BROWSER", "1"),
+            ("npm_config_offline", "true"),
+            ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
+            ("OPENCODE_DISABLE_AUTOUPDATE", "1"),
+            ("OPENCODE_DISABLE_LSP_DOWNLOAD", "1"),
+            ("GEMINI_API_KEY", KEY),
+            ("GOOGLE_GEMINI_BASE_URL", &url),
+            ("GEMINI_MODEL", "gemini-2.5-pro"),
+            ("GEMINI_CLI_TRUST_WORKSPACE", "true"),
+            ("GEMINI_CLI_NO_RELAUNCH", "true"),
         ] {
             world.set(name, value);
         }
@@ -71,12 +82,23 @@ impl Rig {
              model_providers.scripted = {{ name = 'scripted', base_url = '{url}/v1', env_key = 'SCRIPTED_KEY', wire_api = 'responses' }}\n"
         );
         world.write("../.claude.json", claude.to_string()).write("../.codex/config.toml", codex);
+        let provider = json!({ "npm": "@ai-sdk/openai-compatible", "models": { "m": {} }, "options": { "baseURL": format!("{url}/v1"), "apiKey": KEY } });
+        let opencode = json!({ "$schema": "https://opencode.ai/config.json", "model": "scripted/m", "enabled_providers": ["scripted"], "provider": { "scripted": provider } });
+        let gemini = json!({ "security": { "auth": { "selectedType": "gemini-api-key" } }, "privacy": { "usageStatisticsEnabled": false }, "general": { "enableAutoUpdate": false, "enableAutoUpdateNotification": false } });
+        world
+            .write("../.config/opencode/opencode.json", opencode.to_string())
+            .write("../.gemini/settings.json", gemini.to_string());
         Self { world, model, agent }
     }
 
     /// The agent's command line for one headless turn.
     pub fn headless(&self) -> &'static str {
-        if self.agent == "claude" { "claude -p SCRIPT:main" } else { "codex exec SCRIPT:main" }
+        match self.agent {
+            "claude" => "claude -p SCRIPT:main",
+            "codex" => "codex exec SCRIPT:main",
+            "opencode" => "opencode run SCRIPT:main",
+            _ => "gemini -p SCRIPT:main",
+        }
     }
 
     /// Runs a turn. `answer` gets each request; they are returned in order.
@@ -122,10 +144,11 @@ pub fn tool(name: &str, input: Value) -> Value {
 }
 
 pub fn shell(agent: &str, line: &str) -> Value {
-    if agent == "claude" {
-        tool("Bash", json!({ "command": line }))
-    } else {
-        tool("exec_command", json!({ "cmd": line }))
+    match agent {
+        "claude" => tool("Bash", json!({ "command": line })),
+        "codex" => tool("exec_command", json!({ "cmd": line })),
+        "opencode" => tool("bash", json!({ "command": line, "description": "Run it" })),
+        _ => tool("run_shell_command", json!({ "command": line })),
     }
 }
 
@@ -134,11 +157,33 @@ pub fn patch(body: &str) -> Value {
 }
 
 pub fn create(agent: &str, path: &str, line: &str) -> Value {
-    if agent == "claude" {
-        tool("Write", json!({ "file_path": path, "content": format!("{line}\n") }))
-    } else {
-        patch(&format!("*** Add File: {path}\n+{line}"))
+    let content = format!("{line}\n");
+    match agent {
+        "claude" => tool("Write", json!({ "file_path": path, "content": content })),
+        "codex" => patch(&format!("*** Add File: {path}\n+{line}")),
+        "opencode" => tool("write", json!({ "filePath": path, "content": content })),
+        _ => tool("write_file", json!({ "file_path": path, "content": content })),
     }
+}
+
+/// Declares a test for each of some agents.
+#[macro_export]
+macro_rules! agent_tests {
+    ($(fn $name:ident($agent:ident: $($each:ident)|+) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+
+            fn run($agent: &'static str) $body
+
+            $(
+                #[test]
+                #[ignore = "needs the agents, which scripts/test installs"]
+                fn $each() {
+                    $crate::support::agent::isolated(|| run(stringify!($each)));
+                }
+            )+
+        }
+    )*};
 }
 
 pub fn summaries(requests: &[Value]) -> Vec<&str> {

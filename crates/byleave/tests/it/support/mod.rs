@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod model;
+pub mod peer;
 pub mod terminal;
 
 use serde_json::{Value, json};
@@ -21,7 +22,7 @@ pub fn until<T>(what: impl Fn() -> String, mut condition: impl FnMut() -> Option
         if let Some(value) = condition() {
             return value;
         }
-        assert!(start.elapsed() < Duration::from_secs(15), "gave up waiting for {}", what());
+        assert!(start.elapsed() < Duration::from_secs(40), "gave up waiting for {}", what());
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -1,9 +1,8 @@
-//! A model that makes the tool calls of a script, in the Anthropic and OpenAI streaming formats.
+//! A model that makes the tool calls of a script, in the streaming formats of Anthropic, OpenAI and Google.
 //!
 //! A conversation names its script with `SCRIPT:name`. Call ids are `call_name_step_position`, so each request shows
 //! how far its conversation has come.
 
-use super::text;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -36,11 +35,21 @@ impl Model {
                 let events = match path.rsplit('/').next() {
                     Some("messages") => anthropic(step),
                     Some("responses") => openai(step),
+                    Some("completions") => chat(step),
+                    Some(method) if method.ends_with(":streamGenerateContent") => google(step),
                     _ => Vec::new(),
                 };
                 let stream: String = events
                     .iter()
-                    .map(|event| format!("event: {}\ndata: {event}\n\n", text(&event["type"])))
+                    .map(|event| {
+                        format!(
+                            "{}data: {event}\n\n",
+                            event["type"]
+                                .as_str()
+                                .map(|kind| format!("event: {kind}\n"))
+                                .unwrap_or_default()
+                        )
+                    })
                     .collect();
                 let response = tiny_http::Response::from_string(stream)
                     .with_status_code(if events.is_empty() { 404 } else { 200 });
@@ -72,21 +81,30 @@ impl Model {
 type Step = Result<Vec<(String, Value)>, String>;
 
 fn next_step(scripts: &Scripts, request: &Value, seen: &mut Seen) -> Step {
-    let history =
-        request["messages"].as_array().or(request["input"].as_array()).cloned().unwrap_or_default();
-    seen.requests += &json!(history).to_string();
+    let history = request["messages"]
+        .as_array()
+        .or(request["input"].as_array())
+        .or(request["contents"].as_array())
+        .cloned()
+        .unwrap_or_default();
+    seen.requests += &json!([history, request["systemInstruction"]]).to_string();
     let mut prompts = String::new();
     for item in &history {
         for part in item["content"]
             .as_array()
+            .or(item["parts"].as_array())
             .cloned()
             .unwrap_or_else(|| vec![json!({ "text": item["content"] })])
             .iter()
             .chain([item])
         {
+            let part = part.get("functionResponse").unwrap_or(part);
+            let id = ["tool_use_id", "call_id", "tool_call_id", "id"]
+                .iter()
+                .find_map(|key| part[*key].as_str().filter(|id| id.contains("call_")));
             match (
-                part["tool_use_id"].as_str().or(part["call_id"].as_str()),
-                part.get("output").or(part.get("content")),
+                id.map(|id| id.rsplit("__").next().unwrap()),
+                part.get("output").or(part.get("content")).or(part.get("response")),
             ) {
                 (Some(id), Some(result)) => {
                     _ = seen.results.insert(
@@ -109,8 +127,7 @@ fn next_step(scripts: &Scripts, request: &Value, seen: &mut Seen) -> Step {
     });
     let (name, script) = named.filter(|_| !is_aside).ok_or("ok")?;
     let history = json!(history).to_string();
-    let index =
-        (0..).find(|index| !history.contains(&format!("\"call_{name}_{index}_0\""))).unwrap();
+    let index = (0..).find(|index| !history.contains(&format!("call_{name}_{index}_0\""))).unwrap();
     let step = script.get(index).ok_or(format!("FINISHED-{name}"))?;
     // Codex numbers its running processes at random.
     let process = history
@@ -163,6 +180,26 @@ fn anthropic(step: Step) -> Vec<Value> {
         json!({ "type": "message_stop" }),
     ]);
     events
+}
+
+fn chat(step: Step) -> Vec<Value> {
+    let function = |(index, (id, call)): (usize, (String, Value))| json!({ "index": index, "id": id, "type": "function", "function": { "name": call["name"], "arguments": call["input"].to_string() } });
+    let reason = if step.is_ok() { "tool_calls" } else { "stop" };
+    let delta = step.map_or_else(|text| json!({ "content": text }), |calls| json!({ "tool_calls": calls.into_iter().enumerate().map(function).collect::<Vec<_>>() }));
+    vec![
+        json!({ "id": format!("chat_{}", unique()), "choices": [{ "index": 0, "delta": delta, "finish_reason": reason }] }),
+    ]
+}
+
+fn google(step: Step) -> Vec<Value> {
+    let function = |(id, call): (String, Value)| json!({ "functionCall": { "id": id, "name": call["name"], "args": call["input"] } });
+    let parts = step.map_or_else(
+        |text| vec![json!({ "text": text })],
+        |calls| calls.into_iter().map(function).collect(),
+    );
+    vec![
+        json!({ "candidates": [{ "content": { "role": "model", "parts": parts }, "finishReason": "STOP" }] }),
+    ]
 }
 
 fn openai(step: Step) -> Vec<Value> {

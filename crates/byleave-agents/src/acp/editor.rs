@@ -1,0 +1,264 @@
+//! The editor as an approval surface: it is shown this launch's requests, and its answers go to the broker.
+
+use super::{Proxy, Session};
+use crate::rpc::lock;
+use byleave_core::Result;
+use byleave_core::action::{Exhibit, ExhibitKind};
+use byleave_core::display::{Sheet, Tone, where_it_runs};
+use byleave_core::effect::Effect;
+use byleave_core::request::{Answer, FullRequest, Lifetime, Request, RequestState};
+use byleave_core::text::{escape, escape_lines, shorten};
+use byleave_protocol::Client;
+use byleave_protocol::call::{Decide, EndTurn, Inbox, Show, Watch};
+use serde_json::{Value, json};
+use std::time::Duration;
+
+pub(super) struct Shown {
+    session: String,
+    request: Request,
+    /// Recomputed from what was shown.
+    seal: String,
+    is_answered: bool,
+}
+
+/// A block that the text cannot end, so that it stays text.
+fn fenced(language: &str, text: &str) -> Value {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    json!({ "type": "content", "content": { "type": "text", "text": format!("{fence}{language}\n{text}\n{fence}") } })
+}
+
+fn diff(exhibit: &Exhibit) -> Option<Value> {
+    let side = |marker| {
+        exhibit
+            .text
+            .lines()
+            .filter_map(|line| {
+                line.strip_prefix([' ', marker]).or(line.starts_with("@@").then_some("…"))
+            })
+            .skip(1)
+            .map(|line| format!("{line}\n"))
+            .collect::<String>()
+    };
+    let (old, new) = match exhibit.kind {
+        ExhibitKind::Diff => (Some(side('-')), side('+')),
+        ExhibitKind::NewFile => (None, exhibit.text.clone()),
+        _ => return None,
+    };
+    let shown = |text: String| text.split('\t').map(escape_lines).collect::<Vec<_>>().join("\t");
+    Some(
+        json!({ "type": "diff", "path": exhibit.path.as_ref()?.to_string(), "oldText": old.map(shown), "newText": shown(new) }),
+    )
+}
+
+fn tool_call(full: &FullRequest) -> Value {
+    let (sheet, action) = (Sheet::new(full), &full.terms.action);
+    let paths: Vec<Value> = action
+        .effects
+        .iter()
+        .filter_map(Effect::path)
+        .map(|(path, _)| json!({ "path": path.to_string() }))
+        .collect();
+    let kind = match () {
+        () if sheet.confinement.is_some() => "execute",
+        () if action.effects.iter().any(|effect| matches!(effect, Effect::Write { .. })) => "edit",
+        () if !paths.is_empty() => "read",
+        () if action.effects.iter().any(|effect| matches!(effect, Effect::Connect { .. })) => {
+            "fetch"
+        }
+        () => "other",
+    };
+    let title = sheet.confinement.map_or(sheet.title, |confinement| {
+        format!("Run {}", where_it_runs(confinement).to_lowercase())
+    });
+    let diffs: Option<Vec<Value>> = action.exhibits.iter().map(diff).collect();
+    let body = sheet.body.iter().map(|(_, line)| line.as_str()).collect::<Vec<_>>().join("\n");
+    let language = if sheet.body.first().is_some_and(|(tone, _)| *tone == Tone::Command) {
+        "sh"
+    } else {
+        "diff"
+    };
+    let mut content =
+        diffs.filter(|diffs| !diffs.is_empty()).unwrap_or_else(|| vec![fenced(language, &body)]);
+    content.push(fenced(
+        "text",
+        &sheet
+            .facts
+            .iter()
+            .map(|(label, value)| format!("{label}: {value}"))
+            .collect::<Vec<_>>()
+            .join("\n"),
+    ));
+    let input = serde_json::from_str::<Value>(&action.input).unwrap_or_default();
+    json!({ "toolCallId": full.request.call, "title": format!("{title}: {}", shorten(&escape(&action.summary()), 200)), "kind": kind, "status": "pending", "content": content, "locations": paths, "rawInput": input })
+}
+
+impl Proxy {
+    /// Follows the inbox for as long as the proxy runs, across restarts of the broker.
+    pub(super) fn watch(&self) {
+        loop {
+            let follow = |client: Client| -> Result<()> {
+                let mut seen = None;
+                loop {
+                    client.send(&Watch { seen, requests_only: false })?;
+                    let _ = rustix::event::poll(
+                        &mut [rustix::event::PollFd::new(&client, rustix::event::PollFlags::IN)],
+                        None,
+                    );
+                    let inbox = client.receive::<Watch>()?;
+                    seen = Some(inbox.edition);
+                    self.follow(&inbox);
+                }
+            };
+            let _ = Client::connect(&self.home).ok().flatten().map(follow);
+            self.follow(&Inbox::default());
+            std::thread::sleep(Duration::from_millis(250));
+        }
+    }
+
+    fn follow(&self, inbox: &Inbox) {
+        let name_of = |id: &str| {
+            lock(&self.state)
+                .sessions
+                .iter()
+                .find(|(_, session)| session.id == id)
+                .map(|(name, _)| name.clone())
+        };
+        let gone: Vec<_> = lock(&self.state)
+            .shown
+            .extract_if(|id, _| !inbox.waiting.iter().any(|request| request.id == *id))
+            .collect();
+        gone.into_iter().for_each(|(_, shown)| self.withdraw(&shown, inbox));
+        for session in
+            inbox.sessions.iter().filter(|session| session.launch.as_ref() == Some(&self.launch))
+        {
+            // The inbox may be older than a change that the editor has just made.
+            let differs = lock(&self.state)
+                .sessions
+                .get(&session.name)
+                .is_some_and(|told| told.mode != session.mode);
+            if differs
+                && let Ok(gate) = self.gate(&session.name, session.started_in.to_path_buf(), false)
+            {
+                self.tell_mode(&session.name, gate.opened.session.mode);
+            }
+        }
+        for request in inbox
+            .waiting
+            .iter()
+            .filter(|request| !lock(&self.state).shown.contains_key(&request.id))
+        {
+            if let Some(name) = name_of(&request.session)
+                && let Ok((request, Some(terms))) = self.call(&Show { request: request.id.clone() })
+            {
+                self.show(name, &FullRequest { request, terms });
+            }
+        }
+    }
+
+    /// Codex announces a call only after its hook, and a connection is no call of the agent's.
+    fn announces(&self, request: &Request) -> bool {
+        self.setup.agent == Some(crate::Agent::Codex) || request.call.contains(' ')
+    }
+
+    fn show(&self, session: String, full: &FullRequest) {
+        let (request, mut call) = (&full.request, tool_call(full));
+        let option = |id: &str, kind: &str, name: &str| json!({ "optionId": id, "kind": kind, "name": name });
+        let scope =
+            request.scope.iter().map(|rule| escape(&rule.shown())).collect::<Vec<_>>().join("; ");
+        let allows = [
+            Some(option("allow_once", "allow_once", "Allow once")),
+            (!scope.is_empty())
+                .then(|| option("allow_always", "allow_always", &format!("Always allow {scope}"))),
+        ];
+        let options: Vec<Value> = allows
+            .into_iter()
+            .flatten()
+            .filter(|_| full.is_intact())
+            .chain([
+                option("reject", "reject_once", "Reject"),
+                option("reject_and_stop", "reject_once", "Reject and stop"),
+            ])
+            .collect();
+        lock(&self.state).shown.insert(
+            request.id.clone(),
+            Shown {
+                session: session.clone(),
+                request: request.clone(),
+                seal: full.terms.seal(),
+                is_answered: false,
+            },
+        );
+        let params = json!({ "sessionId": session, "toolCall": call, "options": options });
+        if self.announces(request) {
+            call["sessionUpdate"] = "tool_call".into();
+            self.update(&session, call);
+        }
+        self.editor.ask(
+            &format!("{}{}", self.launch, request.id),
+            "session/request_permission",
+            params,
+        );
+    }
+
+    fn withdraw(&self, shown: &Shown, inbox: &Inbox) {
+        if !shown.is_answered {
+            self.editor.notify(
+                "$/cancel_request",
+                json!({ "requestId": format!("{}{}", self.launch, shown.request.id) }),
+            );
+        }
+        let settled = inbox.settled.iter().find(|request| request.id == shown.request.id);
+        let is_allowed = settled.is_some_and(|request| request.state == RequestState::Allowed);
+        if self.announces(&shown.request) && (!is_allowed || shown.request.call.contains(' ')) {
+            self.update(&shown.session, json!({ "sessionUpdate": "tool_call_update", "toolCallId": shown.request.call, "status": if is_allowed { "completed" } else { "failed" } }));
+        }
+        if !shown.is_answered && settled.is_some_and(|request| request.stop) {
+            self.agent.notify("session/cancel", json!({ "sessionId": shown.session }));
+        }
+    }
+
+    /// Anything but a known way to allow rejects.
+    pub(super) fn take_answer(&self, request: &str, outcome: &Value) {
+        let mut state = lock(&self.state);
+        let Some(shown) = state.shown.get_mut(request).filter(|shown| !shown.is_answered) else {
+            return;
+        };
+        shown.is_answered = true;
+        let chosen = outcome["optionId"].as_str().filter(|_| outcome["outcome"] == "selected");
+        let answer = match chosen {
+            Some("allow_once") => Answer::Allow { seal: shown.seal.clone(), save: None },
+            Some("allow_always") => Answer::Allow {
+                seal: shown.seal.clone(),
+                save: Some((Lifetime::Always, shown.request.scope.clone())),
+            },
+            _ => Answer::Reject { message: None, stop: chosen == Some("reject_and_stop") },
+        };
+        let session = shown.session.clone();
+        drop(state);
+        match self.call(&Decide { request: request.to_owned(), answer }) {
+            Ok(request) if request.stop => {
+                self.agent.notify("session/cancel", json!({ "sessionId": session }))
+            }
+            Ok(_) => {}
+            Err(failure) => eprintln!("byleave: the editor's answer did not count: {failure}"),
+        }
+    }
+
+    /// Ends the turns in which the session's requests wait, and with them any unspent grant.
+    pub(super) fn cancel(&self, session: &Session) -> Result<()> {
+        let inbox = self.call(&Watch { seen: None, requests_only: false })?;
+        let waiting = inbox
+            .waiting
+            .into_iter()
+            .filter(|request| request.session == session.id)
+            .map(|request| request.turn);
+        let current = inbox
+            .sessions
+            .into_iter()
+            .filter(|open| open.id == session.id)
+            .filter_map(|open| open.turn);
+        waiting
+            .chain(current)
+            .try_for_each(|turn| self.call(&EndTurn { session: session.id.clone(), turn }))
+    }
+}

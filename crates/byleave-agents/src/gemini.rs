@@ -1,0 +1,139 @@
+//! Gemini CLI's tools, and its spelling of a hook's events and answers.
+
+pub(crate) mod launch;
+pub(crate) mod policy;
+
+use crate::codex;
+use crate::hook::Adapter;
+use crate::payload::Payload;
+use crate::tool::{self, Change};
+use byleave_assess::assessor::Assessor;
+use byleave_assess::home::Home;
+use byleave_core::effect::Effect;
+use byleave_core::text::quote_all;
+use byleave_core::{Failure, Result};
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+
+/// Its name for each event, and the other agents'.
+pub(crate) const EVENTS: &[(&str, &str)] = &[
+    ("SessionStart", "SessionStart"),
+    ("BeforeAgent", "UserPromptSubmit"),
+    ("BeforeTool", "PreToolUse"),
+    ("AfterTool", "PostToolUse"),
+    ("AfterAgent", "Stop"),
+    ("SessionEnd", "SessionEnd"),
+];
+const TALK: &[&str] = &[
+    "write_todos",
+    "ask_user",
+    "update_topic",
+    "enter_plan_mode",
+    "exit_plan_mode",
+    "activate_skill",
+    "invoke_agent",
+    "complete_task",
+    "get_internal_docs",
+    "list_background_processes",
+    "read_background_output",
+];
+
+pub(crate) struct Gemini;
+
+pub(crate) fn config_directory(home: &Path) -> PathBuf {
+    std::env::var_os("GEMINI_CLI_HOME")
+        .map_or_else(|| home.to_owned(), PathBuf::from)
+        .join(".gemini")
+}
+
+impl Adapter for Gemini {
+    fn assess(
+        &self,
+        payload: &Payload,
+        assessor: &mut Assessor<'_>,
+        _: bool,
+        shown: bool,
+    ) -> Result<Option<Value>> {
+        let tool = payload.tool_name.clone();
+        match payload.tool_name.as_str() {
+            "run_shell_command" => tool::add_line_in(
+                assessor,
+                payload.optional("dir_path"),
+                payload.field("command")?,
+            )?,
+            "read_file" => _ = assessor.file(Path::new(payload.field("file_path")?), false)?,
+            "write_file" => {
+                _ = tool::add_change(
+                    assessor,
+                    payload.field("file_path")?,
+                    Change::Content(payload.field("content")?),
+                    shown,
+                )?
+            }
+            "replace" => {
+                _ = tool::add_change(
+                    assessor,
+                    payload.field("file_path")?,
+                    Change::replacing(payload, ["old_string", "new_string", "allow_multiple"])?,
+                    shown,
+                )?
+            }
+            "glob" | "list_directory" => tool::add_listing(
+                assessor,
+                payload.optional("dir_path"),
+                payload.optional("pattern"),
+            )?,
+            "grep_search" | "read_many_files" => {
+                return Err(Failure::refusal("this tool cannot be kept from printing secrets")
+                    .hint("use a shell command, such as grep or cat"));
+            }
+            "web_fetch" => {
+                let words = ["url", "prompt"]
+                    .iter()
+                    .filter_map(|field| payload.optional(field))
+                    .flat_map(str::split_whitespace);
+                let connections = words
+                    .filter(|word| word.contains("://"))
+                    .map(|word| tool::connection(Some(word)))
+                    .collect::<Result<Vec<_>>>()?;
+                assessor.action.effects.extend(if connections.is_empty() {
+                    vec![Effect::Tool { tool }]
+                } else {
+                    connections
+                });
+            }
+            "google_web_search" => assessor.add(Effect::Search { tool }),
+            name if TALK.contains(&name) || name.starts_with("tracker_") => {
+                assessor.add(Effect::Talk { tool })
+            }
+            _ => assessor.add(Effect::Tool { tool }),
+        }
+        Ok(None)
+    }
+
+    /// With no label, since Gemini refuses some text even inside quotes.
+    fn wrap(&self, _: &Payload, home: &Home, ticket: &str) -> Result<Value> {
+        Ok(json!({ "command": format!("{} {ticket}", quote_all(codex::claim_prefix(home)?)) }))
+    }
+
+    fn spell(&self, mut answer: Value) -> Value {
+        let specific = answer["hookSpecificOutput"].take();
+        let event = EVENTS
+            .iter()
+            .find(|(_, common)| specific["hookEventName"] == *common)
+            .map(|(own, _)| *own);
+        answer["hookSpecificOutput"] = json!({ "hookEventName": event });
+        if specific["permissionDecision"] == "deny" {
+            (answer["decision"], answer["reason"]) =
+                ("deny".into(), specific["permissionDecisionReason"].clone());
+        }
+        for (own, common) in
+            [("tool_input", "updatedInput"), ("additionalContext", "additionalContext")]
+                .into_iter()
+                .filter(|(_, common)| !specific[*common].is_null())
+        {
+            answer["hookSpecificOutput"][own] = specific[common].clone();
+        }
+        answer
+    }
+}

@@ -1,0 +1,73 @@
+//! Gemini CLI's policy files: the user's, which are translated, and byleave's.
+
+use crate::translation::Translation;
+use byleave_assess::home::Home;
+use byleave_core::decide::Verdict;
+use byleave_core::rule::RuleSpec;
+use byleave_core::text::quote_all;
+use byleave_core::{Doing, Result};
+use std::path::{Path, PathBuf};
+
+/// A content search prints secrets, so it is taken away.
+const NO_SEARCH: &str =
+    "[[rule]]\ntoolName = \"grep_search\"\ndecision = \"deny\"\npriority = 999\n";
+
+pub(crate) fn own_file(home: &Path) -> PathBuf {
+    super::config_directory(home).join("policies/byleave.toml")
+}
+
+/// Gemini applies its policy after a hook's rewrite, so this lets the wrapped commands through.
+pub(crate) fn allowing_claims(home: &Home) -> Result<String> {
+    let prefix = toml::Value::from(quote_all(crate::codex::claim_prefix(home)?));
+    Ok(format!(
+        "# Lets byleave claim approved commands, which it runs in its own sandbox.\n[[rule]]\ntoolName = \"run_shell_command\"\ncommandPrefix = {prefix}\ndecision = \"allow\"\npriority = 998\n\n{NO_SEARCH}"
+    ))
+}
+
+/// For a launch: no other command runs, and the hook alone decides the rest, unless a rule of the user's objects.
+pub(crate) fn for_launch(home: &Home) -> Result<String> {
+    let rest = "[[rule]]\ntoolName = \"run_shell_command\"\nargsPattern = \".\"\ndecision = \"deny\"\npriority = 997\n\n[[rule]]\ntoolName = \"*\"\ndecision = \"allow\"\npriority = 0\n";
+    Ok(format!("{}\n{rest}", allowing_claims(home)?))
+}
+
+/// Under ACP no hook fires, so Gemini has to ask about everything. Without the pattern it runs "safe" commands unasked.
+pub(crate) fn asking_always() -> String {
+    format!(
+        "[[rule]]\ntoolName = \"*\"\nargsPattern = \".\"\ndecision = \"ask_user\"\npriority = 998\n\n[[rule]]\ntoolName = \"*\"\ndecision = \"ask_user\"\npriority = 997\n\n{NO_SEARCH}"
+    )
+}
+
+pub(crate) fn files(workspace: &Path, home: &Path) -> Vec<PathBuf> {
+    crate::translation::files_in(
+        &[super::config_directory(home).join("policies"), workspace.join(".gemini/policies")],
+        "toml",
+        &own_file(home),
+    )
+}
+
+pub(crate) fn add_file(translation: &mut Translation, file: &Path) -> Result<()> {
+    let doing = format!("read {}", file.display());
+    let policy: toml::Table =
+        byleave_assess::pin::read_text(file, 4 << 20).doing(&doing)?.parse().doing(&doing)?;
+    for rule in policy.get("rule").and_then(toml::Value::as_array).into_iter().flatten() {
+        let decision = match rule.get("decision").and_then(toml::Value::as_str) {
+            Some("allow") => Verdict::Allow,
+            Some("ask_user") => Verdict::Ask,
+            _ => Verdict::Deny,
+        };
+        let prefixes = rule
+            .get("commandPrefix")
+            .map(|prefix| prefix.as_array().map_or(std::slice::from_ref(prefix), Vec::as_slice));
+        let patterns = prefixes.and_then(|prefixes| {
+            prefixes
+                .iter()
+                .map(|prefix| Some(format!("{} *", prefix.as_str()?.trim())))
+                .collect::<Option<Vec<_>>>()
+        });
+        let translated = patterns
+            .map(|patterns| RuleSpec { patterns, ..RuleSpec::default() })
+            .ok_or("only rules with a `commandPrefix` are understood");
+        translation.add(&rule.to_string(), decision, &file.to_string_lossy(), translated);
+    }
+    Ok(())
+}

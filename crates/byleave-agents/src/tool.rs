@@ -1,0 +1,113 @@
+//! What the tools of several agents have in common.
+
+use crate::payload::Payload;
+use byleave_assess::assessor::Assessor;
+use byleave_assess::pin;
+use byleave_core::action::{Exhibit, ExhibitKind, Program};
+use byleave_core::effect::Effect;
+use byleave_core::{Doing, Failure, Result};
+use std::path::{Path, PathBuf};
+
+/// What a tool does to a file.
+#[derive(Clone, Copy)]
+pub(crate) enum Change<'a> {
+    Content(&'a str),
+    Replace { old: &'a str, new: &'a str, all: bool },
+}
+
+impl<'a> Change<'a> {
+    /// From the named fields of a tool's input: the old text, the new, and whether to replace all.
+    pub fn replacing(payload: &'a Payload, [old, new, all]: [&str; 3]) -> Result<Self> {
+        Ok(Self::Replace {
+            old: payload.field(old)?,
+            new: payload.field(new)?,
+            all: payload.input[all] == true,
+        })
+    }
+}
+
+/// Returns the file's real path.
+pub(crate) fn add_change(
+    assessor: &mut Assessor<'_>,
+    path: &str,
+    change: Change<'_>,
+    shown: bool,
+) -> Result<PathBuf> {
+    let file = assessor.file(Path::new(path), true)?;
+    if !shown {
+        return Ok(file);
+    }
+    let whole = |kind, text: &str| Exhibit {
+        kind,
+        path: Some(file.as_path().into()),
+        text: text.to_owned(),
+    };
+    let exhibit = match (change, pin::present_text(&assessor.action, &file)) {
+        (Change::Content(content), Some(present)) if present != content => {
+            pin::diff(&file, &present, content)
+        }
+        (Change::Content(content), _) => whole(
+            if file.is_file() { ExhibitKind::Replacement } else { ExhibitKind::NewFile },
+            content,
+        ),
+        (Change::Replace { old, new, all }, Some(present))
+            if !old.is_empty() && present.contains(old) =>
+        {
+            pin::diff(
+                &file,
+                &present,
+                &present.replacen(old, new, if all { usize::MAX } else { 1 }),
+            )
+        }
+        (Change::Replace { old, new, .. }, _) => {
+            pin::diff(&file, &format!("{old}\n"), &format!("{new}\n"))
+        }
+    };
+    assessor.action.exhibits.push(exhibit);
+    Ok(file)
+}
+
+/// Adds a command that the agent runs itself, outside byleave's sandbox.
+pub(crate) fn add_host_line(assessor: &mut Assessor<'_>, line: &str) -> Result<()> {
+    assessor.action.exhibits.push(Exhibit {
+        kind: ExhibitKind::Command,
+        path: None,
+        text: line.to_owned(),
+    });
+    assessor.command(&Program::Line(line.to_owned()), true)
+}
+
+/// Adds a shell line that runs in a directory of the model's choosing.
+pub(crate) fn add_line_in(
+    assessor: &mut Assessor<'_>,
+    directory: Option<&str>,
+    line: &str,
+) -> Result<()> {
+    if let Some(directory) = directory {
+        assessor.action.cwd =
+            byleave_assess::place::resolve(&assessor.absolute(Path::new(directory))).into();
+    }
+    crate::escalation::add_line(assessor, line)
+}
+
+/// Adds the listing of the names that match a pattern.
+pub(crate) fn add_listing(
+    assessor: &mut Assessor<'_>,
+    directory: Option<&str>,
+    pattern: Option<&str>,
+) -> Result<()> {
+    let fixed: PathBuf = Path::new(pattern.unwrap_or_default())
+        .iter()
+        .take_while(|part| !part.to_string_lossy().contains(['*', '?', '[', '{']))
+        .collect();
+    assessor.file(&Path::new(directory.unwrap_or(".")).join(fixed), false).map(drop)
+}
+
+pub(crate) fn connection(address: Option<&str>) -> Result<Effect> {
+    let url = url::Url::parse(address.unwrap_or_default()).doing("read the address")?;
+    let (domain, port) = url
+        .host_str()
+        .zip(url.port_or_known_default())
+        .ok_or_else(|| Failure::refusal("the address names no host and port"))?;
+    Ok(Effect::Connect { domain: domain.trim_end_matches('.').to_owned(), port })
+}

@@ -1,0 +1,77 @@
+//! `byleave acp` and `byleave mcp`, whose standard streams belong to a protocol.
+
+use crate::cli::{SessionFlags, current_directory};
+use crate::output::note;
+use byleave_agents::acp::setup::{self, Setup};
+use byleave_agents::{Agent, launch};
+use byleave_assess::home::Home;
+use byleave_core::mode::Mode;
+use byleave_core::{Doing, Failure, Result};
+use byleave_protocol::Client;
+use byleave_protocol::call::Register;
+use std::ffi::OsString;
+
+#[derive(clap::Args)]
+pub struct Acp {
+    /// claude, codex, opencode or gemini [default: by the program's name]
+    #[arg(long)]
+    agent: Option<Agent>,
+    #[command(flatten)]
+    session: SessionFlags,
+    /// The ACP agent's program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "AGENT")]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Mcp {
+    #[command(flatten)]
+    session: SessionFlags,
+    /// A server whose tools to gate [default: serve byleave's own tools]
+    #[arg(trailing_var_arg = true, value_name = "SERVER")]
+    server: Vec<OsString>,
+}
+
+impl Acp {
+    pub fn run(self, home: Home) -> Result<()> {
+        let (cwd, agent) =
+            (current_directory()?, self.agent.or_else(|| setup::recognise(&self.command)));
+        let mut options = self.session.options(&cwd)?;
+        let initial = std::env::var("INITIAL_AGENT_MODE")
+            .ok()
+            .filter(|name| !name.is_empty())
+            .map(|name| name.parse())
+            .transpose()
+            .doing("read INITIAL_AGENT_MODE")?;
+        // The proxy gives it to new sessions only, so that a loaded one keeps its own.
+        let mode = options.mode.take().or(initial);
+        if mode == Some(Mode::FullAccess) && !self.session.yes {
+            return Err(
+                Failure::refusal(Mode::FULL_ACCESS_WARNING).hint("pass --yes to accept that")
+            );
+        }
+        match agent {
+            Some(agent) => options.rules = launch::own_rules(agent, &cwd)?.restricting(),
+            None => note(
+                "this agent is unknown, so byleave sees only what it asks of the editor, and cannot confine its commands",
+            ),
+        }
+        let launch = Client::start(&home)?.call(&Register { options })?;
+        let setup = Setup::new(agent, &self.command, &home, &launch)?;
+        byleave_agents::acp::serve(home, launch, setup, mode, self.session.yes)
+    }
+}
+
+impl Mcp {
+    pub fn run(self, home: Home) -> Result<()> {
+        let cwd = current_directory()?;
+        let options = self.session.options(&cwd)?;
+        let cwd = options
+            .workspace
+            .as_ref()
+            .filter(|workspace| !cwd.starts_with(workspace))
+            .map_or(cwd, |workspace| workspace.to_path_buf());
+        let launch = Client::start(&home)?.call(&Register { options })?;
+        byleave_agents::mcp::serve(home, launch, cwd, &self.server)
+    }
+}
