@@ -12,7 +12,7 @@ use byleave_core::{Failure, Result};
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 /// What a command asks for beyond the session's profile.
@@ -115,14 +115,7 @@ impl<'a> Assessor<'a> {
         }
         self.touch(&named, &resolved, writes, false)?;
         // Tools differ: some drop `..` before they follow links, and some replace a link instead of writing through it.
-        let tidied = named.components().fold(PathBuf::new(), |mut tidied, part| {
-            if part == Component::ParentDir {
-                _ = tidied.pop()
-            } else {
-                tidied.push(part)
-            }
-            tidied
-        });
+        let tidied = crate::place::tidy(&named);
         if resolve(&tidied) != resolved {
             self.touch(&tidied, &resolve(&tidied), writes, false)?;
         }
@@ -242,6 +235,7 @@ impl<'a> Assessor<'a> {
         let (cwd, home) = (self.action.cwd.clone(), &self.places.session.home);
         let parts = match program {
             Program::Line(line) => shell::analyse_line(line, &cwd, home),
+            Program::Source { .. } => return Err(Failure::new("submitted code is not a command")),
             Program::Argv(argv) => shell::analyse_argv(
                 &argv.iter().map(OsText::to_string).collect::<Vec<_>>(),
                 &cwd,

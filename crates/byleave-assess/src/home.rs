@@ -89,6 +89,22 @@ impl Home {
     pub fn database(&self) -> PathBuf {
         self.state.join("byleave.db")
     }
+
+    /// Holds the URL of a PostgreSQL database, if this home uses one. A file keeps the password out of argument lists,
+    /// and leads a hook that restarts the broker to the same database.
+    pub fn database_url(&self) -> PathBuf {
+        self.state.join("database-url")
+    }
+
+    pub fn read_database_url(&self) -> Result<Option<String>> {
+        let file = self.database_url();
+        match std::fs::read_to_string(&file) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            read => read
+                .map(|url| Some(url.trim().to_owned()))
+                .doing(format_args!("read {}", file.display())),
+        }
+    }
 }
 
 /// Holds each session's `/tmp`. It is outside byleave's own directories, since file tools have to reach it.
@@ -113,4 +129,15 @@ pub fn make_private(directory: &Path) -> Result<()> {
         rustix::fs::chmod(directory, rustix::fs::Mode::RWXU).doing(&doing)?;
     }
     Ok(())
+}
+
+/// Replaces a file with one that only this user can read.
+pub fn write_private(file: &Path, text: &str) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+        std::io::Write::write_all(&mut draft, text.as_bytes())?;
+        draft.as_file().sync_all()?;
+        Ok(draft.persist(file).map(drop)?)
+    };
+    write().doing(format_args!("write {}", file.display()))
 }

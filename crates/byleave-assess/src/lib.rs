@@ -5,14 +5,17 @@
 pub mod arrival;
 pub mod assessor;
 mod checkout;
+pub mod code;
 pub mod environment;
 pub mod git;
 pub mod guard;
 pub mod home;
+pub mod id;
 mod operands;
 pub mod pin;
 pub mod place;
 pub mod policy;
+pub mod remote;
 pub mod search;
 pub mod shell;
 pub mod survey;

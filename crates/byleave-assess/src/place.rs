@@ -141,3 +141,15 @@ impl<'a> Places<'a> {
             || (named != resolved && self.guard().names_secret(named))
     }
 }
+
+/// Drops each `..` with the name before it, without following links.
+pub fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidied, part| {
+        if part == std::path::Component::ParentDir {
+            tidied.pop();
+        } else {
+            tidied.push(part);
+        }
+        tidied
+    })
+}

@@ -107,9 +107,15 @@ pub fn plan(
         profile,
         guard: Guard::new(&profile.guarded),
     };
-    planner.base(session, own)?;
+    // Submitted code gets what it declared and no more: no lasting cache, and perhaps no workspace.
+    let is_submitted = action.language().is_some();
+    let has_workspace = !is_submitted || profile.read.len() + profile.write.len() > 0;
+    planner.base(session, (!is_submitted).then_some(own))?;
 
-    let shared_git = git::shared_directory(&session.workspace).map(OsText::from);
+    // On a server, another owner's repository must not be reached through a `.git` file.
+    let shared_git = git::shared_directory(&session.workspace)
+        .filter(|_| has_workspace && !session.remote)
+        .map(OsText::from);
     let git_is_writable = profile.write.contains(&session.workspace);
     let roots = profile
         .read
@@ -161,8 +167,10 @@ pub fn plan(
     for (_, survey) in &surveys {
         planner.protect(survey)?;
     }
-    planner.forestall(&session.workspace)?;
-    if session.started_in != session.workspace {
+    if has_workspace {
+        planner.forestall(&session.workspace)?;
+    }
+    if has_workspace && session.started_in != session.workspace {
         planner.forestall(&session.started_in)?;
     }
     let program = std::env::current_exe().doing("find byleave's own program")?;
@@ -207,7 +215,9 @@ pub fn plan(
         .for_each(|path| planner.link(path));
 
     let mut view = planner.plan.view;
-    if let Some((_, workspace)) = surveys.iter().find(|(root, _)| **root == session.workspace) {
+    if let Some((_, workspace)) =
+        surveys.iter().find(|(root, _)| **root == session.workspace && !session.remote)
+    {
         view.entry(session.home.join(".gitconfig")).or_insert_with(|| {
             Mount::File(format!("{}[safe]\ndirectory = *\n", workspace.git_config).into())
         });
@@ -219,7 +229,7 @@ pub fn plan(
 }
 
 impl Planner<'_> {
-    fn base(&mut self, session: &Session, own: &Home) -> Result<()> {
+    fn base(&mut self, session: &Session, caches_in: Option<&Home>) -> Result<()> {
         let toolchains = toolchain::directories(&session.home);
         let profile = self.profile;
         let in_root = |path: &Path| {
@@ -242,8 +252,14 @@ impl Planner<'_> {
                 self.bind(&real, false);
             }
         }
-        for (place, source) in caches::for_session(session, own)?
+        if caches_in.is_none() {
+            self.plan.view.insert(session.home.join(".cache"), Mount::Temporary);
+        }
+        for (place, source) in caches_in
+            .map(|own| caches::for_session(session, own))
+            .transpose()?
             .into_iter()
+            .flatten()
             .filter(|(place, _)| !in_root(place) && !session.home.starts_with(place))
         {
             for kept in ["registry", "git"] {

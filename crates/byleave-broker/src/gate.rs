@@ -1,26 +1,42 @@
-//! Decides a submitted action, and acts on the verdict.
+//! Decides an action, and acts on the verdict.
 
-use crate::inbox::{Slot, Waiting};
+use crate::inbox::Asker;
 use crate::rules::context;
-use crate::state::{State, random_id};
+use crate::state::State;
+use byleave_assess::id::random_id;
+use byleave_core::action::Action;
 use byleave_core::decide::{Decision, Verdict, decide};
 use byleave_core::effect::Effect;
+use byleave_core::grant::{Ask, Asking};
 use byleave_core::history::{Basis, Entry, Event};
 use byleave_core::request::{
-    DEFAULT_WAIT_SECONDS, FullRequest, MAX_WAIT_SECONDS, Reason, Request, RequestState,
+    DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, Reason, Request, RequestState,
 };
 use byleave_core::seal::Terms;
 use byleave_core::session::Session;
-use byleave_core::{Failure, Result, Timestamp, display, scope};
-use byleave_protocol::call::{Outcome, Refusal, Submit};
-use byleave_store::Durability;
+use byleave_core::{Code, Failure, Result, Timestamp, display, scope};
+use byleave_protocol::call::{Outcome, Refusal};
+use byleave_store::{Durability, Selector};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-/// More than anyone can answer. Beyond it, an agent is stuck in a loop.
-const MAX_WAITING: usize = 1000;
+/// More than anyone can answer. Beyond them, an agent is stuck in a loop.
+const MAX_WAITING_IN_SESSION: u64 = 1000;
+const MAX_WAITING_FOR_OWNER: u64 = 20_000;
 /// A larger action is logged, but cannot be replayed.
 const MAX_BASIS: usize = 16 * 1024;
+
+/// How an action came to the gate.
+pub(crate) enum Way<'a> {
+    /// From an asker that waits on this connection. `pinned` says whether its files are hashed.
+    Socket {
+        stream: &'a Arc<UnixStream>,
+        pinned: bool,
+    },
+    Remote,
+    /// As the submitted job whose id is the call's.
+    Queue,
+}
 
 /// A decision, without its borrowed rules.
 pub(crate) struct Ruling {
@@ -53,12 +69,22 @@ impl Ruling {
     }
 
     pub fn denial(&self) -> Refusal {
-        Refusal {
-            reason: format!("Denied by policy. {}", self.explanation),
-            stop: false,
-            decided: true,
-        }
+        refusal(format!("Denied by policy. {}", self.explanation), false)
     }
+}
+
+fn refusal(reason: String, stop: bool) -> Refusal {
+    Refusal { reason, stop, decided: true }
+}
+
+fn basis(session: &Session, effects: &[Effect]) -> Option<Basis> {
+    let size: usize = effects.iter().map(|effect| 64 + effect.part().len()).sum();
+    (size <= MAX_BASIS).then(|| Basis {
+        mode: session.mode,
+        provenance: session.provenance,
+        workspace: session.workspace.clone(),
+        effects: effects.to_vec(),
+    })
 }
 
 impl State {
@@ -68,132 +94,134 @@ impl State {
         })
     }
 
-    pub fn submit(
-        &mut self,
-        Submit { asking, action, pinned }: Submit,
-        asker: &Arc<UnixStream>,
-        outcome: &Slot,
-    ) -> Result<Outcome> {
-        let mut session = self.session(&asking.session)?;
-        let refused =
-            |reason: String, stop| Outcome::Refused(Refusal { reason, stop, decided: true });
-        if session.ended {
-            return Ok(refused("This session has ended.".into(), false));
+    pub fn submit(&mut self, asking: Asking, action: Action, way: &Way<'_>) -> Result<Outcome> {
+        let (outcome, session) =
+            self.change_session(&asking.session.clone(), Durability::Lazy, |state, session| {
+                let session = state.enforce_role(session)?;
+                Ok((state.pass(session.clone(), asking, action, way)?, session))
+            })?;
+        if let Outcome::Waiting(request) = &outcome {
+            let stream =
+                if let Way::Socket { stream, .. } = way { Some(Arc::clone(stream)) } else { None };
+            self.announce(request, &session, Asker(stream));
         }
-        if session.mode != asking.mode && !asking.of_job {
+        Ok(outcome)
+    }
+
+    pub fn announce(&mut self, request: &Request, session: &Session, asker: Asker) {
+        if session.remote {
+            return;
+        }
+        let (asker, notify) = (Arc::new(asker), self.rulebook.own_settings().notify);
+        crate::notify::announce(request, notify, &session.home, Arc::downgrade(&asker));
+        self.askers.insert(request.id.clone(), asker);
+    }
+
+    /// The session has to be locked.
+    pub fn pass(
+        &mut self,
+        mut session: Session,
+        asking: Asking,
+        action: Action,
+        way: &Way<'_>,
+    ) -> Result<Outcome> {
+        if session.ended {
+            return Ok(Outcome::Refused(refusal("This session has ended.".into(), false)));
+        }
+        // Only a local action is assessed differently in another mode.
+        if session.mode != asking.mode && !asking.of_job && matches!(way, Way::Socket { .. }) {
             return Ok(Outcome::Stale);
         }
-        let is_same_call = |other: &byleave_protocol::call::Asking| {
-            other.session == asking.session && other.call == asking.call
-        };
-        self.end_requests(RequestState::Superseded, |waiting| is_same_call(&waiting.asking));
-        self.grants.void(is_same_call);
+        self.withdraw(
+            Selector::Call { session: &asking.session, call: &asking.call },
+            RequestState::Superseded,
+        )?;
+        self.follow_ups
+            .forget(|other| other.session == asking.session && other.call == asking.call);
 
         let ruling = self.rule_on(&session, &asking.turn, &action.effects)?;
-        let is_stopped =
-            self.stopped.get(&session.id).is_some_and(|turns| turns.contains(&asking.turn));
-        let refusal = match ruling.verdict {
-            _ if is_stopped => Some((
-                "stopped",
-                refused(
-                    "The user has stopped this turn. Do nothing more; wait for their next message."
-                        .into(),
-                    true,
-                ),
-            )),
-            Verdict::Deny => Some(("deny", Outcome::Refused(ruling.denial()))),
-            Verdict::Ask if asking.unattended => Some((
-                "unattended",
-                refused(
-                    format!(
-                        "This needs approval, and the session is unattended. {}",
-                        ruling.explanation
-                    ),
-                    false,
-                ),
-            )),
-            Verdict::Ask if !pinned => return Ok(Outcome::WouldAsk),
-            Verdict::Ask if self.waiting.len() >= MAX_WAITING => {
-                return Err(Failure::new(format!("{MAX_WAITING} requests are waiting already"))
-                    .hint("answer some with `byleave`"));
+        let refused = match ruling.verdict {
+            _ if session.stopped.contains(&asking.turn) => {
+                let reason =
+                    "The user has stopped this turn. Do nothing more; wait for their next message.";
+                Some(("stopped", refusal(reason.into(), true)))
+            }
+            Verdict::Deny => Some(("deny", ruling.denial())),
+            Verdict::Ask if asking.unattended => {
+                let reason = format!(
+                    "This needs approval, and the session is unattended. {}",
+                    ruling.explanation
+                );
+                Some(("unattended", refusal(reason, false)))
+            }
+            Verdict::Ask if matches!(way, Way::Socket { pinned: false, .. }) => {
+                return Ok(Outcome::WouldAsk);
             }
             _ => None,
         };
-        let now = Timestamp::now();
+        let named = refused.as_ref().map_or(ruling.verdict.name(), |(name, _)| name);
         let mut entry = Entry::new(
-            now,
+            Timestamp::now(),
             Event::Decision,
             Some(&session.id),
-            refusal.as_ref().map_or(ruling.verdict.name(), |(name, _)| name),
+            named,
             &ruling.by,
             action.summary(),
         );
-        let size: usize = action.effects.iter().map(|effect| 64 + effect.part().len()).sum();
-        entry.basis = (size <= MAX_BASIS).then(|| Basis {
-            mode: session.mode,
-            provenance: session.provenance,
-            workspace: session.workspace.clone(),
-            effects: action.effects.clone(),
-        });
-        let terms = Terms::new(&session, asking.turn.clone(), action);
-        let asks = refusal.is_none() && ruling.verdict == Verdict::Ask;
-        let request = asks
-            .then(|| self.new_request(&session, &asking, &terms, ruling.reasons))
-            .transpose()?;
-        entry.request = request.as_ref().map(|request| request.id.clone());
+        entry.basis = basis(&session, &action.effects);
+        let ask = Ask {
+            terms: Terms::new(&session, asking.turn.clone(), action),
+            broker: matches!(way, Way::Socket { .. }).then(|| self.id.clone()),
+            job: matches!(way, Way::Queue).then(|| asking.call.clone()),
+            asking,
+        };
+        let outcome = match refused {
+            Some((_, refusal)) => Outcome::Refused(refusal),
+            None if ruling.verdict == Verdict::Ask => {
+                let request = self.new_request(&session, &ask, ruling.reasons)?;
+                self.store.add_request(&request, &ask)?;
+                entry.request = Some(request.id.clone());
+                Outcome::Waiting(request.into())
+            }
+            None if ask.terms.action.run.is_some() || ask.broker.is_none() => {
+                Outcome::Granted { ticket: self.issue(ask, None)? }
+            }
+            // What the agent carries out itself is claimed by being allowed.
+            None => {
+                self.raise_provenance(&mut session, &ask.terms.action.effects)?;
+                self.follow_ups.expect(ask.asking, ask.terms.action.effects);
+                Outcome::Allowed
+            }
+        };
+        ruling.rules.iter().try_for_each(|rule| self.store.count_use(rule))?;
+        self.store.log(&entry).map(|()| outcome)
+    }
 
-        // What the agent carries out itself is claimed by being allowed.
-        let is_done_now = refusal.is_none() && !asks && terms.action.run.is_none();
-        session.provenance =
-            session.provenance.after(if is_done_now { &terms.action.effects } else { &[] });
-        self.store.change(Durability::Lazy, |records| {
-            if session.provenance != terms.provenance {
-                records.put_session(&session, now)?;
-            }
-            ruling.rules.iter().try_for_each(|rule| records.count_use(rule))?;
-            request.iter().try_for_each(|request| records.add_request(request))?;
-            records.log(&entry)
-        })?;
-        match (refusal, request) {
-            (Some((_, refused)), _) => Ok(refused),
-            (None, Some(request)) => {
-                let notify = self
-                    .rulebook
-                    .policy(&session, &self.store)
-                    .map(|policy| policy.settings.notify.clone())
-                    .unwrap_or_default();
-                crate::notify::announce(&request, notify, &session.home, Arc::downgrade(outcome));
-                self.waiting.push(Waiting {
-                    full: FullRequest { request: request.clone(), terms },
-                    asking,
-                    asker: Arc::clone(asker),
-                    outcome: Arc::clone(outcome),
-                });
-                self.changed(true);
-                Ok(Outcome::Waiting(request.into()))
-            }
-            (None, None) if is_done_now => {
-                self.grants.expect_follow_up(asking, terms.action.effects);
-                Ok(Outcome::Allowed)
-            }
-            (None, None) => {
-                Ok(Outcome::Granted { ticket: self.grants.issue(asking, terms, None)? })
-            }
-        }
+    pub fn raise_provenance(&mut self, session: &mut Session, effects: &[Effect]) -> Result<()> {
+        let before = session.provenance;
+        session.provenance = before.after(effects);
+        if session.provenance == before { Ok(()) } else { self.save_session(session) }
     }
 
     fn new_request(
         &mut self,
         session: &Session,
-        asking: &byleave_protocol::call::Asking,
-        terms: &Terms,
+        ask: &Ask,
         reasons: Vec<Reason>,
     ) -> Result<Request> {
-        let (action, now) = (&terms.action, Timestamp::now());
+        let (in_session, for_owner) = self.store.count_waiting(&session.id, &session.owner)?;
+        if in_session >= MAX_WAITING_IN_SESSION || for_owner >= MAX_WAITING_FOR_OWNER {
+            let cause = format!(
+                "too many requests are waiting: the limit is {MAX_WAITING_IN_SESSION} in a session, and {MAX_WAITING_FOR_OWNER} for one owner"
+            );
+            return Err(Failure::new(cause).hint("answer some with `byleave`").code(Code::TooMany));
+        }
+        let (Ask { asking, terms, job, .. }, now) = (ask, self.store.now()?);
+        let action = &terms.action;
         let wait = asking.wait.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS);
         let id = loop {
             let id = random_id(6)?;
-            if self.store.read().request(&id)?.is_none() {
+            if self.store.request(&id)?.is_none() {
                 break id;
             }
         };
@@ -203,6 +231,7 @@ impl State {
             launch: session.launch.clone(),
             turn: asking.turn.clone(),
             call: asking.call.clone(),
+            job: job.clone(),
             agent: session.agent.clone(),
             title: display::title(terms),
             summary: action.summary(),
@@ -221,6 +250,7 @@ impl State {
             project: session.project.clone(),
             seal: terms.seal(),
             state: RequestState::Waiting,
+            answered_by: None,
             message: None,
             stop: false,
             created_at: now,

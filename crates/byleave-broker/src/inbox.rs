@@ -1,290 +1,273 @@
-//! Waiting requests, and the ways in which they stop waiting.
+//! Waiting requests, and their answers.
 
+use crate::caller::Caller;
+use crate::endings::Ending;
 use crate::rules::context;
-use crate::state::{State, random_id};
+use crate::state::{State, not_found};
+use byleave_assess::id::random_id;
 use byleave_core::decide::Verdict;
 use byleave_core::history::{Entry, Event};
-use byleave_core::request::{Answer, AnswerError, FullRequest, Lifetime, Request, RequestState};
+use byleave_core::page::{Query, items};
+use byleave_core::request::{Answer, AnswerError, Lifetime, Request, RequestState};
 use byleave_core::rule::{RuleSpec, SavedRule};
 use byleave_core::seal::Terms;
 use byleave_core::session::Session;
-use byleave_core::{Doing, Failure, Result, Timestamp, scope};
-use byleave_protocol::call::{Asking, Inbox, Outcome, Refusal};
-use byleave_store::{Durability, Records};
+use byleave_core::{Code, Failure, Result, Timestamp, scope};
+use byleave_protocol::call::{Inbox, Outcome, Refusal};
+use byleave_store::{Durability, Selector};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-/// Where a request's outcome is put for its asker, once.
-pub(crate) type Slot = Arc<OnceLock<Outcome>>;
+const MAX_LISTED: u32 = 20_000;
+const MAX_STOPPED: usize = 64;
+const MAX_MESSAGE: usize = 64 * 1024;
 
-pub(crate) struct Waiting {
-    pub full: FullRequest,
-    pub asking: Asking,
-    pub asker: Arc<UnixStream>,
-    pub outcome: Slot,
-}
+/// The connection on which a request's asker waits. Submitted code has none.
+pub(crate) struct Asker(pub Option<Arc<UnixStream>>);
 
-impl Waiting {
+impl Asker {
     /// The asker's own thread notices too, but an answer may get the lock first.
-    fn is_abandoned(&self) -> bool {
-        poll(&mut [PollFd::new(&self.asker, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(0)
+    fn has_left(&self) -> bool {
+        let has_closed = |stream| {
+            poll(&mut [PollFd::new(stream, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(0)
+        };
+        self.0.as_ref().is_some_and(has_closed)
     }
-}
-
-pub(crate) fn record(records: &Records<'_>, request: &Request, by: &str) -> Result<()> {
-    records.settle_request(request)?;
-    let entry = Entry::new(
-        Timestamp::now(),
-        Event::Answer,
-        Some(&request.session),
-        request.state,
-        by,
-        &request.summary,
-    );
-    records.log(&Entry { request: Some(request.id.clone()), ..entry })
 }
 
 fn refusal(request: &Request) -> Refusal {
-    let message = request.message.as_deref().unwrap_or_default();
-    let reason = match request.state {
-        RequestState::Denied => message.to_owned(),
-        RequestState::Rejected => {
-            let what = if request.stop {
-                "The user rejected this and stopped the turn."
-            } else {
-                "The user rejected this."
-            };
-            if message.is_empty() {
-                what.to_owned()
-            } else {
-                format!("{what} Their message: {message}")
-            }
-        }
-        state => format!("Not approved: the request {}.", state.description()),
-    };
-    Refusal {
-        reason,
-        stop: request.stop,
-        decided: matches!(request.state, RequestState::Denied | RequestState::Rejected),
-    }
+    let decided = matches!(request.state, RequestState::Denied | RequestState::Rejected);
+    Refusal { reason: request.refusal(), stop: request.stop, decided }
 }
 
 impl State {
     pub fn inbox(&self, edition: u64, requests_only: bool) -> Result<Inbox> {
-        let mut inbox = Inbox {
-            edition,
-            waiting: self.waiting.iter().map(|waiting| waiting.full.request.clone()).collect(),
-            ..Inbox::default()
-        };
+        let waiting = items(self.store.page(None, &Query::open(MAX_LISTED))?);
+        let mut inbox = Inbox { edition, waiting, ..Inbox::default() };
         if !requests_only {
-            inbox.settled = self.store.read().settled_requests(30)?;
-            inbox.sessions = self.store.read().open_sessions()?;
-            inbox.jobs = self.jobs.values().map(|(job, _)| job.clone()).collect();
-            inbox.jobs.sort_by_key(|job| job.started_at);
+            inbox.settled =
+                items(self.store.page(None, &Query { open: Some(false), ..Query::newest(30) })?);
+            inbox.sessions = self.store.open_sessions()?;
+            inbox.jobs = self.store.open_jobs(None)?;
         }
         Ok(inbox)
     }
 
-    pub fn show(&mut self, id: &str) -> Result<(Request, Option<Terms>)> {
-        self.end_dead_requests();
-        match self.position(id) {
-            Some(index) => Ok((
-                self.waiting[index].full.request.clone(),
-                Some(self.waiting[index].full.terms.clone()),
-            )),
-            None => Ok((self.settled(id)?, None)),
-        }
+    pub fn show(&self, id: &str, caller: &Caller) -> Result<(Request, Option<Terms>)> {
+        // In this order, so that a request that reads as waiting has its terms.
+        let terms = self.store.ask(&id.to_ascii_lowercase())?.map(|ask| ask.terms);
+        let request = self.seen_request(caller, id)?;
+        let terms = terms.filter(|_| request.state == RequestState::Waiting);
+        Ok((request, terms))
     }
 
-    fn position(&self, id: &str) -> Option<usize> {
-        self.waiting.iter().position(|waiting| waiting.full.request.id.eq_ignore_ascii_case(id))
+    fn request(&self, id: &str) -> Result<Request> {
+        self.store.request(id)?.ok_or_else(|| not_found("request", id, "pending"))
     }
 
-    fn settled(&self, id: &str) -> Result<Request> {
-        let mut request =
-            self.store.read().request(&id.to_ascii_lowercase())?.ok_or_else(|| {
-                Failure::new(format!("there is no request {id}"))
-                    .hint("`byleave pending` lists those that wait")
-            })?;
-        // Its end could not be written.
-        if request.state == RequestState::Waiting {
-            request.state = RequestState::Disconnected;
-        }
-        Ok(request)
+    /// What its asker is told. `None` while it waits.
+    pub fn outcome(&mut self, id: &str) -> Result<Option<Outcome>> {
+        self.pay()?;
+        let request = self.request(id)?;
+        Ok(match request.state {
+            RequestState::Waiting => None,
+            RequestState::Allowed => {
+                Some(Outcome::Granted { ticket: self.store.ticket(id)?.unwrap_or_default() })
+            }
+            _ => Some(Outcome::Refused(refusal(&request))),
+        })
     }
 
-    /// The requests die even if that cannot be recorded.
-    pub fn end_requests(&mut self, state: RequestState, is_over: impl Fn(&Waiting) -> bool) {
-        for mut waiting in
-            self.waiting.extract_if(.., |waiting| is_over(waiting)).collect::<Vec<_>>()
+    pub fn end_request(&mut self, request: Request, why: RequestState) -> Result<()> {
+        self.settle(&Request { state: why, ..request }, "byleave")
+    }
+
+    pub fn answer(&mut self, id: &str, answer: &Answer, caller: &Caller) -> Result<Request> {
+        let (known, by) = (self.seen_request(caller, id)?, self.name_of(caller));
+        self.require_approver(caller, "answer a request")?;
+        if matches!(answer, Answer::Reject { message: Some(message), .. } if message.len() > MAX_MESSAGE)
         {
-            let request = &mut waiting.full.request;
-            request.state = state;
-            let _ = waiting.outcome.set(Outcome::Refused(refusal(request)));
-            self.store
-                .change(Durability::Lazy, |records| record(records, request, "byleave"))
-                .unwrap_or_else(|failure| eprintln!("{failure}"));
-            self.changed(true);
+            return Err(Failure::refusal("a message can have 64 KiB").code(Code::TooLarge));
+        }
+        let asker = self.askers.get(&known.id).cloned();
+        if asker.as_ref().is_some_and(|asker| asker.has_left()) {
+            self.end(Ending::Request(known.id.clone(), RequestState::Disconnected))?;
+        }
+        let answered = self.change_session(&known.session, Durability::Synced, |state, session| {
+            state.write_answer(session, &known.id, answer, &by)
+        });
+        match (answered, answer) {
+            // A rejection reaches an asker here even if it cannot be written yet.
+            (Err(failure), Answer::Reject { .. })
+                if failure.code == Code::Unavailable
+                    && self.shared.is_none()
+                    && asker.is_some_and(|asker| asker.0.is_some()) =>
+            {
+                let _ = self.end(Ending::Request(known.id.clone(), RequestState::Rejected));
+                Ok(Request { state: RequestState::Rejected, ..known })
+            }
+            (Ok(request), _) if request.state == RequestState::Denied => {
+                Err(AnswerError::Settled(request.state).into())
+            }
+            (Ok(request), Answer::Allow { save: Some(_), .. }) => {
+                // A request that cannot be judged now just goes on waiting.
+                self.release_covered(&request).unwrap_or_else(|failure| eprintln!("{failure}"));
+                Ok(request)
+            }
+            (answered, _) => answered,
         }
     }
 
-    pub fn end_dead_requests(&mut self) {
-        let now = Timestamp::now();
-        self.end_requests(RequestState::Expired, |waiting| now >= waiting.full.request.expires_at);
-    }
-
-    pub fn answer(&mut self, id: &str, answer: &Answer, peer: u32) -> Result<Request> {
-        self.require_approver(peer, "answer a request")?;
-        self.end_dead_requests();
-        self.end_requests(RequestState::Disconnected, Waiting::is_abandoned);
-        let Some(index) = self.position(id) else {
-            return Err(Failure::refusal(AnswerError::Settled(self.settled(id)?.state)));
-        };
-        let mut request = self.waiting[index].full.request.clone();
-        request.state = request.answered(answer, Timestamp::now()).map_err(Failure::refusal)?;
-        let owner = self.owner.clone();
+    fn write_answer(
+        &mut self,
+        session: Session,
+        id: &str,
+        answer: &Answer,
+        by: &str,
+    ) -> Result<Request> {
+        let mut request = self.request(id)?;
+        request.state = request.answered(answer, self.store.now()?)?;
         match answer {
             Answer::Reject { message, stop } => {
                 (request.message, request.stop) = (message.clone(), *stop);
-                self.settle(index, &request, &owner, &[])?;
+                request.answered_by = Some(by.into());
+                self.settle(&request, by)?;
                 if *stop {
-                    self.stop_turn(&request)?;
+                    self.stop_turn(session, &request.turn)?;
                 }
             }
             Answer::Allow { save, .. } => {
-                let session = self.session(&request.session)?;
-                if self.reconsider(index, &session, false)? {
-                    return Err(Failure::refusal(AnswerError::Settled(RequestState::Denied)));
+                if let Some(denied) = self.reconsider(&request, &session, false)? {
+                    return Ok(denied);
                 }
-                let saved = save
-                    .as_ref()
-                    .map(|(lifetime, scope)| {
-                        self.rules_to_save(&session, &request, *lifetime, scope)
-                    })
-                    .transpose()?
-                    .unwrap_or_default();
-                self.settle(index, &request, &owner, &saved)?;
-                if !saved.is_empty() {
-                    self.release_covered(&session);
+                if let Some((lifetime, scope)) = save {
+                    self.save_rules(&session, &request, *lifetime, scope, by)?;
                 }
+                request.answered_by = Some(by.into());
+                self.settle(&request, by)?;
             }
         }
         Ok(request)
     }
 
     /// Stopping a subagent's turn stops the conversation that started it too.
-    fn stop_turn(&mut self, request: &Request) -> Result<()> {
-        for turn in [request.turn.clone()].into_iter().chain(self.session(&request.session)?.turn) {
-            self.end_turn(&request.session, &turn)?;
-            let stopped = self.stopped.entry(request.session.clone()).or_default();
-            stopped.push(turn);
-            stopped.drain(..stopped.len().saturating_sub(64));
+    fn stop_turn(&mut self, mut session: Session, turn: &str) -> Result<()> {
+        for turn in [turn.to_owned()].into_iter().chain(session.turn.clone()) {
+            self.close_turn(&session.id, &turn)?;
+            session.stopped.push(turn);
         }
-        Ok(())
+        session.stopped.drain(..session.stopped.len().saturating_sub(MAX_STOPPED));
+        self.save_session(&session)
     }
 
-    fn rules_to_save(
+    fn save_rules(
         &mut self,
         session: &Session,
         request: &Request,
         lifetime: Lifetime,
         scope: &[RuleSpec],
-    ) -> Result<Vec<SavedRule>> {
+        by: &str,
+    ) -> Result<()> {
         if !self.with_rules(session, &request.turn, |rules| {
             scope::covers(scope, &request.effects, context(session), rules)
         })? {
             return Err(Failure::refusal(
                 "that scope would not have allowed this request, so it was not saved",
             )
-            .hint("the request still waits; allow it once"));
+            .hint("the request still waits; allow it once")
+            .code(Code::Invalid));
         }
-        let rule = |spec: &RuleSpec| {
-            Ok(SavedRule {
+        for spec in scope {
+            let rule = SavedRule {
                 id: random_id(6)?,
                 spec: spec.clone(),
+                owner: session.owner.clone(),
                 project: session.project.clone(),
                 lifetime,
                 session: session.id.clone(),
                 turn: request.turn.clone(),
                 created_at: Timestamp::now(),
-            })
-        };
-        scope.iter().map(rule).collect()
-    }
-
-    fn release_covered(&mut self, saver: &Session) {
-        for index in (0..self.waiting.len()).rev() {
-            if self.waiting[index].full.request.project == saver.project {
-                // A request that cannot be judged now just goes on waiting.
-                let _ = self
-                    .session(&self.waiting[index].asking.session)
-                    .and_then(|session| self.reconsider(index, &session, true));
-            }
+            };
+            self.store.add_rule(&rule)?;
+            self.store.log(&Entry::new(
+                rule.created_at,
+                Event::Rule,
+                Some(&session.id),
+                format!("saved for {lifetime}"),
+                by,
+                spec.shown(),
+            ))?;
         }
+        Ok(())
     }
 
-    /// Settles a request that the rules now deny, or if `may_allow` now allow. Says whether it did.
-    fn reconsider(&mut self, index: usize, session: &Session, may_allow: bool) -> Result<bool> {
-        let mut request = self.waiting[index].full.request.clone();
+    fn release_covered(&mut self, saver: &Request) -> Result<()> {
+        let waiting: Vec<Request> = items(self.store.page(None, &Query::open(MAX_LISTED))?);
+        let mut sessions: Vec<&str> = waiting
+            .iter()
+            .filter(|request| request.project == saver.project)
+            .map(|request| request.session.as_str())
+            .collect();
+        sessions.sort_unstable();
+        sessions.dedup();
+        let owner = self.session(&saver.session)?.owner;
+        for session in sessions {
+            self.change_session(session, Durability::Lazy, |state, session| {
+                let now = state.store.now()?;
+                for request in state.store.waiting(Selector::Session(&session.id))? {
+                    if session.owner == owner && now < request.expires_at {
+                        state.reconsider(&request, &session, true)?;
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Settles a request that the rules now deny, or if `may_allow` now allow.
+    fn reconsider(
+        &mut self,
+        request: &Request,
+        session: &Session,
+        may_allow: bool,
+    ) -> Result<Option<Request>> {
         let ruling = self.rule_on(session, &request.turn, &request.effects)?;
-        (request.state, request.message) = match ruling.verdict {
+        let (state, message) = match ruling.verdict {
             Verdict::Deny => (RequestState::Denied, Some(ruling.denial().reason)),
             Verdict::Allow if may_allow => (RequestState::Allowed, None),
-            _ => return Ok(false),
+            _ => return Ok(None),
         };
-        self.settle(index, &request, &ruling.by, &[]).map(|()| true)
+        let request =
+            Request { state, message, answered_by: Some(ruling.by.clone()), ..request.clone() };
+        self.settle(&request, &ruling.by).map(|()| Some(request))
     }
 
-    /// Nothing is granted unless the answer has been written.
-    fn settle(
-        &mut self,
-        index: usize,
-        request: &Request,
-        by: &str,
-        saved: &[SavedRule],
-    ) -> Result<()> {
-        let compiled = saved
-            .iter()
-            .map(|rule| rule.compile().map(|compiled| (rule.clone(), compiled)))
-            .collect::<Result<Vec<_>, _>>()
-            .doing("save the rule")?;
-        let written = self.store.change(Durability::Synced, |records| {
-            for rule in saved {
-                records.add_rule(rule)?;
-                records.log(&Entry::new(
-                    rule.created_at,
-                    Event::Rule,
-                    Some(&rule.session),
-                    format!("saved for {}", rule.lifetime),
-                    by,
-                    rule.spec.shown(),
-                ))?;
-            }
-            record(records, request, by)
-        });
-        if request.state == RequestState::Allowed {
-            written?;
-        }
-        self.rulebook.saved.extend(compiled);
-        let waiting = self.waiting.remove(index);
-        let outcome = match request.state {
-            RequestState::Allowed => match self.grants.issue(
-                waiting.asking,
-                waiting.full.terms,
-                Some(request.id.clone()),
-            ) {
-                Ok(ticket) => Outcome::Granted { ticket },
-                Err(failure) => Outcome::Refused(Refusal {
-                    reason: failure.to_string(),
-                    stop: false,
-                    decided: false,
-                }),
-            },
-            _ => Outcome::Refused(refusal(request)),
+    /// The answer and its grant are written together.
+    fn settle(&mut self, request: &Request, by: &str) -> Result<()> {
+        let granted = if request.state == RequestState::Allowed {
+            self.store.ask(&request.id)?
+        } else {
+            None
         };
-        let _ = waiting.outcome.set(outcome);
-        self.changed(true);
-        Ok(())
+        self.store.settle_request(request)?;
+        let entry = Entry::new(
+            Timestamp::now(),
+            Event::Answer,
+            Some(&request.session),
+            request.state,
+            by,
+            &request.summary,
+        );
+        self.store.log(&Entry {
+            request: Some(request.id.clone()),
+            job: request.job.clone(),
+            ..entry
+        })?;
+        match granted {
+            Some(ask) => self.issue(ask, Some(request.id.clone())).map(drop),
+            None => self.abandon(request.job.as_deref(), &request.refusal()),
+        }
     }
 }

@@ -1,22 +1,33 @@
-//! The broker: the one process that decides, holds the inbox and keeps track of jobs.
+//! The broker: the process that decides, holds the inbox and keeps track of jobs.
 //!
 //! Each connection has a thread, and all of them share one [`state::State`] under a lock. The modules named after
-//! nouns add that noun's calls to it. Waiting requests and grants live in memory, so they die with the broker.
+//! nouns add that noun's calls to it. Requests, grants and jobs live in the store, and are changed in a transaction
+//! that has locked their session, so any number of brokers can share a database.
 #![forbid(unsafe_code)]
 
+mod caller;
 mod connection;
+mod endings;
+mod follow_ups;
 mod gate;
 mod grants;
 mod inbox;
 mod jobs;
+mod launches;
+mod modes;
 mod notify;
 mod process;
+mod queue;
 mod reaper;
+mod recovery;
+mod routes;
 mod rules;
 mod server;
 mod sessions;
 mod state;
 mod surveys;
+mod users;
+mod watchers;
 
 pub use jobs::CANCEL_SIGNAL;
 pub use server::serve;

@@ -16,12 +16,12 @@ const UNSEEN_AFTER: Duration = Duration::from_secs(5);
 const MAX_AT_ONCE: usize = 32;
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 
-/// `outcome` is set, or gone, once the request has stopped waiting.
+/// `waiting` is gone once the request has stopped waiting.
 pub(crate) fn announce(
     request: &Request,
     notify: Notify,
     home: &Path,
-    outcome: Weak<std::sync::OnceLock<byleave_protocol::call::Outcome>>,
+    waiting: Weak<crate::inbox::Asker>,
 ) {
     if RUNNING.fetch_add(1, Ordering::Relaxed) >= MAX_AT_ONCE {
         RUNNING.fetch_sub(1, Ordering::Relaxed);
@@ -38,7 +38,7 @@ pub(crate) fn announce(
             .then(|| std::thread::Builder::new().spawn(move || run(&command, &json, &directory)));
         if notify.desktop {
             std::thread::sleep(UNSEEN_AFTER);
-            if outcome.upgrade().is_some_and(|outcome| outcome.get().is_none()) {
+            if waiting.strong_count() > 0 {
                 // The body is markup, in which notify-send also expands backslashes.
                 let body = shorten(&escape(&request.summary), 200)
                     .replace('&', "&amp;")

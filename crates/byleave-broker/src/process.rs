@@ -1,8 +1,10 @@
 //! Other processes, as /proc shows them.
 
 use byleave_core::session::Process;
+use byleave_core::{Failure, Result};
 use rustix::process::{Pid, PidfdFlags};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 pub(crate) struct Found {
     pub process: Process,
@@ -37,4 +39,12 @@ pub(crate) fn watch(process: Process) -> Option<OwnedFd> {
     )
     .ok()?;
     (find(process.pid)?.process == process).then_some(pidfd)
+}
+
+pub(crate) fn identify(peer: u32) -> Result<(Process, Arc<OwnedFd>)> {
+    let watched = find(peer).and_then(|found| Some((found.process, watch(found.process)?.into())));
+    watched.ok_or_else(|| {
+        Failure::new("the broker cannot see the calling process")
+            .hint("run `byleave broker stop`, so that it restarts beside its callers")
+    })
 }

@@ -1,15 +1,17 @@
 //! The rules in force: policy files, the agent's own, and those saved from prompts.
 
+use crate::caller::Caller;
 use crate::state::State;
 use byleave_assess::home::Home;
 use byleave_assess::policy::{self, Policy, PolicyFile};
-use byleave_core::decide::{Context, Decision, decide};
-use byleave_core::effect::Effect;
+use byleave_core::decide::Context;
 use byleave_core::history::{Entry, Event};
+use byleave_core::request::Lifetime;
 use byleave_core::rule::{Rule, SavedRule};
 use byleave_core::session::Session;
+use byleave_core::settings::Settings;
 use byleave_core::text::{OsText, digest};
-use byleave_core::{Doing, Failure, Result, Timestamp};
+use byleave_core::{Code, Doing, Failure, Result, Timestamp};
 use byleave_protocol::call::StoredRules;
 use byleave_store::{Durability, Store};
 use std::collections::HashMap;
@@ -27,22 +29,67 @@ pub(crate) struct Rulebook {
     policies: HashMap<(OsText, OsText), (Sources, Arc<Policy>)>,
     /// By session.
     agents: HashMap<String, Vec<Rule>>,
-    pub saved: Vec<(SavedRule, Rule)>,
+    /// As the store had them at this edition.
+    saved: Vec<(SavedRule, Rule)>,
+    edition: Option<u64>,
+    /// The user's file when it could last be read, and what it says about the broker itself.
+    own: (Option<String>, Settings),
 }
 
 impl Rulebook {
-    pub fn new(home: &Home, saved: Vec<SavedRule>) -> Result<Self> {
-        let saved = saved
-            .into_iter()
-            .map(|rule| rule.compile().map(|compiled| (rule, compiled)))
-            .collect::<Result<_, _>>()
-            .doing("load a saved rule")?;
-        Ok(Self {
+    pub fn new(home: &Home) -> Self {
+        Self {
             user_file: home.policy(),
             policies: HashMap::new(),
             agents: HashMap::new(),
-            saved,
-        })
+            saved: Vec::new(),
+            edition: None,
+            own: Default::default(),
+        }
+    }
+
+    /// Another broker may have saved or revoked some.
+    fn refresh(&mut self, store: &Store) -> Result<()> {
+        let edition = store.rules_edition()?;
+        if self.edition != Some(edition) {
+            let compiled = store
+                .rules()?
+                .into_iter()
+                .map(|rule| rule.compile().map(|compiled| (rule, compiled)));
+            (self.saved, self.edition) =
+                (compiled.collect::<Result<_, _>>().doing("load a saved rule")?, Some(edition));
+        }
+        Ok(())
+    }
+
+    /// What was read in a transaction that failed was never stored.
+    pub fn doubt(&mut self) {
+        self.edition = None;
+    }
+
+    /// Whether any rule may end with a turn or a session.
+    pub fn has_passing_rules(&self) -> bool {
+        self.saved.iter().any(|(rule, _)| rule.lifetime != Lifetime::Always)
+    }
+
+    /// Only what does not depend on a workspace is meaningful.
+    pub fn read_own_settings(&mut self) -> Result<Settings> {
+        let (text, nowhere) = (policy::read(&self.user_file)?, Path::new("/nonexistent"));
+        if text != self.own.0 {
+            let file = PolicyFile::parse(
+                text.as_deref().unwrap_or_default(),
+                &self.user_file,
+                nowhere,
+                nowhere,
+            )?;
+            self.own = (text, file.settings);
+        }
+        Ok(self.own.1.clone())
+    }
+
+    /// While the file is broken nothing new runs, and what does run keeps its lease.
+    pub fn own_settings(&mut self) -> Settings {
+        self.read_own_settings().unwrap_or_else(|_| self.own.1.clone())
     }
 
     pub fn forget(&mut self, session: &str) {
@@ -53,7 +100,7 @@ impl Rulebook {
         let project_file = policy::project_file(&session.workspace);
         let project = policy::read(&project_file)?;
         let trusted =
-            if project.is_some() { store.read().trusted(&session.project)? } else { None };
+            if project.is_some() { store.trusted(&session.owner, &session.project)? } else { None };
         let sources = [policy::read(&self.user_file)?, project, trusted];
         let key = (session.workspace.clone(), session.home.clone());
         if let Some((_, policy)) = self.policies.get(&key).filter(|(cached, _)| *cached == sources)
@@ -96,6 +143,7 @@ impl State {
     ) -> Result<T> {
         let book = &mut self.rulebook;
         let policy = book.policy(session, &self.store)?;
+        book.refresh(&self.store)?;
         if !session.options.rules.is_empty() && !book.agents.contains_key(&session.id) {
             let compiled = session
                 .options
@@ -111,7 +159,9 @@ impl State {
             .saved
             .iter()
             .filter(|(saved, _)| {
-                saved.project == session.project && saved.applies_to(&session.id, turn)
+                saved.owner == session.owner
+                    && saved.project == session.project
+                    && saved.applies_to(&session.id, turn)
             })
             .map(|(_, rule)| rule);
         let rules: Vec<&Rule> = policy
@@ -123,65 +173,47 @@ impl State {
         Ok(read(&rules))
     }
 
-    pub fn judge<T>(
-        &mut self,
-        session: &Session,
-        turn: &str,
-        effects: &[Effect],
-        read: impl FnOnce(Decision<'_>) -> T,
-    ) -> Result<T> {
-        self.with_rules(session, turn, |rules| read(decide(effects, context(session), rules)))
-    }
-
-    /// They stop applying even if the database cannot be written.
     pub fn drop_rules(&mut self, is_over: impl Fn(&SavedRule) -> bool) -> Result<()> {
-        let dropped: Vec<_> =
-            self.rulebook.saved.extract_if(.., |(rule, _)| is_over(rule)).collect();
-        if dropped.is_empty() {
-            return Ok(());
-        }
-        self.store.change(Durability::Synced, |records| {
-            dropped.iter().try_for_each(|(rule, _)| records.remove_rule(&rule.id))
-        })
+        self.rulebook.refresh(&self.store)?;
+        let saved = self.rulebook.saved.iter().map(|(rule, _)| rule);
+        saved.filter(|rule| is_over(rule)).try_for_each(|rule| self.store.remove_rule(rule))
     }
 
     pub fn stored_rules(&self, workspace: &Path) -> Result<StoredRules> {
-        let project = byleave_assess::git::project(workspace);
-        let saved = self
-            .rulebook
-            .saved
-            .iter()
-            .map(|(rule, _)| rule)
-            .filter(|rule| rule.project.path() == project)
-            .cloned()
-            .collect();
+        let project = OsText::from(byleave_assess::git::project(workspace));
+        let mut saved = self.store.rules()?;
+        saved.retain(|rule| rule.owner == self.owner && rule.project == project);
         Ok(StoredRules {
             saved,
-            uses: self.store.read().uses()?,
-            trusted: self.store.read().trusted(&project)?,
+            uses: self.store.uses()?,
+            trusted: self.store.trusted(&self.owner, &project)?,
         })
     }
 
-    pub fn revoke(&mut self, id: &str, peer: u32) -> Result<SavedRule> {
-        self.require_approver(peer, "change rules")?;
-        let found =
-            self.rulebook.saved.iter().map(|(rule, _)| rule).find(|rule| rule.id == id).cloned();
-        let rule = found.ok_or_else(|| Failure::new(format!("there is no saved rule {id}")).hint("`byleave rules list` shows them; a rule in a policy file is removed by editing the file"))?;
-        self.drop_rules(|rule| rule.id == id)?;
+    pub fn revoke(&mut self, id: &str, caller: &Caller) -> Result<SavedRule> {
+        let found = self.store.rules()?.into_iter().find(|rule| rule.id == id);
+        let rule = found.filter(|rule| self.seen_session(caller, &rule.session).is_ok() || caller.user.is_none()).ok_or_else(|| {
+            Failure::new(format!("there is no saved rule {id}"))
+                .hint("`byleave rules list` shows them; a rule in a policy file is removed by editing the file")
+                .code(Code::NotFound)
+        })?;
+        self.require_approver(caller, "change rules")?;
         let entry = Entry::new(
             Timestamp::now(),
             Event::Rule,
             None,
             "revoked",
-            &self.owner,
+            &self.name_of(caller),
             rule.spec.shown(),
         );
-        self.store.change(Durability::Lazy, |records| records.log(&entry))?;
+        self.change(Durability::Synced, |state| {
+            state.store.remove_rule(&rule).and_then(|()| state.store.log(&entry))
+        })?;
         Ok(rule)
     }
 
-    pub fn trust(&mut self, workspace: &Path, digest: Option<&str>, peer: u32) -> Result<()> {
-        self.require_approver(peer, "change rules")?;
+    pub fn trust(&mut self, workspace: &Path, digest: Option<&str>, caller: &Caller) -> Result<()> {
+        self.require_approver(caller, "change rules")?;
         let outcome = if digest.is_some() { "trusted" } else { "untrusted" };
         let entry = Entry::new(
             Timestamp::now(),
@@ -191,9 +223,9 @@ impl State {
             &self.owner,
             policy::project_file(workspace).display(),
         );
-        let project = byleave_assess::git::project(workspace);
-        self.store.change(Durability::Synced, |records| {
-            records.trust(&project, digest).and_then(|()| records.log(&entry))
+        let project = byleave_assess::git::project(workspace).into();
+        self.change(Durability::Synced, |state| {
+            state.store.trust(&state.owner, &project, digest).and_then(|()| state.store.log(&entry))
         })
     }
 }

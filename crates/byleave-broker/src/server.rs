@@ -64,6 +64,12 @@ pub fn serve(home: Home) -> Result<()> {
         surveys: Mutex::new(surveys),
     });
     reaper::start(Arc::clone(&broker))?;
+    let shared = broker.state().shared.clone();
+    if let Some(database) = shared {
+        let broker = Arc::clone(&broker);
+        let listen = move || database.listen(|| broker.state().catch_up());
+        std::thread::Builder::new().spawn(listen).doing("start a thread")?;
+    }
     let log = File::create(broker.home.state.join("broker.log")).doing("open the broker's log")?;
     rustix::stdio::dup2_stderr(log).doing("open the broker's log")?;
     loop {

@@ -1,91 +1,35 @@
-//! Launches, sessions, turns and modes.
+//! Finds, opens and resumes sessions.
 
-use crate::process;
-use crate::state::{State, identify, random_id};
+use crate::caller::Caller;
+use crate::state::{State, not_found};
+use byleave_assess::git;
+use byleave_assess::id::random_id;
 use byleave_assess::policy::Policy;
-use byleave_assess::{git, home};
-use byleave_core::action::Confinement;
-use byleave_core::history::{Entry, Event};
-use byleave_core::job::Job;
 use byleave_core::mode::Mode;
-use byleave_core::request::{Lifetime, RequestState};
-use byleave_core::session::{Launch, Options, Process, Provenance, Session};
-use byleave_core::{Failure, Result, Timestamp};
-use byleave_protocol::call::{Asking, Open, Opened, Origin};
+use byleave_core::session::{Options, Provenance, Session};
+use byleave_core::text::OsText;
+use byleave_core::{Code, Failure, Result, Timestamp};
+use byleave_protocol::call::{Open, OpenRemote, Opened, Origin};
 use byleave_store::Durability;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 const MAX_NAME: usize = 256;
 
+fn check_name(name: &str) -> Result<()> {
+    if name.is_empty() || name.len() > MAX_NAME {
+        return Err(Failure::new(format!("a name has 1 to {MAX_NAME} bytes")).code(Code::Invalid));
+    }
+    Ok(())
+}
+
 impl State {
-    pub fn register(&mut self, options: Options, peer: u32) -> Result<String> {
-        if options.mode == Some(Mode::FullAccess) {
-            self.require_approver(peer, "choose full-access")?;
-        }
-        let (process, pidfd) = identify(peer)?;
-        self.add_launch(process, pidfd, options)
-    }
-
-    fn add_launch(
-        &mut self,
-        process: Process,
-        pidfd: Arc<OwnedFd>,
-        options: Options,
-    ) -> Result<String> {
-        let launch = Launch { id: random_id(16)?, process, options };
-        self.store.change(Durability::Lazy, |records| records.add_launch(&launch))?;
-        self.launches.insert(launch.id.clone(), (launch.clone(), pidfd));
-        self.reaper.wake();
-        Ok(launch.id)
-    }
-
-    pub fn is_hosted(&self, launch: &str, peer: u32) -> bool {
-        self.launches.get(launch).is_some_and(|(launch, _)| {
-            process::lineage(peer).any(|above| above.process == launch.process)
-        })
-    }
-
-    /// Registers the agent that ran an installed hook, directly or through a shell, so that its commands cannot answer.
-    fn adopt_agent(&mut self, agent: &str, peer: u32) -> Result<Option<String>> {
-        let Some(found) = process::lineage(peer).skip(1).take(2).find(|above| above.name == agent)
-        else {
-            return Ok(None);
-        };
-        if let Some((launch, _)) =
-            self.launches.values().find(|(launch, _)| launch.process == found.process)
-        {
-            return Ok(Some(launch.id.clone()));
-        }
-        process::watch(found.process)
-            .map(|pidfd| self.add_launch(found.process, pidfd.into(), Options::default()))
-            .transpose()
-    }
-
-    pub fn end_launch(&mut self, id: &str) -> Result<()> {
-        for session in self
-            .store
-            .read()
-            .open_sessions()?
-            .iter()
-            .filter(|session| session.launch.as_deref() == Some(id))
-        {
-            self.end_session(&session.id)?;
-        }
-        self.store.change(Durability::Lazy, |records| records.remove_launch(id))?;
-        self.launches.remove(id);
-        Ok(())
-    }
-
     pub fn session(&self, id: &str) -> Result<Session> {
-        self.store.read().session(id)?.ok_or_else(|| {
-            Failure::new(format!("there is no session {id}")).hint("`byleave sessions` lists them")
-        })
+        self.store.session(id)?.ok_or_else(|| not_found("session", id, "sessions"))
     }
 
     /// By id or by name.
     pub fn find_session(&self, given: &str) -> Result<Session> {
-        let mut named = self.store.read().sessions_named(&self.owner, given)?;
+        let mut named = self.store.sessions_named(&self.owner, given)?;
         match (self.session(given), named.pop()) {
             (Err(_), Some(only)) if named.is_empty() => Ok(only),
             (Err(_), Some(_)) => Err(Failure::new(format!("several sessions are named {given}"))
@@ -100,32 +44,58 @@ impl State {
         Ok((session, policy))
     }
 
-    pub fn save_session(&mut self, session: &Session) -> Result<()> {
-        self.store
-            .change(Durability::Lazy, |records| records.put_session(session, Timestamp::now()))?;
-        self.changed(false);
-        Ok(())
+    pub fn opened(&mut self, session: Session) -> Result<Opened> {
+        let policy = self.rulebook.policy(&session, &self.store)?;
+        Ok(Opened { session, settings: policy.settings.clone(), awaits_trust: policy.awaits_trust })
+    }
+
+    pub fn save_session(&self, session: &Session) -> Result<()> {
+        self.store.put_session(session, Timestamp::now())
+    }
+
+    /// Locks the name, so that two brokers do not both create it, and then the session that has it.
+    fn lock_named(&self, owner: &str, agent: &str, name: &str) -> Result<Option<Session>> {
+        check_name(name)?;
+        self.store.lock_name(&format!("session {owner} {agent} {name}"))?;
+        match self
+            .store
+            .sessions_named(owner, name)?
+            .into_iter()
+            .find(|session| session.agent == agent)
+        {
+            Some(session) if self.shared.is_some() => self.store.lock_session(&session.id),
+            found => Ok(found),
+        }
     }
 
     fn existing(&self, open: &Open) -> Result<Option<Session>> {
         let Some(name) = &open.name else { return Ok(None) };
-        if name.is_empty() || name.len() > MAX_NAME {
-            return Err(Failure::new(format!("a session's name has 1 to {MAX_NAME} bytes")));
+        let found = match self.lock_named(&self.owner, &open.agent, name)? {
+            None if matches!(open.origin, Origin::Command { .. }) => {
+                match self.find_session(name) {
+                    Ok(session) if session.owner == self.owner => {
+                        self.store.lock_session(&session.id)?
+                    }
+                    _ => None,
+                }
+            }
+            own => own,
+        };
+        if found.as_ref().is_some_and(|session| session.remote) {
+            return Err(Failure::new(format!("the session {name} belongs to the HTTP API"))
+                .hint("use another name"));
         }
-        let own = self
-            .store
-            .read()
-            .sessions_named(&self.owner, name)?
-            .into_iter()
-            .find(|session| session.agent == open.agent);
-        Ok(own.or_else(|| {
-            matches!(open.origin, Origin::Command { .. })
-                .then(|| self.find_session(name).ok())
-                .flatten()
-        }))
+        Ok(found)
     }
 
-    pub fn open(&mut self, open: &Open, peer: u32) -> Result<Opened> {
+    pub fn open(&mut self, open: &Open, caller: &Caller) -> Result<Opened> {
+        let sets_mode = matches!(&open.origin, Origin::Command { options, .. } if options.mode.is_some() && open.name.is_some());
+        self.change(if sets_mode { Durability::Synced } else { Durability::Lazy }, |state| {
+            state.write_open(open, caller)
+        })
+    }
+
+    fn write_open(&mut self, open: &Open, caller: &Caller) -> Result<Opened> {
         let existing = self.existing(open)?;
         let (launch, options) = match (&open.origin, &existing) {
             (Origin::Launch(id), _) => {
@@ -144,11 +114,11 @@ impl State {
                 (session.launch.clone(), None)
             }
             (Origin::Hook(rules), _) => (
-                self.adopt_agent(&open.agent, peer)?,
+                self.adopt_agent(&open.agent, caller.peer)?,
                 Some(Options { rules: rules.clone(), ..Options::default() }),
             ),
             (Origin::Command { options, .. }, Some(session)) => {
-                self.require_approver(peer, "join another session")?;
+                self.require_approver(caller, "join another session")?;
                 let added = options
                     .add_dirs
                     .iter()
@@ -182,20 +152,49 @@ impl State {
                             || !session.options.add_dirs.is_empty())
                     {
                         self.require_approver(
-                            peer,
+                            caller,
                             "start a session with more access than the default",
                         )?;
                     }
                     self.save_session(&session)?;
                 }
                 (Some(_), Some(mode)) if mode != session.mode => {
-                    session = self.change_mode(session, mode)?
+                    session = self.change_mode(
+                        Session { admin: None, ..session },
+                        mode,
+                        &self.owner.clone(),
+                    )?;
                 }
                 (Some(before), _) if *before != session => self.save_session(&session)?,
                 _ => {}
             }
         }
         Ok(Opened { session, settings: policy.settings.clone(), awaits_trust: policy.awaits_trust })
+    }
+
+    fn blank(
+        &self,
+        owner: String,
+        agent: &str,
+        name: Option<&String>,
+        workspace: OsText,
+        home: &OsText,
+    ) -> Result<Session> {
+        let id = random_id(10)?;
+        Ok(Session {
+            name: name.unwrap_or(&id).clone(),
+            id,
+            owner,
+            agent: agent.into(),
+            project: workspace.clone(),
+            started_in: workspace.clone(),
+            workspace,
+            home: home.clone(),
+            mode: Mode::AskAlways,
+            broker: self.id.clone(),
+            created_at: Timestamp::now(),
+            ..Session::default()
+        })
     }
 
     fn create(&self, open: &Open, options: Option<&Options>) -> Result<Session> {
@@ -205,55 +204,82 @@ impl State {
             &open.home,
         )?;
         // Agents do not say which conversation a fork comes from, so it inherits from each that it could.
-        let relatives = if open.continues { self.store.read().sessions(1000)? } else { Vec::new() };
+        let relatives = if open.continues { self.store.recent_sessions(1000)? } else { Vec::new() };
         let relatives = relatives
             .iter()
             .filter(|other| other.agent == open.agent && other.workspace.path() == workspace);
-        let id = random_id(10)?;
         Ok(Session {
-            name: open.name.clone().unwrap_or_else(|| id.clone()),
-            id,
-            owner: self.owner.clone(),
-            agent: open.agent.clone(),
             provenance: relatives
                 .fold(Provenance::default(), |flags, other| flags.join(other.provenance)),
             project: git::project(&workspace).into(),
-            workspace: workspace.into(),
             started_in: byleave_assess::place::resolve(&open.cwd).into(),
-            home: open.home.clone(),
-            mode: Mode::AskAlways,
-            options: Options::default(),
-            launch: None,
-            turn: None,
             fleeting: open.name.is_none(),
-            ended: false,
-            created_at: Timestamp::now(),
+            ..self.blank(
+                self.owner.clone(),
+                &open.agent,
+                open.name.as_ref(),
+                workspace.into(),
+                &open.home,
+            )?
         })
     }
 
-    pub fn add_roots(
-        &mut self,
-        id: &str,
-        mut roots: Vec<byleave_core::text::OsText>,
-        peer: u32,
-    ) -> Result<()> {
-        self.require_approver(peer, "give a session more directories")?;
-        let mut session = self.session(id)?;
-        roots.iter().try_for_each(|root| git::check_root(root, &session.home))?;
-        roots.retain(|root| !session.options.add_dirs.contains(root));
-        session.options.add_dirs.extend(roots);
-        self.save_session(&session)
+    pub fn open_remote(&mut self, open: OpenRemote, caller: &Caller) -> Result<Session> {
+        check_name(&open.agent)?;
+        let owner = self.name_of(caller);
+        self.change(Durability::Synced, |state| {
+            let existing = open
+                .name
+                .as_ref()
+                .map(|name| state.lock_named(&owner, &open.agent, name))
+                .transpose()?
+                .flatten();
+            let session = match existing {
+                Some(session) => {
+                    Session { ended: false, ..state.remote_session(caller, &session.id)? }
+                }
+                None => {
+                    let blank = state.blank(
+                        owner,
+                        &open.agent,
+                        open.name.as_ref(),
+                        open.workspace,
+                        &open.home,
+                    )?;
+                    Session {
+                        remote: true,
+                        mode: state.rulebook.policy(&blank, &state.store)?.settings.mode,
+                        ..blank
+                    }
+                }
+            };
+            state.save_session(&session)?;
+            state.set_mode(&session.id, open.mode.unwrap_or(session.mode), open.warned, caller)
+        })
+    }
+
+    pub fn add_roots(&mut self, id: &str, mut roots: Vec<OsText>, caller: &Caller) -> Result<()> {
+        self.require_approver(caller, "give a session more directories")?;
+        self.change_session(id, Durability::Lazy, |state, mut session| {
+            roots.iter().try_for_each(|root| git::check_root(root, &session.home))?;
+            roots.retain(|root| !session.options.add_dirs.contains(root));
+            session.options.add_dirs.extend(roots);
+            state.save_session(&session)
+        })
     }
 
     pub fn reach(
         &self,
         session: Option<&str>,
         workspace: &std::path::Path,
-        peer: u32,
+        caller: &Caller,
     ) -> Result<String> {
-        self.require_approver(peer, "forward a port")?;
+        self.require_approver(caller, "forward a port")?;
         let running = self.jobs.values().map(|(job, _)| job).filter(|job| {
-            self.session(&job.session).is_ok_and(|session| session.workspace.path() == workspace)
+            !job.submitted
+                && self
+                    .session(&job.session)
+                    .is_ok_and(|session| session.workspace.path() == workspace)
         });
         let session =
             session.or(running.max_by_key(|job| job.started_at).map(|job| job.session.as_str()));
@@ -267,107 +293,11 @@ impl State {
     }
 
     pub fn begin_turn(&mut self, id: &str, turn: String) -> Result<()> {
-        let mut session = self.session(id)?;
-        if let Some(last) = session.turn.replace(turn) {
+        if let Some(last) = self.session(id)?.turn {
             self.end_turn(id, &last)?;
         }
-        self.stopped.remove(id);
-        self.save_session(&session)
+        self.change_session(id, Durability::Lazy, |state, session| {
+            state.save_session(&Session { turn: Some(turn), stopped: Vec::new(), ..session })
+        })
     }
-
-    pub fn end_turn(&mut self, session: &str, turn: &str) -> Result<()> {
-        let is_over =
-            |asking: &Asking| asking.session == session && asking.turn == turn && !asking.of_job;
-        self.end_requests(RequestState::TurnEnded, |waiting| is_over(&waiting.asking));
-        self.grants.void(is_over);
-        self.drop_rules(|rule| rule.lifetime == Lifetime::Turn && rule.applies_to(session, turn))
-    }
-
-    pub fn end_session(&mut self, id: &str) -> Result<()> {
-        let session = Session { ended: true, turn: None, ..self.session(id)? };
-        self.end_requests(RequestState::SessionEnded, |waiting| waiting.asking.session == id);
-        self.grants.void(|asking| asking.session == id);
-        self.stopped.remove(id);
-        self.rulebook.forget(id);
-        self.cancel_jobs("the end of its session", |job| job.session == id)?;
-        self.drop_rules(|rule| rule.lifetime != Lifetime::Always && rule.session == id)?;
-        let _ = std::fs::remove_file(self.home.network_roll(id));
-        let scratch = home::scratch_root().join(id);
-        if !session.fleeting
-            && scratch.exists()
-            && home::make_private(&home::scratch_root()).is_ok()
-        {
-            // Renamed first, so that a resumed session does not lose its new files.
-            let doomed = scratch.with_extension(random_id(6)?);
-            let _ = std::fs::rename(scratch, &doomed).and_then(|()| {
-                std::thread::Builder::new().spawn(|| std::fs::remove_dir_all(doomed))
-            });
-        }
-        self.save_session(&session)
-    }
-
-    pub fn set_mode(
-        &mut self,
-        session: Session,
-        mode: Mode,
-        warned: bool,
-        peer: u32,
-    ) -> Result<Session> {
-        if !mode.is_within(session.mode) {
-            self.require_approver(peer, "loosen a mode")?;
-        }
-        match mode {
-            _ if mode == session.mode => Ok(session),
-            Mode::FullAccess if !warned => {
-                Err(Failure::refusal(Mode::FULL_ACCESS_WARNING).hint("pass --yes to accept that"))
-            }
-            _ => self.change_mode(session, mode),
-        }
-    }
-
-    fn change_mode(&mut self, mut session: Session, mode: Mode) -> Result<Session> {
-        let (before, now) = (std::mem::replace(&mut session.mode, mode), Timestamp::now());
-        let entry = Entry::new(
-            now,
-            Event::Mode,
-            Some(&session.id),
-            mode,
-            &self.owner,
-            format!("from {before} to {mode}"),
-        );
-        self.store.change(Durability::Synced, |records| {
-            records.put_session(&session, now).and_then(|()| records.log(&entry))
-        })?;
-        self.end_requests(RequestState::ModeChanged, |waiting| {
-            waiting.asking.session == session.id
-        });
-        self.grants.void(|asking| asking.session == session.id);
-        self.changed(false);
-        if !before.is_within(mode) {
-            let mut exceeding = Vec::new();
-            for job in self
-                .jobs
-                .values()
-                .map(|(job, _)| job.clone())
-                .filter(|job| job.session == session.id)
-                .collect::<Vec<_>>()
-            {
-                // If the policy cannot be read, nothing shows that the job is within the mode.
-                let runs_unasked = self
-                    .judge(&session, &job.turn, &job.effects, |decision| {
-                        decision.verdict == byleave_core::decide::Verdict::Allow
-                    })
-                    .unwrap_or(false);
-                exceeding.extend(exceeds(&job, mode, runs_unasked).then_some(job.id));
-            }
-            self.cancel_jobs("a change of mode", |job| exceeding.contains(&job.id))?;
-        }
-        Ok(session)
-    }
-}
-
-/// What a person approved stays approved, but nothing may go on writing in a session that is made read-only.
-fn exceeds(job: &Job, mode: Mode, runs_unasked: bool) -> bool {
-    let writes = job.writes || job.confinement == Confinement::Host;
-    (mode == Mode::ReadOnly && writes) || (job.request.is_none() && !runs_unasked)
 }

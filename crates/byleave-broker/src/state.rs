@@ -1,162 +1,148 @@
-//! What the broker knows, and who it wakes when that changes.
+//! What the broker knows, and how it changes it.
 
-use crate::grants::Grants;
-use crate::inbox::Waiting;
-use crate::process;
+use crate::endings::Ending;
+use crate::follow_ups::FollowUps;
+use crate::inbox::Asker;
+use crate::queue::Workers;
 use crate::rules::Rulebook;
+use crate::watchers::{Waker, Watchers};
 use byleave_assess::home::Home;
+use byleave_core::history::Entry;
 use byleave_core::job::Job;
-use byleave_core::request::RequestState;
-use byleave_core::session::{Launch, Process};
-use byleave_core::{Doing, Failure, Result, Timestamp};
-use byleave_store::{Durability, Store};
-use rustix::event::EventfdFlags;
-use std::collections::HashMap;
+use byleave_core::session::{Launch, Session};
+use byleave_core::{Code, Failure, Result};
+use byleave_store::{Durability, Postgres, Store};
+use std::collections::{HashMap, VecDeque};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) struct State {
     pub home: Home,
     pub store: Store,
-    pub rulebook: Rulebook,
-    /// Oldest first.
-    pub waiting: Vec<Waiting>,
-    pub grants: Grants,
-    /// With descriptors that tell when their processes exit.
-    pub launches: HashMap<String, (Launch, Arc<OwnedFd>)>,
-    pub jobs: HashMap<String, (Job, Arc<OwnedFd>)>,
-    /// The turns that a person has stopped, by session.
-    pub stopped: HashMap<String, Vec<String>>,
+    /// The database, if other brokers can use it too.
+    pub shared: Option<Postgres>,
+    /// The same for each broker of this home.
+    pub id: String,
     /// The user that this broker serves.
     pub owner: String,
+    pub rulebook: Rulebook,
+    /// Of the waiting requests that were raised here.
+    pub askers: HashMap<String, Arc<Asker>>,
+    pub follow_ups: FollowUps,
+    /// Those on this machine, with descriptors that tell when their processes exit.
+    pub launches: HashMap<String, (Launch, Arc<OwnedFd>)>,
+    pub jobs: HashMap<String, (Job, Arc<OwnedFd>)>,
+    pub workers: Workers,
+    /// What has ended, but could not be written yet. Nothing else is changed before it is.
+    pub owed: VecDeque<Ending>,
+    pub watchers: Watchers,
     pub connections: usize,
     pub last_used: Instant,
     pub reaper: Arc<Waker>,
-    /// Rise with each change to the waiting requests, and to anything that the inbox shows.
-    pub requests_edition: u64,
-    pub edition: u64,
-    /// Each with whether it cares only about requests.
-    watchers: Vec<(Weak<Waker>, bool)>,
+    /// Since the last pruning.
+    pub changes: u32,
+    in_transaction: bool,
 }
 
-pub(crate) struct Waker(pub OwnedFd);
-
-impl Waker {
-    pub fn new() -> Result<Arc<Self>> {
-        Ok(Arc::new(Self(
-            rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-                .doing("wait")?,
-        )))
-    }
-
-    pub fn wake(&self) {
-        let _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
-    }
-
-    pub fn reset(&self) {
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
-    }
-}
-
-/// Random characters that are easy to type and hard to misread, five bits to each.
-pub(crate) fn random_id(length: usize) -> Result<String> {
-    let mut bytes = vec![0; length];
-    getrandom::fill(&mut bytes).doing("get random bytes")?;
-    Ok(bytes
-        .iter()
-        .map(|byte| char::from(b"0123456789abcdefghjkmnpqrstvwxyz"[usize::from(byte % 32)]))
-        .collect())
+pub(crate) fn not_found(what: &str, id: &str, lister: &str) -> Failure {
+    Failure::new(format!("there is no {what} {id}"))
+        .hint(format!("`byleave {lister}` lists them"))
+        .code(Code::NotFound)
 }
 
 impl State {
-    /// Picks up from the last broker: its requests are dead, and its jobs and launches carry on if their processes do.
-    pub fn recover(home: &Home) -> Result<Self> {
-        let store = Store::open(&home.database())?;
-        let mut state = Self {
+    pub fn open_store(home: &Home) -> Result<Self> {
+        let shared = home.read_database_url()?.map(|url| Postgres::new(&url)).transpose()?;
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let (store, id, owner) = match &shared {
+            Some(database) => (
+                Store::postgres(database)?,
+                format!("{machine}:{}", home.state.display()),
+                database.role()?,
+            ),
+            None => (
+                Store::sqlite(&home.database())?,
+                "local".into(),
+                format!("uid {}", rustix::process::geteuid().as_raw()),
+            ),
+        };
+        Ok(Self {
             home: home.clone(),
-            rulebook: Rulebook::new(home, store.read().rules()?)?,
+            rulebook: Rulebook::new(home),
+            watchers: Watchers::new(store.last_event()?),
+            workers: Workers::new(if shared.is_some() {
+                format!("{owner}@{machine}")
+            } else {
+                id.clone()
+            }),
             store,
-            waiting: Vec::new(),
-            grants: Grants::default(),
+            shared,
+            id,
+            owner,
+            askers: HashMap::new(),
+            follow_ups: FollowUps::default(),
             launches: HashMap::new(),
             jobs: HashMap::new(),
-            stopped: HashMap::new(),
-            owner: format!("uid {}", rustix::process::geteuid().as_raw()),
+            owed: VecDeque::new(),
             connections: 0,
             last_used: Instant::now(),
             reaper: Waker::new()?,
-            requests_edition: 0,
-            edition: 0,
-            watchers: Vec::new(),
-        };
-        state.store.change(Durability::Lazy, |records| {
-            for mut request in records.waiting_requests()? {
-                request.state = RequestState::BrokerRestarted;
-                crate::inbox::record(records, &request, "byleave")?;
-            }
-            records.prune(Timestamp::now())
-        })?;
-        for job in state.store.read().open_jobs()? {
-            match process::watch(job.holder) {
-                Some(pidfd) => _ = state.jobs.insert(job.id.clone(), (job, pidfd.into())),
-                None => {
-                    _ = state.advance(job, byleave_core::job::JobEvent::HolderGone, "byleave")?
-                }
-            }
-        }
-        for launch in state.store.read().launches()? {
-            match process::watch(launch.process) {
-                Some(pidfd) => _ = state.launches.insert(launch.id.clone(), (launch, pidfd.into())),
-                None => state.end_launch(&launch.id)?,
-            }
-        }
-        for session in state.store.read().open_sessions()? {
-            if session.fleeting && !state.jobs.values().any(|(job, _)| job.session == session.id) {
-                state.end_session(&session.id)?;
-            }
-        }
-        Ok(state)
+            changes: 0,
+            in_transaction: false,
+        })
     }
 
-    /// The waker is woken by each change until it is dropped.
-    pub fn subscribe(&mut self, requests_only: bool) -> Result<Arc<Waker>> {
-        let waker = Waker::new()?;
-        self.watchers.retain(|(waker, _)| waker.strong_count() > 0);
-        self.watchers.push((Arc::downgrade(&waker), requests_only));
-        Ok(waker)
-    }
-
-    pub fn changed(&mut self, in_requests: bool) {
-        self.edition += 1;
-        self.requests_edition += u64::from(in_requests);
-        let concerned =
-            self.watchers.iter().filter(|(_, requests_only)| in_requests || !requests_only);
-        concerned.filter_map(|(waker, _)| waker.upgrade()).for_each(|waker| waker.wake());
-    }
-
-    /// Refuses an approver's call from below an agent or a job. This guards against accidents; the boundary is that
-    /// sandboxes cannot see the socket.
-    pub fn require_approver(&self, peer: u32, doing: &str) -> Result<()> {
-        let is_asker = |process: Process| {
-            self.launches.values().any(|(launch, _)| launch.process == process)
-                || self.jobs.values().any(|(job, _)| job.holder == process)
-        };
-        let mut lineage = process::lineage(peer);
-        if lineage.next().is_none() || lineage.any(|above| is_asker(above.process)) {
-            return Err(Failure::refusal(format!("an agent or a job cannot {doing}"))
-                .hint("a person has to do this, from a terminal of their own"));
+    /// Makes all of a change, or none of it. Inside another change, it is part of that one.
+    pub fn change<T>(
+        &mut self,
+        durability: Durability,
+        change: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        if self.in_transaction {
+            return change(self);
         }
-        Ok(())
+        self.pay()?;
+        self.transact(durability, change)
     }
-}
 
-pub(crate) fn identify(peer: u32) -> Result<(Process, Arc<OwnedFd>)> {
-    let watched = process::lineage(peer)
-        .next()
-        .and_then(|found| Some((found.process, process::watch(found.process)?.into())));
-    watched.ok_or_else(|| {
-        Failure::new("the broker cannot see the calling process")
-            .hint("run `byleave broker stop`, so that it restarts beside its callers")
-    })
+    /// As [`Self::change`], with the session locked and as it is now.
+    pub fn change_session<T>(
+        &mut self,
+        id: &str,
+        durability: Durability,
+        change: impl FnOnce(&mut Self, Session) -> Result<T>,
+    ) -> Result<T> {
+        self.change(durability, |state| {
+            let session = state
+                .store
+                .lock_session(id)?
+                .ok_or_else(|| not_found("session", id, "sessions"))?;
+            change(state, session)
+        })
+    }
+
+    pub fn transact<T>(
+        &mut self,
+        durability: Durability,
+        change: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.store.begin(durability)?;
+        self.in_transaction = true;
+        let outcome = change(self);
+        self.in_transaction = false;
+        let (value, has_events) = self.store.end(outcome).inspect_err(|_| self.rulebook.doubt())?;
+        self.changes += 1;
+        if self.changes == crate::reaper::PRUNE_AFTER {
+            self.reaper.wake();
+        }
+        if has_events {
+            self.catch_up();
+        }
+        Ok(value)
+    }
+
+    pub fn log(&mut self, entry: &Entry) -> Result<()> {
+        self.change(Durability::Lazy, |state| state.store.log(entry))
+    }
 }

@@ -1,5 +1,6 @@
 //! One thing that an agent wants, in the form that is decided, shown and run.
 
+use crate::code::Language;
 use crate::effect::Effect;
 use crate::settings::{Guarded, Limits};
 use crate::text::{self, OsText};
@@ -35,12 +36,17 @@ pub enum Program {
     /// A line for bash.
     Line(String),
     Argv(Vec<OsText>),
+    /// Submitted code.
+    Source {
+        language: Language,
+        source: String,
+    },
 }
 
 impl Program {
     pub fn shown(&self) -> String {
         match self {
-            Self::Line(line) => line.clone(),
+            Self::Line(text) | Self::Source { source: text, .. } => text.clone(),
             Self::Argv(words) => text::quote_all(words.iter().map(OsText::to_string)),
         }
     }
@@ -64,6 +70,10 @@ pub struct Profile {
 impl Profile {
     pub fn is_widened(&self) -> bool {
         !self.granted_read.is_empty() || !self.granted_write.is_empty()
+    }
+
+    pub fn can_write(&self) -> bool {
+        !self.write.is_empty() || !self.granted_write.is_empty()
     }
 }
 
@@ -93,6 +103,8 @@ crate::named_enum! {
         Patch = "patch",
         /// A script that a host command names.
         Script = "script",
+        /// The tool's input, where the other exhibits were not derived from it.
+        Input = "input",
     }
 }
 
@@ -124,6 +136,14 @@ impl Action {
 
     pub fn profile(&self) -> Option<&Profile> {
         self.run.as_ref()?.profile.as_ref()
+    }
+
+    /// Of submitted code.
+    pub fn language(&self) -> Option<Language> {
+        match self.run.as_ref()?.program {
+            Program::Source { language, .. } => Some(language),
+            _ => None,
+        }
     }
 
     /// The command line, if the action has one. Not escaped.

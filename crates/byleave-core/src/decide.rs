@@ -124,6 +124,7 @@ fn by_mode(effect: &Effect, mode: Mode) -> (Verdict, String) {
         Effect::Command(_) | Effect::Opaque { .. } => (&[], "runs on the host, with your rights"),
         Effect::Connect { .. } => (&[], "uses the network"),
         Effect::Tool { .. } => (&[], "calls a tool that byleave cannot confine"),
+        Effect::Submit => (&[], "submitted code runs once it is approved"),
         Effect::Question => (&[], "the agent itself asks for permission"),
     };
     if mode == FullAccess || runs_in.contains(&mode) {

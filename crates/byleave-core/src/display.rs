@@ -66,6 +66,9 @@ pub fn title(terms: &Terms) -> String {
         Effect::Search { .. } => Some("Search the web".to_owned()),
         _ => None,
     });
+    if let Some(language) = action.language() {
+        return format!("Run submitted {language} code");
+    }
     let title = match action.confinement() {
         Some(_) if action.tool == "write_stdin" => "Type into a running command",
         Some(Confinement::Host) => "Run shell command on the host",
@@ -98,11 +101,19 @@ impl Sheet {
             facts.extend(profile.granted_write.iter().map(|path| ("May change", path.to_string())));
             facts.extend(profile.granted_read.iter().map(|path| ("May read", path.to_string())));
         }
+        for effect in action.effects.iter().filter(|_| action.language().is_some()) {
+            match effect {
+                Effect::Read { .. } => facts.push(("May read", effect.part())),
+                Effect::Write { .. } => facts.push(("May change", effect.part())),
+                Effect::Connect { .. } => facts.push(("May reach", effect.part())),
+                _ => {}
+            }
+        }
         facts.extend(terms.provenance.description().map(|flags| ("Session", flags.to_owned())));
         let mut marked = Vec::new();
         for reason in &full.request.reasons {
             let Some(effect) = action.effects.get(reason.effect) else { continue };
-            let part = effect.part();
+            let part = if *effect == Effect::Submit { String::new() } else { effect.part() };
             let says_no_more =
                 part.is_empty() || Some(&part) == line.as_ref() || action.effects.len() == 1;
             let why = if says_no_more
@@ -207,6 +218,7 @@ fn body(terms: &Terms, line: Option<&str>) -> Vec<(Tone, String)> {
             }
             ExhibitKind::Diff => (format!("Change {path}"), None),
             ExhibitKind::Patch => (String::new(), None),
+            ExhibitKind::Input => ("Input".into(), Some(Tone::Plain)),
             ExhibitKind::Script => (format!("Script {path} ({size})"), Some(Tone::Plain)),
         };
         if !heading.is_empty() {

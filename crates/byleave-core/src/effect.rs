@@ -96,6 +96,8 @@ pub enum Effect {
     Tool {
         tool: String,
     },
+    /// Code that is to run later. Rules know it as the tool `submit`.
+    Submit,
     /// The agent itself asks for permission.
     Question,
 }
@@ -127,6 +129,7 @@ impl Effect {
             }
             Self::Opaque { text, .. } => text.clone(),
             Self::Connect { domain, port } => format!("{domain}:{port}"),
+            Self::Submit => "submit".into(),
             Self::Question => String::new(),
         }
     }

@@ -5,8 +5,32 @@ use std::fmt::{self, Display};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
+crate::named_enum! {
+    /// The kind of a failure, for programs. These names are part of the HTTP API.
+    #[derive(Default)]
+    Code {
+        #[default]
+        Failed = "failed",
+        Refused = "refused",
+        Invalid = "invalid",
+        Unauthorized = "unauthorized",
+        Forbidden = "forbidden",
+        NotFound = "not_found",
+        WrongSeal = "wrong_seal",
+        Settled = "settled",
+        KeyConflict = "idempotency_conflict",
+        CapabilityUnavailable = "process_capability_unavailable",
+        TooLarge = "too_large",
+        TooMany = "too_many",
+        /// The database or the broker cannot be used just now.
+        Unavailable = "unavailable",
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
+    #[serde(default)]
+    pub code: Code,
     pub cause: String,
     pub hint: Option<String>,
     /// Whether byleave worked, and the answer is no.
@@ -15,11 +39,22 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(cause: impl Display) -> Self {
-        Self { cause: cause.to_string(), hint: None, refused: false }
+        Self { code: Code::Failed, cause: cause.to_string(), hint: None, refused: false }
     }
 
     pub fn refusal(cause: impl Display) -> Self {
-        Self { refused: true, ..Self::new(cause) }
+        Self { code: Code::Refused, refused: true, ..Self::new(cause) }
+    }
+
+    #[must_use]
+    pub fn code(self, code: Code) -> Self {
+        Self { code, ..self }
+    }
+
+    /// The code is in the text too, since a script sees only that.
+    pub fn unenforceable(why: impl Display) -> Self {
+        let code = Code::CapabilityUnavailable;
+        Self::refusal(format!("{code}: {why}")).code(code)
     }
 
     #[must_use]

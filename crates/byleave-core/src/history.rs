@@ -16,6 +16,8 @@ crate::named_enum! {
         Mode = "mode",
         Rule = "rule",
         Undo = "undo",
+        /// A server's user or token, or who a session is given to.
+        User = "user",
     }
 }
 

@@ -1,13 +1,16 @@
-//! A granted command, from claim to exit.
+//! A granted command, from claim to exit, and the lease by which one process holds it.
 
 use crate::Timestamp;
-use crate::action::Confinement;
+use crate::action::{Action, Confinement};
 use crate::effect::Effect;
+use crate::grant::Asking;
 use crate::session::Process;
 use serde::{Deserialize, Serialize};
 
 crate::named_enum! {
     JobState {
+        /// Submitted code that waits for its approval, or for a worker.
+        Queued = "queued",
         Running = "running",
         Cancelling = "cancelling",
         Succeeded = "succeeded",
@@ -17,29 +20,53 @@ crate::named_enum! {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum JobEvent {
-    Cancel,
-    Exit(i32),
-    HolderGone,
-}
-
 impl JobState {
     pub fn is_open(self) -> bool {
-        matches!(self, Self::Running | Self::Cancelling)
+        matches!(self, Self::Queued | Self::Running | Self::Cancelling)
     }
+}
 
-    /// The next state, or `None` if the event changes nothing. A cancelled job never becomes a success.
-    pub fn after(self, event: JobEvent) -> Option<Self> {
-        match (self, event) {
-            (Self::Running, JobEvent::Cancel) => Some(Self::Cancelling),
-            (Self::Running, JobEvent::Exit(0)) => Some(Self::Succeeded),
-            (Self::Running, JobEvent::Exit(_)) => Some(Self::Failed),
-            (Self::Running, JobEvent::HolderGone) => Some(Self::Lost),
-            (Self::Cancelling, JobEvent::Exit(_) | JobEvent::HolderGone) => Some(Self::Cancelled),
-            _ => None,
-        }
-    }
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    /// The fencing token. No two leases in a database have the same.
+    pub token: u64,
+    /// The broker on whose machine the holder runs.
+    pub broker: String,
+    pub holder: Process,
+    /// On the database's clock. `None` where the only broker watches the holder itself.
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobEvent {
+    Take(Lease),
+    Renew {
+        token: u64,
+        until: Timestamp,
+    },
+    /// The holder adds to the output.
+    Write {
+        token: u64,
+    },
+    Exit {
+        token: u64,
+        status: i32,
+    },
+    HolderGone {
+        token: u64,
+    },
+    Cancel,
+    Expire,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum JobError {
+    #[error("the job is {0} already")]
+    State(JobState),
+    #[error("the job's lease is not the caller's, or has run out")]
+    Stale,
+    #[error("the job's lease has not run out")]
+    Held,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,7 +75,7 @@ pub struct Job {
     pub session: String,
     pub turn: String,
     pub call: String,
-    /// The request that a person allowed. `None` if the policy did.
+    /// The request that a person allowed, or is asked to. `None` if the policy did.
     pub request: Option<String>,
     pub summary: String,
     pub effects: Vec<Effect>,
@@ -57,10 +84,87 @@ pub struct Job {
     pub writes: bool,
     /// Whether an approval added paths to its profile.
     pub widened: bool,
-    /// The process that holds the lease. Only it can report the exit.
-    pub holder: Process,
+    /// Whether it is submitted code, whose output is stored.
+    pub submitted: bool,
+    /// Only while it runs.
+    pub lease: Option<Lease>,
     pub state: JobState,
     pub status: Option<i32>,
-    pub started_at: Timestamp,
+    /// Why it was cancelled or lost.
+    pub reason: Option<String>,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
+}
+
+impl Job {
+    pub fn queued(id: String, asking: &Asking, action: &Action, now: Timestamp) -> Self {
+        Self {
+            id,
+            session: asking.session.clone(),
+            turn: asking.turn.clone(),
+            call: asking.call.clone(),
+            request: None,
+            summary: action.summary(),
+            effects: action.effects.clone(),
+            confinement: action.confinement().unwrap_or(Confinement::Host),
+            writes: action.profile().is_none_or(|profile| profile.can_write()),
+            widened: action.profile().is_some_and(|profile| profile.is_widened()),
+            submitted: action.language().is_some(),
+            lease: None,
+            state: JobState::Queued,
+            status: None,
+            reason: None,
+            created_at: now,
+            started_at: None,
+            ended_at: None,
+        }
+    }
+
+    pub fn token(&self) -> Option<u64> {
+        self.lease.as_ref().map(|lease| lease.token)
+    }
+
+    /// The one transition function. Nothing leads back to `Queued`, so a job is taken at most once.
+    pub fn after(&self, event: &JobEvent, now: Timestamp) -> Result<Self, JobError> {
+        use JobEvent::{Cancel, Exit, Expire, HolderGone, Renew, Take, Write};
+        use JobState::{Cancelled, Cancelling, Failed, Lost, Queued, Running, Succeeded};
+        let until = self.lease.as_ref().and_then(|lease| lease.until);
+        let has_run_out = until.is_some_and(|until| now >= until);
+        let mut next = self.clone();
+        next.state = match (self.state, event) {
+            (state, _) if !state.is_open() => return Err(JobError::State(state)),
+            (
+                _,
+                Renew { token, .. } | Write { token } | Exit { token, .. } | HolderGone { token },
+            ) if self.token() != Some(*token) => {
+                return Err(JobError::Stale);
+            }
+            (_, Renew { .. }) if has_run_out => return Err(JobError::Stale),
+            (_, Expire) if !has_run_out => return Err(JobError::Held),
+            (Queued, Take(lease)) => {
+                (next.lease, next.started_at) = (Some(lease.clone()), Some(now));
+                Running
+            }
+            (state, Take(_)) => return Err(JobError::State(state)),
+            (state, Renew { until, .. }) => {
+                next.lease.iter_mut().for_each(|lease| lease.until = Some(*until));
+                state
+            }
+            (state, Write { .. }) => state,
+            (Queued, Cancel) => Cancelled,
+            (_, Cancel) => Cancelling,
+            (Cancelling, Exit { .. } | HolderGone { .. } | Expire) => Cancelled,
+            (_, Exit { status: 0, .. }) => Succeeded,
+            (_, Exit { .. }) => Failed,
+            (_, HolderGone { .. } | Expire) => Lost,
+        };
+        if let Exit { status, .. } = event {
+            next.status = Some(*status);
+        }
+        if !next.state.is_open() {
+            (next.lease, next.ended_at) = (None, Some(now));
+        }
+        Ok(next)
+    }
 }

@@ -3,14 +3,18 @@
 
 pub mod action;
 pub mod checkpoint;
+pub mod code;
 pub mod decide;
 pub mod display;
 pub mod effect;
+pub mod event;
 pub mod failure;
 pub mod grant;
 pub mod history;
 pub mod job;
 pub mod mode;
+pub mod page;
+pub mod redact;
 pub mod request;
 pub mod rule;
 pub mod scope;
@@ -18,6 +22,7 @@ pub mod seal;
 pub mod session;
 pub mod settings;
 pub mod text;
+pub mod user;
 
-pub use failure::{Doing, Failure, Result};
+pub use failure::{Code, Doing, Failure, Result};
 pub use jiff::Timestamp;

@@ -1,10 +1,10 @@
 //! An action that waits for a person.
 
-use crate::Timestamp;
 use crate::action::Confinement;
 use crate::effect::Effect;
 use crate::rule::RuleSpec;
 use crate::seal::Terms;
+use crate::{Code, Failure, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_WAIT_SECONDS: u32 = 600;
@@ -27,6 +27,7 @@ crate::named_enum! {
         ModeChanged = "mode_changed",
         BrokerRestarted = "broker_restarted",
         AnsweredInAgent = "answered_in_agent",
+        Cancelled = "cancelled",
     }
 }
 
@@ -45,6 +46,7 @@ impl RequestState {
             Self::SessionEnded => "ended with its session",
             Self::ModeChanged => "ended when the session's mode changed",
             Self::BrokerRestarted => "ended when the broker restarted",
+            Self::Cancelled => "was taken back",
             Self::AnsweredInAgent => "was answered in the agent's own dialog",
         }
     }
@@ -68,6 +70,8 @@ pub struct Request {
     pub turn: String,
     /// The agent's id for the tool call.
     pub call: String,
+    /// The submitted job that waits for it.
+    pub job: Option<String>,
     pub agent: String,
     pub title: String,
     pub summary: String,
@@ -79,6 +83,8 @@ pub struct Request {
     pub project: crate::text::OsText,
     pub seal: String,
     pub state: RequestState,
+    /// The person or the rule.
+    pub answered_by: Option<String>,
     /// What the person or the deny rule told the model.
     pub message: Option<String>,
     /// Whether a rejection also stops the turn.
@@ -126,7 +132,30 @@ pub enum AnswerError {
     WrongSeal,
 }
 
+impl From<AnswerError> for Failure {
+    fn from(error: AnswerError) -> Self {
+        let code = if error == AnswerError::WrongSeal { Code::WrongSeal } else { Code::Settled };
+        Self::refusal(error).code(code)
+    }
+}
+
 impl Request {
+    /// What the model is told, once the request has ended without being allowed.
+    pub fn refusal(&self) -> String {
+        let message = self.message.as_deref().unwrap_or_default();
+        let rejected = if self.stop {
+            "The user rejected this and stopped the turn."
+        } else {
+            "The user rejected this."
+        };
+        match self.state {
+            RequestState::Denied => message.to_owned(),
+            RequestState::Rejected if message.is_empty() => rejected.to_owned(),
+            RequestState::Rejected => format!("{rejected} Their message: {message}"),
+            state => format!("Not approved: the request {}.", state.description()),
+        }
+    }
+
     /// The state that an answer leads to.
     pub fn answered(&self, answer: &Answer, now: Timestamp) -> Result<RequestState, AnswerError> {
         match answer {

@@ -59,6 +59,7 @@ impl RuleSpec {
 pub struct SavedRule {
     pub id: String,
     pub spec: RuleSpec,
+    pub owner: String,
     pub project: OsText,
     pub lifetime: Lifetime,
     pub session: String,
@@ -225,6 +226,7 @@ impl Pattern {
                 Self::Tool(name),
                 Effect::Tool { tool } | Effect::Talk { tool } | Effect::Search { tool },
             ) => wildcard_match(name, tool).into(),
+            (Self::Tool(name), Effect::Submit) => wildcard_match(name, "submit").into(),
             _ => Match::No,
         }
     }

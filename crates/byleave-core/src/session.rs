@@ -88,6 +88,14 @@ pub struct Session {
     pub turn: Option<String>,
     /// A session of one command, which needs no lasting `/tmp`.
     pub fleeting: bool,
+    /// Whether its agent is elsewhere, and asks through the HTTP API.
+    pub remote: bool,
+    /// The broker that opened it.
+    pub broker: String,
+    /// The server's admin who chose `full-access`, on whose role that mode depends.
+    pub admin: Option<String>,
+    /// The turns that a person has stopped.
+    pub stopped: Vec<String>,
     pub ended: bool,
     pub created_at: Timestamp,
 }

@@ -4,7 +4,9 @@ use crate::mode::Mode;
 use crate::text::OsText;
 use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
+use std::num::NonZeroU16;
 use std::path::Path;
+use std::time::Duration;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
@@ -18,6 +20,43 @@ pub struct Settings {
     pub unsearchable: Vec<String>,
     pub notify: Notify,
     pub limits: Limits,
+    pub history: Retention,
+    pub jobs: Work,
+}
+
+/// How long the past is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retention {
+    pub days: u16,
+    pub entries: u32,
+    pub output_days: u16,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { days: 90, entries: 1_000_000, output_days: 14 }
+    }
+}
+
+/// How a broker runs jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Work {
+    pub lease_seconds: NonZeroU16,
+    pub workers: u16,
+}
+
+impl Default for Work {
+    fn default() -> Self {
+        Self { lease_seconds: NonZeroU16::MIN.saturating_add(9), workers: 4 }
+    }
+}
+
+impl Work {
+    pub fn lease(self) -> Duration {
+        Duration::from_secs(self.lease_seconds.get().into())
+    }
 }
 
 /// What one job may use, and how much room the checkpoints get.

@@ -5,8 +5,8 @@ use byleave_core::Timestamp;
 use byleave_core::action::{Action, Exhibit, ExhibitKind, Profile, Program, Run, Target};
 use byleave_core::decide::{Context, Verdict, decide};
 use byleave_core::effect::{Command, Effect, Place, Word, WordKind};
-use byleave_core::grant::{ClaimError, Grant, GrantState};
-use byleave_core::job::{JobEvent, JobState};
+use byleave_core::grant::{Ask, Asking, ClaimError, Grant, GrantState};
+
 use byleave_core::mode::Mode;
 use byleave_core::rule::{Rule, RuleSpec, Subject};
 use byleave_core::scope;
@@ -113,11 +113,7 @@ proptest! {
         prop_assert_eq!(scope::offer(&effects, &[], context, &[], Path::new("/h")).len(), 1);
     }
 
-    #[test]
-    fn a_cancelled_job_never_succeeds(events in vec(select(&[JobEvent::Cancel, JobEvent::Exit(0), JobEvent::Exit(1), JobEvent::HolderGone][..]), 0..5)) {
-        let end = events.iter().fold(JobState::Cancelling, |state, event| state.after(*event).unwrap_or(state));
-        prop_assert!(matches!(end, JobState::Cancelling | JobState::Cancelled));
-    }
+
 }
 
 fn approved() -> (Session, Grant) {
@@ -145,9 +141,8 @@ fn approved() -> (Session, Grant) {
         session,
         Grant {
             ticket: "k".into(),
-            call: "c".into(),
             request: None,
-            terms,
+            ask: Ask { asking: Asking::default(), terms, broker: None, job: None },
             state: GrantState::Unspent,
             expires_at: Timestamp::MAX,
         },
@@ -202,7 +197,7 @@ fn changing_any_sealed_field_changes_the_seal_and_is_named() {
         ("real path of /w/a", |terms| terms.action.targets[0].resolved = "/x".into()),
         ("content of /w/a", |terms| terms.action.targets[0].content = Some("2".into())),
     ];
-    let sealed = approved().1.terms;
+    let sealed = approved().1.ask.terms;
     let mut seals = std::collections::HashSet::from([sealed.seal()]);
     for (field, change) in changes {
         let mut live = sealed.clone();
@@ -223,7 +218,7 @@ fn changing_any_sealed_field_changes_the_seal_and_is_named() {
 fn a_claim_is_checked_against_the_live_session() {
     let (session, grant) = approved();
     let check = |grant: &Grant, session: Session, now| {
-        grant.check(&session, &grant.terms.action.targets, now)
+        grant.check(&session, &grant.ask.terms.action.targets, now)
     };
     let now = Timestamp::UNIX_EPOCH;
     let changed = [

@@ -3,15 +3,20 @@
 use byleave_assess::survey::Survey;
 use byleave_core::action::{Action, Target};
 use byleave_core::checkpoint::{Report, Turn};
+use byleave_core::code::Language;
+use byleave_core::event::Event;
+pub use byleave_core::grant::Asking;
 use byleave_core::history::Entry;
-use byleave_core::job::Job;
+use byleave_core::job::{Job, JobState};
 use byleave_core::mode::Mode;
+use byleave_core::page::{Page, Query};
 use byleave_core::request::{Answer, Request};
 use byleave_core::rule::{RuleSpec, SavedRule};
 use byleave_core::seal::Terms;
 use byleave_core::session::{Options, Session};
 use byleave_core::settings::Settings;
 use byleave_core::text::OsText;
+use byleave_core::user::{Role, Token, User};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -75,7 +80,12 @@ calls! {
     /// What a ticket would run. Spends nothing.
     Peek { ticket: String } -> Peeked;
     Claim { ticket: String, targets: Vec<Target> } -> Claimed;
-    Finish { job: String, status: i32 } -> ();
+    /// Claims the oldest approved job that this broker's workers may run. `None` if there is none.
+    Take {} -> Option<(Peeked, Held)>;
+    Renew { job: String, token: u64 } -> JobState;
+    /// `end` is the offset after these bytes.
+    Append { job: String, token: u64, end: u64, bytes: OsText } -> ();
+    Finish { job: String, token: u64, status: i32 } -> ();
     /// Answers an agent's second question from the approval. `None` if there is none.
     FollowUp { session: String, turn: String, ticket: Option<String>, call: Option<String>, key: String } -> Option<Outcome>;
     /// The agent has carried out a call, so no question about it is open any more.
@@ -107,6 +117,52 @@ calls! {
     Revoke { rule: String } -> SavedRule;
     /// Pins the content of a project's policy, or with `None` takes the trust back.
     Trust { workspace: OsText, digest: Option<String> } -> ();
+
+    /// Refuses unless a worker here could run such code in a sandbox.
+    Probe { language: Language } -> ();
+    /// Submits code. `asking.call` is the job's id. Also says whether the job is new.
+    Queue { asking: Asking, action: Action, key: Option<String>, digest: String } -> (Job, bool);
+    ShowJob { job: String } -> Job;
+    /// Waits this long for output beyond the offset. The job is as it was before the output was read.
+    Output { job: String, offset: u64, seconds: u32 } -> (Job, OsText);
+
+    /// From here on the connection has only the rights of this token.
+    SignIn { token: String } -> User;
+    /// The broker's own user, unless the connection has signed in.
+    Whoami {} -> User;
+    /// While this connection lasts, the broker's workers run the server's jobs too.
+    Serve {} -> ();
+    /// Finds or creates the session of an agent that asks through the HTTP API.
+    OpenRemote { agent: String, name: Option<String>, workspace: OsText, home: OsText, mode: Option<Mode>, warned: bool } -> Session;
+    ShowSession { session: String } -> Opened;
+    /// Gives a session to another approver, or takes it back. Returns who has it.
+    Share { session: String, user: String, is_given: bool } -> Vec<String>;
+    /// As `Submit`, for a remote session. Its request is durable, and whatever is allowed has a ticket.
+    AskRemote { asking: Asking, action: Action } -> Outcome;
+    /// Waits this long for a remote session's request to be settled. With the ticket, if it was allowed.
+    Await { request: String, seconds: u32 } -> (Request, Option<String>);
+    /// Spends a remote session's ticket.
+    ClaimRemote { ticket: String } -> Action;
+    ListSessions { query: Query } -> Page<Session>;
+    ListRequests { query: Query } -> Page<Request>;
+    ListJobs { query: Query } -> Page<Job>;
+    ListHistory { query: Query } -> Page<Entry>;
+    ListRules { query: Query } -> Page<SavedRule>;
+    /// Waits this long for events. Without `after` it says where the log ends, as a gap.
+    Events { after: Option<u64>, seconds: u32 } -> EventBatch;
+    /// Where to tell of a request. `None` if another server has, or it waits no more.
+    Push { request: String } -> Option<Vec<String>>;
+    /// Fails for an agent or a job. `doing` completes "cannot …".
+    RequireApprover { doing: String } -> ();
+    Census {} -> Counts;
+
+    Users {} -> (Vec<User>, Vec<Token>);
+    /// What is `None` stays as it is. An empty `push` is none.
+    PutUser { name: String, is_new: bool, role: Option<Role>, push: Option<String> } -> User;
+    RemoveUser { name: String } -> ();
+    /// Also returns the secret, which is not stored.
+    AddToken { user: String, role: Option<Role> } -> (Token, String);
+    RevokeToken { id: String } -> ();
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -114,6 +170,31 @@ pub struct BrokerStatus {
     pub pid: u32,
     pub version: String,
     pub protocol: u32,
+}
+
+/// What a job's holder knows of its lease.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Held {
+    pub job: String,
+    pub token: u64,
+    /// How long the lease lasts from each renewal. `None` if it needs none.
+    pub lease: Option<std::time::Duration>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EventBatch {
+    pub events: Page<Event>,
+    /// What to pass as `after` next.
+    pub last: u64,
+    /// Whether events that were asked for are no longer kept.
+    pub has_gap: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Counts {
+    pub waiting_requests: u64,
+    pub queued_jobs: u64,
+    pub running_jobs: u64,
 }
 
 /// Who chose a session's options.
@@ -134,22 +215,6 @@ pub struct Opened {
     pub session: Session,
     pub settings: Settings,
     pub awaits_trust: bool,
-}
-
-/// Who asks, and how.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Asking {
-    pub session: String,
-    pub turn: String,
-    pub call: String,
-    /// The mode for which the action was assessed.
-    pub mode: Mode,
-    /// Stands for the tool and its normalised input, by which later questions and reports find this call.
-    pub key: Option<String>,
-    pub wait: Option<u32>,
-    pub unattended: bool,
-    /// A running job's connection, which outlives the turn.
-    pub of_job: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -188,7 +253,7 @@ pub struct Peeked {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Claimed {
     /// With its job, if byleave runs it.
-    Spent(Option<String>),
+    Spent(Option<Held>),
     /// The grant no longer suffices, and is void.
     AskAgain,
 }

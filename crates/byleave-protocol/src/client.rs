@@ -90,6 +90,10 @@ impl Client {
         Ok(Some(Self { stream, reader: RefCell::new(BufReader::new(reader)) }))
     }
 
+    pub fn into_stream(self) -> UnixStream {
+        self.stream
+    }
+
     pub fn call<C: Call>(&self, call: &C) -> Result<C::Reply> {
         self.send(call)?;
         self.receive::<C>()
@@ -97,20 +101,26 @@ impl Client {
 
     /// The first half of [`Self::call`], for a caller that polls for the reply.
     pub fn send<C: Call>(&self, call: &C) -> Result<()> {
-        let mut line =
-            serde_json::to_vec(&Envelope { version: VERSION, call: C::NAME, body: call })
-                .doing("encode a call")?;
-        line.push(b'\n');
-        (&self.stream).write_all(&line).map_err(lost)
+        (&self.stream).write_all(&encode(call)?).map_err(lost)
     }
 
     pub fn receive<C: Call>(&self) -> Result<C::Reply> {
-        let line = socket::read_line(&mut *self.reader.borrow_mut()).map_err(lost)?;
-        serde_json::from_slice::<Result<C::Reply>>(&line).doing("read the broker's reply")?
+        decode::<C>(&socket::read_line(&mut *self.reader.borrow_mut()).map_err(lost)?)
     }
 }
 
-fn lost(error: io::Error) -> Failure {
+pub fn encode<C: Call>(call: &C) -> Result<Vec<u8>> {
+    let envelope = Envelope { version: VERSION, call: C::NAME, body: call };
+    let mut line = serde_json::to_vec(&envelope).doing("encode a call")?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+pub fn decode<C: Call>(line: &[u8]) -> Result<C::Reply> {
+    serde_json::from_slice::<Result<C::Reply>>(line).doing("read the broker's reply")?
+}
+
+pub fn lost(error: io::Error) -> Failure {
     let cause = if error.kind() == io::ErrorKind::WouldBlock {
         "it does not answer".to_owned()
     } else {
@@ -118,6 +128,7 @@ fn lost(error: io::Error) -> Failure {
     };
     Failure::new(format!("lost the broker: {cause}"))
         .hint("try again; a broker that has stopped starts by itself")
+        .code(byleave_core::Code::Unavailable)
 }
 
 impl AsFd for Client {

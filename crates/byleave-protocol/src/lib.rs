@@ -3,9 +3,10 @@
 
 pub mod call;
 mod client;
+mod queue;
 pub mod socket;
 
-pub use client::Client;
+pub use client::{Client, decode, encode, lost};
 
 /// Raised whenever a call or reply changes. `Status` and `Stop` work across versions.
 pub const VERSION: u32 = 1;

@@ -232,3 +232,54 @@ impl Drop for Signals {
         let _ = mask(libc::SIG_UNBLOCK, &self.caught);
     }
 }
+
+/// A kernel timer that kills this process unless it is set again in time. It also fires for a process that is stopped
+/// or stuck, and counts the time that the machine sleeps.
+pub struct Fuse(libc::c_int);
+
+impl Fuse {
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: all zeros is a valid `sigevent`.
+        let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGKILL);
+        let mut timer: libc::c_int = 0;
+        // SAFETY: the kernel reads one `sigevent` and writes one timer id, and both outlive the call.
+        check(unsafe {
+            libc::syscall(
+                libc::SYS_timer_create,
+                libc::CLOCK_BOOTTIME,
+                &raw const event,
+                &raw mut timer,
+            )
+        })?;
+        Ok(Self(timer))
+    }
+
+    /// The clock by which it fires.
+    pub fn now() -> std::time::Duration {
+        rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().unwrap_or_default()
+    }
+
+    /// A moment that has passed fires at once.
+    pub fn set(&self, at: std::time::Duration) -> io::Result<()> {
+        let times = [0, 0, at.as_secs() as i64, i64::from(at.subsec_nanos())];
+        // SAFETY: the kernel reads one `itimerspec`, which is these four numbers, and is given nowhere to write.
+        check(unsafe {
+            libc::syscall(
+                libc::SYS_timer_settime,
+                self.0,
+                libc::TIMER_ABSTIME,
+                times.as_ptr(),
+                0_usize,
+            )
+        })
+        .map(drop)
+    }
+}
+
+impl Drop for Fuse {
+    fn drop(&mut self) {
+        // SAFETY: the call takes no pointer, and the timer is this value's own.
+        unsafe { libc::syscall(libc::SYS_timer_delete, self.0) };
+    }
+}

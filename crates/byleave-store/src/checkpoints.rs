@@ -1,18 +1,62 @@
 //! The reads and writes of the checkpoints' database, which is a file of its own so that it can be deleted alone.
 
-use crate::records::json;
-use crate::{Records, failure};
+use crate::engine::Engine;
+use crate::sqlite::Sqlite;
+use crate::{Durability, failure, json};
 use byleave_core::Result;
 use byleave_core::checkpoint::{Change, Turn, Version};
 use byleave_core::text::OsText;
-use rusqlite::params;
+use rusqlite::{Connection, Params, params};
+use serde::de::DeserializeOwned;
 use std::path::Path;
+
+/// Format N is what the first N of these make. A released one never changes.
+const MIGRATIONS: &[&str] = &[include_str!("migrations/checkpoints-1.sql")];
+
+pub struct Store(Sqlite);
+
+pub struct Records<'c>(&'c Connection);
+
+impl Store {
+    pub fn open(path: &Path) -> Result<Self> {
+        Sqlite::open(path, MIGRATIONS).map(Self)
+    }
+
+    pub fn read(&self) -> Records<'_> {
+        Records(&self.0.connection)
+    }
+
+    /// Makes all of a change, or none of it.
+    pub fn change<T>(
+        &mut self,
+        durability: Durability,
+        change: impl FnOnce(&Records<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.0.begin(durability)?;
+        let changed = change(&self.read()).and_then(|value| self.0.commit(false).map(|()| value));
+        changed.inspect_err(|_| self.0.rollback())
+    }
+}
 
 fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
 }
 
 impl Records<'_> {
+    fn all<T: DeserializeOwned>(&self, query: &str, values: impl Params) -> Result<Vec<T>> {
+        let mut statement = self.0.prepare_cached(query).map_err(failure)?;
+        let bodies = statement.query_map(values, |row| row.get::<_, String>(0)).map_err(failure)?;
+        bodies.map(|body| serde_json::from_str(&body.map_err(failure)?).map_err(failure)).collect()
+    }
+
+    fn one<T: DeserializeOwned>(&self, query: &str, values: impl Params) -> Result<Option<T>> {
+        Ok(self.all(query, values)?.pop())
+    }
+
+    fn write(&self, statement: &str, values: impl Params) -> Result<usize> {
+        let mut statement = self.0.prepare_cached(statement).map_err(failure)?;
+        statement.execute(values).map_err(failure)
+    }
     pub fn put_object(&self, digest: &str, content: &[u8]) -> Result<()> {
         self.write("INSERT OR IGNORE INTO objects VALUES (?, ?)", params![digest, content])
             .map(drop)

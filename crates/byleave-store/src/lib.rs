@@ -1,18 +1,43 @@
-//! What outlasts a broker, in SQLite. Each change of state is one write, guarded by the state that it leaves.
+//! What outlasts a broker, in SQLite or PostgreSQL. Each change of state is one write, guarded by the state that it
+//! leaves. The transitions are written once, in the SQL that both [`Engine`]s speak.
+//!
+//! A transaction takes its locks in one order: a name, then a session, then that session's rows, then the counters.
 #![forbid(unsafe_code)]
 
-mod checkpoints;
-mod open;
-mod records;
+pub mod checkpoints;
+mod engine;
+mod history;
+mod jobs;
+mod page;
+mod postgres;
+mod requests;
+mod rules;
+mod sessions;
+mod sqlite;
+mod users;
 
-pub use records::Records;
+pub use page::{Listed, Viewer};
+pub use postgres::Postgres;
+pub use requests::Selector;
 
-use byleave_core::{Failure, Result};
-use rusqlite::{Connection, TransactionBehavior};
+use byleave_core::event::Event;
+use byleave_core::{Code, Failure, Result, Timestamp};
+use engine::{Engine, Value, values};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::cell::RefCell;
+use std::path::Path;
 
-pub struct Store(Connection);
+/// Format N is what the first N of these make. A released one never changes.
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
 
-/// Whether a change has to survive a loss of power. Grants die with their broker anyway; a person's choices must not.
+pub struct Store {
+    engine: Box<dyn Engine>,
+    /// Those of the open transaction. They are numbered last, so that their order is the order of commits.
+    events: RefCell<Vec<Event>>,
+}
+
+/// Whether a change has to survive a loss of power. Local grants die with their broker anyway; a person's choices must not.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Durability {
     Lazy,
@@ -21,38 +46,83 @@ pub enum Durability {
 
 fn failure(error: impl std::fmt::Display) -> Failure {
     Failure::new(format!("cannot use byleave's database: {error}"))
-        .hint("check that its disk has room, then run `byleave doctor`")
+        .hint("check that it is running and that its disk has room, then run `byleave doctor`")
+        .code(Code::Unavailable)
+}
+
+fn newer(database: impl std::fmt::Display, format: usize, known: usize) -> Failure {
+    Failure::new(format!("the database {database} has format {format}, from a newer byleave; this one knows format {known}"))
+        .hint("it was left untouched; upgrade byleave")
+}
+
+fn json(record: &impl Serialize) -> Result<String> {
+    serde_json::to_string(record).map_err(failure)
 }
 
 impl Store {
-    pub fn read(&self) -> Records<'_> {
-        Records(&self.0)
+    pub fn sqlite(path: &Path) -> Result<Self> {
+        Ok(Self::new(sqlite::Sqlite::open(path, MIGRATIONS)?))
     }
 
-    /// Makes all of a change, or none of it.
-    pub fn change<T>(
-        &mut self,
-        durability: Durability,
-        change: impl FnOnce(&Records<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let set_sync = |connection: &Connection, level| {
-            if durability == Durability::Synced {
-                connection.pragma_update(None, "synchronous", level).map_err(failure)
-            } else {
-                Ok(())
-            }
-        };
-        set_sync(&self.0, "FULL")?;
-        let changed = self
-            .0
-            .transaction_with_behavior(TransactionBehavior::Immediate)
-            .map_err(failure)
-            .and_then(|transaction| {
-                let value = change(&Records(&transaction))?;
-                transaction.commit().map(|()| value).map_err(failure)
-            });
-        // Staying at the safer level loses nothing, and must not make a committed change look failed.
-        let _ = set_sync(&self.0, "NORMAL");
-        changed
+    pub fn postgres(server: &Postgres) -> Result<Self> {
+        Ok(Self::new(server.open(MIGRATIONS)?))
+    }
+
+    fn new(engine: impl Engine + 'static) -> Self {
+        Self { engine: Box::new(engine), events: RefCell::default() }
+    }
+
+    /// The database's clock, which is the same for all of its brokers.
+    pub fn now(&self) -> Result<Timestamp> {
+        self.engine.now()
+    }
+
+    pub fn begin(&self, durability: Durability) -> Result<()> {
+        self.engine.begin(durability)
+    }
+
+    /// Commits the open transaction if it went well, and otherwise undoes it. Also says whether it made events.
+    pub fn end<T>(&self, outcome: Result<T>) -> Result<(T, bool)> {
+        let events = self.events.take();
+        let committed = outcome.and_then(|value| {
+            self.number(&events)?;
+            self.engine.commit(!events.is_empty()).map(|()| (value, !events.is_empty()))
+        });
+        committed.inspect_err(|_| self.engine.rollback())
+    }
+
+    /// Until the transaction ends, no other broker gets past this call with the same name.
+    pub fn lock_name(&self, name: &str) -> Result<()> {
+        self.engine.lock_name(name)
+    }
+
+    fn all<T: DeserializeOwned>(&self, query: &str, values: &[Value<'_>]) -> Result<Vec<T>> {
+        let rows = self.engine.rows(query, values)?;
+        rows.iter().map(|body| serde_json::from_str(body).map_err(failure)).collect()
+    }
+
+    fn one<T: DeserializeOwned>(&self, query: &str, values: &[Value<'_>]) -> Result<Option<T>> {
+        Ok(self.all(query, values)?.pop())
+    }
+
+    fn write(&self, statement: &str, values: &[Value<'_>]) -> Result<()> {
+        self.engine.write(statement, values).map(drop)
+    }
+
+    fn guarded(&self, statement: &str, values: &[Value<'_>]) -> Result<()> {
+        match self.engine.write(statement, values)? {
+            1 => Ok(()),
+            _ => Err(Failure::refusal("another change came first").code(Code::Settled)),
+        }
+    }
+
+    fn counter(&self, name: &str) -> Result<u64> {
+        let query = "SELECT CAST(value AS TEXT) FROM counters WHERE name = ?1";
+        self.one(query, values![name])?.ok_or_else(|| failure("a counter is missing"))
+    }
+
+    fn raise(&self, name: &str, by: u64) -> Result<u64> {
+        self.guarded("UPDATE counters SET value = value + ?2 WHERE name = ?1", values![name, by])?;
+        self.counter(name)
     }
 }

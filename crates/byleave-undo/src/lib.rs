@@ -13,7 +13,8 @@ use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_core::text::digest;
 use byleave_core::{Failure, Result, Timestamp};
-use byleave_store::{Durability, Store};
+use byleave_store::Durability;
+use byleave_store::checkpoints::Store;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -58,7 +59,7 @@ impl Checkpoints {
     }
 
     fn store(&mut self) -> Result<&mut Store> {
-        let store = self.store.take().map_or_else(|| Store::open_checkpoints(&self.file), Ok)?;
+        let store = self.store.take().map_or_else(|| Store::open(&self.file), Ok)?;
         Ok(self.store.insert(store))
     }
 

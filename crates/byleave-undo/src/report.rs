@@ -4,7 +4,8 @@ use crate::{Checkpoints, disk};
 use byleave_core::checkpoint::{Change, ChangeKind, FileReport, Report, Turn, Version};
 use byleave_core::text::digest;
 use byleave_core::{Failure, Result, Timestamp};
-use byleave_store::{Durability, Records};
+use byleave_store::Durability;
+use byleave_store::checkpoints::Records;
 use std::path::Path;
 
 /// Beyond this much, a report only names the files.

@@ -6,7 +6,7 @@ use byleave_assess::watch::{Interest, Watch, remove_tree};
 use byleave_core::checkpoint::{Change, Version};
 use byleave_core::settings::Guarded;
 use byleave_core::{Failure, Result, Timestamp};
-use byleave_store::Records;
+use byleave_store::checkpoints::Records;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;

@@ -1,8 +1,8 @@
 //! The command line. Scripts depend on these names.
 
 use crate::commands::{
-    answer, broker, check, claim, exec, forward, install, lists, mode, protocols, rules, run, show,
-    undo,
+    answer, broker, check, claim, exec, forward, install, jobs, lists, mode, protocols, rules, run,
+    show, submit, undo, users, web,
 };
 use byleave_assess::home::{Home, user_home};
 use byleave_assess::place::resolve;
@@ -26,6 +26,16 @@ pub struct Cli {
     /// Keep policy, state and socket in this directory [default: $BYLEAVE_HOME, else the XDG directories]
     #[arg(long, global = true, value_name = "DIR", display_order = 100)]
     home: Option<PathBuf>,
+    /// From now on, use this PostgreSQL database for this home, or `sqlite` again
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "BYLEAVE_DATABASE",
+        hide_env_values = true,
+        display_order = 101
+    )]
+    pub database: Option<String>,
     #[arg(long, global = true, hide = true, requires_all = ["state_dir", "cache_dir"])]
     config_dir: Option<PathBuf>,
     #[arg(long, global = true, hide = true, requires = "config_dir")]
@@ -72,9 +82,11 @@ pub enum Command {
     /// Manage rules
     #[command(subcommand)]
     Rules(rules::Rules),
-    /// List running and recent commands
-    Jobs(Format),
-    /// Kill a running command
+    /// Submit Python or shell code, to run in the sandbox once it is approved
+    Submit(submit::Submit),
+    /// List queued, running and recent jobs
+    Jobs(jobs::Jobs),
+    /// Kill a running job, or take back a queued one
     Cancel { job: String },
     /// Show what a turn changed in this workspace
     Diff(undo::Diff),
@@ -84,6 +96,16 @@ pub enum Command {
     Forward(forward::Forward),
     /// Show the history
     Log(lists::Log),
+    /// Serve your inbox to a browser
+    Web(web::Web),
+    /// Serve the tray and the HTTP API to a team
+    Serve(web::Serve),
+    /// Manage a server's users
+    #[command(subcommand)]
+    Users(users::Users),
+    /// Manage a server's tokens
+    #[command(subcommand)]
+    Tokens(users::Tokens),
     /// Add lasting hooks to an agent's settings
     Install(install::Install),
     /// Remove byleave from an agent's settings
@@ -100,6 +122,12 @@ pub enum Command {
     Hook { agent: byleave_agents::Agent },
     /// What a wrapped command runs: spends a ticket, and runs the command that it stands for
     Claim(claim::Claim),
+    #[command(hide = true)]
+    Worker {
+        /// Only try whether a sandbox can be built
+        #[arg(long)]
+        probe: bool,
+    },
 }
 
 #[derive(Args, Clone, Copy)]

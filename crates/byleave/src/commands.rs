@@ -8,13 +8,17 @@ mod doctor;
 pub mod exec;
 pub mod forward;
 pub mod install;
+pub mod jobs;
 pub mod lists;
 pub mod mode;
 pub mod protocols;
 pub mod rules;
 pub mod run;
 pub mod show;
+pub mod submit;
 pub mod undo;
+pub mod users;
+pub mod web;
 
 use crate::cli::{Cli, Command};
 use byleave_core::Result;
@@ -22,7 +26,21 @@ use byleave_core::Result;
 /// Returns the exit status.
 pub fn run(cli: Cli) -> Result<u8> {
     let home = cli.home()?;
+    cli.database
+        .iter()
+        .filter(|given| !given.is_empty())
+        .try_for_each(|given| crate::database::choose(&home, given))?;
     let done = match cli.command {
+        Some(Command::Submit(submit)) => return submit.run(&home),
+        Some(Command::Jobs(jobs)) => return jobs.run(&home),
+        Some(Command::Worker { probe: false }) => {
+            return crate::job::worker::work(&home).map(|worked| (!worked).into());
+        }
+        Some(Command::Worker { probe: true }) => doctor::try_sandbox(),
+        Some(Command::Web(web)) => web.run(home),
+        Some(Command::Serve(serve)) => serve.run(home),
+        Some(Command::Users(users)) => users.run(&home),
+        Some(Command::Tokens(tokens)) => tokens.run(&home),
         Some(Command::Run(run)) => return run.run(home),
         Some(Command::Exec(exec)) => return exec.run(home),
         Some(Command::Claim(claim)) => return claim.run(&home),
@@ -48,8 +66,7 @@ pub fn run(cli: Cli) -> Result<u8> {
         Some(Command::Mode(mode)) => mode.run(&home),
         Some(Command::Check(check)) => check.run(&home),
         Some(Command::Rules(rules)) => rules.run(&home),
-        Some(Command::Jobs(format)) => lists::jobs(&home, format),
-        Some(Command::Cancel { job }) => mode::cancel(&home, job),
+        Some(Command::Cancel { job }) => jobs::cancel(&home, job),
         Some(Command::Diff(diff)) => diff.run(&home),
         Some(Command::Undo(undo)) => undo.run(&home),
         Some(Command::Forward(forward)) => forward.run(&home),

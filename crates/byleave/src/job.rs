@@ -3,9 +3,11 @@
 mod arrivals;
 mod attendant;
 mod connections;
+mod lease;
 pub mod loopback;
 mod output;
 mod prepare;
+pub mod worker;
 
 pub use prepare::explain;
 
@@ -14,22 +16,25 @@ use attendant::Attendant;
 use byleave_agents::gate::{self, Waiter};
 use byleave_assess::home::Home;
 use byleave_assess::pin;
-use byleave_core::action::Run;
-
+use byleave_assess::survey::Survey;
+use byleave_core::action::{Profile, Run};
+use byleave_core::text::OsText;
 use byleave_core::{Doing, Failure, Result};
 use byleave_dock::Docked;
 use byleave_protocol::Client;
-use byleave_protocol::call::{Asking, Checkpoint, Claim, Claimed, Finish, Peek, Peeked};
-use byleave_sandbox::{Breach, Exit, Signals};
+use byleave_protocol::call::{Asking, Checkpoint, Claim, Claimed, Peek, Peeked};
+use byleave_sandbox::{Breach, Exit, Fuse, Signals};
 use connections::Connections;
+use lease::Lease;
 use prepare::Prepared;
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 const KILLED: i32 = 137;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Manner {
     /// Whether to learn in which directory the shell ends.
     pub reports_directory: bool,
@@ -43,6 +48,18 @@ pub struct Ended {
     pub directory: Option<PathBuf>,
 }
 
+/// A job whose sandbox stands.
+struct Ready<'p> {
+    peeked: &'p Peeked,
+    run: &'p Run,
+    home: Home,
+    manner: Manner,
+    prepared: Prepared,
+    /// The protected files that there were.
+    protected: Vec<OsText>,
+    cancellation: Signals,
+}
+
 pub fn run(
     client: &Client,
     home: &Home,
@@ -51,9 +68,42 @@ pub fn run(
     waiter: &mut Waiter<'_>,
 ) -> Result<Ended> {
     loop {
-        let Peeked { asking, action, session, directories: (config, cache) } =
-            client.call(&Peek { ticket: ticket.clone() })?;
-        let home = &Home {
+        let peeked = client.call(&Peek { ticket: ticket.clone() })?;
+        let claim = Claim { ticket, targets: pin::refresh(&peeked.action.targets)? };
+        if claim.targets != peeked.action.targets {
+            // The broker names the difference, and logs it.
+            client.call(&claim)?;
+            return Err(Failure::refusal("a file changed after the action was approved"));
+        }
+        let explore = |root: &Path| gate::explore(client, &peeked.session.id, root);
+        let ready =
+            Ready::new(&peeked, home, manner, &|checkpoint| client.call(checkpoint), &explore)?;
+        let asked_at = Fuse::now();
+        let Claimed::Spent(Some(held)) = client.call(&claim)? else {
+            drop(ready);
+            ticket = gate::ask_again(client, peeked.asking, peeked.action, waiter)?;
+            continue;
+        };
+        let lease = Lease::new(&ready.home, held, asked_at)?;
+        return ready.execute(client, &lease, &|status| {
+            let unrecorded = |failure| {
+                note(format!("the command ran, but its exit was not recorded: {failure}"))
+            };
+            lease.finish(client, status).unwrap_or_else(unrecorded);
+        });
+    }
+}
+
+impl<'p> Ready<'p> {
+    fn new(
+        peeked: &'p Peeked,
+        home: &Home,
+        manner: Manner,
+        checkpoint: &dyn Fn(&Checkpoint) -> Result<Option<String>>,
+        explore: &dyn Fn(&Path) -> Result<Survey>,
+    ) -> Result<Self> {
+        let Peeked { asking, action, session, directories: (config, cache) } = peeked;
+        let home = Home {
             config: config.to_path_buf(),
             cache: cache.to_path_buf(),
             state: home.state.clone(),
@@ -62,39 +112,38 @@ pub fn run(
             .run
             .as_ref()
             .ok_or_else(|| Failure::refusal("this ticket is not for a command"))?;
-        let claim = Claim { ticket, targets: pin::refresh(&action.targets)? };
-        if claim.targets != action.targets {
-            // The broker names the difference, and logs it.
-            client.call(&claim)?;
-            return Err(Failure::refusal("a file changed after the action was approved"));
-        }
-        if run
-            .profile
-            .as_ref()
-            .is_none_or(|profile| profile.write.len() + profile.granted_write.len() > 0)
-        {
-            client
-                .call(&Checkpoint { asking: asking.clone(), summary: action.summary() })?
+        if run.profile.as_ref().is_none_or(Profile::can_write) {
+            checkpoint(&Checkpoint { asking: asking.clone(), summary: action.summary() })?
                 .iter()
                 .for_each(note);
         }
         let protected = RefCell::new(Vec::new());
         let survey = |root: &Path| {
-            gate::explore(client, &session.id, root).inspect(|survey| {
+            explore(root).inspect(|survey| {
                 protected.borrow_mut().extend(byleave_assess::arrival::taking_effect(survey))
             })
         };
         let prepared =
-            prepare::prepare(home, &session, &action, run, manner.reports_directory, &survey)?;
+            prepare::prepare(&home, session, action, run, manner.reports_directory, &survey)?;
         let cancellation =
             Signals::catch(&[byleave_broker::CANCEL_SIGNAL]).doing("catch signals")?;
-        let Claimed::Spent(Some(job)) = client.call(&claim)? else {
-            drop(prepared);
-            ticket = gate::ask_again(client, asking, action, waiter)?;
-            continue;
-        };
+        Ok(Self {
+            peeked,
+            run,
+            home,
+            manner,
+            prepared,
+            protected: protected.into_inner(),
+            cancellation,
+        })
+    }
 
-        let Prepared { mut child, created, placeholders, output, directory } = prepared;
+    /// `report` gets the status as soon as the processes are gone.
+    fn execute(self, client: &Client, lease: &Arc<Lease>, report: &dyn Fn(i32)) -> Result<Ended> {
+        let Self {
+            peeked: Peeked { asking, action, session, .. }, run, home, cancellation, ..
+        } = self;
+        let Prepared { mut child, created, placeholders, output, directory } = self.prepared;
         created.keep();
         let started = std::time::SystemTime::now();
         // For the proxy. The command has been forked already, and keeps the user's own limit.
@@ -104,32 +153,31 @@ pub fn run(
             rustix::process::Rlimit { current: most, maximum: most },
         );
         let turn = asking.turn.clone();
-        let dock = (manner.has_dock && child.has_terminal())
+        let dock = (self.manner.has_dock && child.has_terminal())
             .then(|| Docked::new(home.clone(), move |request| request.turn == turn));
-        let asking = Asking { of_job: true, ..asking };
+        let asking = Asking { of_job: true, ..asking.clone() };
         let connections = child.door.take().map(|door| {
             Connections::new(door, home.clone(), asking, action.clone(), dock.is_some())
         });
+        let lease = Arc::clone(lease);
         let mut attendant =
-            Attendant { cancellation, is_cancelled: false, output, connections, dock };
+            Attendant { cancellation, is_cancelled: false, lease, output, connections, dock };
         let mut exit = child.run(&mut attendant).map_err(explain)?;
+        attendant.lease.defuse();
         drop(placeholders);
         if !attendant.is_cancelled {
             attendant.output.finish();
         }
         let remark = remark(&exit, &attendant, run);
         exit.status = if attendant.output.meter.is_exceeded() { KILLED } else { exit.status };
-        // The broker may have restarted meanwhile.
-        let finish = Finish { job, status: exit.status };
-        client.call(&finish).or_else(|_| Client::start(home)?.call(&finish)).unwrap_or_else(
-            |failure| note(format!("the command ran, but its exit was not recorded: {failure}")),
-        );
+        report(exit.status);
         remark.iter().for_each(note);
         if let Some(profile) = run.profile.as_ref().filter(|profile| !profile.write.is_empty()) {
             let check = |client: &Client| {
-                arrivals::check(client, &session, profile, &protected.borrow(), started)
+                arrivals::check(client, session, profile, &self.protected, started)
             };
-            check(client).or_else(|_| check(&Client::start(home)?)).unwrap_or_else(note);
+            // The broker may have restarted meanwhile.
+            check(client).or_else(|_| check(&Client::start(&home)?)).unwrap_or_else(note);
         }
         let is_new_place = |directory: &PathBuf| {
             directory != action.cwd.path()
@@ -138,17 +186,21 @@ pub fn run(
                     .chain(&session.options.add_dirs)
                     .any(|root| directory.starts_with(root))
         };
-        return Ok(Ended {
-            exit,
-            directory: directory.and_then(reported_directory).filter(is_new_place),
-        });
+        Ok(Ended { exit, directory: directory.and_then(reported_directory).filter(is_new_place) })
     }
 }
 
 /// What the model has to know about how the command ended.
 fn remark(exit: &Exit, attendant: &Attendant, run: &Run) -> Option<String> {
+    let is_submitted = matches!(run.program, byleave_core::action::Program::Source { .. });
     let (what, key, value) = match exit.breach {
+        _ if attendant.is_cancelled && attendant.lease.is_lost() => {
+            return Some("the command was killed, because its lease could not be renewed".into());
+        }
         _ if attendant.is_cancelled => return Some("the command was cancelled".into()),
+        _ if attendant.output.meter.is_exceeded() && is_submitted => {
+            return Some(format!("the job was killed, because its output passed the {} MiB that are stored", run.limits.output_mib));
+        }
         _ if attendant.output.meter.is_exceeded() => ("output", "output_mib", run.limits.output_mib),
         Some(Breach::Time) => ("time", "seconds", run.limits.seconds),
         Some(Breach::Processes) => ("processes", "processes", run.limits.processes),

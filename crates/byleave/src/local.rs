@@ -16,7 +16,9 @@ pub fn workspace() -> Result<PathBuf> {
 
 /// The broker, unless nothing has ever been stored. A command that only looks creates no state.
 pub fn stored(home: &Home) -> Result<Option<Client>> {
-    home.database().exists().then(|| Client::start(home)).transpose()
+    (home.database().exists() || home.database_url().exists())
+        .then(|| Client::start(home))
+        .transpose()
 }
 
 pub fn stored_rules(home: &Home, workspace: &Path) -> Result<StoredRules> {

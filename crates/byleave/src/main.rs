@@ -3,6 +3,7 @@
 
 mod cli;
 mod commands;
+mod database;
 mod job;
 mod local;
 mod output;

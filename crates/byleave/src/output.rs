@@ -10,13 +10,14 @@ pub fn say(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{}", escape_lines(&text.to_string()));
 }
 
+/// Escaped, but for the tabs and line breaks that are its layout.
+pub fn harmless(text: &str) -> String {
+    text.split('\t').map(escape_lines).collect::<Vec<_>>().join("\t")
+}
+
 /// One line of a file, in which a tab is layout.
 pub fn say_with_tabs(line: &str) {
-    let _ = writeln!(
-        std::io::stdout(),
-        "{}",
-        line.split('\t').map(escape).collect::<Vec<_>>().join("\t")
-    );
+    let _ = writeln!(std::io::stdout(), "{}", harmless(line));
 }
 
 /// To standard error, which leaves standard output to the command or the script.

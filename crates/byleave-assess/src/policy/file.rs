@@ -5,7 +5,9 @@ use byleave_core::decide::Verdict;
 use byleave_core::effect::{Command, Effect, Place, Word};
 use byleave_core::mode::Mode;
 use byleave_core::rule::{Match, PathPattern, Rule, RuleSpec, Subject};
-use byleave_core::settings::{Changes, Guarded, Limits, Notify, REGISTRIES, Settings};
+use byleave_core::settings::{
+    Changes, Guarded, Limits, Notify, REGISTRIES, Retention, Settings, Work,
+};
 use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
 use serde::Deserialize;
@@ -26,6 +28,8 @@ struct Written {
     protected: WrittenChanges,
     notify: Option<Spanned<Notify>>,
     limits: WrittenLimits,
+    history: Option<Spanned<Retention>>,
+    jobs: Option<Spanned<Work>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -121,20 +125,15 @@ impl PolicyFile {
         };
         let (read, write) =
             (loader.roots(&written.sandbox.read)?, loader.roots(&written.sandbox.write)?);
-        if let Some(notify) =
-            written.notify.as_ref().filter(|_| path == super::project_file(workspace))
-        {
-            return Err(loader
-                .error(&notify.span(), "a project cannot set [notify]")
-                .hint("move it to your own policy"));
-        }
-        let notify = written.notify.map(Spanned::into_inner).unwrap_or_default();
+
         let settings = Settings {
             read,
             write,
             env: written.sandbox.env,
             guarded,
-            notify,
+            notify: loader.users_own("notify", written.notify)?,
+            history: loader.users_own("history", written.history)?,
+            jobs: loader.users_own("jobs", written.jobs)?,
             ..Settings::default()
         };
         Ok(Self {
@@ -168,6 +167,15 @@ fn nearest<'n>(given: &str, known: impl IntoIterator<Item = &'n str>) -> String 
 }
 
 impl Loader<'_> {
+    /// A table that a project has no say in.
+    fn users_own<T: Default>(&self, name: &str, table: Option<Spanned<T>>) -> Result<T> {
+        match table {
+            Some(table) if self.path == super::project_file(self.workspace) => Err(self
+                .error(&table.span(), format!("a project cannot set [{name}]"))
+                .hint("move it to your own policy")),
+            table => Ok(table.map(Spanned::into_inner).unwrap_or_default()),
+        }
+    }
     fn origin(&self, span: &Range<usize>) -> String {
         format!(
             "{}:{}",

@@ -19,6 +19,8 @@ fn request(mode: Mode, provenance: Provenance, action: Action) -> FullRequest {
     let (action, context) =
         (&terms.action, Context { mode, provenance, workspace: &session.workspace });
     let request = Request {
+        job: None,
+        answered_by: None,
         id: "7k2m4p".into(),
         session: "s".into(),
         launch: None,

@@ -27,6 +27,19 @@ impl Destination {
         Some(SocketAddr::new(address, port).into())
     }
 
+    /// `host:port`, or a host alone for port 443.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+            Some((host, port)) => Self::new(host, port.parse().ok().filter(|port| *port > 0)?),
+            None => Self::new(text, 443),
+        }
+    }
+
+    /// Whether it spells out an address on this machine or its network.
+    pub fn is_private(&self) -> bool {
+        self.address().is_some_and(|address| !is_public(address))
+    }
+
     pub(super) fn bare_host(&self) -> &str {
         self.host.trim_matches(['[', ']'])
     }

@@ -1,4 +1,4 @@
-//! `byleave pending`, `sessions`, `jobs` and `log`
+//! `byleave pending`, `sessions` and `log`
 
 use crate::cli::Format;
 use crate::local;
@@ -7,7 +7,7 @@ use byleave_assess::home::Home;
 use byleave_core::display::time_left;
 use byleave_core::{Result, Timestamp};
 use byleave_protocol::Client;
-use byleave_protocol::call::{Call, History, Jobs, Sessions, Watch};
+use byleave_protocol::call::{Call, History, Sessions, Watch};
 
 #[derive(clap::Args, Default)]
 pub struct Pending {
@@ -31,7 +31,7 @@ pub struct Log {
     limit: Option<u32>,
 }
 
-fn fetch<C: Call<Reply: Default>>(home: &Home, call: &C) -> Result<C::Reply> {
+pub fn fetch<C: Call<Reply: Default>>(home: &Home, call: &C) -> Result<C::Reply> {
     local::stored(home)?.map_or_else(|| Ok(Default::default()), |client| client.call(call))
 }
 
@@ -97,32 +97,9 @@ pub fn sessions(home: &Home, format: Format) -> Result<()> {
     Ok(())
 }
 
-pub fn jobs(home: &Home, format: Format) -> Result<()> {
-    let jobs = fetch(home, &Jobs {})?;
-    if format.json {
-        return output::json(&jobs);
-    }
-    let first_shown = jobs.len().saturating_sub(20);
-    let shown = jobs
-        .into_iter()
-        .enumerate()
-        .filter(|(index, job)| *index >= first_shown || job.state.is_open());
-    let rows = shown.map(|(_, job)| {
-        [
-            job.id,
-            local_time(job.started_at),
-            job.state.to_string(),
-            job.confinement.to_string(),
-            job.summary,
-        ]
-    });
-    table(["ID", "STARTED", "STATE", "WHERE", "COMMAND"], rows, "There are no jobs.");
-    Ok(())
-}
-
 impl Log {
     pub fn run(self, home: &Home) -> Result<()> {
-        let entries = fetch(
+        let mut entries = fetch(
             home,
             &History {
                 limit: self.limit.unwrap_or(if self.format.json { 100_000 } else { 50 }),
@@ -130,6 +107,7 @@ impl Log {
             },
         )?;
         if self.format.json {
+            entries.iter_mut().for_each(byleave_core::redact::entry);
             return output::json(&entries);
         }
         let rows = entries.into_iter().map(|entry| {

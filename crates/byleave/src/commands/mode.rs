@@ -1,4 +1,4 @@
-//! `byleave mode` and `byleave cancel`
+//! `byleave mode`
 
 use crate::output::say;
 use byleave_assess::home::Home;
@@ -33,9 +33,4 @@ impl SetMode {
         ));
         Ok(())
     }
-}
-
-pub fn cancel(home: &Home, job: String) -> Result<()> {
-    say(format!("Cancelled job {}.", Client::start(home)?.call(&call::Cancel { job })?.id));
-    Ok(())
 }

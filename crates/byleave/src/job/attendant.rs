@@ -1,6 +1,7 @@
 //! Everything that runs beside a job's command.
 
 use super::connections::Connections;
+use super::lease::Lease;
 use super::output::Output;
 use byleave_dock::Docked;
 use byleave_sandbox::{Companion, Flow, Signals};
@@ -11,6 +12,7 @@ use std::time::Duration;
 pub struct Attendant {
     pub cancellation: Signals,
     pub is_cancelled: bool,
+    pub lease: Arc<Lease>,
     pub output: Output,
     pub connections: Option<Arc<Connections>>,
     pub dock: Option<Docked>,
@@ -28,6 +30,7 @@ impl Attendant {
 impl Companion for Attendant {
     fn start(&mut self) {
         self.output.start();
+        self.lease.keep();
     }
 
     fn watched(&self) -> Vec<BorrowedFd<'_>> {

@@ -80,6 +80,12 @@ impl Connections {
         let _ = std::thread::Builder::new().spawn(serve);
     }
 
+    /// For submitted code, whether the host is among those that were approved with it. It can ask for no other.
+    fn is_declared(&self, destination: &Destination) -> Option<bool> {
+        let wanted = Effect::Connect { domain: destination.host.clone(), port: destination.port };
+        self.command.language().map(|_| self.command.effects.contains(&wanted))
+    }
+
     fn ask(&self, destination: &Destination, unattended: bool) -> Result<Verdict> {
         let input = serde_json::json!({ "connect to": destination.to_string(), "for the command": self.command.summary() }).to_string();
         let effects =
@@ -135,6 +141,11 @@ impl Connections {
 
 impl Warden for Connections {
     fn admit(&self, destination: &Destination) -> Result<(), String> {
+        if let Some(is_declared) = self.is_declared(destination) {
+            return is_declared
+                .then_some(())
+                .ok_or_else(|| "It is not among the job's hosts.".into());
+        }
         let mut verdicts = lock(&self.verdicts);
         if verdicts.len() >= MAX_DESTINATIONS && !verdicts.contains_key(destination) {
             return Err(format!("one command can connect to {MAX_DESTINATIONS} hosts"));
@@ -153,6 +164,9 @@ impl Warden for Connections {
     }
 
     fn has_approved(&self, address: &Destination) -> bool {
+        if let Some(is_declared) = self.is_declared(address) {
+            return is_declared;
+        }
         let slot = Arc::clone(lock(&self.verdicts).entry(address.clone()).or_default());
         let verdict = lock(&slot);
         matches!(*verdict, Some((Ok(()), None)))

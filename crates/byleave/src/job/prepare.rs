@@ -7,6 +7,7 @@ use byleave_assess::home::Home;
 use byleave_assess::survey::Survey;
 use byleave_assess::view::{self, Created, Placeholder};
 use byleave_core::action::{Action, Program, Run};
+use byleave_core::code::Language;
 use byleave_core::session::Session;
 use byleave_core::{Doing, Failure, Result};
 use byleave_sandbox::{Child, Confinement, Limits, Spec};
@@ -14,8 +15,9 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-/// Far above the descriptors that scripts pick for themselves.
-const DIRECTORY_FD: i32 = 97;
+/// Where a shell reports its last directory, or submitted code has its source. Far above the descriptors that scripts
+/// pick for themselves.
+const PASSED_FD: i32 = 97;
 
 /// In the order in which they have to go.
 pub struct Prepared {
@@ -52,21 +54,40 @@ pub fn explain(error: byleave_sandbox::Error) -> Failure {
     Failure::new(error).hint(remedy)
 }
 
+/// Not from PATH, which may start with a directory that sandboxes write to.
+fn interpreter(language: Language) -> &'static str {
+    let usual = if language == Language::Shell { "bash" } else { "python3" };
+    language.interpreters().into_iter().find(|program| Path::new(program).exists()).unwrap_or(usual)
+}
+
+fn in_memory(source: &str) -> std::io::Result<OwnedFd> {
+    let file =
+        std::fs::File::from(rustix::fs::memfd_create("source", rustix::fs::MemfdFlags::CLOEXEC)?);
+    std::os::unix::fs::FileExt::write_all_at(&file, source.as_bytes(), 0).map(|()| file.into())
+}
+
 fn argv(program: &Program, reports_directory: bool) -> Vec<OsString> {
     match program {
         Program::Argv(words) => words.iter().map(|word| word.as_os_str().to_owned()).collect(),
+        Program::Source { language, .. } => {
+            let unbuffered = (*language == Language::Python).then_some("-u");
+            let source = format!("/dev/fd/{PASSED_FD}");
+            [interpreter(*language)]
+                .into_iter()
+                .chain(unbuffered)
+                .chain([source.as_str()])
+                .map(Into::into)
+                .collect()
+        }
         Program::Line(line) => {
             let report = if reports_directory {
-                format!("trap '{{ builtin pwd -P >&{DIRECTORY_FD}; }} 2>/dev/null' EXIT; ")
+                format!("trap '{{ builtin pwd -P >&{PASSED_FD}; }} 2>/dev/null' EXIT; ")
             } else {
                 String::new()
             };
-            // Not from PATH, which may start with a directory that sandboxes write to.
-            let bash = ["/bin/bash", "/usr/bin/bash"]
-                .into_iter()
-                .find(|bash| Path::new(bash).exists())
-                .unwrap_or("bash");
-            [bash, "-c", "--", &format!("{report}{line}"), "bash"].map(Into::into).into()
+            [interpreter(Language::Shell), "-c", "--", &format!("{report}{line}"), "bash"]
+                .map(Into::into)
+                .into()
         }
     }
 }
@@ -96,7 +117,9 @@ pub fn prepare(
             created = Created::for_grants(action, profile)?;
             let plan = view::plan(action, profile, session, home, survey)?;
             placeholders = plan.placeholders;
-            roll = (!session.fleeting).then(|| Roll::lock(home, &session.id)).transpose()?;
+            roll = (!session.fleeting && action.language().is_none())
+                .then(|| Roll::lock(home, &session.id))
+                .transpose()?;
             (Confinement::Sandbox(plan.view), environment::for_sandbox(profile, &session.home))
         }
     };
@@ -106,6 +129,10 @@ pub fn prepare(
         .transpose()
         .doing("make a pipe")?
         .unzip();
+    let passed = match &run.program {
+        Program::Source { source, .. } => Some(in_memory(source).doing("hold the source")?),
+        _ => writer,
+    };
     let (output, streams) =
         Output::new(run.limits.output_mib.saturating_mul(1 << 20), run.profile.is_some())?;
     let limits = Limits {
@@ -116,7 +143,7 @@ pub fn prepare(
     let spec = Spec {
         env,
         own_terminal: run.profile.is_some(),
-        pass: writer.map(|pipe| (pipe, DIRECTORY_FD)),
+        pass: passed.map(|passed| (passed, PASSED_FD)),
         streams,
         limits: Some(limits),
         network: roll.as_mut().and_then(|roll| roll.network.take()),

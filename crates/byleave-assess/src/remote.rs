@@ -1,0 +1,142 @@
+//! Builds the action of an agent on another machine, from its description alone. No file here is looked at.
+
+use crate::guard::Guard;
+use crate::place::tidy;
+use crate::shell::{self, Part, Role};
+use byleave_core::action::{Action, Exhibit, ExhibitKind};
+use byleave_core::effect::{Command, Effect, Place};
+use byleave_core::session::Session;
+use byleave_core::settings::Settings;
+use byleave_core::text::shorten;
+use byleave_core::{Code, Failure, Result};
+use byleave_sandbox::proxy::Destination;
+use std::path::Path;
+
+/// Stands for the home directory, which is not known here.
+const HOME: &str = "/~";
+
+pub struct Describer<'a> {
+    session: &'a Session,
+    guard: Guard,
+    action: Action,
+}
+
+impl<'a> Describer<'a> {
+    /// `blank` has the tool, its input and its intent.
+    pub fn new(session: &'a Session, settings: &Settings, blank: Action) -> Self {
+        let action = Action { cwd: session.workspace.clone(), ..blank };
+        Self { session, guard: Guard::new(&settings.guarded), action }
+    }
+
+    /// A relative path is in the workspace. An absolute one is outside, since the workspace's own path is this machine's.
+    pub fn file(&mut self, named: &Path, writes: bool) {
+        let whole = named
+            .strip_prefix("~")
+            .map_or_else(|_| self.session.workspace.join(named), |rest| Path::new(HOME).join(rest));
+        let path = tidy(&whole);
+        let is_inside = named.is_relative() && path.starts_with(&self.session.workspace);
+        let plain = if is_inside { Place::Workspace } else { Place::Outside };
+        let is_secret = named.ancestors().any(|above| self.guard.may_be_secret(above));
+        if !writes || is_secret {
+            let place = if is_secret { Place::Secret } else { plain };
+            self.action.effects.push(Effect::Read { path: path.clone().into(), place });
+        }
+        if writes {
+            let is_protected = named
+                .ancestors()
+                .any(|above| self.guard.names_protected(above) || above.ends_with(".git"));
+            let place = if is_protected { Place::Protected } else { plain };
+            self.action.effects.push(Effect::Write { path: path.into(), place });
+        }
+    }
+
+    /// Nothing of byleave's confines it, so it is a host command.
+    pub fn command(&mut self, line: &str) {
+        let opaque = |text: &str, why: &str| Effect::Opaque {
+            text: shorten(text, 300),
+            why: why.into(),
+            host: true,
+        };
+        let workspace = &self.session.workspace;
+        for part in shell::analyse_line(line, workspace, Path::new(HOME)) {
+            match part {
+                Part::Opaque { text, why } => self.action.effects.push(opaque(&text, &why)),
+                Part::Assignment { name } if shell::steers(&name, true) => {
+                    self.action
+                        .effects
+                        .push(opaque(&name, "sets a variable that can change what runs"));
+                }
+                Part::Assignment { .. } => {}
+                Part::Redirect { target, writes, .. } => match target.value.as_deref() {
+                    Some("/dev/null") => {}
+                    Some(path) => self.file(Path::new(path), writes),
+                    None => self
+                        .action
+                        .effects
+                        .push(opaque(&target.word.text, "redirects to a computed path")),
+                },
+                Part::Command { role: Role::Cd(_), .. } => {
+                    self.action.effects.push(opaque("cd", "changes directory"))
+                }
+                Part::Command { arguments, role, fed, .. } => {
+                    for path in arguments
+                        .iter()
+                        .skip(1)
+                        .filter_map(|argument| argument.value.as_deref())
+                        .map(Path::new)
+                    {
+                        if path.ancestors().any(|above| self.guard.may_be_secret(above)) {
+                            self.file(path, false);
+                        }
+                    }
+                    let words = arguments.into_iter().map(|argument| argument.word).collect();
+                    self.action.effects.push(Effect::Command(Command {
+                        words,
+                        host: true,
+                        needs_rule: role == Role::Program,
+                        fed,
+                    }));
+                }
+            }
+        }
+        let is_judged = |effect: &Effect| {
+            matches!(
+                effect,
+                Effect::Command(Command { needs_rule: true, .. }) | Effect::Opaque { .. }
+            )
+        };
+        if !self.action.effects.iter().any(is_judged) {
+            self.action.effects.push(opaque(line, "runs no program that a rule could name"));
+        }
+        self.action.exhibits.push(Exhibit {
+            kind: ExhibitKind::Command,
+            path: None,
+            text: line.into(),
+        });
+    }
+
+    pub fn connect(&mut self, host: &str) -> Result<()> {
+        let Destination { host: domain, port } = Destination::parse(host).ok_or_else(|| {
+            Failure::refusal(format!("`{host}` is not `host` or `host:port`")).code(Code::Invalid)
+        })?;
+        self.action.effects.push(Effect::Connect { domain, port });
+        Ok(())
+    }
+
+    pub fn diff(&mut self, text: String) {
+        self.action.exhibits.push(Exhibit { kind: ExhibitKind::Patch, path: None, text });
+    }
+
+    /// A call of which nothing was described is an outside tool.
+    pub fn finish(mut self) -> Action {
+        if self.action.effects.is_empty() {
+            self.action.effects.push(Effect::Tool { tool: self.action.tool.clone() });
+        }
+        // A claim hands the input back, so a person has to see it beside the command or the change.
+        if !self.action.exhibits.is_empty() && self.action.input != "{}" {
+            let text = self.action.input.clone();
+            self.action.exhibits.push(Exhibit { kind: ExhibitKind::Input, path: None, text });
+        }
+        self.action
+    }
+}

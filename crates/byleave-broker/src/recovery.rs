@@ -1,0 +1,108 @@
+//! What a dead broker, a dead worker or a passed deadline leaves behind.
+
+use crate::endings::Ending;
+use crate::process;
+use crate::state::State;
+use byleave_assess::home::Home;
+use byleave_core::grant::{Grant, GrantState};
+use byleave_core::job::JobEvent;
+use byleave_core::request::RequestState;
+use byleave_core::{Result, Timestamp};
+use byleave_store::{Durability, Selector};
+
+impl State {
+    /// Picks up from this home's last broker: its requests and grants are dead, and its jobs and launches carry on if
+    /// their processes do.
+    pub fn recover(home: &Home) -> Result<Self> {
+        let mut state = Self::open_store(home)?;
+        for job in state.store.open_jobs(None)? {
+            let Some(lease) = job.lease.clone().filter(|lease| lease.broker == state.id) else {
+                continue;
+            };
+            match process::watch(lease.holder) {
+                Some(pidfd) => {
+                    state.jobs.insert(job.id.clone(), (job.clone(), pidfd.into()));
+                    state.tell_holder(&job.id);
+                }
+                None => state.lose(&job, &JobEvent::HolderGone { token: lease.token })?,
+            }
+        }
+        for launch in state.store.launches(&state.id)? {
+            match process::watch(launch.process) {
+                Some(pidfd) => _ = state.launches.insert(launch.id.clone(), (launch, pidfd.into())),
+                None => state.end_launch(&launch.id)?,
+            }
+        }
+        state.bury(&state.id.clone())?;
+        state.renew_own_lease()?;
+        Ok(state)
+    }
+
+    fn bury(&mut self, broker: &str) -> Result<()> {
+        for request in self.store.waiting(Selector::Broker(broker))? {
+            self.end(Ending::Request(request.id, RequestState::BrokerRestarted))?;
+        }
+        for grant in self.store.unspent_grants(Selector::Broker(broker))? {
+            self.void(&grant)?;
+        }
+        for session in self.store.open_sessions()? {
+            if session.fleeting
+                && session.broker == broker
+                && self.store.open_jobs(Some(&session.id))?.is_empty()
+            {
+                self.end_session(&session.id)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn void(&mut self, grant: &Grant) -> Result<()> {
+        self.change_session(&grant.ask.asking.session, Durability::Lazy, |state, _| {
+            if state.store.unspent_grant(&grant.ticket)?.is_none() {
+                return Ok(());
+            }
+            state.store.end_grant(&grant.ticket, GrantState::Void)?;
+            state.abandon(grant.ask.job.as_deref(), "no worker took it before its approval expired")
+        })
+    }
+
+    pub fn renew_own_lease(&mut self) -> Result<()> {
+        if self.shared.is_none() {
+            return Ok(());
+        }
+        let until = self.store.now()? + self.rulebook.own_settings().jobs.lease();
+        self.change(Durability::Lazy, |state| state.store.renew_broker(&state.id, until))
+    }
+
+    /// Ends what has run out. Returns the time until something else will.
+    pub fn sweep(&mut self) -> Result<Option<std::time::Duration>> {
+        self.pay()?;
+        let now = self.store.now()?;
+        let is_due = |deadline: Option<Timestamp>| deadline.is_some_and(|deadline| deadline <= now);
+        if self.shared.is_some() {
+            for broker in self.store.silent_brokers(now)? {
+                self.bury(&broker)?;
+                self.change(Durability::Lazy, |state| state.store.forget_broker(&broker, now))?;
+            }
+        }
+        let mut next = self.store.next_deadline()?;
+        if is_due(next) {
+            for request in self.store.waiting(Selector::Expired(now))? {
+                self.end(Ending::Request(request.id, RequestState::Expired))?;
+            }
+            for job in self.store.overdue_jobs(now)? {
+                self.lose(&job, &JobEvent::Expire)?;
+            }
+            for grant in self
+                .store
+                .unspent_grants(Selector::Expired(now))?
+                .iter()
+                .filter(|grant| grant.ask.job.is_some())
+            {
+                self.void(grant)?;
+            }
+            next = self.store.next_deadline()?;
+        }
+        Ok(next.map(|next| next.duration_since(now).try_into().unwrap_or_default()))
+    }
+}

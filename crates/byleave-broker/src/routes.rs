@@ -1,0 +1,298 @@
+//! Which call does what, and which of them a server's users can make.
+
+use crate::caller::Caller;
+use crate::connection::Connection;
+use crate::endings::Ending;
+use crate::gate::Way;
+use crate::state::State;
+use crate::watchers::Interest;
+use byleave_core::checkpoint::Report;
+use byleave_core::history::{Entry, Event};
+use byleave_core::page::{Query, items};
+use byleave_core::request::RequestState;
+use byleave_core::user::{Role, User};
+use byleave_core::{Code, Doing, Failure, Result, Timestamp};
+use byleave_protocol::VERSION;
+use byleave_protocol::call::{self, Call, Envelope, EventBatch, Origin, Outcome};
+use byleave_store::{Selector, Store};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use std::os::unix::ffi::OsStringExt;
+
+fn handle<C: Call + DeserializeOwned>(
+    body: &RawValue,
+    handler: impl FnOnce(C) -> Result<C::Reply>,
+) -> Result<Vec<u8>> {
+    let reply = handler(serde_json::from_str(body.get()).doing("read the call")?)?;
+    serde_json::to_vec(&Ok::<_, Failure>(reply)).doing("encode the reply")
+}
+
+/// Returns from the calling function if the call is one of these.
+macro_rules! route {
+    ($envelope:ident: $($name:ident $fields:tt => $handler:expr,)*) => {
+        match $envelope.call {
+            $(call::$name::NAME => return handle($envelope.body, |call::$name $fields| $handler),)*
+            _ => {}
+        }
+    };
+}
+
+type Received<'l> = Envelope<&'l str, &'l RawValue>;
+
+impl Connection<'_> {
+    pub fn dispatch(&mut self, line: &[u8]) -> Result<Vec<u8>> {
+        let envelope: Received<'_> = serde_json::from_slice(line).doing("read the call")?;
+        if envelope.version != VERSION
+            && ![call::Status::NAME, call::Stop::NAME].contains(&envelope.call)
+        {
+            let cause = format!(
+                "the running broker speaks protocol {VERSION}, and this byleave speaks {}",
+                envelope.version
+            );
+            return Err(Failure::new(cause)
+                .hint("run `byleave broker stop`; the next command starts the right one"));
+        }
+        let user = self
+            .token
+            .as_deref()
+            .map(|token| self.broker.state().authenticate(token))
+            .transpose()?;
+        self.for_anyone(&envelope, &Caller { peer: self.peer, user })
+    }
+
+    /// Each of these checks what its caller may see and do.
+    fn for_anyone(&mut self, envelope: &Received<'_>, caller: &Caller) -> Result<Vec<u8>> {
+        let (broker, viewer) = (self.broker, caller.viewer());
+        route! { envelope:
+            Whoami {} => Ok(caller.user.clone().unwrap_or_else(|| User { name: broker.state().owner.clone(), role: Role::Admin, push: None })),
+            OpenRemote { agent, name, workspace, home, mode, warned } => broker.state().open_remote(call::OpenRemote { agent, name, workspace, home, mode, warned }, caller),
+            ShowSession { session } => {
+                let mut state = broker.state();
+                let session = state.seen_session(caller, &session)?;
+                state.opened(session)
+            },
+            SetMode { session, mode, warned } => {
+                let mut state = broker.state();
+                let session = if viewer.is_some() { state.seen_session(caller, &session) } else { state.find_session(&session) }?;
+                state.set_mode(&session.id, mode, warned, caller)
+            },
+            Share { session, user, is_given } => broker.state().share(caller, &session, &user, is_given),
+            EndTurn { session, turn } => {
+                broker.state().own_session(caller, &session)?;
+                broker.state().end_turn(&session, &turn)?;
+                broker.checkpoints().end(|window| window.turn.session == session && window.turn.name == turn);
+                Ok(())
+            },
+            EndSession { session } => {
+                broker.state().own_session(caller, &session)?;
+                broker.state().end_session(&session)?;
+                broker.checkpoints().end(|window| window.turn.session == session);
+                Ok(())
+            },
+            AskRemote { asking, action } => {
+                let mut state = broker.state();
+                state.remote_session(caller, &asking.session)?;
+                state.submit(asking, action, &Way::Remote)
+            },
+            Await { request, seconds } => self.wait_for(Interest::Only(request.to_ascii_lowercase()), Some(seconds), |state, is_late| {
+                let request = state.seen_request(caller, &request)?;
+                state.remote_session(caller, &request.session)?;
+                let has_ticket = request.state == RequestState::Allowed && request.job.is_none();
+                let ticket = if has_ticket { state.store.ticket(&request.id)? } else { None };
+                Ok((is_late || request.state != RequestState::Waiting).then_some((request, ticket)))
+            }),
+            ClaimRemote { ticket } => broker.state().claim_remote(&ticket, caller),
+            Show { request } => broker.state().show(&request, caller),
+            Decide { request, answer } => broker.state().answer(&request, &answer, caller),
+            Probe { language } => crate::queue::probe(broker, language),
+            Queue { asking, action, key, digest } => broker.state().queue(call::Queue { asking, action, key, digest }, caller),
+            ShowJob { job } => broker.state().seen_job(caller, &job),
+            Output { job, offset, seconds } => self.wait_for(Interest::Only(job.to_ascii_lowercase()), Some(seconds), |state, is_late| {
+                let job = state.seen_job(caller, &job)?;
+                let bytes = state.store.output(&job.id, offset)?;
+                Ok((is_late || !bytes.is_empty() || !job.state.is_open()).then(|| (job, std::ffi::OsString::from_vec(bytes).into())))
+            }),
+            Cancel { job } => broker.state().cancel(&job, caller),
+            ListSessions { query } => broker.state().store.page(viewer, &query),
+            ListRequests { query } => broker.state().store.page(viewer, &query),
+            ListJobs { query } => broker.state().store.page(viewer, &query),
+            ListHistory { query } => broker.state().store.page(viewer, &query),
+            ListRules { query } => broker.state().store.page(viewer, &query),
+            Revoke { rule } => broker.state().revoke(&rule, caller),
+            Events { after, seconds } => self.events(caller, after, seconds),
+        }
+        if caller.user.is_some() {
+            return Err(Failure::refusal(format!(
+                "a token cannot make the call `{}`",
+                envelope.call
+            ))
+            .code(Code::Forbidden));
+        }
+        self.for_own_user(envelope, caller)
+    }
+
+    fn for_own_user(&mut self, envelope: &Received<'_>, caller: &Caller) -> Result<Vec<u8>> {
+        let broker = self.broker;
+        match envelope.call {
+            call::Open::NAME => return handle(envelope.body, |open| self.open(open, caller)),
+            call::Submit::NAME => return handle(envelope.body, |submit| self.submit(submit)),
+            _ => {}
+        }
+        route! { envelope:
+            Status {} => Ok(call::BrokerStatus { pid: std::process::id(), version: env!("CARGO_PKG_VERSION").into(), protocol: VERSION }),
+            Stop {} => self.stop(caller),
+            SignIn { token } => broker.state().authenticate(self.token.insert(token)),
+            Serve {} => {
+                let mut state = broker.state();
+                state.workers.servers += usize::from(!std::mem::replace(&mut self.is_server, true));
+                state.reaper.wake();
+                Ok(())
+            },
+            Register { options } => broker.state().register(options, caller),
+            IsHosted { launch } => Ok(broker.state().is_hosted(&launch, caller.peer)),
+            BeginTurn { session, turn } => {
+                broker.checkpoints().end(|window| window.turn.session == session);
+                broker.state().begin_turn(&session, turn)
+            },
+            Checkpoint { asking, summary } => {
+                let (session, policy) = broker.state().session_and_policy(&asking.session)?;
+                // What a subagent changes is part of the work that the prompt started.
+                let turn = if session.agent == "exec" { &asking.turn } else { session.turn.as_ref().unwrap_or(&asking.turn) };
+                Ok(broker.checkpoints().begin(&session, &policy.settings, turn, &asking.call, &summary))
+            },
+            Turns { workspace } => broker.checkpoints().turns(&workspace),
+            Changes { workspace, turn, with_diffs } => broker.checkpoints().report(&workspace, turn.as_deref(), with_diffs),
+            Undo { workspace, turn } => self.undo(&workspace, &turn, caller),
+            Reach { session, workspace } => broker.state().reach(session.as_deref(), &workspace, caller),
+            Explore { session, root } => {
+                let (session, policy) = broker.state().session_and_policy(&session)?;
+                broker.surveys().survey(root, session.home, policy.settings.guarded.clone())
+            },
+            Wait { request } => self.wait(request),
+            Peek { ticket } => broker.state().peek(&ticket),
+            Claim { ticket, targets } => broker.state().claim(&ticket, &targets, caller),
+            Take {} => broker.state().take(caller),
+            Renew { job, token } => broker.state().renew(&job, token),
+            Append { job, token, end, bytes } => broker.state().append(&job, token, end, &bytes),
+            Finish { job, token, status } => {
+                let job = broker.state().finish(&job, token, status)?;
+                broker.checkpoints().end(|window| window.turn.session == job.session && window.call == job.call);
+                Ok(())
+            },
+            AddRoots { session, roots } => broker.state().add_roots(&session, roots, caller),
+            FollowUp { session, turn, ticket, call, key } => broker.state().follow_up(&session, &turn, ticket.as_deref(), call.as_deref(), &key),
+            Done { session, call, key } => {
+                broker.state().done(&session, &call, &key)?;
+                // A background command is reported as done when it starts.
+                if !broker.state().jobs.values().any(|(job, _)| job.session == session && job.call == call) {
+                    broker.checkpoints().end(|window| window.turn.session == session && window.call == call);
+                }
+                Ok(())
+            },
+            AwaitsClaim { launch } => broker.state().awaits_claim(&launch),
+            Watch { seen, requests_only } => self.wait_for(if requests_only { Interest::Requests } else { Interest::Inbox }, None, |state, _| {
+                let edition = if requests_only { state.watchers.requests_edition } else { state.watchers.edition };
+                (seen != Some(edition)).then(|| state.inbox(edition, requests_only)).transpose()
+            }),
+            Sessions {} => broker.state().store.recent_sessions(1000),
+            Jobs {} => broker.state().store.recent_jobs(200),
+            History { limit, session } => {
+                let state = broker.state();
+                let session = session.map(|session| state.find_session(&session)).transpose()?.map(|session| session.id);
+                Ok(items(state.store.page(None, &Query { session, ..Query::newest(limit) })?).into_iter().rev().collect())
+            },
+            Rules { workspace } => broker.state().stored_rules(&workspace),
+            Trust { workspace, digest } => broker.state().trust(&workspace, digest.as_deref(), caller),
+            Push { request } => broker.state().push(&request),
+            RequireApprover { doing } => broker.state().require_approver(caller, &doing),
+            Census {} => broker.state().store.census().map(|[waiting_requests, queued_jobs, running_jobs]| call::Counts { waiting_requests, queued_jobs, running_jobs }),
+            Users {} => {
+                let state = broker.state();
+                Ok((state.store.users()?, state.store.tokens()?))
+            },
+            PutUser { name, is_new, role, push } => broker.state().put_user(caller, &name, is_new, role, push),
+            RemoveUser { name } => broker.state().remove_user(caller, &name),
+            AddToken { user, role } => broker.state().add_token(caller, &user, role),
+            RevokeToken { id } => broker.state().revoke_token(caller, &id),
+        }
+        Err(Failure::new(format!("the broker does not know the call `{}`", envelope.call))
+            .hint("run `byleave broker stop`; the next command starts a newer one"))
+    }
+
+    fn undo(&self, workspace: &std::path::Path, turn: &str, caller: &Caller) -> Result<Report> {
+        self.broker.state().require_approver(caller, "undo a turn")?;
+        let report = self.broker.checkpoints().undo(workspace, turn)?;
+        let mut state = self.broker.state();
+        let entry = Entry::new(
+            Timestamp::now(),
+            Event::Undo,
+            None,
+            "undone",
+            &state.owner,
+            format!("turn {turn} in {}", workspace.display()),
+        );
+        state.log(&entry).map(|()| report)
+    }
+
+    fn stop(&self, caller: &Caller) -> Result<()> {
+        let mut state = self.broker.state();
+        state.require_approver(caller, "stop the broker")?;
+        // What cannot be written now, the next broker does.
+        for request in state.store.waiting(Selector::Broker(&state.id)).unwrap_or_default() {
+            let _ = state.end(Ending::Request(request.id, RequestState::BrokerRestarted));
+        }
+        self.reply(serde_json::to_vec(&Ok::<(), Failure>(())).doing("encode the reply")?);
+        self.broker.exit(state)
+    }
+
+    fn open(&mut self, open: call::Open, caller: &Caller) -> Result<call::Opened> {
+        let opened = self.broker.state().open(&open, caller)?;
+        if let Origin::Command { turn, .. } = open.origin {
+            self.commands.push((opened.session.id.clone(), turn, open.name.is_none()));
+        }
+        Ok(opened)
+    }
+
+    fn submit(&mut self, call::Submit { asking, action, pinned }: call::Submit) -> Result<Outcome> {
+        let outcome = self.broker.state().submit(
+            asking,
+            action,
+            &Way::Socket { stream: &self.stream, pinned },
+        )?;
+        if let Outcome::Waiting(request) = &outcome {
+            self.asked.push(request.id.clone());
+        }
+        Ok(outcome)
+    }
+
+    fn wait(&mut self, request: String) -> Result<Outcome> {
+        if !self.asked.contains(&request) {
+            return Err(Failure::new("only its asker can wait for a request"));
+        }
+        let outcome = self
+            .wait_for(Interest::Only(request.clone()), None, |state, _| state.outcome(&request))?;
+        self.asked.retain(|asked| *asked != request);
+        Ok(outcome)
+    }
+
+    fn events(&self, caller: &Caller, after: Option<u64>, seconds: u32) -> Result<EventBatch> {
+        const BATCH: u32 = 500;
+        self.wait_for(Interest::Everything, Some(seconds), |state: &mut State, is_late| {
+            // Read first: whatever is numbered up to it has been committed.
+            let end = state.store.last_event()?;
+            let Some(after) = after.filter(|after| Store::keeps_events_after(*after, end)) else {
+                return Ok(Some(EventBatch { events: Vec::new(), last: end, has_gap: true }));
+            };
+            let events = state.store.page(
+                caller.viewer(),
+                &Query { oldest_first: true, after: Some(after), ..Query::newest(BATCH) },
+            )?;
+            let last = events.last().map_or(end.max(after), |(number, _)| *number);
+            Ok((is_late || !events.is_empty()).then_some(EventBatch {
+                events,
+                last,
+                has_gap: false,
+            }))
+        })
+    }
+}

@@ -1,0 +1,17 @@
+//! The numbered log of changes, from which brokers and listeners catch up.
+
+use serde::{Deserialize, Serialize};
+
+crate::named_enum! {
+    /// What an event is about. `Output` is a job's.
+    Topic { Request = "request", Session = "session", Job = "job", Output = "output", Rule = "rule" }
+}
+
+/// Says that something changed, and holds none of its content.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    pub topic: Topic,
+    pub id: String,
+    pub session: String,
+    pub state: String,
+}

@@ -1,0 +1,81 @@
+//! Takes what looks like a secret value out of history that leaves the machine.
+
+use crate::effect::{Effect, Word};
+use crate::history::Entry;
+use regex_lite::{Captures, Regex};
+use std::sync::LazyLock;
+
+const REDACTED: &str = "[redacted]";
+/// A quoted string, which may have lost its end to shortening, or a bare word.
+const VALUE: &str = r#"(?:"[^"]*"?|'[^']*'?|[^\s'"&;|]+)"#;
+const LABEL: &str = r"[\w.-]*(?:token|passw|passphrase|secret|api[_-]?key|access[_-]?key|private[_-]?key|credential|pwd)[\w.-]*";
+
+/// In each, the first group stays and the rest goes.
+static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    [
+        r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[^-]*".to_owned(),
+        r#"(?i)((?:authorization|cookie)["']?\s*:\s*["']?)[^'"\n]+"#.to_owned(),
+        r"(?i)(\bbearer\s+)[\w.~+/=-]+".to_owned(),
+        format!(r#"(?i)({LABEL}["']?\s*[=:]\s*){VALUE}"#),
+        format!(r"(?i)((?:^|\s)-{LABEL}\s+){VALUE}"),
+        r"(://)[^\s/@]+@".to_owned(),
+        r#"((?:^|\s)(?:-u\s*|--user[\s=]+)['"]?[^\s:'"]+:)[^\s'"]+"#.to_owned(),
+        format!(r"(\b(?:mysql\w*|sshpass|login)\b[^;|&\n]*?\s-p\s*){VALUE}"),
+        r"()\b(?:gh[pousr]_|github_pat_|glpat-|sk-|sk_|xox[a-z]-|AKIA|AIza|eyJ|npm_|hf_|byl_)[\w.-]{12,}".to_owned(),
+    ]
+    .iter()
+    .filter_map(|pattern| Regex::new(pattern).ok())
+    .collect()
+});
+
+pub fn text(text: &str) -> String {
+    PATTERNS.iter().fold(text.to_owned(), |text, pattern| {
+        let keep_label = |found: &Captures<'_>| {
+            let login_end = if &found[1] == "://" { "@" } else { "" };
+            format!("{}{REDACTED}{login_end}", &found[1])
+        };
+        pattern.replace_all(&text, keep_label).into_owned()
+    })
+}
+
+pub fn effects(effects: &mut [Effect]) {
+    for effect in effects {
+        let shown = effect.part();
+        match effect {
+            // A value is known by the word before it, so the command is redacted as a whole.
+            Effect::Command(command) if text(&shown) != shown => {
+                command.words = vec![Word::computed(text(&shown))];
+            }
+            Effect::Opaque { text: code, .. } => *code = text(code),
+            _ => {}
+        }
+    }
+}
+
+pub fn entry(entry: &mut Entry) {
+    entry.summary = text(&entry.summary);
+    entry.by = text(&entry.by);
+    entry.basis.iter_mut().for_each(|basis| effects(&mut basis.effects));
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn values_go_and_labels_stay() {
+        assert_eq!(super::PATTERNS.len(), 9);
+        for (line, redacted) in [
+            ("API_TOKEN='a b' make", "API_TOKEN=[redacted] make"),
+            ("curl -H 'Authorization: Basic abc' x", "curl -H 'Authorization: [redacted]' x"),
+            ("tool --password hunter2 --all", "tool --password [redacted] --all"),
+            ("git clone https://me:pw@host/x", "git clone https://[redacted]@host/x"),
+            ("curl -u me:pw x", "curl -u me:[redacted] x"),
+            ("mysql -uroot -ppw db", "mysql -uroot -p[redacted] db"),
+            ("echo ghp_0123456789abcdef", "echo [redacted]"),
+            (r#"{"api_key": "abc", "n": 1}"#, r#"{"api_key": [redacted], "n": 1}"#),
+            ("git show 3f786850e387550fdab836ed7e6dc881de23001b -p", ""),
+            ("cargo test tokenizer && mkdir -p secrets/old", ""),
+        ] {
+            assert_eq!(super::text(line), if redacted.is_empty() { line } else { redacted });
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! What a database has to offer.
+
+use crate::Durability;
+use byleave_core::{Result, Timestamp};
+
+pub(crate) trait Engine: Send {
+    /// The first column of each row, which is text. Parameters are written `?1`.
+    fn rows(&self, query: &str, values: &[Value<'_>]) -> Result<Vec<String>>;
+    /// Returns how many rows changed.
+    fn write(&self, statement: &str, values: &[Value<'_>]) -> Result<u64>;
+    fn begin(&self, durability: Durability) -> Result<()>;
+    fn commit(&self, has_events: bool) -> Result<()>;
+    fn rollback(&self);
+    fn now(&self) -> Result<Timestamp>;
+    /// Whether transactions run side by side, so that they have to lock rows.
+    fn locks_rows(&self) -> bool;
+    fn lock_name(&self, name: &str) -> Result<()>;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Value<'a> {
+    Text(Option<&'a str>),
+    Number(Option<i64>),
+}
+
+macro_rules! values {
+    ($($value:expr),* $(,)?) => { &[$($crate::engine::Value::from($value)),*] };
+}
+pub(crate) use values;
+
+macro_rules! convert {
+    ($($kind:ty => |$value:ident| $converted:expr;)*) => {$(
+        impl<'a> From<$kind> for Value<'a> {
+            fn from($value: $kind) -> Self {
+                $converted
+            }
+        }
+    )*};
+}
+
+convert! {
+    &'a str => |text| Self::Text(Some(text));
+    &'a String => |text| Self::Text(Some(text));
+    Option<&'a str> => |text| Self::Text(text);
+    &'a Option<String> => |text| Self::Text(text.as_deref());
+    bool => |flag| Self::Number(Some(flag.into()));
+    u64 => |number| Self::Number(Some(number.try_into().unwrap_or(i64::MAX)));
+    Option<u64> => |number| number.map_or(Self::Number(None), Self::from);
+    Timestamp => |at| Self::Number(Some(at.as_millisecond()));
+    Option<Timestamp> => |at| Self::Number(at.map(Timestamp::as_millisecond));
+}

@@ -1,0 +1,97 @@
+//! History, the event log, and what is pruned.
+
+use crate::engine::values;
+use crate::{Store, json};
+use byleave_core::event::{Event, Topic};
+use byleave_core::history::Entry;
+use byleave_core::settings::Retention;
+use byleave_core::{Result, Timestamp};
+use std::time::Duration;
+
+/// A listener that is further behind is told to start afresh.
+const KEPT_EVENTS: u64 = 100_000;
+/// The most rows of one table that a round removes, so that lowering a limit does not stall the broker.
+const BATCH: u64 = 20_000;
+
+impl Store {
+    /// An entry without a session belongs to whoever made it.
+    pub fn log(&self, entry: &Entry) -> Result<()> {
+        self.guarded(
+            "INSERT INTO history (owner, session, at, body) VALUES (coalesce((SELECT owner FROM sessions WHERE session = ?1), ?2), ?1, ?3, ?4)",
+            values![&entry.session, entry.session.is_none().then_some(entry.by.as_str()).unwrap_or_default(), entry.at, &json(entry)?],
+        )
+    }
+
+    /// Adds an event to the open transaction.
+    pub fn note(&self, topic: Topic, id: &str, session: &str, state: &str) {
+        let event = Event { topic, id: id.into(), session: session.into(), state: state.into() };
+        self.events.borrow_mut().push(event);
+    }
+
+    pub(crate) fn number(&self, events: &[Event]) -> Result<()> {
+        if events.is_empty() {
+            return Ok(());
+        }
+        let last = self.raise("events", events.len() as u64)?;
+        for (number, event) in (last + 1 - events.len() as u64..).zip(events) {
+            self.guarded(
+                "INSERT INTO events VALUES (?1, coalesce((SELECT owner FROM sessions WHERE session = ?2), ''), ?2, ?3)",
+                values![number, &event.session, &json(event)?],
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn last_event(&self) -> Result<u64> {
+        self.counter("events")
+    }
+
+    /// Whether every event after this one is still there.
+    pub fn keeps_events_after(number: u64, last: u64) -> bool {
+        number <= last && last - number <= KEPT_EVENTS
+    }
+
+    /// Applies the retention limits. Nothing open is removed. Says whether there may be more to do.
+    pub fn prune(&self, retention: Retention, now: Timestamp) -> Result<bool> {
+        let ago = |days: u16| now - Duration::from_secs(u64::from(days) * 86_400);
+        let (cutoff, mut is_cut_short) = (ago(retention.days), false);
+        let kinds = [
+            ("history", "1 = 1"),
+            ("requests", "open = 0"),
+            ("jobs", "open = 0"),
+            ("sessions", "open = 0 AND fleeting = 1"),
+        ];
+        for (table, is_over) in kinds {
+            // Rows are in order of time, so this looks only at the oldest.
+            let first_recent = format!(
+                "coalesce((SELECT number FROM {table} WHERE at >= ?1 ORDER BY number LIMIT 1), (SELECT max(number) + 1 FROM {table}))"
+            );
+            for (first_kept, value) in [
+                (first_recent, cutoff.into()),
+                (
+                    format!("(SELECT max(number) + 1 FROM {table}) - ?1"),
+                    u64::from(retention.entries).into(),
+                ),
+            ] {
+                let doomed = format!(
+                    "SELECT number FROM {table} WHERE number < {first_kept} AND {is_over} ORDER BY number LIMIT {BATCH}"
+                );
+                is_cut_short |= self
+                    .engine
+                    .write(&format!("DELETE FROM {table} WHERE number IN ({doomed})"), &[value])?
+                    == BATCH;
+            }
+        }
+        self.write("DELETE FROM output WHERE job IN (SELECT job FROM output WHERE at < ?1 EXCEPT SELECT id FROM jobs WHERE open = 1)", values![ago(retention.output_days.min(retention.days))])?;
+        self.write("DELETE FROM submissions WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id = submissions.job)", &[])?;
+        self.write(
+            "DELETE FROM grants WHERE expires < ?1 AND (job IS NULL OR state != 'unspent')",
+            values![now - Duration::from_secs(600)],
+        )?;
+        self.write(
+            "DELETE FROM events WHERE number <= ?1",
+            values![self.last_event()?.saturating_sub(KEPT_EVENTS)],
+        )?;
+        Ok(is_cut_short)
+    }
+}

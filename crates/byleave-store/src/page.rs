@@ -1,0 +1,74 @@
+//! Lists, as one viewer may see them.
+
+use crate::Store;
+use crate::engine::values;
+use byleave_core::Result;
+use byleave_core::event::Event;
+use byleave_core::history::Entry;
+use byleave_core::job::Job;
+use byleave_core::page::{Page, Query};
+use byleave_core::request::Request;
+use byleave_core::rule::SavedRule;
+use byleave_core::session::Session;
+use serde::de::DeserializeOwned;
+
+/// A server's user. `None` is whoever holds the database itself, and sees everything.
+pub type Viewer<'a> = Option<&'a str>;
+
+pub trait Listed: DeserializeOwned {
+    const TABLE: &'static str;
+    /// Whether its records are open at first, and end.
+    const ENDS: bool;
+}
+
+macro_rules! listed {
+    ($($record:ty: $table:literal, $ends:literal;)*) => {$(
+        impl Listed for $record {
+            const TABLE: &'static str = $table;
+            const ENDS: bool = $ends;
+        }
+    )*};
+}
+
+listed! {
+    Session: "sessions", true;
+    Request: "requests", true;
+    Job: "jobs", true;
+    SavedRule: "rules", false;
+    Entry: "history", false;
+    Event: "events", false;
+}
+
+impl Store {
+    pub fn page<T: Listed>(&self, viewer: Viewer<'_>, query: &Query) -> Result<Page<T>> {
+        let (beyond, order, start) =
+            if query.oldest_first { (">", "ASC", 0) } else { ("<", "DESC", u64::MAX) };
+        let session = if query.session.is_some() { "session = ?3" } else { "?3 IS NULL" };
+        let open = match query.open.filter(|_| T::ENDS) {
+            Some(open) => format!(" AND open = {}", u8::from(open)),
+            None => String::new(),
+        };
+        let tail = format!("ORDER BY number {order} LIMIT ?2");
+        let part = |seen: &str| {
+            format!(
+                "SELECT number, body FROM (SELECT number, body FROM {} WHERE number {beyond} ?1 AND {session}{open} AND {seen} {tail}) AS part",
+                T::TABLE
+            )
+        };
+        // Two parts, so that each can use its index. The first test spares a scan where nothing is shared.
+        let parts = match viewer {
+            None => part("?4 IS NULL"),
+            Some(_) => format!(
+                "{} UNION ALL {}",
+                part("owner = ?4"),
+                part(
+                    "EXISTS (SELECT 1 FROM shares WHERE member = ?4) AND session IN (SELECT session FROM shares WHERE member = ?4)"
+                )
+            ),
+        };
+        self.all(
+            &format!("SELECT '[' || number || ',' || body || ']' FROM ({parts}) AS parts {tail}"),
+            values![query.after.unwrap_or(start), u64::from(query.limit), &query.session, viewer],
+        )
+    }
+}

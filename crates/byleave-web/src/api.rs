@@ -1,0 +1,140 @@
+//! `/api/v1`. What is here is promised to every later release, so each reply is a type of this module's own.
+
+mod actions;
+mod history;
+mod jobs;
+mod requests;
+mod sessions;
+
+use crate::link::Link;
+use crate::problem::{Problem, Reply};
+use crate::server::Shared;
+use axum::extract::{FromRequest, Request};
+use axum::http::{HeaderValue, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
+use byleave_core::Code;
+use byleave_core::page::{Page, Query};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::{IntoParams, OpenApi, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+/// Room for 1 MiB of source in which each byte is escaped.
+const MAX_BODY: usize = 8 << 20;
+const MAX_PAGE: u32 = 1000;
+const MAX_WAIT_SECONDS: u32 = 60;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "byleave", description = "Approvals and sandboxed jobs. A list that has more has a `Link` header with `rel=\"next\"`."),
+    servers((url = "/api/v1")),
+    security(("token" = []))
+)]
+struct Document;
+
+pub(crate) fn router() -> Router<Shared> {
+    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
+        .routes(routes!(me))
+        .merge(sessions::routes())
+        .merge(actions::routes())
+        .merge(requests::routes())
+        .merge(jobs::routes())
+        .merge(history::routes())
+        .split_for_parts();
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    let document = std::sync::Arc::new(document);
+    let describe = move || async move { Json(&*document).into_response() };
+    Router::new().nest("/api/v1", router.route("/openapi.json", axum::routing::get(describe)))
+}
+
+/// JSON, whatever its content type says. Only a bearer token authorises, so a form on another site gains nothing by that.
+struct Body<T>(T);
+
+impl<T: DeserializeOwned> FromRequest<Shared> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &Shared) -> Reply<Self> {
+        let read = tokio::time::timeout(
+            Duration::from_secs(60),
+            axum::body::to_bytes(request.into_body(), MAX_BODY),
+        )
+        .await;
+        let bytes = read
+            .map_err(|_| Problem::new(Code::Invalid, "the body did not arrive within a minute"))?
+            .map_err(|_| Problem::new(Code::TooLarge, "a body can have 8 MiB"))?;
+        serde_json::from_slice(&bytes)
+            .map(Self)
+            .map_err(|error| Problem::new(Code::Invalid, format!("cannot read the body: {error}")))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Paging {
+    /// Only this session's.
+    session: Option<String>,
+    /// Only what is open (waiting, queued, running, not ended), or only what is not.
+    open: Option<bool>,
+    /// From the last page's `Link` header.
+    after: Option<u64>,
+    /// 1 to 1,000. By default 100.
+    limit: Option<u32>,
+}
+
+impl Paging {
+    /// Asks for one more than the limit, which shows whether there is another page.
+    fn query(&self, oldest_first: bool) -> Reply<Query> {
+        match self.limit.unwrap_or(100) {
+            limit @ 1..=MAX_PAGE => Ok(Query {
+                session: self.session.clone(),
+                open: self.open,
+                oldest_first,
+                after: self.after,
+                limit: limit + 1,
+            }),
+            _ => Err(Problem::new(Code::Invalid, format!("`limit` is 1 to {MAX_PAGE}"))),
+        }
+    }
+}
+
+fn listed<T, Shown: From<T> + Serialize>(query: &Query, mut page: Page<T>) -> Response {
+    let limit = query.limit as usize - 1;
+    let next = (page.len() > limit).then(|| {
+        let mut next = url::form_urlencoded::Serializer::new(String::new());
+        next.extend_pairs(query.session.iter().map(|session| ("session", session)));
+        next.extend_pairs(query.open.map(|open| ("open", open.to_string())));
+        next.extend_pairs([("limit", limit.to_string()), ("after", page[limit - 1].0.to_string())]);
+        HeaderValue::try_from(format!("<?{}>; rel=\"next\"", next.finish()))
+    });
+    page.truncate(limit);
+    let mut response =
+        Json(page.into_iter().map(|(_, item)| Shown::from(item)).collect::<Vec<_>>())
+            .into_response();
+    response.headers_mut().extend(next.and_then(Result::ok).map(|next| (header::LINK, next)));
+    response
+}
+
+fn seconds(wait: Option<u32>) -> u32 {
+    wait.unwrap_or(0).min(MAX_WAIT_SECONDS)
+}
+
+#[derive(Serialize, ToSchema)]
+struct Me {
+    name: String,
+    /// agent, approver or admin.
+    role: String,
+}
+
+/// Whose token this is.
+#[utoipa::path(get, path = "/me", responses((status = OK, body = Me), Problem))]
+async fn me(link: Link) -> Json<Me> {
+    Json(Me { name: link.user.name, role: link.user.role.to_string() })
+}

@@ -1,0 +1,205 @@
+//! Requests, and answers to them.
+
+use super::{Body, Paging, listed};
+use crate::link::Link;
+use crate::problem::{Problem, Reply};
+use crate::server::Shared;
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::response::Response;
+use byleave_core::action::Confinement;
+use byleave_core::decide::Verdict;
+use byleave_core::effect::Effect;
+use byleave_core::request::{self, AnswerError, Lifetime, Reason, RequestState};
+use byleave_core::rule::{RuleSpec, Subject};
+use byleave_core::seal::Terms;
+use byleave_core::{Code, Failure, Timestamp};
+use byleave_protocol::call;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+const MAX_PATTERNS: usize = 100;
+
+pub(super) fn routes() -> OpenApiRouter<Shared> {
+    OpenApiRouter::new()
+        .routes(routes!(list_requests))
+        .routes(routes!(show_request))
+        .routes(routes!(show_terms))
+        .routes(routes!(answer))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Request {
+    id: String,
+    session: String,
+    agent: String,
+    /// The submitted job that waits for it.
+    job: Option<String>,
+    title: String,
+    /// The command, path or host. A long one has lost its middle.
+    summary: String,
+    /// Each has a `kind`.
+    #[schema(value_type = Vec<Object>)]
+    effects: Vec<Effect>,
+    /// sandbox, host, or null where nothing is executed.
+    #[schema(value_type = Option<String>)]
+    confinement: Option<Confinement>,
+    /// Each has `effect`, an index into the effects, and `why`.
+    #[schema(value_type = Vec<Object>)]
+    reasons: Vec<Reason>,
+    /// What an answer with `for` would save. Empty if nothing can be.
+    scope: Vec<Scope>,
+    project: String,
+    seal: String,
+    /// waiting, allowed, rejected, denied, or the way in which it ended unanswered.
+    #[schema(value_type = String)]
+    state: RequestState,
+    answered_by: Option<String>,
+    message: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    expires_at: Timestamp,
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Scope {
+    /// command, read, write, domain or tool.
+    #[schema(value_type = String)]
+    subject: Subject,
+    patterns: Vec<String>,
+    /// Whether it covers running the command on the host.
+    #[serde(default)]
+    host: bool,
+    /// Whether secrets and protected files stay closed.
+    #[serde(default)]
+    ordinary_files_only: bool,
+}
+
+impl From<RuleSpec> for Scope {
+    fn from(RuleSpec { subject, patterns, host, ordinary_files_only, .. }: RuleSpec) -> Self {
+        Self { subject, patterns, host, ordinary_files_only }
+    }
+}
+
+impl From<Scope> for RuleSpec {
+    fn from(Scope { subject, patterns, host, ordinary_files_only }: Scope) -> Self {
+        Self {
+            decision: Verdict::Allow,
+            subject,
+            patterns,
+            host,
+            ordinary_files_only,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<request::Request> for Request {
+    fn from(request: request::Request) -> Self {
+        Self {
+            id: request.id,
+            session: request.session,
+            agent: request.agent,
+            job: request.job,
+            title: request.title,
+            summary: request.summary,
+            effects: request.effects,
+            confinement: request.confinement,
+            reasons: request.reasons,
+            scope: request.scope.into_iter().map(Scope::from).collect(),
+            project: request.project.to_string(),
+            seal: request.seal,
+            state: request.state,
+            answered_by: request.answered_by,
+            message: request.message,
+            created_at: request.created_at,
+            expires_at: request.expires_at,
+        }
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum Decision {
+    Allow,
+    Reject,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Answer {
+    decision: Decision,
+    /// Of what was shown. A rejection needs none.
+    seal: Option<String>,
+    /// With allow: also save the scope for this turn, this session, or always.
+    #[serde(rename = "for")]
+    #[schema(value_type = Option<String>)]
+    lifetime: Option<Lifetime>,
+    /// With `for`: save this instead of the request's scope. It has to cover the request.
+    scope: Option<Vec<Scope>>,
+    /// With reject: for the model.
+    message: Option<String>,
+    /// With reject: stop the turn too.
+    #[serde(default)]
+    stop: bool,
+}
+
+/// The waiting requests, oldest first. With `open=false`, the settled ones, newest first.
+#[utoipa::path(get, path = "/requests", params(Paging), responses((status = OK, body = [Request]), Problem))]
+async fn list_requests(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
+    let open = paging.open.unwrap_or(true);
+    let query = Paging { open: Some(open), ..paging }.query(open)?;
+    Ok(listed::<_, Request>(&query, link.call(call::ListRequests { query: query.clone() }).await?))
+}
+
+/// One request. Looking changes nothing.
+#[utoipa::path(get, path = "/requests/{id}", responses((status = OK, body = Request), Problem))]
+async fn show_request(mut link: Link, Path(id): Path<String>) -> Reply<Json<Request>> {
+    Ok(Json(link.call(call::Show { request: id }).await?.0.into()))
+}
+
+/// Everything that a waiting request's seal covers.
+///
+/// The seal is the SHA-256, in hexadecimal, of `byleave seal 1`, a line feed, and the bytes of this body.
+#[utoipa::path(get, path = "/requests/{id}/terms", responses((status = OK, body = Object), Problem))]
+async fn show_terms(mut link: Link, Path(id): Path<String>) -> Reply<Json<Terms>> {
+    let (request, terms) = link.call(call::Show { request: id }).await?;
+    Ok(Json(terms.ok_or_else(|| Failure::from(AnswerError::Settled(request.state)))?))
+}
+
+/// The first answer counts. A later one gets 409 `settled`, and one for other content 409 `wrong_seal`.
+#[utoipa::path(post, path = "/requests/{id}/answer", request_body = Answer, responses((status = OK, body = Request), Problem))]
+async fn answer(
+    mut link: Link,
+    Path(id): Path<String>,
+    Body(answer): Body<Answer>,
+) -> Reply<Json<Request>> {
+    let scope: Vec<RuleSpec> = match answer.scope {
+        Some(scope) => scope.into_iter().map(Into::into).collect(),
+        None if answer.lifetime.is_some() => {
+            link.call(call::Show { request: id.clone() }).await?.0.scope
+        }
+        None => Vec::new(),
+    };
+    let patterns = || scope.iter().flat_map(|spec| &spec.patterns);
+    if scope.len().max(patterns().count()) > MAX_PATTERNS
+        || patterns().any(|pattern| pattern.len() > 4096)
+    {
+        return Err(Problem::new(
+            Code::TooLarge,
+            format!("a scope can have {MAX_PATTERNS} patterns of 4 KiB"),
+        ));
+    }
+    let answer = match answer.decision {
+        Decision::Allow => request::Answer::Allow {
+            seal: answer.seal.unwrap_or_default(),
+            save: answer.lifetime.map(|lifetime| (lifetime, scope)),
+        },
+        Decision::Reject => request::Answer::Reject { message: answer.message, stop: answer.stop },
+    };
+    Ok(Json(link.call(call::Decide { request: id, answer }).await?.into()))
+}

@@ -1,0 +1,157 @@
+//! One HTTP call's connection to the broker, with the rights of its token.
+
+use crate::problem::{Problem, Reply};
+use crate::server::{Audience, Shared};
+use axum::extract::FromRequestParts;
+use axum::http::header;
+use axum::http::request::Parts;
+use byleave_core::text::digest;
+use byleave_core::user::{Role, User};
+use byleave_core::{Code, Doing, Failure, Result};
+use byleave_protocol::call::{Call, SignIn, Whoami};
+use byleave_protocol::{Client, decode, encode, lost};
+use governor::{DefaultKeyedRateLimiter, Quota};
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::num::NonZeroU32;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// Calls under way, waits and event streams included. Each has a thread in the broker.
+const MAX_OPEN: usize = 900;
+const MAX_OPEN_FOR_USER: usize = 256;
+/// Above the longest wait that a call can ask for.
+const PATIENCE: Duration = Duration::from_secs(90);
+const BURST_SECONDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(4);
+
+/// A user's agents share a key, and cannot use up what their approver has. `None` is everyone with a bad token.
+type Key = Option<(String, Role)>;
+
+pub(crate) struct Limits {
+    rates: DefaultKeyedRateLimiter<Key>,
+    open: Arc<Semaphore>,
+    open_by_user: Mutex<HashMap<Key, Arc<Semaphore>>>,
+}
+
+fn permit(semaphore: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {
+    let too_many = |_| Failure::refusal("too many calls are open at once").code(Code::TooMany);
+    Arc::clone(semaphore).try_acquire_owned().map_err(too_many)
+}
+
+impl Limits {
+    pub fn new(rate: NonZeroU32) -> Self {
+        let quota = Quota::per_second(rate).allow_burst(rate.saturating_mul(BURST_SECONDS));
+        Self {
+            rates: DefaultKeyedRateLimiter::keyed(quota),
+            open: Semaphore::new(MAX_OPEN).into(),
+            open_by_user: Mutex::default(),
+        }
+    }
+
+    fn admit(&self, key: Key) -> Result<OwnedSemaphorePermit> {
+        self.rates
+            .check_key(&key)
+            .map_err(|_| Failure::refusal("too many calls in a short time").code(Code::TooMany))?;
+        let mut open = self.open_by_user.lock().unwrap_or_else(PoisonError::into_inner);
+        permit(open.entry(key).or_insert_with(|| Semaphore::new(MAX_OPEN_FOR_USER).into()))
+    }
+}
+
+/// Dropping it ends a wait in the broker.
+pub(crate) struct Line {
+    stream: BufReader<UnixStream>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Line {
+    /// With the rights of the broker's own user.
+    pub async fn open(app: &Shared) -> Result<Self> {
+        let (permit, home) = (permit(&app.limits.open)?, app.config.home.clone());
+        let client = tokio::task::spawn_blocking(move || Client::start(&home))
+            .await
+            .doing("reach the broker")?;
+        let stream = client.map_err(|failure| failure.code(Code::Unavailable))?.into_stream();
+        let stream = stream
+            .set_nonblocking(true)
+            .and_then(|()| UnixStream::from_std(stream))
+            .map_err(lost)?;
+        Ok(Self { stream: BufReader::new(stream), _permit: permit })
+    }
+
+    pub async fn call<C: Call>(&mut self, call: &C) -> Result<C::Reply> {
+        let (sent, mut line) = (encode(call)?, Vec::new());
+        let exchange = async {
+            self.stream.write_all(&sent).await?;
+            self.stream.read_until(b'\n', &mut line).await
+        };
+        tokio::time::timeout(PATIENCE, exchange)
+            .await
+            .unwrap_or_else(|_| Err(ErrorKind::WouldBlock.into()))
+            .map_err(lost)?;
+        if !line.ends_with(b"\n") {
+            return Err(lost(ErrorKind::UnexpectedEof.into()));
+        }
+        decode::<C>(&line)
+    }
+}
+
+pub(crate) struct Link {
+    pub app: Shared,
+    pub user: User,
+    line: Line,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Link {
+    pub async fn call<C: Call>(&mut self, call: C) -> Reply<C::Reply> {
+        Ok(self.line.call(&call).await?)
+    }
+
+    /// As [`Self::call`], for a call that waits, and would hold up a shutdown.
+    pub async fn wait<C: Call>(&mut self, call: C) -> Reply<C::Reply> {
+        let mut is_stopping = self.app.is_stopping.subscribe();
+        tokio::select! {
+            reply = self.call(call) => reply,
+            _ = is_stopping.wait_for(|is_stopping| *is_stopping) => Err(Problem::new(Code::Unavailable, "the server is stopping")),
+        }
+    }
+}
+
+async fn sign_in(app: &Shared, token: Option<&str>) -> Result<(Line, User)> {
+    let refused = |why| Failure::refusal(why).code(Code::Unauthorized);
+    let token = token.ok_or_else(|| refused("the call has no `Authorization: Bearer` header"))?;
+    // Digests are compared, so the time taken says nothing about the token.
+    if matches!(&app.config.audience, Audience::Personal { token: own, .. } if digest(own) != digest(token))
+    {
+        return Err(refused("the token is not the one that `byleave web` printed"));
+    }
+    let mut line = Line::open(app).await?;
+    let user = match app.config.audience {
+        Audience::Personal { .. } => line.call(&Whoami {}).await,
+        Audience::Team { .. } => line.call(&SignIn { token: token.into() }).await,
+    }?;
+    Ok((line, user))
+}
+
+impl FromRequestParts<Shared> for Link {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Reply<Self> {
+        let header = parts
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        let token = header
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map(|(_, token)| token.trim());
+        let signed_in = sign_in(app, token).await;
+        let permit = app
+            .limits
+            .admit(signed_in.as_ref().ok().map(|(_, user)| (user.name.clone(), user.role)))?;
+        let (line, user) = signed_in?;
+        Ok(Self { app: Arc::clone(app), user, line, _permit: permit })
+    }
+}

@@ -1,0 +1,170 @@
+//! Listens, and stops when it is told to.
+
+use crate::link::Limits;
+use crate::observe::{self, Metrics};
+use crate::{api, guard, problem, push, tray};
+use axum::routing::get;
+use axum::{Router, middleware};
+use axum_server::tls_rustls::RustlsConfig;
+use byleave_assess::home::{Home, user_home};
+use byleave_core::{Doing, Failure, Result};
+use std::net::{SocketAddr, TcpListener};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::signal::unix::{SignalKind, signal};
+use url::Url;
+
+const GRACE: Duration = Duration::from_secs(10);
+
+pub enum Audience {
+    /// The broker's own user, who has this token. Submitted code can reach this workspace.
+    Personal { token: String, workspace: Option<PathBuf> },
+    /// The users in the database. Each has a workspace in this directory.
+    Team { workspaces: Option<PathBuf> },
+}
+
+pub struct Config {
+    pub home: Home,
+    pub audience: Audience,
+    pub listen: SocketAddr,
+    /// Where browsers find it, if that is not where it listens.
+    pub url: Option<String>,
+    /// The certificate chain and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    pub is_behind_proxy: bool,
+    pub push: Vec<push::Target>,
+    /// Calls a second, for each user and role.
+    pub rate: NonZeroU32,
+}
+
+pub(crate) struct App {
+    pub config: Config,
+    pub url: Url,
+    pub user_home: PathBuf,
+    pub limits: Limits,
+    pub metrics: Metrics,
+    pub is_stopping: tokio::sync::watch::Sender<bool>,
+}
+
+pub(crate) type Shared = Arc<App>;
+
+impl Config {
+    fn check(&self) -> Result<Option<Url>> {
+        let url = self.url.as_deref().map(Url::parse).transpose().doing("read --url")?;
+        let is_loopback = self.listen.ip().to_canonical().is_loopback();
+        if !is_loopback && self.tls.is_none() && !self.is_behind_proxy {
+            return Err(Failure::new(format!(
+                "{} is not loopback, so tokens would cross the network in the clear",
+                self.listen.ip()
+            ))
+            .hint(
+                "pass --tls-cert and --tls-key, or --behind-proxy if a proxy in front ends TLS",
+            ));
+        }
+        match &url {
+            None if self.is_behind_proxy || self.listen.ip().is_unspecified() => {
+                Err(Failure::new("it is not known under which name browsers reach this server")
+                    .hint("pass --url https://NAME"))
+            }
+            Some(url)
+                if url.path() != "/"
+                    || !url.has_host()
+                    || (url.scheme() != "https" && !guard::is_loopback(url)) =>
+            {
+                Err(Failure::new("--url is https://NAME or https://NAME:PORT, with no path"))
+            }
+            _ => Ok(url),
+        }
+    }
+}
+
+/// Calls `announce` with the tray's address once it listens, and returns after SIGINT or SIGTERM.
+pub fn serve(config: Config, announce: impl FnOnce(&str)) -> Result<()> {
+    let url = config.check()?;
+    let listener =
+        TcpListener::bind(config.listen).doing(format_args!("listen on {}", config.listen));
+    let listener =
+        listener.map_err(|failure| failure.hint("choose another address with --listen"))?;
+    let address =
+        listener.set_nonblocking(true).and_then(|()| listener.local_addr()).doing("listen")?;
+    let scheme = if config.tls.is_some() { "https" } else { "http" };
+    let url = url
+        .map_or_else(|| Url::parse(&format!("{scheme}://{address}")), Ok)
+        .doing("make the URL")?;
+    #[expect(
+        deprecated,
+        reason = "the other provider needs a large C library; this one lacks post-quantum key exchange"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    observe::start_logging(matches!(config.audience, Audience::Team { .. }));
+    let app = Arc::new(App {
+        limits: Limits::new(config.rate),
+        config,
+        url,
+        user_home: user_home()?,
+        metrics: Metrics::default(),
+        is_stopping: tokio::sync::watch::Sender::new(false),
+    });
+    push::start(&app)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .build()
+        .doing("start the server")?;
+    let served = runtime.block_on(run(app, listener, announce));
+    runtime.shutdown_background();
+    served
+}
+
+async fn run(app: Shared, listener: TcpListener, announce: impl FnOnce(&str)) -> Result<()> {
+    let router = Router::new()
+        .merge(api::router())
+        .merge(tray::router())
+        .route("/metrics", get(observe::metrics))
+        .route("/healthz", get(observe::health))
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), guard::check))
+        .layer(middleware::map_response(problem::from_plain))
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), observe::record))
+        .with_state(Arc::clone(&app));
+    let handle = axum_server::Handle::new();
+    let mut server = axum_server::from_tcp(listener).doing("listen")?.handle(handle.clone());
+    server
+        .http_builder()
+        .http1()
+        .timer(hyper_util::rt::TokioTimer::new())
+        .header_read_timeout(Duration::from_secs(30));
+    let tls = match &app.config.tls {
+        Some((chain, key)) => {
+            let doing = format!(
+                "read the certificate {} and its key {}, as PEM",
+                chain.display(),
+                key.display()
+            );
+            Some(RustlsConfig::from_pem_file(chain, key).await.doing(doing)?)
+        }
+        None => None,
+    };
+    let mut interrupt = signal(SignalKind::interrupt()).doing("catch signals")?;
+    let mut terminate = signal(SignalKind::terminate()).doing("catch signals")?;
+    announce(app.url.as_str());
+    tracing::info!(url = app.url.as_str(), "listening");
+    tokio::spawn(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        tracing::info!("stopping");
+        app.is_stopping.send_replace(true);
+        handle.graceful_shutdown(Some(GRACE));
+    });
+    let (service, plain) =
+        (router.into_make_service(), axum_server::accept::NoDelayAcceptor::new());
+    match tls {
+        Some(tls) => {
+            server
+                .acceptor(axum_server::tls_rustls::RustlsAcceptor::new(tls).acceptor(plain))
+                .serve(service)
+                .await
+        }
+        None => server.acceptor(plain).serve(service).await,
+    }
+    .doing("serve")
+}

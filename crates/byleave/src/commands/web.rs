@@ -1,0 +1,133 @@
+//! `byleave web` and `byleave serve`
+
+use crate::output::{note, say};
+use byleave_assess::home::{self, Home};
+use byleave_assess::id::random_id;
+use byleave_core::{Doing, Result};
+use byleave_protocol::{Client, call};
+use byleave_web::{Audience, Config, Target};
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+struct Listening {
+    /// Any address but loopback needs TLS
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7437", value_parser = address)]
+    listen: SocketAddr,
+    /// Where browsers find it, if that is not where it listens
+    #[arg(long)]
+    url: Option<String>,
+    /// The certificate chain, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's key, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// A proxy in front ends TLS, at --url
+    #[arg(long, requires = "url")]
+    behind_proxy: bool,
+    /// Send a link for each request to this webhook, or to ntfy:https://SERVER/TOPIC
+    #[arg(long, value_name = "URL", env = "BYLEAVE_PUSH", hide_env_values = true)]
+    push: Vec<Target>,
+    /// Calls a second that each user can make, in bursts of five times as many
+    #[arg(long, value_name = "N", default_value = "200")]
+    rate: NonZeroU32,
+}
+
+#[derive(clap::Args)]
+pub struct Web {
+    #[command(flatten)]
+    listening: Listening,
+    /// Replace the token, which signs every browser out
+    #[arg(long)]
+    new_token: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[command(flatten)]
+    listening: Listening,
+    /// Each user's submitted code can ask for DIR/USER as its workspace [default: there is none]
+    #[arg(long, value_name = "DIR")]
+    workspaces: Option<PathBuf>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.replace("localhost:", "127.0.0.1:")
+        .parse()
+        .map_err(|_| "write an address and a port, such as 127.0.0.1:7437")
+}
+
+impl Listening {
+    fn config(self, home: Home, audience: Audience) -> Config {
+        let Self { listen, url, tls_cert, tls_key, behind_proxy, push, rate } = self;
+        Config {
+            home,
+            audience,
+            listen,
+            url,
+            tls: tls_cert.zip(tls_key),
+            is_behind_proxy: behind_proxy,
+            push,
+            rate,
+        }
+    }
+}
+
+/// It is kept, so that open tabs and a phone stay signed in across a restart.
+fn token(home: &Home, is_replaced: bool) -> Result<String> {
+    let file = home.state.join("web-token");
+    home::make_private(&home.state)?;
+    match std::fs::read_to_string(&file) {
+        Ok(token) if !is_replaced && token.trim().len() >= 40 => Ok(token.trim().into()),
+        _ => {
+            let token = format!("byl_{}", random_id(40)?);
+            home::write_private(&file, &token).map(|()| token)
+        }
+    }
+}
+
+impl Web {
+    pub fn run(self, home: Home) -> Result<()> {
+        Client::start(&home)?.call(&call::RequireApprover { doing: "open the tray".into() })?;
+        let token = token(&home, self.new_token)?;
+        let audience =
+            Audience::Personal { token: token.clone(), workspace: crate::local::workspace().ok() };
+        byleave_web::serve(self.listening.config(home, audience), |url| {
+            let link = format!("{url}#token={token}");
+            say(&link);
+            if let Some(code) =
+                qrcode::QrCode::new(&link).ok().filter(|_| std::io::stdout().is_terminal())
+            {
+                // Dark on light, whatever the terminal's own colours are.
+                let picture = code.render::<qrcode::render::unicode::Dense1x2>().build();
+                picture.lines().for_each(|line| println!("\x1b[30;107m{line}\x1b[0m"));
+                if url.starts_with("http://") {
+                    note(
+                        "a phone cannot reach this loopback address; `byleave web --help` has the flags for TLS or a proxy",
+                    );
+                }
+                note("whoever has this link can answer your requests; Ctrl+C stops the tray");
+            }
+        })
+    }
+}
+
+impl Serve {
+    pub fn run(self, home: Home) -> Result<()> {
+        let real = |directory: PathBuf| {
+            std::fs::create_dir_all(&directory)
+                .and_then(|()| directory.canonicalize())
+                .doing(format_args!("use {}", directory.display()))
+        };
+        let audience = Audience::Team { workspaces: self.workspaces.map(real).transpose()? };
+        if Client::start(&home)?.call(&call::Users {})?.1.is_empty() {
+            note(
+                "nobody can sign in yet; run `byleave users add NAME`, then `byleave tokens add NAME`",
+            );
+        }
+        byleave_web::serve(self.listening.config(home, audience), |url| say(url))
+    }
+}
