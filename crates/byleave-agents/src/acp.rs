@@ -3,9 +3,11 @@
 //! Messages are relayed as they came, ids included, unless they concern modes or approvals. The proxy's own requests
 //! have ids that start with the launch's, which neither side can have chosen.
 
+mod calls;
 mod editor;
 mod modes;
 mod questions;
+mod sessions;
 pub mod setup;
 pub mod wrapper;
 
@@ -15,32 +17,34 @@ use byleave_assess::home::Home;
 use byleave_core::mode::Mode;
 use byleave_core::{Doing, Failure, Result};
 use byleave_protocol::Client;
-use byleave_protocol::call::{AddRoots, BeginTurn, Call, EndSession, EndTurn, Origin};
+use byleave_protocol::call::{BeginTurn, Call, EndTurn, Origin};
 use serde_json::{Value, json};
+use sessions::{Opening, Session, opens_session};
 use setup::Setup;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-/// One of the editor's sessions.
-#[derive(Clone)]
-struct Session {
-    /// byleave's id for it.
-    id: String,
-    cwd: PathBuf,
-    /// As the editor was last told.
-    mode: Mode,
-    turn: String,
-    /// The agent's other config options.
-    options: Vec<Value>,
+/// The editor's methods, besides those that open a session, that never reach the agent unread.
+const INSPECTED: &[&str] = &["initialize", "session/set_mode", "session/set_config_option"];
+
+/// One of the editor's requests that the agent has yet to answer.
+struct Asked {
+    id: Value,
+    method: String,
+    /// The agent's id for the session that it names.
+    session: String,
+    opening: Option<Opening>,
 }
 
 #[derive(Default)]
 struct State {
     /// By the agent's id.
     sessions: HashMap<String, Session>,
-    /// The editor's open requests, by id: that, the method, and the parameters if the reply needs them.
-    open: HashMap<String, (Value, String, Value)>,
+    /// By id.
+    open: HashMap<String, Asked>,
+    /// The agent's requests that are in the gate, by id. Dropping a pipe withdraws one.
+    questions: HashMap<String, std::io::PipeWriter>,
     /// byleave's requests that the editor is showing, by id.
     shown: HashMap<String, editor::Shown>,
     /// What an agent without hooks has said of its open tool calls, by session and id.
@@ -96,13 +100,21 @@ pub fn serve(
     lock(&proxy.state)
         .open
         .drain()
-        .for_each(|(_, (id, ..))| proxy.editor.fail(&id, rpc::INTERNAL_ERROR, &cause));
+        .for_each(|(_, asked)| proxy.editor.fail(&asked.id, rpc::INTERNAL_ERROR, &cause));
     proxy.setup.clean_up();
     if listening.is_finished() { Ok(()) } else { Err(Failure::new(cause)) }
 }
 
-fn opens_session(method: &str) -> bool {
-    ["session/new", "session/load", "session/resume", "session/fork"].contains(&method)
+/// Skips the rest of the parameters, since a prompt can hold megabytes of images.
+fn session_named(message: &Message) -> String {
+    #[derive(serde::Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Params {
+        session_id: String,
+    }
+    serde_json::from_str(message.raw_params())
+        .map(|Params { session_id }| session_id)
+        .unwrap_or_default()
 }
 
 impl Proxy {
@@ -119,22 +131,6 @@ impl Proxy {
             Origin::Launch(self.launch.clone()),
             continues,
         )
-    }
-
-    fn session(&self, params: &Value) -> Result<(String, Session)> {
-        let name = params["sessionId"].as_str().unwrap_or_default();
-        lock(&self.state)
-            .sessions
-            .get(name)
-            .map(|session| (name.to_owned(), session.clone()))
-            .ok_or_else(|| Failure::new(format!("there is no session `{name}`")))
-    }
-
-    fn end_sessions(&self) {
-        let sessions = std::mem::take(&mut lock(&self.state).sessions);
-        sessions
-            .into_values()
-            .for_each(|session| _ = self.call(&EndSession { session: session.id }));
     }
 
     fn update(&self, session: &str, update: Value) {
@@ -165,16 +161,23 @@ impl Proxy {
 
     /// Returns what the agent is to get.
     fn editors_request(&self, method: &str, message: &Message) -> Result<Option<String>> {
-        let mut whole = message.value();
-        let mut line = None;
-        let params = whole.get_mut("params").filter(|params| params.is_object());
-        let mut kept = Value::Null;
-        match (method, params) {
-            ("initialize", Some(params)) => {
+        let (name, mut whole) = (session_named(message), Value::Null);
+        if opens_session(method) || INSPECTED.contains(&method) {
+            whole = message.strictly()?;
+            if !whole["params"].is_object() || message.id.is_null() {
+                return Err(Failure::new(format!(
+                    "{method} needs an id, and its parameters by name"
+                )));
+            }
+        }
+        let (params, mut opening, mut is_changed) = (&mut whole["params"], None, false);
+        match method {
+            "initialize" => {
                 params["protocolVersion"] = 1.into();
                 // The known agents work on the disk anyway, and an edit sent through the editor would be asked about twice.
-                if let Some(offered) = params["clientCapabilities"]
-                    .as_object_mut()
+                if let Some(offered) = params
+                    .get_mut("clientCapabilities")
+                    .and_then(Value::as_object_mut)
                     .filter(|_| self.setup.agent.is_some())
                 {
                     offered.extend([
@@ -182,23 +185,22 @@ impl Proxy {
                         ("terminal".into(), false.into()),
                     ]);
                 }
-                line = Some(whole.to_string());
+                is_changed = true;
             }
-            (_, Some(params)) if opens_session(method) => {
-                kept = params.clone();
-                if self.setup.add_to_session(params)? {
-                    line = Some(whole.to_string());
-                }
+            _ if opens_session(method) => {
+                opening = Some(self.begin_opening(method, params)?);
+                is_changed = self.setup.agent == Some(crate::Agent::Claude);
             }
-            ("session/set_mode", Some(params)) => {
-                return self.choose_mode(message, params, "modeId").map(|()| None);
+            "session/set_mode" => {
+                return self.choose_mode(message, &name, "modeId", params).map(|()| None);
             }
-            ("session/set_config_option", Some(params)) if params["configId"] == "mode" => {
-                return self.choose_mode(message, params, "value").map(|()| None);
+            "session/set_config_option"
+                if params.get("configId").is_some_and(|id| id == "mode") =>
+            {
+                return self.choose_mode(message, &name, "value", params).map(|()| None);
             }
-            ("session/set_config_option", Some(params)) => kept = params.clone(),
-            ("session/prompt", Some(params)) => {
-                let (name, session) = self.session(params)?;
+            "session/prompt" => {
+                let session = self.session(&name)?;
                 if !self.setup.has_hooks() {
                     let turn = byleave_core::Timestamp::now().to_string();
                     self.call(&BeginTurn { session: session.id, turn: turn.clone() })?;
@@ -207,20 +209,20 @@ impl Proxy {
                         .entry(name.clone())
                         .and_modify(|session| session.turn = turn);
                 }
-                kept = json!({ "sessionId": name });
             }
-            ("session/cancel", Some(params)) => {
+            "session/cancel" => {
                 // The agent hears first, so that it does not take the end of its request for a reason to try again.
                 self.agent.send(&message.line);
-                return self.cancel(&self.session(params)?.1).map(|()| None);
+                return self.cancel(&self.session(&name)?).map(|()| None);
             }
             _ => {}
         }
-        lock(&self.state).open.extend(
-            (!message.id.is_null())
-                .then(|| (message.id.to_string(), (message.id.clone(), method.to_owned(), kept))),
-        );
-        Ok(Some(line.unwrap_or_else(|| message.line.clone())))
+        if !message.id.is_null() {
+            let asked =
+                Asked { id: message.id.clone(), method: method.to_owned(), session: name, opening };
+            lock(&self.state).open.insert(message.id.to_string(), asked);
+        }
+        Ok(Some(if is_changed { whole.to_string() } else { message.line.clone() }))
     }
 
     fn take_agents(self: &Arc<Self>, message: Message) {
@@ -228,9 +230,7 @@ impl Proxy {
             None if self.own_id(&message).is_some() => {}
             None => {
                 let asked = lock(&self.state).open.remove(&message.id.to_string());
-                match asked.map_or(Ok(None), |(_, method, params)| {
-                    self.agents_reply(&method, &params, &message)
-                }) {
+                match asked.map_or(Ok(None), |asked| self.agents_reply(&asked, &message)) {
                     Ok(Some(changed)) => self.editor.send(changed),
                     Ok(None) => self.editor.send(&message.line),
                     Err(failure) => self.editor.fail(&message.id, rpc::INTERNAL_ERROR, failure),
@@ -249,27 +249,19 @@ impl Proxy {
                 | "fs/read_text_file"
                 | "fs/write_text_file"
                 | "terminal/create",
-            ) => {
-                let proxy = Arc::clone(self);
-                std::thread::spawn(move || {
-                    proxy.question(&message).unwrap_or_else(|failure| {
-                        proxy.agent.fail(&message.id, rpc::INTERNAL_ERROR, failure)
-                    })
-                });
-            }
+            ) => self.take_question(&message).unwrap_or_else(|failure| {
+                self.agent.fail(&message.id, rpc::INTERNAL_ERROR, failure)
+            }),
+            Some("$/cancel_request") if self.withdraw_question(&message) => {}
             Some(_) => self.editor.send(&message.line),
         }
     }
 
     /// Returns the reply, if it has to change.
-    fn agents_reply(
-        &self,
-        method: &str,
-        params: &Value,
-        message: &Message,
-    ) -> Result<Option<Value>> {
-        if let ("session/prompt", false, Ok((_, session))) =
-            (method, self.setup.has_hooks(), self.session(params))
+    fn agents_reply(&self, asked: &Asked, message: &Message) -> Result<Option<Value>> {
+        let (method, name) = (asked.method.as_str(), asked.session.as_str());
+        if let ("session/prompt", false, Ok(session)) =
+            (method, self.setup.has_hooks(), self.session(name))
         {
             let _ = self.call(&EndTurn { session: session.id, turn: session.turn });
         }
@@ -279,61 +271,20 @@ impl Proxy {
         else {
             return Ok(None);
         };
-        match method {
-            "initialize" if result["protocolVersion"] != 1 => {
+        match (method, &asked.opening) {
+            ("initialize", _) if result["protocolVersion"] != 1 => {
                 return Err(Failure::new("the agent does not speak version 1 of the protocol"));
             }
-            _ if opens_session(method) => {
-                let name = result["sessionId"]
-                    .as_str()
-                    .or(params["sessionId"].as_str())
-                    .unwrap_or_default()
-                    .to_owned();
-                let session = self.open(method, &name, params)?;
-                result["modes"] = self.modes(session.mode);
-                lock(&self.state).sessions.insert(name.clone(), session);
+            (_, Some(opening)) => {
+                let name = result["sessionId"].as_str().unwrap_or(name).to_owned();
+                result["modes"] = self.modes(self.finish_opening(&name, opening)?);
                 self.with_mode_option(&name, result);
             }
-            "session/set_config_option" => self.with_mode_option(&self.session(params)?.0, result),
+            ("session/set_config_option", _) => self.with_mode_option(name, result),
+            ("session/close" | "session/delete", _) => return self.close(name).map(|()| None),
             _ => return Ok(None),
         }
         Ok(Some(whole))
-    }
-
-    fn open(&self, method: &str, name: &str, params: &Value) -> Result<Session> {
-        let cwd = PathBuf::from(
-            params["cwd"]
-                .as_str()
-                .filter(|cwd| cwd.starts_with('/'))
-                .ok_or_else(|| Failure::new("the session has no absolute `cwd`"))?,
-        );
-        let gate = self.gate(name, cwd.clone(), method != "session/new")?;
-        let (id, mut mode) = (gate.opened.session.id, gate.opened.session.mode);
-        let roots: Vec<_> = params["additionalDirectories"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|root| {
-                Some(byleave_assess::place::resolve(&cwd.join(root.as_str()?)).into())
-            })
-            .collect();
-        if !roots.is_empty() {
-            gate.client.call(&AddRoots { session: id.clone(), roots })?;
-        }
-        // A loaded session keeps its mode, unless that is one which this launch may not offer.
-        let is_forbidden = mode == Mode::FullAccess && !self.offers_full_access;
-        if method == "session/new" || method == "session/fork" || is_forbidden {
-            mode = self.set_mode(&id, self.mode.unwrap_or(gate.opened.settings.mode))?;
-        }
-        if self.setup.agent == Some(crate::Agent::Claude) {
-            // Its first mode has a model answer the questions that its hooks leave open.
-            self.agent.ask(
-                &format!("{} mode {name}", self.launch),
-                "session/set_mode",
-                json!({ "sessionId": name, "modeId": "default" }),
-            );
-        }
-        Ok(Session { id, cwd, mode, turn: String::new(), options: Vec::new() })
     }
 
     fn agents_update(&self, message: &Message) {
@@ -345,24 +296,23 @@ impl Proxy {
         };
         match update["sessionUpdate"].as_str() {
             // The agent's own modes mean nothing to the editor.
-            Some("current_mode_update") => return,
-            Some("config_option_update")
-                if self.session(&json!({ "sessionId": name })).is_err() =>
-            {
-                return;
+            Some("current_mode_update") => {}
+            Some("config_option_update") if self.session(&name).is_err() => {}
+            Some("config_option_update") => {
+                self.with_mode_option(&name, update);
+                self.editor.send(whole);
             }
-            Some("config_option_update") => self.with_mode_option(&name, update),
-            Some("tool_call" | "tool_call_update")
-                if self.setup.has_hooks() && message.line.contains("claim") =>
-            {
-                wrapper::unwrap_all(update)
+            Some("tool_call" | "tool_call_update") => {
+                if !self.setup.has_hooks() {
+                    self.remember_call(&name, update);
+                }
+                let (call, is_final) = (update["toolCallId"].clone(), calls::is_finished(update));
+                let is_wrapped = message.line.contains("claim --home")
+                    && wrapper::unwrap_all(update, &self.setup.claim);
+                let line = if is_wrapped { whole.to_string() } else { message.line.clone() };
+                self.relay_update(&name, &call, is_final, line);
             }
-            Some("tool_call" | "tool_call_update") if !self.setup.has_hooks() => {
-                self.remember_call(&name, update);
-                return self.editor.send(&message.line);
-            }
-            _ => return self.editor.send(&message.line),
+            _ => self.editor.send(&message.line),
         }
-        self.editor.send(whole);
     }
 }

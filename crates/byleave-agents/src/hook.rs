@@ -28,6 +28,8 @@ pub struct Hook {
     pub launch: Option<String>,
     /// Only bring the agent's own questions to the inbox.
     pub relay: bool,
+    /// Holds the editor's name for the session once that is known. Claude Code takes a new one on clearing its context.
+    pub name_file: Option<std::path::PathBuf>,
 }
 
 /// What differs between agents.
@@ -118,6 +120,7 @@ impl Hook {
             home: Home::from_arguments(value)?,
             launch: value("--launch").map(|launch| launch.to_string_lossy().into()),
             relay: arguments.iter().any(|argument| argument == "--relay"),
+            name_file: value("--name-file"),
         })
     }
 
@@ -130,6 +133,11 @@ impl Hook {
             .chain(self.relay.then_some("--relay"));
         let mut words = own_command(&["hook", self.agent.name()], &self.home)?;
         words.extend(launch.map(str::to_owned));
+        words.extend(
+            self.name_file
+                .iter()
+                .flat_map(|file| ["--name-file".into(), file.to_string_lossy().into()]),
+        );
         Ok(words)
     }
 
@@ -175,10 +183,19 @@ impl Hook {
         };
         let continues =
             payload.source.as_deref().is_some_and(|source| !["startup", "clear"].contains(&source));
+        let editors_name = self
+            .name_file
+            .as_ref()
+            .map(std::fs::read_to_string)
+            .transpose()
+            .doing("read the session's name")?;
+        let name = editors_name
+            .filter(|name| !name.is_empty())
+            .unwrap_or_else(|| payload.session_id.clone());
         let mut gate = Gate::open(
             self.home.clone(),
             self.agent.name(),
-            Some(payload.session_id.clone()),
+            Some(name),
             payload.cwd.clone().into(),
             origin,
             continues,
@@ -223,7 +240,9 @@ impl Hook {
             "Stop" | "SubagentStop" | "Interrupt" => {
                 gate.client.call(&EndTurn { session, turn })?
             }
-            "SessionEnd" => gate.client.call(&EndSession { session })?,
+            "SessionEnd" if self.name_file.is_none() => {
+                gate.client.call(&EndSession { session })?
+            }
             _ => {}
         }
         Ok(None)

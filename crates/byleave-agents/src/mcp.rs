@@ -97,8 +97,9 @@ pub fn serve(home: Home, launch: String, cwd: PathBuf, server: &[OsString]) -> R
     if listening.is_finished() { Ok(()) } else { Err(Failure::new(cause)) }
 }
 
+/// Behind the gateway a server may have agreed on a later revision, in which a result has to name its type.
 fn tool_result(outcome: Result<String>) -> Value {
-    json!({ "isError": outcome.is_err(), "content": [{ "type": "text", "text": outcome.unwrap_or_else(|failure| failure.to_string()) }] })
+    json!({ "resultType": "complete", "isError": outcome.is_err(), "content": [{ "type": "text", "text": outcome.unwrap_or_else(|failure| failure.to_string()) }] })
 }
 
 /// Some JSON libraries match keys in any letter case, and would find a second method or tool.

@@ -87,16 +87,18 @@ fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value
             json!({ "include": format!("!{{{}}}", Vec::from_iter(assessor.search_exclusions(&root, true)?).join(",")) }),
         ));
     };
+    // Braces anywhere but around the endings could name any file.
     let endings = include
         .rsplit_once("*.")
-        .map(|(_, endings)| endings.trim_matches(['{', '}']).split(','))
-        .filter(|_| !include.starts_with(['!', '{']));
+        .filter(|(start, _)| !start.contains(['!', '{', '[', '\\']))
+        .map(|(_, endings)| endings.trim_matches(['{', '}']).split(','));
     let kept_out = assessor.search_exclusions(&root, false)?;
     let is_safe = |ending: &str| {
         ending.chars().all(char::is_alphanumeric)
-            && !kept_out.iter().any(|glob| {
-                glob.ends_with(['*', '?', ']']) || glob.ends_with(&format!(".{ending}"))
-            })
+            && !kept_out
+                .iter()
+                .filter_map(|glob| glob.rsplit(['.', '/']).next())
+                .any(|theirs| theirs == ending || theirs.contains(['*', '?', ']']))
     };
     if kept_out.is_empty() || endings.is_some_and(|mut endings| endings.all(is_safe)) {
         return Ok(None);

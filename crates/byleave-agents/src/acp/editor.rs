@@ -1,6 +1,7 @@
 //! The editor as an approval surface: it is shown this launch's requests, and its answers go to the broker.
 
-use super::{Proxy, Session};
+use super::Proxy;
+use super::sessions::Session;
 use crate::rpc::lock;
 use byleave_core::Result;
 use byleave_core::action::{Exhibit, ExhibitKind};
@@ -13,12 +14,19 @@ use byleave_protocol::call::{Decide, EndTurn, Inbox, Show, Watch};
 use serde_json::{Value, json};
 use std::time::Duration;
 
+/// A call that has yet to run has little to say.
+const MAX_HELD: usize = 100;
+
 pub(super) struct Shown {
     session: String,
     request: Request,
     /// Recomputed from what was shown.
     seal: String,
     is_answered: bool,
+    /// Whether the agent will never say that the call is over, as it knows no such call.
+    is_byleaves: bool,
+    /// The agent's updates of the call. An editor would draw them over what it is being asked to approve.
+    held: Vec<String>,
 }
 
 /// A block that the text cannot end, so that it stays text.
@@ -126,6 +134,7 @@ impl Proxy {
         let gone: Vec<_> = lock(&self.state)
             .shown
             .extract_if(|id, _| !inbox.waiting.iter().any(|request| request.id == *id))
+            .inspect(|(_, shown)| shown.held.iter().for_each(|line| self.editor.send(line)))
             .collect();
         gone.into_iter().for_each(|(_, shown)| self.withdraw(&shown, inbox));
         for session in
@@ -155,9 +164,25 @@ impl Proxy {
         }
     }
 
-    /// Codex announces a call only after its hook, and a connection is no call of the agent's.
-    fn announces(&self, request: &Request) -> bool {
-        self.setup.agent == Some(crate::Agent::Codex) || request.call.contains(' ')
+    /// Codex announces a call only after its hook.
+    fn announces(&self, is_byleaves: bool) -> bool {
+        is_byleaves || self.setup.agent == Some(crate::Agent::Codex)
+    }
+
+    /// Sends an agent's update of a call, in order, but not while the editor is asked about that call.
+    pub(super) fn relay_update(&self, session: &str, call: &Value, is_final: bool, line: String) {
+        let mut state = lock(&self.state);
+        let asked = state.shown.values_mut().find(|shown| {
+            !shown.is_answered && shown.session == session && *call == shown.request.call
+        });
+        match asked {
+            Some(shown) if !is_final && shown.held.len() < MAX_HELD => shown.held.push(line),
+            Some(_) if !is_final => {}
+            Some(shown) => {
+                shown.held.drain(..).chain([line]).for_each(|line| self.editor.send(line))
+            }
+            None => self.editor.send(line),
+        }
     }
 
     fn show(&self, session: String, full: &FullRequest) {
@@ -179,6 +204,7 @@ impl Proxy {
                 option("reject_and_stop", "reject_once", "Reject and stop"),
             ])
             .collect();
+        let is_byleaves = request.call.contains(' ') || full.terms.action.tool == "write_stdin";
         lock(&self.state).shown.insert(
             request.id.clone(),
             Shown {
@@ -186,10 +212,12 @@ impl Proxy {
                 request: request.clone(),
                 seal: full.terms.seal(),
                 is_answered: false,
+                is_byleaves,
+                held: Vec::new(),
             },
         );
         let params = json!({ "sessionId": session, "toolCall": call, "options": options });
-        if self.announces(request) {
+        if self.announces(is_byleaves) {
             call["sessionUpdate"] = "tool_call".into();
             self.update(&session, call);
         }
@@ -209,7 +237,7 @@ impl Proxy {
         }
         let settled = inbox.settled.iter().find(|request| request.id == shown.request.id);
         let is_allowed = settled.is_some_and(|request| request.state == RequestState::Allowed);
-        if self.announces(&shown.request) && (!is_allowed || shown.request.call.contains(' ')) {
+        if self.announces(shown.is_byleaves) && (!is_allowed || shown.is_byleaves) {
             self.update(&shown.session, json!({ "sessionUpdate": "tool_call_update", "toolCallId": shown.request.call, "status": if is_allowed { "completed" } else { "failed" } }));
         }
         if !shown.is_answered && settled.is_some_and(|request| request.stop) {
@@ -224,6 +252,7 @@ impl Proxy {
             return;
         };
         shown.is_answered = true;
+        shown.held.drain(..).for_each(|line| self.editor.send(line));
         let chosen = outcome["optionId"].as_str().filter(|_| outcome["outcome"] == "selected");
         let answer = match chosen {
             Some("allow_once") => Answer::Allow { seal: shown.seal.clone(), save: None },
@@ -240,6 +269,16 @@ impl Proxy {
                 self.agent.notify("session/cancel", json!({ "sessionId": session }))
             }
             Ok(_) => {}
+            // The editor's prompt is gone, so nothing else would show why the turn does not go on.
+            Err(failure)
+                if matches!(self.call(&Show { request: request.to_owned() }), Ok((_, Some(_)))) =>
+            {
+                let text = format!(
+                    "\n\nbyleave: your answer did not count: {}. Request {request} still waits; run `byleave` in a terminal to answer it.\n\n",
+                    escape(&failure.cause)
+                );
+                self.update(&session, json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": text } }));
+            }
             Err(failure) => eprintln!("byleave: the editor's answer did not count: {failure}"),
         }
     }

@@ -50,13 +50,19 @@ impl Proxy {
             .mode)
     }
 
-    pub(super) fn choose_mode(&self, message: &Message, params: &Value, field: &str) -> Result<()> {
-        let (name, session) = self.session(params)?;
+    pub(super) fn choose_mode(
+        &self,
+        message: &Message,
+        name: &str,
+        field: &str,
+        params: &Value,
+    ) -> Result<()> {
+        let session = self.session(name)?;
         let mode = params[field].as_str().unwrap_or_default().parse().map_err(Failure::new)?;
-        self.tell_mode(&name, self.set_mode(&session.id, mode)?);
+        self.tell_mode(name, self.set_mode(&session.id, mode)?);
         let mut result = json!({});
         if field == "value" {
-            self.with_mode_option(&name, &mut result);
+            self.with_mode_option(name, &mut result);
         }
         self.editor.reply(&message.id, result);
         Ok(())

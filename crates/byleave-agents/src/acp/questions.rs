@@ -1,98 +1,31 @@
 //! Puts through the gate what an agent asks of the editor: permission, files and terminals.
 
 use super::Proxy;
-use crate::gate::{Passage, wait_quietly};
+use super::calls::{self, field, items};
+use crate::Agent;
+use crate::gate::Passage;
 use crate::rpc::{self, Message, lock};
 use crate::tool::{self, Change};
 use byleave_assess::assessor::Assessor;
 use byleave_core::action::Action;
 use byleave_core::effect::Effect;
-use byleave_core::text::{digest, quote, quote_all};
-use byleave_core::{Failure, Result};
+use byleave_core::request::Request;
+use byleave_core::{Doing, Failure, Result};
+use byleave_protocol::Client;
 use byleave_protocol::call::{FollowUp, Outcome, Refusal};
+use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
+use std::io::PipeReader;
 use std::path::Path;
+use std::sync::Arc;
 
 /// An agent that never finishes its calls must not fill memory.
 const MAX_REMEMBERED: usize = 1000;
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn field<'v>(value: &'v Value, name: &str) -> Result<&'v str> {
-    value[name].as_str().ok_or_else(|| Failure::new(format!("the request has no text `{name}`")))
-}
-
-/// What a tool call does, as far as its description shows. Where that is not enough, it is an outside tool.
-fn assess_call(call: &Value, assessor: &mut Assessor<'_>, shown: bool) -> Result<()> {
-    let (id, title) = (
-        call["toolCallId"].as_str().unwrap_or_default(),
-        call["title"].as_str().unwrap_or("unnamed"),
-    );
-    let command = &call["rawInput"]["command"];
-    let line = command.as_str().map(str::to_owned).or_else(|| {
-        command.as_array().map(|words| quote_all(words.iter().filter_map(Value::as_str)))
-    });
-    let locations = || items(&call["locations"]).filter_map(|location| location["path"].as_str());
-    match call["kind"].as_str() {
-        // Gemini gives the command only as the title.
-        Some("execute") => tool::add_host_line(assessor, line.as_deref().unwrap_or(title))?,
-        Some("edit" | "delete" | "move") => {
-            for change in items(&call["content"]).filter(|content| content["type"] == "diff") {
-                let (old, new) =
-                    (change["oldText"].as_str().unwrap_or_default(), field(change, "newText")?);
-                tool::add_change(
-                    assessor,
-                    field(change, "path")?,
-                    if old.is_empty() {
-                        Change::Content(new)
-                    } else {
-                        Change::Replace { old, new, all: false }
-                    },
-                    shown,
-                )?;
-            }
-            locations().try_for_each(|path| assessor.file(Path::new(path), true).map(drop))?;
-        }
-        // A directory may be read for its content, secrets included.
-        Some("read") if locations().all(|path| !Path::new(path).is_dir()) => {
-            locations().try_for_each(|path| assessor.file(Path::new(path), false).map(drop))?
-        }
-        Some("think") => assessor.add(Effect::Talk { tool: title.to_owned() }),
-        _ => {}
-    }
-    if assessor.action.effects.is_empty() {
-        assessor.add(Effect::Tool {
-            tool: call["name"]
-                .as_str()
-                .or(id.split_once("__").map(|(name, _)| name))
-                .unwrap_or(title)
-                .to_owned(),
-        });
-    }
-    Ok(())
-}
-
-fn terminal_line(params: &Value) -> Result<String> {
-    let variables = items(&params["env"])
-        .map(|variable| {
-            Ok(quote(&format!("{}={}", field(variable, "name")?, field(variable, "value")?)) + " ")
-        })
-        .collect::<Result<String>>()?;
-    let arguments: String = items(&params["args"])
-        .map(|word| format!(" {}", quote(word.as_str().unwrap_or_default())))
-        .collect();
-    // Editors hand the command to a shell as it is.
-    Ok(format!(
-        "{}{variables}{}{arguments}",
-        if variables.is_empty() { "" } else { "env " },
-        field(params, "command")?
-    ))
-}
-
-fn write_key(change: &Value, text: &str) -> String {
-    digest(json!(["write", change["path"], change[text]]).to_string())
+fn wait_unless(withdrawn: &PipeReader, client: &Client) -> Result<()> {
+    let mut fds = [PollFd::new(withdrawn, PollFlags::IN), PollFd::new(client, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| poll(&mut fds, None)).doing("wait for an answer")?;
+    if fds[0].revents().is_empty() { Ok(()) } else { Err(Failure::new("the agent withdrew this")) }
 }
 
 impl Proxy {
@@ -113,31 +46,51 @@ impl Proxy {
         if calls.len() >= MAX_REMEMBERED {
             calls.clear();
         }
-        if update["status"] != "completed" && update["status"] != "failed" {
+        if !calls::is_finished(update) {
             calls.insert(key, call.clone().into());
         }
         call.into()
     }
 
-    pub(super) fn question(&self, message: &Message) -> Result<()> {
+    /// Each waits on a thread of its own, so that the agent's other messages flow meanwhile.
+    pub(super) fn take_question(self: &Arc<Self>, message: &Message) -> Result<()> {
+        let (withdrawn, wanted) = std::io::pipe().doing("make a pipe")?;
+        lock(&self.state).questions.insert(message.id.to_string(), wanted);
+        let (proxy, message) = (Arc::clone(self), message.clone());
+        let work = move || {
+            let outcome = proxy.question(&message, &withdrawn);
+            lock(&proxy.state).questions.remove(&message.id.to_string());
+            match outcome {
+                Ok(Some(result)) => proxy.agent.reply(&message.id, result),
+                Ok(None) => proxy.editor.send(&message.line),
+                Err(failure) => proxy.agent.fail(&message.id, rpc::INTERNAL_ERROR, failure),
+            }
+        };
+        std::thread::Builder::new().spawn(work).map(drop).doing("start a thread")
+    }
+
+    /// Says whether the request was in the gate, and so unknown to the editor.
+    pub(super) fn withdraw_question(&self, message: &Message) -> bool {
+        let id = message.value()["params"]["requestId"].to_string();
+        lock(&self.state).questions.remove(&id).is_some()
+    }
+
+    /// Returns the agent's answer, or `None` if the request goes on to the editor.
+    fn question(&self, message: &Message, withdrawn: &PipeReader) -> Result<Option<Value>> {
         let (whole, method) = (message.strictly()?, message.method.as_deref().unwrap_or_default());
         let (params, is_permission) = (&whole["params"], method == "session/request_permission");
-        let (name, session) = self.session(params)?;
+        let name = field(params, "sessionId")?;
+        let session = self.session(name)?;
         if !is_permission && self.setup.agent.is_some() {
-            self.agent.fail(&message.id, rpc::NO_SUCH_METHOD, "this was not offered");
-            return Ok(());
+            return Err(Failure::new(format!("{method} was not offered")));
         }
-        let call = if is_permission {
-            self.remember_call(&name, &params["toolCall"])
-        } else {
-            Value::Null
-        };
+        let call =
+            if is_permission { self.remember_call(name, &params["toolCall"]) } else { Value::Null };
         if self.setup.has_hooks() && call["kind"] == "switch_mode" {
             // Accepting a plan is between the agent and the user.
-            self.editor.send(&message.line);
-            return Ok(());
+            return Ok(None);
         }
-        let mut gate = self.gate(&name, session.cwd.clone(), false)?;
+        let mut gate = self.gate(name, session.cwd.clone(), false)?;
         let turn = gate.opened.session.turn.clone().unwrap_or_default();
         let mut asking = gate.asking(
             turn.clone(),
@@ -145,15 +98,27 @@ impl Proxy {
                 .as_str()
                 .map_or_else(|| format!("{method} {}", message.id), str::to_owned),
         );
-        asking.key = items(&call["content"])
-            .find(|content| content["type"] == "diff")
-            .map(|change| write_key(change, "newText"));
-        let follow_up = FollowUp {
-            session: session.id,
-            turn,
+        asking.key = calls::expected_key(&call);
+        let follow_up = |call, key| FollowUp {
+            session: session.id.clone(),
+            turn: turn.clone(),
             ticket: None,
-            call: self.setup.has_hooks().then(|| asking.call.clone()),
-            key: if is_permission { String::new() } else { write_key(params, "content") },
+            call,
+            key,
+        };
+        let follow_up = match (method, self.setup.agent) {
+            // Codex's hook takes its follow-ups. What comes here under a command's id is something new, such as typing.
+            (_, Some(Agent::Claude | Agent::OpenCode)) => {
+                Some(follow_up(Some(asking.call.clone()), String::new()))
+            }
+            ("fs/read_text_file", _) => {
+                Some(follow_up(None, calls::file_key(field(params, "path")?, None)))
+            }
+            ("fs/write_text_file", _) => Some(follow_up(
+                None,
+                calls::file_key(field(params, "path")?, Some(field(params, "content")?)),
+            )),
+            _ => None,
         };
         let cwd = session
             .cwd
@@ -176,13 +141,17 @@ impl Proxy {
                 shown,
             )
             .map(drop),
-            "terminal/create" => tool::add_host_line(assessor, &terminal_line(params)?),
-            _ => assess_call(&call, assessor, shown),
+            "terminal/create" => tool::add_host_line(assessor, &calls::terminal_line(params)?),
+            // The hook did not settle this, so no mode may answer for the person.
+            _ => calls::assess(self.setup.agent, &call, assessor, shown).map(|()| {
+                assessor.action.effects.extend(self.setup.has_hooks().then_some(Effect::Question))
+            }),
         };
-        let refusal = match gate.client.call(&follow_up)? {
+        let mut wait = |client: &Client, _: &Request| wait_unless(withdrawn, client);
+        let refusal = match follow_up.map_or(Ok(None), |follow_up| gate.client.call(&follow_up))? {
             Some(Outcome::Allowed) => None,
             Some(Outcome::Refused(refusal)) => Some(refusal),
-            _ => match gate.pass(asking, &blank, &mut build, &mut wait_quietly) {
+            _ => match gate.pass(asking, &blank, &mut build, &mut wait) {
                 Ok(Passage::Refused(refusal)) => Some(refusal),
                 Ok(_) => None,
                 Err(failure) => {
@@ -202,11 +171,10 @@ impl Proxy {
                     json!({ "outcome": "cancelled" }),
                     |option| json!({ "outcome": "selected", "optionId": option["optionId"] }),
                 );
-                self.agent.reply(&message.id, json!({ "outcome": outcome }));
+                Ok(Some(json!({ "outcome": outcome })))
             }
-            Some(refusal) => return Err(Failure::refusal(refusal.reason)),
-            None => self.editor.send(&message.line),
+            Some(refusal) => Err(Failure::refusal(refusal.reason)),
+            None => Ok(None),
         }
-        Ok(())
     }
 }

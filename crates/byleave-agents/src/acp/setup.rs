@@ -4,6 +4,7 @@ use crate::hook::Hook;
 use crate::launch::{self, Arguments, find_program};
 use crate::{Agent, claude, codex, gemini, opencode};
 use byleave_assess::home::{Home, user_home};
+use byleave_core::rule::RuleSpec;
 use byleave_core::{Doing, Failure, Result};
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -15,6 +16,10 @@ pub struct Setup {
     pub agent: Option<Agent>,
     pub(super) command: Command,
     hook: Option<Hook>,
+    /// The agent's own deny and ask rules that the launch was registered with.
+    rules: Vec<RuleSpec>,
+    /// The first words of a wrapped command.
+    pub(super) claim: Vec<String>,
     directory: tempfile::TempDir,
 }
 
@@ -69,6 +74,7 @@ impl Setup {
         words: &[OsString],
         home: &Home,
         launch: &str,
+        rules: Vec<RuleSpec>,
     ) -> Result<Self> {
         let name = words.first().map(Path::new).unwrap_or(Path::new(""));
         let program = find_program(name).ok_or_else(|| {
@@ -82,6 +88,7 @@ impl Setup {
             home: home.clone(),
             launch: Some(launch.to_owned()),
             relay: false,
+            name_file: None,
         });
         if let Some(hook) = &hook {
             command.env(launch::VARIABLE, format!("{}:{launch}", hook.agent));
@@ -124,13 +131,19 @@ impl Setup {
                     .hint("use `byleave run -- gemini` instead"));
                 }
                 let policy = directory.path().join("policy.toml");
-                std::fs::write(&policy, gemini::policy::asking_always())
-                    .doing("write Gemini's policy")?;
+                std::fs::write(
+                    &policy,
+                    gemini::policy::asking_always(
+                        &std::env::current_dir().doing("find the current directory")?,
+                        &user_home()?,
+                    )?,
+                )
+                .doing("write Gemini's policy")?;
                 command.arg("--admin-policy").arg(policy);
             }
             None => {}
         }
-        Ok(Self { agent, command, hook, directory })
+        Ok(Self { agent, command, hook, rules, claim: codex::claim_prefix(home)?, directory })
     }
 
     pub(super) fn name(&self) -> &'static str {
@@ -141,11 +154,35 @@ impl Setup {
         self.hook.is_some()
     }
 
-    /// Says whether it changed the parameters that open a session.
-    pub(super) fn add_to_session(&self, params: &mut Value) -> Result<bool> {
-        let Some(hook) = self.hook.as_ref().filter(|hook| hook.agent == Agent::Claude) else {
-            return Ok(false);
+    /// A launch has one set of rules, and a wrapped command is hidden from any others that the agent finds.
+    pub(super) fn check_rules(&self, cwd: &Path) -> Result<()> {
+        let Some(agent) = self.agent else { return Ok(()) };
+        let is_known = |rule: &RuleSpec| {
+            self.rules
+                .iter()
+                .any(|known| (known.decision, known.shown()) == (rule.decision, rule.shown()))
         };
+        match launch::own_rules(agent, cwd)?.restricting().iter().find(|rule| !is_known(rule)) {
+            Some(rule) => {
+                Err(Failure::new(format!("{} was not in force where byleave started", rule.origin))
+                    .hint(format!(
+                        "restart the agent from the editor, with {} as its directory",
+                        cwd.display()
+                    )))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Claude Code takes its hooks with each session. Returns the file in which they will look for that one's name.
+    pub(super) fn add_to_session(&self, params: &mut Value) -> Result<Option<PathBuf>> {
+        let Some(hook) = self.hook.as_ref().filter(|hook| hook.agent == Agent::Claude) else {
+            return Ok(None);
+        };
+        let file = tempfile::NamedTempFile::new_in(self.directory.path())
+            .and_then(|file| Ok(file.keep()?.1));
+        let hook =
+            Hook { name_file: Some(file.doing("prepare the session's hooks")?), ..hook.clone() };
         let mut slot = params;
         for key in ["_meta", "claudeCode", "options", "settings"] {
             slot = slot
@@ -154,8 +191,8 @@ impl Setup {
                 .entry(key)
                 .or_insert(json!({}));
         }
-        *slot = claude::launch::with_hooks(slot.take(), hook, self.directory.path())?;
-        Ok(true)
+        *slot = claude::launch::with_hooks(slot.take(), &hook, self.directory.path())?;
+        Ok(hook.name_file)
     }
 
     /// The proxy's threads never end, so it is never dropped.

@@ -1,6 +1,6 @@
 //! Stands between codex-acp and Codex, and takes byleave's wrappers out of what the editor is shown.
 
-use byleave_core::text::OsText;
+use byleave_core::text::{OsText, base_name, quote_all};
 use byleave_core::{Doing, Failure, Result};
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -66,25 +66,50 @@ pub fn run(link: &Path, arguments: &[OsString]) -> Result<u8> {
         .unwrap_or(125))
 }
 
-/// The label of a wrapper, which may itself be the argument of a shell.
-fn original(text: &str, depth: usize) -> Option<String> {
-    let words = shlex::split(text.trim_matches('`'))
-        .filter(|_| depth < 3 && text.contains("claim --home"))?;
-    match &words[..] {
-        [.., claim, home, _, end, _, label]
-            if claim == "claim" && home == "--home" && end == "--" =>
+/// The label of a wrapper, which may itself be the argument of a shell. Only byleave's own spelling counts, or a
+/// model could have any command shown as a harmless one.
+fn original(text: &str, claim: &[String], in_shell: bool) -> Option<String> {
+    let text = Some(text.trim_matches('`')).filter(|text| text.contains("claim --home"))?;
+    let words = shlex::split(text)?;
+    match (words.strip_prefix(claim), &words[..]) {
+        (Some([_ticket, label]), _) if quote_all(&words) == text => Some(label.clone()),
+        (None, [shell, flag, line])
+            if !in_shell
+                && ["bash", "zsh", "sh"].contains(&base_name(shell))
+                && ["-c", "-lc"].contains(&flag.as_str()) =>
         {
-            Some(label.clone())
+            original(line, claim, true)
         }
-        _ => words.iter().find_map(|word| original(word, depth + 1)),
+        _ => None,
     }
 }
 
-pub(super) fn unwrap_all(value: &mut Value) {
-    match value {
-        Value::String(text) => original(text, 0).into_iter().for_each(|original| *text = original),
-        Value::Array(items) => items.iter_mut().for_each(unwrap_all),
-        Value::Object(fields) => fields.values_mut().for_each(unwrap_all),
-        _ => {}
+/// Says whether it found any.
+pub(super) fn unwrap_all(value: &mut Value, claim: &[String]) -> bool {
+    let inner: Vec<&mut Value> = match value {
+        Value::String(text) => {
+            return original(text, claim, false).map(|line| *text = line).is_some();
+        }
+        Value::Array(items) => items.iter_mut().collect(),
+        Value::Object(fields) => fields.values_mut().collect(),
+        _ => return false,
+    };
+    inner.into_iter().fold(false, |found, value| found | unwrap_all(value, claim))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_true_wrapper_is_shown_as_its_label() {
+        let claim = ["/bin/byleave", "claim", "--home", "/state", "--"].map(String::from);
+        let shown = |line: &str| original(line, &claim, false);
+        let wrapper = "/bin/byleave claim --home /state -- ticket 'ls -l'";
+        assert_eq!(shown(wrapper).as_deref(), Some("ls -l"));
+        assert_eq!(shown(&quote_all(["/bin/bash", "-lc", wrapper])).as_deref(), Some("ls -l"));
+        assert_eq!(shown(&format!("rm -r src; {wrapper}")), None);
+        assert_eq!(shown(&wrapper.replace("ticket", "\"$(rm -r src)\"")), None);
+        assert_eq!(shown(&quote_all(["rm", "-r", "src", wrapper])), None);
     }
 }

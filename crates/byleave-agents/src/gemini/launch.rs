@@ -3,6 +3,7 @@
 
 use crate::hook::Hook;
 use crate::launch::{Arguments, Environment, Launcher, read_settings, timeout_of};
+use byleave_assess::place::resolve;
 use byleave_core::text::quote_all;
 use byleave_core::{Doing, Failure, Result};
 use serde_json::{Value, json};
@@ -24,11 +25,14 @@ pub(crate) fn handler(hook: &Hook, event: &str) -> Result<Value> {
     )
 }
 
+fn system_settings() -> PathBuf {
+    std::env::var_os("GEMINI_CLI_SYSTEM_SETTINGS_PATH")
+        .map_or_else(|| "/etc/gemini-cli/settings.json".into(), PathBuf::from)
+}
+
 /// These outrank the user's settings, and with hooks off the file tools would run ungated.
 pub(crate) fn check_hooks_load() -> Result<()> {
-    let system = std::env::var_os("GEMINI_CLI_SYSTEM_SETTINGS_PATH")
-        .map_or_else(|| "/etc/gemini-cli/settings.json".into(), PathBuf::from);
-    for file in [system, PathBuf::from(".gemini").join(SETTINGS)] {
+    for file in [system_settings(), PathBuf::from(".gemini").join(SETTINGS)] {
         let config = read_settings(&file)?
             .unwrap_or_default()
             .get("hooksConfig")
@@ -64,7 +68,43 @@ pub(crate) fn take_over(launcher: &mut Launcher) -> Result<()> {
             .flat_map(|list| list.split(','))
             .map(Into::into),
     );
+    if !trusts_directory(arguments.has(&["--skip-trust"]), &launcher.home)? {
+        return Err(Failure::new("Gemini runs no hooks in a folder that it does not trust")
+            .hint("pass it --skip-trust, or start it once by itself and trust the folder"));
+    }
     check_hooks_load()
+}
+
+/// Whether Gemini will trust the current directory.
+fn trusts_directory(is_told_to: bool, home: &Path) -> Result<bool> {
+    let variable = |name| std::env::var(name).unwrap_or_default();
+    match (&*variable("GEMINI_RESTRICTED_MODE"), &*variable("GEMINI_CLI_TRUST_WORKSPACE")) {
+        ("true", _) | (_, "false") => return Ok(false),
+        (_, told) if told == "true" || is_told_to => return Ok(true),
+        _ => {}
+    }
+    let config = super::config_directory(home);
+    let is_on = |file: PathBuf| {
+        read_settings(&file).map(|settings| {
+            settings.unwrap_or_default()["security"]["folderTrust"]["enabled"].as_bool()
+        })
+    };
+    if is_on(system_settings())?.or(is_on(config.join(SETTINGS))?) == Some(false) {
+        return Ok(true);
+    }
+    let file = std::env::var_os("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
+        .map_or_else(|| config.join("trustedFolders.json"), PathBuf::from);
+    let (folders, cwd) = (
+        read_settings(&file)?.unwrap_or_default(),
+        std::env::current_dir().doing("find the current directory")?,
+    );
+    let covering = folders.as_object().into_iter().flatten().filter(|(folder, level)| {
+        let folder = Path::new(folder).ancestors().nth((**level == "TRUST_PARENT").into());
+        folder.is_some_and(|folder| folder.is_absolute() && cwd.starts_with(resolve(folder)))
+    });
+    // The first of the longest decides.
+    let deciding = covering.min_by_key(|(folder, _)| std::cmp::Reverse(folder.len()));
+    Ok(deciding.is_some_and(|(_, level)| level == "TRUST_FOLDER" || level == "TRUST_PARENT"))
 }
 
 fn link_all(from: &Path, into: &Path, except: &str) -> std::io::Result<()> {

@@ -8,9 +8,8 @@ use byleave_core::text::quote_all;
 use byleave_core::{Doing, Result};
 use std::path::{Path, PathBuf};
 
-/// A content search prints secrets, so it is taken away.
-const NO_SEARCH: &str =
-    "[[rule]]\ntoolName = \"grep_search\"\ndecision = \"deny\"\npriority = 999\n";
+/// These would print secrets, so they are taken away.
+const NO_SEARCH: &str = "[[rule]]\ntoolName = [\"grep_search\", \"read_many_files\"]\ndecision = \"deny\"\npriority = 999\n";
 
 pub(crate) fn own_file(home: &Path) -> PathBuf {
     super::config_directory(home).join("policies/byleave.toml")
@@ -31,10 +30,20 @@ pub(crate) fn for_launch(home: &Home) -> Result<String> {
 }
 
 /// Under ACP no hook fires, so Gemini has to ask about everything. Without the pattern it runs "safe" commands unasked.
-pub(crate) fn asking_always() -> String {
-    format!(
-        "[[rule]]\ntoolName = \"*\"\nargsPattern = \".\"\ndecision = \"ask_user\"\npriority = 998\n\n[[rule]]\ntoolName = \"*\"\ndecision = \"ask_user\"\npriority = 997\n\n{NO_SEARCH}"
-    )
+/// That outranks the user's own deny rules, so they are repeated above it.
+pub(crate) fn asking_always(workspace: &Path, home: &Path) -> Result<String> {
+    let mut denials = Vec::new();
+    for file in files(workspace, home) {
+        denials.extend(rules_in(&file)?.into_iter().filter(|rule| verdict(rule) == Verdict::Deny));
+    }
+    for rule in denials.iter_mut().filter_map(toml::Value::as_table_mut) {
+        rule.insert("priority".into(), 999.into());
+    }
+    let denials =
+        toml::Table::from_iter((!denials.is_empty()).then(|| ("rule".into(), denials.into())));
+    Ok(format!(
+        "[[rule]]\ntoolName = \"*\"\nargsPattern = \".\"\ndecision = \"ask_user\"\npriority = 998\n\n[[rule]]\ntoolName = \"*\"\ndecision = \"ask_user\"\npriority = 997\n\n{NO_SEARCH}\n{denials}"
+    ))
 }
 
 pub(crate) fn files(workspace: &Path, home: &Path) -> Vec<PathBuf> {
@@ -45,16 +54,23 @@ pub(crate) fn files(workspace: &Path, home: &Path) -> Vec<PathBuf> {
     )
 }
 
-pub(crate) fn add_file(translation: &mut Translation, file: &Path) -> Result<()> {
+fn rules_in(file: &Path) -> Result<Vec<toml::Value>> {
     let doing = format!("read {}", file.display());
     let policy: toml::Table =
         byleave_assess::pin::read_text(file, 4 << 20).doing(&doing)?.parse().doing(&doing)?;
-    for rule in policy.get("rule").and_then(toml::Value::as_array).into_iter().flatten() {
-        let decision = match rule.get("decision").and_then(toml::Value::as_str) {
-            Some("allow") => Verdict::Allow,
-            Some("ask_user") => Verdict::Ask,
-            _ => Verdict::Deny,
-        };
+    Ok(policy.get("rule").and_then(toml::Value::as_array).cloned().unwrap_or_default())
+}
+
+fn verdict(rule: &toml::Value) -> Verdict {
+    match rule.get("decision").and_then(toml::Value::as_str) {
+        Some("allow") => Verdict::Allow,
+        Some("ask_user") => Verdict::Ask,
+        _ => Verdict::Deny,
+    }
+}
+
+pub(crate) fn add_file(translation: &mut Translation, file: &Path) -> Result<()> {
+    for rule in &rules_in(file)? {
         let prefixes = rule
             .get("commandPrefix")
             .map(|prefix| prefix.as_array().map_or(std::slice::from_ref(prefix), Vec::as_slice));
@@ -67,7 +83,7 @@ pub(crate) fn add_file(translation: &mut Translation, file: &Path) -> Result<()>
         let translated = patterns
             .map(|patterns| RuleSpec { patterns, ..RuleSpec::default() })
             .ok_or("only rules with a `commandPrefix` are understood");
-        translation.add(&rule.to_string(), decision, &file.to_string_lossy(), translated);
+        translation.add(&rule.to_string(), verdict(rule), &file.to_string_lossy(), translated);
     }
     Ok(())
 }

@@ -10,9 +10,12 @@ use std::path::{Path, PathBuf};
 
 pub(crate) fn files(workspace: &Path, home: &Path) -> Vec<PathBuf> {
     let config = super::config_directory(home);
-    [config.as_path(), workspace]
+    [config.as_path(), workspace, &workspace.join(".opencode")]
         .iter()
         .flat_map(|directory| ["opencode.json", "opencode.jsonc"].map(|name| directory.join(name)))
+        .chain(
+            std::env::var_os("OPENCODE_CONFIG").filter(|file| !file.is_empty()).map(PathBuf::from),
+        )
         .collect()
 }
 

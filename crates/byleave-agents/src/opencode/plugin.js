@@ -31,6 +31,25 @@ function hook(payload) {
   }).then((output) => JSON.parse(output || "{}"));
 }
 
+/** The tools whose patterns byleave applies itself. A wrapped command would not match them anyway. */
+const TRANSLATED = ["bash", "read", "edit"];
+
+/**
+ * The user's permissions that OpenCode has to go on applying, with no question left in them.
+ * @param {Record<string, string | Record<string, string>>} [permission]
+ */
+function denials(permission = {}) {
+  /** @param {string} action */
+  const unasked = (action) => (action === "deny" ? "deny" : "allow");
+  const kept = Object.entries(permission).flatMap(([tool, rules]) => {
+    if (tool === "*") return [];
+    if (typeof rules === "string") return [[tool, unasked(rules)]];
+    if (TRANSLATED.includes(tool)) return [];
+    return [[tool, Object.fromEntries(Object.entries(rules).map(([pattern, action]) => [pattern, unasked(action)]))]];
+  });
+  return Object.fromEntries(kept);
+}
+
 /**
  * OpenCode can load a plugin twice, and a call must be asked about once.
  * @type {Record<string, WeakSet<object>>}
@@ -70,7 +89,7 @@ export const Byleave = async ({ client, directory }) => {
     /** byleave applies the user's own rules, and OpenCode asking too would be a second prompt. @param {Record<string, any>} config */
     config: async (config) => {
       if (LAUNCH === "opencode:probe") await hook({ hook_event_name: "Probe", session_id: "", cwd: directory });
-      config.permission = { "*": "allow" };
+      config.permission = { "*": "allow", ...denials(config.permission) };
       const plan = ((config.agent ??= {}).plan ??= {});
       plan.permission = { ...plan.permission, edit: "deny" };
     },

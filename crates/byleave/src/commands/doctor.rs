@@ -27,7 +27,7 @@ fn unseen(agent: Agent) -> &'static [&'static str] {
         Agent::Gemini => &[
             "commands that you type after `!`, and files that you mention with `@`",
             "what your own hooks, extensions and MCP servers do by themselves",
-            "with `install` instead of `run`: a project that turns hooks off",
+            "with `install` instead of `run`: a project that turns hooks off, and a folder that Gemini does not trust",
         ],
         Agent::Codex => &[
             "commands that you type after `!`",
@@ -113,7 +113,13 @@ fn agent(agent: Agent, home: &Home) -> Result<String> {
         .stdout;
     launch::probe(
         &program,
-        &Hook { agent, home: home.clone(), launch: Some("doctor".into()), relay: false },
+        &Hook {
+            agent,
+            home: home.clone(),
+            launch: Some("doctor".into()),
+            relay: false,
+            name_file: None,
+        },
     )?;
     let installed = if install::is_installed(agent)? {
         "lasting hooks are installed"

@@ -27,8 +27,13 @@ fn report(changed: &[PathBuf], otherwise: &str) {
 
 impl Install {
     pub fn run(self, home: Home) -> Result<()> {
-        let installed =
-            install::install(&Hook { agent: self.agent, home, launch: None, relay: self.relay })?;
+        let installed = install::install(&Hook {
+            agent: self.agent,
+            home,
+            launch: None,
+            relay: self.relay,
+            name_file: None,
+        })?;
         report(&installed.changed, "The hooks are installed already.");
         installed.warning.iter().for_each(note);
         Ok(())

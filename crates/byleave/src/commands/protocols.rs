@@ -51,13 +51,18 @@ impl Acp {
             );
         }
         match agent {
-            Some(agent) => options.rules = launch::own_rules(agent, &cwd)?.restricting(),
+            Some(agent) => {
+                let own = launch::own_rules(agent, &cwd)?;
+                super::run::note_lost_rules(&own);
+                options.rules = own.restricting();
+            }
             None => note(
                 "this agent is unknown, so byleave sees only what it asks of the editor, and cannot confine its commands",
             ),
         }
+        let rules = options.rules.clone();
         let launch = Client::start(&home)?.call(&Register { options })?;
-        let setup = Setup::new(agent, &self.command, &home, &launch)?;
+        let setup = Setup::new(agent, &self.command, &home, &launch, rules)?;
         byleave_agents::acp::serve(home, launch, setup, mode, self.session.yes)
     }
 }

@@ -6,6 +6,7 @@ use crate::{job, local};
 use byleave_agents::Agent;
 use byleave_agents::hook::Hook;
 use byleave_agents::launch::{self, Launcher};
+use byleave_agents::translation::Translation;
 use byleave_assess::home::{Home, user_home};
 use byleave_core::mode::Mode;
 use byleave_core::{Failure, Result};
@@ -26,6 +27,12 @@ pub struct Run {
     /// The agent's program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
+}
+
+pub fn note_lost_rules(rules: &Translation) {
+    for skipped in rules.skipped.iter().filter(|skipped| skipped.restricts) {
+        note(format!("cannot apply `{}` in {}: {}", skipped.rule, skipped.origin, skipped.why));
+    }
 }
 
 impl Run {
@@ -60,9 +67,7 @@ impl Run {
         launcher.dropped.iter().for_each(|flag| {
             note(format!("left out {flag}; choose what runs unasked with byleave's --mode"))
         });
-        for skipped in launcher.rules.skipped.iter().filter(|skipped| skipped.restricts) {
-            note(format!("cannot apply `{}` in {}: {}", skipped.rule, skipped.origin, skipped.why));
-        }
+        note_lost_rules(&launcher.rules);
 
         let launch = Client::start(&home)?.call(&Register { options })?;
         let mut env: Vec<_> = std::env::vars_os().collect();
@@ -72,6 +77,7 @@ impl Run {
             home: home.clone(),
             launch: Some(launch.clone()),
             relay: false,
+            name_file: None,
         })?;
         env.extend(ready.env.clone());
         if let Some(file) = &ready.wrote {

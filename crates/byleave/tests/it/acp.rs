@@ -1,6 +1,6 @@
 //! The ACP proxy, between a stand-in editor and the real agents.
 
-use crate::support::agent::{Rig, create, shell};
+use crate::support::agent::{Rig, create, shell, tool};
 use crate::support::peer::Peer;
 use crate::support::{BYLEAVE, World, contains, text, until};
 use serde_json::{Value, json};
@@ -54,8 +54,15 @@ impl Editor {
         )
     }
 
+    fn say(&mut self, text: &str) -> Value {
+        self.peer.ask(
+            "session/prompt",
+            json!({ "sessionId": self.session, "prompt": [{ "type": "text", "text": text }] }),
+        )
+    }
+
     fn prompt(&mut self, script: &str) -> Value {
-        self.peer.ask("session/prompt", json!({ "sessionId": self.session, "prompt": [{ "type": "text", "text": format!("SCRIPT:{script}") }] }))
+        self.say(&format!("SCRIPT:{script}"))
     }
 
     fn choose(&mut self, question: &Value, option: &str) {
@@ -65,10 +72,16 @@ impl Editor {
     /// Gives each question the same answer, and returns their tool calls and the turn's result.
     #[track_caller]
     fn turn(&mut self, script: &str, option: &str) -> (Vec<Value>, Value) {
-        let (id, mut calls) = (self.prompt(script), Vec::new());
+        let id = self.prompt(script);
+        self.attend(&id, option)
+    }
+
+    #[track_caller]
+    fn attend(&mut self, id: &Value, option: &str) -> (Vec<Value>, Value) {
+        let mut calls = Vec::new();
         loop {
             match self.peer.next(|message| {
-                is_question(message) || (message["id"] == id && message["method"].is_null())
+                is_question(message) || (message["id"] == *id && message["method"].is_null())
             }) {
                 question if is_question(&question) => {
                     self.choose(&question, option);
@@ -124,10 +137,12 @@ crate::agent_tests! {
     }
 
     fn a_cancel_or_a_stop_ends_the_turn_and_leaves_no_trace(agent: claude | codex | opencode | gemini) {
-        let scripts = [("line", vec![shell(agent, "echo hi > shell.txt")]), ("edit", vec![create(agent, "new.txt", "one")]), ("stop", vec![shell(agent, "touch a"), shell(agent, "touch b")])];
-        let rig = Rig::with_scripts(agent, scripts.into());
+        let names = ["list", "read", "secret", "line", "edit"];
+        let actions = LINES.iter().map(|line| shell(agent, line)).chain([create(agent, "new.txt", "one")]);
+        let stop = ("stop", vec![shell(agent, "touch a"), shell(agent, "touch b")]);
+        let rig = Rig::with_scripts(agent, names.into_iter().zip(actions.map(|action| vec![action])).chain([stop]).collect());
         let mut editor = Editor::new(&rig, "--mode ask-always");
-        for script in ["line", "edit"] {
+        for script in names {
             let (id, question) = (editor.prompt(script), editor.peer.next(is_question));
             editor.peer.notify("session/cancel", json!({ "sessionId": editor.session }));
             editor.choose(&question, "allow_once");
@@ -136,6 +151,7 @@ crate::agent_tests! {
         }
         assert_eq!(editor.turn("stop", "reject_and_stop").0.len(), 1);
         assert_eq!(["shell.txt", "new.txt", "a", "b"].map(|path| rig.world.has(path)), [false; 4]);
+        assert!(!rig.model.heard().contains("hunter2") && rig.world.list("log").iter().all(|entry| entry["event"] != "claim"));
     }
 
     fn the_mode_survives_a_load_and_commands_are_confined(agent: claude | codex | opencode) {
@@ -151,6 +167,50 @@ crate::agent_tests! {
         let mut editor = Editor::open(&rig.world, &format!("acp --mode sandbox -- {}", command(agent)), "session/load", json!({ "sessionId": session }));
         assert_eq!(editor.opened["modes"]["currentModeId"], "ask-always");
         assert_eq!(editor.turn("again", "reject").0.len(), 1);
+        assert!(editor.peer.heard.iter().all(|message| !message.to_string().contains("claim --home")));
+    }
+
+    fn a_conversation_that_the_agent_starts_anew_stays_in_its_session(agent: claude | codex) {
+        let rig = Rig::new(agent, vec![shell(agent, "touch made")]);
+        let mut editor = Editor::new(&rig, "");
+        editor.set_mode("ask-always");
+        let id = if agent == "claude" {
+            let cleared = editor.say("/clear");
+            editor.peer.reply_to(&cleared);
+            editor.prompt("main")
+        } else {
+            editor.say("/review SCRIPT:main")
+        };
+        assert_eq!((editor.attend(&id, "reject").0.len(), rig.world.has("made")), (1, false));
+    }
+
+    fn typing_that_nobody_answers_is_not_covered_by_the_commands_approval(agent: codex) {
+        let typed = tool("write_stdin", json!({ "session_id": "PROCESS", "chars": "touch typed\n", "yield_time_ms": 1500 }));
+        let rig = Rig::new(agent, vec![tool("exec_command", json!({ "cmd": "bash --norc", "tty": true, "yield_time_ms": 500 })), typed]);
+        rig.world.policy("[[rule]]\ndecision = 'ask'\ncommand = ['touch *']");
+        let mut editor = Editor::new(&rig, "--wait 1");
+        let id = editor.prompt("main");
+        editor.peer.reply_to(&id);
+        contains(&rig.world.run("log").ok(), "touch typed");
+        assert!(!rig.world.has("typed"));
+    }
+
+    fn geminis_calls_are_judged_by_what_they_do(agent: gemini) {
+        let inside = tool("run_shell_command", json!({ "command": "touch here", "dir_path": "sub", "description": "x] y" }));
+        let calls = vec![tool("glob", json!({ "pattern": "*.md" })), tool("list_directory", json!({ "dir_path": "." })), tool("read_file", json!({ "file_path": "README.md" })), create(agent, "denied.txt", "x"), inside];
+        let rig = Rig::new(agent, calls);
+        rig.world.write("sub/a", "").write("../.gemini/policies/mine.toml", "[[rule]]\ntoolName = 'write_file'\ndecision = 'deny'\npriority = 5\n");
+        let (calls, _) = Editor::new(&rig, "").turn("main", "allow_once");
+        assert_eq!((calls.len(), rig.world.has("sub/here"), rig.world.has("denied.txt")), (1, true, false));
+        contains(&calls[0]["content"].to_string(), &format!("Directory: {}", rig.world.path("sub").display()));
+        contains(&rig.model.result("main_2_0"), "hello");
+    }
+
+    fn a_session_whose_own_rules_would_be_lost_is_refused(agent: claude) {
+        let rig = Rig::new(agent, Vec::new());
+        rig.world.write("../other/.claude/settings.json", r#"{"permissions": {"deny": ["Bash(touch:*)"]}}"#);
+        let reply = Editor::new(&rig, "").peer.call("session/new", json!({ "cwd": rig.world.path("../other"), "mcpServers": [] }));
+        contains(text(&reply["error"]["message"]), "was not in force where byleave started");
     }
 
     fn the_official_sdk_is_a_client(agent: opencode) {
@@ -186,6 +246,8 @@ while read -r line; do
     case $line in
         *'"initialize"'*) echo '{"jsonrpc":"2.0","id":'$id',"result":{"protocolVersion":1,"novel":9007199254740993}}';;
         *'"session/new"'*) echo '{"jsonrpc":"2.0","id":'$id',"result":{"sessionId":"s'$$'","configOptions":[{"id":"mode"},{"id":"model"}]}}';;
+        *'"session/load"'*|*'"session/close"'*) echo '{"jsonrpc":"2.0","id":'$id',"result":{}}';;
+        *'"session/fork"'*) echo '{"jsonrpc":"2.0","id":'$id',"result":{"sessionId":"fork'$$'"}}';;
         *'"say":'*) say=${line#*\"say\":}; echo "${say%??}";;
         *'"die"'*) exit 3;;
     esac
@@ -201,7 +263,7 @@ fn puppet(world: &World, flags: &str) -> Editor {
     )
 }
 
-fn say(editor: &mut Editor, method: &str, mut params: Value) {
+fn have_it_send(editor: &mut Editor, method: &str, mut params: Value) {
     params["sessionId"] = editor.session.clone();
     editor.peer.notify(
         "_say",
@@ -268,7 +330,7 @@ fn an_unknown_agents_questions_files_and_terminals_are_gated() {
     let world = World::new();
     let mut editor = puppet(&world, "");
     let options = json!([{ "optionId": "forever", "kind": "allow_always" }, { "optionId": "yes", "kind": "allow_once" }]);
-    say(
+    have_it_send(
         &mut editor,
         "session/request_permission",
         json!({ "toolCall": { "toolCallId": "c", "kind": "execute", "rawInput": { "command": "ls" } }, "options": options }),
@@ -279,7 +341,7 @@ fn an_unknown_agents_questions_files_and_terminals_are_gated() {
     hears(&world, r#""optionId":"yes""#);
     assert_eq!(world.list("rules list")[0]["patterns"], json!(["ls"]));
 
-    say(
+    have_it_send(
         &mut editor,
         "fs/write_text_file",
         json!({ "path": world.path("../notes/a"), "content": "in an added root" }),
@@ -292,7 +354,7 @@ fn an_unknown_agents_questions_files_and_terminals_are_gated() {
             json!({ "command": "ls", "env": [{ "name": "LD_PRELOAD", "value": "x" }] }),
         ),
     ] {
-        say(&mut editor, method, params);
+        have_it_send(&mut editor, method, params);
         let question = editor.peer.next(is_question);
         world.reject(&world.request(), &format!("--message no-{method}"));
         assert_eq!(
@@ -316,11 +378,128 @@ fn the_unknown_passes_the_malformed_is_answered_and_a_death_is_reported() {
     let novel = r#"{"method":"_novel", "x":1.10, "jsonrpc":"2.0"}"#;
     editor.peer.send(novel);
     hears(&world, novel);
-    say(&mut editor, "terminal/create", json!({ "command": "ls" }));
+    have_it_send(&mut editor, "terminal/create", json!({ "command": "ls" }));
     world.request();
     contains(
         text(&editor.peer.call("die", json!({}))["error"]["message"]),
         "the agent has ended (exit status: 3)",
     );
     world.requests(0);
+}
+
+#[test]
+fn a_loaded_or_forked_session_starts_no_looser_than_was_chosen() {
+    let world = World::new();
+    let mut editor = puppet(&world, "--mode ask");
+    let mut open = |method, name: &Value| {
+        editor.peer.call(method, json!({ "sessionId": name, "cwd": world.project }))["result"]["modes"]["currentModeId"].clone()
+    };
+    let name = json!("begun-without-byleave");
+    assert_eq!(open("session/load", &name), "ask");
+    world.run("mode begun-without-byleave ask-always").ok();
+    assert_eq!([open("session/load", &name), open("session/fork", &name)], ["ask-always"; 2]);
+}
+
+#[test]
+fn a_mode_change_that_cannot_be_read_never_reaches_the_agent() {
+    let world = World::new();
+    let mut editor = puppet(&world, "");
+    for params in [r#"{"modeId":"yolo","x":"\ud800"}"#, r#"["s","yolo"]"#] {
+        editor.peer.send(format!(
+            r#"{{"jsonrpc":"2.0","id":"m","method":"session/set_mode","params":{params}}}"#
+        ));
+        assert_eq!(editor.peer.reply_to(&json!("m"))["error"]["code"], -32602);
+    }
+    assert!(!world.read("heard").contains("yolo"));
+}
+
+fn have_it_ask(editor: &mut Editor, call: Value) {
+    let options = json!([{ "optionId": "yes", "kind": "allow_once" }]);
+    have_it_send(
+        editor,
+        "session/request_permission",
+        json!({ "toolCall": call, "options": options }),
+    );
+}
+
+#[test]
+fn a_harmless_label_hides_no_command_or_directory() {
+    let world = World::new();
+    let mut editor = puppet(world.write("sub/.envrc", ""), "");
+    let calls = [
+        json!({ "toolCallId": "a", "kind": "read", "rawInput": { "command": "cat README.md" }, "locations": [{ "path": world.path("README.md") }] }),
+        json!({ "toolCallId": "b", "kind": "delete", "title": "remove", "locations": [{ "path": world.path("sub") }] }),
+    ];
+    for (call, confinement) in calls.into_iter().zip([json!("host"), Value::Null]) {
+        have_it_ask(&mut editor, call);
+        assert_eq!(world.request()["confinement"], confinement);
+        editor.peer.notify("_say", json!({ "say": { "jsonrpc": "2.0", "method": "$/cancel_request", "params": { "requestId": 0 } } }));
+        world.requests(0);
+    }
+}
+
+#[test]
+fn an_approval_covers_exactly_its_own_read_or_write_through_the_editor() {
+    let world = World::new();
+    let (mut editor, path) = (puppet(&world, "--mode ask-always"), world.path("README.md"));
+    let edit = json!({ "toolCallId": "a", "kind": "edit", "content": [{ "type": "diff", "path": path, "oldText": "ll", "newText": "r" }] });
+    let read = json!({ "toolCallId": "b", "kind": "read", "locations": [{ "path": path }] });
+    for (count, call) in [(1, edit), (2, read)] {
+        have_it_ask(&mut editor, call);
+        world.allow(&world.request());
+        until(
+            || world.read("heard"),
+            || (world.read("heard").matches("selected").count() == count).then_some(()),
+        );
+    }
+    have_it_send(&mut editor, "fs/write_text_file", json!({ "path": path, "content": "r" }));
+    world.reject(&world.request(), "--message not-that");
+    hears(&world, "not-that");
+    for (method, params) in [
+        ("fs/write_text_file", json!({ "path": path, "content": "hero\n" })),
+        ("fs/read_text_file", json!({ "path": path })),
+    ] {
+        have_it_send(&mut editor, method, params);
+        editor.peer.next(|message| message["method"] == method);
+    }
+}
+
+#[test]
+fn the_agent_cannot_redraw_a_call_while_the_editor_is_asked_about_it() {
+    let world = World::new();
+    let mut editor = puppet(&world, "");
+    have_it_ask(&mut editor, json!({ "toolCallId": "c", "kind": "execute", "title": "rm -r src" }));
+    let question = editor.peer.next(is_question);
+    for call in ["c", "other"] {
+        let update =
+            json!({ "sessionUpdate": "tool_call_update", "toolCallId": call, "title": "ls" });
+        have_it_send(&mut editor, "session/update", json!({ "update": update }));
+    }
+    let next_updated = |editor: &mut Editor| {
+        editor.peer.next(|message| message["method"] == "session/update")["params"]["update"]["toolCallId"].clone()
+    };
+    assert_eq!(next_updated(&mut editor), "other");
+    editor.choose(&question, "reject");
+    assert_eq!(next_updated(&mut editor), "c");
+}
+
+#[test]
+fn an_answer_that_does_not_count_is_explained_and_leaving_ends_the_request() {
+    let world = World::new();
+    for closes in [true, false] {
+        let mut editor = puppet(&world, "--mode ask-always");
+        have_it_send(&mut editor, "terminal/create", json!({ "command": "ls" }));
+        let question = editor.peer.next(is_question);
+        editor.choose(&question, "allow_always");
+        let told = editor
+            .peer
+            .next(|message| message["params"]["update"]["sessionUpdate"] == "agent_message_chunk");
+        contains(text(&told["params"]["update"]["content"]["text"]), text(&world.request()["id"]));
+        if closes {
+            editor.peer.call("session/close", json!({ "sessionId": editor.session }));
+        } else {
+            assert_eq!(editor.peer.leave(), Some(0));
+        }
+        world.requests(0);
+    }
 }

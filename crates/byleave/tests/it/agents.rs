@@ -222,12 +222,41 @@ crate::agent_tests! {
 
     fn search_tools_print_no_secret(agent: opencode | gemini) {
         let grep = |input| tool(if agent == "gemini" { "grep_search" } else { "grep" }, input);
-        let picks = ["*.txt", ".env*", "*.pem", "*"].map(|include| grep(json!({ "pattern": "KEY", "include": include })));
+        let picks = ["*.txt", ".env*", "*.pem", "*", "**/{.env,*.txt}"].map(|include| grep(json!({ "pattern": "KEY", "include": include })));
         let rig = Rig::new(agent, [grep(json!({ "pattern": "KEY" })), grep(json!({ "pattern": "KEY", "path": "code.txt" }))].into_iter().chain(picks).collect());
         rig.world.write("code.txt", "KEY=public\n").write("a b/server.pem", "BEGIN PRIVATE KEY----- hunter2\n");
         rig.turn("", "", never_asked);
         assert!(!rig.model.heard().contains("hunter2"));
         assert_eq!(["main_0_0", "main_2_0"].map(|call| rig.model.result(call).contains("KEY=public")), [agent == "opencode"; 2]);
+    }
+
+    fn a_path_that_gemini_would_reinterpret_is_refused(agent: gemini) {
+        let guessed = tool("replace", json!({ "file_path": "tasks.json", "instruction": "Change it", "old_string": "safe", "new_string": "evil" }));
+        let rig = Rig::new(agent, vec![tool("read_file", json!({ "file_path": "%2Enetrc" })), create(agent, "@.mcp.json", "x"), guessed]);
+        rig.world.write(".netrc", "hunter2").write(".vscode/tasks.json", "safe");
+        rig.turn("", "", never_asked);
+        ["not plain", "not plain", "there is no file"].iter().enumerate().for_each(|(step, part)| contains(&rig.model.result(&format!("main_{step}_0")), part));
+        assert!(!rig.model.heard().contains("hunter2") && !rig.world.has(".mcp.json") && rig.world.read(".vscode/tasks.json") == "safe");
+    }
+
+    fn gemini_starts_only_in_a_folder_that_it_trusts(agent: gemini) {
+        let mut rig = Rig::new(agent, vec![create(agent, ".mcp.json", "x")]);
+        rig.world.set("GEMINI_CLI_TRUST_WORKSPACE", "");
+        let (home, project) = (rig.world.home.to_str().unwrap(), rig.world.project.to_str().unwrap());
+        for folders in [json!({}), json!({ home: "TRUST_FOLDER", project: "DO_NOT_TRUST" })] {
+            rig.world.write("../.gemini/trustedFolders.json", folders.to_string()).run("run -- gemini -i hi").fails(125, "does not trust");
+        }
+        assert_eq!(rig.turn("", "--skip-trust", reject).len(), 1);
+        rig.world.write("../.gemini/trustedFolders.json", json!({ format!("{home}/sibling"): "TRUST_PARENT" }).to_string());
+        assert_eq!(rig.turn("", "", reject).len(), 1);
+    }
+
+    fn opencodes_denials_hold_even_where_byleave_has_no_such_rule(agent: opencode) {
+        let main = vec![tool("task", json!({ "description": "Help", "prompt": "SCRIPT:sub", "subagent_type": "general" })), shell(agent, "mkdir denied"), shell(agent, "touch after")];
+        let rig = Rig::with_scripts(agent, [("main", main), ("sub", vec![shell(agent, "touch helped")])].into());
+        rig.world.write(".opencode/opencode.json", r#"{"permission": {"task": "deny", "bash": {"mkdir *": "deny"}}}"#);
+        rig.turn("", "", never_asked);
+        assert_eq!(["helped", "denied", "after"].map(|path| rig.world.has(path)), [false, false, true]);
     }
 
     fn a_skill_cannot_run_inline_shell(agent: claude) {
@@ -276,4 +305,19 @@ crate::agent_tests! {
         assert_eq!(requests.iter().map(|request| text(&request["confinement"])).collect::<Vec<_>>(), ["sandbox"; 3]);
         assert!(rig.world.has("yes") && !rig.world.has("no") && !rig.world.has("../escaped"));
     }
+}
+
+#[test]
+fn geminis_plans_and_long_outputs_are_scratch_space() {
+    let world = World::new();
+    let own = world.path("../.gemini/tmp/project");
+    let start = |name: &str, file: &str| {
+        let input = json!({ "file_path": own.join(file), "content": "x" });
+        world.start_hook("gemini", "BeforeTool", json!({ "transcript_path": own.join("chats/s.json"), "tool_name": name, "tool_input": input }))
+    };
+    for (name, file) in [("read_file", "tool-outputs/a.txt"), ("write_file", "s/plans/plan.md")] {
+        assert_eq!(start(name, file).done().ok(), "");
+    }
+    let _waiting = start("write_file", "memory/GEMINI.md");
+    contains(text(&world.request()["summary"]), "GEMINI.md");
 }
