@@ -64,6 +64,8 @@ pub(super) fn assess(
             // It does not say where, but keeps these to its workspace.
             "glob" | "list_directory" => return tool::add_listing(assessor, None, None),
             "google_web_search" => assessor.add(Effect::Search { tool: tool.clone() }),
+            // Accepting a plan is for the user.
+            "exit_plan_mode" => {}
             _ if gemini::is_talk(name) => assessor.add(Effect::Talk { tool: tool.clone() }),
             _ => {}
         }

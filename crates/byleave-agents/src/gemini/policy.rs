@@ -11,6 +11,11 @@ use std::path::{Path, PathBuf};
 /// These would print secrets, so they are taken away.
 const NO_SEARCH: &str = "[[rule]]\ntoolName = [\"grep_search\", \"read_many_files\"]\ndecision = \"deny\"\npriority = 999\n";
 
+/// byleave's allow rules would otherwise outrank the limits of plan mode.
+const UNLESS_PLANNING: &str = "modes = [\"default\", \"autoEdit\", \"yolo\"]";
+/// Allowing these would skip their dialogs.
+const DIALOGS: &str = "[[rule]]\ntoolName = [\"ask_user\", \"exit_plan_mode\"]\ndecision = \"ask_user\"\ninteractive = true\npriority = 1\n";
+
 pub(crate) fn own_file(home: &Path) -> PathBuf {
     super::config_directory(home).join("policies/byleave.toml")
 }
@@ -19,14 +24,14 @@ pub(crate) fn own_file(home: &Path) -> PathBuf {
 pub(crate) fn allowing_claims(home: &Home) -> Result<String> {
     let prefix = toml::Value::from(quote_all(crate::codex::claim_prefix(home)?));
     Ok(format!(
-        "# Lets byleave claim approved commands, which it runs in its own sandbox.\n[[rule]]\ntoolName = \"run_shell_command\"\ncommandPrefix = {prefix}\ndecision = \"allow\"\npriority = 998\n\n{NO_SEARCH}"
+        "# Lets byleave claim approved commands, which it runs in its own sandbox.\n[[rule]]\ntoolName = \"run_shell_command\"\ncommandPrefix = {prefix}\ndecision = \"allow\"\npriority = 998\n{UNLESS_PLANNING}\n\n{NO_SEARCH}"
     ))
 }
 
 /// For a launch: no other command runs, and the hook alone decides the rest, unless a rule of the user's objects.
 pub(crate) fn for_launch(home: &Home) -> Result<String> {
     let rest = "[[rule]]\ntoolName = \"run_shell_command\"\nargsPattern = \".\"\ndecision = \"deny\"\npriority = 997\n\n[[rule]]\ntoolName = \"*\"\ndecision = \"allow\"\npriority = 0\n";
-    Ok(format!("{}\n{rest}", allowing_claims(home)?))
+    Ok(format!("{}\n{rest}{UNLESS_PLANNING}\n\n{DIALOGS}", allowing_claims(home)?))
 }
 
 /// Under ACP no hook fires, so Gemini has to ask about everything. Without the pattern it runs "safe" commands unasked.

@@ -239,6 +239,16 @@ crate::agent_tests! {
         assert!(!rig.model.heard().contains("hunter2") && !rig.world.has(".mcp.json") && rig.world.read(".vscode/tasks.json") == "safe");
     }
 
+    fn geminis_plan_mode_and_its_questions_still_work(agent: gemini) {
+        let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), shell(agent, "touch made")]);
+        rig.turn("", "--approval-mode plan", never_asked);
+        assert!(!rig.world.has("new.txt") && !rig.world.has("made"));
+        let question = json!({ "question": "Which colour?", "header": "Colour", "type": "text" });
+        let rig = Rig::new(agent, vec![tool("ask_user", json!({ "questions": [question] }))]);
+        let terminal = Terminal::open(&rig.world, "byleave run -- gemini -i SCRIPT:main", 100, 40);
+        terminal.shows("Enter to submit");
+    }
+
     fn gemini_starts_only_in_a_folder_that_it_trusts(agent: gemini) {
         let mut rig = Rig::new(agent, vec![create(agent, ".mcp.json", "x")]);
         rig.world.set("GEMINI_CLI_TRUST_WORKSPACE", "");
