@@ -27,9 +27,9 @@ struct Written {
     secrets: WrittenChanges,
     protected: WrittenChanges,
     notify: Option<Spanned<Notify>>,
-    limits: WrittenLimits,
     history: Option<Spanned<Retention>>,
     jobs: Option<Spanned<Work>>,
+    limits: WrittenLimits,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]

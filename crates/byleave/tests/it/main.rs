@@ -3,6 +3,7 @@
 
 mod acp;
 mod agents;
+mod api;
 mod approvals;
 mod broker;
 mod dock;

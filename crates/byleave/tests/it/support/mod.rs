@@ -1,12 +1,14 @@
 //! A throw-away home and project, and ways to act in them.
 
 pub mod agent;
+pub mod cluster;
 pub mod model;
 pub mod peer;
+pub mod server;
 pub mod terminal;
 
 use serde_json::{Value, json};
-use std::io::{Read, Seek, Write};
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -69,6 +71,13 @@ pub fn serve(directory: PathBuf) -> (u16, std::sync::mpsc::Receiver<String>) {
     (port, receiver)
 }
 
+/// Cargo builds the examples along with the workspace's tests.
+pub fn example(name: &str) -> PathBuf {
+    let program = Path::new(BYLEAVE).with_file_name("examples").join(name);
+    assert!(program.exists(), "run `cargo build --workspace --examples` first");
+    program
+}
+
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("not text: {value}"))
 }
@@ -119,6 +128,15 @@ impl Running {
         Self { child, streams: [out, err] }
     }
 
+    /// What it has printed so far, on standard output and on standard error.
+    pub fn printed(&self) -> [String; 2] {
+        self.streams.each_ref().map(|file| {
+            let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+            std::os::unix::fs::FileExt::read_exact_at(file, &mut bytes, 0).unwrap();
+            String::from_utf8_lossy(&bytes).into_owned()
+        })
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
@@ -131,11 +149,7 @@ impl Running {
     #[track_caller]
     pub fn done(mut self) -> Done {
         let status = until(|| "a process to end".into(), || self.child.try_wait().unwrap());
-        let [out, err] = self.streams.each_mut().map(|file| {
-            let mut bytes = Vec::new();
-            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
-            String::from_utf8_lossy(&bytes).into_owned()
-        });
+        let [out, err] = self.printed();
         Done {
             status: status.code().unwrap_or_else(|| {
                 -std::os::unix::process::ExitStatusExt::signal(&status).unwrap()
