@@ -62,7 +62,7 @@ impl Drop for Connection<'_> {
             if fleeting { Ending::Session(session) } else { Ending::Turn { session, turn } }
         });
         for ending in requests.chain(commands) {
-            state.end(ending).unwrap_or_else(|failure| eprintln!("{failure}"));
+            state.end(ending).unwrap_or_else(crate::report);
         }
         state.workers.servers -= usize::from(self.is_server);
         state.connections -= 1;

@@ -36,7 +36,7 @@ impl State {
             };
             match self.transact(durability, |state| state.write_ending(&ending)) {
                 Err(failure) if failure.code == Code::Unavailable => return Err(failure),
-                Err(failure) => eprintln!("{failure}"),
+                Err(failure) => crate::report(failure),
                 Ok(()) => {}
             }
             self.owed.pop_front();

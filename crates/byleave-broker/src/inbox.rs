@@ -112,7 +112,7 @@ impl State {
             }
             (Ok(request), Answer::Allow { save: Some(_), .. }) => {
                 // A request that cannot be judged now just goes on waiting.
-                self.release_covered(&request).unwrap_or_else(|failure| eprintln!("{failure}"));
+                self.release_covered(&request).unwrap_or_else(crate::report);
                 Ok(request)
             }
             (answered, _) => answered,

@@ -31,3 +31,11 @@ mod watchers;
 
 pub use jobs::CANCEL_SIGNAL;
 pub use server::serve;
+
+/// To the broker's log. Unlike `eprintln!`, this does not panic when the disk is full.
+fn report(text: impl std::fmt::Display) {
+    let _ = std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("{} {text}\n", byleave_core::Timestamp::now()).as_bytes(),
+    );
+}

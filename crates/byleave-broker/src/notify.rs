@@ -25,10 +25,10 @@ pub(crate) fn announce(
 ) {
     if RUNNING.fetch_add(1, Ordering::Relaxed) >= MAX_AT_ONCE {
         RUNNING.fetch_sub(1, Ordering::Relaxed);
-        return eprintln!(
+        return crate::report(format!(
             "request {} was not announced: {MAX_AT_ONCE} announcements are under way",
             request.id
-        );
+        ));
     }
     let (request, home) = (request.clone(), home.to_owned());
     let announce = move || {
@@ -85,6 +85,6 @@ fn run(words: &[impl AsRef<std::ffi::OsStr>], input: &str, home: &Path) {
             child.stdin.take().iter_mut().for_each(|stdin| _ = writeln!(stdin, "{input}"));
             let _ = child.wait();
         }
-        Err(error) => eprintln!("cannot notify: {error}"),
+        Err(error) => crate::report(format!("cannot notify: {error}")),
     }
 }

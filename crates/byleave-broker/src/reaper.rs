@@ -41,7 +41,7 @@ pub(crate) fn start(broker: Arc<Broker>) -> Result<()> {
         Reaper { broker, removals, next_pruning: Instant::now(), next_renewal: Instant::now() };
     let reap = move || loop {
         if let Err(failure) = reaper.round() {
-            eprintln!("{failure}");
+            crate::report(failure);
             std::thread::sleep(RETRY);
         }
     };
@@ -81,7 +81,7 @@ impl Reaper {
         let waker = Arc::clone(&state.reaper);
         waker.reset();
         let due = self.chores(&mut state).unwrap_or_else(|failure| {
-            eprintln!("{failure}");
+            crate::report(failure);
             Some(RETRY)
         });
         let is_busy =

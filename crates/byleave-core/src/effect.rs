@@ -96,13 +96,15 @@ pub enum Effect {
     Tool {
         tool: String,
     },
-    /// Code that is to run later. Rules know it as the tool `submit`.
+    /// Code that is to run later.
     Submit,
     /// The agent itself asks for permission.
     Question,
 }
 
 impl Effect {
+    /// The tool by whose name rules know submitted code.
+    pub const SUBMIT: &str = "byleave:submit";
     pub fn is_on_host(&self) -> bool {
         matches!(self, Self::Command(Command { host: true, .. }) | Self::Opaque { host: true, .. })
     }
@@ -129,7 +131,7 @@ impl Effect {
             }
             Self::Opaque { text, .. } => text.clone(),
             Self::Connect { domain, port } => format!("{domain}:{port}"),
-            Self::Submit => "submit".into(),
+            Self::Submit => Self::SUBMIT.into(),
             Self::Question => String::new(),
         }
     }

@@ -146,7 +146,7 @@ impl Rule {
                 !(self.spec.ordinary_files_only
                     && matches!(place, Place::Secret | Place::Protected))
             }
-            (Subject::Domain, Effect::Connect { .. }) => true,
+            (Subject::Domain, Effect::Connect { .. }) | (Subject::Tool, Effect::Submit) => true,
             (Subject::Tool, Effect::Tool { .. } | Effect::Talk { .. } | Effect::Search { .. }) => {
                 true
             }
@@ -226,7 +226,10 @@ impl Pattern {
                 Self::Tool(name),
                 Effect::Tool { tool } | Effect::Talk { tool } | Effect::Search { tool },
             ) => wildcard_match(name, tool).into(),
-            (Self::Tool(name), Effect::Submit) => wildcard_match(name, "submit").into(),
+            // A wildcard that was meant for outside tools must not let code run unread.
+            (Self::Tool(name), Effect::Submit) => {
+                (name == Effect::SUBMIT || loosely && wildcard_match(name, Effect::SUBMIT)).into()
+            }
             _ => Match::No,
         }
     }

@@ -207,7 +207,9 @@ fn narrowest(
         Effect::Write { path, place } => file(Subject::Write, path, *place)?,
         Effect::Connect { domain, port: 80 | 443 } => allow(Subject::Domain, domain.clone()),
         Effect::Connect { domain, port } => allow(Subject::Domain, format!("{domain}:{port}")),
-        Effect::Tool { tool } if !tool.contains('*') => allow(Subject::Tool, tool.clone()),
+        Effect::Tool { tool } if !tool.contains('*') && tool != Effect::SUBMIT => {
+            allow(Subject::Tool, tool.clone())
+        }
         _ => return None,
     };
     spec.patterns

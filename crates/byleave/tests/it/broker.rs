@@ -61,26 +61,33 @@ fn a_damaged_or_newer_database_is_refused_untouched() {
 fn what_format_1_stored_opens_whole() {
     let world = World::new();
     world.write("../.local/state/byleave/.keep", "").write("note.txt", "after\n");
-    let here = |dump: &str| dump.replace("/srv/dev", world.home.to_str().unwrap());
+    let owner = format!("uid {}", rustix::process::geteuid().as_raw());
+    let here = |dump: &str| {
+        dump.replace("/srv/dev", world.home.to_str().unwrap()).replace("uid 0", &owner)
+    };
     for (file, dump) in [
-        (DATABASE, include_str!("../data/format-1.sql")),
+        (
+            DATABASE,
+            &*format!(
+                "{}; PRAGMA user_version = 1",
+                crate::store::FORMATS[0].replace("SERIAL", "INTEGER")
+            ),
+        ),
         ("../.local/state/byleave/checkpoints.db", include_str!("../data/checkpoints-1.sql")),
     ] {
         rusqlite::Connection::open(world.path(file)).unwrap().execute_batch(&here(dump)).unwrap();
     }
     // Or the retention limit would remove it as it ages.
-    let aged = ["history", "requests", "jobs"]
-        .map(|table| format!("UPDATE {table} SET at = unixepoch();"))
-        .concat()
-        + &format!("UPDATE sessions SET owner = 'uid {}'", rustix::process::geteuid().as_raw());
-    rusqlite::Connection::open(world.path(DATABASE)).unwrap().execute_batch(&aged).unwrap();
+    world.policy("[history]\ndays = 65535\noutput_days = 65535");
     let session = world.list("sessions").remove(0);
     assert_eq!((&session["name"], &session["mode"]), (&"work".into(), &"ask".into()));
-    assert_eq!([world.list("log").len(), world.list("jobs").len()], [5, 1]);
+    assert_eq!(world.follow(&world.list("jobs")[1]).ok(), "stored\n");
     assert_eq!(
         world.state(&serde_json::json!({ "id": world.list("log")[0]["request"] })),
         "allowed"
     );
+    contains(&world.run("rules list").ok(), "sed -i");
+    assert_eq!(world.list("tokens list")[0]["user"], "ann");
     world.run("undo --yes").ok();
     assert_eq!(world.read("note.txt"), "before\n");
     world.run("exec --session work --unattended -- sed -i s/before/after/ note.txt").ok();

@@ -9,28 +9,36 @@ use std::process::Command;
 const KEY: &str = "a-dummy-key-that-opens-nothing";
 
 /// Runs the calling test again in a network namespace that has only loopback, where `inside.test` is 127.0.0.2.
+/// There `BYLEAVE_TEST_ISOLATED` names a small disk of its own.
 pub fn isolated(test: impl FnOnce()) {
     if std::env::var_os("BYLEAVE_TEST_ISOLATED").is_some() {
         let devices = std::fs::read_to_string("/proc/net/dev").unwrap();
         assert!(devices.lines().skip(2).all(|line| line.trim().starts_with("lo:")), "{devices}");
         return test();
     }
-    let mut again = Command::new("bwrap");
+    let (mut again, disk) = (Command::new("bwrap"), tempfile::tempdir_in("/var/tmp").unwrap());
     let mut hosts = tempfile::NamedTempFile::new().unwrap();
     std::io::Write::write_all(&mut hosts, b"127.0.0.1 localhost\n127.0.0.2 inside.test\n").unwrap();
     again
         .args(["--dev-bind", "/", "/", "--unshare-net", "--die-with-parent", "--ro-bind"])
         .arg(hosts.path())
-        .arg("/etc/hosts")
+        .args(["/etc/hosts", "--size", "500000000", "--tmpfs"])
+        .arg(disk.path())
         .args(std::env::var_os("BYLEAVE_PICTURES").iter().flat_map(|_| ["--tmpfs", "/srv"]))
         .arg(std::env::current_exe().unwrap());
     let output = again
-        .args(["--exact", std::thread::current().name().unwrap(), "--include-ignored"])
-        .env("BYLEAVE_TEST_ISOLATED", "1")
+        .args([
+            "--exact",
+            std::thread::current().name().unwrap(),
+            "--include-ignored",
+            "--show-output",
+        ])
+        .env("BYLEAVE_TEST_ISOLATED", disk.path())
         .output()
         .unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && said.contains("1 passed"), "{said}");
+    print!("{said}");
 }
 
 pub struct Rig {

@@ -1,0 +1,227 @@
+//! Every route with every role and with a second owner.
+
+use crate::support::server::{Api, http};
+use crate::support::{World, text};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+/// A route, and its status for the owner's agent, approver and admin, another admin, and an approver who was given the
+/// session.
+const ROUTES: &[(&str, [u16; 5])] = &[
+    ("GET /me", [200; 5]),
+    ("GET /sessions", [200; 5]),
+    ("POST /sessions", [200; 5]),
+    ("GET /sessions/{id}", [200, 200, 200, 404, 200]),
+    ("DELETE /sessions/{id}", [204, 204, 204, 404, 403]),
+    ("PUT /sessions/{id}/mode", [403, 403, 200, 404, 403]),
+    ("DELETE /sessions/{id}/turns/{turn}", [204, 204, 204, 404, 403]),
+    ("PUT /sessions/{id}/approvers/{user}", [403, 200, 200, 404, 403]),
+    ("DELETE /sessions/{id}/approvers/{user}", [403, 200, 200, 404, 403]),
+    ("POST /sessions/{id}/actions", [200, 200, 200, 404, 403]),
+    ("POST /claims", [200, 200, 200, 404, 404]),
+    ("GET /requests", [200; 5]),
+    ("GET /requests/{id}", [200, 200, 200, 404, 200]),
+    ("GET /requests/{id}/terms", [200, 200, 200, 404, 200]),
+    ("GET /requests/{id}/outcome", [200, 200, 200, 404, 403]),
+    ("POST /requests/{id}/answer", [403, 200, 200, 404, 200]),
+    ("GET /jobs", [200; 5]),
+    ("POST /jobs", [201, 201, 201, 404, 403]),
+    ("GET /jobs/{id}", [200, 200, 200, 404, 200]),
+    ("GET /jobs/{id}/output", [200, 200, 200, 404, 200]),
+    ("POST /jobs/{id}/cancel", [200, 200, 200, 404, 200]),
+    ("GET /rules", [200; 5]),
+    ("DELETE /rules/{id}", [403, 204, 204, 404, 204]),
+    ("GET /history", [200; 5]),
+    ("GET /events", [200; 5]),
+];
+
+/// One of everything, in a new session of the owner's.
+struct Scene {
+    session: String,
+    request: Value,
+    ticket: Value,
+    job: Value,
+    rule: Value,
+}
+
+impl Scene {
+    fn new(owner: &Api) -> Self {
+        let session = owner.session();
+        owner.call(&format!("PUT /sessions/{session}/approvers/given"), Value::Null).json();
+        let granted = owner.ask(&session, "granted");
+        owner.post(
+            &format!("/requests/{}/answer", text(&granted["id"])),
+            json!({ "decision": "allow", "seal": granted["seal"], "for": "session" }),
+        );
+        Self {
+            request: owner.ask(&session, "waiting"),
+            ticket: owner.ticket(&granted),
+            job: owner.post(
+                "/jobs",
+                json!({ "language": "shell", "source": "true", "session": session }),
+            ),
+            rule: owner.get(&format!("/rules?session={session}"))[0].clone(),
+            session,
+        }
+    }
+
+    fn visit(&self, api: &Api, route: &str) -> (u16, String) {
+        if route == "GET /events" {
+            let get = http()
+                .get(format!("{}/api/v1/events", api.url))
+                .header("authorization", format!("Bearer {}", api.token));
+            return (get.call().unwrap().status().as_u16(), String::new());
+        }
+        let id = match route.split('/').nth(1) {
+            Some("requests") => text(&self.request["id"]),
+            Some("jobs") => text(&self.job["id"]),
+            Some("rules") => text(&self.rule["id"]),
+            _ => &self.session,
+        };
+        let body = match route.rsplit('/').next().filter(|_| route.starts_with('P')) {
+            Some("sessions") => json!({}),
+            Some("mode") => json!({ "mode": "full-access", "accept_warning": true }),
+            Some("actions") => json!({ "tool": "t" }),
+            Some("claims") => self.ticket.clone(),
+            Some("answer") => json!({ "decision": "allow", "seal": self.request["seal"] }),
+            Some("jobs") => {
+                json!({ "language": "shell", "source": "true", "session": self.session })
+            }
+            _ => Value::Null,
+        };
+        let answered = api.call(
+            &route.replace("{id}", id).replace("{turn}", "t").replace("{user}", "given"),
+            body,
+        );
+        (answered.status, answered.body)
+    }
+
+    fn state(&self, owner: &Api) -> [Value; 5] {
+        ["sessions", "requests", "jobs", "rules", "history"]
+            .map(|list| owner.get(&format!("/{list}?session={}", self.session)))
+    }
+}
+
+#[test]
+fn every_route_answers_every_role_as_it_should() {
+    let world = World::new();
+    world.policy("[jobs]\nworkers = 0");
+    let server = world.server("serve --rate 100000");
+    let callers = [
+        ("ann", "agent"),
+        ("ann", "approver"),
+        ("ann", "admin"),
+        ("bob", "admin"),
+        ("given", "approver"),
+    ];
+    let callers = callers.map(|(user, role)| server.api(&world.token(user, role)));
+    let (owner, stranger) = (&callers[2], &callers[3]);
+
+    let document = server.api("").get("/openapi.json");
+    let paths = document["paths"].as_object().unwrap().iter();
+    let described = paths.flat_map(|(path, item)| {
+        item.as_object()
+            .unwrap()
+            .keys()
+            .map(move |method| format!("{} {path}", method.to_uppercase()))
+    });
+    assert_eq!(
+        described.collect::<BTreeSet<_>>(),
+        ROUTES.iter().map(|(route, _)| route.to_string()).collect()
+    );
+
+    for (route, statuses) in ROUTES {
+        let refused = [(server.api(""), 401), (server.api("byl_unknown"), 401)];
+        let mut scene = Scene::new(owner);
+        for (index, (caller, expected)) in
+            refused.into_iter().chain(callers.iter().cloned().zip(*statuses)).enumerate()
+        {
+            let (before, (status, body)) = (scene.state(owner), scene.visit(&caller, route));
+            assert_eq!(status, expected, "{route} by caller {index}: {body}");
+            assert!(
+                caller.token != stranger.token
+                    || status == 404
+                    || !body.contains("\"ann\"") && !body.contains(&scene.session),
+                "{route}: {body}"
+            );
+            if status >= 400 || route.starts_with("GET") {
+                assert_eq!(scene.state(owner), before, "{route} by caller {index}");
+            } else {
+                scene = Scene::new(owner);
+            }
+        }
+        assert_eq!(scene.visit(owner, "POST /claims").0, 200, "{route} destroyed a grant");
+    }
+}
+
+#[test]
+fn a_demoted_admins_session_loses_full_access_at_its_next_claim() {
+    let world = World::new();
+    let server = world.server("serve");
+    let (admin, agent) =
+        (server.api(&world.token("ann", "admin")), server.api(&world.token("ann", "agent")));
+    agent
+        .call("POST /sessions", json!({ "mode": "full-access", "accept_warning": true }))
+        .is_problem(403, "forbidden");
+    admin.call("POST /sessions", json!({ "mode": "full-access" })).is_problem(400, "invalid");
+    assert_eq!(admin.get("/sessions"), json!([]));
+    let at = format!(
+        "/sessions/{}",
+        text(
+            &admin.post("/sessions", json!({ "mode": "full-access", "accept_warning": true }))["id"]
+        )
+    );
+    let ask =
+        || agent.post(&format!("{at}/actions"), json!({ "tool": "shell", "command": "rm -r x" }));
+    let ticket = json!({ "ticket": ask()["ticket"] });
+    world.run("users set ANN --role approver").ok();
+    agent.call("POST /claims", ticket).is_problem(409, "settled");
+    assert_eq!(
+        [&agent.get(&at)["mode"], &ask()["status"], &admin.get("/me")["role"]],
+        ["sandbox", "waiting", "approver"]
+    );
+
+    agent.call(&format!("PUT {at}/mode"), json!({ "mode": "ask-always" })).json();
+    agent
+        .call(&format!("PUT {at}/mode"), json!({ "mode": "sandbox" }))
+        .is_problem(403, "forbidden");
+}
+
+#[test]
+fn tokens_are_stored_hashed_and_can_be_revoked() {
+    let world = World::new();
+    let server = world.server("serve");
+    let (first, second) =
+        (server.api(&world.token("ann", "approver")), server.api(&world.token("ann", "agent")));
+    let request = first.ask(&first.session(), "make");
+    assert_eq!(world.host(&format!("grep -rl {} ~/.local | wc -l", first.token)), "0\n");
+    let id = world
+        .list("tokens list")
+        .into_iter()
+        .find(|token| token["role"] == "approver")
+        .unwrap()["id"]
+        .clone();
+    world.run(&format!("tokens revoke {}", text(&id))).ok();
+    first.allow(&request).is_problem(401, "unauthorized");
+    second.get("/me");
+    world.run("users remove ann").ok();
+    second.call("GET /me", Value::Null).is_problem(401, "unauthorized");
+    assert_eq!(world.state(&request), "session_ended");
+    world.run("users add ../x").fails(125, "letters, digits");
+    world.run("users add bob --role agent").ok();
+    world.run("tokens add bob --role admin").fails(125, "cannot have more");
+}
+
+#[test]
+fn a_local_session_is_closed_to_the_api_until_it_is_given() {
+    let world = World::new();
+    let server = world.server("serve");
+    let ann = server.api(&world.token("ann", "admin"));
+    let (running, request) = (world.start("exec --session s --mode ask -- ls"), world.request());
+    ann.allow(&request).is_problem(404, "not_found");
+    world.run(&format!("users give ann {}", text(&request["session"]))).ok();
+    ann.allow(&request).json();
+    running.done().ok();
+    let code = json!({ "language": "shell", "source": "true", "session": request["session"] });
+    ann.call("POST /jobs", code).is_problem(403, "forbidden");
+}
