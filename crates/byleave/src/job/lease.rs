@@ -84,14 +84,16 @@ impl Lease {
 
     /// Makes a slow call while renewing, for a process that cannot start a thread yet.
     pub fn call_slowly<C: Call>(&self, client: &Client, call: &C) -> Result<C::Reply> {
-        client.send(call)?;
-        if let Some(length) = self.held.lease {
-            let interval = Timespec::try_from(length / BEATS).ok();
-            while poll(&mut [PollFd::new(client, PollFlags::IN)], interval.as_ref()) == Ok(0) {
-                self.beat(length);
+        self.retry(client, |client| {
+            client.send(call)?;
+            if let Some(length) = self.held.lease {
+                let interval = Timespec::try_from(length / BEATS).ok();
+                while poll(&mut [PollFd::new(client, PollFlags::IN)], interval.as_ref()) == Ok(0) {
+                    self.beat(length);
+                }
             }
-        }
-        client.receive::<C>()
+            client.receive::<C>()
+        })
     }
 
     /// Call once the job's processes are gone.
@@ -100,22 +102,22 @@ impl Lease {
     }
 
     /// Tries until the lease would have run out, since the broker or the database may be restarting.
-    pub fn insist<C: Call>(&self, client: &Client, call: &C) -> Result<C::Reply> {
-        let (deadline, mut reply) =
-            (Instant::now() + self.held.lease.unwrap_or_default(), client.call(call));
-        loop {
-            if !reply
-                .as_ref()
-                .is_err_and(|failure| matches!(failure.code, Code::Unavailable | Code::Failed))
-            {
-                return reply;
-            }
-            reply = Client::start(&self.home).and_then(|client| client.call(call));
-            if reply.is_ok() || Instant::now() >= deadline {
-                return reply;
+    fn retry<T>(&self, client: &Client, attempt: impl Fn(&Client) -> Result<T>) -> Result<T> {
+        let is_passing = |reply: &Result<T>| reply.as_ref().is_err_and(|failure| failure.code == Code::Unavailable);
+        let (mut reply, deadline) = (attempt(client), Instant::now() + self.held.lease.unwrap_or_default());
+        while is_passing(&reply) {
+            let restarted = Client::start(&self.home).map_err(|failure| failure.code(Code::Unavailable));
+            reply = restarted.and_then(|client| attempt(&client));
+            if !is_passing(&reply) || Instant::now() >= deadline {
+                break;
             }
             std::thread::sleep(RETRY);
         }
+        reply
+    }
+
+    pub fn insist<C: Call>(&self, client: &Client, call: &C) -> Result<C::Reply> {
+        self.retry(client, |client| client.call(call))
     }
 
     pub fn finish(&self, client: &Client, status: i32) -> Result<()> {

@@ -25,6 +25,7 @@ const GATHERING: Duration = Duration::from_millis(50);
 /// False if there was no job.
 pub fn work(home: &Home) -> Result<bool> {
     let Some(client) = Client::connect(home)? else { return Ok(false) };
+    let Some(storers_client) = Client::connect(home)? else { return Ok(false) };
     let asked_at = Fuse::now();
     let Some((peeked, held)) = client.call(&Take {})? else { return Ok(false) };
     let lease = Lease::new(home, held, asked_at)?;
@@ -45,9 +46,9 @@ pub fn work(home: &Home) -> Result<bool> {
         &|checkpoint| lease.call_slowly(&client, checkpoint),
         &explore,
     );
-    let (storing, home) = (Arc::clone(&lease), home.clone());
+    let storing = Arc::clone(&lease);
     let storer = std::thread::Builder::new()
-        .spawn(move || store(reader, &home, &storing))
+        .spawn(move || store(reader, &storers_client, &storing))
         .doing("start a thread")?;
     let status = match ready.and_then(|ready| ready.execute(&client, &lease, &|_| {})) {
         Ok(ended) => ended.exit.status,
@@ -70,8 +71,8 @@ fn redirect(to: impl AsFd) -> Result<()> {
         .doing("redirect the output")
 }
 
-fn store(mut reader: PipeReader, home: &Home, lease: &Lease) -> Result<()> {
-    let (mut buffer, mut end, mut client) = (vec![0; 1 << 16], 0, None);
+fn store(mut reader: PipeReader, client: &Client, lease: &Lease) -> Result<()> {
+    let (mut buffer, mut end) = (vec![0; 1 << 16], 0);
     loop {
         let count = reader.read(&mut buffer).doing("read the output")?;
         if count == 0 {
@@ -84,8 +85,7 @@ fn store(mut reader: PipeReader, home: &Home, lease: &Lease) -> Result<()> {
             end,
             bytes: OsStr::from_bytes(&buffer[..count]).into(),
         };
-        let connected = client.take().map_or_else(|| Client::start(home), Ok)?;
-        lease.insist(client.insert(connected), &append)?;
+        lease.insist(client, &append)?;
         if count < buffer.len() / 4 {
             // Ends early when the job does.
             let mut closed =
