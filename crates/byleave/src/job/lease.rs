@@ -103,10 +103,14 @@ impl Lease {
 
     /// Tries until the lease would have run out, since the broker or the database may be restarting.
     fn retry<T>(&self, client: &Client, attempt: impl Fn(&Client) -> Result<T>) -> Result<T> {
-        let is_passing = |reply: &Result<T>| reply.as_ref().is_err_and(|failure| failure.code == Code::Unavailable);
-        let (mut reply, deadline) = (attempt(client), Instant::now() + self.held.lease.unwrap_or_default());
+        let is_passing = |reply: &Result<T>| {
+            reply.as_ref().is_err_and(|failure| failure.code == Code::Unavailable)
+        };
+        let (mut reply, deadline) =
+            (attempt(client), Instant::now() + self.held.lease.unwrap_or_default());
         while is_passing(&reply) {
-            let restarted = Client::start(&self.home).map_err(|failure| failure.code(Code::Unavailable));
+            let restarted =
+                Client::start(&self.home).map_err(|failure| failure.code(Code::Unavailable));
             reply = restarted.and_then(|client| attempt(&client));
             if !is_passing(&reply) || Instant::now() >= deadline {
                 break;

@@ -12,6 +12,7 @@ mod hooks;
 mod install;
 mod jobs;
 mod limits;
+mod manual;
 mod mcp;
 mod network;
 mod pictures;
