@@ -7,4 +7,6 @@ export default [
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
   { files: ["*.js", "crates/byleave-agents/**/*.js"], languageOptions: { globals: globals.nodeBuiltin } },
   { files: ["crates/byleave-web/tray/**/*.js"], languageOptions: { globals: globals.browser } },
+  // These run in Node.js, and hand functions to the browser.
+  { files: ["crates/byleave/tests/tray/*.js"], languageOptions: { globals: { ...globals.nodeBuiltin, ...globals.browser } } },
 ];

@@ -18,5 +18,6 @@ mod protection;
 mod rules;
 mod sandbox;
 mod support;
+mod tray;
 mod undo;
 mod workday;

@@ -1,0 +1,85 @@
+// Modal dialogs. Each is built when it opens and thrown away when it closes, so none remembers anything.
+
+import { explain } from "./api.js";
+import { button, cap, el, fill, isTyping } from "./dom.js";
+import { Guard } from "./guard.js";
+
+/** @import { Child } from "./dom.js" */
+
+/**
+ * @param {string} title
+ * @param {Child[]} children
+ */
+export function open(title, ...children) {
+  const heading = el("h2", { id: "dialog-title", tabindex: "-1" }, title);
+  const dialog = el("dialog", { "aria-labelledby": "dialog-title" }, heading, ...children);
+  dialog.addEventListener("close", () => dialog.remove());
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
+
+/**
+ * Asks for a confirmation, and stays open until the server has given its own.
+ * @param {object} options
+ * @param {string} options.title
+ * @param {string} options.verb
+ * @param {"primary" | "danger"} options.tone
+ * @param {() => Promise<unknown>} options.act What it throws is shown.
+ * @param {boolean} [options.isGuarded] For what widens access: the second half of a double click must not confirm it.
+ * @param {Child[]} children
+ */
+export function confirm({ title, verb, tone, act, isGuarded = false }, ...children) {
+  const problem = el("p", { class: "alert", role: "alert" });
+  const submit = el("button", { class: tone }, verb);
+  const back = button({}, () => dialog.close(), "Back");
+  const form = el("form", {}, ...children, problem, el("div", { class: "actions" }, back, submit));
+  const dialog = open(title, form);
+  let isSending = false;
+  if (isGuarded) {
+    const guard = new Guard(() => (submit.disabled = !guard.isArmed));
+    guard.hold();
+  }
+  /** @type {HTMLElement} */ (form.querySelector(":checked, textarea") ?? back).focus();
+
+  form.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    if (isSending || submit.disabled) return;
+    isSending = true;
+    fill(problem);
+    try {
+      await act();
+      dialog.close();
+    } catch (error) {
+      fill(problem, explain(error));
+    }
+    isSending = false;
+  });
+  form.addEventListener("keydown", (event) => {
+    if (isTyping(event) || event.ctrlKey || event.altKey || event.metaKey || !/^[1-9]$/.test(event.key)) return;
+    const radio = /** @type {HTMLElement | undefined} */ (form.querySelectorAll("[type=radio]")[Number(event.key) - 1]);
+    radio?.click();
+    radio?.focus();
+  });
+  return dialog;
+}
+
+/**
+ * Numbered options, of which one is chosen.
+ * @param {string} legend
+ * @param {{value: string, label: string, detail: string, isDisabled?: boolean}[]} all
+ * @param {string} chosen
+ */
+export function options(legend, all, chosen) {
+  const labels = all.map(({ value, label, detail, isDisabled = false }, index) =>
+    el(
+      "label",
+      { class: "option" },
+      el("input", { type: "radio", name: "option", value, checked: value === chosen, disabled: isDisabled }),
+      el("span", {}, el("strong", {}, label), " ", el("small", {}, detail)),
+      cap(String(index + 1)),
+    ),
+  );
+  const element = el("fieldset", {}, el("legend", {}, legend), ...labels);
+  return { element, value: () => element.querySelector(":checked")?.getAttribute("value") ?? chosen };
+}

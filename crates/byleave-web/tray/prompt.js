@@ -1,0 +1,232 @@
+// One waiting request on screen. All of its state goes with it, so none can leak into the next.
+
+import { Problem, at, call, explain, isProblem, send } from "./api.js";
+import { countdown } from "./clock.js";
+import { button, cap, el, fill } from "./dom.js";
+import { drawPlace, drawSheet } from "./exhibit.js";
+import { Guard } from "./guard.js";
+import { askMessage } from "./message.js";
+import { askMode, sessionName } from "./mode.js";
+import { showWhole } from "./pager.js";
+import { meta } from "./parts.js";
+import { askScope } from "./scope.js";
+import { verify } from "./seal.js";
+import { sheet } from "./sheet.js";
+import { sentence, shorten } from "./text.js";
+
+/** @import { Sheet } from "./sheet.js" */
+/** @import { Answer, Me, Request, Session } from "./types.js" */
+
+/**
+ * @typedef {object} Listener
+ * @property {(request: Request, answer: Answer) => void} answered The server has confirmed the answer.
+ * @property {(why: string) => void} late The request was settled before the answer arrived.
+ * @property {() => void} doubted It is not known whether the request still waits.
+ */
+
+const CHOICES = ["Allow once", "Allow always", "Reject", "Reject with a message", "Reject and stop"];
+/** @type {Record<string, number>} */
+const STEPS = { ArrowLeft: -1, h: -1, ArrowRight: 1, l: 1 };
+
+export class Prompt {
+  isSending = false;
+  /** @type {{seal: string, sheet: Sheet} | null} The seal was computed here, from the bytes that the sheet shows. */
+  #verified = null;
+  /** @type {Session | null} */
+  #session = null;
+  /** @type {HTMLDialogElement | null} */
+  #dialog = null;
+  #isClosed = false;
+  #guard = new Guard(() => this.#enable());
+  #heading = el("h2", { id: "prompt-title", tabindex: "-1" }, "Checking the request…");
+  #place = el("div");
+  #about = el("p");
+  #tools = el("div", { class: "tools" });
+  #body = el("div", { class: "body" });
+  #problem = el("p", { class: "alert", role: "alert" });
+  #status = el("p", { class: "seal", role: "status" });
+  #choices = CHOICES.map((label, index) => {
+    const attributes = { class: index < 2 ? "allow" : "reject", "aria-keyshortcuts": `${index + 1}`, disabled: true };
+    return button(attributes, () => this.#choose(index), el("kbd", {}, `${index + 1}`), " ", label);
+  });
+  #me;
+  #listener;
+
+  /**
+   * @param {Request} request
+   * @param {Me} me
+   * @param {Listener} listener
+   */
+  constructor(request, me, listener) {
+    this.request = request;
+    this.#me = me;
+    this.#listener = listener;
+    this.element = el(
+      "article",
+      { class: "card prompt", "aria-labelledby": "prompt-title" },
+      this.#place,
+      el("header", {}, el("div", {}, this.#heading, this.#about), this.#tools),
+      this.#body,
+      el(
+        "footer",
+        {},
+        me.role === "agent" && el("p", { class: "alert mild" }, "You are signed in with an agent's token, which cannot answer requests."),
+        this.#problem,
+        el("div", { class: "choices", role: "group", "aria-label": "Answer" }, ...this.#choices),
+        this.#status,
+      ),
+    );
+    this.#drawAbout();
+    this.#load();
+    // Only the mode's control needs this, and it is left out if the call fails.
+    call(at("sessions", request.session)).then((session) => {
+      this.#session = session;
+      this.#drawAbout();
+    }, console.warn);
+  }
+
+  /** @param {number} [ms] */
+  hold(ms) {
+    this.#guard.hold(ms);
+  }
+
+  close() {
+    this.#isClosed = true;
+    this.#dialog?.close();
+  }
+
+  /** @param {KeyboardEvent} event */
+  press({ key, ctrlKey, metaKey, repeat }) {
+    if (ctrlKey || metaKey) {
+      // The browser's own search is the better one while everything is on the page.
+      if (key !== "f" || !this.#body.querySelector(".cut, .link")) return false;
+      this.#showAll();
+    } else if (key === "f") {
+      this.#showAll();
+    } else if (key === "m") {
+      this.#changeMode();
+    } else if (/^[1-5]$/.test(key) && this.#guard.isArmed && !repeat) {
+      this.#choose(Number(key) - 1);
+    } else if (key in STEPS && this.#guard.isArmed) {
+      const enabled = this.#choices.filter((choice) => !choice.disabled);
+      const focused = enabled.findIndex((choice) => choice === document.activeElement);
+      enabled.at(focused < 0 ? Math.min(STEPS[key], 0) : (focused + STEPS[key]) % enabled.length)?.focus();
+    } else {
+      // Someone is typing into the wrong window. A digit in their sentence must not answer.
+      if (/^\S$/u.test(key) || (key === " " && !this.#guard.isArmed)) this.hold();
+      return false;
+    }
+    return true;
+  }
+
+  async #load() {
+    const path = at("requests", this.request.id);
+    fill(this.#body, el("p", { class: "note" }, "Loading the content, to check it against its seal…"));
+    /** @type {[ArrayBuffer, Request]} */
+    let loaded;
+    try {
+      loaded = await Promise.all([send(`${path}/terms`).then((reply) => reply.arrayBuffer()), call(path)]);
+    } catch (error) {
+      if (isProblem(error, "settled")) this.#listener.doubted();
+      return this.#refuse(`Its content could not be loaded. ${explain(error)}`);
+    }
+    try {
+      const { terms, seal } = await verify(loaded[0], [this.request, loaded[1]]);
+      const drawn = sheet(terms, this.request.reasons);
+      fill(this.#body, ...drawSheet(drawn, () => this.#showAll()));
+      fill(this.#heading, drawn.title);
+      fill(this.#place, drawPlace(drawn.confinement));
+      this.element.classList.toggle("on-host", drawn.confinement === "host");
+      this.#verified = { seal, sheet: drawn };
+    } catch (error) {
+      return this.#refuse(sentence(error instanceof Error ? error.message : String(error)));
+    }
+    this.#drawAbout();
+    this.hold();
+  }
+
+  /** @param {string} why */
+  #refuse(why) {
+    fill(this.#heading, "Unverified request");
+    fill(
+      this.#body,
+      el(
+        "div",
+        { class: "alert", role: "alert" },
+        el("p", {}, el("strong", {}, "This request cannot be allowed from here. "), `${why} You can still reject it.`),
+        button({}, () => this.#load(), "Check again"),
+      ),
+      el("p", { class: "note" }, "It is listed as ", el("code", {}, shorten(this.request.summary, 300))),
+    );
+    this.hold();
+  }
+
+  #drawAbout() {
+    const [session, { agent, expires_at }] = [this.#session, this.request];
+    fill(this.#about, meta(agent, session && `session ${sessionName(session)}`, countdown(expires_at)));
+    fill(
+      this.#tools,
+      session && button({ class: "quiet", "aria-keyshortcuts": "m" }, () => this.#changeMode(), `Mode: ${session.mode}`, cap("m")),
+      this.#verified && button({ class: "quiet", "aria-keyshortcuts": "f" }, () => this.#showAll(), "Full view", cap("f")),
+    );
+  }
+
+  #enable() {
+    const canAnswer = this.#me.role !== "agent" && this.#guard.isArmed && !this.isSending;
+    const canAllow = this.#verified !== null;
+    const applies = [canAllow, canAllow && this.request.scope.length > 0, true, true, true];
+    this.#choices.forEach((choice, index) => {
+      const isDisabled = !canAnswer || !applies[index];
+      if (isDisabled && choice === document.activeElement) this.#heading.focus({ preventScroll: true });
+      choice.disabled = isDisabled;
+    });
+    const sealed = this.#verified && `Seal ${this.#verified.seal.slice(0, 12)} checked in this browser.`;
+    const onlyOnce = this.request.scope.length === 0 ? " No narrow rule covers this, so it can be allowed only once." : "";
+    const status = this.isSending ? "Waiting for the server to confirm…" : sealed ? sealed + onlyOnce : "";
+    if (this.#status.textContent !== status) fill(this.#status, status);
+  }
+
+  #showAll() {
+    if (this.#verified) this.#dialog = showWhole(this.#verified.sheet);
+  }
+
+  #changeMode() {
+    if (this.#session) this.#dialog = askMode(this.#session, this.#me);
+  }
+
+  /** @param {number} index */
+  #choose(index) {
+    if (this.#choices[index].disabled || this.#isClosed) return;
+    const seal = this.#verified?.seal ?? "";
+    if (index === 1) {
+      this.#dialog = askScope(this.request, (lifetime, scope) => this.#send({ decision: "allow", seal, for: lifetime, scope }));
+    } else if (index === 3) {
+      this.#dialog = askMessage((message) => this.#send({ decision: "reject", message }));
+    } else {
+      this.#send(index === 0 ? { decision: "allow", seal } : { decision: "reject", stop: index === 4 }).catch((error) => {
+        const verdict = error instanceof Problem ? "Your answer did not count." : "Your answer is not confirmed.";
+        fill(this.#problem, `${verdict} ${explain(error)}`);
+      });
+    }
+  }
+
+  /** @param {Answer} answer */
+  async #send(answer) {
+    this.isSending = true;
+    fill(this.#problem);
+    this.#enable();
+    try {
+      /** @type {Request} */
+      const settled = await call(`${at("requests", this.request.id)}/answer`, "POST", answer);
+      if (settled.state !== (answer.decision === "allow" ? "allowed" : "rejected")) throw new Error("not confirmed");
+      this.#listener.answered(settled, answer);
+    } catch (error) {
+      if (!isProblem(error, "settled")) throw error;
+      this.#listener.late(explain(error));
+    } finally {
+      this.isSending = false;
+      this.#enable();
+      this.#listener.doubted();
+    }
+  }
+}

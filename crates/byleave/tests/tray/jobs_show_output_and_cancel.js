@@ -1,0 +1,43 @@
+import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
+import { armed, button, choice, list, scenario, server, shows, start, tab, until, visit } from "./rig.js";
+
+await scenario(async () => {
+  const { link, api } = await server();
+  const page = await visit(link);
+  const source = String.raw`printf 'begun \033[2J<b>é\n'
+until [ -e go ]; do sleep 0.1; done
+seq 100000
+sleep 600`;
+  const job = await api("/jobs", { language: "shell", source, capabilities: { workspace: "read" } });
+  await armed(page, "seq 100000");
+  await shows(page, "May read");
+  await choice(page, 1).click();
+  await tab(page, "Jobs");
+  const output = page.getByRole("log");
+  await shows(output, String.raw`begun \u{1b}[2J<b>é`);
+  writeFileSync("go", "");
+  await shows(output, /99999\s100000/);
+  assert(await output.evaluate((log) => log.scrollTop > 0));
+
+  const downloading = page.waitForEvent("download");
+  await button(page, /Earlier output is not shown/).click();
+  const numbers = Array.from({ length: 100_000 }, (_, index) => `${index + 1}\n`).join("");
+  assert(readFileSync(await (await downloading).path(), "utf8") === `begun \x1b[2J<b>é\n${numbers}`);
+
+  const dialog = page.getByRole("dialog");
+  await page.keyboard.press("x");
+  await button(dialog, "Cancel job").click();
+  await shows(page.getByRole("article"), /^cancelled$/);
+  assert.equal((await api(`/jobs/${job.id}`)).state, "cancelled");
+
+  const { done } = start(["exec", "--", "sleep", "601"]);
+  await page.getByRole("region", { name: "Queued and running" }).getByText("sleep 601").click();
+  await shows(page.getByRole("article"), "sleep 601");
+  await button(page, "Cancel job").click();
+  await button(dialog, "Cancel job").click();
+  assert.notEqual((await done).status, 0);
+  await until(async () => (await list("jobs")).every(({ state }) => state === "cancelled"));
+  await tab(page, "History");
+  await shows(page.getByRole("listitem").filter({ hasText: "sleep 601" }), /^cancelled$/);
+});
