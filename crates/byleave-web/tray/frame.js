@@ -27,6 +27,7 @@ export function start(me) {
     arrived: ({ agent, title }) => fill(byId("announcer"), `New request from ${agent}: ${title}`),
     opened() {
       if (tab === "inbox") address();
+      remind();
     },
   });
   const jobs = new Jobs();
@@ -40,7 +41,7 @@ export function start(me) {
 
   /** Whatever else is on screen, waiting requests stand above it. */
   function remind() {
-    byId("waiting").hidden = waiting === 0 || tab === "inbox";
+    byId("waiting").hidden = waiting === 0 || (tab === "inbox" && (inbox.isPrompting || !inbox.openId));
   }
 
   function route() {
@@ -70,7 +71,8 @@ export function start(me) {
       history.pushState(null, "", "#inbox");
       route();
     }
-    if (!isElsewhere || !inbox.isPrompting) inbox.next();
+    if (isElsewhere && inbox.isPrompting && inbox.openId) inbox.open(inbox.openId);
+    else inbox.next();
   }
 
   addEventListener("keydown", (event) => {
@@ -92,8 +94,6 @@ export function start(me) {
   byId("next").addEventListener("click", next);
   byId("keys").addEventListener("click", showKeys);
   byId("account").addEventListener("click", () => showAccount(me));
-  fill(byId("account"), me.name);
-  byId("account").setAttribute("aria-label", `Account: ${byId("account").textContent}`);
   byId("tabs").hidden = byId("user").hidden = false;
 
   route();

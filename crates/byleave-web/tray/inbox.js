@@ -114,6 +114,7 @@ export class Inbox {
       else this.#put(id, el("p", { class: "note" }, "Loading the request…"));
       if (!listed) this.#check();
     }
+    this.hold();
     this.#focus();
     scrollTo(0, 0);
   }
@@ -198,19 +199,21 @@ export class Inbox {
       late: (why) => notify("bad", `Your answer came too late, and did not count. ${why}`, shorten(request.summary, 80)),
       doubted: this.#check,
     });
-    this.#put(request.id, prompt.element);
-    this.#prompt = prompt;
+    this.#put(request.id, prompt.element, prompt);
     prompt.hold(guardMs);
+    // Its choices must not come into view without its start.
+    if (this.element.isConnected) scrollTo(0, 0);
   }
 
   /**
    * @param {string | undefined} id
    * @param {HTMLElement | null} content
+   * @param {Prompt | null} prompt
    */
-  #put(id, content) {
+  #put(id, content, prompt = null) {
     this.#prompt?.close();
     const hadFocus = this.#pane.contains(document.activeElement) || document.activeElement === document.body;
-    [this.#id, this.#prompt, this.#ended] = [id, null, null];
+    [this.#id, this.#prompt, this.#ended] = [id, prompt, null];
     fill(this.#pane, content);
     markCurrent(this.#lists, id);
     if (hadFocus) this.#focus();
@@ -229,7 +232,6 @@ export class Inbox {
     if (request.id === this.#id) {
       // The answer may have settled others too, so the next request comes from a fresh list.
       this.#put(undefined, null);
-      scrollTo(0, 0);
     }
     this.changed({ topic: "request" });
   }

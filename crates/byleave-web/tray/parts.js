@@ -5,8 +5,8 @@ import { el } from "./dom.js";
 /** @import { Child } from "./dom.js" */
 /** @import { Confinement } from "./types.js" */
 
-const GOOD = /^(allow|allowed|succeeded)$/;
-const BAD = /^(deny|denied|rejected|failed|lost|full-access)$/;
+const GOOD = /^(allow|allowed|succeeded)\b/;
+const BAD = /^(deny|denied|rejected|failed|lost|full-access)\b/;
 const BUSY = /^(queued|running|cancelling)$/;
 
 /** @param {string} state A state, an outcome or a mode. */
@@ -23,7 +23,7 @@ export function place(confinement) {
 
 /** @param {Child[]} children */
 export function meta(...children) {
-  const shown = children.filter(Boolean).map((child) => el("span", {}, child));
+  const shown = children.filter(Boolean).map((child) => el("span", {}, child, " "));
   return el("span", { class: "meta" }, ...shown);
 }
 

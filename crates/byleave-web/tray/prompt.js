@@ -38,7 +38,7 @@ export class Prompt {
   #dialog = null;
   #isClosed = false;
   #guard = new Guard(() => this.#enable());
-  #heading = el("h2", { id: "prompt-title", tabindex: "-1" }, "Checking the request…");
+  #heading = el("h2", { id: "prompt-title", tabindex: "-1" });
   #place = el("div");
   #about = el("p");
   #tools = el("div", { class: "tools" });
@@ -76,13 +76,9 @@ export class Prompt {
         this.#status,
       ),
     );
+    fill(this.#heading, request.title);
     this.#drawAbout();
     this.#load();
-    // Only the mode's control needs this, and it is left out if the call fails.
-    call(at("sessions", request.session)).then((session) => {
-      this.#session = session;
-      this.#drawAbout();
-    }, console.warn);
   }
 
   /** @param {number} [ms] */
@@ -122,16 +118,23 @@ export class Prompt {
   async #load() {
     const path = at("requests", this.request.id);
     fill(this.#body, el("p", { class: "note" }, "Loading the content, to check it against its seal…"));
-    /** @type {[ArrayBuffer, Request]} */
-    let loaded;
+    /** @type {ArrayBuffer} */
+    let bytes;
+    /** @type {Request} */
+    let fresh;
     try {
-      loaded = await Promise.all([send(`${path}/terms`).then((reply) => reply.arrayBuffer()), call(path)]);
+      [bytes, fresh, this.#session] = await Promise.all([
+        send(`${path}/terms`).then((reply) => reply.arrayBuffer()),
+        call(path),
+        // Only the mode's control needs this. It is awaited because it would move the choices if it came later.
+        call(at("sessions", this.request.session)).catch(() => null),
+      ]);
     } catch (error) {
       if (isProblem(error, "settled")) this.#listener.doubted();
       return this.#refuse(`Its content could not be loaded. ${explain(error)}`);
     }
     try {
-      const { terms, seal } = await verify(loaded[0], [this.request, loaded[1]]);
+      const { terms, seal } = await verify(bytes, [this.request, fresh]);
       const drawn = sheet(terms, this.request.reasons);
       fill(this.#body, ...drawSheet(drawn, () => this.#showAll()));
       fill(this.#heading, drawn.title);

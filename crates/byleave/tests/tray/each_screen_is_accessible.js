@@ -13,7 +13,7 @@ import { armed, assertFits, asking, button, choice, hook, scenario, server, show
  */
 async function inspect(page, name) {
   await page.evaluate(axe.source);
-  for (const [width, height] of [[320, 640], [1280, 720]]) {
+  for (const [width, height] of [[320, 640], [1280, 600]]) {
     await page.setViewportSize({ width, height });
     await assertFits(page);
     for (const colorScheme of /** @type {const} */ (["dark", "light"])) {

@@ -44,8 +44,8 @@ await scenario(async () => {
   await check((await asking(["exec", "--host", "--", "./deploy.sh", "it's"])).request.id, "echo deployed");
 
   // Only a shell can pass an argument that is not UTF-8.
-  const odd = String.raw`"$0" exec --mode ask -- touch $'\xef\xbb\xbfa\xff\xe2\x82\xc3\xa9'`;
-  const { done } = start(["exec", "--mode", "full-access", "--yes", "--", "bash", "-c", odd, `${process.env.BYLEAVE_TEST_PROGRAM}`]);
+  const odd = String.raw`exec "$0" "$@" $'\xef\xbb\xbfa\xff\xe2\x82\xc3\xa9'`;
+  const { done } = start(["exec", "--mode", "ask", "--", "touch"], "", ["bash", "-c", odd]);
   assert.match(await armed(page, String.raw`touch '\u{feff}a\xff\xe2\x82é'`), /^1/);
   await choice(page, 3).click();
   assert.equal((await done).status, 126);

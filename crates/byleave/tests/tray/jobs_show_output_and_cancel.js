@@ -39,5 +39,5 @@ sleep 600`;
   assert.notEqual((await done).status, 0);
   await until(async () => (await list("jobs")).every(({ state }) => state === "cancelled"));
   await tab(page, "History");
-  await shows(page.getByRole("listitem").filter({ hasText: "sleep 601" }), /^cancelled$/);
+  await shows(page.getByRole("listitem").filter({ hasText: "sleep 601" }), "cancelled (137)");
 });

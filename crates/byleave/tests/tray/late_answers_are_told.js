@@ -16,6 +16,7 @@ await scenario(async () => {
   await shows(page, /too late.*already rejected/);
   await shows(page, /This request was already rejected by \S+/);
   await shows(page, "Not today.");
+  await shows(page, "1 request waits");
   assert.equal((await late.done).status, 126);
   assert(!existsSync("late"));
 

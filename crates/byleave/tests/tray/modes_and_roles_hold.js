@@ -19,7 +19,7 @@ await scenario(async () => {
     await button(page, "Sign in").click();
   }
   async function signOut() {
-    await button(page, /^Account/).click();
+    await button(page, "Account").click();
     await button(page, "Sign out").click();
     await page.getByLabel("Token").waitFor();
     assert.equal(await page.evaluate(() => sessionStorage.length + localStorage.length), 0);

@@ -55,9 +55,11 @@ export async function until(condition) {
  * Starts byleave.
  * @param {string[]} args
  * @param {string} [input]
+ * @param {string[]} [wrapper] A command that is given byleave's path and arguments.
  */
-export function start(args, input) {
-  const child = spawn(program, args);
+export function start(args, input, wrapper = []) {
+  const [first, ...rest] = [...wrapper, program, ...args];
+  const child = spawn(first, rest);
   children.push(child);
   child.stdin.end(input);
   const printed = { out: "", err: "" };
@@ -168,7 +170,7 @@ export async function armed(page, text) {
 /** @param {Page} page */
 export async function assertFits(page) {
   const beyond = await page.evaluate(() =>
-    [...document.querySelectorAll("html, dialog, .card, .listing, .line, button:not(#account)")]
+    [...document.querySelectorAll("html, dialog, .card, .listing, .line, button")]
       .filter((element) => element.scrollWidth > element.clientWidth + 1)
       .map((element) => element.outerHTML.slice(0, 100)),
   );
