@@ -52,7 +52,7 @@ function drawFacts(facts, showAll) {
       const short = shorten(value, MAX_FACT);
       list.append(el("dd", { class: kind }, short, short !== value && " ", short !== value && more("Shortened")));
     }
-    if (values.length > MAX_ALIKE) list.append(el("dd", {}, more(`${counted(values.length - MAX_ALIKE, "other")} not shown here`)));
+    if (values.length > MAX_ALIKE) list.append(el("dd", {}, more(`${counted(values.length - MAX_ALIKE, "other")} not shown`)));
   }
   return list;
 }

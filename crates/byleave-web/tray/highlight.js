@@ -4,7 +4,7 @@
 export const STYLES = ["", "program", "string", "operator", "marked"];
 const [PLAIN, PROGRAM, STRING, OPERATOR, MARKED] = STYLES.keys();
 /** These bound the work on a line that was written to be slow. */
-const MAX_MARKED = 32;
+const MAX_MARKED = 256;
 const MAX_PLACES = 64;
 
 /**
@@ -31,8 +31,9 @@ export function highlight(line, marked) {
   for (const [first, ...rest] of marked.slice(0, MAX_MARKED)) {
     let start = first ? line.indexOf(first) : -1;
     for (let places = 0; start >= 0 && places < MAX_PLACES; places++) {
-      const isInWord = /[\p{L}\p{N}]/u.test(line[start - 1] ?? "");
-      if (!isInWord) styles.fill(MARKED, start, follow(line, start + first.length, rest) ?? start);
+      const end = follow(line, start + first.length, rest) ?? start;
+      const isInWord = /[\p{L}\p{N}]/u.test(line.charAt(start - 1) + line.charAt(end));
+      if (!isInWord) styles.fill(MARKED, start, end);
       start = line.indexOf(first, start + first.length);
     }
   }

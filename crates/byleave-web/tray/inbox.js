@@ -150,7 +150,7 @@ export class Inbox {
     if (this.#id === undefined) {
       this.#advance(GUARD_MS);
     } else if (fresh && this.#ended) {
-      notify("plain", `The request that was open ${ending(this.#ended)}:`, shorten(this.#ended.summary, 80));
+      notify("plain", `The request that was open ${ending(this.#ended)}:`, this.#ended.summary);
       this.#advance(REPLACED_MS);
     }
     markCurrent(this.#lists, this.#id);
@@ -196,7 +196,7 @@ export class Inbox {
     if (request.state !== "waiting") return this.#put(request.id, drawOutcome(request));
     const prompt = new Prompt(request, this.#me, {
       answered: (settled, answer) => this.#answered(settled, answer),
-      late: (why) => notify("bad", `Your answer came too late, and did not count. ${why}`, shorten(request.summary, 80)),
+      late: (why) => notify("bad", `Your answer came too late, and did not count. ${why}`, request.summary),
       doubted: this.#check,
     });
     this.#put(request.id, prompt.element, prompt);
@@ -227,7 +227,7 @@ export class Inbox {
   #answered(request, answer) {
     const saved = answer.decision === "allow" && answer.for && `Allowed, and saved ${LIFETIMES.get(answer.for)}:`;
     const rejected = answer.decision === "reject" && (answer.stop ? "Rejected, and the turn is stopped:" : "Rejected:");
-    notify(rejected ? "plain" : "good", saved || rejected || "Allowed once:", shorten(request.summary, 80));
+    notify(rejected ? "plain" : "good", saved || rejected || "Allowed once:", request.summary);
     this.#gone.add(request.id);
     if (request.id === this.#id) {
       // The answer may have settled others too, so the next request comes from a fresh list.

@@ -127,7 +127,7 @@ export class Jobs {
     async function act() {
       /** @type {Job} */
       const job = await call(`${at("jobs", id)}/cancel`, "POST");
-      notify("plain", job.state === "cancelling" ? "Cancelling:" : "Cancelled:", shorten(summary, 80));
+      notify("plain", job.state === "cancelling" ? "Cancelling:" : "Cancelled:", summary);
     }
     confirm(
       { title: "Cancel this job?", verb: "Cancel job", tone: "danger", act },

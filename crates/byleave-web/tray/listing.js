@@ -90,7 +90,7 @@ export class Listing {
     const head = fitting(this.rows.slice(0, limit), Math.ceil((limit * 2) / 3));
     const tail = fitting(this.rows.slice(-limit).reverse(), Math.floor(limit / 3));
     if (head + tail + 1 >= length) return this.draw(0, length);
-    const cut = button({ class: "cut" }, showAll, `${this.size(head, length - tail)} not shown here. Show all`);
+    const cut = button({ class: "cut" }, showAll, `${this.size(head, length - tail)} not shown. Show all`);
     return [...this.draw(0, head), cut, ...this.draw(length - tail, length)];
   }
 

@@ -1,6 +1,7 @@
 // The line that says what the last thing came to.
 
 import { button, byId, el, fill } from "./dom.js";
+import { shorten } from "./text.js";
 
 const SHOWN_MS = 8000;
 let timer = 0;
@@ -13,7 +14,7 @@ let timer = 0;
  */
 export function notify(tone, text, subject) {
   const dismiss = () => fill(byId("notice"));
-  const message = el("p", {}, el("strong", {}, text), subject && " ", subject && el("code", {}, subject));
+  const message = el("p", {}, el("strong", {}, text), subject && " ", subject && el("code", {}, shorten(subject, 40)));
   const close = button({ class: "quiet", "aria-label": "Dismiss" }, dismiss, "×");
   fill(byId("notice"), el("div", { class: `notice ${tone}` }, message, close));
   clearTimeout(timer);

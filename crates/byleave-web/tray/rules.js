@@ -16,7 +16,7 @@ import { shorten } from "./text.js";
 function askRevoke({ id, scope }) {
   async function act() {
     await call(at("rules", id), "DELETE");
-    notify("good", "Revoked:", shorten(scope.patterns.join(", "), 80));
+    notify("good", "Revoked:", scope.patterns.join(", "));
   }
   confirm(
     { title: "Revoke this rule?", verb: "Revoke", tone: "danger", act },

@@ -63,14 +63,14 @@ await scenario(async () => {
   // However long a command is, its end is on the page and the cut is marked.
   await ask({ tool: "shell", command: `echo ${"😀".repeat(3000)}${" ".repeat(3000)}; rm -r src` });
   assert.match(await armed(page, "; rm -r src"), /^1/);
-  await shows(prompt, /[\d,]+ characters not shown here/);
+  await shows(prompt, /[\d,]+ characters not shown/);
   await assertHarmless();
   await choice(page, 3).click();
 
   const lines = Array.from({ length: 200_000 }, (_, index) => `line ${index + 1} ${"x".repeat(38)}`);
   await hook("Write", { file_path: "../notes/large.txt", content: lines.join("\n") });
   assert.match(await armed(page, "line 200000 "), /^1/);
-  await button(page, /^199,9\d\d lines not shown here/).click();
+  await button(page, /^199,9\d\d lines not shown/).click();
   await page.keyboard.press("/");
   await page.keyboard.type("LINE 123456 ");
   await page.keyboard.press("Enter");
