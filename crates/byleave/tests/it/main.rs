@@ -25,5 +25,6 @@ mod server;
 mod shared;
 mod store;
 mod support;
+mod tray;
 mod undo;
 mod workday;
