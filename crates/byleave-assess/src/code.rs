@@ -11,7 +11,7 @@ use byleave_core::{Code, Failure, Result};
 use byleave_sandbox::proxy::Destination;
 use serde_json::json;
 
-/// A list of requests holds every effect. A longer script is not judged by `command` rules.
+/// A list of requests holds every effect. The commands after these are not judged by `command` rules.
 const MAX_COMMANDS: usize = 1000;
 const MAX_INTENT: usize = 10_000;
 

@@ -10,10 +10,12 @@ use byleave_core::settings::Settings;
 use byleave_core::text::shorten;
 use byleave_core::{Code, Failure, Result};
 use byleave_sandbox::proxy::Destination;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 /// Stands for the home directory, which is not known here.
 const HOME: &str = "/~";
+/// A list of requests holds every effect.
+const MAX_EFFECTS: usize = 1000;
 
 pub struct Describer<'a> {
     session: &'a Session,
@@ -29,12 +31,20 @@ impl<'a> Describer<'a> {
     }
 
     /// A relative path is in the workspace. An absolute one is outside, since the workspace's own path is this machine's.
-    pub fn file(&mut self, named: &Path, writes: bool) {
+    pub fn file(&mut self, named: &Path, writes: bool) -> Result<()> {
+        if named.components().any(|part| part == Component::ParentDir) {
+            let cause =
+                format!("where {} leads depends on files that byleave cannot see", named.display());
+            return Err(Failure::refusal(cause)
+                .hint("resolve `..` before asking")
+                .code(Code::Invalid));
+        }
+        let named: &Path = &named.components().collect::<PathBuf>();
         let whole = named
             .strip_prefix("~")
             .map_or_else(|_| self.session.workspace.join(named), |rest| Path::new(HOME).join(rest));
-        let path = tidy(&whole);
-        let is_inside = named.is_relative() && path.starts_with(&self.session.workspace);
+        let path: PathBuf = whole.components().collect();
+        let is_inside = named.is_relative() && !named.starts_with("~");
         let plain = if is_inside { Place::Workspace } else { Place::Outside };
         let is_secret = named.ancestors().any(|above| self.guard.may_be_secret(above));
         if !writes || is_secret {
@@ -48,6 +58,7 @@ impl<'a> Describer<'a> {
             let place = if is_protected { Place::Protected } else { plain };
             self.action.effects.push(Effect::Write { path: path.into(), place });
         }
+        Ok(())
     }
 
     /// Nothing of byleave's confines it, so it is a host command.
@@ -69,11 +80,11 @@ impl<'a> Describer<'a> {
                 Part::Assignment { .. } => {}
                 Part::Redirect { target, writes, .. } => match target.value.as_deref() {
                     Some("/dev/null") => {}
-                    Some(path) => self.file(Path::new(path), writes),
-                    None => self
-                        .action
-                        .effects
-                        .push(opaque(&target.word.text, "redirects to a computed path")),
+                    Some(path) if self.file(Path::new(path), writes).is_ok() => {}
+                    _ => self.action.effects.push(opaque(
+                        &target.word.text,
+                        "redirects to a path that cannot be judged",
+                    )),
                 },
                 Part::Command { role: Role::Cd(_), .. } => {
                     self.action.effects.push(opaque("cd", "changes directory"))
@@ -85,8 +96,12 @@ impl<'a> Describer<'a> {
                         .filter_map(|argument| argument.value.as_deref())
                         .map(Path::new)
                     {
-                        if path.ancestors().any(|above| self.guard.may_be_secret(above)) {
-                            self.file(path, false);
+                        if tidy(path).ancestors().any(|above| self.guard.may_be_secret(above))
+                            && self.file(path, false).is_err()
+                        {
+                            self.action
+                                .effects
+                                .push(opaque(&path.to_string_lossy(), "names a secret"));
                         }
                     }
                     let words = arguments.into_iter().map(|argument| argument.word).collect();
@@ -128,7 +143,13 @@ impl<'a> Describer<'a> {
     }
 
     /// A call of which nothing was described is an outside tool.
-    pub fn finish(mut self) -> Action {
+    pub fn finish(mut self) -> Result<Action> {
+        if self.action.effects.len() > MAX_EFFECTS {
+            return Err(Failure::refusal(format!(
+                "an action can have {MAX_EFFECTS} commands, paths and hosts"
+            ))
+            .code(Code::TooLarge));
+        }
         if self.action.effects.is_empty() {
             self.action.effects.push(Effect::Tool { tool: self.action.tool.clone() });
         }
@@ -137,6 +158,6 @@ impl<'a> Describer<'a> {
             let text = self.action.input.clone();
             self.action.exhibits.push(Exhibit { kind: ExhibitKind::Input, path: None, text });
         }
-        self.action
+        Ok(self.action)
     }
 }

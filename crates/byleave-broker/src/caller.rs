@@ -16,8 +16,15 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub fn viewer(&self) -> Viewer<'_> {
+    pub fn name(&self) -> Option<&str> {
         self.user.as_ref().map(|user| user.name.as_str())
+    }
+
+    /// A session is given to a user for answering, so their agents do not see it.
+    pub fn viewer(&self) -> Option<Viewer<'_>> {
+        self.user
+            .as_ref()
+            .map(|user| Viewer { name: &user.name, sees_given: user.role >= Role::Approver })
     }
 
     pub fn require(&self, role: Role, doing: &str) -> Result<()> {
@@ -34,7 +41,7 @@ impl Caller {
 
 impl State {
     pub fn name_of(&self, caller: &Caller) -> String {
-        caller.viewer().unwrap_or(&self.owner).to_owned()
+        caller.name().unwrap_or(&self.owner).to_owned()
     }
 
     /// On the socket, this refuses a call from below an agent or a job. That guards against accidents; the boundary
@@ -64,9 +71,10 @@ impl State {
     }
 
     fn sees(&self, caller: &Caller, session: &str) -> Result<bool> {
-        let Some(user) = &caller.user else { return Ok(true) };
+        let Some(user) = caller.viewer() else { return Ok(true) };
         Ok(self.store.session(session)?.is_some_and(|session| session.owner == user.name)
-            || self.store.shares(session)?.contains(&user.name))
+            || user.sees_given
+                && self.store.shares(session)?.iter().any(|given| given == user.name))
     }
 
     pub fn seen_session(&self, caller: &Caller, id: &str) -> Result<Session> {
@@ -92,7 +100,7 @@ impl State {
 
     pub fn own_session(&self, caller: &Caller, id: &str) -> Result<Session> {
         let session = self.seen_session(caller, id)?;
-        if caller.viewer().is_some_and(|user| user != session.owner) {
+        if caller.name().is_some_and(|user| user != session.owner) {
             return Err(
                 Failure::refusal("only the session's owner can do this").code(Code::Forbidden)
             );

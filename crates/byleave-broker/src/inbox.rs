@@ -48,7 +48,9 @@ impl State {
         if !requests_only {
             inbox.settled =
                 items(self.store.page(None, &Query { open: Some(false), ..Query::newest(30) })?);
-            inbox.sessions = self.store.open_sessions()?;
+            inbox.sessions =
+                items(self.store.page(None, &Query { open: Some(true), ..Query::newest(1000) })?);
+            inbox.sessions.reverse();
             inbox.jobs = self.store.open_jobs(None)?;
         }
         Ok(inbox)
@@ -89,6 +91,12 @@ impl State {
         if matches!(answer, Answer::Reject { message: Some(message), .. } if message.len() > MAX_MESSAGE)
         {
             return Err(Failure::refusal("a message can have 64 KiB").code(Code::TooLarge));
+        }
+        if matches!(answer, Answer::Allow { save: Some((Lifetime::Always, _)), .. }) {
+            // Such a rule reaches into the owner's other sessions.
+            self.own_session(caller, &known.session).map_err(|failure| {
+                failure.hint("save the scope for this session or turn instead")
+            })?;
         }
         let asker = self.askers.get(&known.id).cloned();
         if asker.as_ref().is_some_and(|asker| asker.has_left()) {

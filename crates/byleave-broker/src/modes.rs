@@ -23,6 +23,9 @@ impl State {
     ) -> Result<Session> {
         self.change_session(id, Durability::Synced, |state, session| {
             let mut session = state.enforce_role(session)?;
+            if session.ended && session.remote {
+                return Err(Failure::refusal("the session has ended").code(Code::Settled));
+            }
             if mode == session.mode {
                 return Ok(session);
             }
@@ -42,7 +45,7 @@ impl State {
                     .hint(format!("{how} to accept that"))
                     .code(Code::Invalid));
             }
-            session.admin = caller.viewer().filter(|_| mode == Mode::FullAccess).map(str::to_owned);
+            session.admin = caller.name().filter(|_| mode == Mode::FullAccess).map(str::to_owned);
             state.change_mode(session, mode, &state.name_of(caller))
         })
     }

@@ -138,10 +138,11 @@ impl State {
                 return Ok(None);
             };
             let Some(known) = state.store.unspent_grant(&ticket)? else { return Ok(None) };
-            let mut session = state.enforce_role(state.session(&known.ask.asking.session)?)?;
+            let mut session = state.session(&known.ask.asking.session)?;
+            let enforced = state.enforce_role(session.clone()).map(|enforced| session = enforced);
             let Some(grant) = state.store.unspent_grant(&ticket)? else { return Ok(None) };
             let id = grant.ask.job.as_deref();
-            let why = match state.spend(&mut session, &grant, &[]) {
+            let why = match enforced.and_then(|()| state.spend(&mut session, &grant, &[])) {
                 Ok(Spending::Spent(entry)) => {
                     let queued = state.job(id.unwrap_or_default())?;
                     let (job, held) = state.lease(&queued, caller)?;

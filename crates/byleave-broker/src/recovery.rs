@@ -9,6 +9,7 @@ use byleave_core::job::JobEvent;
 use byleave_core::request::RequestState;
 use byleave_core::{Result, Timestamp};
 use byleave_store::{Durability, Selector};
+use std::time::Instant;
 
 impl State {
     /// Picks up from this home's last broker: its requests and grants are dead, and its jobs and launches carry on if
@@ -47,6 +48,7 @@ impl State {
         }
         for session in self.store.open_sessions()? {
             if session.fleeting
+                && !session.remote
                 && session.broker == broker
                 && self.store.open_jobs(Some(&session.id))?.is_empty()
             {
@@ -70,8 +72,18 @@ impl State {
         if self.shared.is_none() {
             return Ok(());
         }
-        let until = self.store.now()? + self.rulebook.own_settings().jobs.lease();
-        self.change(Durability::Lazy, |state| state.store.renew_broker(&state.id, until))
+        let lease = self.rulebook.own_settings().jobs.lease();
+        let until = self.store.now()? + lease;
+        self.change(Durability::Lazy, |state| state.store.renew_broker(&state.id, until))?;
+        let ((first, last), now) = (self.renewals, Instant::now());
+        self.renewals = (if now - last > lease / 2 { now } else { first }, now);
+        Ok(())
+    }
+
+    /// After an outage of the database every broker looks dead, so the others get a lease's time to speak.
+    fn can_judge_silence(&mut self) -> bool {
+        let ((first, last), lease) = (self.renewals, self.rulebook.own_settings().jobs.lease());
+        last - first >= lease && last.elapsed() <= lease / 2
     }
 
     /// Ends what has run out. Returns the time until something else will.
@@ -79,7 +91,7 @@ impl State {
         self.pay()?;
         let now = self.store.now()?;
         let is_due = |deadline: Option<Timestamp>| deadline.is_some_and(|deadline| deadline <= now);
-        if self.shared.is_some() {
+        if self.shared.is_some() && self.can_judge_silence() {
             for broker in self.store.silent_brokers(now)? {
                 self.bury(&broker)?;
                 self.change(Durability::Lazy, |state| state.store.forget_broker(&broker, now))?;

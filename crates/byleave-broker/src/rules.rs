@@ -201,7 +201,7 @@ impl State {
         let entry = Entry::new(
             Timestamp::now(),
             Event::Rule,
-            None,
+            self.store.session(&rule.session)?.map(|_| rule.session.as_str()),
             "revoked",
             &self.name_of(caller),
             rule.spec.shown(),

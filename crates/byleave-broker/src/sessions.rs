@@ -14,6 +14,7 @@ use byleave_store::Durability;
 use std::sync::Arc;
 
 const MAX_NAME: usize = 256;
+const MAX_OPEN: u64 = 10_000;
 
 fn check_name(name: &str) -> Result<()> {
     if name.is_empty() || name.len() > MAX_NAME {
@@ -239,6 +240,13 @@ impl State {
                     Session { ended: false, ..state.remote_session(caller, &session.id)? }
                 }
                 None => {
+                    if state.store.count_sessions(&owner, MAX_OPEN)?.1 >= MAX_OPEN {
+                        return Err(Failure::refusal(format!(
+                            "an owner can have {MAX_OPEN} open sessions"
+                        ))
+                        .hint("end those that are done")
+                        .code(Code::TooMany));
+                    }
                     let blank = state.blank(
                         owner,
                         &open.agent,
@@ -248,6 +256,7 @@ impl State {
                     )?;
                     Session {
                         remote: true,
+                        fleeting: open.name.is_none(),
                         mode: state.rulebook.policy(&blank, &state.store)?.settings.mode,
                         ..blank
                     }

@@ -24,7 +24,7 @@ pub(crate) struct State {
     pub shared: Option<Postgres>,
     /// The same for each broker of this home.
     pub id: String,
-    /// The user that this broker serves.
+    /// The user that this broker serves. It has a space in it, so no server's user can have the same name.
     pub owner: String,
     pub rulebook: Rulebook,
     /// Of the waiting requests that were raised here.
@@ -40,6 +40,8 @@ pub(crate) struct State {
     pub connections: usize,
     pub last_used: Instant,
     pub reaper: Arc<Waker>,
+    /// When this broker's unbroken run of renewals began, and when it last renewed.
+    pub renewals: (Instant, Instant),
     /// Since the last pruning.
     pub changes: u32,
     in_transaction: bool,
@@ -59,7 +61,7 @@ impl State {
             Some(database) => (
                 Store::postgres(database)?,
                 format!("{machine}:{}", home.state.display()),
-                database.role()?,
+                format!("role {}", database.role()?),
             ),
             None => (
                 Store::sqlite(&home.database())?,
@@ -88,6 +90,7 @@ impl State {
             connections: 0,
             last_used: Instant::now(),
             reaper: Waker::new()?,
+            renewals: (Instant::now(), Instant::now()),
             changes: 0,
             in_transaction: false,
         })

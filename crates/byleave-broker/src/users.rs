@@ -64,6 +64,10 @@ impl State {
                 Err(_) if is_new && !is_name => return Err(Failure::new("a user's name has 1 to 64 letters, digits and `._-@`, and does not start with a dot")),
                 found => found?,
             };
+            if is_new && state.store.count_sessions(&user.name, 1)?.0 > 0 {
+                let cause = format!("a removed user was named {name}, and a new one would inherit their sessions, jobs and workspace");
+                return Err(Failure::new(cause).hint("choose another name"));
+            }
             user.role = role.unwrap_or(user.role);
             user.push = push.or(user.push).filter(|push| !push.is_empty());
             state.store.put_user(&user)?;
@@ -72,7 +76,7 @@ impl State {
         })
     }
 
-    /// Their sessions end and their rules go, so that a later user of the same name inherits no permission.
+    /// Their sessions end and their rules go.
     pub fn remove_user(&mut self, caller: &Caller, name: &str) -> Result<()> {
         let name = self.user(name)?.name;
         self.administer(caller, |state| {

@@ -219,19 +219,37 @@ impl Client {
             .send_empty())
     }
 
-    /// Writes the job's output from its start as it comes, and returns the job once it has ended.
+    /// Writes the job's output from its start as it comes, and returns the job once it has ended. If the server goes
+    /// away after its first reply, this tries again for a minute.
     pub fn follow(&self, id: &str, output: &mut dyn Write) -> Result<Job, Error> {
-        let mut offset = 0;
+        let (mut offset, mut retries) = (0, 0);
         loop {
-            let get = self.agent.get(self.at(id, &format!("/output?offset={offset}&wait=50"))?);
-            let mut response = checked(get.header("authorization", &self.authorization).call())?;
-            let count = std::io::copy(&mut response.body_mut().as_reader(), output)
-                .map_err(Error::transport)?;
-            offset += count;
+            let get = self.agent.get(self.at(
+                id,
+                &format!("/output?offset={offset}&wait={}", if retries == 0 { 0 } else { 50 }),
+            )?);
+            let read = checked(get.header("authorization", &self.authorization).call()).and_then(
+                |mut response| {
+                    Ok((response.body_mut().read_to_vec().map_err(Error::transport)?, response))
+                },
+            );
+            let (bytes, response) = match read {
+                Err(error)
+                    if retries > 0
+                        && ["transport", "unavailable", "too_many"].contains(&error.code()) =>
+                {
+                    retries -= 1;
+                    std::thread::sleep(Duration::from_secs(1));
+                    continue;
+                }
+                read => read?,
+            };
+            output.write_all(&bytes).map_err(Error::transport)?;
+            (offset, retries) = (offset + bytes.len(), 60);
             let is_open = response.headers().get("job-state").is_some_and(|state| {
                 ["queued", "running", "cancelling"].iter().any(|open| state == open)
             });
-            if count == 0 && !is_open {
+            if bytes.is_empty() && !is_open {
                 return self.job(id);
             }
         }

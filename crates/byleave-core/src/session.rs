@@ -86,7 +86,7 @@ pub struct Session {
     pub launch: Option<String>,
     /// The main conversation's current turn. Subagents have turns of their own.
     pub turn: Option<String>,
-    /// A session of one command, which needs no lasting `/tmp`.
+    /// A session with no name to resume it by. It needs no lasting `/tmp`, and is pruned once it has ended.
     pub fleeting: bool,
     /// Whether its agent is elsewhere, and asks through the HTTP API.
     pub remote: bool,

@@ -12,13 +12,15 @@ use std::time::Duration;
 const KEPT_EVENTS: u64 = 100_000;
 /// The most rows of one table that a round removes, so that lowering a limit does not stall the broker.
 const BATCH: u64 = 20_000;
+/// Pieces of output. Each takes the rest of its job's with it.
+const OUTPUT_BATCH: u64 = 200;
 
 impl Store {
     /// An entry without a session belongs to whoever made it.
     pub fn log(&self, entry: &Entry) -> Result<()> {
         self.guarded(
             "INSERT INTO history (owner, session, at, body) VALUES (coalesce((SELECT owner FROM sessions WHERE session = ?1), ?2), ?1, ?3, ?4)",
-            values![&entry.session, entry.session.is_none().then_some(entry.by.as_str()).unwrap_or_default(), entry.at, &json(entry)?],
+            values![&entry.session, if entry.session.is_none() { entry.by.as_str() } else { "" }, entry.at, &json(entry)?],
         )
     }
 
@@ -82,7 +84,12 @@ impl Store {
                     == BATCH;
             }
         }
-        self.write("DELETE FROM output WHERE job IN (SELECT job FROM output WHERE at < ?1 EXCEPT SELECT id FROM jobs WHERE open = 1)", values![ago(retention.output_days.min(retention.days))])?;
+        let aged = "SELECT job FROM output WHERE at < ?1 AND job NOT IN (SELECT id FROM jobs WHERE open = 1)";
+        is_cut_short |= self.engine.write(
+            &format!("DELETE FROM output WHERE job IN ({aged} LIMIT {OUTPUT_BATCH})"),
+            values![ago(retention.output_days.min(retention.days))],
+        )? >= OUTPUT_BATCH;
+        self.write("DELETE FROM shares WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE sessions.session = shares.session)", &[])?;
         self.write("DELETE FROM submissions WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id = submissions.job)", &[])?;
         self.write(
             "DELETE FROM grants WHERE expires < ?1 AND (job IS NULL OR state != 'unspent')",

@@ -12,8 +12,13 @@ use byleave_core::rule::SavedRule;
 use byleave_core::session::Session;
 use serde::de::DeserializeOwned;
 
-/// A server's user. `None` is whoever holds the database itself, and sees everything.
-pub type Viewer<'a> = Option<&'a str>;
+/// A server's user.
+#[derive(Clone, Copy)]
+pub struct Viewer<'a> {
+    pub name: &'a str,
+    /// Whether the sessions that were given to them count, beside their own.
+    pub sees_given: bool,
+}
 
 pub trait Listed: DeserializeOwned {
     const TABLE: &'static str;
@@ -40,7 +45,8 @@ listed! {
 }
 
 impl Store {
-    pub fn page<T: Listed>(&self, viewer: Viewer<'_>, query: &Query) -> Result<Page<T>> {
+    /// Without a viewer, it shows everything.
+    pub fn page<T: Listed>(&self, viewer: Option<Viewer<'_>>, query: &Query) -> Result<Page<T>> {
         let (beyond, order, start) =
             if query.oldest_first { (">", "ASC", 0) } else { ("<", "DESC", u64::MAX) };
         let session = if query.session.is_some() { "session = ?3" } else { "?3 IS NULL" };
@@ -58,6 +64,7 @@ impl Store {
         // Two parts, so that each can use its index. The first test spares a scan where nothing is shared.
         let parts = match viewer {
             None => part("?4 IS NULL"),
+            Some(Viewer { sees_given: false, .. }) => part("owner = ?4"),
             Some(_) => format!(
                 "{} UNION ALL {}",
                 part("owner = ?4"),
@@ -68,7 +75,12 @@ impl Store {
         };
         self.all(
             &format!("SELECT '[' || number || ',' || body || ']' FROM ({parts}) AS parts {tail}"),
-            values![query.after.unwrap_or(start), u64::from(query.limit), &query.session, viewer],
+            values![
+                query.after.unwrap_or(start),
+                u64::from(query.limit),
+                &query.session,
+                viewer.map(|viewer| viewer.name)
+            ],
         )
     }
 }

@@ -33,6 +33,18 @@ impl Store {
         self.all("SELECT body FROM sessions WHERE open = 1 ORDER BY number", &[])
     }
 
+    /// How many sessions an owner has, and how many of them are open. Neither is counted beyond `most`.
+    pub fn count_sessions(&self, owner: &str, most: u64) -> Result<(u64, u64)> {
+        let count = |open| {
+            format!(
+                "(SELECT count(*) FROM (SELECT 1 FROM sessions WHERE owner = ?1 {open} LIMIT ?2) AS counted)"
+            )
+        };
+        let query =
+            format!("SELECT '[' || {} || ',' || {} || ']'", count(""), count("AND open = 1"));
+        Ok(self.one(&query, values![owner, most])?.unwrap_or_default())
+    }
+
     pub fn put_session(&self, session: &Session, now: Timestamp) -> Result<()> {
         let Session { id, owner, agent, name, ended, fleeting, .. } = session;
         self.note(Topic::Session, id, id, if *ended { "ended" } else { session.mode.name() });

@@ -22,6 +22,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Calls under way, waits and event streams included. Each has a thread in the broker.
 const MAX_OPEN: usize = 900;
+/// Agents leave these to approvers.
+const KEPT_FOR_APPROVERS: usize = 200;
 const MAX_OPEN_FOR_USER: usize = 256;
 /// Above the longest wait that a call can ask for.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -36,9 +38,12 @@ pub(crate) struct Limits {
     open_by_user: Mutex<HashMap<Key, Arc<Semaphore>>>,
 }
 
+fn too_many_open() -> Failure {
+    Failure::refusal("too many calls are open at once").code(Code::TooMany)
+}
+
 fn permit(semaphore: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {
-    let too_many = |_| Failure::refusal("too many calls are open at once").code(Code::TooMany);
-    Arc::clone(semaphore).try_acquire_owned().map_err(too_many)
+    Arc::clone(semaphore).try_acquire_owned().map_err(|_| too_many_open())
 }
 
 impl Limits {
@@ -55,6 +60,11 @@ impl Limits {
         self.rates
             .check_key(&key)
             .map_err(|_| Failure::refusal("too many calls in a short time").code(Code::TooMany))?;
+        if matches!(key, Some((_, Role::Agent)))
+            && self.open.available_permits() < KEPT_FOR_APPROVERS
+        {
+            return Err(too_many_open());
+        }
         let mut open = self.open_by_user.lock().unwrap_or_else(PoisonError::into_inner);
         permit(open.entry(key).or_insert_with(|| Semaphore::new(MAX_OPEN_FOR_USER).into()))
     }
@@ -123,8 +133,10 @@ impl Link {
 async fn sign_in(app: &Shared, token: Option<&str>) -> Result<(Line, User)> {
     let refused = |why| Failure::refusal(why).code(Code::Unauthorized);
     let token = token.ok_or_else(|| refused("the call has no `Authorization: Bearer` header"))?;
-    // Digests are compared, so the time taken says nothing about the token.
-    if matches!(&app.config.audience, Audience::Personal { token: own, .. } if digest(own) != digest(token))
+    // The file is read each time, so that a new token counts at once. Comparing digests keeps the time uninformative.
+    if let Audience::Personal { token_file, .. } = &app.config.audience
+        && !std::fs::read_to_string(token_file)
+            .is_ok_and(|own| !token.is_empty() && digest(own.trim()) == digest(token))
     {
         return Err(refused("the token is not the one that `byleave web` printed"));
     }

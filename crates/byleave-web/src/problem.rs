@@ -1,5 +1,7 @@
 //! Errors, as RFC 9457 problem JSON.
 
+use crate::server::{Audience, Shared};
+use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use byleave_core::{Code, Failure};
@@ -34,6 +36,15 @@ impl Problem {
 
 impl From<Failure> for Problem {
     fn from(failure: Failure) -> Self {
+        if matches!(failure.code, Code::Failed | Code::Unavailable) {
+            tracing::error!(cause = failure.cause, hint = failure.hint, "a call failed");
+        }
+        Self::silently(failure)
+    }
+}
+
+impl Problem {
+    fn silently(failure: Failure) -> Self {
         let status = match failure.code {
             Code::Invalid => StatusCode::BAD_REQUEST,
             Code::Unauthorized => StatusCode::UNAUTHORIZED,
@@ -46,9 +57,7 @@ impl From<Failure> for Problem {
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             Code::Failed => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        if status.is_server_error() {
-            tracing::error!(cause = failure.cause, "a call failed");
-        }
+
         Self {
             title: status.canonical_reason().unwrap_or_default().into(),
             status: status.as_u16(),
@@ -79,9 +88,20 @@ impl IntoResponse for Problem {
     }
 }
 
-/// Gives the router's own errors the same form as ours.
-pub(crate) async fn from_plain(response: Response) -> Response {
+/// Gives the router's own errors the same form as ours, and keeps a team's server from describing its insides.
+pub(crate) async fn finish(State(app): State<Shared>, response: Response) -> Response {
     let status = response.status();
+    if status.is_server_error() && matches!(app.config.audience, Audience::Team { .. }) {
+        let code = if status == StatusCode::SERVICE_UNAVAILABLE {
+            Code::Unavailable
+        } else {
+            Code::Failed
+        };
+        return Problem::silently(
+            Failure::new("the server cannot do this now; its log has the cause").code(code),
+        )
+        .into_response();
+    }
     if !status.is_client_error()
         || response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == MEDIA_TYPE)
     {

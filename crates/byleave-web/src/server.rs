@@ -7,6 +7,8 @@ use axum::routing::get;
 use axum::{Router, middleware};
 use axum_server::tls_rustls::RustlsConfig;
 use byleave_assess::home::{Home, user_home};
+use byleave_assess::place::resolve;
+use byleave_assess::toolchain::SYSTEM;
 use byleave_core::{Doing, Failure, Result};
 use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroU32;
@@ -19,8 +21,8 @@ use url::Url;
 const GRACE: Duration = Duration::from_secs(10);
 
 pub enum Audience {
-    /// The broker's own user, who has this token. Submitted code can reach this workspace.
-    Personal { token: String, workspace: Option<PathBuf> },
+    /// The broker's own user, who has the token in this file. Submitted code can reach this workspace.
+    Personal { token_file: PathBuf, workspace: Option<PathBuf> },
     /// The users in the database. Each has a workspace in this directory.
     Team { workspaces: Option<PathBuf> },
 }
@@ -53,6 +55,22 @@ pub(crate) type Shared = Arc<App>;
 impl Config {
     fn check(&self) -> Result<Option<Url>> {
         let url = self.url.as_deref().map(Url::parse).transpose().doing("read --url")?;
+        if let Audience::Team { workspaces } = &self.audience {
+            let is_open_to_jobs = |path: &&PathBuf| {
+                SYSTEM.iter().any(|system| {
+                    resolve(&std::path::absolute(path).unwrap_or_default()).starts_with(system)
+                })
+            };
+            if let Some(path) =
+                workspaces.iter().chain(self.tls.iter().map(|(_, key)| key)).find(is_open_to_jobs)
+            {
+                return Err(Failure::new(format!(
+                    "every user's jobs could read {}, since it is in a system directory",
+                    path.display()
+                ))
+                .hint("keep it under /srv, /var/lib or the server's home directory"));
+            }
+        }
         let is_loopback = self.listen.ip().to_canonical().is_loopback();
         if !is_loopback && self.tls.is_none() && !self.is_behind_proxy {
             return Err(Failure::new(format!(
@@ -124,7 +142,7 @@ async fn run(app: Shared, listener: TcpListener, announce: impl FnOnce(&str)) ->
         .route("/metrics", get(observe::metrics))
         .route("/healthz", get(observe::health))
         .layer(middleware::from_fn_with_state(Arc::clone(&app), guard::check))
-        .layer(middleware::map_response(problem::from_plain))
+        .layer(middleware::map_response_with_state(Arc::clone(&app), problem::finish))
         .layer(middleware::from_fn_with_state(Arc::clone(&app), observe::record))
         .with_state(Arc::clone(&app));
     let handle = axum_server::Handle::new();

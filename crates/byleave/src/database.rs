@@ -14,6 +14,18 @@ pub fn choose(home: &Home, given: &str) -> Result<()> {
     {
         return Err(Failure::new("a database is `sqlite`, or a URL that starts with postgres://"));
     }
+    let has_password = given.contains("password=")
+        || given
+            .split_once("//")
+            .and_then(|(_, rest)| rest.split_once('@'))
+            .is_some_and(|(login, _)| login.contains(':'));
+    if has_password
+        && std::env::args_os().any(|argument| argument.to_string_lossy().contains(given))
+    {
+        crate::output::note(
+            "other users of this machine can see the password in these arguments; BYLEAVE_DATABASE keeps it out of them",
+        );
+    }
     let before = home.read_database_url()?;
     if before.as_deref() == wanted {
         return Ok(());

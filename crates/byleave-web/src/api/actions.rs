@@ -40,7 +40,7 @@ struct Action {
     intent: Option<String>,
     /// A shell line that the tool runs. byleave does not confine it, so it counts as a host command.
     command: Option<String>,
-    /// A relative path is in the workspace, and an absolute one is outside.
+    /// A relative path is in the workspace, and an absolute one is outside. None can hold `..`.
     #[serde(default)]
     reads: Vec<String>,
     #[serde(default)]
@@ -108,11 +108,11 @@ impl Action {
             action::Action { tool: self.tool, input, intent: self.intent, ..Default::default() };
         let mut describer = Describer::new(session, settings, blank);
         self.command.iter().for_each(|line| describer.command(line));
-        self.reads.iter().for_each(|path| describer.file(path.as_ref(), false));
-        self.writes.iter().for_each(|path| describer.file(path.as_ref(), true));
+        self.reads.iter().try_for_each(|path| describer.file(path.as_ref(), false))?;
+        self.writes.iter().try_for_each(|path| describer.file(path.as_ref(), true))?;
         self.connects.iter().try_for_each(|host| describer.connect(host))?;
         self.diff.into_iter().for_each(|diff| describer.diff(diff));
-        Ok(describer.finish())
+        describer.finish()
     }
 }
 
@@ -129,6 +129,9 @@ async fn ask(
             "a tool, a turn and a call have 1 to {MAX_NAME} bytes, and an action names up to {MAX_NAMED} paths and hosts of under {MAX_PATH} bytes"
         );
         return Err(Problem::new(Code::Invalid, limits));
+    }
+    if action.command.as_ref().is_some_and(|line| line.len() > byleave_assess::shell::MAX_LINE) {
+        return Err(Problem::new(Code::TooLarge, "a command has to be shorter than 128 KiB"));
     }
     let call = action.call.clone().map_or_else(|| random_id(16), Ok)?;
     let turn = action.turn.clone().unwrap_or_else(|| call.clone());

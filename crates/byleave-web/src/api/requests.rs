@@ -195,6 +195,12 @@ async fn answer(
         ));
     }
     let answer = match answer.decision {
+        Decision::Allow if answer.seal.is_none() => {
+            return Err(Problem::new(
+                Code::WrongSeal,
+                "an approval has to carry the `seal` of what was shown",
+            ));
+        }
         Decision::Allow => request::Answer::Allow {
             seal: answer.seal.unwrap_or_default(),
             save: answer.lifetime.map(|lifetime| (lifetime, scope)),

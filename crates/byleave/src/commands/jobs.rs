@@ -61,14 +61,19 @@ pub fn print_output(home: &Home, job: &str, follow: bool) -> Result<u8> {
     let (mut client, mut offset) = (Client::start(home)?, 0);
     loop {
         let next = call::Output { job: job.into(), offset, seconds: if follow { 60 } else { 0 } };
-        let (job, bytes) = match client.call(&next) {
-            // The job outlives a restart of the broker.
-            Err(failure) if failure.code == Code::Unavailable => {
-                client = Client::start(home)?;
-                client.call(&next)?
+        let mut reply = client.call(&next);
+        // The job outlives a restart of the broker or the database.
+        for _ in 0..if follow { 120 } else { 1 } {
+            if !reply.as_ref().is_err_and(|failure| failure.code == Code::Unavailable) {
+                break;
             }
-            reply => reply?,
-        };
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            reply = Client::start(home).and_then(|restarted| {
+                client = restarted;
+                client.call(&next)
+            });
+        }
+        let (job, bytes) = reply?;
         if !job.submitted {
             return Err(Failure::new(
                 "this job's output went to whoever ran it; only that of submitted code is stored",

@@ -77,14 +77,12 @@ impl Listening {
 }
 
 /// It is kept, so that open tabs and a phone stay signed in across a restart.
-fn token(home: &Home, is_replaced: bool) -> Result<String> {
-    let file = home.state.join("web-token");
-    home::make_private(&home.state)?;
-    match std::fs::read_to_string(&file) {
+fn token(file: &std::path::Path, is_replaced: bool) -> Result<String> {
+    match std::fs::read_to_string(file) {
         Ok(token) if !is_replaced && token.trim().len() >= 40 => Ok(token.trim().into()),
         _ => {
             let token = format!("byl_{}", random_id(40)?);
-            home::write_private(&file, &token).map(|()| token)
+            home::write_private(file, &token).map(|()| token)
         }
     }
 }
@@ -92,9 +90,9 @@ fn token(home: &Home, is_replaced: bool) -> Result<String> {
 impl Web {
     pub fn run(self, home: Home) -> Result<()> {
         Client::start(&home)?.call(&call::RequireApprover { doing: "open the tray".into() })?;
-        let token = token(&home, self.new_token)?;
-        let audience =
-            Audience::Personal { token: token.clone(), workspace: crate::local::workspace().ok() };
+        let token_file = home.state.join("web-token");
+        let token = token(&token_file, self.new_token)?;
+        let audience = Audience::Personal { token_file, workspace: crate::local::workspace().ok() };
         byleave_web::serve(self.listening.config(home, audience), |url| {
             let link = format!("{url}#token={token}");
             say(&link);

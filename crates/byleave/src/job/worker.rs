@@ -7,9 +7,9 @@ use super::lease::Lease;
 use super::{Manner, Ready};
 use crate::output::note;
 use byleave_assess::home::Home;
-use byleave_core::{Doing, Result};
+use byleave_core::{Doing, Failure, Result};
 use byleave_protocol::Client;
-use byleave_protocol::call::{Append, Explore, Take};
+use byleave_protocol::call::{Append, Explore, Peeked, Take};
 use byleave_sandbox::Fuse;
 use std::ffi::OsStr;
 use std::io::{PipeReader, Read};
@@ -39,13 +39,15 @@ pub fn work(home: &Home) -> Result<bool> {
             &Explore { session: peeked.session.id.clone(), root: root.into() },
         )
     };
-    let ready = Ready::new(
-        &peeked,
-        home,
-        Manner::default(),
-        &|checkpoint| lease.call_slowly(&client, checkpoint),
-        &explore,
-    );
+    let ready = require_workspace(&peeked).and_then(|()| {
+        Ready::new(
+            &peeked,
+            home,
+            Manner::default(),
+            &|checkpoint| lease.call_slowly(&client, checkpoint),
+            &explore,
+        )
+    });
     let storing = Arc::clone(&lease);
     let storer = std::thread::Builder::new()
         .spawn(move || store(reader, &storers_client, &storing))
@@ -63,6 +65,19 @@ pub fn work(home: &Home) -> Result<bool> {
         lease.finish(&client, status)?;
     }
     Ok(true)
+}
+
+/// Without it the job would run in an empty directory, and its work would vanish.
+fn require_workspace(peeked: &Peeked) -> Result<()> {
+    let mut roots = peeked
+        .action
+        .profile()
+        .into_iter()
+        .flat_map(|profile| profile.read.iter().chain(&profile.write));
+    roots.find(|root| !root.is_dir()).map_or(Ok(()), |root| {
+        Err(Failure::new(format!("the workspace {root} is not on the machine that took this job"))
+            .hint("nothing ran; several servers need their workspaces on shared storage"))
+    })
 }
 
 fn redirect(to: impl AsFd) -> Result<()> {

@@ -28,6 +28,7 @@ fn a_real_command_is_answered_through_byleave_web() {
         .is_problem(409, "settled");
     assert_eq!(world.server("web").token, server.token);
     assert_ne!(world.server("web --new-token").token, server.token);
+    api.call("GET /me", Value::Null).is_problem(401, "unauthorized");
 }
 
 #[test]
@@ -42,8 +43,7 @@ fn an_application_asks_waits_and_claims_once() {
     for (action, status) in [
         (json!({ "reads": ["src/a.py"], "writes": ["./b.py"] }), "allowed"),
         (json!({ "writes": ["/srv/out/a"] }), "allowed"),
-        (json!({ "writes": ["/srv/out/../../etc/passwd"] }), "waiting"),
-        (json!({ "reads": ["a/../../outside"] }), "waiting"),
+        (json!({ "reads": [".kube/./config"] }), "waiting"),
         (json!({ "reads": ["~/notes"] }), "waiting"),
         (json!({ "reads": ["app/.ENV"] }), "waiting"),
         (json!({ "writes": [".git/hooks/pre-commit"] }), "waiting"),
@@ -55,6 +55,15 @@ fn an_application_asks_waits_and_claims_once() {
         let mut whole = json!({ "tool": "t" });
         whole.as_object_mut().unwrap().extend(action.as_object().unwrap().clone());
         assert_eq!(ask(whole)["status"], status, "{action}");
+    }
+
+    for (action, status, code) in [
+        (json!({ "tool": "t", "writes": ["/srv/out/../../etc/passwd"] }), 400, "invalid"),
+        (json!({ "tool": "t", "reads": [".kube/x/../config"] }), 400, "invalid"),
+        (json!({ "tool": "t", "command": "a".repeat(128 << 10) }), 413, "too_large"),
+        (json!({ "tool": "t", "command": "a\n".repeat(1001) }), 413, "too_large"),
+    ] {
+        agent.call(&format!("POST /sessions/{session}/actions"), action).is_problem(status, code);
     }
 
     let input = r#"{"n":9007199254740993,"n":2}"#;
@@ -116,7 +125,10 @@ fn a_saved_scope_is_one_owners_and_can_be_revoked() {
 #[test]
 fn submitted_code_gets_its_owners_workspace_or_a_clear_refusal() {
     let world = World::new();
-    world.write("../spaces/bob/his", "x");
+    world
+        .write("../spaces/bob/his", "x")
+        .run("serve --workspaces /usr/share")
+        .fails(125, "system directory");
     let (server, bare) = (world.server("serve --workspaces ../spaces"), world.server("serve"));
     let token = world.token("ann", "approver");
     let api = server.api(&token);

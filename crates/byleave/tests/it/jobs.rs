@@ -224,6 +224,28 @@ fn a_worker_that_dies_or_stops_loses_its_job_and_its_processes() {
 }
 
 #[test]
+fn a_job_whose_workspace_is_gone_fails_without_running() {
+    let world = World::new();
+    let job = world.submit("--access write", "a.sh", "echo ran");
+    world.host("cd .. && mv project moved");
+    let moved = |arguments: &str| {
+        Running::start(
+            world
+                .program("bash")
+                .current_dir(&world.home)
+                .args(["-c", &format!("{} {arguments}", crate::support::BYLEAVE)]),
+            b"",
+        )
+        .done()
+    };
+    let request = moved("pending --json").json()[0].clone();
+    moved(&format!("allow {} --seal {}", text(&request["id"]), text(&request["seal"]))).ok();
+    let done = moved(&format!("jobs logs -f {}", text(&job["id"])));
+    std::fs::rename(world.path("../moved"), &world.project).unwrap();
+    assert!(done.status == 125 && done.out.contains("is not on the machine"), "{done:?}");
+}
+
+#[test]
 fn stored_output_is_whole_up_to_its_limit() {
     let world = World::new();
     world.policy(

@@ -207,6 +207,7 @@ fn tokens_are_stored_hashed_and_can_be_revoked() {
     world.run("users remove ann").ok();
     second.call("GET /me", Value::Null).is_problem(401, "unauthorized");
     assert_eq!(world.state(&request), "session_ended");
+    world.run("users add Ann").fails(125, "would inherit");
     world.run("users add ../x").fails(125, "letters, digits");
     world.run("users add bob --role agent").ok();
     world.run("tokens add bob --role admin").fails(125, "cannot have more");
@@ -220,6 +221,12 @@ fn a_local_session_is_closed_to_the_api_until_it_is_given() {
     let (running, request) = (world.start("exec --session s --mode ask -- ls"), world.request());
     ann.allow(&request).is_problem(404, "not_found");
     world.run(&format!("users give ann {}", text(&request["session"]))).ok();
+    let (agent, at) =
+        (server.api(&world.token("ann", "agent")), format!("/requests/{}", text(&request["id"])));
+    agent.call(&format!("GET {at}"), Value::Null).is_problem(404, "not_found");
+    assert_eq!(agent.get("/requests"), json!([]));
+    let always = json!({ "decision": "allow", "seal": request["seal"], "for": "always" });
+    ann.call(&format!("POST {at}/answer"), always).is_problem(403, "forbidden");
     ann.allow(&request).json();
     running.done().ok();
     let code = json!({ "language": "shell", "source": "true", "session": request["session"] });

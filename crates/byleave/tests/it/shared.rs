@@ -149,6 +149,24 @@ fn what_a_dead_broker_held_is_ended_by_another() {
 
 #[test]
 #[ignore = "needs PostgreSQL; scripts/test runs it"]
+fn an_outage_of_the_database_does_not_make_a_live_broker_look_dead() {
+    let mut cluster = Cluster::new();
+    let [here, there] = [(); 2].map(|()| cluster.world());
+    let (running, request, broker) =
+        (here.start("exec --mode ask -- touch ran"), there.request(), here.broker());
+    // As the outage leaves it: its lease has run out, and another broker is back first.
+    signal(&broker, Signal::STOP);
+    there.run("broker stop").ok();
+    cluster.restart(Signal::QUIT);
+    cluster.sql().batch_execute("UPDATE brokers SET expires = 0").unwrap();
+    assert_eq!(there.state(&request), "waiting");
+    signal(&broker, Signal::CONT);
+    there.allow(&request);
+    running.done().ok();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
 fn two_servers_share_requests_and_outlast_each_other() {
     let cluster = Cluster::new();
     let worlds = [(); 2].map(|()| World::new());
@@ -223,7 +241,7 @@ fn tls_is_verified_and_a_database_that_fails_is_not_kept() {
     }
     sessions("localhost", &trusted).ok();
     world.run("exec --session s -- true").ok();
-    assert_eq!(world.list("sessions")[0]["owner"], "team");
+    assert_eq!(world.list("sessions")[0]["owner"], "role team");
     world.run("--database sqlite sessions").fails(125, "broker stop");
     world.run("broker stop").ok();
     contains(&world.run("--database sqlite sessions").ok(), "no sessions");

@@ -92,6 +92,10 @@ fn loses(store: &Store, write: impl FnOnce() -> Result<()>) {
     assert_eq!(change(store, write).map_err(|failure| failure.code), Err(Code::Settled));
 }
 
+fn seen_by(name: Option<&str>) -> Option<byleave_store::Viewer<'_>> {
+    name.map(|name| byleave_store::Viewer { name, sees_given: true })
+}
+
 fn add_session(store: &Store, id: &str, owner: &str) -> Session {
     let session =
         Session { id: id.into(), name: id.into(), owner: owner.into(), ..Session::default() };
@@ -240,7 +244,7 @@ fn pages_show_a_viewer_what_is_theirs_or_given(database: &Database) {
     (0..9).for_each(|number| _ = add_request(store, &number.to_string(), &sessions[number % 3]));
     change(store, || store.share(&sessions[1], "ann", true)).unwrap();
     let ids = |viewer, query| {
-        items::<Request>(store.page(viewer, &query).unwrap())
+        items::<Request>(store.page(seen_by(viewer), &query).unwrap())
             .into_iter()
             .map(|request| request.id)
             .collect::<String>()
@@ -273,7 +277,7 @@ fn pruning_keeps_the_newest_and_the_open(database: &Database) {
                 .prune(Retention { days, entries, output_days: 0 }, store.now()?)),
             Ok(false)
         );
-        let left: Vec<Entry> = items(store.page(Some("ann"), &Query::newest(9)).unwrap());
+        let left: Vec<Entry> = items(store.page(seen_by(Some("ann")), &Query::newest(9)).unwrap());
         assert_eq!(left.into_iter().map(|entry| entry.summary).collect::<Vec<_>>().join(" "), kept);
     }
     assert!(store.request("r").unwrap().is_some() && store.session("s").unwrap().is_some());

@@ -13,8 +13,9 @@ pub struct Cluster {
 
 /// PostgreSQL refuses to run as root, so root runs it as someone else in a user namespace.
 fn program(name: &str) -> Command {
-    let versions =
-        Path::new("/usr/lib/postgresql").read_dir().expect("scripts/test installs PostgreSQL");
+    let versions = Path::new("/usr/lib/postgresql")
+        .read_dir()
+        .unwrap_or_else(|_| panic!("scripts/test installs PostgreSQL"));
     let found: PathBuf = versions
         .flatten()
         .map(|version| version.path().join("bin").join(name))
