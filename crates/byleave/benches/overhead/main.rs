@@ -1,0 +1,49 @@
+//! `cargo bench -p byleave --bench overhead [-- GROUP…]`: times whole processes, each in turn with its baseline, and
+//! prints the tables of docs/performance.md.
+#![expect(clippy::unwrap_used, clippy::panic, reason = "a benchmark stops at its first failure")]
+
+mod broker;
+mod dock;
+mod gate;
+mod measure;
+mod peers;
+mod proxy;
+mod server;
+#[allow(dead_code, reason = "the benchmark uses only part of it")]
+#[path = "../../tests/it/support/mod.rs"]
+mod support;
+mod workspace;
+
+const GROUPS: [(&str, fn()); 7] = [
+    ("gate", gate::run),
+    ("peers", peers::run),
+    ("broker", broker::run),
+    ("server", server::run),
+    ("workspace", workspace::run),
+    ("proxy", proxy::run),
+    ("dock", dock::run),
+];
+
+fn main() {
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [inner, programs] = &wanted[..]
+        && inner == peers::ISOLATED
+    {
+        return peers::isolated(programs);
+    }
+    let names = GROUPS.map(|(name, _)| name);
+    for name in &wanted {
+        assert!(names.contains(&name.as_str()), "there is no group {name}; there are {names:?}");
+    }
+    let linking = if cfg!(target_feature = "crt-static") { "statically" } else { "dynamically" };
+    println!("byleave is linked {linking}.");
+    for (name, run) in GROUPS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            println!(
+                "\n{name}\n\n| Measure | byleave | Baseline | Its figure | Ratio |\n|---|--:|---|--:|--:|"
+            );
+            run();
+        }
+    }
+}
