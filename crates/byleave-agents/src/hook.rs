@@ -380,7 +380,7 @@ pub(crate) fn claim_command(home: &Home) -> Result<Vec<String>> {
 
 /// This program's absolute path, a subcommand, and the arguments that name the home.
 pub(crate) fn own_command(subcommand: &[&str], home: &Home) -> Result<Vec<String>> {
-    let program = std::env::current_exe().doing("find byleave's own program")?;
+    let program = byleave_assess::home::own_program()?;
     let words = [OsText::from(program)]
         .into_iter()
         .chain(subcommand.iter().map(|word| (*word).into()))

@@ -109,7 +109,8 @@ pub fn hooks_file(agent: Agent) -> Result<PathBuf> {
     })
 }
 
-fn is_ours(handler: &Value, agent: Agent) -> bool {
+/// The program that a handler runs, if that is byleave's hook.
+fn our_program(handler: &Value, agent: Agent) -> Option<PathBuf> {
     let mut words =
         shlex::split(handler["command"].as_str().unwrap_or_default()).unwrap_or_default();
     if let Some(arguments) = handler["args"].as_array() {
@@ -119,7 +120,9 @@ fn is_ours(handler: &Value, agent: Agent) -> bool {
             .filter_map(|word| word.as_str().map(str::to_owned))
             .collect();
     }
-    matches!(&words[..], [program, hook, name, ..] if byleave_core::text::base_name(program).starts_with("byleave") && hook == "hook" && name == agent.name())
+    let [program, hook, name, ..] = &words[..] else { return None };
+    let is_byleave = byleave_core::text::base_name(program).starts_with("byleave");
+    (is_byleave && hook == "hook" && name == agent.name()).then(|| program.into())
 }
 
 /// Writes or removes a file that is byleave's alone, and returns it if that changed anything.
@@ -132,15 +135,16 @@ fn set_own_file(file: PathBuf, text: Option<&str>) -> Result<Option<PathBuf>> {
     Ok(Some(file))
 }
 
-pub fn is_installed(agent: Agent) -> Result<bool> {
+/// The program that the agent's lasting hooks run, if it has any.
+pub fn installed_program(agent: Agent) -> Result<Option<PathBuf>> {
     if agent == Agent::OpenCode {
-        return Ok(hooks_file(agent)?.exists());
+        return Ok(read(&hooks_file(agent)?)?.as_deref().and_then(opencode::launch::program_in));
     }
     let settings = launch::read_settings(&hooks_file(agent)?)?.unwrap_or_default();
     let groups = settings["hooks"]["SessionEnd"].as_array().into_iter().flatten();
     Ok(groups
         .flat_map(|group| group["hooks"].as_array().into_iter().flatten())
-        .any(|handler| is_ours(handler, agent)))
+        .find_map(|handler| our_program(handler, agent)))
 }
 
 fn edit_json(text: &str, change: impl FnOnce(&CstObject) -> Option<()>) -> Result<String> {
@@ -166,7 +170,7 @@ fn strip_hooks(text: &str, before: Option<&str>, agent: Agent) -> Result<String>
                     .map(|handlers| handlers.elements())
                     .unwrap_or_default();
                 let (ours, others): (Vec<_>, Vec<_>) = handlers.into_iter().partition(|handler| {
-                    handler.to_serde_value().is_some_and(|handler| is_ours(&handler, agent))
+                    handler.to_serde_value().and_then(|handler| our_program(&handler, agent)).is_some()
                 });
                 emptied |= !ours.is_empty();
                 if others.is_empty() && !ours.is_empty() {

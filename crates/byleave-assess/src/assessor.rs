@@ -193,7 +193,7 @@ impl<'a> Assessor<'a> {
         let Some(root) = root else { return Ok(false) };
         let survey = self.survey(root)?;
         // Hooks run this program on the host.
-        let is_byleave = std::env::current_exe().is_ok_and(|program| program == resolved);
+        let is_byleave = crate::home::own_program().is_ok_and(|program| program == resolved);
         Ok(is_byleave
             || survey.protected.iter().any(|path| self.places.guard().extends_to(path, resolved)))
     }

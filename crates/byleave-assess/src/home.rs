@@ -2,6 +2,8 @@
 
 use byleave_core::text::OsText;
 use byleave_core::{Doing, Failure, Result};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -21,6 +23,15 @@ pub fn user_home() -> Result<PathBuf> {
     Ok(crate::place::resolve(
         &home.ok_or_else(|| Failure::new("the home directory is unknown").hint("set HOME"))?,
     ))
+}
+
+/// Where this program is installed. An upgrade may have put another file there since this process started.
+pub fn own_program() -> Result<PathBuf> {
+    let program = std::env::current_exe().doing("find byleave's own program")?;
+    // That is how the kernel names a file that has been replaced.
+    let replaced = program.as_os_str().as_bytes().strip_suffix(b" (deleted)");
+    let replaced = replaced.filter(|_| !program.exists()).map(OsStr::from_bytes).map(PathBuf::from);
+    Ok(replaced.unwrap_or(program))
 }
 
 impl Home {

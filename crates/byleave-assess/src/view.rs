@@ -173,7 +173,7 @@ pub fn plan(
     if has_workspace && session.started_in != session.workspace {
         planner.forestall(&session.started_in)?;
     }
-    let program = std::env::current_exe().doing("find byleave's own program")?;
+    let program = home::own_program()?;
     planner.freeze(&program);
     // Or `git clean` and `git stash -u` would try to remove them.
     let standing_in = planner

@@ -20,7 +20,7 @@ pub use network::{Door, Network};
 pub use restrict::has_landlock_scopes;
 pub use root::{Mount, PLACEHOLDER_BIT, View, is_inside};
 pub use supervise::{Companion, Flow};
-pub use sys::{Fuse, Signals, daemonize, die_by};
+pub use sys::{Fuse, Signals, daemonize, die_by, use_built_in_name_services};
 pub use watch::{Breach, Limits};
 
 use std::fmt::Display;

@@ -116,6 +116,21 @@ pub(crate) fn raise_loopback() -> io::Result<()> {
         .map(drop)
 }
 
+/// Keeps a statically linked C library to the name services that are built into it. It would load any other that
+/// `nsswitch.conf` names together with the machine's own C library, which can crash it. Call it before any thread starts.
+pub fn use_built_in_name_services() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+        }
+        for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+            // SAFETY: this is the signature in <nss.h>, and both are C strings that last.
+            unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+        }
+    }
+}
+
 pub(crate) fn landlock_abi() -> i64 {
     // SAFETY: with a null attribute and the version flag, the call only returns a number.
     unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, 1) }

@@ -1,7 +1,7 @@
 //! The command line. Scripts depend on these names.
 
 use crate::commands::{
-    answer, broker, check, claim, exec, forward, install, jobs, lists, mode, protocols, rules, run,
+    answer, broker, check, claim, demo, exec, forward, install, jobs, lists, mode, protocols, rules, run,
     show, submit, undo, users, web,
 };
 use byleave_assess::home::{Home, user_home};
@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 #[command(
     name = "byleave",
     version,
-    after_help = "With no command, byleave opens the inbox of all agents.\nStart with: byleave run -- claude"
+    after_help = "With no command, byleave opens the inbox of all agents.\nStart with: byleave demo, then byleave run -- claude"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -113,6 +113,8 @@ pub enum Command {
         /// claude, codex, opencode or gemini
         agent: byleave_agents::Agent,
     },
+    /// Take a one-minute tour in a throw-away project
+    Demo(demo::Demo),
     /// Check that the sandbox, the policy, the broker and each agent work here
     Doctor,
     /// Look at or stop the background process
@@ -122,6 +124,9 @@ pub enum Command {
     Hook { agent: byleave_agents::Agent },
     /// What a wrapped command runs: spends a ticket, and runs the command that it stands for
     Claim(claim::Claim),
+    /// Write the manual pages, the shell completions and the command reference into a directory
+    #[command(hide = true)]
+    Describe { directory: PathBuf },
     #[command(hide = true)]
     Worker {
         /// Only try whether a sandbox can be built

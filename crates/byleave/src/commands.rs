@@ -4,6 +4,8 @@ pub mod answer;
 pub mod broker;
 pub mod check;
 pub mod claim;
+pub mod demo;
+mod describe;
 mod doctor;
 pub mod exec;
 pub mod forward;
@@ -25,10 +27,13 @@ use byleave_core::Result;
 
 /// Returns the exit status.
 pub fn run(cli: Cli) -> Result<u8> {
+    byleave_sandbox::use_built_in_name_services();
     let home = cli.home()?;
+    // The tour leaves the user's own home as it is.
+    let is_demo = matches!(cli.command, Some(Command::Demo(_)));
     cli.database
         .iter()
-        .filter(|given| !given.is_empty())
+        .filter(|given| !given.is_empty() && !is_demo)
         .try_for_each(|given| crate::database::choose(&home, given))?;
     let done = match cli.command {
         Some(Command::Submit(submit)) => return submit.run(&home),
@@ -53,6 +58,8 @@ pub fn run(cli: Cli) -> Result<u8> {
                 .concat(),
             ));
         }
+        Some(Command::Demo(demo)) => return demo.run(),
+        Some(Command::Describe { directory }) => describe::run(&directory),
         Some(Command::Doctor) => return Ok(doctor::run(&home)),
         None if crate::output::can_draw() => byleave_dock::inbox(home),
         None => lists::Pending::default().run(&home),

@@ -22,8 +22,9 @@ pub(super) fn prepare(
         directory.join(NAME),
         [OsText::from(codex)].into_iter().chain(flags.map(OsText::from)).collect::<Vec<_>>(),
     );
+    let program = byleave_assess::home::own_program()?;
     let linked = std::fs::write(directory.join(SETUP), json!(words).to_string())
-        .and_then(|()| std::os::unix::fs::symlink(std::env::current_exe()?, &link));
+        .and_then(|()| std::os::unix::fs::symlink(program, &link));
     linked.doing("set up Codex's wrapper").map(|()| link)
 }
 

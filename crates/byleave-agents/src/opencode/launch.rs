@@ -17,6 +17,12 @@ pub(crate) fn plugin(words: &[String]) -> String {
     include_str!("plugin.js").replace("[/* HOOK */]", &json!(words).to_string())
 }
 
+/// The program that a text from [`plugin`] runs.
+pub(crate) fn program_in(plugin: &str) -> Option<PathBuf> {
+    let words = plugin.lines().find_map(|line| line.strip_prefix("const HOOK = ")?.strip_suffix(';'))?;
+    serde_json::from_str::<Vec<PathBuf>>(words).ok()?.into_iter().next()
+}
+
 pub(crate) fn take_over(launcher: &mut Launcher) -> Result<()> {
     launcher.arguments.refuse(&["--pure"], "turns plugins off")?;
     launcher.arguments.refuse(&["--attach", "attach"], "moves the session out of byleave's reach")

@@ -18,6 +18,13 @@ pub enum Broker {
     Serve,
 }
 
+pub fn stop(client: &Client) -> Result<()> {
+    client.call(&Stop {})?;
+    // The connection closes when the process is gone.
+    let _ = client.receive::<Stop>();
+    Ok(())
+}
+
 impl Broker {
     pub fn run(self, home: Home) -> Result<()> {
         match (self, Client::connect(&home)?) {
@@ -39,9 +46,7 @@ impl Broker {
                 }
             }
             (Self::Stop, Some(client)) => {
-                client.call(&Stop {})?;
-                // The connection closes when the process is gone.
-                let _ = client.receive::<Stop>();
+                stop(&client)?;
                 say("The broker has stopped.");
             }
             (Self::Stop, None) => say("The broker is not running."),

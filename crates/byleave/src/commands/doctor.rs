@@ -61,7 +61,7 @@ fn sandbox() -> Result<String> {
         Err(failure) if is_apparmor(&failure) => {
             let profile = include_str!("../../apparmor/byleave").replace(
                 "/usr/{,local/}bin/byleave",
-                &format!("{:?}", std::env::current_exe().doing("find byleave's own program")?),
+                &format!("{:?}", byleave_assess::home::own_program()?),
             );
             Err(failure.hint(format!("save this as /etc/apparmor.d/byleave, then run `sudo apparmor_parser -r /etc/apparmor.d/byleave`:\n\n{profile}")))
         }
@@ -103,6 +103,11 @@ fn policy(home: &Home) -> Result<String> {
 }
 
 fn agent(agent: Agent, home: &Home) -> Result<String> {
+    let installed = install::installed_program(agent)?;
+    if let Some(gone) = installed.as_ref().filter(|hook| hook.is_absolute() && !hook.exists()) {
+        return Err(Failure::new(format!("its hooks run {}, which is gone", gone.display()))
+            .hint(format!("run `byleave install {agent}` again")));
+    }
     let Some(program) = launch::find_program(Path::new(agent.name())) else {
         return Ok("not on PATH".into());
     };
@@ -121,7 +126,7 @@ fn agent(agent: Agent, home: &Home) -> Result<String> {
             name_file: None,
         },
     )?;
-    let installed = if install::is_installed(agent)? {
+    let installed = if installed.is_some() {
         "lasting hooks are installed"
     } else {
         "start it with `byleave run`"

@@ -231,7 +231,7 @@ fn the_python_example_runs_only_what_is_claimed() {
     let approver = server.api(&world.token("ann", "approver"));
     world.set("BYLEAVE_URL", &server.url);
     world.set("BYLEAVE_TOKEN", world.token("ann", "agent"));
-    let example = include_str!("../../../../examples/agent_loop.py");
+    let example = include_str!("../data/agent_loop.py");
     let running = Running::start(
         world.program("python3").args(["-c", example, "touch yes; echo done", "touch no"]),
         b"",

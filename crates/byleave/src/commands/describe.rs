@@ -1,0 +1,58 @@
+//! `byleave describe`: everything that is generated from the command line's definition.
+
+use crate::cli::Cli;
+use byleave_core::{Doing, Result};
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+use std::path::Path;
+
+const INTRODUCTION: &str = "# Commands
+
+<!-- Generated from the command line's definition by scripts/commands. -->
+
+What `--help` prints for each command. The options of `byleave` itself go with every command.
+";
+
+/// Completions would offer hidden commands and flags too.
+fn visible(command: &Command, has_globals: bool) -> Command {
+    let arguments = command.get_arguments().filter(|argument| !argument.is_hide_set());
+    let subcommands = command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set());
+    let mut shown = Command::new(command.get_name().to_owned())
+        .disable_help_subcommand(true)
+        .subcommand_required(command.is_subcommand_required_set())
+        .args(arguments.map(|argument| argument.clone().global(has_globals && argument.is_global_set())))
+        .subcommands(subcommands.map(|subcommand| visible(subcommand, has_globals)));
+    if let Some(about) = command.get_about() {
+        shown = shown.about(about.clone());
+    }
+    if let Some(after) = command.get_after_help() {
+        shown = shown.after_help(after.clone());
+    }
+    if let Some(version) = command.get_version() {
+        shown = shown.version(version.to_owned());
+    }
+    shown
+}
+
+fn sections(command: &mut Command) -> String {
+    let help = command.render_help().to_string();
+    let help: String = help.lines().map(|line| format!("{}\n", line.trim_end())).collect();
+    let name = command.get_bin_name().unwrap_or(command.get_name());
+    let own = format!("\n## {name}\n\n```text\n{help}```\n");
+    [own].into_iter().chain(command.get_subcommands_mut().map(sections)).collect()
+}
+
+pub fn run(directory: &Path) -> Result<()> {
+    let write = || {
+        std::fs::create_dir_all(directory)?;
+        let mut command = visible(&Cli::command(), true);
+        clap_mangen::generate_to(command.clone(), directory)?;
+        for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
+            clap_complete::generate_to(shell, &mut command, "byleave", directory)?;
+        }
+        let mut command = visible(&Cli::command(), false);
+        command.build();
+        std::fs::write(directory.join("commands.md"), INTRODUCTION.to_owned() + &sections(&mut command))
+    };
+    write().doing(format_args!("write to {}", directory.display()))
+}

@@ -1,0 +1,1 @@
+../../../../examples/agent_loop.py
