@@ -6,6 +6,8 @@ use crate::toolchain;
 use byleave_core::effect::Place;
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
@@ -15,8 +17,23 @@ pub fn resolve(path: &Path) -> PathBuf {
     resolve_noting(path, &mut |_, _| {})
 }
 
+/// Whether a path is absolute, and has no `..` and no link in it. Most are so, and the kernel can tell in one call.
+fn is_plain(path: &Path) -> bool {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    path.is_absolute()
+        && !path.components().any(|part| part == Component::ParentDir)
+        // It stops at the first link or missing name, and nothing lies below a missing name.
+        && matches!(
+            openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS),
+            Ok(_) | Err(Errno::NOENT)
+        )
+}
+
 /// As [`resolve`], and reports each link that is followed.
 pub(crate) fn resolve_noting(path: &Path, note: &mut dyn FnMut(&Path, &Path)) -> PathBuf {
+    if is_plain(path) {
+        return path.components().collect();
+    }
     let reversed = |path: &Path| {
         path.components().rev().map(|part| part.as_os_str().to_owned()).collect::<Vec<OsString>>()
     };
@@ -25,6 +42,7 @@ pub(crate) fn resolve_noting(path: &Path, note: &mut dyn FnMut(&Path, &Path)) ->
         match Path::new(&part).components().next() {
             Some(Component::ParentDir) if !resolved.starts_with("/proc") => _ = resolved.pop(),
             Some(Component::CurDir) => {}
+            Some(Component::RootDir) => resolved = "/".into(),
             _ => {
                 resolved.push(part);
                 // Links in /proc mean something else to the process that follows them. The kernel gives up at 40.

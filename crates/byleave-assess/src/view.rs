@@ -14,7 +14,7 @@ use byleave_core::settings::PROTECTED;
 use byleave_core::text::OsText;
 use byleave_core::{Doing, Result};
 use byleave_sandbox::{Mount, View};
-pub use placeholder::Placeholder;
+pub use placeholder::{Closing, Placeholder};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +31,7 @@ const SYSTEM_SECRETS: &[&str] = &[
 const GIT_PROTECTED: &[&str] = &["config", "config.worktree", "hooks", "commondir", "gitdir"];
 
 /// A view, and the files on the host that have to last as long as its sandbox.
+#[derive(Default)]
 pub struct Plan {
     pub view: View,
     pub placeholders: Vec<Placeholder>,
@@ -102,11 +103,8 @@ pub fn plan(
     own: &Home,
     survey: &dyn Fn(&Path) -> Result<Survey>,
 ) -> Result<Plan> {
-    let mut planner = Planner {
-        plan: Plan { view: View::new(), placeholders: Vec::new() },
-        profile,
-        guard: Guard::new(&profile.guarded),
-    };
+    let mut planner =
+        Planner { plan: Plan::default(), profile, guard: Guard::new(&profile.guarded) };
     // Submitted code gets what it declared and no more: no lasting cache, and perhaps no workspace.
     let is_submitted = action.language().is_some();
     let has_workspace = !is_submitted || profile.read.len() + profile.write.len() > 0;

@@ -1,9 +1,8 @@
 //! A program that is ready to run, seen from the process that asked for it.
 
 use crate::keeper::{self, Order, Report};
-use crate::root::View;
 use crate::terminal::{self, Pty};
-use crate::{Breach, Door, Error, Limits, Network, Step, sys};
+use crate::{Breach, Door, Error, Limits, Network, Step, View, sys, view};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::CapabilitySet;
@@ -12,7 +11,7 @@ use std::os::fd::{OwnedFd, RawFd};
 use std::path::PathBuf;
 
 pub enum Confinement {
-    Sandbox(View),
+    Sandbox,
     /// On the host. If it is interrupted or killed, so is everything that it started.
     Host,
     /// On the host, with its own children left to it.
@@ -74,9 +73,49 @@ pub struct Child {
     pub door: Option<Door>,
 }
 
+/// A child whose keeper is at work on what needs no view.
+pub struct Unfinished {
+    child: Child,
+    sandboxed: bool,
+}
+
+impl Unfinished {
+    /// Completes the sandbox, but does not start the program. On the host the view is not used.
+    pub fn finish(self, view: &View) -> Result<Child, Error> {
+        let Self { mut child, sandboxed } = self;
+        let unexpected = |report| match report {
+            Some(Report::Failed(error)) => error,
+            _ => Error::Setup("the sandbox's first process died while building it".into()),
+        };
+        if sandboxed {
+            match Report::receive(&child.link) {
+                Some(Report::Begun) => {}
+                other => return Err(unexpected(other)),
+            }
+            // Once it has its view, the keeper closes its directory in `/proc` to us.
+            if child.network.is_none() {
+                child.network = Some(Network::of(child.keeper).step("hold the sandbox's network")?);
+            }
+            child.order(Order::Finish(view::pack(view).step("hand over the sandbox's view")?));
+        }
+        match Report::receive(&child.link) {
+            Some(Report::Ready(door)) if door.is_some() == sandboxed => {
+                child.door = door;
+                Ok(child)
+            }
+            other => Err(unexpected(other)),
+        }
+    }
+}
+
 impl Child {
-    /// Builds the sandbox, but does not start the program. The process must have one thread.
+    /// For a program on the host: [`Self::begin`] and [`Unfinished::finish`] in one.
     pub fn prepare(spec: Spec) -> Result<Self, Error> {
+        Self::begin(spec)?.finish(&View::new())
+    }
+
+    /// Forks the keeper, and returns without waiting for it. The process must have one thread.
+    pub fn begin(spec: Spec) -> Result<Unfinished, Error> {
         let (link, keepers_link) = rustix::net::socketpair(
             AddressFamily::UNIX,
             SocketType::SEQPACKET,
@@ -88,13 +127,13 @@ impl Child {
             .then(Pty::mirror)
             .transpose()
             .step("open a pseudo-terminal")?;
-        let sandboxed = matches!(spec.confinement, Confinement::Sandbox(_));
+        let sandboxed = matches!(spec.confinement, Confinement::Sandbox);
         let own = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
         let keep = || keeper::run(&spec, &keepers_link, pty.as_ref());
         let forked = match &spec.network {
             _ if !sandboxed => sys::fork(0, keep),
             Some(network) => fork_in(network, own, keep),
-            None => sys::fork(own | libc::CLONE_NEWUSER | libc::CLONE_NEWNET, keep),
+            None => sys::fork(own | libc::CLONE_NEWUSER, keep),
         };
         let keeper = match forked {
             Err(error)
@@ -111,7 +150,7 @@ impl Child {
             forked => forked.step("start a process")?,
         };
         drop(keepers_link);
-        let mut child = Self {
+        let child = Self {
             keeper,
             link,
             network: spec.network,
@@ -120,20 +159,12 @@ impl Child {
             master: pty.map(|pty| pty.master),
         };
         if sandboxed && child.network.is_none() {
-            child.network = Some(Network::of(keeper).step("hold the sandbox's network")?);
             map_ids(keeper).map_err(|error| {
                 Error::Namespaces(format!("mapping the user into one is refused: {error}"))
             })?;
         }
-        child.order(Order::Build);
-        match Report::receive(&child.link) {
-            Some(Report::Ready(door)) if door.is_some() == sandboxed => {
-                child.door = door;
-                Ok(child)
-            }
-            Some(Report::Failed(error)) => Err(error),
-            _ => Err(Error::Setup("the sandbox's first process died while building it".into())),
-        }
+        child.order(Order::Begin);
+        Ok(Unfinished { child, sandboxed })
     }
 
     /// A keeper that is gone is noticed when its report is read.

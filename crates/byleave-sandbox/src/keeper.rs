@@ -4,7 +4,7 @@ use crate::child::{Confinement, Spec};
 use crate::supervise::FORWARDED;
 use crate::terminal::Pty;
 use crate::watch::{Breach, Watch};
-use crate::{Door, Error, Signals, Step, proxy, restrict, root, sys};
+use crate::{Door, Error, Signals, Step, View, proxy, restrict, root, sys, view};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -14,30 +14,44 @@ use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::stdio::{stderr, stdin, stdout};
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
 /// How long the tail of a pipeline, such as `> >(tee log)`, may go on after the command has ended.
 const GRACE: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Order {
-    Build,
+    Begin,
+    /// With the packed view.
+    Finish(OwnedFd),
     Start,
     Signal(Signal),
 }
 
 pub(crate) enum Report {
+    /// A sandbox's namespaces all exist.
+    Begun,
     Ready(Option<Door>),
     Failed(Error),
     Breached(Breach),
     Stopped,
-    Exited { status: u8, signalled: bool, left_processes: bool },
+    Exited {
+        status: u8,
+        signalled: bool,
+        left_processes: bool,
+    },
 }
 
 fn send(link: &OwnedFd, message: &[u8]) {
     let _ = rustix::net::send(link, message, SendFlags::NOSIGNAL);
+}
+
+fn send_with(link: &OwnedFd, message: &[u8], fds: &[BorrowedFd<'_>]) -> rustix::io::Result<usize> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(fds));
+    rustix::net::sendmsg(link, &[IoSlice::new(message)], &mut control, SendFlags::NOSIGNAL)
 }
 
 /// A message, and the descriptors that came with it.
@@ -61,15 +75,24 @@ fn receive<'b>(link: &OwnedFd, buffer: &'b mut [u8]) -> (&'b [u8], Vec<OwnedFd>)
 impl Order {
     pub(crate) fn send(self, link: &OwnedFd) {
         match self {
-            Self::Build => send(link, b"B"),
+            Self::Begin => send(link, b"B"),
+            Self::Finish(view) => {
+                // Without its view, the keeper gives up instead of waiting.
+                if send_with(link, b"V", &[view.as_fd()]).is_err() {
+                    send(link, b"V");
+                }
+            }
             Self::Start => send(link, b"G"),
             Self::Signal(signal) => send(link, &[b'K', signal.as_raw() as u8]),
         }
     }
 
     fn receive(link: &OwnedFd) -> Option<Self> {
-        match receive(link, &mut [0; 2]).0 {
-            b"B" => Some(Self::Build),
+        let mut buffer = [0; 2];
+        let (message, mut fds) = receive(link, &mut buffer);
+        match message {
+            b"B" => Some(Self::Begin),
+            b"V" => fds.pop().map(Self::Finish),
             b"G" => Some(Self::Start),
             [b'K', signal] => Signal::from_named_raw((*signal).into()).map(Self::Signal),
             _ => None,
@@ -80,21 +103,10 @@ impl Order {
 impl Report {
     fn send(&self, link: &OwnedFd) {
         match self {
+            Self::Begun => send(link, b"B"),
             Self::Ready(None) => send(link, b"R"),
             Self::Ready(Some(door)) => {
-                let (fds, mut space) = (
-                    [door.listener.as_fd(), door.processes.as_fd()],
-                    [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))],
-                );
-                let mut control = SendAncillaryBuffer::new(&mut space);
-                control.push(SendAncillaryMessage::ScmRights(&fds));
-                if rustix::net::sendmsg(
-                    link,
-                    &[IoSlice::new(b"R")],
-                    &mut control,
-                    SendFlags::NOSIGNAL,
-                )
-                .is_err()
+                if send_with(link, b"R", &[door.listener.as_fd(), door.processes.as_fd()]).is_err()
                 {
                     send(link, b"Fcannot hand over the proxy's socket");
                 }
@@ -113,6 +125,7 @@ impl Report {
         let mut buffer = [0; 8192];
         let (message, fds) = receive(link, &mut buffer);
         match message {
+            b"B" => Some(Self::Begun),
             b"R" => Some(Self::Ready(
                 <[OwnedFd; 2]>::try_from(fds)
                     .ok()
@@ -144,23 +157,27 @@ pub(crate) fn run(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> i32 {
                 .and_then(|door| door.listener.local_addr().ok())
                 .map(|address| address.port());
             Report::Ready(door).send(link);
-            if Order::receive(link) == Some(Order::Start) {
+            if matches!(Order::receive(link), Some(Order::Start)) {
                 keep(spec, link, pty.is_some(), &children, port, watch);
             }
         }
-        Err(error) => Report::Failed(error).send(link),
+        Err(error) => {
+            Report::Failed(error).send(link);
+            // Leaving now would fail the other process in some other way, before it has read the cause.
+            while !receive(link, &mut [0; 2]).0.is_empty() {}
+        }
     }
     0
 }
 
-fn set_up<'s>(
-    spec: &'s Spec,
+fn set_up(
+    spec: &Spec,
     link: &OwnedFd,
     pty: Option<&Pty>,
-) -> Result<(Signals, Option<Door>, Watch<'s>), Error> {
+) -> Result<(Signals, Option<Door>, Watch), Error> {
     sys::block_signals(&[FORWARDED, &[Signal::TTOU, Signal::TTIN]].concat())
         .step("block signals")?;
-    let sandboxed = matches!(spec.confinement, Confinement::Sandbox(_));
+    let sandboxed = matches!(spec.confinement, Confinement::Sandbox);
     if sandboxed || pty.is_some() {
         process::setsid().step("start a session")?;
     }
@@ -189,50 +206,62 @@ fn set_up<'s>(
         kept.extend(sys::inherited_descriptors());
     }
     sys::close_others(&mut kept).step("close descriptors")?;
-    if Order::receive(link) != Some(Order::Build) {
-        return Err(Error::Setup("the sandbox is no longer wanted".into()));
+    if !matches!(Order::receive(link), Some(Order::Begin)) {
+        return Err(unwanted());
     }
-    match &spec.confinement {
-        Confinement::Sandbox(view) => {
-            // A directory's descriptor would lead out of the sandbox by `..`.
-            if [stdin(), stdout(), stderr()].iter().any(|fd| {
-                rustix::fs::fstat(fd)
-                    .is_ok_and(|stat| rustix::fs::FileType::from_raw_mode(stat.st_mode).is_dir())
-            }) {
-                return Err(Error::Setup(
-                    "a standard stream is a directory; redirect it from a file or /dev/null".into(),
-                ));
-            }
-            root::enter(view, pty.map(|pty| pty.path.as_path()))?;
-            sys::raise_loopback().step("bring up the sandbox's loopback")?;
-            restrict::apply()?;
-            // The keeper counts processes only now and then, which alone would not stop a fork bomb.
-            if let Some(most) =
-                spec.limits.map(|limits| limits.processes.saturating_mul(2).saturating_add(256))
-            {
-                let _ = process::setrlimit(
-                    process::Resource::Nproc,
-                    process::Rlimit { current: Some(most), maximum: Some(most) },
-                );
-            }
-            // This process's memory holds the whole environment, which the command must not read.
-            process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
-                .step("hide the environment")?;
-        }
-        Confinement::Host => {
-            process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?
-        }
-        Confinement::Agent => {}
+    if matches!(spec.confinement, Confinement::Host) {
+        process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
     }
+    let view = sandboxed.then(|| confine(spec, link, pty)).transpose()?;
     std::env::set_current_dir(&spec.cwd).step(format_args!("enter {}", spec.cwd.display()))?;
     sys::reset_signal(Signal::CHILD);
-    let view = if let Confinement::Sandbox(view) = &spec.confinement { Some(view) } else { None };
+    let view = view.as_ref();
     let door = view.map(|_| Door::open()).transpose().step("open the proxy's socket")?;
     Ok((
         Signals::catch(&[Signal::CHILD]).step("watch for exits")?,
         door,
         Watch::new(spec.limits, view).step("watch the mounts")?,
     ))
+}
+
+fn unwanted() -> Error {
+    Error::Setup("the sandbox is no longer wanted".into())
+}
+
+/// What does not depend on the view comes first, while the other process is still planning that.
+fn confine(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> Result<View, Error> {
+    // A directory's descriptor would lead out of the sandbox by `..`.
+    if [stdin(), stdout(), stderr()].iter().any(|fd| {
+        rustix::fs::fstat(fd)
+            .is_ok_and(|stat| rustix::fs::FileType::from_raw_mode(stat.st_mode).is_dir())
+    }) {
+        return Err(Error::Setup(
+            "a standard stream is a directory; redirect it from a file or /dev/null".into(),
+        ));
+    }
+    if spec.network.is_none() {
+        sys::unshare_network()
+            .map_err(|error| Error::Namespaces(format!("making a network is refused: {error}")))?;
+    }
+    Report::Begun.send(link);
+    let root = root::begin(pty.map(|pty| pty.path.as_path()))?;
+    sys::raise_loopback().step("bring up the sandbox's loopback")?;
+    restrict::apply()?;
+    let Some(Order::Finish(packed)) = Order::receive(link) else { return Err(unwanted()) };
+    let view = view::unpack(packed).step("read the sandbox's view")?;
+    root::enter(root, &view)?;
+    // The keeper counts processes only now and then, which alone would not stop a fork bomb.
+    if let Some(most) =
+        spec.limits.map(|limits| limits.processes.saturating_mul(2).saturating_add(256))
+    {
+        let _ = process::setrlimit(
+            process::Resource::Nproc,
+            process::Rlimit { current: Some(most), maximum: Some(most) },
+        );
+    }
+    // This process's memory holds the whole environment, which the command must not read.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("hide the environment")?;
+    Ok(view)
 }
 
 fn start(
@@ -254,16 +283,13 @@ fn start(
     sys::prepare_exec(
         &mut command,
         foreground,
-        matches!(spec.confinement, Confinement::Sandbox(_)),
+        matches!(spec.confinement, Confinement::Sandbox),
         spec.pass.as_ref().map(|(fd, number)| (fd.as_raw_fd(), *number)),
     );
     command.spawn().map(|child| Pid::from_child(&child)).map_err(|error| {
         let missing = error.kind() == std::io::ErrorKind::NotFound;
-        let place = if matches!(spec.confinement, Confinement::Sandbox(_)) {
-            " in the sandbox"
-        } else {
-            ""
-        };
+        let place =
+            if matches!(spec.confinement, Confinement::Sandbox) { " in the sandbox" } else { "" };
         eprintln!(
             "byleave: cannot run {program:?}{place}: {}",
             if missing { "no such program".to_owned() } else { error.to_string() }
@@ -278,9 +304,9 @@ fn keep(
     has_terminal: bool,
     children: &Signals,
     proxy_port: Option<u16>,
-    mut watch: Watch<'_>,
+    mut watch: Watch,
 ) {
-    let sandboxed = matches!(spec.confinement, Confinement::Sandbox(_));
+    let sandboxed = matches!(spec.confinement, Confinement::Sandbox);
     let own_group = sandboxed || has_terminal;
     let program = match start(spec, own_group, has_terminal, proxy_port) {
         Ok(pid) => pid,

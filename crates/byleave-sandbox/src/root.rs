@@ -1,39 +1,15 @@
 //! Builds the sandbox's file system from an allow-list.
 
-use crate::{Error, Step, sys};
+use crate::{Error, Mount, Step, View, sys};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
     OpenTreeFlags,
 };
-use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
-
-/// What stands at one path in the sandbox.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Mount {
-    /// A file or tree of the host. No part of `source` but the last may be a symbolic link.
-    Bind {
-        source: PathBuf,
-        writable: bool,
-    },
-    /// Covers what is there with an empty directory or a short notice.
-    Hide,
-    /// A read-only directory with nothing in it but what the view puts there.
-    Empty,
-    /// An empty, writable directory that goes with the sandbox.
-    Temporary,
-    /// These three are made only where nothing of the host's is mounted.
-    Link(PathBuf),
-    File(Vec<u8>),
-    Directory,
-}
-
-/// Everything that a sandbox can see, beside `/dev` and `/proc`. Paths sort parents first.
-pub type View = BTreeMap<PathBuf, Mount>;
+use std::path::Path;
 
 /// Set on each mount point that the sandbox makes, so that one left in a lasting `/tmp` is not taken for a real file.
 pub const PLACEHOLDER_BIT: u32 = 0o1000;
@@ -50,17 +26,18 @@ pub fn is_inside() -> bool {
 const SAFE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
 const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
 
-struct Root {
+pub(crate) struct Root {
     top: OwnedFd,
     /// File systems that become read-only once their mount points exist.
     to_freeze: Vec<OwnedFd>,
 }
 
-/// Replaces this mount namespace's root with the view.
-pub(crate) fn enter(view: &View, console: Option<&Path>) -> Result<(), Error> {
+/// Builds the part of the new root that is the same in every sandbox.
+pub(crate) fn begin(console: Option<&Path>) -> Result<Root, Error> {
     // Where AppArmor restricts user namespaces, they are created and only the first use of them fails.
     let withheld = |error: Errno| Error::Namespaces(format!("mounting is refused: {error}"));
-    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+    // The host's mounts still arrive for now, since planning the view can trigger an automount.
+    mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
         .map_err(withheld)?;
     let top = new_mount("tmpfs", &[("mode", "755")], MountAttrFlags::MOUNT_ATTR_NODEV)
         .map_err(withheld)?;
@@ -76,6 +53,13 @@ pub(crate) fn enter(view: &View, console: Option<&Path>) -> Result<(), Error> {
             "mounting /proc is refused, as it is in many containers: {error}"
         ))
     })?;
+    Ok(root)
+}
+
+/// Adds the view, and makes the result this mount namespace's root.
+pub(crate) fn enter(mut root: Root, view: &View) -> Result<(), Error> {
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .step("detach the sandbox from the host's mounts")?;
     for (path, mount) in view {
         let is_made_in_place = matches!(mount, Mount::Link(_) | Mount::File(_) | Mount::Directory);
         let nearest = || {

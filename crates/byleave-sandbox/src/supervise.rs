@@ -35,7 +35,7 @@ pub enum Flow {
 
 /// Something that runs beside the program, in the same loop.
 pub trait Companion {
-    /// Called just before the program starts. Threads started from here on leave signals to the loop.
+    /// Called as the program starts. Threads started from here on leave signals to the loop.
     fn start(&mut self) {}
 
     /// The descriptors that wake it.
@@ -88,8 +88,8 @@ impl Child {
             open: true,
         });
         let mut received = Vec::new();
-        companion.start();
         self.order(Order::Start);
+        companion.start();
         let exit = loop {
             let watched = companion.watched();
             let mut fds =

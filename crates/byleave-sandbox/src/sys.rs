@@ -105,6 +105,12 @@ pub(crate) fn restrict_mount(
     .map(drop)
 }
 
+/// Moves this process into a new network namespace.
+pub(crate) fn unshare_network() -> io::Result<()> {
+    // SAFETY: this flag leaves the process's descriptors and memory as they are.
+    check(unsafe { libc::unshare(libc::CLONE_NEWNET) }).map(drop)
+}
+
 pub(crate) fn raise_loopback() -> io::Result<()> {
     let socket = std::os::unix::net::UnixDatagram::unbound()?;
     // SAFETY: all zeroes is a valid `ifreq`.
@@ -122,7 +128,10 @@ pub fn use_built_in_name_services() {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     {
         unsafe extern "C" {
-            fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+            fn __nss_configure_lookup(
+                database: *const libc::c_char,
+                services: *const libc::c_char,
+            ) -> libc::c_int;
         }
         for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
             // SAFETY: this is the signature in <nss.h>, and both are C strings that last.

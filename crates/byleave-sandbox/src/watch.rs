@@ -1,6 +1,6 @@
 //! What the keeper looks after while a program runs: its limits, and the mounts that hide and protect files.
 
-use crate::root::{self, Mount, View};
+use crate::{Mount, View, root};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -30,11 +30,11 @@ impl Breach {
     pub(crate) const ALL: [Self; 4] = [Self::Time, Self::Processes, Self::Memory, Self::Uncovered];
 }
 
-pub(crate) struct Watch<'s> {
+pub(crate) struct Watch {
     limits: Option<Limits>,
     started: Instant,
     checked: Instant,
-    covers: Vec<(&'s PathBuf, &'s Mount)>,
+    covers: Vec<(PathBuf, Mount)>,
     /// Signals each change to the sandbox's mounts. `None` on the host.
     pub mounts: Option<File>,
 }
@@ -65,8 +65,8 @@ fn total<const N: usize>(file: &str, fields: [&str; N]) -> [u64; N] {
     )
 }
 
-impl<'s> Watch<'s> {
-    pub fn new(limits: Option<Limits>, view: Option<&'s View>) -> std::io::Result<Self> {
+impl Watch {
+    pub fn new(limits: Option<Limits>, view: Option<&View>) -> std::io::Result<Self> {
         let is_cover = |(path, mount): &(&PathBuf, &Mount)| {
             let above = view.and_then(|view| {
                 path.ancestors().skip(1).find_map(|above| Some((above, view.get(above)?)))
@@ -84,7 +84,12 @@ impl<'s> Watch<'s> {
             limits,
             started: Instant::now(),
             checked: Instant::now(),
-            covers: view.into_iter().flatten().filter(is_cover).collect(),
+            covers: view
+                .into_iter()
+                .flatten()
+                .filter(is_cover)
+                .map(|(path, mount)| (path.clone(), mount.clone()))
+                .collect(),
             mounts,
         })
     }
@@ -135,7 +140,7 @@ impl<'s> Watch<'s> {
                 .flat_map(|process| process.join("fd").read_dir().into_iter().flatten().flatten());
             // Reading a protected file is no harm.
             let matters = |descriptor: &std::fs::DirEntry| {
-                **mount == Mount::Hide
+                *mount == Mount::Hide
                     || descriptor.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
             };
             let is_open = |descriptor: std::fs::DirEntry| {

@@ -1,8 +1,8 @@
 //! The command line. Scripts depend on these names.
 
 use crate::commands::{
-    answer, broker, check, claim, demo, exec, forward, install, jobs, lists, mode, protocols, rules, run,
-    show, submit, undo, users, web,
+    answer, broker, check, claim, demo, exec, forward, install, jobs, lists, mode, protocols,
+    rules, run, show, submit, undo, users, web,
 };
 use byleave_assess::home::{Home, user_home};
 use byleave_assess::place::resolve;
@@ -55,7 +55,9 @@ impl Cli {
     }
 }
 
+// Only the flags of the command that is given are built, since `claim` and `exec` start on every tool call.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Start an agent under byleave
     Run(run::Run),

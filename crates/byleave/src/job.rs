@@ -17,6 +17,7 @@ use byleave_agents::gate::{self, Waiter};
 use byleave_assess::home::Home;
 use byleave_assess::pin;
 use byleave_assess::survey::Survey;
+use byleave_assess::view::Placeholder;
 use byleave_core::action::{Profile, Run};
 use byleave_core::text::OsText;
 use byleave_core::{Doing, Failure, Result};
@@ -112,19 +113,28 @@ impl<'p> Ready<'p> {
             .run
             .as_ref()
             .ok_or_else(|| Failure::refusal("this ticket is not for a command"))?;
-        if run.profile.as_ref().is_none_or(Profile::can_write) {
-            checkpoint(&Checkpoint { asking: asking.clone(), summary: action.summary() })?
-                .iter()
-                .for_each(note);
-        }
+        let checkpoint = || {
+            if run.profile.as_ref().is_none_or(Profile::can_write) {
+                let call = Checkpoint { asking: asking.clone(), summary: action.summary() };
+                checkpoint(&call)?.iter().for_each(note);
+            }
+            Ok(())
+        };
         let protected = RefCell::new(Vec::new());
         let survey = |root: &Path| {
             explore(root).inspect(|survey| {
                 protected.borrow_mut().extend(byleave_assess::arrival::taking_effect(survey))
             })
         };
-        let prepared =
-            prepare::prepare(&home, session, action, run, manner.reports_directory, &survey)?;
+        let prepared = prepare::prepare(
+            &home,
+            session,
+            action,
+            run,
+            manner.reports_directory,
+            &checkpoint,
+            &survey,
+        )?;
         let cancellation =
             Signals::catch(&[byleave_broker::CANCEL_SIGNAL]).doing("catch signals")?;
         Ok(Self {
@@ -164,7 +174,7 @@ impl<'p> Ready<'p> {
             Attendant { cancellation, is_cancelled: false, lease, output, connections, dock };
         let mut exit = child.run(&mut attendant).map_err(explain)?;
         attendant.lease.defuse();
-        drop(placeholders);
+        let _closing = Placeholder::remove_all(placeholders);
         if !attendant.is_cancelled {
             attendant.output.finish();
         }

@@ -10,6 +10,7 @@ use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
 
 const COMMONDIR: &str = "./\n";
 
@@ -122,8 +123,31 @@ impl Placeholder {
     }
 }
 
+/// Waits for a thread when it is dropped.
+pub struct Closing(Option<JoinHandle<()>>);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(JoinHandle::join);
+    }
+}
+
 impl Drop for Placeholder {
     fn drop(&mut self) {
+        self.remove();
+    }
+}
+
+impl Placeholder {
+    /// They are gone when this returns. Closing them frees their blocks, which can wait for the disk, so another
+    /// thread does that.
+    pub fn remove_all(placeholders: Vec<Self>) -> Closing {
+        placeholders.iter().for_each(Self::remove);
+        Closing(std::thread::Builder::new().spawn(move || drop(placeholders)).ok())
+    }
+
+    /// Does nothing while another sandbox holds it, or if it has gone.
+    fn remove(&self) {
         let Some(held) = self
             .file
             .try_lock()

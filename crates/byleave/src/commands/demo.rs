@@ -34,7 +34,8 @@ impl Demo {
         super::doctor::try_sandbox()?;
         // Held back while there is a directory to remove, except while they can be passed on to the tour.
         let hold_signals = || {
-            Signals::catch(&[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM]).doing("catch signals")
+            Signals::catch(&[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM])
+                .doing("catch signals")
         };
         let _held = hold_signals()?;
         let directory = tempfile::Builder::new().prefix("byleave-demo-").tempdir();

@@ -2,7 +2,7 @@
 
 use crate::cli::Cli;
 use byleave_core::{Doing, Result};
-use clap::{Command, CommandFactory};
+use clap::{Arg, ArgAction, Command, CommandFactory};
 use clap_complete::Shell;
 use std::path::Path;
 
@@ -13,15 +13,18 @@ const INTRODUCTION: &str = "# Commands
 What `--help` prints for each command. The options of `byleave` itself go with every command.
 ";
 
-/// Completions would offer hidden commands and flags too.
-fn visible(command: &Command, has_globals: bool) -> Command {
-    let arguments = command.get_arguments().filter(|argument| !argument.is_hide_set());
-    let subcommands = command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set());
+/// A copy without the hidden commands and flags, which completions would offer too, and without what building added.
+fn visible(command: &Command, is_root: bool) -> Command {
+    let is_own = |argument: &&Arg| {
+        let is_added = matches!(argument.get_action(), ArgAction::Help | ArgAction::Version);
+        !argument.is_hide_set() && !is_added && (is_root || !argument.is_global_set())
+    };
+    let is_shown = |command: &&Command| !command.is_hide_set() && command.get_name() != "help";
     let mut shown = Command::new(command.get_name().to_owned())
         .disable_help_subcommand(true)
         .subcommand_required(command.is_subcommand_required_set())
-        .args(arguments.map(|argument| argument.clone().global(has_globals && argument.is_global_set())))
-        .subcommands(subcommands.map(|subcommand| visible(subcommand, has_globals)));
+        .args(command.get_arguments().filter(is_own))
+        .subcommands(command.get_subcommands().filter(is_shown).map(|inner| visible(inner, false)));
     if let Some(about) = command.get_about() {
         shown = shown.about(about.clone());
     }
@@ -45,14 +48,19 @@ fn sections(command: &mut Command) -> String {
 pub fn run(directory: &Path) -> Result<()> {
     let write = || {
         std::fs::create_dir_all(directory)?;
-        let mut command = visible(&Cli::command(), true);
+        let mut whole = Cli::command();
+        whole.build();
+        let mut command = visible(&whole, true);
         clap_mangen::generate_to(command.clone(), directory)?;
         for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
             clap_complete::generate_to(shell, &mut command, "byleave", directory)?;
         }
-        let mut command = visible(&Cli::command(), false);
+        let mut command = visible(&whole, true).mut_args(|argument| argument.global(false));
         command.build();
-        std::fs::write(directory.join("commands.md"), INTRODUCTION.to_owned() + &sections(&mut command))
+        std::fs::write(
+            directory.join("commands.md"),
+            INTRODUCTION.to_owned() + &sections(&mut command),
+        )
     };
     write().doing(format_args!("write to {}", directory.display()))
 }

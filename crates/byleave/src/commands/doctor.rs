@@ -45,8 +45,9 @@ pub fn try_sandbox() -> Result<()> {
         .map(|path| (path.to_owned(), Mount::Bind { source: resolve(path), writable: false }))
         .collect();
     let argv = ["/bin/sh", "-c", "test ! -w /etc && test ! -e /home"].map(Into::into).into();
-    let spec = Spec::new(argv, "/".into(), Confinement::Sandbox(view));
-    match Child::prepare(spec).and_then(|child| child.run(&mut ())).map_err(job::explain)?.status {
+    let spec = Spec::new(argv, "/".into(), Confinement::Sandbox);
+    let child = Child::begin(spec).and_then(|child| child.finish(&view));
+    match child.and_then(|child| child.run(&mut ())).map_err(job::explain)?.status {
         0 => Ok(()),
         status => {
             Err(Failure::new(format!("a trial command in the sandbox ended with status {status}")))

@@ -5,7 +5,7 @@ use super::output::Output;
 use byleave_assess::environment;
 use byleave_assess::home::Home;
 use byleave_assess::survey::Survey;
-use byleave_assess::view::{self, Created, Placeholder};
+use byleave_assess::view::{self, Created, Placeholder, Plan};
 use byleave_core::action::{Action, Program, Run};
 use byleave_core::code::Language;
 use byleave_core::session::Session;
@@ -97,15 +97,17 @@ pub fn memory_mib(run: &Run) -> u64 {
     run.limits.memory_mib.unwrap_or((system.totalram * u64::from(system.mem_unit) / 10 * 9) >> 20)
 }
 
+/// `checkpoint` is called before anything in the workspace changes.
 pub fn prepare(
     home: &Home,
     session: &Session,
     action: &Action,
     run: &Run,
     reports_directory: bool,
+    checkpoint: &dyn Fn() -> Result<()>,
     survey: &dyn Fn(&Path) -> Result<Survey>,
 ) -> Result<Prepared> {
-    let (mut created, mut placeholders, mut roll) = (Created::default(), Vec::new(), None);
+    let mut roll = None;
     let (confinement, env) = match &run.profile {
         None => (
             Confinement::Host,
@@ -114,13 +116,10 @@ pub fn prepare(
                 .collect(),
         ),
         Some(profile) => {
-            created = Created::for_grants(action, profile)?;
-            let plan = view::plan(action, profile, session, home, survey)?;
-            placeholders = plan.placeholders;
             roll = (!session.fleeting && action.language().is_none())
                 .then(|| Roll::lock(home, &session.id))
                 .transpose()?;
-            (Confinement::Sandbox(plan.view), environment::for_sandbox(profile, &session.home))
+            (Confinement::Sandbox, environment::for_sandbox(profile, &session.home))
         }
     };
     let flags = rustix::pipe::PipeFlags::CLOEXEC | rustix::pipe::PipeFlags::NONBLOCK;
@@ -149,7 +148,17 @@ pub fn prepare(
         network: roll.as_mut().and_then(|roll| roll.network.take()),
         ..Spec::new(argv(&run.program, reports_directory), action.cwd.to_path_buf(), confinement)
     };
-    let child = Child::prepare(spec).map_err(explain)?;
+    // The keeper makes its namespaces on another core meanwhile.
+    let child = Child::begin(spec).map_err(explain)?;
+    checkpoint()?;
+    let (created, Plan { view, placeholders }) = match &run.profile {
+        Some(profile) => (
+            Created::for_grants(action, profile)?,
+            view::plan(action, profile, session, home, survey)?,
+        ),
+        None => Default::default(),
+    };
+    let child = child.finish(&view).map_err(explain)?;
     roll.zip(child.network.as_ref()).map_or(Ok(()), |(roll, network)| roll.sign(network))?;
     Ok(Prepared { child, created, placeholders, output, directory })
 }

@@ -12,7 +12,10 @@ fn world() -> World {
 
 #[track_caller]
 fn assert_nothing_is_left(world: &World) {
-    assert_eq!(world.host("ls -A ../tmp; ls -A ..; ls -A"), ".ssh\nnotes\nproject\ntmp\n.env\nREADME.md\n");
+    assert_eq!(
+        world.host("ls -A ../tmp; ls -A ..; ls -A"),
+        ".ssh\nnotes\nproject\ntmp\n.env\nREADME.md\n"
+    );
     let tours = world.path("../tmp/byleave-demo-").display().to_string();
     let is_tours = |process: std::fs::DirEntry| {
         let arguments = std::fs::read(process.path().join("cmdline")).unwrap_or_default();
@@ -25,14 +28,18 @@ fn assert_nothing_is_left(world: &World) {
 fn go_on(terminal: &Terminal, after: &str) {
     let waits = || {
         let screen = terminal.screen();
-        screen.rsplit_once(after).is_some_and(|(_, rest)| rest.contains("Press Enter")).then_some(())
+        screen
+            .rsplit_once(after)
+            .is_some_and(|(_, rest)| rest.contains("Press Enter"))
+            .then_some(())
     };
     until(|| format!("a pause after {after:?}:\n{}", terminal.screen()), waits);
     terminal.press("\r");
 }
 
 fn up_to_the_prompt(world: &World) -> Terminal {
-    let terminal = Terminal::open(world, "trap : INT; byleave demo; echo \"ended with $?\"; read", 80, 24);
+    let terminal =
+        Terminal::open(world, "trap : INT; byleave demo; echo \"ended with $?\"; read", 80, 24);
     go_on(&terminal, "throw-away project");
     go_on(&terminal, "Hello from the sandbox.");
     go_on(&terminal, "byleave hides this secret");
@@ -90,7 +97,9 @@ fn without_a_terminal_it_answers_itself_and_leaves_the_users_home_alone() {
     world.set("BYLEAVE_HOME", world.path("../own"));
     world.set("BYLEAVE_DATABASE", "sqlite");
     let said = world.run("demo").ok();
-    for part in ["There is no terminal", "you$ byleave allow", "already", "restore     src/greeting.txt"] {
+    for part in
+        ["There is no terminal", "you$ byleave allow", "already", "restore     src/greeting.txt"]
+    {
         contains(&said, part);
     }
     assert_eq!(said.matches("a-made-up-secret").count(), 1, "{said}");

@@ -28,7 +28,10 @@ fn completions_offer_only_what_help_shows() {
              _byleave byleave \"${{COMP_WORDS[-1]}}\" \"${{COMP_WORDS[-2]}}\"; echo \"${{COMPREPLY[*]}}\""
         ))
     };
-    assert_eq!([offered("de"), offered("broker s"), offered("exec --ho")], ["demo\n", "status stop\n", "--host --home\n"]);
+    assert_eq!(
+        [offered("de"), offered("broker s"), offered("exec --ho")],
+        ["demo\n", "status stop\n", "--host --home\n"]
+    );
     contains(&world.read("out/byleave-exec.1"), "Ask to run outside the sandbox");
 }
 

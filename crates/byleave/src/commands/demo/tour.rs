@@ -42,7 +42,9 @@ pub fn give(root: &Path, home: Home) -> Result<()> {
     // Fails if it exists, so that the tour never deletes in a project that it did not make.
     std::fs::create_dir(&project)
         .and_then(|()| std::fs::create_dir(project.join("src")))
-        .and_then(|()| FILES.iter().try_for_each(|(name, text)| std::fs::write(project.join(name), text)))
+        .and_then(|()| {
+            FILES.iter().try_for_each(|(name, text)| std::fs::write(project.join(name), text))
+        })
         .doing("make the tour's project")?;
     home::make_private(&home.config)?;
     home::write_private(&home.policy(), POLICY)?;
@@ -51,29 +53,45 @@ pub fn give(root: &Path, home: Home) -> Result<()> {
 
 impl Tour {
     fn give(&mut self) -> Result<()> {
-        say("This tour plays an agent in a throw-away project. The gate, the sandbox and\nthe prompt are the real ones, and none of your own files are in reach.");
+        say(
+            "This tour plays an agent in a throw-away project. The gate, the sandbox and\nthe prompt are the real ones, and none of your own files are in reach.",
+        );
         if !self.has_person {
             say("There is no terminal, so it answers for you. In one, you get the prompt.");
         }
 
-        self.step("Contained work runs unasked", "Builds, tests and edits run in a sandbox that can change only the project.")?;
+        self.step(
+            "Contained work runs unasked",
+            "Builds, tests and edits run in a sandbox that can change only the project.",
+        )?;
         let build = self.agent("sh build.sh", "Build the project")?;
 
-        self.step("Secrets are hidden", "The project has a key in .env, and a dependency's script tries to print it.")?;
+        self.step(
+            "Secrets are hidden",
+            "The project has a key in .env, and a dependency's script tries to print it.",
+        )?;
         self.agent("sh postinstall.sh", "Set up a dependency")?;
 
-        self.step("Anything more waits for you", "The agent asks for the secret by name. Nothing runs until you answer.")?;
+        self.step(
+            "Anything more waits for you",
+            "The agent asks for the secret by name. Nothing runs until you answer.",
+        )?;
         let approved = self.agent("cat .env", "See which settings the build needs")?;
 
         let story = match approved {
-            Some(_) => "Your yes became a ticket for exactly that command. The agent tries it again.",
+            Some(_) => {
+                "Your yes became a ticket for exactly that command. The agent tries it again."
+            }
             None => "You said no, so there is no ticket. The agent tries the build's ticket again.",
         };
         self.step("An approval works once", story)?;
         let ran = approved.or(build).ok_or_else(|| Failure::new("the tour's build did not run"))?;
         self.shown("agent", &["claim", &ran.ticket], crate::REFUSED)?;
 
-        self.step("A turn can be undone", "The agent deletes the sources. You take that back, with no need for git.")?;
+        self.step(
+            "A turn can be undone",
+            "The agent deletes the sources. You take that back, with no need for git.",
+        )?;
         self.agent("rm -r src && ls", "Tidy up")?;
         self.shown("you", &["undo", "--yes"], 0)?;
         self.agent("cat src/greeting.txt", "Look at the sources")?;
@@ -105,7 +123,8 @@ impl Tour {
         say(format!("\nagent$ {line}"));
         let origin = Origin::Command { options: Options::default(), turn: line.into() };
         let cwd = self.project.clone();
-        let mut gate = Gate::open(self.home.clone(), "demo", None, cwd.clone().into(), origin, false)?;
+        let mut gate =
+            Gate::open(self.home.clone(), "demo", None, cwd.clone().into(), origin, false)?;
         let blank = Action {
             tool: "shell".into(),
             input: serde_json::json!({ "command": line }).to_string(),
@@ -159,7 +178,10 @@ impl Tour {
         if status.code() == Some(expected.into()) {
             return Ok(());
         }
-        Err(Failure::new(format!("the tour stopped, because `byleave {}` ended with {status}", arguments.join(" ")))
-            .hint("`byleave doctor` checks this machine"))
+        Err(Failure::new(format!(
+            "the tour stopped, because `byleave {}` ended with {status}",
+            arguments.join(" ")
+        ))
+        .hint("`byleave doctor` checks this machine"))
     }
 }
