@@ -170,7 +170,10 @@ fn strip_hooks(text: &str, before: Option<&str>, agent: Agent) -> Result<String>
                     .map(|handlers| handlers.elements())
                     .unwrap_or_default();
                 let (ours, others): (Vec<_>, Vec<_>) = handlers.into_iter().partition(|handler| {
-                    handler.to_serde_value().and_then(|handler| our_program(&handler, agent)).is_some()
+                    handler
+                        .to_serde_value()
+                        .and_then(|handler| our_program(&handler, agent))
+                        .is_some()
                 });
                 emptied |= !ours.is_empty();
                 if others.is_empty() && !ours.is_empty() {

@@ -19,7 +19,8 @@ pub(crate) fn plugin(words: &[String]) -> String {
 
 /// The program that a text from [`plugin`] runs.
 pub(crate) fn program_in(plugin: &str) -> Option<PathBuf> {
-    let words = plugin.lines().find_map(|line| line.strip_prefix("const HOOK = ")?.strip_suffix(';'))?;
+    let words =
+        plugin.lines().find_map(|line| line.strip_prefix("const HOOK = ")?.strip_suffix(';'))?;
     serde_json::from_str::<Vec<PathBuf>>(words).ok()?.into_iter().next()
 }
 
