@@ -15,7 +15,7 @@ use std::path::Path;
 pub const PLACEHOLDER_BIT: u32 = 0o1000;
 
 /// Stands in for hidden files. As a comment it is valid in `.env` files and the like, so their loaders do not fail.
-const NOTICE: &[u8] = b"# byleave hides this secret from the sandbox. A command that names the file asks the user for it.\n";
+const NOTICE: &[u8] = b"# byleave hides this secret from the sandbox.\n# A command that names the file asks the user for it.\n";
 const NOTICE_PATH: &str = "/run/byleave/hidden";
 
 /// Whether this process runs in a byleave sandbox.
