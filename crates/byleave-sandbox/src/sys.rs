@@ -105,6 +105,12 @@ pub(crate) fn restrict_mount(
     .map(drop)
 }
 
+/// Moves this process into a new network namespace.
+pub(crate) fn unshare_network() -> io::Result<()> {
+    // SAFETY: this flag leaves the process's descriptors and memory as they are.
+    check(unsafe { libc::unshare(libc::CLONE_NEWNET) }).map(drop)
+}
+
 pub(crate) fn raise_loopback() -> io::Result<()> {
     let socket = std::os::unix::net::UnixDatagram::unbound()?;
     // SAFETY: all zeroes is a valid `ifreq`.
@@ -114,6 +120,24 @@ pub(crate) fn raise_loopback() -> io::Result<()> {
     // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
     check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) })
         .map(drop)
+}
+
+/// Keeps a statically linked C library to the name services that are built into it. It would load any other that
+/// `nsswitch.conf` names together with the machine's own C library, which can crash it. Call it before any thread starts.
+pub fn use_built_in_name_services() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(
+                database: *const libc::c_char,
+                services: *const libc::c_char,
+            ) -> libc::c_int;
+        }
+        for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+            // SAFETY: this is the signature in <nss.h>, and both are C strings that last.
+            unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+        }
+    }
 }
 
 pub(crate) fn landlock_abi() -> i64 {

@@ -1,8 +1,8 @@
 //! The command line. Scripts depend on these names.
 
 use crate::commands::{
-    answer, broker, check, claim, exec, forward, install, jobs, lists, mode, protocols, rules, run,
-    show, submit, undo, users, web,
+    answer, broker, check, claim, demo, exec, forward, install, jobs, lists, mode, protocols,
+    rules, run, show, submit, undo, users, web,
 };
 use byleave_assess::home::{Home, user_home};
 use byleave_assess::place::resolve;
@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 #[command(
     name = "byleave",
     version,
-    after_help = "With no command, byleave opens the inbox of all agents.\nStart with: byleave run -- claude"
+    after_help = "With no command, byleave opens the inbox of all agents.\nStart with: byleave demo, then byleave run -- claude"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -55,7 +55,9 @@ impl Cli {
     }
 }
 
+// Only the flags of the command that is given are built, since `claim` and `exec` start on every tool call.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Start an agent under byleave
     Run(run::Run),
@@ -113,6 +115,8 @@ pub enum Command {
         /// claude, codex, opencode or gemini
         agent: byleave_agents::Agent,
     },
+    /// Take a one-minute tour in a throw-away project
+    Demo(demo::Demo),
     /// Check that the sandbox, the policy, the broker and each agent work here
     Doctor,
     /// Look at or stop the background process
@@ -122,6 +126,9 @@ pub enum Command {
     Hook { agent: byleave_agents::Agent },
     /// What a wrapped command runs: spends a ticket, and runs the command that it stands for
     Claim(claim::Claim),
+    /// Write the manual pages, the shell completions and the command reference into a directory
+    #[command(hide = true)]
+    Describe { directory: PathBuf },
     #[command(hide = true)]
     Worker {
         /// Only try whether a sandbox can be built
