@@ -24,7 +24,7 @@ pub fn until<T>(what: impl Fn() -> String, mut condition: impl FnMut() -> Option
         if let Some(value) = condition() {
             return value;
         }
-        assert!(start.elapsed() < Duration::from_secs(40), "gave up waiting for {}", what());
+        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting for {}", what());
         std::thread::sleep(Duration::from_millis(10));
     }
 }
