@@ -33,11 +33,14 @@ pub fn action(
         );
         return Err(Failure::refusal(cause).code(Code::TooLarge));
     }
+    if source.trim().is_empty() {
+        return Err(Failure::refusal("the source is empty").code(Code::Invalid));
+    }
+    let first_line_end = source.matches(['\r', '\n']).next();
     if *language == Language::Shell
-        && (source.starts_with('\u{feff}')
-            || source.lines().next().is_some_and(|first| source[first.len()..].starts_with('\r')))
+        && (source.starts_with('\u{feff}') || first_line_end == Some("\r"))
     {
-        let cause = "the script has CRLF line ends or a byte-order mark, which bash would take for parts of its commands";
+        let cause = "the script has carriage returns (CRLF) or a byte-order mark, which bash would take for parts of its commands";
         return Err(Failure::refusal(cause)
             .hint("save it as plain UTF-8 with LF line ends")
             .code(Code::Invalid));

@@ -41,6 +41,8 @@ impl Client {
             .args(home.arguments().iter().map(|argument| argument.as_os_str()));
         let output = broker
             .env_clear()
+            // Its threads work under one lock, so more heaps would only hold more memory.
+            .env("MALLOC_ARENA_MAX", "2")
             .current_dir("/")
             .stdin(Stdio::null())
             .stdout(Stdio::null())

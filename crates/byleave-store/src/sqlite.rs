@@ -66,7 +66,7 @@ impl Sqlite {
         }
         let mut prepare = || -> rusqlite::Result<()> {
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST")?;
+            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST")?;
             connection.set_prepared_statement_cache_capacity(128);
             for (done, migration) in migrations.iter().enumerate().skip(format) {
                 let migration = migration.replace("SERIAL", "INTEGER");

@@ -136,6 +136,7 @@ fn what_cannot_be_enforced_or_is_denied_makes_no_job() {
         .write("ok.sh", "true")
         .write("push.sh", "cd x && git push")
         .write("dos.sh", "true\r\n")
+        .write("mac.sh", "# first\rtrue\r")
         .write("big.sh", "#".repeat((1 << 20) + 1));
     for (arguments, status, saying) in [
         ("--connect '*.test' ok.sh", 126, "process_capability_unavailable"),
@@ -143,6 +144,8 @@ fn what_cannot_be_enforced_or_is_denied_makes_no_job() {
         ("--connect BAD.test. ok.sh", 126, "Denied by policy"),
         ("push.sh", 126, "Denied by policy"),
         ("dos.sh", 126, "CRLF"),
+        ("mac.sh", 126, "carriage returns"),
+        ("--language shell -", 126, "empty"),
         ("big.sh", 126, "1 MiB"),
         ("README.md", 125, "--language"),
     ] {
