@@ -101,11 +101,21 @@ pub fn pin(action: &mut Action) -> Result<()> {
             let text = read_text(path, if is_script { MAX_SCRIPT } else { 0 })
                 .ok()
                 .filter(|text| is_script && byleave_core::text::digest(text) == found);
-            action.exhibits.extend(text.map(|text| Exhibit {
+            let unshown = || {
+                let text = format!(
+                    "*** {} is sealed but not shown: it is not UTF-8 text, or is over 1 MiB",
+                    byleave_core::text::escape(&path.to_string())
+                );
+                Exhibit { kind: ExhibitKind::Patch, path: None, text }
+            };
+            let exhibit = text.map_or_else(unshown, |text| Exhibit {
                 kind: ExhibitKind::Script,
                 path: Some(path.clone()),
                 text,
-            }));
+            });
+            if is_script && !action.exhibits.contains(&exhibit) {
+                action.exhibits.push(exhibit);
+            }
             target.content = Some(found);
         }
     }

@@ -26,7 +26,7 @@ pub struct Describer<'a> {
 impl<'a> Describer<'a> {
     /// `blank` has the tool, its input and its intent.
     pub fn new(session: &'a Session, settings: &Settings, blank: Action) -> Self {
-        let action = Action { cwd: session.workspace.clone(), ..blank };
+        let action = Action { cwd: session.workspace.clone(), described: true, ..blank };
         Self { session, guard: Guard::new(&settings.guarded), action }
     }
 

@@ -20,6 +20,9 @@ pub struct Action {
     pub targets: Vec<Target>,
     /// What a person reads beside the effects. Filled in only for an action that asks.
     pub exhibits: Vec<Exhibit>,
+    /// Whether its effects come from an application's description, and not from its input.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub described: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

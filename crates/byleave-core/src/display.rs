@@ -101,7 +101,10 @@ impl Sheet {
             facts.extend(profile.granted_write.iter().map(|path| ("May change", path.to_string())));
             facts.extend(profile.granted_read.iter().map(|path| ("May read", path.to_string())));
         }
-        for effect in action.effects.iter().filter(|_| action.language().is_some()) {
+        facts.extend(action.described.then(|| ("Tool", action.tool.clone())));
+        for effect in
+            action.effects.iter().filter(|_| action.described || action.language().is_some())
+        {
             match effect {
                 Effect::Read { .. } => facts.push(("May read", effect.part())),
                 Effect::Write { .. } => facts.push(("May change", effect.part())),
@@ -181,7 +184,10 @@ fn body(terms: &Terms, line: Option<&str>) -> Vec<(Tone, String)> {
                 [b'*', b'*', b'*', ..] => Tone::Heading,
                 _ => Tone::Plain,
             };
-            body.push((tone.unwrap_or_else(by_marker), escape(&line.replace('\t', "    "))));
+            // To a shell, a tab and spaces can mean different things.
+            let is_exact = matches!(tone, Some(Tone::Command | Tone::Plain));
+            let shown = if is_exact { escape(line) } else { escape(&line.replace('\t', "    ")) };
+            body.push((tone.unwrap_or_else(by_marker), shown));
         }
     };
     if let Some(line) = line {

@@ -44,7 +44,8 @@ impl Terms {
     pub fn difference(&self, live: &Self) -> Option<String> {
         // Destructured so that a new field cannot be forgotten here.
         let Self { owner, session, turn, workspace, mode, provenance, action } = self;
-        let Action { tool, input, intent, cwd, effects, run, targets, exhibits } = action;
+        let Action { tool, input, intent, cwd, effects, run, targets, exhibits, described } =
+            action;
         let other = &live.action;
         let plain = [
             ("the owner", *owner != live.owner),
@@ -57,7 +58,7 @@ impl Terms {
             ("the input", *input != other.input),
             ("the intent", *intent != other.intent),
             ("the working directory", *cwd != other.cwd),
-            ("the list of effects", *effects != other.effects),
+            ("the list of effects", *effects != other.effects || *described != other.described),
             ("the profile", action.profile() != other.profile()),
             ("the command", *run != other.run),
             ("the content shown", *exhibits != other.exhibits),

@@ -87,8 +87,10 @@ pub fn digest(bytes: impl AsRef<[u8]>) -> String {
 /// Whether a character can move the cursor, reorder text or hide in it.
 fn is_deceptive(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{ad}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
-            | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}')
+        // Unicode's default-ignorable code points, with its line separators and annotation marks.
+        || matches!(c, '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}'
+            | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}'
+            | '\u{ffa0}' | '\u{fff0}'..='\u{fffb}' | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
 }
 
 /// One line that is safe to show: control characters, line breaks and bidirectional overrides are spelled out.
@@ -203,6 +205,10 @@ mod tests {
     #[test]
     fn escapes_and_overrides_are_spelled_out() {
         assert_eq!(escape("a\x1b[2J\r\n\u{202e}\u{9b}é"), r"a\u{1b}[2J\r\n\u{202e}\u{9b}é");
+        assert_eq!(
+            escape("a\u{fe00}\u{e0100}\u{34f}\u{ffa0}"),
+            r"a\u{fe00}\u{e0100}\u{34f}\u{ffa0}"
+        );
         assert_eq!(escape_json("\"\u{202e}\u{e0041}\""), r#""\u202e\udb40\udc41""#);
     }
 

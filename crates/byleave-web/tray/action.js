@@ -26,7 +26,7 @@ export function part(effect) {
     case "connect":
       return `${effect.domain}:${effect.port}`;
     case "submit":
-      return "submit";
+      return "byleave:submit";
     case "question":
       return "";
     default:

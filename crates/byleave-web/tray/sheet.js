@@ -26,7 +26,8 @@ export function sheet(terms, reasons) {
   for (const path of action.run?.profile?.granted_read ?? []) facts.push(["May read", osText(path)]);
   /** @type {Record<string, string>} */
   const capabilities = { read: "May read", write: "May change", connect: "May reach" };
-  for (const effect of action.run?.program.source ? action.effects : []) {
+  if (action.described) facts.push(["Tool", action.tool]);
+  for (const effect of action.described || action.run?.program.source ? action.effects : []) {
     if (effect.kind in capabilities) facts.push([capabilities[effect.kind], actions.part(effect)]);
   }
   const exposure = provenance(terms.provenance);
@@ -80,9 +81,11 @@ function spellings(effect, action) {
  * @returns {Line[]}
  */
 function lines(tone, text) {
+  // To a shell, a tab and spaces can mean different things.
+  const tab = tone === "command" || tone === "plain" ? "\t" : "    ";
   return (text.endsWith("\n") ? text.slice(0, -1) : text)
     .split("\n")
-    .map((line) => ({ tone: tone ?? marker(line), text: escape(line.replaceAll("\t", "    ")) }));
+    .map((line) => ({ tone: tone ?? marker(line), text: escape(line.replaceAll("\t", tab)) }));
 }
 
 /**

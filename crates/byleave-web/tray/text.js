@@ -2,8 +2,7 @@
 
 /** @import { OsText } from "./types.js" */
 
-const DECEPTIVE =
-  /[\p{Cc}\u{ad}\u{61c}\u{115f}\u{1160}\u{180e}\u{200b}-\u{200f}\u{2028}-\u{202e}\u{2060}-\u{206f}\u{3164}\u{feff}\u{fff9}-\u{fffb}\u{e0000}-\u{e007f}]/gu;
+const DECEPTIVE = /[\p{Cc}\p{Default_Ignorable_Code_Point}\u{2028}\u{2029}\u{fff9}-\u{fffb}]/gu;
 /** @type {Record<string, string>} */
 const NAMED = { "\t": "\\t", "\r": "\\r", "\n": "\\n" };
 /** In hexadecimal: one well-formed UTF-8 sequence, or else one stray byte. */

@@ -31,6 +31,7 @@
  * @property {Run | null} run
  * @property {{named: OsText, resolved: OsText, content: string | null}[]} targets
  * @property {{kind: string, path: OsText | null, text: string}[]} exhibits
+ * @property {boolean} [described]
  */
 
 /** @typedef {{session: string, mode: string, provenance: Provenance, action: Action}} Terms */

@@ -17,6 +17,8 @@ const COMMONDIR: &str = "./\n";
 pub struct Placeholder {
     pub(super) path: PathBuf,
     file: File,
+    /// A second attempt could meet the new placeholder of a parallel job.
+    is_given_up: bool,
 }
 
 fn is_marked(metadata: &Metadata) -> bool {
@@ -113,7 +115,7 @@ impl Placeholder {
             }
             match File::open(path) {
                 Ok(file) if file.try_lock_shared().is_ok() && file.metadata()?.nlink() > 0 => {
-                    return Ok(Some(Self { path: path.to_owned(), file }));
+                    return Ok(Some(Self { path: path.to_owned(), file, is_given_up: false }));
                 }
                 // The last holder is removing it.
                 _ => std::thread::sleep(std::time::Duration::from_millis(2)),
@@ -141,13 +143,16 @@ impl Drop for Placeholder {
 impl Placeholder {
     /// They are gone when this returns. Closing them frees their blocks, which can wait for the disk, so another
     /// thread does that.
-    pub fn remove_all(placeholders: Vec<Self>) -> Closing {
-        placeholders.iter().for_each(Self::remove);
+    pub fn remove_all(mut placeholders: Vec<Self>) -> Closing {
+        placeholders.iter_mut().for_each(Self::remove);
         Closing(std::thread::Builder::new().spawn(move || drop(placeholders)).ok())
     }
 
     /// Does nothing while another sandbox holds it, or if it has gone.
-    fn remove(&self) {
+    fn remove(&mut self) {
+        if std::mem::replace(&mut self.is_given_up, true) {
+            return;
+        }
         let Some(held) = self
             .file
             .try_lock()

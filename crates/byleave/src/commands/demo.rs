@@ -39,7 +39,9 @@ impl Demo {
         };
         let _held = hold_signals()?;
         let directory = tempfile::Builder::new().prefix("byleave-demo-").tempdir();
-        let directory = directory.doing("make a directory for the tour")?;
+        let directory = directory
+            .doing("make a directory for the tour")
+            .map_err(|failure| failure.hint("set TMPDIR to a directory that you can write to"))?;
         let root = byleave_assess::place::resolve(directory.path());
         let kept = KEPT.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
         let own: [(OsString, OsString); 2] =

@@ -110,7 +110,7 @@ fn agent(agent: Agent, home: &Home) -> Result<String> {
             .hint(format!("run `byleave install {agent}` again")));
     }
     let Some(program) = launch::find_program(Path::new(agent.name())) else {
-        return Ok("not on PATH".into());
+        return Ok("not checked, since it is not on PATH".into());
     };
     let version = std::process::Command::new(&program)
         .arg("--version")

@@ -69,16 +69,22 @@ fn an_application_asks_waits_and_claims_once() {
     let input = r#"{"n":9007199254740993,"n":2}"#;
     let asked = agent.try_raw(
         &format!("POST /sessions/{session}/actions"),
-        &format!(r#"{{"tool":"deploy","command":"make it","input":{input}}}"#),
+        &format!(r#"{{"tool":"deploy","command":"make\tit","writes":["made"],"input":{input}}}"#),
     );
     let request = agent.get(&format!("/requests/{}", text(&asked.unwrap().json()["request"])));
     assert_eq!(request["confinement"], "host");
-    contains(&world.run(&format!("show {}", text(&request["id"]))).ok(), input);
+    let shown = world.run(&format!("show {}", text(&request["id"]))).ok();
+    [input, "deploy", "/workspace/made", r"make\tit"]
+        .iter()
+        .for_each(|part| contains(&shown, part));
     world.run("broker stop").ok();
     approver.allow(&request).json();
     let ticket = agent.ticket(&request);
     let claimed = agent.call("POST /claims", ticket.clone());
-    assert_eq!(claimed.body, format!(r#"{{"tool":"deploy","input":{input},"command":"make it"}}"#));
+    assert_eq!(
+        claimed.body,
+        format!(r#"{{"tool":"deploy","input":{input},"command":"make\tit"}}"#)
+    );
     agent.call("POST /claims", ticket).is_problem(409, "settled");
 
     let request = text(&ask(json!({ "tool": "t", "turn": "1" }))["request"]).to_owned();

@@ -293,3 +293,12 @@ fn text_from_agents_is_shown_escaped() {
         );
     }
 }
+
+#[test]
+fn a_host_script_that_cannot_be_shown_is_marked() {
+    let world = World::new();
+    world.write("odd.sh", b"# \xff\ntrue\n");
+    let (_asker, request) = (world.start("exec --host -- bash odd.sh"), world.request());
+    let shown = world.run(&format!("show {}", text(&request["id"]))).ok();
+    contains(&shown, "odd.sh is sealed but not shown");
+}
