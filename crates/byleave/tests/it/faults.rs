@@ -156,7 +156,7 @@ impl Fleet {
                 roll < 4,
             ),
             roll @ ..60 => {
-                let holders = node
+                let mut holders = node
                     .open_jobs()
                     .into_iter()
                     .filter(|job| job.submitted)
@@ -164,7 +164,7 @@ impl Fleet {
                 self.strike(
                     scope,
                     "worker",
-                    holders.last().map(|lease| lease.holder.pid),
+                    holders.next_back().map(|lease| lease.holder.pid),
                     roll < 34,
                 );
             }

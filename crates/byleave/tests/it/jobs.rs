@@ -275,7 +275,7 @@ fn retention_spares_what_is_open() {
     until(|| "the output to go".into(), || world.follow(&ended).ok().is_empty().then_some(()));
     world.policy("[history]\ndays = 0").run("broker stop").ok();
     until(|| "the history to go".into(), || world.list("log").is_empty().then_some(()));
-    assert_eq!(world.list("jobs"), [open.clone()]);
+    assert_eq!(world.list("jobs"), std::slice::from_ref(&open));
     world.allow(&world.request());
     world.follow(&open).ok();
 }
