@@ -250,16 +250,10 @@ impl<'a> Assessor<'a> {
             why: why.into(),
             host,
         };
-        let is_judged = |effect: &Effect| {
-            matches!(
-                effect,
-                Effect::Command(Command { needs_rule: true, .. }) | Effect::Opaque { .. }
-            )
-        };
         if matches!(program, Program::Argv(argv) if argv.iter().any(|word| word.to_str().is_none()))
         {
             self.add(opaque("has an argument that is not UTF-8"));
-        } else if host && !self.action.effects.iter().any(is_judged) {
+        } else if host && !self.action.effects.iter().any(Effect::is_judged) {
             self.add(opaque("runs no program that a rule could name"));
         } else if self.action.effects.is_empty() {
             self.add(Effect::Command(Command {

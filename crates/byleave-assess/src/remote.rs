@@ -114,13 +114,7 @@ impl<'a> Describer<'a> {
                 }
             }
         }
-        let is_judged = |effect: &Effect| {
-            matches!(
-                effect,
-                Effect::Command(Command { needs_rule: true, .. }) | Effect::Opaque { .. }
-            )
-        };
-        if !self.action.effects.iter().any(is_judged) {
+        if !self.action.effects.iter().any(Effect::is_judged) {
             self.action.effects.push(opaque(line, "runs no program that a rule could name"));
         }
         self.action.exhibits.push(Exhibit {

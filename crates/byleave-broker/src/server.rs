@@ -73,34 +73,36 @@ pub fn serve(home: Home) -> Result<()> {
     }
     let log = File::create(broker.home.state.join("broker.log")).doing("open the broker's log")?;
     rustix::stdio::dup2_stderr(log).doing("open the broker's log")?;
-    accept(&Arc::new(Door { broker, listener, idle: AtomicUsize::new(0) }), true);
+    accept(&Arc::new(Listening { broker, listener, idle: AtomicUsize::new(0) }), true);
     Ok(())
 }
 
 /// Starting a thread for each connection would cost a hook more than its decision does, so a few wait for the next.
 const MAX_IDLE: usize = 4;
 
-struct Door {
+struct Listening {
     broker: Arc<Broker>,
     listener: UnixListener,
     idle: AtomicUsize,
 }
 
-fn accept(door: &Arc<Door>, stays: bool) {
-    while stays || door.idle.load(Ordering::SeqCst) < MAX_IDLE {
-        door.idle.fetch_add(1, Ordering::SeqCst);
-        let accepted = door.listener.accept();
-        let is_last = door.idle.fetch_sub(1, Ordering::SeqCst) == 1;
+fn accept(listening: &Arc<Listening>, stays: bool) {
+    while stays || listening.idle.load(Ordering::SeqCst) < MAX_IDLE {
+        listening.idle.fetch_add(1, Ordering::SeqCst);
+        let accepted = listening.listener.accept();
+        let is_last = listening.idle.fetch_sub(1, Ordering::SeqCst) == 1;
         let relieved = accepted.and_then(|(stream, _)| {
             if is_last {
-                let door = Arc::clone(door);
-                std::thread::Builder::new().spawn(move || accept(&door, false))?;
+                let listening = Arc::clone(listening);
+                std::thread::Builder::new().spawn(move || accept(&listening, false))?;
             }
             Ok(stream)
         });
         match relieved {
             // A panic ends this client's call, and not a thread that others count on.
-            Ok(stream) => _ = std::panic::catch_unwind(|| connection::serve(&door.broker, stream)),
+            Ok(stream) => {
+                _ = std::panic::catch_unwind(|| connection::serve(&listening.broker, stream))
+            }
             // Out of descriptors or threads. That client is refused, and others will leave.
             Err(_) => std::thread::sleep(Duration::from_millis(50)),
         }

@@ -109,6 +109,11 @@ impl Effect {
         matches!(self, Self::Command(Command { host: true, .. }) | Self::Opaque { host: true, .. })
     }
 
+    /// Whether it is code that needs a rule, or that no rule can allow.
+    pub fn is_judged(&self) -> bool {
+        matches!(self, Self::Command(Command { needs_rule: true, .. }) | Self::Opaque { .. })
+    }
+
     /// Whether data can leave the machine this way.
     pub fn reaches_out(&self) -> bool {
         self.is_on_host() || matches!(self, Self::Connect { .. } | Self::Tool { .. })
