@@ -1,6 +1,7 @@
 //! A program that is ready to run, seen from the process that asked for it.
 
-use crate::keeper::{self, Order, Report};
+use crate::keeper;
+use crate::link::{Order, Report};
 use crate::terminal::{self, Pty};
 use crate::{Breach, Door, Error, Limits, Network, Step, View, sys, view};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};

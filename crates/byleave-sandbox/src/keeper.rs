@@ -1,153 +1,20 @@
 //! The forked process that starts a program, passes it signals, reaps what it leaves and reports its end.
 
 use crate::child::{Confinement, Spec};
+use crate::link::{Order, Report};
 use crate::supervise::FORWARDED;
 use crate::terminal::Pty;
-use crate::watch::{Breach, Watch};
+use crate::watch::Watch;
 use crate::{Door, Error, Signals, Step, View, proxy, restrict, root, sys, view};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
-};
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::stdio::{stderr, stdin, stdout};
-use std::io::{IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
 /// How long the tail of a pipeline, such as `> >(tee log)`, may go on after the command has ended.
 const GRACE: Duration = Duration::from_millis(100);
-
-pub(crate) enum Order {
-    Begin,
-    /// With the packed view.
-    Finish(OwnedFd),
-    Start,
-    Signal(Signal),
-}
-
-pub(crate) enum Report {
-    /// A sandbox's namespaces all exist.
-    Begun,
-    Ready(Option<Door>),
-    Failed(Error),
-    Breached(Breach),
-    Stopped,
-    Exited {
-        status: u8,
-        signalled: bool,
-        left_processes: bool,
-    },
-}
-
-fn send(link: &OwnedFd, message: &[u8]) {
-    let _ = rustix::net::send(link, message, SendFlags::NOSIGNAL);
-}
-
-fn send_with(link: &OwnedFd, message: &[u8], fds: &[BorrowedFd<'_>]) -> rustix::io::Result<usize> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(fds));
-    rustix::net::sendmsg(link, &[IoSlice::new(message)], &mut control, SendFlags::NOSIGNAL)
-}
-
-/// A message, and the descriptors that came with it.
-fn receive<'b>(link: &OwnedFd, buffer: &'b mut [u8]) -> (&'b [u8], Vec<OwnedFd>) {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let received = rustix::io::retry_on_intr(|| {
-        rustix::net::recvmsg(
-            link,
-            &mut [IoSliceMut::new(buffer)],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        )
-    });
-    let rights = control.drain().filter_map(|message| {
-        if let RecvAncillaryMessage::ScmRights(fds) = message { Some(fds) } else { None }
-    });
-    (&buffer[..received.map_or(0, |received| received.bytes)], rights.flatten().collect())
-}
-
-impl Order {
-    pub(crate) fn send(self, link: &OwnedFd) {
-        match self {
-            Self::Begin => send(link, b"B"),
-            Self::Finish(view) => {
-                // Without its view, the keeper gives up instead of waiting.
-                if send_with(link, b"V", &[view.as_fd()]).is_err() {
-                    send(link, b"V");
-                }
-            }
-            Self::Start => send(link, b"G"),
-            Self::Signal(signal) => send(link, &[b'K', signal.as_raw() as u8]),
-        }
-    }
-
-    fn receive(link: &OwnedFd) -> Option<Self> {
-        let mut buffer = [0; 2];
-        let (message, mut fds) = receive(link, &mut buffer);
-        match message {
-            b"B" => Some(Self::Begin),
-            b"V" => fds.pop().map(Self::Finish),
-            b"G" => Some(Self::Start),
-            [b'K', signal] => Signal::from_named_raw((*signal).into()).map(Self::Signal),
-            _ => None,
-        }
-    }
-}
-
-impl Report {
-    fn send(&self, link: &OwnedFd) {
-        match self {
-            Self::Begun => send(link, b"B"),
-            Self::Ready(None) => send(link, b"R"),
-            Self::Ready(Some(door)) => {
-                if send_with(link, b"R", &[door.listener.as_fd(), door.processes.as_fd()]).is_err()
-                {
-                    send(link, b"Fcannot hand over the proxy's socket");
-                }
-            }
-            Self::Breached(breach) => send(link, &[b'L', *breach as u8]),
-            Self::Failed(Error::Namespaces(cause)) => send(link, format!("N{cause}").as_bytes()),
-            Self::Failed(Error::Setup(cause)) => send(link, format!("F{cause}").as_bytes()),
-            Self::Stopped => send(link, b"S"),
-            Self::Exited { status, signalled, left_processes } => {
-                send(link, &[b'X', *status, (*signalled).into(), (*left_processes).into()])
-            }
-        }
-    }
-
-    pub(crate) fn receive(link: &OwnedFd) -> Option<Self> {
-        let mut buffer = [0; 8192];
-        let (message, fds) = receive(link, &mut buffer);
-        match message {
-            b"B" => Some(Self::Begun),
-            b"R" => Some(Self::Ready(
-                <[OwnedFd; 2]>::try_from(fds)
-                    .ok()
-                    .map(|[listener, processes]| Door { listener: listener.into(), processes }),
-            )),
-            [b'L', breach] => Breach::ALL.get(usize::from(*breach)).copied().map(Self::Breached),
-            [b'N', cause @ ..] => {
-                Some(Self::Failed(Error::Namespaces(String::from_utf8_lossy(cause).into())))
-            }
-            [b'F', cause @ ..] => {
-                Some(Self::Failed(Error::Setup(String::from_utf8_lossy(cause).into())))
-            }
-            b"S" => Some(Self::Stopped),
-            [b'X', status, signalled, left] => Some(Self::Exited {
-                status: *status,
-                signalled: *signalled != 0,
-                left_processes: *left != 0,
-            }),
-            _ => None,
-        }
-    }
-}
 
 pub(crate) fn run(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> i32 {
     match set_up(spec, link, pty) {
@@ -164,7 +31,7 @@ pub(crate) fn run(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> i32 {
         Err(error) => {
             Report::Failed(error).send(link);
             // Leaving now would fail the other process in some other way, before it has read the cause.
-            while !receive(link, &mut [0; 2]).0.is_empty() {}
+            crate::link::outlast(link);
         }
     }
     0

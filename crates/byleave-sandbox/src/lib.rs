@@ -5,6 +5,7 @@
 
 mod child;
 mod keeper;
+mod link;
 mod network;
 pub mod proxy;
 mod restrict;

@@ -1,7 +1,7 @@
 //! Runs a prepared program to its end, relaying signals and, if it has one, its terminal.
 
 use crate::child::{Child, Exit};
-use crate::keeper::{Order, Report};
+use crate::link::{Order, Report};
 use crate::terminal::{self, RawMode};
 use crate::{Error, Signals, Step};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

@@ -120,6 +120,19 @@ fn a_session_shares_one_tmp() {
 }
 
 #[test]
+fn a_signal_that_comes_as_the_command_ends_leaves_its_status_alone() {
+    let world = World::new();
+    for _ in 0..10 {
+        let mut running = world.start("exec -- sh -c 'exit 7'");
+        while !running.has_ended() {
+            running.signal(Signal::WINCH);
+            std::thread::sleep(std::time::Duration::from_micros(200));
+        }
+        assert_eq!(running.done().status, 7);
+    }
+}
+
+#[test]
 fn every_process_dies_with_the_job() {
     let world = World::new();
     let is_held = || std::fs::File::open(world.path("lock")).unwrap().try_lock().is_err();
