@@ -123,7 +123,7 @@ fn a_session_shares_one_tmp() {
 fn a_signal_that_comes_as_the_command_ends_leaves_its_status_alone() {
     let world = World::new();
     for _ in 0..10 {
-        let mut running = world.start("exec -- sh -c 'exit 7'");
+        let mut running = world.start("exec -- sh -c 'sleep 600 & exit 7'");
         while !running.has_ended() {
             running.signal(Signal::WINCH);
             std::thread::sleep(std::time::Duration::from_micros(200));
