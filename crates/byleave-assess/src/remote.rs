@@ -1,8 +1,9 @@
 //! Builds the action of an agent on another machine, from its description alone. No file here is looked at.
 
 use crate::guard::Guard;
-use crate::place::tidy;
-use crate::shell::{self, Part, Role};
+use crate::place::{is_harmless_device, tidy};
+use crate::shell::{self, Argument, Part, Role};
+use crate::{operands, toolchain};
 use byleave_core::action::{Action, Exhibit, ExhibitKind};
 use byleave_core::effect::{Command, Effect, Place};
 use byleave_core::session::Session;
@@ -10,6 +11,7 @@ use byleave_core::settings::Settings;
 use byleave_core::text::shorten;
 use byleave_core::{Code, Failure, Result};
 use byleave_sandbox::proxy::Destination;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Component, Path, PathBuf};
 
 /// Stands for the home directory, which is not known here.
@@ -21,6 +23,10 @@ pub struct Describer<'a> {
     session: &'a Session,
     guard: Guard,
     action: Action,
+}
+
+fn opaque(text: &str, why: &str) -> Effect {
+    Effect::Opaque { text: shorten(text, 300), why: why.into(), host: true }
 }
 
 impl<'a> Describer<'a> {
@@ -63,11 +69,6 @@ impl<'a> Describer<'a> {
 
     /// Nothing of byleave's confines it, so it is a host command.
     pub fn command(&mut self, line: &str) {
-        let opaque = |text: &str, why: &str| Effect::Opaque {
-            text: shorten(text, 300),
-            why: why.into(),
-            host: true,
-        };
         let workspace = &self.session.workspace;
         for part in shell::analyse_line(line, workspace, Path::new(HOME)) {
             match part {
@@ -90,20 +91,7 @@ impl<'a> Describer<'a> {
                     self.action.effects.push(opaque("cd", "changes directory"))
                 }
                 Part::Command { arguments, role, fed, .. } => {
-                    for path in arguments
-                        .iter()
-                        .skip(1)
-                        .filter_map(|argument| argument.value.as_deref())
-                        .map(Path::new)
-                    {
-                        if tidy(path).ancestors().any(|above| self.guard.may_be_secret(above))
-                            && self.file(path, false).is_err()
-                        {
-                            self.action
-                                .effects
-                                .push(opaque(&path.to_string_lossy(), "names a secret"));
-                        }
-                    }
+                    self.operands(&arguments);
                     let words = arguments.into_iter().map(|argument| argument.word).collect();
                     self.action.effects.push(Effect::Command(Command {
                         words,
@@ -122,6 +110,25 @@ impl<'a> Describer<'a> {
             path: None,
             text: line.into(),
         });
+    }
+
+    /// Whether a word names a file cannot be looked up here, so its form has to tell.
+    fn operands(&mut self, arguments: &[Argument]) {
+        let possible: HashSet<&str> = operands::possible_paths(arguments).into_iter().collect();
+        let words = arguments.iter().skip(1).filter_map(|argument| argument.value.as_deref());
+        for word in words.chain(possible.iter().copied()).collect::<BTreeSet<_>>() {
+            let (path, tidied) = (Path::new(word), tidy(Path::new(word)));
+            let is_secret = tidied.ancestors().any(|above| self.guard.may_be_secret(above));
+            let is_system = is_harmless_device(&tidied)
+                || toolchain::SYSTEM.iter().any(|system| tidied.starts_with(system));
+            let is_file = possible.contains(word)
+                && word.contains(['/', '.'])
+                && !word.contains("://")
+                && !is_system;
+            if (is_secret || is_file) && self.file(path, false).is_err() {
+                self.action.effects.push(opaque(word, "names a path that cannot be judged"));
+            }
+        }
     }
 
     pub fn connect(&mut self, host: &str) -> Result<()> {
