@@ -11,6 +11,7 @@ use byleave_core::{Code, Failure, Result, Timestamp, code};
 use byleave_protocol::call::Held;
 use byleave_store::{Durability, Selector};
 use rustix::process::Signal;
+use std::time::Duration;
 
 /// Tells a job's holder to kill the job. A signal still reaches it after a restart of the broker, nothing else sends
 /// this one, and a holder that is not yet listening dies of it.
@@ -43,6 +44,7 @@ impl State {
             broker: self.id.clone(),
             holder,
             until: length.map(|length| now + length),
+            seconds: length.map(|length| length.as_secs()),
         };
         let job = queued.after(&JobEvent::Take(lease), now).map_err(refused)?;
         self.jobs.insert(job.id.clone(), (job.clone(), pidfd));
@@ -105,9 +107,9 @@ impl State {
     }
 
     pub fn renew(&mut self, id: &str, token: u64) -> Result<JobState> {
-        let length = self.rulebook.own_settings().jobs.lease();
         self.change_job(&self.job(id)?, Durability::Lazy, |state, job| {
-            let until = state.store.now()? + length;
+            let seconds = job.lease.as_ref().and_then(|lease| lease.seconds).unwrap_or_default();
+            let until = state.store.now()? + Duration::from_secs(seconds);
             Ok(state.advance(&job, &JobEvent::Renew { token, until }, "")?.state)
         })
     }

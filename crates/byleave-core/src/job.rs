@@ -35,6 +35,8 @@ pub struct Lease {
     pub holder: Process,
     /// On the database's clock. `None` where the only broker watches the holder itself.
     pub until: Option<Timestamp>,
+    /// How far a renewal reaches. The holder's timer keeps this length, so no later setting may change it.
+    pub seconds: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

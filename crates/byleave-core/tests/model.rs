@@ -103,6 +103,7 @@ fn lease(token: u64, until: u8) -> Lease {
         broker: String::new(),
         holder: Process { pid: 1, started: 0 },
         until: Some(at(until)),
+        seconds: Some(2),
     }
 }
 

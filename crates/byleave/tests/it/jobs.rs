@@ -211,6 +211,21 @@ fn a_running_job_outlives_its_broker_and_a_cancel_stands() {
 }
 
 #[test]
+fn a_running_job_keeps_the_length_of_its_lease() {
+    let world = World::new();
+    world.policy("[jobs]\nlease_seconds = 10\n");
+    let job = world.lingering();
+    world.policy("[jobs]\nlease_seconds = 1\n");
+    let deadline = || world.job(&job)["lease"]["until"].as_str().map(str::to_owned);
+    let before = text(&job["lease"]["until"]).to_owned();
+    let after = until(|| "a renewal".into(), || deadline().filter(|after| *after != before));
+    let moment = |text: &str| text.parse::<byleave_core::Timestamp>().unwrap();
+    assert!(moment(&after) > moment(&before), "the deadline moved from {before} to {after}");
+    world.run(&format!("cancel {}", text(&job["id"]))).ok();
+    world.reaches(&job, "cancelled");
+}
+
+#[test]
 fn a_worker_that_dies_or_stops_loses_its_job_and_its_processes() {
     for fault in [Signal::KILL, Signal::STOP] {
         let world = World::new();

@@ -180,6 +180,7 @@ fn a_stale_or_late_write_to_a_job_changes_nothing(database: &Database) {
                 broker: "b".into(),
                 holder: Process { pid: 1, started: 1 },
                 until: Some(until),
+                seconds: Some(10),
             }),
         )
     };
