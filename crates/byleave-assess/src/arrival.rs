@@ -2,6 +2,7 @@
 
 use crate::guard::{Guard, holds_settings};
 use crate::survey::Survey;
+use crate::view::Placeholder;
 use byleave_core::text::OsText;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -18,7 +19,7 @@ pub fn taking_effect(survey: &Survey) -> Vec<OsText> {
     survey
         .protected
         .iter()
-        .filter(|path| !holds_settings(path) && path.symlink_metadata().is_ok())
+        .filter(|path| !holds_settings(path) && Placeholder::is_real(path))
         .chain(repositories)
         .cloned()
         .collect()
@@ -54,4 +55,25 @@ fn was_moved_with_its_directory(file: &std::fs::Metadata, started: SystemTime) -
         + Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32)
         + CLOCK_STEP
         < started
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::DirBuilderExt;
+
+    #[test]
+    fn a_placeholder_that_another_job_made_after_the_survey_is_no_arrival() {
+        let root = tempfile::tempdir().unwrap();
+        let [standing, filled, plain, gone] =
+            [".claude", ".codex", ".gemini", ".envrc"].map(|name| root.path().join(name));
+        let mut marked = std::fs::DirBuilder::new();
+        marked.mode(0o755 | byleave_sandbox::PLACEHOLDER_BIT);
+        marked.create(&standing).and_then(|()| marked.create(&filled)).unwrap();
+        std::fs::write(filled.join("config.toml"), "").unwrap();
+        std::fs::create_dir(&plain).unwrap();
+        let protected = [standing, filled.clone(), plain.clone(), gone].map(OsText::from).into();
+        let survey = Survey { protected, ..Survey::default() };
+        assert_eq!(taking_effect(&survey), [filled, plain].map(OsText::from));
+    }
 }

@@ -44,6 +44,15 @@ impl Placeholder {
             && path.read_dir().is_ok_and(|mut entries| entries.next().is_none())
     }
 
+    /// Whether something other than a placeholder is there, although other jobs make and remove theirs meanwhile.
+    pub fn is_real(path: &Path) -> bool {
+        let is_filled = || match path.read_dir() {
+            Ok(mut entries) => entries.next().is_some(),
+            Err(error) => error.kind() != io::ErrorKind::NotFound,
+        };
+        path.symlink_metadata().is_ok_and(|metadata| !is_marked(&metadata) || is_filled())
+    }
+
     /// Makes way for a file that a person has approved.
     pub fn clear(path: &Path) {
         if Self::stands_at(path) {
