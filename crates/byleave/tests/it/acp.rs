@@ -423,6 +423,17 @@ fn have_it_ask(editor: &mut Editor, call: Value) {
 }
 
 #[test]
+fn geminis_plan_is_for_the_user_to_accept() {
+    let world = World::new();
+    world.write("bin/gemini", PUPPET);
+    let mut editor = Editor::open(&world, "acp -- bin/gemini --acp", "session/new", json!({}));
+    have_it_ask(&mut editor, json!({ "toolCallId": "write_todos__1", "kind": "other" }));
+    hears(&world, r#""optionId":"yes""#);
+    have_it_ask(&mut editor, json!({ "toolCallId": "exit_plan_mode__2", "kind": "other" }));
+    contains(text(&world.request()["summary"]), "exit_plan_mode");
+}
+
+#[test]
 fn a_harmless_label_hides_no_command_or_directory() {
     let world = World::new();
     let mut editor = puppet(world.write("sub/.envrc", ""), "");

@@ -139,6 +139,16 @@ fn the_gateway_fronts_a_real_server_and_trusts_no_hint() {
 }
 
 #[test]
+fn the_gateways_refusal_is_a_result_that_names_its_type() {
+    let world = World::new();
+    world.policy("[[rule]]\ndecision = 'deny'\ntool = ['*']");
+    let mut client = Peer::start(&world, "mcp -- sh -c 'cat > heard'");
+    let result = &client.call("tools/call", json!({ "name": "a", "arguments": {} }))["result"];
+    assert_eq!((text(&result["resultType"]), &result["isError"]), ("complete", &json!(true)));
+    contains(text(&result["content"][0]["text"]), "Denied by policy");
+}
+
+#[test]
 fn nothing_slips_past_the_gateway_and_a_death_is_reported() {
     let world = World::new();
     let mut client = Peer::start(&world, "mcp -- sh -c 'head -n 1 > heard; exit 4'");

@@ -171,6 +171,15 @@ fn import_translates_each_agent_and_lists_the_rest() {
 }
 
 #[test]
+fn import_reads_the_file_that_opencode_config_names() {
+    let mut world = World::new();
+    world.write("../my files/open.json", r#"{"permission": {"bash": {"make *": "deny"}}}"#);
+    world.set("OPENCODE_CONFIG", world.path("../my files/open.json"));
+    contains(&world.run("rules import --write").ok(), "Added 1 rule");
+    assert_eq!(world.decision("", "make all"), "deny");
+}
+
+#[test]
 fn history_suggests_rules_and_tests_a_draft() {
     let world = World::new();
     for line in ["echo a", "echo b", "ls -a"] {
