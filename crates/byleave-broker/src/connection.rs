@@ -32,7 +32,7 @@ pub(crate) fn serve(broker: &Broker, stream: UnixStream) {
         return;
     }
     let stream = Arc::new(stream);
-    broker.state().connections += 1;
+    broker.usage().arrive();
     let mut connection = Connection {
         broker,
         stream: Arc::clone(&stream),
@@ -55,19 +55,18 @@ pub(crate) fn serve(broker: &Broker, stream: UnixStream) {
 
 impl Drop for Connection<'_> {
     fn drop(&mut self) {
-        let mut state = self.broker.state();
         let requests =
             self.asked.drain(..).map(|id| Ending::Request(id, RequestState::Disconnected));
         let commands = self.commands.iter().cloned().map(|(session, turn, fleeting)| {
             if fleeting { Ending::Session(session) } else { Ending::Turn { session, turn } }
         });
-        for ending in requests.chain(commands) {
-            state.end(ending).unwrap_or_else(crate::report);
+        let endings: Vec<Ending> = requests.chain(commands).collect();
+        if !endings.is_empty() || self.is_server {
+            let mut state = self.broker.state();
+            endings.into_iter().for_each(|ending| state.end(ending).unwrap_or_else(crate::report));
+            state.workers.servers -= usize::from(self.is_server);
         }
-        state.workers.servers -= usize::from(self.is_server);
-        state.connections -= 1;
-        state.last_used = Instant::now();
-        drop(state);
+        self.broker.usage().leave();
         if !self.commands.is_empty() {
             self.broker
                 .checkpoints()

@@ -26,6 +26,7 @@ mod server;
 mod sessions;
 mod state;
 mod surveys;
+mod usage;
 mod users;
 mod watchers;
 

@@ -84,9 +84,8 @@ impl Reaper {
             crate::report(failure);
             Some(RETRY)
         });
-        let is_busy =
-            state.connections + state.launches.len() + state.jobs.len() + state.askers.len() > 0;
-        let patience = if is_busy { IDLE } else { IDLE.saturating_sub(state.last_used.elapsed()) };
+        let has_work = state.launches.len() + state.jobs.len() + state.askers.len() > 0;
+        let patience = if has_work { IDLE } else { IDLE.saturating_sub(broker.usage().idle_for()) };
         if patience.is_zero() || !broker.home.state.join(socket::NAME).exists() {
             broker.exit(state);
         }

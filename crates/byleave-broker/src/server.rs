@@ -2,6 +2,7 @@
 
 use crate::state::State;
 use crate::surveys::Surveys;
+use crate::usage::Usage;
 use crate::{connection, reaper};
 use byleave_assess::home::{self, Home};
 use byleave_core::{Doing, Failure, Result};
@@ -20,6 +21,8 @@ pub(crate) struct Broker {
     /// Under a lock of its own, since walking a large tree must not hold up decisions.
     surveys: Mutex<Surveys>,
     checkpoints: Mutex<Checkpoints>,
+    /// Apart from the state, so that coming and going does not queue behind decisions.
+    usage: Mutex<Usage>,
 }
 
 /// After a panic the state cannot be trusted. Stopping refuses whatever is waiting, and the next call starts afresh.
@@ -38,6 +41,10 @@ impl Broker {
 
     pub fn checkpoints(&self) -> MutexGuard<'_, Checkpoints> {
         lock(&self.checkpoints)
+    }
+
+    pub fn usage(&self) -> MutexGuard<'_, Usage> {
+        lock(&self.usage)
     }
 
     /// Takes the state so that no change is cut off, and none follows.
@@ -63,6 +70,7 @@ pub fn serve(home: Home) -> Result<()> {
         home,
         state: Mutex::new(state),
         surveys: Mutex::new(surveys),
+        usage: Mutex::new(Usage::new()),
     });
     reaper::start(Arc::clone(&broker))?;
     let shared = broker.state().shared.clone();

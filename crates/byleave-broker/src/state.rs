@@ -37,8 +37,6 @@ pub(crate) struct State {
     /// What has ended, but could not be written yet. Nothing else is changed before it is.
     pub owed: VecDeque<Ending>,
     pub watchers: Watchers,
-    pub connections: usize,
-    pub last_used: Instant,
     pub reaper: Arc<Waker>,
     /// When this broker's unbroken run of renewals began, and when it last renewed.
     pub renewals: (Instant, Instant),
@@ -87,8 +85,6 @@ impl State {
             launches: HashMap::new(),
             jobs: HashMap::new(),
             owed: VecDeque::new(),
-            connections: 0,
-            last_used: Instant::now(),
             reaper: Waker::new()?,
             renewals: (Instant::now(), Instant::now()),
             changes: 0,

@@ -22,7 +22,7 @@ pub use network::{Door, Network};
 pub use restrict::has_landlock_scopes;
 pub use root::{PLACEHOLDER_BIT, is_inside};
 pub use supervise::{Companion, Flow};
-pub use sys::{Fuse, Signals, daemonize, die_by, use_built_in_name_services};
+pub use sys::{Fuse, Signals, daemonize, die_by, release_memory, use_built_in_name_services};
 pub use view::{Mount, View};
 pub use watch::{Breach, Limits};
 

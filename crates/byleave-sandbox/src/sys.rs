@@ -140,6 +140,15 @@ pub fn use_built_in_name_services() {
     }
 }
 
+/// Gives the heap's free pages back to the kernel. The GNU C Library would keep all that lie below one in use.
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointer, and locks each heap while it works on it.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 pub(crate) fn landlock_abi() -> i64 {
     // SAFETY: with a null attribute and the version flag, the call only returns a number.
     unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, 1) }

@@ -66,8 +66,10 @@ impl Sqlite {
         }
         let mut prepare = || -> rusqlite::Result<()> {
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST")?;
+            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST; PRAGMA cache_size = -1000")?;
             connection.set_prepared_statement_cache_capacity(128);
+            // Otherwise a query with a limit as its parameter is parsed and planned anew each time.
+            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
             for (done, migration) in migrations.iter().enumerate().skip(format) {
                 let migration = migration.replace("SERIAL", "INTEGER");
                 let transaction = connection.transaction()?;

@@ -63,9 +63,10 @@ fn wake_ups(pid: u64) -> u64 {
     std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().map(switches).sum()
 }
 
-fn at_rest(pid: u64) -> u64 {
+/// Resident memory, and the part of it that is not the program's file, whose pages all of byleave's processes share.
+fn at_rest(pid: u64) -> [u64; 2] {
     std::thread::sleep(Duration::from_secs(1));
-    status(pid, "VmRSS")
+    ["VmRSS", "RssAnon"].map(|field| status(pid, field))
 }
 
 pub fn run() {
@@ -76,7 +77,9 @@ pub fn run() {
     let files: Vec<String> = (0..AGENTS).map(call).collect();
     time(&world, TRUE, "README.md");
     let pid = broker_pid(&world);
-    figure("Idle broker's resident memory", megabytes(at_rest(pid)));
+    let [resident, own] = at_rest(pid);
+    figure("Idle broker's resident memory", megabytes(resident));
+    figure("Its own part of that", megabytes(own));
     let before = wake_ups(pid);
     std::thread::sleep(Duration::from_secs(10));
     figure("Its wake-ups in 10 s", (wake_ups(pid) - before).to_string());
@@ -99,11 +102,9 @@ pub fn run() {
         || (rate(100_000 / AGENTS, |agent, index| decide(&world, agent, index)), at_rest(pid));
     let ((_, before), (decisions, after)) = (round(), round());
     figure("32 agents, a connection for each call", per_second(decisions));
-    row(
-        "Resident memory after 200,000 actions",
-        megabytes(after),
-        "after 100,000",
-        megabytes(before),
-        after as f64 / before as f64,
-    );
+    let names = ["Resident memory after 200,000 actions", "Its own part of that"];
+    for ((name, before), after) in names.into_iter().zip(before).zip(after) {
+        let ratio = after as f64 / before as f64;
+        row(name, megabytes(after), "after 100,000", megabytes(before), ratio);
+    }
 }
