@@ -1,4 +1,4 @@
-//! Guesses which of a command's arguments are files. Guessing wrong is safe: a path that is missed just stays hidden.
+//! Guesses which of a command's arguments are files. In a sandbox, a path that is missed just stays hidden.
 
 use crate::shell::Argument;
 use byleave_core::text::base_name;
@@ -26,6 +26,11 @@ pub(crate) fn possible_paths(arguments: &[Argument]) -> Vec<&str> {
         return paths;
     }
     let searches = ["grep", "egrep", "rg", "sed", "awk", "jq"].contains(&program);
+    // With its pattern attached to an option, a search takes the next word for a file. jq's `-e` is a plain flag.
+    let has_pattern = |text: &str| {
+        let value = |option: &&str| text.strip_prefix(*option).is_some_and(|it| !it.is_empty());
+        program != "jq" && ["-e", "--regexp=", "--expression="].iter().any(value)
+    };
     let mut awaits_pattern = searches;
     for (before, argument) in arguments.iter().map(Argument::text).zip(&arguments[1..]) {
         let text = argument.value.as_deref().unwrap_or_default();
@@ -34,8 +39,12 @@ pub(crate) fn possible_paths(arguments: &[Argument]) -> Vec<&str> {
             || (program == "rg" && before == "-g");
         match text.split_once('=') {
             _ if is_prose || (searches && ["-A", "-B", "-C", "-m"].contains(&before)) => {}
-            _ if searches && before == "-e" => awaits_pattern = false,
+            _ if searches && ["-e", "--regexp", "--expression"].contains(&before) => {
+                awaits_pattern = false
+            }
+            _ if searches && has_pattern(text) => awaits_pattern = false,
             Some((option, value)) if option.starts_with('-') || ["if", "of"].contains(&option) => {
+                awaits_pattern &= option != "--file";
                 paths.extend((!NOT_PATHS.contains(&option)).then_some(value))
             }
             _ if text.starts_with('-') => {}

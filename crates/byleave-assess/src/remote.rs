@@ -1,17 +1,19 @@
 //! Builds the action of an agent on another machine, from its description alone. No file here is looked at.
 
 use crate::guard::Guard;
-use crate::place::{is_harmless_device, tidy};
+use crate::operands;
+use crate::place::tidy;
 use crate::shell::{self, Argument, Part, Role};
-use crate::{operands, toolchain};
+
 use byleave_core::action::{Action, Exhibit, ExhibitKind};
 use byleave_core::effect::{Command, Effect, Place};
+use byleave_core::rule::PathPattern;
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_core::text::shorten;
 use byleave_core::{Code, Failure, Result};
 use byleave_sandbox::proxy::Destination;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 /// Stands for the home directory, which is not known here.
@@ -22,6 +24,8 @@ const MAX_EFFECTS: usize = 1000;
 pub struct Describer<'a> {
     session: &'a Session,
     guard: Guard,
+    /// What deny and ask rules keep from being read.
+    restricted: Vec<PathPattern>,
     action: Action,
 }
 
@@ -33,7 +37,10 @@ impl<'a> Describer<'a> {
     /// `blank` has the tool, its input and its intent.
     pub fn new(session: &'a Session, settings: &Settings, blank: Action) -> Self {
         let action = Action { cwd: session.workspace.clone(), described: true, ..blank };
-        Self { session, guard: Guard::new(&settings.guarded), action }
+        // The policy that these come from has been checked.
+        let restricted = settings.unsearchable.iter().flat_map(|text| PathPattern::new(text));
+        let (guard, restricted) = (Guard::new(&settings.guarded), restricted.collect());
+        Self { session, guard, restricted, action }
     }
 
     /// A relative path is in the workspace. An absolute one is outside, since the workspace's own path is this machine's.
@@ -46,10 +53,7 @@ impl<'a> Describer<'a> {
                 .code(Code::Invalid));
         }
         let named: &Path = &named.components().collect::<PathBuf>();
-        let whole = named
-            .strip_prefix("~")
-            .map_or_else(|_| self.session.workspace.join(named), |rest| Path::new(HOME).join(rest));
-        let path: PathBuf = whole.components().collect();
+        let path: PathBuf = self.whole(named).components().collect();
         let is_inside = named.is_relative() && !named.starts_with("~");
         let plain = if is_inside { Place::Workspace } else { Place::Outside };
         let is_secret = named.ancestors().any(|above| self.guard.may_be_secret(above));
@@ -112,23 +116,32 @@ impl<'a> Describer<'a> {
         });
     }
 
-    /// Whether a word names a file cannot be looked up here, so its form has to tell.
+    /// Whether a word names a file cannot be looked up here. So it counts as one only where a read would be stopped.
     fn operands(&mut self, arguments: &[Argument]) {
-        let possible: HashSet<&str> = operands::possible_paths(arguments).into_iter().collect();
-        let words = arguments.iter().skip(1).filter_map(|argument| argument.value.as_deref());
-        for word in words.chain(possible.iter().copied()).collect::<BTreeSet<_>>() {
-            let (path, tidied) = (Path::new(word), tidy(Path::new(word)));
-            let is_secret = tidied.ancestors().any(|above| self.guard.may_be_secret(above));
-            let is_system = is_harmless_device(&tidied)
-                || toolchain::SYSTEM.iter().any(|system| tidied.starts_with(system));
-            let is_file = possible.contains(word)
-                && word.contains(['/', '.'])
-                && !word.contains("://")
-                && !is_system;
-            if (is_secret || is_file) && self.file(path, false).is_err() {
-                self.action.effects.push(opaque(word, "names a path that cannot be judged"));
+        let is_secret =
+            |word: &&str| tidy(Path::new(word)).ancestors().any(|it| self.guard.may_be_secret(it));
+        let is_restricted = |word: &&str| {
+            let path = tidy(&self.whole(Path::new(word)));
+            self.restricted.iter().any(|rule| rule.matches(&path, &self.session.workspace, true))
+        };
+        let (literal, computed): (Vec<&Argument>, _) =
+            arguments.iter().skip(1).partition(|argument| argument.value.is_some());
+        let possible = operands::possible_paths(arguments);
+        let values = literal.iter().filter_map(|argument| argument.value.as_deref());
+        let secrets = values.chain(possible.iter().copied()).filter(is_secret);
+        let globs = computed.iter().map(|argument| argument.text());
+        let restricted = possible.iter().copied().chain(globs).filter(is_restricted);
+        for word in secrets.chain(restricted).collect::<BTreeSet<_>>() {
+            if self.file(Path::new(word), false).is_err() {
+                self.action.effects.push(opaque(word, "names a secret or restricted path"));
             }
         }
+    }
+
+    fn whole(&self, named: &Path) -> PathBuf {
+        named
+            .strip_prefix("~")
+            .map_or_else(|_| self.session.workspace.join(named), |rest| Path::new(HOME).join(rest))
     }
 
     pub fn connect(&mut self, host: &str) -> Result<()> {
