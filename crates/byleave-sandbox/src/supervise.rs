@@ -149,6 +149,7 @@ impl Child {
                         let _ = rustix::process::kill_current_process_group(Signal::TSTP);
                     }
                     let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
+                    received.retain(|signal| *signal != Signal::TSTP);
                     raw = enter_raw()?;
                     relay.iter().for_each(|relay| relay.resize(companion));
                     self.order(Order::Signal(Signal::CONT));

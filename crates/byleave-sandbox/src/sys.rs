@@ -228,18 +228,32 @@ pub fn die_by(signal: i32) -> ! {
 /// Signals, read from a descriptor instead of delivered, until this is dropped.
 pub struct Signals {
     fd: OwnedFd,
-    caught: Vec<Signal>,
+    /// Those that were not held back already. The others are their holder's to let through.
+    blocked: Vec<Signal>,
 }
 
 impl Signals {
     pub fn catch(signals: &[Signal]) -> io::Result<Self> {
-        block_signals(signals)?;
+        let mut before = signal_set(&[]);
+        // SAFETY: both sets are initialised, and outlive the call.
+        check(unsafe {
+            libc::sigprocmask(libc::SIG_BLOCK, &signal_set(signals), &raw mut before)
+        })?;
+        // SAFETY: the set is initialised, and the number is that of a signal.
+        let is_new = |signal: &Signal| unsafe { libc::sigismember(&before, signal.as_raw()) } == 0;
+        let blocked = signals.iter().copied().filter(is_new).collect();
         // SAFETY: the set is initialised; -1 asks for a new descriptor.
         let fd = check(unsafe {
             libc::signalfd(-1, &signal_set(signals), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK)
         })?;
         // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(Self { fd: unsafe { OwnedFd::from_raw_fd(fd as RawFd) }, caught: signals.to_vec() })
+        Ok(Self { fd: unsafe { OwnedFd::from_raw_fd(fd as RawFd) }, blocked })
+    }
+
+    /// Holds back the signals that people and agents end a process with, for work that has to be finished. Those that
+    /// nothing takes are discarded.
+    pub fn hold() -> io::Result<Self> {
+        Self::catch(&[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM])
     }
 
     /// The next pending signal, and whether a terminal sent it, in which case its whole process group got it.
@@ -262,7 +276,7 @@ impl AsFd for Signals {
 impl Drop for Signals {
     fn drop(&mut self) {
         while self.take().is_some() {}
-        let _ = mask(libc::SIG_UNBLOCK, &self.caught);
+        let _ = mask(libc::SIG_UNBLOCK, &self.blocked);
     }
 }
 

@@ -148,7 +148,7 @@ impl<'p> Ready<'p> {
         })
     }
 
-    /// `report` gets the status as soon as the processes are gone.
+    /// `report` gets the status once the processes are gone, and what they left has been dealt with.
     fn execute(self, client: &Client, lease: &Arc<Lease>, report: &dyn Fn(i32)) -> Result<Ended> {
         let Self {
             peeked: Peeked { asking, action, session, .. }, run, home, cancellation, ..
@@ -172,23 +172,27 @@ impl<'p> Ready<'p> {
         let lease = Arc::clone(lease);
         let mut attendant =
             Attendant { cancellation, is_cancelled: false, lease, output, connections, dock };
+        // The command gets these while it runs. A late one must not keep the workspace from being put in order.
+        let held = Signals::hold().doing("catch signals")?;
         let mut exit = child.run(&mut attendant).map_err(explain)?;
         attendant.lease.defuse();
         let _closing = Placeholder::remove_all(placeholders);
+        let arrived = run.profile.as_ref().filter(|it| !it.write.is_empty()).map(|profile| {
+            let check = |client: &Client| {
+                arrivals::check(client, session, profile, &self.protected, started)
+            };
+            // The broker may have restarted meanwhile.
+            let remarks = check(client).or_else(|_| check(&Client::start(&home)?));
+            remarks.unwrap_or_else(|failure| vec![failure.to_string()])
+        });
+        drop(held);
         if !attendant.is_cancelled {
             attendant.output.finish();
         }
         let remark = remark(&exit, &attendant, run);
         exit.status = if attendant.output.meter.is_exceeded() { KILLED } else { exit.status };
         report(exit.status);
-        remark.iter().for_each(note);
-        if let Some(profile) = run.profile.as_ref().filter(|profile| !profile.write.is_empty()) {
-            let check = |client: &Client| {
-                arrivals::check(client, session, profile, &self.protected, started)
-            };
-            // The broker may have restarted meanwhile.
-            check(client).or_else(|_| check(&Client::start(&home)?)).unwrap_or_else(note);
-        }
+        remark.iter().chain(arrived.iter().flatten()).for_each(note);
         let is_new_place = |directory: &PathBuf| {
             directory != action.cwd.path()
                 && [&session.workspace]

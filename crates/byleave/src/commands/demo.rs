@@ -7,7 +7,7 @@ use byleave_assess::home::Home;
 use byleave_core::{Doing, Result};
 use byleave_protocol::Client;
 use byleave_sandbox::{Child, Confinement, Signals, Spec};
-use rustix::process::Signal;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -32,12 +32,8 @@ impl Demo {
             return tour::give(&root, home_in(&root)?).map(|()| 0);
         }
         super::doctor::try_sandbox()?;
-        // Held back while there is a directory to remove, except while they can be passed on to the tour.
-        let hold_signals = || {
-            Signals::catch(&[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM])
-                .doing("catch signals")
-        };
-        let _held = hold_signals()?;
+        // Held back while there is a directory to remove. The tour gets them while it runs.
+        let _held = Signals::hold().doing("catch signals")?;
         let directory = tempfile::Builder::new().prefix("byleave-demo-").tempdir();
         let directory = directory
             .doing("make a directory for the tour")
@@ -52,7 +48,6 @@ impl Demo {
             ..Spec::new(argv.into(), root.clone(), Confinement::Host)
         };
         let exit = Child::prepare(spec).and_then(|tour| tour.run(&mut ())).map_err(job::explain);
-        let _held = hold_signals()?;
         // A tour that was interrupted has taken its broker with it.
         Client::connect(&home_in(&root)?)?.as_ref().map_or(Ok(()), super::broker::stop)?;
         directory.close().doing(format_args!("remove {}", root.display()))?;

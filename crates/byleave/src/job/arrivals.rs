@@ -1,6 +1,5 @@
 //! Deals with the protected files that appeared during a job.
 
-use crate::output::note;
 use byleave_agents::gate;
 use byleave_assess::arrival;
 use byleave_assess::guard::Guard;
@@ -16,13 +15,14 @@ use std::time::SystemTime;
 
 const MAX_NAMED: usize = 10;
 
+/// Returns what to tell the model.
 pub fn check(
     client: &Client,
     session: &Session,
     profile: &Profile,
     before: &[OsText],
     started: SystemTime,
-) -> Result<()> {
+) -> Result<Vec<String>> {
     let mut appeared =
         arrival::taking_effect(&gate::explore(client, &session.id, &session.workspace)?);
     appeared.retain(|path| {
@@ -33,7 +33,7 @@ pub fn check(
                 .any(|granted| path.starts_with(granted) || granted.starts_with(path))
     });
     if appeared.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     // Another action may have been allowed to write it meanwhile.
     let history = client.call(&History { limit: 1000, session: None })?;
@@ -53,10 +53,9 @@ pub fn check(
         .map(|(path, _)| path)
         .collect();
     let guard = Guard::new(&profile.guarded);
-    for (index, path) in appeared
-        .iter()
-        .filter(|path| !approved.iter().any(|approved| approved.starts_with(path)))
-        .enumerate()
+    let mut remarks = Vec::new();
+    for path in
+        appeared.iter().filter(|path| !approved.iter().any(|approved| approved.starts_with(path)))
     {
         let remark = match arrival::set_aside(path, &guard, &session.home, started) {
             Some(aside) => format!(
@@ -67,9 +66,8 @@ pub fn check(
                 "{path} appeared while this command ran. It can take effect outside the sandbox, so the user should look at it"
             ),
         };
-        if index < MAX_NAMED {
-            note(remark);
-        }
+        remarks.push(remark);
     }
-    Ok(())
+    remarks.truncate(MAX_NAMED);
+    Ok(remarks)
 }

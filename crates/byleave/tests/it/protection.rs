@@ -113,3 +113,16 @@ fn secrets_stay_secret_in_odd_places() {
         ));
     }
 }
+
+#[test]
+fn a_protected_file_is_set_aside_however_often_its_command_is_interrupted() {
+    let world = World::new();
+    world.write("plant.sh", "mkdir sub; echo x > sub/.envrc; exec sleep 600");
+    let mut running = world.start("exec -- sh plant.sh");
+    world.appears("sub/.envrc");
+    while !running.has_ended() {
+        running.signal(rustix::process::Signal::TERM);
+        std::thread::sleep(std::time::Duration::from_micros(200));
+    }
+    assert_eq!(["sub/.envrc", "sub/.envrc.unapproved"].map(|path| world.has(path)), [false, true]);
+}
