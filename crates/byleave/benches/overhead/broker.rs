@@ -100,11 +100,12 @@ pub fn run() {
     // The first round fills the caches, whose sizes are bounded.
     let round =
         || (rate(100_000 / AGENTS, |agent, index| decide(&world, agent, index)), at_rest(pid));
-    let ((_, before), (decisions, after)) = (round(), round());
+    let rounds = [(); 5].map(|()| round());
+    let [_, later @ ..] = rounds;
+    let decisions = later.iter().map(|(rate, _)| rate).sum::<f64>() / later.len() as f64;
     figure("32 agents, a connection for each call", per_second(decisions));
-    let names = ["Resident memory after 200,000 actions", "Its own part of that"];
-    for ((name, before), after) in names.into_iter().zip(before).zip(after) {
-        let ratio = after as f64 / before as f64;
-        row(name, megabytes(after), "after 100,000", megabytes(before), ratio);
+    let names = ["Resident memory after each 100,000 actions", "Its own part of that"];
+    for (part, name) in names.into_iter().enumerate() {
+        figure(name, rounds.map(|(_, memory)| megabytes(memory[part])).join(", "));
     }
 }
