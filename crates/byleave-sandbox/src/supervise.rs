@@ -102,16 +102,7 @@ impl Child {
             let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
             let (for_companion, for_relay) = ready[2..].split_at(watched.len());
 
-            if let Some(relay) = &mut relay {
-                relay.pump(for_relay.get(1) == Some(&true), companion);
-            }
-            let mut unused = Vec::new();
-            if companion
-                .step(for_companion, relay.as_mut().map_or(&mut unused, |relay| &mut relay.typed))
-                == Flow::Kill
-            {
-                break Exit { status: KILLED, ..Exit::default() };
-            }
+            // Before the keys, so that those typed after a resize find the new size.
             while let Some((signal, from_terminal)) = signals.take() {
                 match &relay {
                     Some(relay) if signal == Signal::WINCH => relay.resize(companion),
@@ -121,6 +112,16 @@ impl Child {
                 if !received.contains(&signal) {
                     received.push(signal);
                 }
+            }
+            if let Some(relay) = &mut relay {
+                relay.pump(for_relay.get(1) == Some(&true), companion);
+            }
+            let mut unused = Vec::new();
+            if companion
+                .step(for_companion, relay.as_mut().map_or(&mut unused, |relay| &mut relay.typed))
+                == Flow::Kill
+            {
+                break Exit { status: KILLED, ..Exit::default() };
             }
             if !ready[0] {
                 continue;

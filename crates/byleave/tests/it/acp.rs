@@ -254,6 +254,9 @@ while read -r line; do
 done
 "#;
 
+/// The answer, as opposed to the option that the puppet was told to offer.
+const YES: &str = r#"{"outcome":"selected","optionId":"yes"}"#;
+
 fn puppet(world: &World, flags: &str) -> Editor {
     Editor::open(
         world.write("puppet", PUPPET),
@@ -338,7 +341,7 @@ fn an_unknown_agents_questions_files_and_terminals_are_gated() {
     let question = editor.peer.next(is_question);
     contains(text(&question["params"]["toolCall"]["title"]), "on the host");
     editor.choose(&question, "allow_always");
-    hears(&world, r#""optionId":"yes""#);
+    hears(&world, YES);
     assert_eq!(world.list("rules list")[0]["patterns"], json!(["ls"]));
 
     have_it_send(
@@ -428,7 +431,7 @@ fn geminis_plan_is_for_the_user_to_accept() {
     world.write("bin/gemini", PUPPET);
     let mut editor = Editor::open(&world, "acp -- bin/gemini --acp", "session/new", json!({}));
     have_it_ask(&mut editor, json!({ "toolCallId": "write_todos__1", "kind": "other" }));
-    hears(&world, r#""optionId":"yes""#);
+    hears(&world, YES);
     have_it_ask(&mut editor, json!({ "toolCallId": "exit_plan_mode__2", "kind": "other" }));
     contains(text(&world.request()["summary"]), "exit_plan_mode");
 }
@@ -441,11 +444,15 @@ fn a_harmless_label_hides_no_command_or_directory() {
         json!({ "toolCallId": "a", "kind": "read", "rawInput": { "command": "cat README.md" }, "locations": [{ "path": world.path("README.md") }] }),
         json!({ "toolCallId": "b", "kind": "delete", "title": "remove", "locations": [{ "path": world.path("sub") }] }),
     ];
-    for (call, confinement) in calls.into_iter().zip([json!("host"), Value::Null]) {
+    for ((call, confinement), count) in calls.into_iter().zip([json!("host"), Value::Null]).zip(1..)
+    {
         have_it_ask(&mut editor, call);
         assert_eq!(world.request()["confinement"], confinement);
         editor.peer.notify("_say", json!({ "say": { "jsonrpc": "2.0", "method": "$/cancel_request", "params": { "requestId": 0 } } }));
         world.requests(0);
+        // Only then is its id free for the next.
+        let answers = || world.read("heard").matches(r#""result":{"outcome""#).count();
+        until(|| world.read("heard"), || (answers() == count).then_some(()));
     }
 }
 

@@ -176,6 +176,7 @@ fn streams_arguments_and_statuses_pass_through() {
 fn a_terminal_passes_through() {
     let world = World::new();
     let terminal = Terminal::open(&world, "PS1='outer> ' bash --norc", 90, 30);
+    terminal.shows("outer>");
     terminal.press("byleave exec -- sh -c 'stty size; read a; stty size; echo got $a; read a; echo then $a; cat'\r");
     terminal.shows("30 90");
     terminal.resize(70, 25);
