@@ -4,7 +4,6 @@ use crate::guard::Guard;
 use crate::operands;
 use crate::place::tidy;
 use crate::shell::{self, Argument, Part, Role};
-
 use byleave_core::action::{Action, Exhibit, ExhibitKind};
 use byleave_core::effect::{Command, Effect, Place};
 use byleave_core::rule::PathPattern;

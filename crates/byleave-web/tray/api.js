@@ -63,6 +63,18 @@ export async function call(path, method, body) {
 }
 
 /**
+ * What is at a path, or null if it is gone or not this user's to see.
+ * @param {string} path
+ * @returns {Promise<any>}
+ */
+export function find(path) {
+  return call(path).catch((error) => {
+    if (isProblem(error, "not_found")) return null;
+    throw error;
+  });
+}
+
+/**
  * One page of a list, and the path of the next.
  * @param {string} path
  * @returns {Promise<{items: any[], next: string | undefined}>}

@@ -1,6 +1,6 @@
 // The waiting requests, above the settled ones, and the one that is open.
 
-import { at, call, isProblem, page } from "./api.js";
+import { at, find, page } from "./api.js";
 import { countdown, moment } from "./clock.js";
 import { button, el, fill } from "./dom.js";
 import { GUARD_MS } from "./guard.js";
@@ -171,10 +171,7 @@ export class Inbox {
     const id = this.#id;
     if (id === undefined) return;
     /** @type {Request | null} */
-    const request = await call(at("requests", id)).catch((error) => {
-      if (isProblem(error, "not_found")) return null;
-      throw error;
-    });
+    const request = await find(at("requests", id));
     // While an answer is on its way, only its reply can say whose answer counted.
     if (id !== this.#id || this.#prompt?.isSending) return;
     if (!request) {

@@ -1,6 +1,6 @@
 // Jobs, with the output of the one that is open.
 
-import { at, call, isProblem } from "./api.js";
+import { at, call, find } from "./api.js";
 import { moment } from "./clock.js";
 import { confirm } from "./dialog.js";
 import { button, cap, el, fill } from "./dom.js";
@@ -96,10 +96,7 @@ export class Jobs {
     const id = this.#id;
     if (id === undefined) return;
     /** @type {Job | null} */
-    const job = await call(at("jobs", id)).catch((error) => {
-      if (isProblem(error, "not_found")) return null;
-      throw error;
-    });
+    const job = await find(at("jobs", id));
     if (id !== this.#id) return;
     if (!job) return fill(this.#pane, blank("There is no such job", "It has left the history, or it is not yours to see."));
     if (!this.#job) this.#drawFrame(job);

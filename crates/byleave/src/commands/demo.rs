@@ -7,7 +7,6 @@ use byleave_assess::home::Home;
 use byleave_core::{Doing, Result};
 use byleave_protocol::Client;
 use byleave_sandbox::{Child, Confinement, Signals, Spec};
-
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
