@@ -105,11 +105,13 @@ impl Adapter for Claude {
     }
 
     fn wrap(&self, payload: &Payload, home: &Home, ticket: &str) -> Result<Value> {
-        let keeps_directory =
-            payload.tool_name == "Bash" && payload.input["run_in_background"] != true;
         let mut input = payload.input.clone();
-        input["command"] = wrapper(home, ticket, keeps_directory)?.into();
+        input["command"] = wrapper(home, ticket, !self.is_background(payload))?.into();
         Ok(input)
+    }
+
+    fn is_background(&self, payload: &Payload) -> bool {
+        payload.tool_name == "Monitor" || payload.input["run_in_background"] == true
     }
 
     fn normalised(&self, payload: &Payload) -> Value {

@@ -156,6 +156,10 @@ impl Adapter for Gemini {
         Ok(json!({ "command": format!("{} {ticket}", quote_all(codex::claim_prefix(home)?)) }))
     }
 
+    fn is_background(&self, payload: &Payload) -> bool {
+        payload.input["is_background"] == true
+    }
+
     fn spell(&self, mut answer: Value) -> Value {
         let specific = answer["hookSpecificOutput"].take();
         let event = EVENTS

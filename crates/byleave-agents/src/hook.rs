@@ -52,6 +52,11 @@ pub(crate) trait Adapter {
         payload.input.clone()
     }
 
+    /// Whether the agent reports this call as done once its command has started.
+    fn is_background(&self, _: &Payload) -> bool {
+        false
+    }
+
     /// Whether the gate has nothing to say about this call.
     fn passes_by(&self, _: &Payload) -> bool {
         false
@@ -224,6 +229,7 @@ impl Hook {
                     session,
                     call: payload.tool_use_id.clone().unwrap_or_default(),
                     key: self.key(payload),
+                    goes_on: event == "PostToolUse" && self.adapter().is_background(payload),
                 })?;
                 let output =
                     payload.error.as_deref().or(payload.tool_response.as_deref()).filter(|_| {
@@ -233,6 +239,8 @@ impl Hook {
                     briefing::after_command(&gate.opened.session, output.get())
                 })));
             }
+            "UserPromptSubmit"
+                if payload.is_notice() && gate.opened.session.turn.as_ref() == Some(&turn) => {}
             "UserPromptSubmit" if payload.agent_id.is_none() => gate.client.call(&BeginTurn {
                 session,
                 turn: payload.turn(Some(&byleave_core::Timestamp::now().to_string())),

@@ -22,6 +22,7 @@ pub struct Payload {
     /// Set in a subagent.
     pub agent_id: Option<String>,
     pub source: Option<String>,
+    pub prompt: Option<Box<RawValue>>,
     pub transcript_path: Option<PathBuf>,
     #[serde(default)]
     pub tool_name: String,
@@ -77,6 +78,11 @@ impl Payload {
             .or(current)
             .cloned()
             .unwrap_or_default()
+    }
+
+    /// Claude Code reports on a background command with a prompt of its own, in the middle of a turn too.
+    pub fn is_notice(&self) -> bool {
+        self.prompt.as_ref().is_some_and(|prompt| prompt.get().starts_with("\"<task-notification>"))
     }
 
     pub fn optional(&self, field: &str) -> Option<&str> {

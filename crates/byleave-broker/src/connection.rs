@@ -23,6 +23,8 @@ pub(crate) struct Connection<'b> {
     pub asked: Vec<String>,
     /// A command line's session and turn, and whether that session ends with it.
     pub commands: Vec<(String, String, bool)>,
+    /// The ticket that it is about to claim.
+    pub peeked: Option<String>,
     pub is_server: bool,
 }
 
@@ -40,6 +42,7 @@ pub(crate) fn serve(broker: &Broker, stream: UnixStream) {
         token: None,
         asked: Vec::new(),
         commands: Vec::new(),
+        peeked: None,
         is_server: false,
     };
     let mut reader = BufReader::new(&*stream);
@@ -61,8 +64,9 @@ impl Drop for Connection<'_> {
             if fleeting { Ending::Session(session) } else { Ending::Turn { session, turn } }
         });
         let endings: Vec<Ending> = requests.chain(commands).collect();
-        if !endings.is_empty() || self.is_server {
+        if !endings.is_empty() || self.peeked.is_some() || self.is_server {
             let mut state = self.broker.state();
+            self.peeked.iter().for_each(|ticket| state.starts.forget(ticket));
             endings.into_iter().for_each(|ending| state.end(ending).unwrap_or_else(crate::report));
             state.workers.servers -= usize::from(self.is_server);
         }

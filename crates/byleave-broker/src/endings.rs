@@ -78,6 +78,9 @@ impl State {
             self.end_request(request, why)?;
         }
         for grant in self.store.unspent_grants(selector)? {
+            if why == RequestState::TurnEnded && self.starts.has(&grant.ticket) {
+                continue;
+            }
             self.store.end_grant(&grant.ticket, GrantState::Void)?;
             self.abandon(grant.ask.job.as_deref(), &format!("its approval {}", why.description()))?;
         }
@@ -96,6 +99,7 @@ impl State {
         let id = session.id.as_str();
         self.withdraw(Selector::Session(id), RequestState::SessionEnded)?;
         self.follow_ups.forget(|asking| asking.session == id);
+        self.starts.forget_session(id);
         self.rulebook.forget(id);
         for job in self.store.open_jobs(Some(id))? {
             self.cancel_job(&job, "the end of its session")?;

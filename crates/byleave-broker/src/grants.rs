@@ -56,10 +56,17 @@ impl State {
         Peeked { directories, asking: ask.asking, action: ask.terms.action, session }
     }
 
-    pub fn peek(&self, ticket: &str) -> Result<Peeked> {
-        let ask = self.grant(ticket)?.ask;
-        let session = self.session(&ask.asking.session)?;
-        Ok(self.peeked(ask, session))
+    pub fn peek(&mut self, ticket: &str) -> Result<Peeked> {
+        let grant = self.grant(ticket)?;
+        let session = self.session(&grant.ask.asking.session)?;
+        self.starts.add(&grant);
+        Ok(self.peeked(grant.ask, session))
+    }
+
+    pub fn note_start(&mut self, session: &str, call: &str) -> Result<()> {
+        let grants = self.store.unspent_grants(Selector::Call { session, call })?;
+        grants.iter().for_each(|grant| self.starts.add(grant));
+        Ok(())
     }
 
     /// Checks a grant against live state, and spends it. The session has to be locked.
@@ -109,6 +116,7 @@ impl State {
     }
 
     pub fn claim(&mut self, ticket: &str, targets: &[Target], caller: &Caller) -> Result<Claimed> {
+        self.starts.forget(ticket);
         let (session, _) = self.store.grant_state(ticket)?.ok_or_else(unknown)?;
         self.change_session(&session, Durability::Lazy, |state, session| {
             let mut session = state.enforce_role(session)?;

@@ -24,6 +24,7 @@ mod routes;
 mod rules;
 mod server;
 mod sessions;
+mod starts;
 mod state;
 mod surveys;
 mod usage;

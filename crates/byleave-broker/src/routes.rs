@@ -169,7 +169,7 @@ impl Connection<'_> {
                 broker.surveys().survey(root, session.home, policy.settings.guarded.clone())
             },
             Wait { request } => self.wait(request),
-            Peek { ticket } => broker.state().peek(&ticket),
+            Peek { ticket } => broker.state().peek(self.peeked.insert(ticket)),
             Claim { ticket, targets } => broker.state().claim(&ticket, &targets, caller),
             Take {} => broker.state().take(caller),
             Renew { job, token } => broker.state().renew(&job, token),
@@ -181,10 +181,12 @@ impl Connection<'_> {
             },
             AddRoots { session, roots } => broker.state().add_roots(&session, roots, caller),
             FollowUp { session, turn, ticket, call, key } => broker.state().follow_up(&session, &turn, ticket.as_deref(), call.as_deref(), &key),
-            Done { session, call, key } => {
+            Done { session, call, key, goes_on } => {
                 broker.state().done(&session, &call, &key)?;
-                // A background command is reported as done when it starts.
-                if !broker.state().jobs.values().any(|(job, _)| job.session == session && job.call == call) {
+                if goes_on {
+                    broker.state().note_start(&session, &call)?;
+                // An agent can also move a slow command to the background.
+                } else if !broker.state().jobs.values().any(|(job, _)| job.session == session && job.call == call) {
                     broker.checkpoints().end(|window| window.turn.session == session && window.call == call);
                 }
                 Ok(())

@@ -5,6 +5,7 @@ use crate::follow_ups::FollowUps;
 use crate::inbox::Asker;
 use crate::queue::Workers;
 use crate::rules::Rulebook;
+use crate::starts::Starts;
 use crate::watchers::{Waker, Watchers};
 use byleave_assess::home::Home;
 use byleave_core::history::Entry;
@@ -30,6 +31,7 @@ pub(crate) struct State {
     /// Of the waiting requests that were raised here.
     pub askers: HashMap<String, Arc<Asker>>,
     pub follow_ups: FollowUps,
+    pub starts: Starts,
     /// Those on this machine, with descriptors that tell when their processes exit.
     pub launches: HashMap<String, (Launch, Arc<OwnedFd>)>,
     pub jobs: HashMap<String, (Job, Arc<OwnedFd>)>,
@@ -82,6 +84,7 @@ impl State {
             owner,
             askers: HashMap::new(),
             follow_ups: FollowUps::default(),
+            starts: Starts::default(),
             launches: HashMap::new(),
             jobs: HashMap::new(),
             owed: VecDeque::new(),

@@ -77,7 +77,7 @@ calls! {
     Submit { asking: Asking, action: Action, pinned: bool } -> Outcome;
     /// Returns when a request that this connection raised has stopped waiting.
     Wait { request: String } -> Outcome;
-    /// What a ticket would run. Spends nothing.
+    /// What a ticket would run. Spends nothing. Until this connection claims it or leaves, its grant outlives its turn.
     Peek { ticket: String } -> Peeked;
     Claim { ticket: String, targets: Vec<Target> } -> Claimed;
     /// Claims the oldest approved job that this broker's workers may run. `None` if there is none.
@@ -89,7 +89,8 @@ calls! {
     /// Answers an agent's second question from the approval. `None` if there is none.
     FollowUp { session: String, turn: String, ticket: Option<String>, call: Option<String>, key: String } -> Option<Outcome>;
     /// The agent has carried out a call, so no question about it is open any more.
-    Done { session: String, call: String, key: String } -> ();
+    /// With `goes_on` it has only started a background command, which may have yet to claim.
+    Done { session: String, call: String, key: String, goes_on: bool } -> ();
     /// Whether any of a launch's commands is granted and not yet claimed.
     AwaitsClaim { launch: String } -> bool;
 

@@ -210,6 +210,16 @@ crate::agent_tests! {
         assert_eq!((rig.world.read("sub/background.txt"), rig.world.read("sub/monitor.txt")), ("pried\n".into(), "1\n".into()));
     }
 
+    fn a_scope_for_the_turn_outlasts_a_background_command(agent: claude) {
+        let background = tool("Bash", json!({ "command": "touch ended", "run_in_background": true }));
+        let wait = shell(agent, "until test -e ended; do sleep 0.1; done; sleep 1");
+        let rig = Rig::new(agent, vec![shell(agent, "mkdir first"), background, wait, shell(agent, "mkdir first")]);
+        rig.world.policy("mode = 'ask'\n[[rule]]\ndecision = 'allow'\ncommand = ['touch *', 'test *', 'sleep *']\n");
+        let requests = rig.turn("", "", |world, request| _ = world.allow_with(request, "--for turn").ok());
+        assert_eq!(summaries(&requests), ["mkdir first"]);
+        contains(&rig.model.result("main_3_0"), "exists");
+    }
+
     fn built_in_search_skips_secrets(agent: claude) {
         let grep = |glob: &str| tool("Grep", json!({ "pattern": "KEY", "output_mode": "content", "glob": glob }));
         let rig = Rig::new(agent, vec![grep("*"), grep(".env*"), tool("Read", json!({ "file_path": "README.md" }))]);
