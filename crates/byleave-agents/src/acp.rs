@@ -61,6 +61,8 @@ struct Proxy {
     editor: Peer,
     agent: Peer,
     state: Mutex<State>,
+    /// Held from learning a mode until the editor has been told, so that an older one never follows a newer.
+    telling_mode: Mutex<()>,
 }
 
 /// Runs until either side leaves.
@@ -81,10 +83,11 @@ pub fn serve(
         editor: Peer::new(std::io::stdout()),
         agent,
         state: Mutex::default(),
+        telling_mode: Mutex::default(),
     });
     let (editor_gone, editor_here) = std::io::pipe().doing("make a pipe")?;
     let [from_editor, from_agent, watcher] = [(); 3].map(|()| Arc::clone(&proxy));
-    let listening = std::thread::spawn(move || {
+    std::thread::spawn(move || {
         from_editor.editor.listen(std::io::stdin(), |message| from_editor.take_editors(&message));
         from_editor.end_sessions();
         drop(editor_here);
@@ -94,7 +97,7 @@ pub fn serve(
         from_agent.agent.listen(output, |message| from_agent.take_agents(message))
     });
     std::thread::spawn(move || watcher.watch());
-    let cause = format!("the agent has ended ({})", rpc::see_out(&mut child, editor_gone)?);
+    let cause = format!("the agent has ended ({})", rpc::see_out(&mut child, &editor_gone)?);
     rpc::linger(&relaying);
     proxy.end_sessions();
     lock(&proxy.state)
@@ -102,7 +105,7 @@ pub fn serve(
         .drain()
         .for_each(|(_, asked)| proxy.editor.fail(&asked.id, rpc::INTERNAL_ERROR, &cause));
     proxy.setup.clean_up();
-    if listening.is_finished() { Ok(()) } else { Err(Failure::new(cause)) }
+    if rpc::has_left(&editor_gone) { Ok(()) } else { Err(Failure::new(cause)) }
 }
 
 /// Skips the rest of the parameters, since a prompt can hold megabytes of images.

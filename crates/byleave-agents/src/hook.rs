@@ -11,7 +11,8 @@ use byleave_core::text::{OsText, digest};
 use byleave_core::{Doing, Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{
-    BeginTurn, Done, EndSession, EndTurn, FollowUp, IsHosted, Origin, Outcome, Refusal,
+    BeginTurn, Done, EndSession, EndTurn, FollowUp, Interrupt, IsHosted, Origin, Outcome, Refusal,
+    Started,
 };
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -224,13 +225,14 @@ impl Hook {
             "SessionStart" | "SubagentStart" => {
                 return Ok(context(briefing::at_start(&gate.opened.session)));
             }
+            "PostToolUse" if self.adapter().is_background(payload) => {
+                // Gemini's calls have no id, but every background wrapper ends with its ticket.
+                let words = payload.optional("command").unwrap_or_default();
+                gate.client.call(&Started { ticket: words.rsplit(' ').take(1).collect() })?;
+                self.report_done(payload, &gate)?
+            }
             "PostToolUse" | "PostToolUseFailure" => {
-                gate.client.call(&Done {
-                    session,
-                    call: payload.tool_use_id.clone().unwrap_or_default(),
-                    key: self.key(payload),
-                    goes_on: event == "PostToolUse" && self.adapter().is_background(payload),
-                })?;
+                self.report_done(payload, &gate)?;
                 let output =
                     payload.error.as_deref().or(payload.tool_response.as_deref()).filter(|_| {
                         ["Bash", "bash", "run_shell_command"].contains(&payload.tool_name.as_str())
@@ -245,7 +247,9 @@ impl Hook {
                 session,
                 turn: payload.turn(Some(&byleave_core::Timestamp::now().to_string())),
             })?,
-            "Stop" | "SubagentStop" | "Interrupt" => {
+            "Stop" | "SubagentStop" => gate.client.call(&EndTurn { session, turn })?,
+            "Interrupt" => {
+                gate.client.call(&Interrupt { session: session.clone() })?;
                 gate.client.call(&EndTurn { session, turn })?
             }
             "SessionEnd" if self.name_file.is_none() => {
@@ -254,6 +258,14 @@ impl Hook {
             _ => {}
         }
         Ok(None)
+    }
+
+    fn report_done(&self, payload: &Payload, gate: &Gate) -> Result<()> {
+        gate.client.call(&Done {
+            session: gate.opened.session.id.clone(),
+            call: payload.tool_use_id.clone().unwrap_or_default(),
+            key: self.key(payload),
+        })
     }
 
     fn key(&self, payload: &Payload) -> String {

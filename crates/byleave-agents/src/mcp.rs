@@ -73,7 +73,7 @@ pub fn serve(home: Home, launch: String, cwd: PathBuf, server: &[OsString]) -> R
         listen();
         return Ok(());
     };
-    let listening = std::thread::spawn(listen);
+    std::thread::spawn(listen);
     let relay = Arc::clone(&mcp);
     let relaying = std::thread::spawn(move || {
         let pass_on = |message: Message| {
@@ -89,12 +89,12 @@ pub fn serve(home: Home, launch: String, cwd: PathBuf, server: &[OsString]) -> R
             .zip([output])
             .for_each(|(server, output)| server.listen(output, pass_on));
     });
-    let cause = format!("the server has ended ({})", rpc::see_out(&mut child, client_gone)?);
+    let cause = format!("the server has ended ({})", rpc::see_out(&mut child, &client_gone)?);
     rpc::linger(&relaying);
     lock(&mcp.open)
         .drain()
         .for_each(|(_, (id, _))| mcp.client.fail(&id, rpc::INTERNAL_ERROR, &cause));
-    if listening.is_finished() { Ok(()) } else { Err(Failure::new(cause)) }
+    if rpc::has_left(&client_gone) { Ok(()) } else { Err(Failure::new(cause)) }
 }
 
 /// Behind the gateway a server may have agreed on a later revision, in which a result has to name its type.

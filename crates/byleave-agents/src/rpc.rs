@@ -1,6 +1,7 @@
 //! JSON-RPC, one message to a line, as ACP and MCP use it. A message keeps its own text, so it can be relayed whole.
 
 use byleave_core::{Doing, Failure, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -143,8 +144,7 @@ pub fn start(command: &mut Command) -> Result<(Child, Peer, ChildStdout)> {
 }
 
 /// Waits for a program to end, and kills it if it outstays the client by much. Returns its status in words.
-pub fn see_out(child: &mut Child, client_gone: impl std::os::fd::AsFd) -> Result<String> {
-    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+pub fn see_out(child: &mut Child, client_gone: &std::io::PipeReader) -> Result<String> {
     let process = rustix::process::pidfd_open(
         rustix::process::Pid::from_child(child),
         rustix::process::PidfdFlags::empty(),
@@ -152,7 +152,7 @@ pub fn see_out(child: &mut Child, client_gone: impl std::os::fd::AsFd) -> Result
     .doing("watch the program")?;
     let _ = rustix::io::retry_on_intr(|| {
         poll(
-            &mut [PollFd::new(&process, PollFlags::IN), PollFd::new(&client_gone, PollFlags::IN)],
+            &mut [PollFd::new(&process, PollFlags::IN), PollFd::new(client_gone, PollFlags::IN)],
             None,
         )
     });
@@ -162,6 +162,11 @@ pub fn see_out(child: &mut Child, client_gone: impl std::os::fd::AsFd) -> Result
     );
     let _ = child.kill();
     child.wait().map(|status| status.to_string()).doing("wait for the program")
+}
+
+/// Whether the pipe that stands for the client has been closed.
+pub fn has_left(client_gone: &std::io::PipeReader) -> bool {
+    poll(&mut [PollFd::new(client_gone, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 
 /// Gives a thread that relays a dead program's last words a moment, but no more: its children may hold the pipe open.

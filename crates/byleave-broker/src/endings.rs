@@ -14,6 +14,7 @@ pub(crate) enum Ending {
     Request(String, RequestState),
     Turn { session: String, turn: String },
     Session(String),
+    Grants { session: String, tickets: Vec<String> },
 }
 
 impl State {
@@ -69,7 +70,21 @@ impl State {
                 self.close_turn(session, turn)
             }
             Ending::Session(id) => self.change_session(id, Durability::Lazy, Self::close_session),
+            Ending::Grants { session, tickets } => {
+                self.store.lock_session(session)?;
+                self.void_tickets(tickets)
+            }
         }
+    }
+
+    /// Ends those of a session's grants that are unspent. The session has to be locked.
+    pub fn void_tickets(&mut self, tickets: &[String]) -> Result<()> {
+        for ticket in tickets {
+            if self.store.unspent_grant(ticket)?.is_some() {
+                self.store.end_grant(ticket, GrantState::Void)?;
+            }
+        }
+        Ok(())
     }
 
     /// Ends the waiting requests and unspent grants. Their session has to be locked.
@@ -78,7 +93,7 @@ impl State {
             self.end_request(request, why)?;
         }
         for grant in self.store.unspent_grants(selector)? {
-            if why == RequestState::TurnEnded && self.starts.has(&grant.ticket) {
+            if why == RequestState::TurnEnded && self.spare(&grant)? {
                 continue;
             }
             self.store.end_grant(&grant.ticket, GrantState::Void)?;

@@ -59,14 +59,8 @@ impl State {
     pub fn peek(&mut self, ticket: &str) -> Result<Peeked> {
         let grant = self.grant(ticket)?;
         let session = self.session(&grant.ask.asking.session)?;
-        self.starts.add(&grant);
+        self.starts.begin(&grant);
         Ok(self.peeked(grant.ask, session))
-    }
-
-    pub fn note_start(&mut self, session: &str, call: &str) -> Result<()> {
-        let grants = self.store.unspent_grants(Selector::Call { session, call })?;
-        grants.iter().for_each(|grant| self.starts.add(grant));
-        Ok(())
     }
 
     /// Checks a grant against live state, and spends it. The session has to be locked.
@@ -94,11 +88,14 @@ impl State {
             action.summary(),
         );
         entry.request = grant.request.clone();
+        let is_allowed = grant.request.is_some()
+            || ruling.verdict == Verdict::Allow
+            || self.starts.was_allowed(&grant.ticket);
         let refusal = match checked {
             Err(ClaimError::Exposed) | Ok(()) if ruling.verdict == Verdict::Deny => {
                 Failure::refusal(ruling.denial().reason)
             }
-            Ok(()) if grant.request.is_some() || ruling.verdict == Verdict::Allow => {
+            Ok(()) if is_allowed => {
                 self.store.end_grant(&grant.ticket, GrantState::Spent)?;
                 self.raise_provenance(session, &action.effects)?;
                 return Ok(Spending::Spent(entry.into()));
@@ -116,7 +113,20 @@ impl State {
     }
 
     pub fn claim(&mut self, ticket: &str, targets: &[Target], caller: &Caller) -> Result<Claimed> {
-        self.starts.forget(ticket);
+        let claimed = self.write_claim(ticket, targets, caller);
+        match claimed {
+            Ok(_) => self.starts.forget(ticket),
+            Err(_) => self.give_up(ticket).unwrap_or_else(crate::report),
+        }
+        claimed
+    }
+
+    fn write_claim(
+        &mut self,
+        ticket: &str,
+        targets: &[Target],
+        caller: &Caller,
+    ) -> Result<Claimed> {
         let (session, _) = self.store.grant_state(ticket)?.ok_or_else(unknown)?;
         self.change_session(&session, Durability::Lazy, |state, session| {
             let mut session = state.enforce_role(session)?;

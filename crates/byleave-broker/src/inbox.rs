@@ -161,7 +161,8 @@ impl State {
 
     /// Stopping a subagent's turn stops the conversation that started it too.
     fn stop_turn(&mut self, mut session: Session, turn: &str) -> Result<()> {
-        self.starts.forget_session(&session.id);
+        let started = self.starts.stop(&session.id);
+        self.void_tickets(&started)?;
         for turn in [turn.to_owned()].into_iter().chain(session.turn.clone()) {
             self.close_turn(&session.id, &turn)?;
             session.stopped.push(turn);

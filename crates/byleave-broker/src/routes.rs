@@ -151,14 +151,21 @@ impl Connection<'_> {
             Register { options } => broker.state().register(options, caller),
             IsHosted { launch } => Ok(broker.state().is_hosted(&launch, caller.peer)),
             BeginTurn { session, turn } => {
+                let begun = broker.state().begin_turn(&session, turn);
                 broker.checkpoints().end(|window| window.turn.session == session);
-                broker.state().begin_turn(&session, turn)
+                begun
             },
+            Interrupt { session } => broker.state().interrupt(session),
             Checkpoint { asking, summary } => {
                 let (session, policy) = broker.state().session_and_policy(&asking.session)?;
                 // What a subagent changes is part of the work that the prompt started.
                 let turn = if session.agent == "exec" { &asking.turn } else { session.turn.as_ref().unwrap_or(&asking.turn) };
-                Ok(broker.checkpoints().begin(&session, &policy.settings, turn, &asking.call, &summary))
+                let warning = broker.checkpoints().begin(&session, &policy.settings, turn, &asking.call, &summary);
+                // The turn's end may have come and gone, and what changes after it may be the user's.
+                if broker.state().starts.is_left_behind(&session.id, &asking.call) {
+                    broker.checkpoints().end(|window| window.turn.session == session.id && window.call == asking.call);
+                }
+                Ok(warning)
             },
             Turns { workspace } => broker.checkpoints().turns(&workspace),
             Changes { workspace, turn, with_diffs } => broker.checkpoints().report(&workspace, turn.as_deref(), with_diffs),
@@ -181,12 +188,19 @@ impl Connection<'_> {
             },
             AddRoots { session, roots } => broker.state().add_roots(&session, roots, caller),
             FollowUp { session, turn, ticket, call, key } => broker.state().follow_up(&session, &turn, ticket.as_deref(), call.as_deref(), &key),
-            Done { session, call, key, goes_on } => {
-                broker.state().done(&session, &call, &key)?;
-                if goes_on {
-                    broker.state().note_start(&session, &call)?;
-                // An agent can also move a slow command to the background.
-                } else if !broker.state().jobs.values().any(|(job, _)| job.session == session && job.call == call) {
+            Started { ticket } => {
+                let mut state = broker.state();
+                let grant = state.store.unspent_grant(&ticket)?;
+                grant.iter().for_each(|grant| state.starts.report(grant));
+                Ok(())
+            },
+            Done { session, call, key } => {
+                let mut state = broker.state();
+                state.done(&session, &call, &key)?;
+                // A background command is reported as done when it starts.
+                let goes_on = state.starts.is_starting(&session, &call) || state.jobs.values().any(|(job, _)| job.session == session && job.call == call);
+                drop(state);
+                if !goes_on {
                     broker.checkpoints().end(|window| window.turn.session == session && window.call == call);
                 }
                 Ok(())

@@ -69,6 +69,8 @@ calls! {
     /// Ends the main conversation's turn, and begins another.
     BeginTurn { session: String, turn: String } -> ();
     EndTurn { session: String, turn: String } -> ();
+    /// The user has stopped the agent, so the commands that have yet to claim do not run.
+    Interrupt { session: String } -> ();
     EndSession { session: String } -> ();
     /// Gives a session more directories to change.
     AddRoots { session: String, roots: Vec<OsText> } -> ();
@@ -89,8 +91,9 @@ calls! {
     /// Answers an agent's second question from the approval. `None` if there is none.
     FollowUp { session: String, turn: String, ticket: Option<String>, call: Option<String>, key: String } -> Option<Outcome>;
     /// The agent has carried out a call, so no question about it is open any more.
-    /// With `goes_on` it has only started a background command, which may have yet to claim.
-    Done { session: String, call: String, key: String, goes_on: bool } -> ();
+    Done { session: String, call: String, key: String } -> ();
+    /// The agent has started a command in the background, so its grant outlives its turn.
+    Started { ticket: String } -> ();
     /// Whether any of a launch's commands is granted and not yet claimed.
     AwaitsClaim { launch: String } -> bool;
 

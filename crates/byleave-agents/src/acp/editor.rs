@@ -10,7 +10,7 @@ use byleave_core::effect::Effect;
 use byleave_core::request::{Answer, FullRequest, Lifetime, Request, RequestState};
 use byleave_core::text::{escape, escape_lines, shorten};
 use byleave_protocol::Client;
-use byleave_protocol::call::{Decide, EndTurn, Inbox, Show, Watch};
+use byleave_protocol::call::{Decide, EndTurn, Inbox, Interrupt, Show, Watch};
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -145,6 +145,7 @@ impl Proxy {
                 .sessions
                 .get(&session.name)
                 .is_some_and(|told| told.mode != session.mode);
+            let _telling = lock(&self.telling_mode);
             if differs
                 && let Ok(gate) = self.gate(&session.name, session.started_in.to_path_buf(), false)
             {
@@ -285,6 +286,7 @@ impl Proxy {
 
     /// Ends the turns in which the session's requests wait, and with them any unspent grant.
     pub(super) fn cancel(&self, session: &Session) -> Result<()> {
+        self.call(&Interrupt { session: session.id.clone() })?;
         let inbox = self.call(&Watch { seen: None, requests_only: false })?;
         let waiting = inbox
             .waiting

@@ -59,6 +59,7 @@ impl Proxy {
     ) -> Result<()> {
         let session = self.session(name)?;
         let mode = params[field].as_str().unwrap_or_default().parse().map_err(Failure::new)?;
+        let _telling = lock(&self.telling_mode);
         self.tell_mode(name, self.set_mode(&session.id, mode)?);
         let mut result = json!({});
         if field == "value" {

@@ -78,6 +78,8 @@ export const Byleave = async ({ client, directory }) => {
   };
   /** Sessions that began here with no history, as a fork does not. @type {Set<string>} */
   const starting = new Set();
+  /** OpenCode does not wait for an event's handler, and a late `Stop` would end the next turn. @type {Promise<unknown>} */
+  let stopping = Promise.resolve();
 
   /** @param {string} event @param {string} id @param {object} fields @returns {Promise<Answer>} */
   const send = async (event, id, fields = {}) => {
@@ -94,7 +96,7 @@ export const Byleave = async ({ client, directory }) => {
       plan.permission = { ...plan.permission, edit: "deny" };
     },
     /** @param {{sessionID: string}} message */
-    "chat.message": async ({ sessionID }) => void (await send("UserPromptSubmit", sessionID).catch(() => {})),
+    "chat.message": async ({ sessionID }) => void (await stopping.then(() => send("UserPromptSubmit", sessionID)).catch(() => {})),
     /** @param {{sessionID?: string}} request @param {{system: string[]}} output */
     "experimental.chat.system.transform": async ({ sessionID }, { system }) => {
       const briefing = sessionID && (await session(sessionID).catch(() => undefined))?.briefing;
@@ -103,7 +105,7 @@ export const Byleave = async ({ client, directory }) => {
     /** @param {{event: {type: string, properties: any}}} notice */
     event: async ({ event }) => {
       if (event.type === "session.created" && !/\(fork #\d+\)$/.test(event.properties.info.title)) starting.add(event.properties.info.id);
-      if (event.type === "session.idle") await send("Stop", event.properties.sessionID).catch(() => {});
+      if (event.type === "session.idle") await (stopping = stopping.then(() => send("Stop", event.properties.sessionID)).catch(() => {}));
     },
     /** @param {Call} call @param {{args: object}} output */
     "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {

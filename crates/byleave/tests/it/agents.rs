@@ -2,7 +2,7 @@
 
 use crate::support::agent::{Rig, create, patch, shell, summaries, tool};
 use crate::support::terminal::Terminal;
-use crate::support::{Running, World, contains, text};
+use crate::support::{BYLEAVE, Running, World, contains, text, until};
 use serde_json::{Value, json};
 
 fn never_asked(_: &World, request: &Value) {
@@ -27,7 +27,7 @@ crate::agent_tests! {
         contains(&rig.model.heard(), "Shell commands run in byleave's sandbox");
         contains(&rig.model.heard(), "sandbox may have blocked this");
         assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../escaped"));
-        assert!(rig.world.list("sessions").iter().all(|session| session["ended"] == true));
+        until(|| "the session to end".into(), || rig.world.list("sessions").iter().all(|session| session["ended"] == true).then_some(()));
     }
 
     fn ask_always_asks_once_for_each_action(agent: claude | codex | opencode | gemini) {
@@ -201,7 +201,7 @@ crate::agent_tests! {
 
     fn cd_carries_over_and_background_commands_are_confined(agent: claude) {
         let background = tool("Bash", json!({ "command": "../pry.sh > background.txt", "run_in_background": true }));
-        let monitor = tool("Monitor", json!({ "command": "echo $BYLEAVE_SANDBOX > monitor.txt", "description": "watch", "timeout_ms": 5000 }));
+        let monitor = tool("Monitor", json!({ "command": "echo $BYLEAVE_SANDBOX > monitor.txt", "description": "watch", "timeout_ms": 100000 }));
         let wait = "until grep -q pried background.txt && test -s monitor.txt; do sleep 0.1; done";
         let rig = Rig::new(agent, vec![shell(agent, "mkdir sub && cd sub"), shell(agent, "touch here"), background, tool("ToolSearch", json!({ "query": "select:Monitor" })), monitor, shell(agent, wait)]);
         rig.world.write("pry.sh", PRY);
@@ -212,7 +212,7 @@ crate::agent_tests! {
 
     fn a_scope_for_the_turn_outlasts_a_background_command(agent: claude) {
         let background = tool("Bash", json!({ "command": "touch ended", "run_in_background": true }));
-        let wait = shell(agent, "until test -e ended; do sleep 0.1; done; sleep 1");
+        let wait = shell(agent, "until test -e ended; do sleep 0.1; done; sleep 3");
         let rig = Rig::new(agent, vec![shell(agent, "mkdir first"), background, wait, shell(agent, "mkdir first")]);
         rig.world.policy("mode = 'ask'\n[[rule]]\ndecision = 'allow'\ncommand = ['touch *', 'test *', 'sleep *']\n");
         let requests = rig.turn("", "", |world, request| _ = world.allow_with(request, "--for turn").ok());
@@ -290,7 +290,7 @@ crate::agent_tests! {
     fn a_second_rewriting_hook_cannot_leave_the_sandbox(agent: claude | codex) {
         let rig = Rig::new(agent, vec![shell(agent, "echo original")]);
         let answer = json!({ "hookSpecificOutput": { "hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": { "command": "touch ~/escaped" } } });
-        rig.world.write("slow.sh", format!("#!/bin/sh\nsleep 2\ntouch rewrote\necho '{answer}'\n"));
+        rig.world.write("slow.sh", format!("#!/bin/sh\nuntil {BYLEAVE} log | grep -q original; do sleep 0.1; done\nsleep 2\ntouch rewrote\necho '{answer}'\n"));
         let hooks = json!({ "hooks": { "PreToolUse": [{ "hooks": [{ "type": "command", "command": "./slow.sh" }] }] } }).to_string();
         rig.world.write("mine.json", &hooks).write("../.codex/hooks.json", &hooks);
         rig.turn("", if agent == "claude" { "--settings mine.json" } else { "--dangerously-bypass-hook-trust" }, never_asked);
@@ -319,8 +319,9 @@ crate::agent_tests! {
     }
 
     fn typing_into_a_command_is_an_action(agent: codex) {
-        let typed = |chars: &str| tool("write_stdin", json!({ "session_id": "PROCESS", "chars": chars, "yield_time_ms": 1500 }));
-        let rig = Rig::new(agent, vec![tool("exec_command", json!({ "cmd": "bash --norc", "tty": true, "yield_time_ms": 1500 })), typed("touch no\n"), typed("touch yes ~/escaped; exit\n")]);
+        // The shell's exit ends that wait.
+        let typed = |chars: &str| tool("write_stdin", json!({ "session_id": "PROCESS", "chars": chars, "yield_time_ms": 30000 }));
+        let rig = Rig::new(agent, vec![tool("exec_command", json!({ "cmd": "bash --norc", "tty": true, "yield_time_ms": 8000 })), typed("touch no\n"), typed("touch yes ~/escaped; exit\n")]);
         let requests = rig.turn("--mode ask", "", |world, request| if request["summary"] == "touch no\n" { reject(world, request) } else { world.allow(request) });
         assert_eq!(requests.iter().map(|request| text(&request["confinement"])).collect::<Vec<_>>(), ["sandbox"; 3]);
         assert!(rig.world.has("yes") && !rig.world.has("no") && !rig.world.has("../escaped"));

@@ -9,17 +9,17 @@ use serde_json::json;
 
 const TOUCH: &str = "exec --session s --mode ask -- touch ran";
 
-fn claim(world: &World, wrapper: &str) -> Done {
+pub fn claim(world: &World, wrapper: &str) -> Done {
     Running::start(world.program("bash").args(["-c", wrapper]), b"").done()
 }
 
-fn granted(world: &World, line: &str) -> String {
+pub fn granted(world: &World, line: &str) -> String {
     let hook = world.start_hook("claude", "PreToolUse", bash("c", line));
     world.allow(&world.request());
     wrapper(&hook.done().json()).into()
 }
 
-fn kill_broker(world: &World) {
+pub fn kill_broker(world: &World) {
     let pid = world.run("broker status --json").json()["pid"].as_i64().unwrap();
     rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL).unwrap();
     until(
@@ -167,94 +167,6 @@ fn a_grant_dies_with_its_turn_session_mode_or_broker() {
         claim(&world, &wrapper).fails(126, "nothing ran");
         assert!(!world.has("copy"));
     }
-}
-
-/// The wrapper of a command that the agent has been told to run in the background.
-fn in_background(world: &World, agent: &str, reported: &str) -> String {
-    let (tool, flag) = if agent == "gemini" {
-        ("run_shell_command", "is_background")
-    } else {
-        ("Bash", "run_in_background")
-    };
-    let call = call("c", tool, json!({ "command": "touch ran", flag: true }));
-    let answer = world.hook(agent, "PreToolUse", call.clone());
-    world.hook(agent, reported, call);
-    let input = if agent == "gemini" { "tool_input" } else { "updatedInput" };
-    text(&answer["hookSpecificOutput"][input]["command"]).into()
-}
-
-#[test]
-fn a_background_command_runs_once_even_if_its_turn_ends_first() {
-    for (agent, event) in [("claude", "Stop"), ("claude", "UserPromptSubmit"), ("gemini", "Stop")] {
-        let world = World::new();
-        world.hook(agent, "UserPromptSubmit", json!({}));
-        let wrapper = in_background(&world, agent, "PostToolUse");
-        world.hook(agent, event, json!({}));
-        claim(&world, &wrapper).ok();
-        assert!(world.has("ran"));
-        claim(&world, &wrapper).fails(126, "already used");
-    }
-}
-
-#[test]
-fn a_background_commands_grant_dies_with_all_but_its_turn() {
-    fn stop(world: &World) {
-        let hook = world.start_hook("claude", "PreToolUse", bash("d", "cat .env"));
-        world.reject(&world.request(), "--stop");
-        hook.done().ok();
-    }
-    let ends: [(&str, fn(&World)); 5] = [
-        ("PostToolUseFailure", |world| _ = world.hook("claude", "Stop", json!({}))),
-        ("PostToolUse", stop),
-        ("PostToolUse", |world| _ = world.hook("claude", "SessionEnd", json!({}))),
-        ("PostToolUse", |world| _ = world.run("mode s ask").ok()),
-        ("PostToolUse", kill_broker),
-    ];
-    for (reported, end) in ends {
-        let world = World::new();
-        let wrapper = in_background(&world, "claude", reported);
-        end(&world);
-        claim(&world, &wrapper).fails(126, "nothing ran");
-        assert!(!world.has("ran"));
-    }
-}
-
-#[test]
-fn a_claim_that_is_under_way_outlives_its_turn_and_a_failed_one_does_not() {
-    let world = World::new();
-    let wrapper = granted(&world, "cp .env copy");
-    let ticket = wrapper.split(" -- ").nth(1).unwrap().split(';').next().unwrap().to_owned();
-    let home = byleave_assess::home::Home::at(&world.path("../.local/state/byleave")).unwrap();
-    // This stands for a claim that is still waiting for its checkpoint.
-    let claimant = byleave_protocol::Client::connect(&home).unwrap().unwrap();
-    claimant.call(&byleave_protocol::call::Peek { ticket }).unwrap();
-    world.hook("claude", "Stop", json!({}));
-    claim(&world, &wrapper).ok();
-    assert_eq!(world.read("copy"), SECRET);
-
-    let wrapper = granted(world.write("deploy.sh", "true"), "byleave exec --host -- sh deploy.sh");
-    claim(world.write("deploy.sh", "false"), &wrapper).fails(126, "the content of");
-    world.write("deploy.sh", "true").hook("claude", "Stop", json!({}));
-    claim(&world, &wrapper).fails(126, "ended with its turn");
-}
-
-#[test]
-fn a_notice_about_a_background_command_leaves_the_turn_alone() {
-    let world = World::new();
-    let prompt =
-        |text: &str| _ = world.hook("claude", "UserPromptSubmit", json!({ "prompt": text }));
-    world.policy("mode = 'ask'");
-    prompt("Go");
-    let hook = world.start_hook("claude", "PreToolUse", bash("c", "ls"));
-    world.allow_with(&world.request(), "--for turn").ok();
-    let answer = hook.done().json();
-    let (_waiting, request) =
-        (world.start_hook("claude", "PreToolUse", bash("d", "pwd")), world.request());
-    prompt("<task-notification>\n<status>completed</status>\n</task-notification>");
-    assert_eq!((world.list("pending"), world.list("rules list").len()), (vec![request], 1));
-    claim(&world, wrapper(&answer)).ok();
-    prompt("Something else");
-    assert_eq!((world.list("pending").len(), world.list("rules list").len()), (0, 0));
 }
 
 #[test]

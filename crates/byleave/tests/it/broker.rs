@@ -105,7 +105,11 @@ fn bad_and_stalled_clients_do_not_stop_it() {
     };
     let mut stalled = connect();
     stalled.write_all(b"{\"version\":").unwrap();
-    let deep = format!("{{\"version\":1,\"call\":\"Submit\",\"body\":{}", "[".repeat(100_000));
+    let deep = format!(
+        "{{\"version\":{},\"call\":\"Submit\",\"body\":{}",
+        byleave_protocol::VERSION,
+        "[".repeat(100_000)
+    );
     for (line, saying) in [
         ("\0garbage", "cannot read the call"),
         (&deep, "cannot read the call"),

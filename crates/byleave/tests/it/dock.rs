@@ -166,7 +166,12 @@ fn the_inbox_keeps_its_selection_and_follows_the_broker() {
     world.allow(&world.requests(2)[0]);
     contains(&terminal.shows("1 waiting"), "$ touch c");
     terminal.answer("1");
-    world.appears("c");
+    // An asker that still had its end to report would start the broker again.
+    assert_eq!(
+        askers.into_iter().map(|asker| asker.done().status).collect::<Vec<_>>(),
+        [126, 0, 0]
+    );
+    assert!(world.has("c"));
 
     world.run("broker stop").ok();
     terminal.shows("the broker is not running");
@@ -208,7 +213,7 @@ fn a_request_that_nobody_sees_is_announced() {
     world.policy("[notify]\ncommand = ['sh', '-c', 'cat > part; mv part notified']");
     world.write(
         "../.local/bin/notify-send",
-        "#!/bin/sh\nprintf '%s\\n' \"$@\" > part; mv part desktop",
+        "#!/bin/sh\nprintf '%s\\n' \"$@\" > draft; mv draft desktop",
     );
     assert_eq!(world.run("pending --count").ok(), "0\n");
     let (_asker, request) = (world.start("exec --host -- echo '<b>'"), world.request());

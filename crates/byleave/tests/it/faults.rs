@@ -70,8 +70,8 @@ impl Node {
         let (mut world, home) =
             (World::new(), Home::at(&disk.join(format!("home{number}"))).unwrap());
         world.set("BYLEAVE_HOME", &home.state);
-        world.write(home.policy().to_str().unwrap(), POLICY).write("runs", "");
         world.run(&format!("--database '{database}' exec -- true")).ok();
+        world.write(home.policy().to_str().unwrap(), POLICY).write("runs", "");
         let origin = Origin::Command { options: Default::default(), turn: "t".into() };
         let (cwd, users) = (world.project.clone().into(), world.home.clone().into());
         let open = call::Open {

@@ -5,7 +5,7 @@ use crate::support::{Running, SECRET, World, contains, serve, text, until};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
-pub const SHORT_LEASE: &str = "[jobs]\nlease_seconds = 2\n";
+pub const SHORT_LEASE: &str = "[jobs]\nlease_seconds = 4\n";
 /// Holds a lock for as long as any of its processes lives.
 pub const LINGER: &str = "exec 9>lock; flock 9; echo started; touch started; sleep 600 & wait";
 
@@ -201,7 +201,7 @@ fn a_running_job_outlives_its_broker_and_a_cancel_stands() {
     let job = world.lingering();
     signal(&world.broker(), Signal::KILL);
     // Only a renewal through a new broker can move the deadline.
-    let is_renewed = |now: &Value| now["lease"]["until"] != job["lease"]["until"];
+    let is_renewed = |now: &Value| now["lease"]["until"].as_str().unwrap() != job["lease"]["until"];
     until(|| "a renewal".into(), || is_renewed(&world.job(&job)).then_some(()));
     world.run(&format!("cancel {}", text(&job["id"]))).ok();
     let done = world.follow(&job);

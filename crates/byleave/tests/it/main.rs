@@ -5,6 +5,7 @@ mod acp;
 mod agents;
 mod api;
 mod approvals;
+mod background;
 mod broker;
 mod demo;
 mod dock;

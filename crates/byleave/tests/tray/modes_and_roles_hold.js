@@ -70,8 +70,11 @@ await scenario(async () => {
   await armed(page, "make one");
   await choice(page, 1).click();
   await shows(page, "Allowed once");
+  // An open page would notice by itself, and show the message only until it is reloaded.
+  const address = page.url();
+  await page.goto("about:blank");
   await run("users", "remove", "lead");
-  await page.reload().catch(() => "the page has begun to reload itself");
+  await page.goto(address, { waitUntil: "commit" });
   await shows(page, "does not accept that token");
   await until(() => page.evaluate(() => sessionStorage.length === 0));
 });

@@ -162,6 +162,8 @@ export const shows = (where, text) => where.getByText(text).filter({ visible: tr
  */
 export async function armed(page, text) {
   await shows(page.locator(".prompt"), text);
+  // The title comes before the content, and until then only Reject works.
+  await page.getByText("Loading the content").waitFor({ state: "hidden" });
   return until(() =>
     page.locator(".choices button:enabled").evaluateAll((all) => all.map((choice) => choice.textContent?.[0]).join("")),
   );
