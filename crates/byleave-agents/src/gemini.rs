@@ -151,9 +151,17 @@ impl Adapter for Gemini {
         Ok(None)
     }
 
-    /// With no label, since Gemini refuses some text even inside quotes.
-    fn wrap(&self, _: &Payload, home: &Home, ticket: &str) -> Result<Value> {
-        Ok(json!({ "command": format!("{} {ticket}", quote_all(codex::claim_prefix(home)?)) }))
+    /// With no label, since Gemini refuses some text even inside quotes. This replaces the whole input. The claim
+    /// sets the directory itself, and `additional_permissions` is about Gemini's own sandbox.
+    fn wrap(&self, payload: &Payload, home: &Home, ticket: &str) -> Result<Value> {
+        let mut input =
+            json!({ "command": format!("{} {ticket}", quote_all(codex::claim_prefix(home)?)) });
+        for field in ["is_background", "delay_ms"] {
+            if let Some(value) = payload.input.get(field) {
+                input[field] = value.clone();
+            }
+        }
+        Ok(input)
     }
 
     fn is_background(&self, payload: &Payload) -> bool {

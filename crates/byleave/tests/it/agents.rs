@@ -220,6 +220,17 @@ crate::agent_tests! {
         contains(&rig.model.result("main_3_0"), "exists");
     }
 
+    fn a_server_in_the_background_holds_up_nothing(agent: claude | gemini) {
+        let line = "echo $BYLEAVE_SANDBOX > serving; until test -e stop; do sleep 0.1; done; touch stopped";
+        let server = match agent {
+            "claude" => tool("Bash", json!({ "command": line, "run_in_background": true })),
+            _ => tool("run_shell_command", json!({ "command": line, "is_background": true, "delay_ms": 10 })),
+        };
+        let rig = Rig::new(agent, vec![server, shell(agent, "touch stop; until test -e stopped; do sleep 0.1; done; cat serving")]);
+        rig.turn("", "", never_asked);
+        assert_eq!((rig.world.read("serving"), rig.world.has("stopped")), ("1\n".into(), true));
+    }
+
     fn built_in_search_skips_secrets(agent: claude) {
         let grep = |glob: &str| tool("Grep", json!({ "pattern": "KEY", "output_mode": "content", "glob": glob }));
         let rig = Rig::new(agent, vec![grep("*"), grep(".env*"), tool("Read", json!({ "file_path": "README.md" }))]);

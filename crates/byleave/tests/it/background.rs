@@ -18,12 +18,11 @@ fn start(world: &World, agent: &str, line: &str, event: &str) -> String {
             "updatedInput",
         ),
     };
-    let wrapper =
-        world.hook(agent, "PreToolUse", call.clone())["hookSpecificOutput"][rewritten]["command"]
-            .clone();
-    call["tool_input"]["command"] = wrapper.clone();
-    world.hook(agent, event, call);
-    text(&wrapper).into()
+    // Both agents replace the whole input.
+    call["tool_input"] =
+        world.hook(agent, "PreToolUse", call.clone())["hookSpecificOutput"][rewritten].take();
+    world.hook(agent, event, call.clone());
+    text(&call["tool_input"]["command"]).into()
 }
 
 /// Stands for a claim that is still waiting for its checkpoint.
