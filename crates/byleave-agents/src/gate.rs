@@ -110,7 +110,8 @@ impl Gate {
     /// Prepares for the agent to write these files itself.
     fn make_way(&mut self, asking: Asking, summary: String, written: &[OsText]) -> Result<Passage> {
         if written.iter().any(|path| path.starts_with(&self.opened.session.workspace)) {
-            self.warning = self.client.call(&Checkpoint { asking, summary })?;
+            let files = Some(written.to_vec());
+            self.warning = self.client.call(&Checkpoint { asking, summary, files })?;
             written.iter().for_each(|path| Placeholder::clear(path));
         }
         Ok(Passage::Allowed)

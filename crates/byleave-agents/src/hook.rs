@@ -261,11 +261,9 @@ impl Hook {
     }
 
     fn report_done(&self, payload: &Payload, gate: &Gate) -> Result<()> {
-        gate.client.call(&Done {
-            session: gate.opened.session.id.clone(),
-            call: payload.tool_use_id.clone().unwrap_or_default(),
-            key: self.key(payload),
-        })
+        let (session, key) = (&gate.opened.session, self.key(payload));
+        let call = payload.call(&payload.turn(session.turn.as_ref()), &key);
+        gate.client.call(&Done { session: session.id.clone(), call, key })
     }
 
     fn key(&self, payload: &Payload) -> String {
@@ -282,13 +280,8 @@ impl Hook {
         is_question: bool,
     ) -> Result<(Passage, Option<Value>)> {
         let key = self.key(payload);
-        let call = payload
-            .tool_use_id
-            .as_deref()
-            .or(payload.optional("approval_id").filter(|_| payload.tool_name == "write_stdin"));
         let turn = payload.turn(gate.opened.session.turn.as_ref());
-        let mut asking =
-            gate.asking(turn.clone(), call.map_or_else(|| format!("{turn}:{key}"), str::to_owned));
+        let mut asking = gate.asking(turn.clone(), payload.call(&turn, &key));
         asking.key = Some(key);
         let intent = payload
             .optional("description")

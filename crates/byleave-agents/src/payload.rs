@@ -80,6 +80,14 @@ impl Payload {
             .unwrap_or_default()
     }
 
+    /// Where the agent gives a call no id, `key`, the digest of its input, stands in.
+    pub fn call(&self, turn: &str, key: &str) -> String {
+        self.tool_use_id
+            .as_deref()
+            .or(self.optional("approval_id").filter(|_| self.tool_name == "write_stdin"))
+            .map_or_else(|| format!("{turn}:{key}"), str::to_owned)
+    }
+
     /// Claude Code reports on a background command with a prompt of its own, in the middle of a turn too.
     pub fn is_notice(&self) -> bool {
         self.prompt.as_ref().is_some_and(|prompt| prompt.get().starts_with("\"<task-notification>"))

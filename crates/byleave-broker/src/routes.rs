@@ -156,11 +156,11 @@ impl Connection<'_> {
                 begun
             },
             Interrupt { session } => broker.state().interrupt(session),
-            Checkpoint { asking, summary } => {
+            Checkpoint { asking, summary, files } => {
                 let (session, policy) = broker.state().session_and_policy(&asking.session)?;
                 // What a subagent changes is part of the work that the prompt started.
                 let turn = if session.agent == "exec" { &asking.turn } else { session.turn.as_ref().unwrap_or(&asking.turn) };
-                let warning = broker.checkpoints().begin(&session, &policy.settings, turn, &asking.call, &summary);
+                let warning = broker.checkpoints().begin(&session, &policy.settings, turn, &asking.call, &summary, files);
                 // The turn's end may have come and gone, and what changes after it may be the user's.
                 if broker.state().starts.is_left_behind(&session.id, &asking.call) {
                     broker.checkpoints().end(|window| window.turn.session == session.id && window.call == asking.call);

@@ -98,7 +98,8 @@ calls! {
     AwaitsClaim { launch: String } -> bool;
 
     /// Notes the workspace before a call that can change it. Returns a warning if its work cannot be undone.
-    Checkpoint { asking: Asking, summary: String } -> Option<String>;
+    /// `files` are all that it can write, if that is known.
+    Checkpoint { asking: Asking, summary: String, files: Option<Vec<OsText>> } -> Option<String>;
     Turns { workspace: OsText } -> Vec<Turn>;
     Changes { workspace: OsText, turn: Option<String>, with_diffs: bool } -> Report;
     /// The report is of the turn that the undoing itself is.

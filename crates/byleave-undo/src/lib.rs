@@ -11,11 +11,11 @@ mod tracker;
 use byleave_core::checkpoint::{Change, Turn};
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
-use byleave_core::text::digest;
+use byleave_core::text::{OsText, digest};
 use byleave_core::{Failure, Result, Timestamp};
 use byleave_store::Durability;
 use byleave_store::checkpoints::Store;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use tracker::Tracker;
@@ -35,6 +35,16 @@ pub struct Window {
     workspace: PathBuf,
     /// Work has gone on without it, as it does past a server, so what changes now may well be the user's.
     is_overtaken: bool,
+    /// All that it can write, if that is known. Not every agent reports a file tool that failed, so its window can
+    /// stay open for the rest of the turn.
+    files: Option<HashSet<PathBuf>>,
+}
+
+impl Window {
+    fn can_write(&self, workspace: &Path, file: &Path) -> bool {
+        self.workspace == workspace
+            && self.files.as_ref().is_none_or(|files| files.contains(&workspace.join(file)))
+    }
 }
 
 pub struct Checkpoints {
@@ -71,6 +81,7 @@ impl Checkpoints {
         turn: &str,
         call: &str,
         summary: &str,
+        files: Option<Vec<OsText>>,
     ) -> Option<String> {
         let (workspace, quota) = (
             session.workspace.to_path_buf(),
@@ -101,6 +112,8 @@ impl Checkpoints {
                         call: call.to_owned(),
                         workspace: workspace.clone(),
                         is_overtaken: false,
+                        files: files
+                            .map(|files| files.iter().map(|file| file.to_path_buf()).collect()),
                     });
                 }
                 Err(failure) => {
@@ -154,26 +167,29 @@ impl Checkpoints {
         self.windows.retain(|window| !is_over(window));
     }
 
-    /// Gives what has changed to the newest action that is writing, if any is.
+    /// Gives each change to the newest action that can have made it, if any can.
     fn update(&mut self, workspace: &Path) -> Result<()> {
         let (Some(tracker), Some(store)) = (self.trackers.get_mut(workspace), &mut self.store)
         else {
             return Ok(());
         };
-        let window = self.windows.iter().rfind(|window| window.workspace == workspace);
-        let (turn, is_doubtful) =
-            (window.map(|window| &window.turn), window.is_some_and(|window| window.is_overtaken));
+        let newest = self.windows.iter().rfind(|window| window.workspace == workspace);
         let quota = tracker.quota;
         let updated = store.change(Durability::Lazy, |records| {
-            let changes: Vec<Change> = tracker.update(records, turn.map(|turn| turn.at))?;
-            if let Some(turn) = turn.filter(|_| !changes.is_empty()) {
-                records.put_turn(workspace, turn)?;
-                changes.iter().try_for_each(|change| {
-                    records.add_change(
-                        &turn.id,
-                        Change { shared: change.shared || is_doubtful, ..change.clone() },
-                    )
-                })?;
+            let changes: Vec<Change> =
+                tracker.update(records, newest.map(|window| window.turn.at))?;
+            let mut turns = HashSet::new();
+            for change in &changes {
+                let writer =
+                    self.windows.iter().rfind(|window| window.can_write(workspace, &change.path));
+                let Some(Window { turn, is_overtaken, .. }) = writer else { continue };
+                if turns.insert(&turn.id) {
+                    records.put_turn(workspace, turn)?;
+                }
+                records.add_change(
+                    &turn.id,
+                    Change { shared: change.shared || *is_overtaken, ..change.clone() },
+                )?;
             }
             Ok(!changes.is_empty() && records.bytes_used()? > quota)
         });

@@ -115,7 +115,8 @@ impl<'p> Ready<'p> {
             .ok_or_else(|| Failure::refusal("this ticket is not for a command"))?;
         let checkpoint = || {
             if run.profile.as_ref().is_none_or(Profile::can_write) {
-                let call = Checkpoint { asking: asking.clone(), summary: action.summary() };
+                let call =
+                    Checkpoint { asking: asking.clone(), summary: action.summary(), files: None };
                 checkpoint(&call)?.iter().for_each(note);
             }
             Ok(())

@@ -185,6 +185,21 @@ crate::agent_tests! {
         assert_eq!((rig.world.has("new.txt"), rig.world.read("README.md")), (false, "hello\n".into()));
     }
 
+    fn undo_spares_what_the_user_saves_between_two_actions(agent: claude | codex | opencode | gemini) {
+        let edit = match agent {
+            "claude" => tool("Edit", json!({ "file_path": "new.txt", "old_string": "x", "new_string": "y" })),
+            "codex" => patch("*** Update File: new.txt\n@@\n-x\n+y"),
+            "opencode" => tool("edit", json!({ "filePath": "new.txt", "oldString": "x", "newString": "y" })),
+            _ => tool("replace", json!({ "file_path": "new.txt", "instruction": "Change it", "old_string": "x", "new_string": "y" })),
+        };
+        // The second edit fails, since the first took its text away.
+        let rig = Rig::new(agent, vec![create(agent, "shared.txt", "x"), create(agent, "new.txt", "x"), edit.clone(), edit, shell(agent, "cat .env")]);
+        rig.turn("", "", |world, request| reject(world.write("mine.txt", "mine").write("shared.txt", "mine"), request));
+        assert_eq!(rig.world.read("new.txt"), "y\n");
+        rig.world.run("undo --yes").ok();
+        assert_eq!(["new.txt", "mine.txt", "shared.txt"].map(|file| rig.world.has(file)), [false, true, true]);
+    }
+
     fn resuming_and_forking_keep_mode_and_provenance(agent: claude | codex) {
         let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
         rig.turn("--mode read-only", "", World::allow);
