@@ -306,10 +306,13 @@ impl Proxy {
                 self.editor.send(whole);
             }
             Some("tool_call" | "tool_call_update") => {
+                let (call, is_final) = (update["toolCallId"].clone(), calls::is_finished(update));
                 if !self.setup.has_hooks() {
                     self.remember_call(&name, update);
+                    if is_final {
+                        self.report_done(&name, &call);
+                    }
                 }
-                let (call, is_final) = (update["toolCallId"].clone(), calls::is_finished(update));
                 let is_wrapped = message.line.contains("claim --home")
                     && wrapper::unwrap_all(update, &self.setup.claim);
                 let line = if is_wrapped { whole.to_string() } else { message.line.clone() };

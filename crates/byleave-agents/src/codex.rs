@@ -83,9 +83,8 @@ impl Adapter for Codex {
 
     fn normalised(&self, payload: &Payload) -> Value {
         match (payload.tool_name.as_str(), payload.optional("command")) {
-            ("apply_patch", Some(text)) => {
-                json!([payload.cwd.to_string_lossy(), patch::sections(text)])
-            }
+            // Not its directory: the call has the one that a shell line led to, but the question has the session's.
+            ("apply_patch", Some(text)) => json!(patch::sections(text)),
             ("Bash", Some(line)) => line.into(),
             _ => payload.input.clone(),
         }

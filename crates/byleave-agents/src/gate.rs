@@ -52,6 +52,8 @@ pub struct Gate {
     opening: Open,
     /// For the user, about the last action that passed.
     pub warning: Option<String>,
+    /// The asker will say when an action that the agent carries out has ended. Only then can it answer for every file.
+    pub reports_end: bool,
 }
 
 impl Gate {
@@ -72,7 +74,8 @@ impl Gate {
             origin,
             continues,
         };
-        Ok(Self { opened: client.call(&opening)?, client, home, opening, warning: None })
+        let opened = client.call(&opening)?;
+        Ok(Self { client, home, opened, opening, warning: None, reports_end: false })
     }
 
     pub fn asking(&self, turn: String, call: String) -> Asking {
@@ -107,10 +110,20 @@ impl Gate {
         Ok(assessor.action)
     }
 
-    /// Prepares for the agent to write these files itself.
-    fn make_way(&mut self, asking: Asking, summary: String, written: &[OsText]) -> Result<Passage> {
-        if written.iter().any(|path| path.starts_with(&self.opened.session.workspace)) {
-            let files = Some(written.to_vec());
+    /// Prepares for the agent to carry an action out itself.
+    fn make_way(&mut self, asking: Asking, summary: String, effects: &[Effect]) -> Result<Passage> {
+        let written: Vec<OsText> = effects
+            .iter()
+            .filter(|effect| matches!(effect, Effect::Write { .. }))
+            .filter_map(|effect| Some(effect.path()?.0.clone()))
+            .collect();
+        let may_write_more = |effect: &Effect| {
+            matches!(effect, Effect::Command(_) | Effect::Opaque { .. } | Effect::Tool { .. })
+        };
+        let files =
+            (!self.reports_end || !effects.iter().any(may_write_more)).then(|| written.clone());
+        let workspace = &self.opened.session.workspace;
+        if files.is_none() || written.iter().any(|path| path.starts_with(workspace)) {
             self.warning = self.client.call(&Checkpoint { asking, summary, files })?;
             written.iter().for_each(|path| Placeholder::clear(path));
         }
@@ -133,21 +146,16 @@ impl Gate {
             }
             let (targets, is_run, summary) =
                 (action.targets.clone(), action.run.is_some(), action.summary());
-            let written: Vec<OsText> = action
-                .effects
-                .iter()
-                .filter(|effect| matches!(effect, Effect::Write { .. }))
-                .filter_map(|effect| Some(effect.path()?.0.clone()))
-                .collect();
+            let effects = action.effects.clone();
             match submit(&self.client, Submit { asking: asking.clone(), action, pinned }, waiter)? {
-                Outcome::Allowed => return self.make_way(asking, summary, &written),
+                Outcome::Allowed => return self.make_way(asking, summary, &effects),
                 Outcome::Refused(refusal) => return Ok(Passage::Refused(refusal)),
                 Outcome::Granted { ticket } if is_run => return Ok(Passage::Granted { ticket }),
                 Outcome::Granted { ticket } => {
                     if let Claimed::Spent(_) =
                         self.client.call(&Claim { ticket, targets: pin::refresh(&targets)? })?
                     {
-                        return self.make_way(asking, summary, &written);
+                        return self.make_way(asking, summary, &effects);
                     }
                 }
                 Outcome::WouldAsk | Outcome::Waiting(_) => pinned = true,

@@ -124,9 +124,7 @@ fn holder_gone(broker: &Broker, id: &str) -> Result<()> {
     [session.workspace, session.started_in]
         .iter()
         .for_each(|directory| byleave_assess::view::Placeholder::sweep(directory));
-    broker
-        .checkpoints()
-        .end(|window| window.turn.session == job.session && window.call == job.call);
+    broker.end_call(&job.session, &job.call);
     Ok(())
 }
 

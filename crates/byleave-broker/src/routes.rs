@@ -183,7 +183,7 @@ impl Connection<'_> {
             Append { job, token, end, bytes } => broker.state().append(&job, token, end, &bytes),
             Finish { job, token, status } => {
                 let job = broker.state().finish(&job, token, status)?;
-                broker.checkpoints().end(|window| window.turn.session == job.session && window.call == job.call);
+                broker.end_call(&job.session, &job.call);
                 Ok(())
             },
             AddRoots { session, roots } => broker.state().add_roots(&session, roots, caller),
@@ -195,14 +195,8 @@ impl Connection<'_> {
                 Ok(())
             },
             Done { session, call, key } => {
-                let mut state = broker.state();
-                state.done(&session, &call, &key)?;
-                // A background command is reported as done when it starts.
-                let goes_on = state.starts.is_starting(&session, &call) || state.jobs.values().any(|(job, _)| job.session == session && job.call == call);
-                drop(state);
-                if !goes_on {
-                    broker.checkpoints().end(|window| window.turn.session == session && window.call == call);
-                }
+                broker.state().done(&session, &call, &key)?;
+                broker.end_call(&session, &call);
                 Ok(())
             },
             AwaitsClaim { launch } => broker.state().awaits_claim(&launch),

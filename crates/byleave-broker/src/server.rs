@@ -43,6 +43,18 @@ impl Broker {
         lock(&self.checkpoints)
     }
 
+    /// Stops recording a call's changes, unless a command of that name goes on: one in the background is reported as
+    /// done when it starts, and calls that have no id can share a name.
+    pub fn end_call(&self, session: &str, call: &str) {
+        let state = self.state();
+        let goes_on = state.starts.is_starting(session, call)
+            || state.jobs.values().any(|(job, _)| job.session == session && job.call == call);
+        drop(state);
+        if !goes_on {
+            self.checkpoints().end(|window| window.turn.session == session && window.call == call);
+        }
+    }
+
     pub fn usage(&self) -> MutexGuard<'_, Usage> {
         lock(&self.usage)
     }

@@ -12,7 +12,7 @@ use byleave_core::effect::Effect;
 use byleave_core::request::Request;
 use byleave_core::{Doing, Failure, Result};
 use byleave_protocol::Client;
-use byleave_protocol::call::{FollowUp, Outcome, Refusal};
+use byleave_protocol::call::{Done, FollowUp, Outcome, Refusal};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
 use std::io::PipeReader;
@@ -50,6 +50,13 @@ impl Proxy {
             calls.insert(key, call.clone().into());
         }
         call.into()
+    }
+
+    /// What changes after a call has ended is no longer its work. If this is lost, the turn's end says the same.
+    pub(super) fn report_done(&self, name: &str, call: &Value) {
+        if let (Ok(session), Some(call)) = (self.session(name), call.as_str()) {
+            let _ = self.call(&Done { session: session.id, call: call.into(), key: String::new() });
+        }
     }
 
     /// Each waits on a thread of its own, so that the agent's other messages flow meanwhile.
@@ -91,6 +98,7 @@ impl Proxy {
             return Ok(None);
         }
         let mut gate = self.gate(name, session.cwd.clone(), false)?;
+        gate.reports_end = call["toolCallId"].is_string() && !self.setup.has_hooks();
         let turn = gate.opened.session.turn.clone().unwrap_or_default();
         let mut asking = gate.asking(
             turn.clone(),

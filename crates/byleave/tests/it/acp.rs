@@ -206,6 +206,26 @@ crate::agent_tests! {
         contains(&rig.model.result("main_2_0"), "hello");
     }
 
+    fn undo_takes_back_whole_commands_and_spares_what_the_user_saves(agent: claude | codex | opencode | gemini) {
+        let lines = ["cat old.txt >> README.md && rm old.txt", "mv sub moved", "ls"];
+        let rig = Rig::new(agent, lines.iter().map(|line| shell(agent, line)).collect());
+        rig.world.write("old.txt", "old\n").write("sub/a", "a");
+        let mut editor = Editor::new(&rig, "--mode ask-always");
+        let id = editor.prompt("main");
+        for _ in 0..2 {
+            let question = editor.peer.next(is_question);
+            editor.choose(&question, "allow_once");
+        }
+        let question = editor.peer.next(is_question);
+        rig.world.write("mine.txt", "mine");
+        editor.choose(&question, "reject");
+        editor.peer.reply_to(&id);
+        assert_eq!((rig.world.read("README.md"), rig.world.has("moved/a")), ("hello\nold\n".into(), true));
+        rig.world.run("undo --yes").ok();
+        assert_eq!(["README.md", "old.txt", "sub/a", "mine.txt"].map(|file| rig.world.read(file)), ["hello\n", "old\n", "a", "mine"]);
+        assert!(!rig.world.has("moved/a"));
+    }
+
     fn a_session_whose_own_rules_would_be_lost_is_refused(agent: claude) {
         let rig = Rig::new(agent, Vec::new());
         rig.world.write("../other/.claude/settings.json", r#"{"permissions": {"deny": ["Bash(touch:*)"]}}"#);
@@ -454,6 +474,23 @@ fn a_harmless_label_hides_no_command_or_directory() {
         let answers = || world.read("heard").matches(r#""result":{"outcome""#).count();
         until(|| world.read("heard"), || (answers() == count).then_some(()));
     }
+}
+
+#[test]
+fn undo_brings_back_a_directory_that_an_unknown_agent_deleted() {
+    let world = World::new();
+    let mut editor = puppet(world.write("sub/deep/a", "a"), "");
+    let call = json!({ "toolCallId": "c", "kind": "delete", "locations": [{ "path": world.path("sub") }] });
+    have_it_ask(&mut editor, call);
+    world.allow(&world.request());
+    hears(&world, YES);
+    std::fs::remove_dir_all(world.path("sub")).unwrap();
+    let update =
+        json!({ "sessionUpdate": "tool_call_update", "toolCallId": "c", "status": "completed" });
+    have_it_send(&mut editor, "session/update", json!({ "update": update }));
+    editor.peer.next(|message| message["method"] == "session/update");
+    world.write("sub/mine", "mine").run("undo --yes").ok();
+    assert_eq!(["sub/deep/a", "sub/mine"].map(|file| world.read(file)), ["a", "mine"]);
 }
 
 #[test]

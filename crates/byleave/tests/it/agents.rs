@@ -344,6 +344,32 @@ crate::agent_tests! {
         assert!(rig.world.has("piped.txt") && rig.world.has("README.md") && !rig.world.has("fine.txt"));
     }
 
+    fn a_patch_in_another_directory_is_judged_and_undone_where_it_lands(agent: codex) {
+        let add = "apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: new.txt\n+x\n*** End Patch\nEOF";
+        let after_cd = |directory: &str| shell(agent, &format!("cd {directory} && {add}"));
+        let given = |directory: &str| tool("exec_command", json!({ "cmd": add, "workdir": directory }));
+        let rig = Rig::new(agent, vec![after_cd("a"), after_cd("../notes"), given("b"), given("../notes")]);
+        rig.world.write("a/x", "").write("b/x", "").write("../notes/x", "");
+        let outside = rig.world.project.with_file_name("notes/new.txt");
+        assert_eq!(summaries(&rig.turn("", "", reject)), [outside.to_str().unwrap(); 2]);
+        let made = || ["a", "b", "../notes"].map(|directory| rig.world.has(&format!("{directory}/new.txt")));
+        assert_eq!(made(), [true, true, false]);
+        rig.world.run("undo --yes").ok();
+        assert_eq!(made(), [false; 3]);
+    }
+
+    fn a_command_runs_in_the_directory_that_it_names(agent: codex | opencode | gemini) {
+        let call = match agent {
+            "codex" => tool("exec_command", json!({ "cmd": "touch here", "workdir": "a b" })),
+            "opencode" => tool("bash", json!({ "command": "touch here", "description": "Touch", "workdir": "a b" })),
+            _ => tool("run_shell_command", json!({ "command": "touch here", "dir_path": "a b" })),
+        };
+        let rig = Rig::new(agent, vec![call]);
+        rig.world.write("a b/a", "");
+        rig.turn("", "", never_asked);
+        assert_eq!((rig.world.has("a b/here"), rig.world.has("here")), (true, false));
+    }
+
     fn typing_into_a_command_is_an_action(agent: codex) {
         // The shell's exit ends that wait.
         let typed = |chars: &str| tool("write_stdin", json!({ "session_id": "PROCESS", "chars": chars, "yield_time_ms": 30000 }));

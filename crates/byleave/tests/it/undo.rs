@@ -1,6 +1,6 @@
 //! `diff` and `undo`.
 
-use crate::support::{SECRET, World, bash, call, contains, text, wrapper};
+use crate::support::{Running, SECRET, World, bash, call, contains, text, wrapper};
 use serde_json::json;
 
 const TREE: &str = "find . -path ./.git -prune -o ! -type d -printf '%p %m %l\\n' | sort; find . -type f ! -path './.git/*' | sort | xargs -d '\\n' cat";
@@ -124,6 +124,22 @@ fn a_server_does_not_take_the_blame_and_older_files_are_never_removed() {
         ["made", "notes", "store/db", "local.conf"].map(|path| world.has(path)),
         [false, true, true, true]
     );
+}
+
+/// Gemini CLI's calls have no ids, so two with the same input have the same name.
+#[test]
+fn a_command_is_still_recorded_after_its_twin_has_ended() {
+    let world = World::new();
+    let start = |line: &str| {
+        let answer = world.hook("claude", "PreToolUse", bash("same", line));
+        Running::start(world.program("bash").args(["-c", wrapper(&answer)]), b"")
+    };
+    let long = start("touch started; until test -e go; do sleep 0.1; done; rm README.md");
+    world.appears("started");
+    start("touch short").done().ok();
+    world.write("go", "");
+    long.done().ok();
+    contains(&changed(&world).join("\n"), "deleted README.md");
 }
 
 #[test]
