@@ -96,6 +96,12 @@ impl Adapter for Codex {
             && payload.tool_name == "Bash"
             && payload.optional("command").is_some_and(patch::is_whole_line)
     }
+
+    /// A question about a patch has the session's directory, even if the patch is to be applied in another.
+    fn is_vague(&self, payload: &Payload) -> bool {
+        let text = payload.optional("command").filter(|_| payload.tool_name == "apply_patch");
+        patch::paths(text.unwrap_or_default()).iter().any(|(path, _)| !path.starts_with('/'))
+    }
 }
 
 pub(crate) fn add_patch(

@@ -63,6 +63,11 @@ pub(crate) trait Adapter {
         false
     }
 
+    /// Whether the agent's question leaves out so much that byleave could show one thing and approve another.
+    fn is_vague(&self, _: &Payload) -> bool {
+        false
+    }
+
     /// An answer in Claude Code's format, in the agent's own.
     fn spell(&self, answer: Value) -> Value {
         answer
@@ -369,6 +374,8 @@ impl Hook {
         let refusal = match gate.client.call(&follow_up)? {
             Some(Outcome::Allowed) => None,
             Some(Outcome::Refused(refusal)) => Some(refusal),
+            // Without `--relay` the call itself has been through the gate, with all that the question lacks.
+            _ if self.relay && self.adapter().is_vague(payload) => return Ok(None),
             _ => match self.pass(payload, gate, true)?.0 {
                 Passage::Allowed => None,
                 Passage::Refused(refusal) if refusal.decided => Some(refusal),

@@ -142,6 +142,21 @@ crate::agent_tests! {
         assert_eq!((summaries(&requests), &requests[0]["confinement"], rig.world.has("made")), (vec!["touch made"], &json!("host"), true));
     }
 
+    fn a_relayed_question_never_names_the_wrong_directory(agent: codex) {
+        let escalated = tool("exec_command", json!({ "cmd": "touch made", "workdir": "../notes", "sandbox_permissions": "require_escalated", "justification": "why" }));
+        let relative = shell(agent, "cd ../notes && apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: new.txt\n+x\n*** End Patch\nEOF");
+        let rig = Rig::new(agent, vec![escalated, relative]);
+        rig.world.write("../notes/x", "").run("install codex --relay").ok();
+        let terminal = Terminal::open(&rig.world, "codex -c approval_policy=on-request SCRIPT:main", 120, 40);
+        let request = rig.world.request();
+        contains(&rig.world.run(&format!("show {}", text(&request["id"]))).ok(), "/notes");
+        rig.world.allow(&request);
+        terminal.shows("Would you like to make the following edits?");
+        terminal.shows("notes/new.txt");
+        rig.world.requests(0);
+        assert!(rig.world.has("../notes/made") && !rig.world.has("../notes/new.txt"));
+    }
+
     fn the_terminal_interface_shows_no_prompt_of_its_own(agent: claude | codex | opencode | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "cp .env copied"), create(agent, ".envrc", "x")]);
         let terminal = Terminal::open(&rig.world, &format!("byleave run -- {agent} {} SCRIPT:main", match agent { "opencode" => "--prompt", "gemini" => "-i", _ => "" }), 100, 40);
