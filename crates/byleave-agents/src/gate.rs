@@ -117,8 +117,11 @@ impl Gate {
             .filter(|effect| matches!(effect, Effect::Write { .. }))
             .filter_map(|effect| Some(effect.path()?.0.clone()))
             .collect();
-        let may_write_more = |effect: &Effect| {
-            matches!(effect, Effect::Command(_) | Effect::Opaque { .. } | Effect::Tool { .. })
+        let may_write_more = |effect: &Effect| match effect {
+            Effect::Command(_) | Effect::Opaque { .. } => true,
+            // One that deletes a directory does, but a search or a fetch must not answer for what the user saves.
+            Effect::Tool { .. } => !written.is_empty(),
+            _ => false,
         };
         let files =
             (!self.reports_end || !effects.iter().any(may_write_more)).then(|| written.clone());

@@ -374,8 +374,7 @@ impl Hook {
         let refusal = match gate.client.call(&follow_up)? {
             Some(Outcome::Allowed) => None,
             Some(Outcome::Refused(refusal)) => Some(refusal),
-            // Without `--relay` the call itself has been through the gate, with all that the question lacks.
-            _ if self.relay && self.adapter().is_vague(payload) => return Ok(None),
+            _ if self.adapter().is_vague(payload) => return Ok(None),
             _ => match self.pass(payload, gate, true)?.0 {
                 Passage::Allowed => None,
                 Passage::Refused(refusal) if refusal.decided => Some(refusal),

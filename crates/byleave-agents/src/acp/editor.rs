@@ -275,13 +275,19 @@ impl Proxy {
                 if matches!(self.call(&Show { request: request.to_owned() }), Ok((_, Some(_)))) =>
             {
                 let text = format!(
-                    "\n\nbyleave: your answer did not count: {}. Request {request} still waits; run `byleave` in a terminal to answer it.\n\n",
-                    escape(&failure.cause)
+                    "your answer did not count: {}. Request {request} still waits; run `byleave` in a terminal to answer it.",
+                    failure.cause
                 );
-                self.update(&session, json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": text } }));
+                self.tell_user(&session, &text);
             }
             Err(failure) => eprintln!("byleave: the editor's answer did not count: {failure}"),
         }
+    }
+
+    pub(super) fn tell_user(&self, session: &str, text: &str) {
+        let content =
+            json!({ "type": "text", "text": format!("\n\nbyleave: {}\n\n", escape(text)) });
+        self.update(session, json!({ "sessionUpdate": "agent_message_chunk", "content": content }));
     }
 
     /// Ends the turns in which the session's requests wait, and with them any unspent grant.

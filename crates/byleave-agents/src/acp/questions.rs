@@ -167,6 +167,7 @@ impl Proxy {
                 }
             },
         };
+        gate.warning.iter().for_each(|warning| self.tell_user(name, warning));
         match refusal {
             // "Always" is byleave's to remember, so the agent is only ever told "once".
             _ if is_permission => {

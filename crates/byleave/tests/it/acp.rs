@@ -494,6 +494,31 @@ fn undo_brings_back_a_directory_that_an_unknown_agent_deleted() {
 }
 
 #[test]
+fn a_fetch_does_not_answer_for_what_the_user_saves() {
+    let world = World::new();
+    let mut editor = puppet(&world, "");
+    have_it_ask(&mut editor, json!({ "toolCallId": "c", "kind": "fetch", "title": "fetch" }));
+    world.allow(&world.request());
+    hears(&world, YES);
+    world.write("mine", "mine");
+    assert_eq!(editor.peer.leave(), Some(0));
+    world.run("undo --yes").fails(125, "no turn has changed");
+}
+
+#[test]
+fn the_editor_is_told_when_work_cannot_be_undone() {
+    let world = World::new();
+    world.write("large", vec![0; 3 << 20]).policy("[limits]\ncheckpoints_mib = 4");
+    let mut editor = puppet(&world, "");
+    have_it_ask(&mut editor, json!({ "toolCallId": "c", "kind": "execute", "title": "rm large" }));
+    world.allow(&world.request());
+    let told = editor
+        .peer
+        .next(|message| message["params"]["update"]["sessionUpdate"] == "agent_message_chunk");
+    contains(text(&told["params"]["update"]["content"]["text"]), "this work cannot be undone");
+}
+
+#[test]
 fn an_approval_covers_exactly_its_own_read_or_write_through_the_editor() {
     let world = World::new();
     let (mut editor, path) = (puppet(&world, "--mode ask-always"), world.path("README.md"));

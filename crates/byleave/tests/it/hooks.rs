@@ -11,8 +11,8 @@ fn verdict(decision: Value) -> Value {
     json!({ "hookSpecificOutput": { "hookEventName": "PermissionRequest", "decision": decision } })
 }
 
-fn patch(files: &[&str]) -> Value {
-    json!({ "command": format!("*** Begin Patch\n{}*** End Patch\n", files.iter().map(|file| format!("*** Add File: ../notes/{file}\n+x\n")).collect::<String>()) })
+fn patch(world: &World, files: &[&str]) -> Value {
+    json!({ "command": format!("*** Begin Patch\n{}*** End Patch\n", files.iter().map(|file| format!("*** Add File: {}/{file}\n+x\n", world.path("../notes").display())).collect::<String>()) })
 }
 
 #[test]
@@ -165,8 +165,11 @@ fn a_native_question_is_answered_from_the_inbox() {
 }
 
 fn approve_patch(world: &World) {
-    let hook =
-        world.start_hook("codex", "PreToolUse", call("c", "apply_patch", patch(&["a", "b"])));
+    let hook = world.start_hook(
+        "codex",
+        "PreToolUse",
+        call("c", "apply_patch", patch(world, &["a", "b"])),
+    );
     world.allow(&world.request());
     assert_eq!(hook.done().json(), Value::Null);
 }
@@ -176,18 +179,37 @@ fn a_follow_up_is_answered_once_whatever_comes_first() {
     let world = World::new();
     approve_patch(&world);
     let asks_again = |files: &[&str]| {
-        let hook =
-            world.start_hook("codex", "PermissionRequest", question("apply_patch", patch(files)));
+        let hook = world.start_hook(
+            "codex",
+            "PermissionRequest",
+            question("apply_patch", patch(&world, files)),
+        );
         world.reject(&world.request(), "");
         assert_eq!(hook.done().json()["hookSpecificOutput"]["decision"]["behavior"], "deny");
     };
     asks_again(&["a", "c"]);
     asks_again(&["a"]);
     assert_eq!(
-        world.hook("codex", "PermissionRequest", question("apply_patch", patch(&["b", "a"]))),
+        world.hook(
+            "codex",
+            "PermissionRequest",
+            question("apply_patch", patch(&world, &["b", "a"]))
+        ),
         verdict(json!({ "behavior": "allow" }))
     );
     asks_again(&["a", "b"]);
+}
+
+#[test]
+fn a_question_about_a_relative_patch_is_answered_only_from_its_call() {
+    let world = World::new();
+    let input = json!({ "command": "*** Begin Patch\n*** Add File: new\n+x\n*** End Patch" });
+    let mut in_sub = call("c", "apply_patch", input.clone());
+    in_sub["cwd"] = json!(world.write("sub/a", "").path("sub"));
+    world.hook("codex", "SessionStart", json!({}));
+    world.hook("codex", "PreToolUse", in_sub);
+    let ask = || world.hook("codex", "PermissionRequest", question("apply_patch", input.clone()));
+    assert_eq!([ask(), ask()], [verdict(json!({ "behavior": "allow" })), Value::Null]);
 }
 
 #[test]
@@ -198,7 +220,7 @@ fn a_deny_rule_beats_a_follow_up_and_a_grant() {
     world.policy("[[rule]]\ndecision = 'deny'\nwrite = ['~/notes/b']\ncommand = ['touch *']\nmessage = 'Not now.'");
     contains(
         &world
-            .hook("codex", "PermissionRequest", question("apply_patch", patch(&["a", "b"])))
+            .hook("codex", "PermissionRequest", question("apply_patch", patch(&world, &["a", "b"])))
             .to_string(),
         "Not now.",
     );
