@@ -45,6 +45,29 @@ pub enum Passage {
 /// Fills in an action. The second argument says whether a person will read it, so that it needs its exhibits.
 pub type Build<'a> = dyn FnMut(&mut Assessor<'_>, bool) -> Result<()> + 'a;
 
+/// The files that an action writes.
+struct Writes {
+    named: Vec<OsText>,
+    may_be_more: bool,
+}
+
+impl Writes {
+    fn of(effects: &[Effect]) -> Self {
+        let named: Vec<OsText> = effects
+            .iter()
+            .filter(|effect| matches!(effect, Effect::Write { .. }))
+            .filter_map(|effect| Some(effect.path()?.0.clone()))
+            .collect();
+        let may_be_more = effects.iter().any(|effect| match effect {
+            Effect::Command(_) | Effect::Opaque { .. } => true,
+            // One that deletes a directory writes more, but a search or a fetch must not answer for what the user saves.
+            Effect::Tool { .. } => !named.is_empty(),
+            _ => false,
+        });
+        Self { named, may_be_more }
+    }
+}
+
 pub struct Gate {
     pub client: Client,
     pub home: Home,
@@ -111,24 +134,13 @@ impl Gate {
     }
 
     /// Prepares for the agent to carry an action out itself.
-    fn make_way(&mut self, asking: Asking, summary: String, effects: &[Effect]) -> Result<Passage> {
-        let written: Vec<OsText> = effects
-            .iter()
-            .filter(|effect| matches!(effect, Effect::Write { .. }))
-            .filter_map(|effect| Some(effect.path()?.0.clone()))
-            .collect();
-        let may_write_more = |effect: &Effect| match effect {
-            Effect::Command(_) | Effect::Opaque { .. } => true,
-            // One that deletes a directory does, but a search or a fetch must not answer for what the user saves.
-            Effect::Tool { .. } => !written.is_empty(),
-            _ => false,
-        };
-        let files =
-            (!self.reports_end || !effects.iter().any(may_write_more)).then(|| written.clone());
+    fn make_way(&mut self, asking: Asking, summary: String, writes: &Writes) -> Result<Passage> {
+        let covers_all = self.reports_end && writes.may_be_more;
         let workspace = &self.opened.session.workspace;
-        if files.is_none() || written.iter().any(|path| path.starts_with(workspace)) {
+        if covers_all || writes.named.iter().any(|path| path.starts_with(workspace)) {
+            let files = (!covers_all).then(|| writes.named.clone());
             self.warning = self.client.call(&Checkpoint { asking, summary, files })?;
-            written.iter().for_each(|path| Placeholder::clear(path));
+            writes.named.iter().for_each(|path| Placeholder::clear(path));
         }
         Ok(Passage::Allowed)
     }
@@ -149,16 +161,16 @@ impl Gate {
             }
             let (targets, is_run, summary) =
                 (action.targets.clone(), action.run.is_some(), action.summary());
-            let effects = action.effects.clone();
+            let writes = Writes::of(&action.effects);
             match submit(&self.client, Submit { asking: asking.clone(), action, pinned }, waiter)? {
-                Outcome::Allowed => return self.make_way(asking, summary, &effects),
+                Outcome::Allowed => return self.make_way(asking, summary, &writes),
                 Outcome::Refused(refusal) => return Ok(Passage::Refused(refusal)),
                 Outcome::Granted { ticket } if is_run => return Ok(Passage::Granted { ticket }),
                 Outcome::Granted { ticket } => {
                     if let Claimed::Spent(_) =
                         self.client.call(&Claim { ticket, targets: pin::refresh(&targets)? })?
                     {
-                        return self.make_way(asking, summary, &effects);
+                        return self.make_way(asking, summary, &writes);
                     }
                 }
                 Outcome::WouldAsk | Outcome::Waiting(_) => pinned = true,
