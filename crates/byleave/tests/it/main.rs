@@ -21,6 +21,7 @@ mod packaging;
 mod pictures;
 mod policy;
 mod protection;
+mod registries;
 mod roles;
 mod rules;
 mod sandbox;

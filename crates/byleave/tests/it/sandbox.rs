@@ -221,6 +221,11 @@ fn toolchains_in_the_home_directory_work() {
             .ok(),
         "managed\nlinked\n"
     );
+
+    world.write("../apps/far", "#!/bin/sh\necho far\n").host("ln -s ~/apps/far ~/.local/bin/far");
+    world.confined("far").fails(127, "not found");
+    world.policy("[sandbox]\nread = ['~/apps']");
+    assert_eq!(world.confined("far").ok(), "far\n");
 }
 
 #[test]

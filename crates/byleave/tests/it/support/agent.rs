@@ -41,6 +41,13 @@ pub fn isolated(test: impl FnOnce()) {
     print!("{said}");
 }
 
+/// Where the pinned programs are.
+pub fn programs() -> PathBuf {
+    std::env::var_os("BYLEAVE_TEST_AGENTS")
+        .expect("scripts/test installs the pinned programs and sets BYLEAVE_TEST_AGENTS")
+        .into()
+}
+
 pub struct Rig {
     pub world: World,
     pub model: Model,
@@ -53,14 +60,10 @@ impl Rig {
     }
 
     pub fn with_scripts(agent: &'static str, scripts: Scripts) -> Self {
-        let programs =
-            PathBuf::from(std::env::var_os("BYLEAVE_TEST_AGENTS").unwrap_or_else(|| {
-                panic!("scripts/test installs the agents and sets BYLEAVE_TEST_AGENTS")
-            }));
         let (mut world, model) = (World::named("a user"), Model::serve(scripts));
         world.host("git init -q -b main");
         let url = format!("http://127.0.0.1:{}", model.port);
-        world.set("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", programs.display()));
+        world.set("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", programs().display()));
         for (name, value) in [
             ("ANTHROPIC_BASE_URL", url.as_str()),
             ("ANTHROPIC_API_KEY", KEY),
