@@ -44,7 +44,9 @@ pub fn isolated(test: impl FnOnce()) {
 /// Where the pinned programs are.
 pub fn programs() -> PathBuf {
     std::env::var_os("BYLEAVE_TEST_AGENTS")
-        .expect("scripts/test installs the pinned programs and sets BYLEAVE_TEST_AGENTS")
+        .unwrap_or_else(|| {
+            panic!("scripts/test installs the pinned programs and sets BYLEAVE_TEST_AGENTS")
+        })
         .into()
 }
 
