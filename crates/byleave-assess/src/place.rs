@@ -129,7 +129,7 @@ impl<'a> Places<'a> {
     pub fn plain_place(&self, path: &Path) -> Place {
         let toolchains = || {
             self.toolchains.get_or_init(|| {
-                toolchain::directories(&self.session.home)
+                toolchain::directories(&self.session.home, |path| self.root_of(path).is_some())
                     .iter()
                     .map(|path| resolve(path))
                     .collect()

@@ -80,7 +80,14 @@ pub fn cargo_home(home: &Path) -> PathBuf {
 }
 
 /// The toolchains' directories and files outside [`SYSTEM`], as `PATH` spells them.
-pub fn directories(home: &Path) -> Vec<PathBuf> {
+///
+/// A link where `in_root` holds may be a command's own work, so nothing that is reached through one counts.
+pub fn directories(home: &Path, in_root: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+    let resolve_safely = |path: &Path| {
+        let mut through = false;
+        let real = crate::place::resolve_noting(path, &mut |link, _| through |= in_root(link));
+        (!through).then_some(real)
+    };
     let mut found = Vec::new();
     let is_system = |path: &Path| SYSTEM.iter().any(|system| path.starts_with(system));
     let is_too_wide = |path: &Path| {
@@ -91,7 +98,7 @@ pub fn directories(home: &Path) -> Vec<PathBuf> {
         if is_system(&entry) || !entry.is_dir() {
             continue;
         }
-        let real = crate::place::resolve(&entry);
+        let Some(real) = resolve_safely(&entry) else { continue };
         let is_manager = |path: &&Path| {
             path.file_name().is_some_and(|name| MANAGERS.iter().any(|manager| name == *manager))
                 && !is_too_wide(path)
@@ -135,6 +142,11 @@ pub fn directories(home: &Path) -> Vec<PathBuf> {
             .chain([cargo.join("config.toml")])
             .filter(holds_no_login),
     );
-    found.retain(|path| !is_system(path) && path.exists() && !is_too_wide(path));
+    found.retain(|path| {
+        !is_system(path)
+            && path.exists()
+            && !is_too_wide(path)
+            && resolve_safely(path).is_some_and(|real| !in_root(&real))
+    });
     found
 }

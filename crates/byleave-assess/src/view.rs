@@ -228,21 +228,13 @@ pub fn plan(
 
 impl Planner<'_> {
     fn base(&mut self, session: &Session, caches_in: Option<&Home>) -> Result<()> {
-        let toolchains = toolchain::directories(&session.home);
         let profile = self.profile;
         let in_root = |path: &Path| {
             profile.write.iter().chain(&profile.read).any(|root| path.starts_with(root))
         };
-        // A link in the workspace is the sandbox's own work, and must not lead a toolchain elsewhere.
-        let leads_through_root = |path: &Path| {
-            let mut through = false;
-            let real = resolve_noting(path, &mut |link, _| through |= in_root(link));
-            through || in_root(&real)
-        };
-        let outside: Vec<&PathBuf> =
-            toolchains.iter().filter(|path| !leads_through_root(path)).collect();
+        let toolchains = toolchain::directories(&session.home, in_root);
         for path in
-            toolchain::SYSTEM.iter().map(Path::new).chain(outside.into_iter().map(PathBuf::as_path))
+            toolchain::SYSTEM.iter().map(Path::new).chain(toolchains.iter().map(PathBuf::as_path))
         {
             self.link(path);
             let real = resolve(path);

@@ -226,6 +226,9 @@ fn toolchains_in_the_home_directory_work() {
     world.confined("far").fails(127, "not found");
     world.policy("[sandbox]\nread = ['~/apps']");
     assert_eq!(world.confined("far").ok(), "far\n");
+
+    world.policy("[sandbox]\nwrite = ['~/.local/bin']");
+    assert_eq!(world.confined("other").ok(), "linked\n");
 }
 
 #[test]
@@ -288,4 +291,24 @@ fn without_user_namespaces_nothing_runs() {
     contains(&done.err, "hint: ");
     done.fails(125, "user namespaces");
     assert!(!world.has("ran") && world.list("jobs").len() == 1);
+}
+
+#[test]
+fn a_link_that_a_command_puts_on_path_opens_nothing() {
+    let mut world = World::new();
+    world
+        .write("../other/bin/tool", "outside\n")
+        .write("../other/lib/code", "outside\n")
+        .write("../venv/bin/tool", "outside\n")
+        .write("../venv/pyvenv.cfg", "outside\n");
+    world.set("PATH", format!("{}:/usr/bin:/bin", world.path("bin").display()));
+    for (target, file) in [
+        ("notes", "notes/todo.txt"),
+        ("other/bin", "other/lib/code"),
+        ("venv/bin", "venv/pyvenv.cfg"),
+    ] {
+        world.confined(&format!("ln -sfn ../{target} bin")).ok();
+        assert_eq!(world.decision("", &format!("cat ~/{file}")), "ask", "{target}");
+        world.confined(&format!("cat ~/{file}")).fails(1, "No such file");
+    }
 }
