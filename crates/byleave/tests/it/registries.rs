@@ -138,8 +138,7 @@ fn cargo_fetches_builds_and_tests_with_a_private_cache() {
 #[ignore = "needs bubblewrap and uv"]
 fn uv_installs_from_the_users_index_with_a_private_cache() {
     isolated(|| {
-        let mut world = World::with_git();
-        world.set("PATH", format!("{}:/usr/bin:/bin", programs().display()));
+        let world = with_tools(&[programs().join("uv").to_str().unwrap()]);
         let port = serve_wheel(&world);
         world.write(
             "../.config/uv/uv.toml",
