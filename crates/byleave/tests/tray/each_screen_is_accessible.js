@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import axe from "axe-core";
-import { armed, assertFits, asking, button, choice, hook, scenario, server, shows, tab, visit } from "./rig.js";
+import { armed, assertFits, asking, button, choice, hook, scenario, server, shows, tab, until, visit } from "./rig.js";
 
 /** @import { Page } from "playwright-core" */
 
@@ -85,7 +85,7 @@ await scenario(async () => {
   await inspect(page, "outcome");
 
   const source = 'for table in orders items refunds; do\n  echo "checked $table"\ndone\nsleep 600';
-  const { request } = await api("/jobs", { language: "shell", source });
+  const { id, request } = await api("/jobs", { language: "shell", source });
   await api(`/requests/${request}/answer`, { decision: "allow", seal: (await api(`/requests/${request}`)).seal });
   await dismiss();
   for (const [name, text] of [["Jobs", "checked refunds"], ["Sessions", "release"], ["Rules", "docs.example.com"], ["History", "./deploy.sh"]]) {
@@ -93,4 +93,7 @@ await scenario(async () => {
     await shows(page, text);
     await inspect(page, name.toLowerCase());
   }
+  // A running job would start a new broker after the test, to renew its lease.
+  await api(`/jobs/${id}/cancel`, {});
+  await until(async () => (await api(`/jobs/${id}`)).state === "cancelled");
 });

@@ -6,6 +6,7 @@ pub mod model;
 pub mod peer;
 pub mod server;
 pub mod terminal;
+mod tree;
 
 use serde_json::{Value, json};
 use std::io::{Seek, Write};

@@ -92,7 +92,7 @@ impl Peer {
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        let _ = self.child.kill();
+        super::tree::kill(&mut self.child);
         let _ = self.child.wait();
     }
 }
