@@ -289,6 +289,7 @@ fn the_python_example_runs_only_what_is_claimed() {
 }
 
 #[test]
+#[ignore = "needs Python; scripts/test runs it"]
 fn the_rust_example_submits_and_follows() {
     let mut world = World::new();
     let server = world.server("web");

@@ -84,6 +84,7 @@ fn code_waits_across_a_restart_and_then_runs_once() {
 }
 
 #[test]
+#[ignore = "needs git; scripts/test runs it"]
 fn code_gets_what_it_declared_and_no_more() {
     let world = World::with_git();
     world.policy(
