@@ -115,6 +115,15 @@ impl Gate {
         }
     }
 
+    /// Says so if git tracks a file that the policy wants hidden.
+    pub fn exposure(&self) -> Result<Option<String>> {
+        let Opened { session, settings, .. } = &self.opened;
+        if settings.hiding.is_empty() && settings.guarded.secrets.paths.is_empty() {
+            return Ok(None);
+        }
+        Ok(explore(&self.client, &session.id, &session.workspace)?.warning())
+    }
+
     fn assess(
         &self,
         asking: &Asking,

@@ -83,6 +83,12 @@ impl<'a> Assessor<'a> {
             }))
     }
 
+    /// Whether the user wants this file hidden, and sandboxes show it all the same.
+    fn is_exposed(&self, resolved: &Path) -> Result<bool> {
+        let Some(root) = self.places.root_of(resolved) else { return Ok(false) };
+        Ok(self.survey(root)?.exposed.iter().any(|exposed| resolved.starts_with(exposed)))
+    }
+
     pub fn add(&mut self, effect: Effect) {
         self.action.effects.push(effect);
     }
@@ -155,7 +161,12 @@ impl<'a> Assessor<'a> {
             || (place == Place::System && !writes);
         // Nothing hides a protected file that does not exist, so the command would not go without it.
         let is_covered = place != Place::Own && (place != Place::Protected || resolved.exists());
-        if optional && self.forgoes_hidden && (secret || !is_usual) && is_covered {
+        if optional
+            && self.forgoes_hidden
+            && (secret || !is_usual)
+            && is_covered
+            && !self.is_exposed(resolved)?
+        {
             return Ok(());
         }
         let path = OsText::from(resolved);
@@ -222,7 +233,7 @@ impl<'a> Assessor<'a> {
             write,
             scratch: self.places.tmp().map(OsText::from),
             env: settings.env.clone(),
-            guarded: settings.guarded.clone(),
+            guarded: settings.guarded_in(session),
             ..std::mem::take(&mut self.granted)
         };
         self.action.run =

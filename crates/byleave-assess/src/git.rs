@@ -4,6 +4,7 @@ use crate::pin::read_text;
 use crate::place::resolve;
 use byleave_core::{Failure, Result};
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -111,11 +112,16 @@ pub(crate) fn output<S: AsRef<OsStr>>(
 pub(crate) struct Config {
     /// The files that were or could be read.
     pub sources: Vec<PathBuf>,
-    pub hooks: Option<PathBuf>,
+    pub hooks: Vec<PathBuf>,
+    /// Whether git failed, so that byleave searched the files itself.
+    pub is_guess: bool,
     /// The user's identity and harmless habits, as a configuration file.
     pub carried: String,
     pub ignore_file: PathBuf,
 }
+
+/// Far more files than any configuration includes.
+const MAX_SOURCES: usize = 100;
 
 const CARRIED: &[&str] = &[
     "user.name",
@@ -133,30 +139,24 @@ const CARRIED: &[&str] = &[
 
 impl Config {
     pub fn read(tree: &Path, home: &Path) -> Self {
-        let listing =
-            output(tree, home, ["config", "--list", "--show-origin", "-z"]).unwrap_or_default();
-        let sources = vec![
-            home.join(".gitconfig"),
-            home.join(".config/git/config"),
-            tree.join(".git/config"),
-        ];
+        let shared = shared_directory(tree).unwrap_or_else(|| tree.join(".git"));
+        let sources =
+            vec![home.join(".gitconfig"), home.join(".config/git/config"), shared.join("config")];
         let mut config =
             Self { sources, ignore_file: home.join(".config/git/ignore"), ..Self::default() };
+        let Some(listing) = output(tree, home, ["config", "--list", "--show-origin", "-z"]) else {
+            config.guess(tree, home);
+            return config;
+        };
         let mut fields = listing.split(|byte| *byte == 0);
         while let (Some(origin), Some(entry)) = (fields.next(), fields.next()) {
             let Some(origin) = origin.strip_prefix(b"file:") else { continue };
             let origin = tree.join(OsStr::from_bytes(origin));
             let entry = String::from_utf8_lossy(entry);
             let (key, value) = entry.split_once('\n').unwrap_or((&entry, "true"));
-            let path = |base: &Path| {
-                resolve(
-                    &value
-                        .strip_prefix("~/")
-                        .map_or_else(|| base.join(value), |rest| home.join(rest)),
-                )
-            };
+            let path = |base: &Path| configured_path(value, base, home);
             match key.rsplit_once('.') {
-                Some(("core", "hookspath")) => config.hooks = Some(path(tree)),
+                Some(("core", "hookspath")) => config.hooks = vec![path(tree)],
                 Some(("core", "excludesfile")) if !origin.starts_with(tree) => {
                     config.ignore_file = path(tree)
                 }
@@ -181,4 +181,37 @@ impl Config {
         }
         config
     }
+
+    /// Finds the hooks and includes without git, which is absent or rejects a file. Its hooks run again once that is
+    /// mended, so every line that may name some counts.
+    fn guess(&mut self, tree: &Path, home: &Path) {
+        self.is_guess = true;
+        self.sources.extend(["/etc/gitconfig".into(), tree.join(".git/config.worktree")]);
+        let mut next = 0;
+        while let Some(file) = self.sources.get(next).cloned().filter(|_| next < MAX_SOURCES) {
+            next += 1;
+            let mut text = Vec::new();
+            let _ = crate::pin::open_regular(&file)
+                .and_then(|file| file.take(1 << 20).read_to_end(&mut text));
+            for line in String::from_utf8_lossy(&text).lines() {
+                let Some((key, value)) = line.split_once('=') else { continue };
+                let key = key.rsplit(']').next().unwrap_or(key).trim().to_ascii_lowercase();
+                let value = match value.trim().strip_prefix('"') {
+                    Some(quoted) => quoted.split('"').next(),
+                    None => value.split(['#', ';']).next().map(str::trim),
+                };
+                let path = |base: &Path| configured_path(value.unwrap_or_default(), base, home);
+                let included = path(file.parent().unwrap_or(tree));
+                if key == "hookspath" {
+                    self.hooks.push(path(tree));
+                } else if key == "path" && included.is_file() && !self.sources.contains(&included) {
+                    self.sources.push(included);
+                }
+            }
+        }
+    }
+}
+
+fn configured_path(value: &str, base: &Path, home: &Path) -> PathBuf {
+    resolve(&value.strip_prefix("~/").map_or_else(|| base.join(value), |rest| home.join(rest)))
 }

@@ -1,10 +1,13 @@
 //! Recognises secrets and protected files by name.
 
+use byleave_core::effect::{Effect, Place};
+use byleave_core::rule::{Match, Rule};
 use byleave_core::settings::{
-    Guarded, NOT_SECRETS, NameList, PROTECTED, SECRET_MARKERS, SECRETS, SECRETS_BY_CONTENT,
+    Guarded, NOT_SECRETS, NameList, PROTECTED, PROTECTED_ALONE, SECRET_MARKERS, SECRETS,
+    SECRETS_BY_CONTENT,
 };
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub struct Guard {
     secrets: NameList,
@@ -12,6 +15,10 @@ pub struct Guard {
     not_secrets: NameList,
     protected: NameList,
     not_protected: NameList,
+    /// The secrets that the user has added.
+    listed: NameList,
+    /// Each with its workspace.
+    denials: Vec<(Rule, PathBuf)>,
 }
 
 impl Guard {
@@ -19,11 +26,19 @@ impl Guard {
         let list = |built_in: &[&str], added: &[String]| {
             NameList::new(built_in.iter().copied().chain(added.iter().map(String::as_str)))
         };
+        let mut denials = Vec::new();
+        if let Some(denied) = &guarded.denied {
+            // No action runs under a rule that does not compile.
+            let rules = denied.rules.iter().cloned().flat_map(Rule::new);
+            denials.extend(rules.map(|rule| (rule, denied.workspace.to_path_buf())));
+        }
         Self {
+            denials,
+            listed: list(&[], &guarded.secrets.paths),
             secrets: list(SECRETS, &guarded.secrets.paths),
             by_content: list(SECRETS_BY_CONTENT, &[]),
             not_secrets: list(NOT_SECRETS, &guarded.secrets.except),
-            protected: list(PROTECTED, &guarded.protected.paths),
+            protected: list(&[PROTECTED, PROTECTED_ALONE].concat(), &guarded.protected.paths),
             not_protected: list(&[], &guarded.protected.except),
         }
     }
@@ -31,6 +46,20 @@ impl Guard {
     /// Whether the name alone makes this entry worth a closer look.
     pub fn may_be_secret(&self, path: &Path) -> bool {
         (self.secrets.names(path) || self.by_content.names(path)) && !self.not_secrets.names(path)
+    }
+
+    /// Whether the user has listed this entry as a secret.
+    pub fn lists_secret(&self, path: &Path) -> bool {
+        self.listed.names(path)
+    }
+
+    /// Whether a deny rule keeps this entry from being read, with all that is in it.
+    pub fn is_denied(&self, path: &Path, is_directory: bool) -> bool {
+        self.denials.iter().any(|(rule, workspace)| {
+            let may_hold_exception = is_directory && !rule.spec.except.is_empty();
+            let read = Effect::Read { path: path.into(), place: Place::Workspace };
+            !may_hold_exception && rule.matches(&read, workspace) == Match::Yes
+        })
     }
 
     /// Whether this entry itself is a secret.

@@ -1,8 +1,10 @@
 //! Loads the user's and the project's policy files, and joins them.
 
 mod file;
+mod pattern;
 
 pub use file::PolicyFile;
+pub use pattern::add_spellings;
 
 use byleave_core::decide::Verdict;
 use byleave_core::rule::{Rule, RuleSpec, Subject};
@@ -85,6 +87,8 @@ impl Policy {
             settings.env.extend(added.env);
         }
         settings.unsearchable = unsearchable(rules.iter().map(|rule| &rule.spec));
+        settings.hiding =
+            rules.iter().map(|rule| &rule.spec).filter(|rule| rule.hides()).cloned().collect();
         Self { rules, settings, awaits_trust }
     }
 }

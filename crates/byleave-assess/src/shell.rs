@@ -1,11 +1,12 @@
 //! Finds every simple command and redirection in a bash line, or says that it could not.
 //!
 //! `lift` takes the expansions and here-documents out, `parse` gives what remains to brush-parser within limits,
-//! `walk` visits the tree, and `program` looks through the programs that start others.
+//! `walk` visits the tree, and `program` and `runner` look through the programs that start others.
 
 mod lift;
 mod parse;
 mod program;
+mod runner;
 mod variable;
 mod walk;
 mod word;

@@ -1,5 +1,6 @@
 //! Finds what a sandbox has to hide or protect in a tree, and keeps that current without walking the tree again.
 
+mod denied;
 mod memory;
 mod tree;
 
@@ -12,7 +13,7 @@ use byleave_core::settings::Guarded;
 use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -27,10 +28,14 @@ const MAX_ENTRIES_ONCE: usize = 200_000;
 pub struct Survey {
     /// Untracked secrets, the host's sockets, and directories that cannot be listed.
     pub hidden: Vec<OsText>,
+    /// Untracked files that a deny rule keeps from being read.
+    pub denied: Vec<OsText>,
+    /// What the user has listed as secret or denied, but git tracks. Hiding it would show it as changed.
+    pub exposed: Vec<OsText>,
     /// These need not exist.
     pub protected: Vec<OsText>,
-    /// `core.hooksPath`, which is among the protected.
-    pub hooks: Option<OsText>,
+    /// `core.hooksPath`, which is among the protected. Where git fails, each value that it may have.
+    pub hooks: Vec<OsText>,
     pub git_directories: Vec<OsText>,
     pub git_config: String,
     pub git_ignore: String,
@@ -97,6 +102,7 @@ impl Surveyor {
         let mut survey = Survey::default();
         let mut secrets: BTreeMap<PathBuf, Vec<PathBuf>> = BTreeMap::new();
         let (mut host_sockets, mut linked) = (None, Vec::new());
+        let mut denied = BTreeSet::new();
         for (path, kind) in self.tree.found() {
             match kind {
                 Kind::Unlisted => survey.hidden.push(path.clone().into()),
@@ -119,30 +125,47 @@ impl Surveyor {
                 Kind::Secret if self.guard.names_secret(path) || memory.knows(path) => {
                     let real = resolve(path);
                     if real == *path || self.guard.may_be_secret(&real) || !is_template(&real) {
-                        let tree = real
-                            .ancestors()
-                            .skip(1)
-                            .find(|above| above.join(".git").exists())
-                            .unwrap_or(&self.root);
                         linked.extend((real != *path).then(|| real.clone()));
-                        secrets.entry(tree.to_owned()).or_default().push(real);
+                        secrets.entry(self.work_tree_of(&real)).or_default().push(real);
                     }
                 }
                 Kind::Secret => {}
+                Kind::Denied => denied.extend(denied::files_at(path)),
             }
         }
-        for (tree, secrets) in secrets {
-            let hidden = self.untracked(tree, secrets.clone(), memory);
-            // What a link leads to is a secret only for as long as the link is there.
-            secrets
-                .iter()
-                .filter(|secret| !linked.contains(secret))
-                .try_for_each(|secret| memory.set_hidden(secret, hidden.contains(secret)))?;
-            survey.hidden.extend(hidden.into_iter().map(OsText::from));
+        for secret in secrets.values().flatten() {
+            denied.remove(secret);
+        }
+        for file in &denied {
+            secrets.entry(self.work_tree_of(file)).or_default().push(file.clone());
+        }
+        for (tree, files) in secrets {
+            let hidden = BTreeSet::from_iter(self.untracked(tree, files.clone(), memory));
+            for file in files {
+                let (is_hidden, is_denied) = (hidden.contains(&file), denied.contains(&file));
+                if is_denied {
+                    memory.set_place_hidden(&file, is_hidden)?;
+                } else if !linked.contains(&file) {
+                    // What a link leads to is a secret only for as long as the link is there.
+                    memory.set_hidden(&file, is_hidden)?;
+                }
+                if is_hidden && is_denied {
+                    survey.denied.push(file.into());
+                } else if is_hidden {
+                    survey.hidden.push(file.into());
+                } else if self.guard.lists_secret(&file) || self.guard.is_denied(&file, false) {
+                    survey.exposed.push(file.into());
+                }
+            }
         }
         self.add_git_config(&mut survey);
         survey.protected.dedup();
         Ok(survey)
+    }
+
+    fn work_tree_of(&self, file: &Path) -> PathBuf {
+        let tree = file.ancestors().skip(1).find(|above| above.join(".git").exists());
+        tree.unwrap_or(&self.root).to_owned()
     }
 
     /// Hiding a tracked file would show it as changed, and git prints it anyway. But a command can add any name to
@@ -197,7 +220,7 @@ impl Surveyor {
 
     fn add_git_config(&mut self, survey: &mut Survey) {
         let config = match &mut self.config {
-            Some(cached) if cached.holds() => &cached.1,
+            Some(cached) if cached.holds() && !cached.1.is_guess => &cached.1,
             stale => {
                 let config = git::Config::read(&self.root, &self.home);
                 &stale.insert(Cached(stamps(config.sources.clone()), config)).1
@@ -211,10 +234,10 @@ impl Surveyor {
         // Husky's generated hooks in `.husky/_` run the scripts one level up.
         let husky = config
             .hooks
-            .as_ref()
+            .iter()
             .filter(|hooks| hooks.ends_with("_"))
-            .and_then(|hooks| hooks.parent())
-            .map(Path::to_owned);
+            .filter_map(|hooks| Some(hooks.parent()?.to_owned()))
+            .collect::<Vec<_>>();
         survey.protected.extend(
             config
                 .sources
@@ -224,9 +247,23 @@ impl Surveyor {
                 .filter(in_root)
                 .map(|path| path.clone().into()),
         );
-        survey.hooks = config.hooks.clone().map(OsText::from);
+        survey.hooks = config.hooks.iter().cloned().map(OsText::from).collect();
         survey.git_config = config.carried.clone();
         survey.git_ignore = crate::pin::read_text(&config.ignore_file, 1 << 20).unwrap_or_default();
+    }
+}
+
+impl Survey {
+    /// For the user, if a file that they want hidden is not.
+    pub fn warning(&self) -> Option<String> {
+        let (first, others) = self.exposed.split_first()?;
+        let others = match others.len() {
+            0 => String::new(),
+            count => format!(" and {count} more like it"),
+        };
+        Some(format!(
+            "git tracks {first}{others}, so a command that does not name it can read it in spite of your policy; `git rm --cached` lets byleave hide it"
+        ))
     }
 }
 

@@ -184,7 +184,11 @@ pub fn plan(
         .map(|path| format!("/{}/\n", path.display()))
         .collect();
     for (root, survey) in &surveys {
-        for path in survey.hidden.iter().filter(|path| planner.hide(path)) {
+        // A rule knows a file only by its path, so no directory above it may be renamed.
+        for above in survey.denied.iter().flat_map(|path| path.ancestors().skip(1)) {
+            planner.fix_in_place(above);
+        }
+        for path in survey.hidden.iter().chain(&survey.denied).filter(|path| planner.hide(path)) {
             // Otherwise `git add -A` would stage the notice that stands in for the secret.
             let relative =
                 path.strip_prefix(root).ok().and_then(byleave_core::rule::PathPattern::exact);
@@ -386,7 +390,7 @@ impl Planner<'_> {
                     .ancestors()
                     .take_while(|above| !above.exists())
                     .last()
-                    .filter(|_| survey.hooks.as_ref() == Some(path));
+                    .filter(|_| survey.hooks.contains(path));
                 self.plan
                     .placeholders
                     .extend(missing.map(Placeholder::hold).transpose()?.flatten());

@@ -173,7 +173,8 @@ impl Connection<'_> {
             Reach { session, workspace } => broker.state().reach(session.as_deref(), &workspace, caller),
             Explore { session, root } => {
                 let (session, policy) = broker.state().session_and_policy(&session)?;
-                broker.surveys().survey(root, session.home, policy.settings.guarded.clone())
+                let guarded = policy.settings.guarded_in(&session);
+                broker.surveys().survey(root, session.home, guarded)
             },
             Wait { request } => self.wait(request),
             Peek { ticket } => broker.state().peek(self.peeked.insert(ticket)),

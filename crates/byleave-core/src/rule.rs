@@ -33,6 +33,9 @@ pub struct RuleSpec {
     pub host: bool,
     /// Set on a directory saved from a prompt, which must not open the secrets and protected files in it.
     pub ordinary_files_only: bool,
+    /// Set on an agent's own rule, which covers a file where an action names it, but does not hide it from programs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub leaves_visible: bool,
     /// Where it comes from: a file and line, or the prompt that saved it.
     pub origin: String,
 }
@@ -40,6 +43,11 @@ pub struct RuleSpec {
 impl RuleSpec {
     pub fn new(decision: Verdict, subject: Subject, pattern: impl Into<String>) -> Self {
         Self { decision, subject, patterns: vec![pattern.into()], ..Self::default() }
+    }
+
+    /// Whether sandboxes hide the files that it covers.
+    pub fn hides(&self) -> bool {
+        self.subject == Subject::Read && self.decision == Verdict::Deny && !self.leaves_visible
     }
 
     /// What the rule covers, in a line. Not escaped.

@@ -1,6 +1,8 @@
 //! The part of a policy that shapes sandboxes and places, as opposed to its rules.
 
 use crate::mode::Mode;
+use crate::rule::RuleSpec;
+use crate::session::Session;
 use crate::text::OsText;
 use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
@@ -18,10 +20,23 @@ pub struct Settings {
     pub guarded: Guarded,
     /// Paths that deny and ask rules keep from being read, which a content search has to skip.
     pub unsearchable: Vec<String>,
+    /// The rules whose files sandboxes hide.
+    pub hiding: Vec<RuleSpec>,
     pub notify: Notify,
     pub limits: Limits,
     pub history: Retention,
     pub jobs: Work,
+}
+
+impl Settings {
+    /// What the session's sandboxes hide and protect.
+    pub fn guarded_in(&self, session: &Session) -> Guarded {
+        let agents = session.options.rules.iter().filter(|rule| rule.hides());
+        let rules: Vec<RuleSpec> = self.hiding.iter().chain(agents).cloned().collect();
+        let denied =
+            (!rules.is_empty()).then(|| Denied { workspace: session.workspace.clone(), rules });
+        Guarded { denied, ..self.guarded.clone() }
+    }
 }
 
 /// How long the past is kept.
@@ -121,6 +136,15 @@ impl Default for Notify {
 pub struct Guarded {
     pub secrets: Changes,
     pub protected: Changes,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub denied: Option<Denied>,
+}
+
+/// Deny rules for reading, and the workspace that their patterns are relative to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Denied {
+    pub workspace: OsText,
+    pub rules: Vec<RuleSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -199,6 +223,10 @@ pub const PROTECTED: &[&str] = &[
     ".idea/runConfigurations",
     ".idea/workspace.xml",
 ];
+
+/// Protected too, but the directories around them hold everyday files, and stay writable in a sandbox.
+pub const PROTECTED_ALONE: &[&str] =
+    &[".github/hooks", ".github/copilot/settings*.json", ".pi/extensions"];
 
 /// Patterns that match a path by its last parts, or by all of it if they start with `/`. Letter case is ignored,
 /// as some file systems do.

@@ -85,7 +85,7 @@ pub fn digest(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// Whether a character can move the cursor, reorder text or hide in it.
-fn is_deceptive(c: char) -> bool {
+pub fn is_deceptive(c: char) -> bool {
     c.is_control()
         // Unicode's default-ignorable code points, with its line separators and annotation marks.
         || matches!(c, '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}'

@@ -5,7 +5,7 @@ use crate::link::{Order, Report};
 use crate::supervise::FORWARDED;
 use crate::terminal::Pty;
 use crate::watch::Watch;
-use crate::{Door, Error, Signals, Step, View, proxy, restrict, root, sys, view};
+use crate::{Door, Error, Signals, Step, View, input, proxy, restrict, root, sys, view};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::stdio::{stderr, stdin, stdout};
@@ -16,16 +16,23 @@ use std::time::{Duration, Instant};
 /// How long the tail of a pipeline, such as `> >(tee log)`, may go on after the command has ended.
 const GRACE: Duration = Duration::from_millis(100);
 
+/// What the keeper holds while its program runs.
+struct Kept {
+    children: Signals,
+    watch: Watch,
+    input: Option<input::Original>,
+}
+
 pub(crate) fn run(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> i32 {
     match set_up(spec, link, pty) {
-        Ok((children, door, watch)) => {
+        Ok((kept, door)) => {
             let port = door
                 .as_ref()
                 .and_then(|door| door.listener.local_addr().ok())
                 .map(|address| address.port());
             Report::Ready(door).send(link);
             if matches!(Order::receive(link), Some(Order::Start)) {
-                keep(spec, link, pty.is_some(), &children, port, watch);
+                keep(spec, link, pty.is_some(), port, kept);
             }
         }
         Err(error) => {
@@ -37,11 +44,7 @@ pub(crate) fn run(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> i32 {
     0
 }
 
-fn set_up(
-    spec: &Spec,
-    link: &OwnedFd,
-    pty: Option<&Pty>,
-) -> Result<(Signals, Option<Door>, Watch), Error> {
+fn set_up(spec: &Spec, link: &OwnedFd, pty: Option<&Pty>) -> Result<(Kept, Option<Door>), Error> {
     sys::block_signals(&[FORWARDED, &[Signal::TTOU, Signal::TTIN]].concat())
         .step("block signals")?;
     let sandboxed = matches!(spec.confinement, Confinement::Sandbox);
@@ -79,16 +82,15 @@ fn set_up(
     if matches!(spec.confinement, Confinement::Host) {
         process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
     }
+    let input = if sandboxed { input::make_read_only()? } else { None };
     let view = sandboxed.then(|| confine(spec, link, pty)).transpose()?;
     std::env::set_current_dir(&spec.cwd).step(format_args!("enter {}", spec.cwd.display()))?;
     sys::reset_signal(Signal::CHILD);
     let view = view.as_ref();
     let door = view.map(|_| Door::open()).transpose().step("open the proxy's socket")?;
-    Ok((
-        Signals::catch(&[Signal::CHILD]).step("watch for exits")?,
-        door,
-        Watch::new(spec.limits, view).step("watch the mounts")?,
-    ))
+    let children = Signals::catch(&[Signal::CHILD]).step("watch for exits")?;
+    let watch = Watch::new(spec.limits, view).step("watch the mounts")?;
+    Ok((Kept { children, watch, input }, door))
 }
 
 fn unwanted() -> Error {
@@ -165,14 +167,8 @@ fn start(
     })
 }
 
-fn keep(
-    spec: &Spec,
-    link: &OwnedFd,
-    has_terminal: bool,
-    children: &Signals,
-    proxy_port: Option<u16>,
-    mut watch: Watch,
-) {
+fn keep(spec: &Spec, link: &OwnedFd, has_terminal: bool, proxy_port: Option<u16>, kept: Kept) {
+    let Kept { ref children, mut watch, input } = kept;
     let sandboxed = matches!(spec.confinement, Confinement::Sandbox);
     let own_group = sandboxed || has_terminal;
     let program = match start(spec, own_group, has_terminal, proxy_port) {
@@ -218,6 +214,7 @@ fn keep(
             }
         }
     };
+    drop(input);
     match (&spec.confinement, end) {
         (Confinement::Host, None | Some((_, true))) => kill_descendants(),
         (Confinement::Agent, None) => signal(Signal::HUP),

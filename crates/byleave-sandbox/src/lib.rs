@@ -4,6 +4,7 @@
 //! over a socket. When that socket closes the keeper exits, and the kernel kills everything in the sandbox.
 
 mod child;
+mod input;
 mod keeper;
 mod link;
 mod network;
@@ -22,7 +23,9 @@ pub use network::{Door, Network};
 pub use restrict::has_landlock_scopes;
 pub use root::{PLACEHOLDER_BIT, is_inside};
 pub use supervise::{Companion, Flow};
-pub use sys::{Fuse, Signals, daemonize, die_by, release_memory, use_built_in_name_services};
+pub use sys::{
+    Fuse, Signals, daemonize, die_by, release_memory, take_read_lease, use_built_in_name_services,
+};
 pub use view::{Mount, View};
 pub use watch::{Breach, Limits};
 

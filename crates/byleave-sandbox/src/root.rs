@@ -132,7 +132,7 @@ fn new_mount(
 }
 
 /// Follows no symbolic link, so a running command cannot redirect a mount between its judging and its making.
-fn locate(base: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
+pub(crate) fn locate(base: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
     rustix::fs::openat2(
         base,
         path,
@@ -146,7 +146,7 @@ fn is_directory(fd: &OwnedFd) -> io::Result<bool> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode).is_dir())
 }
 
-fn copy_tree(source: &OwnedFd, attributes: u64) -> io::Result<OwnedFd> {
+pub(crate) fn copy_tree(source: &OwnedFd, attributes: u64) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH

@@ -105,6 +105,12 @@ pub(crate) fn restrict_mount(
     .map(drop)
 }
 
+/// Until the file is closed, whoever opens it for writing is held up, and this process gets `SIGIO`.
+pub fn take_read_lease(file: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: F_SETLEASE takes a number, and the descriptor is open.
+    check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) }).map(drop)
+}
+
 /// Moves this process into a new network namespace.
 pub(crate) fn unshare_network() -> io::Result<()> {
     // SAFETY: this flag leaves the process's descriptors and memory as they are.

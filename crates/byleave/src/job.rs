@@ -7,6 +7,7 @@ mod lease;
 pub mod loopback;
 mod output;
 mod prepare;
+mod scripts;
 pub mod worker;
 
 pub use prepare::explain;
@@ -28,6 +29,7 @@ use byleave_sandbox::{Breach, Exit, Fuse, Signals};
 use connections::Connections;
 use lease::Lease;
 use prepare::Prepared;
+use scripts::ScriptWatch;
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -59,6 +61,7 @@ struct Ready<'p> {
     /// The protected files that there were.
     protected: Vec<OsText>,
     cancellation: Signals,
+    scripts: Option<ScriptWatch>,
 }
 
 pub fn run(
@@ -70,15 +73,15 @@ pub fn run(
 ) -> Result<Ended> {
     loop {
         let peeked = client.call(&Peek { ticket: ticket.clone() })?;
-        let claim = Claim { ticket, targets: pin::refresh(&peeked.action.targets)? };
-        if claim.targets != peeked.action.targets {
-            // The broker names the difference, and logs it.
-            client.call(&claim)?;
-            return Err(Failure::refusal("a file changed after the action was approved"));
-        }
+        let claim = Claim { ticket, targets: peeked.action.targets.clone() };
+        check_targets(client, &claim)?;
         let explore = |root: &Path| gate::explore(client, &peeked.session.id, root);
         let ready =
             Ready::new(&peeked, home, manner, &|checkpoint| client.call(checkpoint), &explore)?;
+        if peeked.action.profile().is_none() {
+            // The checkpoint can take seconds, and only now are the scripts watched.
+            check_targets(client, &claim)?;
+        }
         let asked_at = Fuse::now();
         let Claimed::Spent(Some(held)) = client.call(&claim)? else {
             drop(ready);
@@ -93,6 +96,17 @@ pub fn run(
             lease.finish(client, status).unwrap_or_else(unrecorded);
         });
     }
+}
+
+/// Refuses unless the files are still as they were sealed.
+fn check_targets(client: &Client, sealed: &Claim) -> Result<()> {
+    let targets = pin::refresh(&sealed.targets)?;
+    if targets != sealed.targets {
+        // The broker names the difference, and logs it.
+        client.call(&Claim { ticket: sealed.ticket.clone(), targets })?;
+        return Err(Failure::refusal("a file changed after the action was approved"));
+    }
+    Ok(())
 }
 
 impl<'p> Ready<'p> {
@@ -146,13 +160,19 @@ impl<'p> Ready<'p> {
             prepared,
             protected: protected.into_inner(),
             cancellation,
+            scripts: ScriptWatch::begin(action)?,
         })
     }
 
     /// `report` gets the status once the processes are gone, and what they left has been dealt with.
     fn execute(self, client: &Client, lease: &Arc<Lease>, report: &dyn Fn(i32)) -> Result<Ended> {
         let Self {
-            peeked: Peeked { asking, action, session, .. }, run, home, cancellation, ..
+            peeked: Peeked { asking, action, session, .. },
+            run,
+            home,
+            cancellation,
+            scripts,
+            ..
         } = self;
         let Prepared { mut child, created, placeholders, output, directory } = self.prepared;
         created.keep();
@@ -171,12 +191,23 @@ impl<'p> Ready<'p> {
             Connections::new(door, home.clone(), asking, action.clone(), dock.is_some())
         });
         let lease = Arc::clone(lease);
-        let mut attendant =
-            Attendant { cancellation, is_cancelled: false, lease, output, connections, dock };
+        let mut attendant = Attendant {
+            cancellation,
+            is_cancelled: false,
+            lease,
+            output,
+            connections,
+            scripts,
+            dock,
+        };
         // The command gets these while it runs. A late one must not keep the workspace from being put in order.
         let held = Signals::hold().doing("catch signals")?;
         let mut exit = child.run(&mut attendant).map_err(explain)?;
         attendant.lease.defuse();
+        // A writer waits for this.
+        let changed = attendant.scripts.take().filter(|scripts| scripts.has_changed).map(|scripts| {
+            format!("the command was killed, because {} was changed while it ran, and the approval covered only what was shown; ask again to run the new content", scripts.shown)
+        });
         let _closing = Placeholder::remove_all(placeholders);
         let arrived = run.profile.as_ref().filter(|it| !it.write.is_empty()).map(|profile| {
             let check = |client: &Client| {
@@ -190,7 +221,7 @@ impl<'p> Ready<'p> {
         if !attendant.is_cancelled {
             attendant.output.finish();
         }
-        let remark = remark(&exit, &attendant, run);
+        let remark = changed.or_else(|| remark(&exit, &attendant, run));
         exit.status = if attendant.output.meter.is_exceeded() { KILLED } else { exit.status };
         report(exit.status);
         remark.iter().chain(arrived.iter().flatten()).for_each(note);

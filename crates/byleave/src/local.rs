@@ -2,8 +2,11 @@
 
 use byleave_assess::home::{Home, user_home};
 use byleave_assess::policy::{self, Policy, PolicyFile};
+use byleave_assess::survey::{Memory, Surveyor};
 use byleave_core::request::Lifetime;
 use byleave_core::rule::Rule;
+use byleave_core::session::Session;
+use byleave_core::settings::Settings;
 use byleave_core::text::digest;
 use byleave_core::{Doing, Failure, Result};
 use byleave_protocol::Client;
@@ -63,6 +66,17 @@ pub fn policy(
         .map(|rule| rule.compile());
     policy.rules.extend(lasting.collect::<Result<Vec<Rule>, _>>().doing("load a saved rule")?);
     Ok(policy)
+}
+
+/// Says so if git tracks a file that the policy wants hidden.
+pub fn exposure(workspace: &Path, settings: &Settings) -> Result<Option<String>> {
+    let guarded =
+        settings.guarded_in(&Session { workspace: workspace.into(), ..Session::default() });
+    if guarded.denied.is_none() && guarded.secrets.paths.is_empty() {
+        return Ok(None);
+    }
+    let mut surveyor = Surveyor::once(workspace, &user_home()?, &guarded);
+    Ok(surveyor.survey(&mut Memory::default())?.warning())
 }
 
 pub const AWAITS_TRUST: &str = "this project's policy would allow more, but is not trusted; read it, then run `byleave rules trust`";

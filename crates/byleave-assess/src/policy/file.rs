@@ -1,5 +1,6 @@
 //! The format of one policy file.
 
+use super::pattern::{add_spellings, after_home, why_useless, with_home, without_oddities};
 use crate::place::resolve_noting;
 use byleave_core::decide::Verdict;
 use byleave_core::effect::{Command, Effect, Place, Word};
@@ -122,6 +123,7 @@ impl PolicyFile {
         let guarded = Guarded {
             secrets: loader.changes(&written.secrets)?,
             protected: loader.changes(&written.protected)?,
+            denied: None,
         };
         let (read, write) =
             (loader.roots(&written.sandbox.read)?, loader.roots(&written.sandbox.write)?);
@@ -218,20 +220,37 @@ impl Loader<'_> {
         }
     }
 
-    fn in_home(&self, pattern: &str) -> String {
-        match (
-            pattern.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')),
-            PathPattern::exact(self.home),
-        ) {
-            (Some(rest), Some(home)) => format!("{home}{rest}"),
-            _ => pattern.to_owned(),
+    /// A pattern as it was meant, and also as it was written if that differs, since a name can have odd characters.
+    fn readings(&self, subject: Subject, pattern: &Spanned<String>) -> Result<Vec<String>> {
+        let written = pattern.get_ref();
+        let mut readings = vec![without_oddities(written)];
+        if matches!(subject, Subject::Read | Subject::Write) {
+            readings[0] = with_home(&readings[0], self.home);
+            let literal = with_home(written, self.home);
+            readings.extend(PathPattern::new(&literal).is_ok().then_some(literal));
+        } else if subject == Subject::Command && !written.is_ascii() {
+            readings.push(written.clone());
         }
+        readings.dedup();
+        if let Some(problem) = why_useless(subject, &readings[0]) {
+            return Err(self.error(&pattern.span(), format!("the pattern `{written}` {problem}")));
+        }
+        if subject == Subject::Domain && readings[0].eq_ignore_ascii_case("@registries") {
+            return Ok(REGISTRIES.iter().map(|domain| (*domain).to_owned()).collect());
+        }
+        Ok(readings)
+    }
+
+    fn all_readings(&self, subject: Subject, patterns: &List) -> Result<Vec<String>> {
+        let readings = patterns.iter().map(|pattern| self.readings(subject, pattern));
+        Ok(readings.collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn absolute(&self, path: &str) -> std::path::PathBuf {
-        Path::new(path)
-            .strip_prefix("~")
-            .map_or_else(|_| self.workspace.join(path), |rest| self.home.join(rest))
+        match after_home(path) {
+            Some(rest) => self.home.join(rest.trim_start_matches('/')),
+            None => self.workspace.join(path),
+        }
     }
 
     fn roots(&self, paths: &List) -> Result<Vec<OsText>> {
@@ -258,23 +277,27 @@ impl Loader<'_> {
     }
 
     fn changes(&self, written: &WrittenChanges) -> Result<Changes> {
-        let checked = |pattern: &Spanned<String>| {
-            let text = self.in_home(pattern.get_ref());
+        for pattern in written.paths.iter().chain(&written.except) {
+            let text = self.readings(Subject::Read, pattern)?.swap_remove(0);
             let inner = text.trim_start_matches("**/").trim_end_matches("/**");
             let problem = PathPattern::new(&text).err().or(inner
                 .contains("**")
                 .then(|| "has `**` in the middle; list the last parts of the path".into()));
-            problem.map_or(Ok(text), |problem| {
-                Err(self.error(
-                    &pattern.span(),
-                    format!("the pattern `{}` {problem}", pattern.get_ref()),
-                ))
-            })
+            if let Some(problem) = problem {
+                let problem = format!("the pattern `{}` {problem}", pattern.get_ref());
+                return Err(self.error(&pattern.span(), problem));
+            }
+        }
+        // The lists restrict as a deny rule does, and have the same other spellings.
+        let mut lists = RuleSpec {
+            decision: Verdict::Deny,
+            subject: Subject::Read,
+            patterns: self.all_readings(Subject::Read, &written.paths)?,
+            except: self.all_readings(Subject::Read, &written.except)?,
+            ..RuleSpec::default()
         };
-        Ok(Changes {
-            paths: written.paths.iter().map(checked).collect::<Result<_>>()?,
-            except: written.except.iter().map(checked).collect::<Result<_>>()?,
-        })
+        add_spellings(&mut lists, self.workspace, self.home);
+        Ok(Changes { paths: lists.patterns, except: lists.except })
     }
 
     fn rules(&self, spanned: &Spanned<WrittenRule>) -> Result<Vec<Rule>> {
@@ -303,36 +326,21 @@ impl Loader<'_> {
         let mut rules = Vec::new();
         for (subject, patterns) in subjects.into_iter().filter(|(_, patterns)| !patterns.is_empty())
         {
-            let text = |pattern: &Spanned<String>| {
-                if matches!(subject, Subject::Read | Subject::Write) {
-                    self.in_home(pattern.get_ref())
-                } else {
-                    pattern.get_ref().clone()
-                }
-            };
-            let expanded = |pattern: &Spanned<String>| match text(pattern) {
-                preset
-                    if subject == Subject::Domain && preset.eq_ignore_ascii_case("@registries") =>
-                {
-                    REGISTRIES.iter().map(|domain| (*domain).to_owned()).collect()
-                }
-                single => vec![single],
-            };
-            let spec = RuleSpec {
+            let mut spec = RuleSpec {
                 decision,
                 subject,
-                patterns: patterns.iter().flat_map(expanded).collect(),
-                except: written.except.iter().map(text).collect(),
+                patterns: self.all_readings(subject, patterns)?,
+                except: self.all_readings(subject, &written.except)?,
                 message: written.message.clone(),
                 host: written.host && subject == Subject::Command,
-                ordinary_files_only: false,
                 origin: self.origin(&span),
+                ..RuleSpec::default()
             };
+            add_spellings(&mut spec, self.workspace, self.home);
             rules.push(Rule::new(spec).map_err(|error| {
-                let culprit = patterns
-                    .iter()
-                    .chain(&written.except)
-                    .find(|pattern| text(pattern) == error.pattern);
+                let culprit = patterns.iter().chain(&written.except).find(|pattern| {
+                    self.readings(subject, pattern).is_ok_and(|all| all.contains(&error.pattern))
+                });
                 self.error(&culprit.map_or(span.clone(), Spanned::span), error)
             })?);
         }

@@ -59,7 +59,7 @@ const STARTERS: &[Starter] = &[
 
 /// Whether a program's operands are a command.
 pub fn is_starter(program: &str) -> bool {
-    STARTERS.iter().any(|starter| starter.name == program)
+    STARTERS.iter().any(|starter| starter.name == program) || super::runner::is_runner(program)
 }
 
 /// Builtins that change how later words are read or found, or run text as a callback.
@@ -105,6 +105,7 @@ impl Walker<'_> {
                 Some(starter) => self.start(starter, rest, is_standard),
                 None => {
                     self.builtin(name, rest);
+                    self.runner(name, rest);
                     Role::Program
                 }
             },

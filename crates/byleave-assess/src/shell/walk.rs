@@ -23,6 +23,8 @@ pub(super) struct Scope {
     pub input: Option<String>,
     /// Whether a command that needs a rule starts the commands here.
     pub started: bool,
+    /// How many project runners stand above the commands here.
+    pub runners: usize,
     level: usize,
 }
 
@@ -36,8 +38,14 @@ pub(super) struct Walker<'h> {
 
 impl<'h> Walker<'h> {
     pub fn new(cwd: &Path, home: &'h Path) -> Self {
-        let scope =
-            Scope { cwd: Some(cwd.to_owned()), fed: false, input: None, started: false, level: 0 };
+        let scope = Scope {
+            cwd: Some(cwd.to_owned()),
+            fed: false,
+            input: None,
+            started: false,
+            runners: 0,
+            level: 0,
+        };
         Self { parts: Vec::new(), lifts: Lifts::default(), scope, home, spent: 0 }
     }
 

@@ -28,11 +28,12 @@ fn identity(path: &Path) -> Option<String> {
     Some(format!("{} {}", file.ino(), born.as_nanos()))
 }
 
+fn place(path: &Path) -> String {
+    format!("path {}", byleave_core::text::digest(path.as_os_str().as_encoded_bytes()))
+}
+
 fn marks(path: &Path) -> impl Iterator<Item = String> {
-    identity(path).into_iter().chain([format!(
-        "path {}",
-        byleave_core::text::digest(path.as_os_str().as_encoded_bytes())
-    )])
+    identity(path).into_iter().chain([place(path)])
 }
 
 impl Memory {
@@ -61,8 +62,17 @@ impl Memory {
     }
 
     pub(super) fn set_hidden(&mut self, path: &Path, is_hidden: bool) -> Result<()> {
+        self.set(marks(path), is_hidden)
+    }
+
+    /// Remembers only the path, so that the file is no secret once nothing else hides it.
+    pub(super) fn set_place_hidden(&mut self, path: &Path, is_hidden: bool) -> Result<()> {
+        self.set([place(path)].into_iter(), is_hidden)
+    }
+
+    fn set(&mut self, marks: impl Iterator<Item = String>, is_hidden: bool) -> Result<()> {
         let changed: Vec<String> =
-            marks(path).filter(|mark| self.identities.contains(mark) != is_hidden).collect();
+            marks.filter(|mark| self.identities.contains(mark) != is_hidden).collect();
         for line in
             changed.into_iter().map(|mark| if is_hidden { mark } else { format!("-{mark}") })
         {

@@ -17,6 +17,8 @@ const MAX_PATH: usize = 3500;
 pub(super) enum Kind {
     /// Perhaps a secret, by its name or its inode.
     Secret,
+    /// A deny rule covers it, and not the directory that it is in.
+    Denied,
     Protected,
     GitDirectory,
     Socket,
@@ -86,6 +88,7 @@ impl Tree {
             || guard.is_protected(&directory.join("-"), Some(&self.root)) && !in_git
             || crate::guard::holds_settings(&directory);
         let has = |name: &str| entries.iter().any(|entry| entry.file_name() == name);
+        let is_denied = directory != self.root && guard.is_denied(&directory, true);
         let mut found = Vec::new();
         if !in_dependency
             && (directory.ends_with(".git")
@@ -100,6 +103,13 @@ impl Tree {
 
             if memory.may_know(entry.ino()) || (by_name && guard.may_be_secret(&path)) {
                 found.push((path.clone(), Kind::Secret));
+            }
+            if !is_denied
+                && !in_git
+                && !path.ends_with(".git")
+                && guard.is_denied(&path, is_directory)
+            {
+                found.push((path.clone(), Kind::Denied));
             }
             // What a protected link leads to takes effect just the same.
             let is_protected_link = holds_protected && kind.is_some_and(|kind| kind.is_symlink());

@@ -95,8 +95,11 @@ fn policy(home: &Home) -> Result<String> {
     )?;
     let trust =
         if policy.awaits_trust { format!("\n{}", local::AWAITS_TRUST) } else { String::new() };
+    let exposure = local::exposure(&workspace, &policy.settings)?
+        .map(|warning| format!("\n{warning}"))
+        .unwrap_or_default();
     Ok(format!(
-        "{} rules, {} mode; yours is {}{trust}",
+        "{} rules, {} mode; yours is {}{trust}{exposure}",
         policy.rules.len(),
         policy.settings.mode,
         home.policy().display()

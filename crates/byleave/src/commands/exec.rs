@@ -83,6 +83,9 @@ impl Exec {
         if gate.opened.awaits_trust {
             note(local::AWAITS_TRUST);
         }
+        if let Some(warning) = gate.exposure()? {
+            note(warning);
+        }
         let argv: Vec<OsText> = self.command.into_iter().map(Into::into).collect();
         let input = serde_json::to_string(&serde_json::json!({ "command": argv }))
             .doing("encode the command")?;

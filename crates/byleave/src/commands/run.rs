@@ -55,10 +55,13 @@ impl Run {
         // What would fail every call is better said once, before the agent takes the screen.
         let workspace =
             byleave_assess::git::workspace(&cwd, options.workspace.as_deref(), &user_home()?)?;
-        if local::policy(&home, &workspace, &local::stored_rules(&home, &workspace)?, None)?
-            .awaits_trust
-        {
+        let policy =
+            local::policy(&home, &workspace, &local::stored_rules(&home, &workspace)?, None)?;
+        if policy.awaits_trust {
             note(local::AWAITS_TRUST);
+        }
+        if let Some(warning) = local::exposure(&workspace, &policy.settings)? {
+            note(warning);
         }
         if options.mode != Some(Mode::FullAccess) {
             super::doctor::try_sandbox()

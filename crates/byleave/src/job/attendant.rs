@@ -3,6 +3,7 @@
 use super::connections::Connections;
 use super::lease::Lease;
 use super::output::Output;
+use super::scripts::ScriptWatch;
 use byleave_dock::Docked;
 use byleave_sandbox::{Companion, Flow, Signals};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -15,6 +16,7 @@ pub struct Attendant {
     pub lease: Arc<Lease>,
     pub output: Output,
     pub connections: Option<Arc<Connections>>,
+    pub scripts: Option<ScriptWatch>,
     pub dock: Option<Docked>,
 }
 
@@ -40,6 +42,7 @@ impl Companion for Attendant {
             .map_or(self.cancellation.as_fd(), |connections| connections.door.listener.as_fd());
         [door, self.cancellation.as_fd(), self.output.meter.alarm.as_fd()]
             .into_iter()
+            .chain(self.scripts.iter().flat_map(ScriptWatch::sources))
             .chain(self.dock.iter().flat_map(Docked::watched))
             .collect()
     }
@@ -50,9 +53,11 @@ impl Companion for Attendant {
 
     fn step(&mut self, ready: &[bool], typed: &mut Vec<u8>) -> Flow {
         self.connections.iter().filter(|_| ready[0]).for_each(Connections::accept);
-        self.terminal(|terminal| _ = terminal.step(&ready[3..], typed));
+        let own_sources = 3 + self.scripts.as_ref().map_or(0, |scripts| scripts.sources().len());
+        self.terminal(|terminal| _ = terminal.step(&ready[own_sources..], typed));
+        let script_has_changed = self.scripts.as_mut().is_some_and(ScriptWatch::check);
         self.is_cancelled |= self.cancellation.take().is_some();
-        if self.is_cancelled || self.output.meter.is_exceeded() {
+        if self.is_cancelled || script_has_changed || self.output.meter.is_exceeded() {
             Flow::Kill
         } else {
             Flow::Continue

@@ -10,6 +10,7 @@ mod broker;
 mod demo;
 mod dock;
 mod faults;
+mod gate;
 mod hooks;
 mod install;
 mod jobs;

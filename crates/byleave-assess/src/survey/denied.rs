@@ -1,0 +1,30 @@
+//! The files that deny rules keep from being read.
+
+use std::path::{Path, PathBuf};
+
+/// Each hidden file takes a mount, so a directory with more entries is hidden as a whole.
+const MAX_ENTRIES: usize = 256;
+
+/// The files at or below a path. Taken one by one, those that git tracks do not keep the others from being hidden.
+pub(super) fn files_at(path: &Path) -> Vec<PathBuf> {
+    let (mut files, mut unvisited) = (Vec::new(), vec![path.to_owned()]);
+    let mut visited = 0;
+    while let Some(next) = unvisited.pop() {
+        visited += 1;
+        match next.symlink_metadata() {
+            _ if visited > MAX_ENTRIES => return vec![path.to_owned()],
+            // What a link leads to is judged by its own name.
+            Ok(metadata) if metadata.is_symlink() => {}
+            Ok(metadata) if metadata.is_dir() => match next.read_dir() {
+                Ok(entries) => {
+                    unvisited.extend(entries.flatten().take(MAX_ENTRIES).map(|entry| entry.path()))
+                }
+                Err(_) => files.push(next),
+            },
+            Ok(_) => files.push(next),
+            Err(_) => {}
+        }
+    }
+    files.sort();
+    files
+}

@@ -1,0 +1,141 @@
+//! Ends a host command when a script that was approved with it is about to change.
+//!
+//! A shell reads its script as it goes, and a line may start a script long after it was approved. What a sandboxed
+//! command or a file tool wrote there meanwhile would run on the host unseen.
+
+use byleave_core::action::{Action, Target};
+use byleave_core::effect::{Command, Effect, Place};
+use byleave_core::text::base_name;
+use byleave_core::{Doing, Failure, Result};
+use byleave_sandbox::Signals;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::process::Signal;
+use std::ffi::OsString;
+use std::fs::File;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+const SHELLS: &[&str] = &["bash", "sh", "dash", "zsh", "ksh"];
+/// These run the file that their first operand names. The analysis lists a shell's script as a command of its own.
+const INTERPRETERS: &[&str] =
+    &["source", ".", "python", "node", "ruby", "perl", "php", "lua", "tsx", "bun", "fish"];
+
+pub struct ScriptWatch {
+    /// Each has a read lease, which holds up a writer and signals this process.
+    leased: Vec<File>,
+    lease_breaks: Signals,
+    /// Reports a file that takes a script's place, and a write where the file system has no leases.
+    events: OwnedFd,
+    /// Each watch, with the name in its directory that leads to a script.
+    names: Vec<(i32, OsString)>,
+    /// The scripts, for a message.
+    pub shown: String,
+    pub has_changed: bool,
+}
+
+fn runs(command: &Command, target: &Target) -> bool {
+    let Some((program, arguments)) = command.words.split_first() else { return false };
+    let names = |word: &str| Path::new(word).file_name() == target.named.file_name();
+    let name = base_name(&program.text);
+    let is_interpreter = INTERPRETERS.iter().any(|interpreter| {
+        let version = name.strip_prefix(interpreter);
+        version.is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
+    });
+    let operand = arguments.iter().find(|word| !word.text.starts_with('-'));
+    match operand {
+        _ if names(&program.text) => true,
+        Some(operand) => is_interpreter && names(&operand.text),
+        None => command.fed && (is_interpreter || SHELLS.contains(&name)),
+    }
+}
+
+/// The sealed files that the action runs as code, where agents can write.
+fn scripts(action: &Action) -> impl Iterator<Item = &Target> {
+    action.targets.iter().filter(|target| {
+        let is_writable = action.effects.iter().any(|effect| {
+            matches!(effect, Effect::Read { path, place: Place::Workspace | Place::Scratch } if *path == target.resolved)
+        });
+        let is_run = action
+            .effects
+            .iter()
+            .any(|effect| matches!(effect, Effect::Command(command) if command.host && runs(command, target)));
+        target.content.is_some() && is_writable && is_run && target.resolved.is_file()
+    })
+}
+
+impl ScriptWatch {
+    /// `None` if the action runs no sealed script on the host. The scripts have to be hashed after this.
+    pub fn begin(action: &Action) -> Result<Option<Self>> {
+        let scripts: Vec<&Target> = scripts(action).collect();
+        if scripts.is_empty() {
+            return Ok(None);
+        }
+        let doing = "watch the command's scripts";
+        let mut shown: Vec<String> =
+            scripts.iter().map(|script| script.resolved.to_string()).collect();
+        shown.dedup();
+        let mut watch = Self {
+            leased: Vec::new(),
+            lease_breaks: Signals::catch(&[Signal::IO]).doing(doing)?,
+            events: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).doing(doing)?,
+            names: Vec::new(),
+            shown: shown.join(" or "),
+            has_changed: false,
+        };
+        for script in scripts {
+            watch.add(script)?;
+        }
+        Ok(Some(watch))
+    }
+
+    fn add(&mut self, script: &Target) -> Result<()> {
+        let doing = format!("watch {}", script.named);
+        let file = byleave_assess::pin::open_regular(&script.resolved).doing(&doing)?;
+        // The kernel keeps a compiled program from being written to while it runs, and a rebuild must not end it.
+        let mut start = [0; 4];
+        if file.read_exact_at(&mut start, 0).is_ok() && start == *b"\x7fELF" {
+            return Ok(());
+        }
+        for step in script.named.ancestors().chain(script.resolved.ancestors()) {
+            let Some((directory, name)) = step.parent().zip(step.file_name()) else { continue };
+            let changes = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::MODIFY;
+            match inotify::add_watch(&self.events, directory, changes) {
+                // A directory that this user cannot list is none that their agents write to.
+                Err(rustix::io::Errno::ACCESS) => {}
+                watched => self.names.push((watched.doing(&doing)?, name.to_owned())),
+            }
+        }
+        match byleave_sandbox::take_read_lease(file.as_fd()) {
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+                let cause = format!("another process has {} open for writing", script.named);
+                return Err(Failure::refusal(cause).hint("nothing ran; end that process first"));
+            }
+            // Another user's file, or one on a network file system, takes no lease.
+            Err(_) => {}
+            Ok(()) => self.leased.push(file),
+        }
+        Ok(())
+    }
+
+    pub fn sources(&self) -> [BorrowedFd<'_>; 2] {
+        [self.lease_breaks.as_fd(), self.events.as_fd()]
+    }
+
+    /// Reads what has happened, and says whether a script has changed or is about to.
+    pub fn check(&mut self) -> bool {
+        self.has_changed |= self.lease_breaks.take().is_some();
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let mut events = inotify::Reader::new(&self.events, &mut buffer);
+        while let Ok(event) = events.next() {
+            let name = event.file_name().map(|name| name.to_bytes());
+            self.has_changed |= event.events().contains(inotify::ReadFlags::QUEUE_OVERFLOW)
+                || self.names.iter().any(|(watch, watched)| {
+                    *watch == event.wd() && name == Some(watched.as_bytes())
+                });
+        }
+        self.has_changed
+    }
+}
