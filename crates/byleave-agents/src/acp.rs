@@ -3,16 +3,16 @@
 //! Messages are relayed as they came, ids included, unless they concern modes or approvals. The proxy's own requests
 //! have ids that start with the launch's, which neither side can have chosen.
 
-mod calls;
 mod editor;
+mod handshake;
 mod modes;
 mod questions;
 mod sessions;
 pub mod setup;
-pub mod wrapper;
 
 use crate::gate::Gate;
 use crate::rpc::{self, Message, Peer, lock};
+use crate::{acp_call, wrapper};
 use byleave_assess::home::Home;
 use byleave_core::mode::Mode;
 use byleave_core::{Doing, Failure, Result};
@@ -55,6 +55,8 @@ struct Proxy {
     home: Home,
     launch: String,
     setup: Setup,
+    /// What the user is told with the first prompt, since an editor hides standard error.
+    notes: Mutex<Vec<String>>,
     /// The mode of a new session, if not the policy's.
     mode: Option<Mode>,
     offers_full_access: bool,
@@ -68,7 +70,6 @@ struct Proxy {
 /// Runs until either side leaves.
 pub fn serve(
     home: Home,
-    launch: String,
     mut setup: Setup,
     mode: Option<Mode>,
     offers_full_access: bool,
@@ -76,7 +77,8 @@ pub fn serve(
     let (mut child, agent, output) = rpc::start(&mut setup.command)?;
     let proxy = Arc::new(Proxy {
         home,
-        launch,
+        launch: setup.id.clone(),
+        notes: Mutex::new(setup.notes()),
         setup,
         mode,
         offers_full_access,
@@ -176,23 +178,16 @@ impl Proxy {
         let (params, mut opening, mut is_changed) = (&mut whole["params"], None, false);
         match method {
             "initialize" => {
-                params["protocolVersion"] = 1.into();
-                // The known agents work on the disk anyway, and an edit sent through the editor would be asked about twice.
-                if let Some(offered) = params
-                    .get_mut("clientCapabilities")
-                    .and_then(Value::as_object_mut)
-                    .filter(|_| self.setup.agent.is_some())
-                {
-                    offered.extend([
-                        ("fs".into(), json!({ "readTextFile": false, "writeTextFile": false })),
-                        ("terminal".into(), false.into()),
-                    ]);
+                handshake::to_version_1(params);
+                if self.setup.agent().is_some() {
+                    handshake::withhold_files_and_terminals(params);
                 }
                 is_changed = true;
             }
             _ if opens_session(method) => {
-                opening = Some(self.begin_opening(method, params)?);
-                is_changed = self.setup.agent == Some(crate::Agent::Claude);
+                let begun = self.begin_opening(method, params)?;
+                is_changed = begun.has_changed_parameters();
+                opening = Some(begun);
             }
             "session/set_mode" => {
                 return self.choose_mode(message, &name, "modeId", params).map(|()| None);
@@ -204,6 +199,10 @@ impl Proxy {
             }
             "session/prompt" => {
                 let session = self.session(&name)?;
+                self.setup.check_not_stopped()?;
+                for note in std::mem::take(&mut *lock(&self.notes)) {
+                    self.tell_user(&name, &note);
+                }
                 if !self.setup.has_hooks() {
                     let turn = byleave_core::Timestamp::now().to_string();
                     self.call(&BeginTurn { session: session.id, turn: turn.clone() })?;
@@ -268,6 +267,9 @@ impl Proxy {
         {
             let _ = self.call(&EndTurn { session: session.id, turn: session.turn });
         }
+        if method == "session/prompt" {
+            self.setup.check_not_stopped()?;
+        }
         let mut whole = message.value();
         let Some(result) =
             whole.get_mut("result").filter(|result| result.is_object() || result.is_null())
@@ -306,7 +308,8 @@ impl Proxy {
                 self.editor.send(whole);
             }
             Some("tool_call" | "tool_call_update") => {
-                let (call, is_final) = (update["toolCallId"].clone(), calls::is_finished(update));
+                let (call, is_final) =
+                    (update["toolCallId"].clone(), acp_call::is_finished(update));
                 if !self.setup.has_hooks() {
                     self.remember_call(&name, update);
                     if is_final {

@@ -1,5 +1,6 @@
 //! What the model is told about the sandbox.
 
+use crate::agent::Facts;
 use byleave_core::mode::Mode;
 use byleave_core::session::Session;
 
@@ -24,7 +25,7 @@ const SIGNS: &[&str] = &[
     "no new privileges",
 ];
 
-pub fn at_start(session: &Session) -> Option<String> {
+pub fn at_start(session: &Session, agent: &Facts) -> Option<String> {
     let scratch = byleave_assess::home::scratch_root().join(&session.id);
     (session.mode != Mode::FullAccess).then(|| {
         format!(
@@ -32,9 +33,10 @@ pub fn at_start(session: &Session) -> Option<String> {
              with file tools too. The rest of the home directory and secrets such as .env are out of reach. The network is reached through the proxy in \
              $HTTPS_PROXY, which asks the user about each new host; ssh needs the host. Commands share one localhost, and the user \
              can open a server on it with `byleave forward PORT`. \
-             Processes end with the command that started them, so start a server as a background command, not with `&`. {HOW_TO_ASK}",
+             Processes end with the command that started them, so start a server as a background command, not with `&`. {HOW_TO_ASK}{}",
             session.workspace,
-            scratch.display()
+            scratch.display(),
+            agent.briefing
         )
     })
 }
@@ -44,7 +46,7 @@ pub fn after_command(session: &Session, output: &str) -> Option<String> {
         .iter()
         .find(|sign| output.contains(**sign))
         .filter(|_| session.mode != Mode::FullAccess)?;
-    let line = output.split("\\n").find(|line| line.contains(sign)).unwrap_or(sign);
+    let line = output.lines().find(|line| line.contains(sign)).unwrap_or(sign);
     let git = if output.contains("unable to unlink") || output.contains("unable to create file") {
         "Git could not change a protected file, so the work tree may be out of step with HEAD. Run `git status`, and finish with \
          `byleave exec --write PATH -- git checkout HEAD -- PATH` for each such file or directory.\n"

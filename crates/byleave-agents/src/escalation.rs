@@ -2,12 +2,13 @@
 
 use byleave_assess::assessor::{Assessor, Wish};
 use byleave_assess::shell;
-use byleave_core::action::Program;
+use byleave_core::action::{Confinement, Program};
 use byleave_core::text::base_name;
 use byleave_core::{Failure, Result};
 
-/// Adds an agent's shell line to the action, as the command that it asks for.
-pub fn add_line(assessor: &mut Assessor<'_>, line: &str) -> Result<()> {
+/// Adds an agent's shell line to the action, as the command that it asks for. `place` is where the agent's own flag
+/// for leaving its sandbox would have it run.
+pub fn add_line(assessor: &mut Assessor<'_>, line: &str, place: Confinement) -> Result<()> {
     if line.len() > shell::MAX_LINE || line.contains('\0') {
         return Err(Failure::refusal(
             "a shell cannot be given a command of 128 KiB or more, or one with a NUL character",
@@ -16,7 +17,8 @@ pub fn add_line(assessor: &mut Assessor<'_>, line: &str) -> Result<()> {
     }
     let mut start = line.split_whitespace();
     if (start.next().map(base_name), start.next()) != (Some("byleave"), Some("exec")) {
-        return assessor.run(Program::Line(line.to_owned()), &Wish::default());
+        let wish = Wish { host: place == Confinement::Host, ..Wish::default() };
+        return assessor.run(Program::Line(line.to_owned()), &wish);
     }
     let misused = || {
         Failure::refusal("`byleave exec` has to be the whole command, with plain words").hint(

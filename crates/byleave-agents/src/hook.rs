@@ -1,78 +1,29 @@
-//! The program that an agent's hooks run. The agents have the same events, and differ in their tools.
+//! The program that an agent's hooks run.
 
+use crate::agent::{Agent, Call};
 use crate::gate::{Gate, Passage, wait_quietly};
+use crate::hook_command::Hook;
 use crate::payload::{self, Payload};
-use crate::{Agent, briefing, claude, codex, launch};
+use crate::project::Project;
+use crate::reply::Reply;
+use crate::{agents, briefing, launch, version};
 use byleave_assess::assessor::Assessor;
-use byleave_assess::home::Home;
-use byleave_core::action::Action;
+use byleave_core::action::{Action, Confinement};
 use byleave_core::effect::Effect;
-use byleave_core::text::{OsText, digest};
+use byleave_core::text::digest;
 use byleave_core::{Doing, Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{
-    BeginTurn, Done, EndSession, EndTurn, FollowUp, Interrupt, IsHosted, Origin, Outcome, Refusal,
-    Started,
+    BeginTurn, Done, EndSession, EndTurn, FollowUp, Interrupt, IsHosted, Jobs, Origin, Outcome,
+    SetOwnRules, Started,
 };
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::io::{Read, Write};
+use std::path::Path;
 
-/// Both agents block a tool call on this status, and show standard error to the model.
+/// Agents block a tool call on this status, and show standard error to the model.
 const BLOCK: u8 = 2;
-
-/// How a hook was set up.
-#[derive(Clone, Debug)]
-pub struct Hook {
-    pub agent: Agent,
-    pub home: Home,
-    pub launch: Option<String>,
-    /// Only bring the agent's own questions to the inbox.
-    pub relay: bool,
-    /// Holds the editor's name for the session once that is known. Claude Code takes a new one on clearing its context.
-    pub name_file: Option<std::path::PathBuf>,
-}
-
-/// What differs between agents.
-pub(crate) trait Adapter {
-    /// Adds a call's effects. With `wraps`, byleave will run a command itself; otherwise the agent does, on the host.
-    /// Returns the input that the tool has to be given instead, if any.
-    fn assess(
-        &self,
-        payload: &Payload,
-        assessor: &mut Assessor<'_>,
-        wraps: bool,
-        shown: bool,
-    ) -> Result<Option<Value>>;
-
-    /// The tool's input, with its command replaced by a claim.
-    fn wrap(&self, payload: &Payload, home: &Home, ticket: &str) -> Result<Value>;
-
-    /// The input without what changes between a call and a question about it.
-    fn normalised(&self, payload: &Payload) -> Value {
-        payload.input.clone()
-    }
-
-    /// Whether the agent reports this call as done once its command has started.
-    fn is_background(&self, _: &Payload) -> bool {
-        false
-    }
-
-    /// Whether the gate has nothing to say about this call.
-    fn passes_by(&self, _: &Payload) -> bool {
-        false
-    }
-
-    /// Whether the agent's question leaves out so much that byleave could show one thing and approve another.
-    fn is_vague(&self, _: &Payload) -> bool {
-        false
-    }
-
-    /// An answer in Claude Code's format, in the agent's own.
-    fn spell(&self, answer: Value) -> Value {
-        answer
-    }
-}
 
 /// Runs `byleave hook`, given the arguments after it, and returns the exit status.
 pub fn main(arguments: &[OsString]) -> u8 {
@@ -81,10 +32,13 @@ pub fn main(arguments: &[OsString]) -> u8 {
     let read = (&mut input).take(payload::MAX_SIZE as u64 + 1).read_to_end(&mut bytes);
     // An agent that is still writing would take a closed pipe for a failure of the hook instead of a refusal.
     let _ = std::io::copy(&mut input.take(1 << 30), &mut std::io::sink());
+    let agent = agents::parse(&arguments.first().cloned().unwrap_or_default().to_string_lossy());
     let answer = || {
         read.doing("read the hook's input")?;
-        let hook = Hook::from_arguments(arguments)?;
-        Ok(hook.answer(&Payload::parse(&bytes)?)?.map(|answer| hook.adapter().spell(answer)))
+        let agent = agent.clone().doing("tell the agent")?;
+        let mut payload = Payload::parse(&bytes)?;
+        payload.hook_event_name = agent.common_event(&payload.hook_event_name).to_owned();
+        answer(agent, &Hook::from_arguments(agent.name(), arguments)?, &payload)
     };
     let failure = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(answer)) {
         Ok(Ok(None)) => return 0,
@@ -101,100 +55,100 @@ pub fn main(arguments: &[OsString]) -> u8 {
     );
     // Only a tool call can be blocked. A question that gets no verdict goes to the agent's own dialog.
     let is_relay = arguments.iter().any(|argument| argument == "--relay");
-    if is_relay || payload::event_of(&bytes).is_some_and(|event| event != "PreToolUse") {
-        0
-    } else {
-        BLOCK
+    let is_other_event = match (agent, payload::event_of(&bytes)) {
+        (Ok(agent), Some(event)) => agent.common_event(&event) != "PreToolUse",
+        _ => false,
+    };
+    if is_relay || is_other_event { 0 } else { BLOCK }
+}
+
+/// Puts a shell line through the gate as the agent's hook would, but without its own rules. Returns the line that the
+/// agent would run.
+pub fn wrapper_for(agent: &dyn Agent, hook: &Hook, cwd: &Path, line: &str) -> Result<String> {
+    let payload = json!({
+        "hook_event_name": "PreToolUse",
+        "session_id": "trial",
+        "cwd": cwd,
+        "tool_name": agent.facts().shell_tools[0],
+        "tool_input": { "command": line },
+    });
+    let payload = Payload::parse(payload.to_string().as_bytes())?;
+    let mut event = Event::open(agent, hook, &payload, Origin::Hook)?;
+    match event.before_tool()? {
+        Reply::Allow(Some(input)) => Ok(input["command"].as_str().unwrap_or_default().to_owned()),
+        Reply::Refuse { reason, .. } => Err(Failure::new(reason)),
+        _ => Err(Failure::new("the hook did not wrap the command")),
     }
 }
 
-fn specific(event: &str, mut fields: Value) -> Value {
-    fields["hookEventName"] = event.into();
-    json!({ "hookSpecificOutput": fields })
+/// `None` if another hook of byleave's does the work.
+fn origin(agent: &dyn Agent, hook: &Hook) -> Result<Option<Origin>> {
+    if let Some(launch) = &hook.launch {
+        return Ok(Some(Origin::Launch(launch.clone())));
+    }
+    let above = std::env::var(launch::VARIABLE).unwrap_or_default();
+    let Some((launched, launch)) = above.split_once(':') else { return Ok(Some(Origin::Hook)) };
+    if !Client::start(&hook.home)?.call(&IsHosted { launch: launch.to_owned() })? {
+        return Ok(Some(Origin::Hook));
+    }
+    // An installed hook also fires under `byleave run`. An agent that was started further down has only this one, and
+    // gets the launch's mode and dock.
+    let is_redundant = launched == agent.name() && agent.has_hooks_of(launch);
+    Ok((!is_redundant).then(|| Origin::Launch(launch.to_owned())))
 }
 
-impl Hook {
-    fn from_arguments(arguments: &[OsString]) -> Result<Self> {
-        let value = |flag: &str| {
-            arguments
-                .windows(2)
-                .find(|pair| pair[0] == flag)
-                .map(|pair| std::path::PathBuf::from(&pair[1]))
-        };
-        Ok(Self {
-            agent: arguments
-                .first()
-                .map(|name| name.to_string_lossy())
-                .unwrap_or_default()
-                .parse()
-                .doing("tell the agent")?,
-            home: Home::from_arguments(value)?,
-            launch: value("--launch").map(|launch| launch.to_string_lossy().into()),
-            relay: arguments.iter().any(|argument| argument == "--relay"),
-            name_file: value("--name-file"),
-        })
+fn answer(agent: &dyn Agent, hook: &Hook, payload: &Payload) -> Result<Option<Value>> {
+    let name = payload.hook_event_name.as_str();
+    let is_about_a_call = ["PreToolUse", "PermissionRequest"].contains(&name);
+    if is_about_a_call && payload.tool_name.is_empty() {
+        return Err(Failure::new("the hook's input names no tool"));
     }
-
-    /// The program and arguments that run this hook.
-    pub fn words(&self) -> Result<Vec<String>> {
-        let launch = self
-            .launch
-            .iter()
-            .flat_map(|launch| ["--launch", launch])
-            .chain(self.relay.then_some("--relay"));
-        let mut words = own_command(&["hook", self.agent.name()], &self.home)?;
-        words.extend(launch.map(str::to_owned));
-        words.extend(
-            self.name_file
-                .iter()
-                .flat_map(|file| ["--name-file".into(), file.to_string_lossy().into()]),
-        );
-        Ok(words)
+    agent.observe(payload, hook)?;
+    if (hook.relay && name == "PreToolUse") || (is_about_a_call && agent.passes_by(payload)) {
+        return Ok(None);
     }
-
-    fn adapter(&self) -> &'static dyn Adapter {
-        match self.agent {
-            Agent::Claude => &claude::Claude,
-            Agent::Codex => &codex::Codex,
-            Agent::OpenCode => &crate::opencode::OpenCode,
-            Agent::Gemini => &crate::gemini::Gemini,
-        }
+    let Some(origin) = origin(agent, hook)? else { return Ok(None) };
+    let mut event = Event::open(agent, hook, payload, origin)?;
+    if is_about_a_call && !hook.relay {
+        event.update_own_rules()?;
     }
-
-    /// An installed hook also fires under `byleave run`, whose own hook then does the work.
-    fn is_redundant(&self) -> Result<bool> {
-        let launch = std::env::var(launch::VARIABLE).ok().filter(|_| self.launch.is_none());
-        match launch
-            .as_deref()
-            .and_then(|launch| launch.strip_prefix(self.agent.name())?.strip_prefix(':'))
-        {
-            Some(launch) => {
-                Client::start(&self.home)?.call(&IsHosted { launch: launch.to_owned() })
-            }
-            None => Ok(false),
-        }
+    let reply = match name {
+        "PreToolUse" => event.before_tool()?,
+        "PermissionRequest" => event.question()?,
+        _ => match event.report()? {
+            Some(context) if !hook.relay => Reply::Context(context),
+            _ => Reply::Nothing,
+        },
+    };
+    let mut answer = agent.spell(payload, hook, reply)?;
+    if let Some(warning) = event.gate.warning.filter(|_| name != "PermissionRequest") {
+        answer.get_or_insert_with(|| json!({}))["systemMessage"] =
+            format!("byleave: {warning}").into();
     }
+    Ok(answer)
+}
 
-    fn answer(&self, payload: &Payload) -> Result<Option<Value>> {
-        let event = payload.hook_event_name.as_str();
-        let is_about_a_call = ["PreToolUse", "PermissionRequest"].contains(&event);
-        if is_about_a_call && payload.tool_name.is_empty() {
-            return Err(Failure::new("the hook's input names no tool"));
-        }
-        if (self.relay && event == "PreToolUse")
-            || (is_about_a_call && self.adapter().passes_by(payload))
-            || self.is_redundant()?
-        {
-            return Ok(None);
-        }
-        let origin = match &self.launch {
-            Some(launch) => Origin::Launch(launch.clone()),
-            None if self.relay => Origin::Hook(Vec::new()),
-            None => Origin::Hook(launch::own_rules(self.agent, &payload.cwd)?.restricting()),
-        };
+/// One event, in its session.
+struct Event<'a> {
+    agent: &'a dyn Agent,
+    hook: &'a Hook,
+    payload: &'a Payload,
+    gate: Gate,
+    is_launched: bool,
+    session: String,
+    turn: String,
+}
+
+impl<'a> Event<'a> {
+    fn open(
+        agent: &'a dyn Agent,
+        hook: &'a Hook,
+        payload: &'a Payload,
+        origin: Origin,
+    ) -> Result<Self> {
         let continues =
             payload.source.as_deref().is_some_and(|source| !["startup", "clear"].contains(&source));
-        let editors_name = self
+        let editors_name = hook
             .name_file
             .as_ref()
             .map(std::fs::read_to_string)
@@ -203,90 +157,111 @@ impl Hook {
         let name = editors_name
             .filter(|name| !name.is_empty())
             .unwrap_or_else(|| payload.session_id.clone());
-        let mut gate = Gate::open(
-            self.home.clone(),
-            self.agent.name(),
-            Some(name),
-            payload.cwd.clone().into(),
-            origin,
-            continues,
-        )?;
+        let is_launched = matches!(origin, Origin::Launch(_));
+        let cwd = payload.cwd.clone().into();
+        let gate = Gate::open(hook.home.clone(), agent.name(), Some(name), cwd, origin, continues)?;
         let (session, turn) =
             (gate.opened.session.id.clone(), payload.turn(gate.opened.session.turn.as_ref()));
-        let context = |text: Option<String>| {
-            text.filter(|_| !self.relay)
-                .map(|text| specific(event, json!({ "additionalContext": text })))
-        };
-        match event {
-            "PreToolUse" => {
-                let mut answer = self.before_tool(payload, &mut gate)?;
-                if let Some(warning) = gate.warning {
-                    answer.get_or_insert_with(|| json!({}))["systemMessage"] =
-                        format!("byleave: {warning}").into();
+        Ok(Self { agent, hook, payload, gate, is_launched, session, turn })
+    }
+
+    /// The agent cannot see through a wrapper, so the gate applies its rules. They can change while it runs.
+    fn update_own_rules(&mut self) -> Result<()> {
+        let session = &mut self.gate.opened.session;
+        let project = Project::of(session);
+        let mut found = self.agent.own_rules(&project)?;
+        self.agent.translate_reported(self.payload, &project, &mut found);
+        // A launch has rules from its flags too, which cannot be read again.
+        let mut rules = if self.is_launched { session.options.rules.clone() } else { Vec::new() };
+        for rule in found.restricting(&project) {
+            if !self.is_launched || !rules.contains(&rule) {
+                rules.push(rule);
+            }
+        }
+        if rules != session.options.rules {
+            session.options.rules = rules.clone();
+            self.gate.client.call(&SetOwnRules { session: self.session.clone(), rules })?;
+        }
+        Ok(())
+    }
+
+    /// Tells the broker of an event that needs no verdict. Returns what the model should know.
+    fn report(&mut self) -> Result<Option<String>> {
+        let (payload, client) = (self.payload, &self.gate.client);
+        let (session, turn) = (self.session.clone(), self.turn.clone());
+        match payload.hook_event_name.as_str() {
+            event @ ("SessionStart" | "SubagentStart") => {
+                if event == "SessionStart" && !self.is_launched {
+                    self.gate.warning = self.version_notice();
                 }
-                return Ok(answer);
+                return Ok(briefing::at_start(&self.gate.opened.session, self.agent.facts()));
             }
-            "PermissionRequest" => return self.question(payload, &mut gate),
-            "SessionStart" | "SubagentStart" => {
-                return Ok(context(briefing::at_start(&gate.opened.session)));
-            }
-            "PostToolUse" if self.adapter().is_background(payload) => {
-                // Gemini's calls have no id, but every background wrapper ends with its ticket.
+            "PostToolUse" if self.agent.is_background(payload) => {
+                // Not every agent's calls have an id, but every background wrapper ends with its ticket.
                 let words = payload.optional("command").unwrap_or_default();
-                gate.client.call(&Started { ticket: words.rsplit(' ').take(1).collect() })?;
-                self.report_done(payload, &gate)?
+                client.call(&Started { ticket: words.rsplit(' ').take(1).collect() })?;
+                self.report_done()?
             }
             "PostToolUse" | "PostToolUseFailure" => {
-                self.report_done(payload, &gate)?;
-                let output =
-                    payload.error.as_deref().or(payload.tool_response.as_deref()).filter(|_| {
-                        ["Bash", "bash", "run_shell_command"].contains(&payload.tool_name.as_str())
-                    });
-                return Ok(context(output.and_then(|output| {
-                    briefing::after_command(&gate.opened.session, output.get())
-                })));
+                self.report_done()?;
+                if self.agent.facts().shell_tools.contains(&payload.tool_name.as_str()) {
+                    return Ok(briefing::after_command(
+                        &self.gate.opened.session,
+                        &payload.output(),
+                    ));
+                }
             }
             "UserPromptSubmit"
-                if payload.is_notice() && gate.opened.session.turn.as_ref() == Some(&turn) => {}
-            "UserPromptSubmit" if payload.agent_id.is_none() => gate.client.call(&BeginTurn {
+                if payload.is_notice() && self.gate.opened.session.turn.as_ref() == Some(&turn) => {
+            }
+            "UserPromptSubmit" if payload.agent_id.is_none() => client.call(&BeginTurn {
                 session,
                 turn: payload.turn(Some(&byleave_core::Timestamp::now().to_string())),
             })?,
-            "Stop" | "SubagentStop" => gate.client.call(&EndTurn { session, turn })?,
+            "Stop" | "SubagentStop" => client.call(&EndTurn { session, turn })?,
             "Interrupt" => {
-                gate.client.call(&Interrupt { session: session.clone() })?;
-                gate.client.call(&EndTurn { session, turn })?
+                client.call(&Interrupt { session: session.clone() })?;
+                client.call(&EndTurn { session, turn })?
             }
-            "SessionEnd" if self.name_file.is_none() => {
-                gate.client.call(&EndSession { session })?
+            "SessionEnd" if self.hook.name_file.is_none() => {
+                client.call(&EndSession { session })?
             }
             _ => {}
         }
         Ok(None)
     }
 
-    fn report_done(&self, payload: &Payload, gate: &Gate) -> Result<()> {
-        let (session, key) = (&gate.opened.session, self.key(payload));
-        let call = payload.call(&payload.turn(session.turn.as_ref()), &key);
-        gate.client.call(&Done { session: session.id.clone(), call, key })
+    /// An agent can be upgraded long after its hooks were installed.
+    fn version_notice(&self) -> Option<String> {
+        // A command could have put a program of that name there.
+        let workspace = &self.gate.opened.session.workspace;
+        let path = std::env::var_os("PATH")?;
+        if std::env::split_paths(&path)
+            .any(|entry| entry.is_relative() || entry.starts_with(workspace))
+        {
+            return None;
+        }
+        let program = launch::find_program(Path::new(self.agent.name()))?;
+        let version = launch::ask_version(&[program.into()]);
+        version::new_notice(self.agent.facts(), version.as_ref(), &self.hook.home)
     }
 
-    fn key(&self, payload: &Payload) -> String {
-        let mut input = self.adapter().normalised(payload);
+    fn report_done(&self) -> Result<()> {
+        let key = self.key();
+        let call = self.payload.call(&self.turn, &key);
+        self.gate.client.call(&Done { session: self.session.clone(), call, key })
+    }
+
+    fn key(&self) -> String {
+        let mut input = self.agent.normalised(self.payload);
         input.sort_all_objects();
-        digest(json!([payload.tool_name, input]).to_string())
+        digest(json!([self.payload.tool_name, input]).to_string())
     }
 
     /// Puts a call through the gate, and returns the input that it has to run with if that differs.
-    fn pass(
-        &self,
-        payload: &Payload,
-        gate: &mut Gate,
-        is_question: bool,
-    ) -> Result<(Passage, Option<Value>)> {
-        let key = self.key(payload);
-        let turn = payload.turn(gate.opened.session.turn.as_ref());
-        let mut asking = gate.asking(turn.clone(), payload.call(&turn, &key));
+    fn pass(&mut self, is_question: bool) -> Result<(Passage, Option<Value>)> {
+        let (agent, payload, key) = (self.agent, self.payload, self.key());
+        let mut asking = self.gate.asking(self.turn.clone(), payload.call(&self.turn, &key));
         asking.key = Some(key);
         let intent = payload
             .optional("description")
@@ -299,118 +274,66 @@ impl Hook {
             cwd: payload.cwd.clone().into(),
             ..Action::default()
         };
-        let typed_into = (payload.tool_name == "write_stdin" && self.agent == Agent::Codex)
-            .then(|| codex::parent_job(payload, gate))
-            .transpose()?;
+        let jobs = || {
+            let mut jobs = Client::start(&self.hook.home)?.call(&Jobs {})?;
+            jobs.retain(|job| job.session == self.session);
+            Ok(jobs)
+        };
         let mut rewritten = None;
-        let mut build = |assessor: &mut Assessor<'_>, shown| {
-            match &typed_into {
-                Some(Some(job)) => return codex::add_typing(payload, Some(job), assessor),
-                Some(None) => codex::add_typing(payload, None, assessor)?,
-                None => {
-                    rewritten = self.adapter().assess(payload, assessor, !is_question, shown)?
-                }
+        let mut build = |assessor: &mut Assessor<'_>, is_shown| {
+            assessor.variables = agent.facts().variables;
+            rewritten =
+                agent.assess(&Call { payload, is_question, is_shown, jobs: &jobs }, assessor)?;
+            // byleave's modes assume its own sandbox, so outside that they must not answer for the person.
+            if is_question && assessor.action.confinement() != Some(Confinement::Sandbox) {
+                assessor.add(Effect::Question);
             }
-            // The agent would ask here, so byleave's modes, which assume its own sandbox, must not answer for the person.
-            assessor.action.effects.extend(is_question.then_some(Effect::Question));
             Ok(())
         };
-        let passage = gate.pass(asking, &blank, &mut build, &mut wait_quietly)?;
-        if let (Passage::Allowed, Agent::Codex, "apply_patch") =
-            (&passage, self.agent, payload.tool_name.as_str())
-        {
-            codex::make_room(payload)?;
+        let passage = self.gate.pass(asking, &blank, &mut build, &mut wait_quietly)?;
+        if matches!(passage, Passage::Allowed) {
+            agent.make_way(payload)?;
         }
         Ok((passage, rewritten))
     }
 
-    fn before_tool(&self, payload: &Payload, gate: &mut Gate) -> Result<Option<Value>> {
-        let allow = |input: Option<Value>| match (input, self.agent) {
-            (Some(input), _) => {
-                Some(json!({ "permissionDecision": "allow", "updatedInput": input }))
-            }
-            (None, Agent::Claude) => Some(json!({ "permissionDecision": "allow" })),
-            // Codex takes a bare allow for a failure.
-            (None, _) => None,
-        };
-        let refusal = match self.pass(payload, gate, false) {
-            Ok((Passage::Allowed, input)) => {
-                return Ok(allow(input).map(|fields| specific("PreToolUse", fields)));
-            }
+    fn before_tool(&mut self) -> Result<Reply> {
+        Ok(match self.pass(false) {
+            Ok((Passage::Allowed, input)) => Reply::Allow(input),
             Ok((Passage::Granted { ticket }, _)) => {
-                return Ok(allow(Some(self.adapter().wrap(payload, &self.home, &ticket)?))
-                    .map(|fields| specific("PreToolUse", fields)));
+                Reply::Allow(Some(self.agent.wrap(self.payload, self.hook, &ticket)?))
             }
-            Ok((Passage::Refused(refusal), _)) => refusal,
+            Ok((Passage::Refused(refusal), _)) => {
+                Reply::Refuse { reason: refusal.reason, stop: refusal.stop }
+            }
             Err(failure) if failure.refused => {
-                Refusal { reason: failure.to_string(), stop: false, decided: true }
+                Reply::Refuse { reason: failure.to_string(), stop: false }
             }
             Err(failure) => return Err(failure),
-        };
-        let mut answer = specific(
-            "PreToolUse",
-            json!({ "permissionDecision": "deny", "permissionDecisionReason": format!("byleave: {}", refusal.reason) }),
-        );
-        // Codex has no way to stop a turn from a hook, so there the broker refuses the rest of it.
-        if refusal.stop && self.agent != Agent::Codex {
-            (answer["continue"], answer["stopReason"]) =
-                (false.into(), "Stopped from byleave.".into());
-        }
-        Ok(Some(answer))
+        })
     }
 
-    fn question(&self, payload: &Payload, gate: &mut Gate) -> Result<Option<Value>> {
-        let ticket = payload
-            .optional("command")
-            .filter(|_| self.agent == Agent::Claude)
-            .and_then(|line| claude::ticket_in(line, &self.home));
+    fn question(&mut self) -> Result<Reply> {
+        if let Some(reply) = self.agent.settled_question(self.payload, self.hook) {
+            return Ok(reply);
+        }
         let follow_up = FollowUp {
-            session: gate.opened.session.id.clone(),
-            turn: payload.turn(gate.opened.session.turn.as_ref()),
-            ticket,
+            session: self.session.clone(),
+            turn: self.turn.clone(),
+            ticket: self.agent.ticket_in(self.payload, self.hook),
             call: None,
-            key: self.key(payload),
+            key: self.key(),
         };
-        let refusal = match gate.client.call(&follow_up)? {
-            Some(Outcome::Allowed) => None,
-            Some(Outcome::Refused(refusal)) => Some(refusal),
-            _ if self.adapter().is_vague(payload) => return Ok(None),
-            _ => match self.pass(payload, gate, true)?.0 {
-                Passage::Allowed => None,
-                Passage::Refused(refusal) if refusal.decided => Some(refusal),
-                Passage::Refused(_) | Passage::Granted { .. } => return Ok(None),
+        let refusal = match self.gate.client.call(&follow_up)? {
+            Some(Outcome::Allowed) => return Ok(Reply::Allow(None)),
+            Some(Outcome::Refused(refusal)) => refusal,
+            _ if self.agent.is_vague(self.payload) => return Ok(Reply::Nothing),
+            _ => match self.pass(true)?.0 {
+                Passage::Allowed => return Ok(Reply::Allow(None)),
+                Passage::Refused(refusal) if refusal.decided => refusal,
+                Passage::Refused(_) | Passage::Granted { .. } => return Ok(Reply::Nothing),
             },
         };
-        let decision = match refusal {
-            None => json!({ "behavior": "allow" }),
-            Some(Refusal { reason, stop: true, .. }) if self.agent == Agent::Claude => {
-                json!({ "behavior": "deny", "message": reason, "interrupt": true })
-            }
-            Some(Refusal { reason, .. }) => json!({ "behavior": "deny", "message": reason }),
-        };
-        Ok(Some(specific("PermissionRequest", json!({ "decision": decision }))))
+        Ok(Reply::Refuse { reason: refusal.reason, stop: refusal.stop })
     }
-}
-
-/// The start of every wrapper. It is kept short, since transcripts show it: a claim needs only the socket.
-pub(crate) fn claim_command(home: &Home) -> Result<Vec<String>> {
-    own_command(&["claim"], &Home::at(&home.state)?)
-}
-
-/// This program's absolute path, a subcommand, and the arguments that name the home.
-pub(crate) fn own_command(subcommand: &[&str], home: &Home) -> Result<Vec<String>> {
-    let program = byleave_assess::home::own_program()?;
-    let words = [OsText::from(program)]
-        .into_iter()
-        .chain(subcommand.iter().map(|word| (*word).into()))
-        .chain(home.arguments());
-    words
-        .map(|word| {
-            word.to_str().map(str::to_owned).ok_or_else(|| {
-                Failure::new(format!(
-                    "{word} is not UTF-8, so it cannot go into an agent's settings"
-                ))
-            })
-        })
-        .collect()
 }

@@ -1,23 +1,33 @@
 //! Adapters: they translate between an agent's formats and byleave's actions, and add no policy.
+//!
+//! [`agent::Agent`] is all that differs between agents. Each has a folder in [`agents`], which is also their registry.
+//! The folders build on the modules that name no agent, and [`hook`], [`launcher`], [`install`] and [`acp`] build on
+//! the trait.
 #![forbid(unsafe_code)]
 
 pub mod acp;
+mod acp_call;
+pub mod agent;
+pub mod agents;
+mod arguments;
 mod briefing;
-pub mod claude;
-pub mod codex;
 mod escalation;
 pub mod gate;
-mod gemini;
 pub mod hook;
+pub mod hook_command;
+pub mod hooks_file;
 pub mod install;
 pub mod launch;
+pub mod launcher;
 pub mod mcp;
-mod opencode;
+mod patch;
 mod payload;
+pub mod project;
+mod reply;
 mod rpc;
+pub mod settings;
+mod shell;
 mod tool;
 pub mod translation;
-
-byleave_core::named_enum! {
-    Agent { Claude = "claude", Codex = "codex", OpenCode = "opencode", Gemini = "gemini" }
-}
+pub mod version;
+mod wrapper;

@@ -23,6 +23,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 const REVISIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+/// In this one a client asks with `server/discover`, and sends no `initialize`.
+const STATELESS_REVISION: &str = "2026-07-28";
 /// Some clients give up on a call after a minute of silence.
 const PROGRESS: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 const MAX_CALLS: usize = 256;
@@ -97,7 +99,19 @@ pub fn serve(home: Home, launch: String, cwd: PathBuf, server: &[OsString]) -> R
     if rpc::has_left(&client_gone) { Ok(()) } else { Err(Failure::new(cause)) }
 }
 
-/// Behind the gateway a server may have agreed on a later revision, in which a result has to name its type.
+fn server_info() -> Value {
+    json!({ "name": "byleave", "version": env!("CARGO_PKG_VERSION") })
+}
+
+/// Adds what the stateless revision requires of a list, and earlier ones ignore.
+fn listing(mut result: Value) -> Value {
+    result["resultType"] = "complete".into();
+    result["ttlMs"] = 0.into();
+    result["cacheScope"] = "private".into();
+    result
+}
+
+/// In the stateless revision, a result has to name its type.
 fn tool_result(outcome: Result<String>) -> Value {
     json!({ "resultType": "complete", "isError": outcome.is_err(), "content": [{ "type": "text", "text": outcome.unwrap_or_else(|failure| failure.to_string()) }] })
 }
@@ -164,10 +178,18 @@ impl Mcp {
                     .into_iter()
                     .find(|revision| params["protocolVersion"] == *revision)
                     .unwrap_or(REVISIONS[0]);
-                self.client.reply(id, json!({ "protocolVersion": revision, "capabilities": { "tools": {} }, "serverInfo": { "name": "byleave", "version": env!("CARGO_PKG_VERSION") } }));
+                self.client.reply(id, json!({ "protocolVersion": revision, "capabilities": { "tools": {} }, "serverInfo": server_info() }));
+            }
+            (Some("server/discover"), _) => {
+                let revisions = [&[STATELESS_REVISION][..], &REVISIONS].concat();
+                let meta = json!({ "io.modelcontextprotocol/serverInfo": server_info() });
+                let found = json!({ "supportedVersions": revisions, "capabilities": { "tools": {} }, "_meta": meta });
+                self.client.reply(id, listing(found));
             }
             (Some("ping"), _) => self.client.reply(id, json!({})),
-            (Some("tools/list"), _) => self.client.reply(id, json!({ "tools": tools::list() })),
+            (Some("tools/list"), _) => {
+                self.client.reply(id, listing(json!({ "tools": tools::list() })))
+            }
             (Some(method), _) => self.client.fail(
                 id,
                 rpc::NO_SUCH_METHOD,

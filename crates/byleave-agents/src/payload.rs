@@ -15,9 +15,8 @@ pub struct Payload {
     pub hook_event_name: String,
     pub session_id: String,
     pub cwd: PathBuf,
-    /// Claude Code's turn.
+    /// An agent names its turn by one of these two, or not at all.
     pub prompt_id: Option<String>,
-    /// Codex's turn.
     pub turn_id: Option<String>,
     /// Set in a subagent.
     pub agent_id: Option<String>,
@@ -32,6 +31,10 @@ pub struct Payload {
     pub tool_target_is_remote: bool,
     pub tool_response: Option<Box<RawValue>>,
     pub error: Option<Box<RawValue>>,
+    pub permission_mode: Option<String>,
+    /// What byleave's own plugin reports beside the call, in an agent that takes plugins instead of hooks.
+    #[serde(default)]
+    pub plugin: Value,
     #[serde(skip)]
     pub input: Value,
 }
@@ -47,7 +50,6 @@ impl Payload {
         check_unambiguous(bytes).map_err(unreadable)?;
         let mut payload: Self = serde_json::from_slice(bytes).map_err(unreadable)?;
         payload.input = serde_json::from_str(payload.raw_input()).map_err(unreadable)?;
-        payload.hook_event_name = common_name(payload.hook_event_name);
         if !payload.cwd.is_absolute() {
             return Err(Failure::new("the hook's input has no absolute `cwd`"));
         }
@@ -88,9 +90,24 @@ impl Payload {
             .map_or_else(|| format!("{turn}:{key}"), str::to_owned)
     }
 
-    /// Claude Code reports on a background command with a prompt of its own, in the middle of a turn too.
+    /// An agent may report on a background command with a prompt of its own, in the middle of a turn too.
     pub fn is_notice(&self) -> bool {
         self.prompt.as_ref().is_some_and(|prompt| prompt.get().starts_with("\"<task-notification>"))
+    }
+
+    /// All the text in a call's result, however the agent has laid that out.
+    pub fn output(&self) -> String {
+        fn texts(value: Value) -> Vec<String> {
+            match value {
+                Value::String(text) => vec![text],
+                Value::Array(items) => items.into_iter().flat_map(texts).collect(),
+                Value::Object(fields) => fields.into_values().flat_map(texts).collect(),
+                _ => Vec::new(),
+            }
+        }
+        let result = self.error.as_deref().or(self.tool_response.as_deref());
+        let result = result.and_then(|result| serde_json::from_str(result.get()).ok());
+        texts(result.unwrap_or_default()).join("\n")
     }
 
     pub fn optional(&self, field: &str) -> Option<&str> {
@@ -110,14 +127,7 @@ pub fn event_of(bytes: &[u8]) -> Option<String> {
     struct Event {
         hook_event_name: String,
     }
-    serde_json::from_slice::<Event>(bytes).ok().map(|event| common_name(event.hook_event_name))
-}
-
-fn common_name(event: String) -> String {
-    crate::gemini::EVENTS
-        .iter()
-        .find(|(own, _)| *own == event)
-        .map_or(event, |(_, common)| (*common).to_owned())
+    serde_json::from_slice::<Event>(bytes).ok().map(|event| event.hook_event_name)
 }
 
 pub fn check_unambiguous(bytes: &[u8]) -> serde_json::Result<()> {

@@ -3,7 +3,7 @@
 use crate::payload::Payload;
 use byleave_assess::assessor::Assessor;
 use byleave_assess::pin;
-use byleave_core::action::{Exhibit, ExhibitKind, Program};
+use byleave_core::action::{Confinement, Exhibit, ExhibitKind, Program};
 use byleave_core::effect::Effect;
 use byleave_core::{Doing, Failure, Result};
 use std::path::{Path, PathBuf};
@@ -46,10 +46,13 @@ pub(crate) fn add_change(
         (Change::Content(content), Some(present)) if present != content => {
             pin::diff(&file, &present, content)
         }
-        (Change::Content(content), _) => whole(
-            if file.is_file() { ExhibitKind::Replacement } else { ExhibitKind::NewFile },
-            content,
-        ),
+        (Change::Content(content), _) if !file.is_file() => whole(ExhibitKind::NewFile, content),
+        (Change::Content(content), present) => {
+            if present.is_none() {
+                assessor.action.exhibits.push(pin::loss(&file)?);
+            }
+            whole(ExhibitKind::Replacement, content)
+        }
         (Change::Replace { old, new, all }, Some(present))
             if !old.is_empty() && present.contains(old) =>
         {
@@ -87,7 +90,7 @@ pub(crate) fn add_line_in(
         assessor.action.cwd =
             byleave_assess::place::resolve(&assessor.absolute(Path::new(directory))).into();
     }
-    crate::escalation::add_line(assessor, line)
+    crate::escalation::add_line(assessor, line, Confinement::Sandbox)
 }
 
 /// Adds the listing of the names that match a pattern.
@@ -110,4 +113,22 @@ pub(crate) fn connection(address: Option<&str>) -> Result<Effect> {
         .zip(url.port_or_known_default())
         .ok_or_else(|| Failure::refusal("the address names no host and port"))?;
     Ok(Effect::Connect { domain: domain.trim_end_matches('.').to_owned(), port })
+}
+
+/// Adds the reading of an MCP server's resource. Like a search, it brings outside content in and changes nothing.
+pub(crate) fn add_resource(assessor: &mut Assessor<'_>, payload: &Payload) -> Result<()> {
+    assessor.add(Effect::Search { tool: payload.tool_name.clone() });
+    let address = payload.field("uri")?;
+    match url::Url::parse(address).map(|url| (url.scheme() == "file", url.to_file_path())) {
+        Ok((true, Ok(file))) => _ = assessor.file(&file, false)?,
+        // A server may fetch these, or take them for a path.
+        _ if ["file:", "http", "/", ".", "~"]
+            .iter()
+            .any(|start| address.trim_start().to_lowercase().starts_with(start)) =>
+        {
+            assessor.add(Effect::Tool { tool: payload.tool_name.clone() })
+        }
+        _ => {}
+    }
+    Ok(())
 }

@@ -1,10 +1,8 @@
 //! An agent's own permission rules, as byleave's.
 
-use crate::{Agent, claude, codex, gemini, opencode};
-use byleave_core::Result;
+use crate::project::Project;
 use byleave_core::decide::Verdict;
-use byleave_core::rule::{Rule, RuleSpec};
-use std::path::{Path, PathBuf};
+use byleave_core::rule::{Rule, RuleSpec, Subject};
 
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Skipped {
@@ -19,45 +17,12 @@ pub struct Skipped {
 pub struct Translation {
     pub rules: Vec<RuleSpec>,
     pub skipped: Vec<Skipped>,
-}
-
-/// The files of one kind in these directories, less byleave's own.
-pub(crate) fn files_in(directories: &[PathBuf], extension: &str, own: &Path) -> Vec<PathBuf> {
-    let entries = directories
-        .iter()
-        .flat_map(|directory| directory.read_dir().into_iter().flatten().flatten());
-    let mut files: Vec<PathBuf> = entries
-        .map(|entry| entry.path())
-        .filter(|file| file.extension() == Some(extension.as_ref()) && file != own)
-        .collect();
-    files.sort();
-    files
-}
-
-impl Agent {
-    /// The files with its own rules that exist, the user's first.
-    pub fn files(self, workspace: &Path, home: &Path) -> Vec<PathBuf> {
-        let mut files = match self {
-            Self::Claude => claude::permissions::files(workspace, home),
-            Self::Codex => codex::rules::files(workspace, home),
-            Self::OpenCode => opencode::permissions::files(workspace, home),
-            Self::Gemini => gemini::policy::files(workspace, home),
-        };
-        files.retain(|file| file.exists());
-        files
-    }
+    /// Whether the agent has a sandbox of its own that would hide the files which its rules deny.
+    #[serde(skip)]
+    pub hides_denied_files: bool,
 }
 
 impl Translation {
-    pub fn add_file(&mut self, agent: Agent, file: &Path, home: &Path) -> Result<()> {
-        match agent {
-            Agent::Claude => claude::permissions::add_file(self, file, home),
-            Agent::Codex => codex::rules::add_file(self, file),
-            Agent::OpenCode => opencode::permissions::add_file(self, file, home),
-            Agent::Gemini => gemini::policy::add_file(self, file),
-        }
-    }
-
     pub(crate) fn add(
         &mut self,
         written: &str,
@@ -81,9 +46,27 @@ impl Translation {
         }
     }
 
-    /// The deny and ask rules.
-    pub fn restricting(&self) -> Vec<RuleSpec> {
-        self.rules.iter().filter(|rule| rule.decision != Verdict::Allow).cloned().collect()
+    /// The deny and ask rules, as the gate applies them for the agent.
+    pub fn restricting(&self, project: &Project) -> Vec<RuleSpec> {
+        let mut rules: Vec<RuleSpec> =
+            self.rules.iter().filter(|rule| rule.decision != Verdict::Allow).cloned().collect();
+        for rule in &mut rules {
+            rule.leaves_visible = rule.subject == Subject::Read && !self.hides_denied_files;
+            byleave_assess::policy::add_spellings(rule, &project.workspace, &project.home);
+        }
+        rules
+    }
+
+    /// A note on each deny or ask rule that the gate cannot apply. A rule that was found twice has one.
+    pub(crate) fn lost_restrictions(&self) -> Vec<String> {
+        let mut seen = std::collections::HashSet::new();
+        self.skipped
+            .iter()
+            .filter(|skipped| skipped.restricts && seen.insert(&skipped.rule))
+            .map(|Skipped { rule, origin, why, .. }| {
+                format!("cannot apply `{rule}` in {origin}: {why}")
+            })
+            .collect()
     }
 }
 

@@ -43,6 +43,10 @@ pub struct Assessor<'a> {
     seen: HashSet<(PathBuf, bool)>,
     /// Whether a command goes without the hidden paths that it names, instead of asking for them.
     pub forgoes_hidden: bool,
+    /// The bash or zsh that runs a line, if the agent has a shell of its own.
+    pub shell: Option<PathBuf>,
+    /// The variables by which the agent makes itself known to programs.
+    pub variables: &'static [&'static str],
 }
 
 impl<'a> Assessor<'a> {
@@ -59,6 +63,8 @@ impl<'a> Assessor<'a> {
             granted: Profile::default(),
             seen: HashSet::new(),
             forgoes_hidden: false,
+            shell: None,
+            variables: &[],
         }
     }
 
@@ -232,19 +238,31 @@ impl<'a> Assessor<'a> {
             read,
             write,
             scratch: self.places.tmp().map(OsText::from),
-            env: settings.env.clone(),
+            env: settings
+                .env
+                .iter()
+                .cloned()
+                .chain(self.variables.iter().map(|name| (*name).into()))
+                .collect(),
             guarded: settings.guarded_in(session),
             ..std::mem::take(&mut self.granted)
         };
-        self.action.run =
-            Some(Run { program, profile: (!host).then_some(profile), limits: settings.limits });
+        let shell = self.shell.clone().filter(|_| matches!(program, Program::Line(_)));
+        self.action.run = Some(Run {
+            program,
+            profile: (!host).then_some(profile),
+            limits: settings.limits,
+            shell: shell.map(OsText::from),
+        });
         Ok(())
     }
 
     /// Adds the effects of a command, whoever runs it.
     pub fn command(&mut self, program: &Program, host: bool) -> Result<()> {
         let (cwd, home) = (self.action.cwd.clone(), &self.places.session.home);
+        let is_zsh = self.shell.as_ref().is_some_and(|shell| shell.ends_with("zsh"));
         let parts = match program {
+            Program::Line(line) if is_zsh => shell::analyse_zsh_line(line, &cwd, home),
             Program::Line(line) => shell::analyse_line(line, &cwd, home),
             Program::Source { .. } => return Err(Failure::new("submitted code is not a command")),
             Program::Argv(argv) => shell::analyse_argv(

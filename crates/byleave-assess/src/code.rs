@@ -99,7 +99,7 @@ pub fn action(
         intent: intent.clone(),
         cwd,
         effects,
-        run: Some(Run { program, profile: Some(profile), limits }),
+        run: Some(Run { program, profile: Some(profile), limits, shell: None }),
         ..Action::default()
     })
 }

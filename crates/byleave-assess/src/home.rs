@@ -97,6 +97,11 @@ impl Home {
         self.state.join("networks").join(session)
     }
 
+    /// Leads to the directory in which a command ended, so that the shell that made the claim can follow it.
+    pub fn directory_link(&self, ticket: &str) -> PathBuf {
+        self.state.join("directories").join(ticket)
+    }
+
     pub fn database(&self) -> PathBuf {
         self.state.join("byleave.db")
     }

@@ -147,6 +147,21 @@ pub fn present_text(action: &Action, path: &Path) -> Option<String> {
     read_text(path, MAX_COMPARED).ok().filter(|_| !is_secret)
 }
 
+/// Says what is lost when a file is replaced whose content cannot be shown.
+pub fn loss(path: &Path) -> Result<Exhibit> {
+    let size = path.metadata().doing(format_args!("read {}", path.display()))?.len();
+    let shown = match size {
+        ..1024 => format!("{size} bytes"),
+        1024..1_048_576 => format!("{:.1} KiB", size as f64 / 1024.0),
+        _ => format!("{:.1} MiB", size as f64 / 1_048_576.0),
+    };
+    let name = byleave_core::text::escape(&path.file_name().unwrap_or_default().to_string_lossy());
+    let text = format!(
+        "*** This loses the {shown} now in {name}, which cannot be shown: they are binary, secret or too large"
+    );
+    Ok(Exhibit { kind: ExhibitKind::Patch, path: None, text })
+}
+
 pub fn diff(path: &Path, old: &str, new: &str) -> Exhibit {
     let text = similar::TextDiff::configure()
         .timeout(Duration::from_millis(500))

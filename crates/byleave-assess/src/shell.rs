@@ -10,6 +10,7 @@ mod runner;
 mod variable;
 mod walk;
 mod word;
+mod zsh;
 
 pub use program::is_starter;
 pub use variable::steers;
@@ -64,6 +65,16 @@ pub fn analyse_line(line: &str, cwd: &Path, home: &Path) -> Vec<Part> {
     walker.finish()
 }
 
+/// For a line that zsh will run.
+pub fn analyse_zsh_line(line: &str, cwd: &Path, home: &Path) -> Vec<Part> {
+    let mut parts = analyse_line(line, cwd, home);
+    if zsh::may_differ(line, &parts) {
+        let text = byleave_core::text::shorten(line, 300);
+        parts.push(Part::Opaque { text, why: "has syntax that zsh reads in its own way".into() });
+    }
+    parts
+}
+
 /// For a program that is started without a shell, but may be one.
 pub fn analyse_argv(argv: &[String], cwd: &Path, home: &Path) -> Vec<Part> {
     let mut walker = walk::Walker::new(cwd, home);
@@ -80,4 +91,14 @@ pub fn plain_words(line: &str, home: &Path) -> Option<Vec<String>> {
         brush_parser::Token::Operator(..) => None,
     });
     words.collect()
+}
+
+/// The words of the simple command with which a line ends, less its leading assignments.
+pub fn last_command(line: &str) -> Vec<String> {
+    let code = lift::Lifts::default().code(line).ok();
+    let tokens = code.and_then(|code| parse::tokens(&code).ok()).unwrap_or_default();
+    let separates = |token: &brush_parser::Token| matches!(token, brush_parser::Token::Operator(text, _) if !text.contains(['<', '>']));
+    let last = tokens.rsplit(separates).find(|command| !command.is_empty()).unwrap_or_default();
+    let words = last.iter().map(|token| token.to_str().to_owned());
+    words.skip_while(|word| word.contains('=')).collect()
 }

@@ -4,33 +4,30 @@ use crate::caller::Caller;
 use crate::process;
 use crate::state::State;
 use byleave_assess::id::random_id;
-use byleave_core::Result;
 use byleave_core::mode::Mode;
-use byleave_core::session::{Launch, Options, Process};
+use byleave_core::session::{Launch, Options};
+use byleave_core::{Failure, Result};
 use byleave_store::Durability;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 impl State {
-    pub fn register(&mut self, options: Options, caller: &Caller) -> Result<String> {
+    pub fn register(&mut self, id: String, options: Options, caller: &Caller) -> Result<()> {
         if options.mode == Some(Mode::FullAccess) {
             self.require_approver(caller, "choose full-access")?;
         }
+        if self.launches.contains_key(&id) {
+            return Err(Failure::new("another launch has this id"));
+        }
         let (process, pidfd) = process::identify(caller.peer)?;
-        self.add_launch(process, pidfd, options)
+        self.add_launch(Launch { id, process, options }, pidfd)
     }
 
-    fn add_launch(
-        &mut self,
-        process: Process,
-        pidfd: Arc<OwnedFd>,
-        options: Options,
-    ) -> Result<String> {
-        let launch = Launch { id: random_id(16)?, process, options };
+    fn add_launch(&mut self, launch: Launch, pidfd: Arc<OwnedFd>) -> Result<()> {
         self.change(Durability::Lazy, |state| state.store.add_launch(&launch, &state.id))?;
-        self.launches.insert(launch.id.clone(), (launch.clone(), pidfd));
+        self.launches.insert(launch.id.clone(), (launch, pidfd));
         self.reaper.wake();
-        Ok(launch.id)
+        Ok(())
     }
 
     pub fn is_hosted(&self, launch: &str, peer: u32) -> bool {
@@ -50,9 +47,11 @@ impl State {
         {
             return Ok(Some(launch.id.clone()));
         }
-        process::watch(found.process)
-            .map(|pidfd| self.add_launch(found.process, pidfd.into(), Options::default()))
-            .transpose()
+        let Some(pidfd) = process::watch(found.process) else { return Ok(None) };
+        let id = random_id(16)?;
+        let launch = Launch { id: id.clone(), process: found.process, options: Options::default() };
+        self.add_launch(launch, pidfd.into())?;
+        Ok(Some(id))
     }
 
     pub fn end_launch(&mut self, id: &str) -> Result<()> {

@@ -148,7 +148,7 @@ impl Connection<'_> {
                 state.reaper.wake();
                 Ok(())
             },
-            Register { options } => broker.state().register(options, caller),
+            Register { launch, options } => broker.state().register(launch, options, caller),
             IsHosted { launch } => Ok(broker.state().is_hosted(&launch, caller.peer)),
             BeginTurn { session, turn } => {
                 let begun = broker.state().begin_turn(&session, turn);
@@ -188,6 +188,7 @@ impl Connection<'_> {
                 Ok(())
             },
             AddRoots { session, roots } => broker.state().add_roots(&session, roots, caller),
+            SetOwnRules { session, rules } => broker.state().set_own_rules(&session, rules),
             FollowUp { session, turn, ticket, call, key } => broker.state().follow_up(&session, &turn, ticket.as_deref(), call.as_deref(), &key),
             Started { ticket } => {
                 let mut state = broker.state();

@@ -6,6 +6,7 @@ use byleave_assess::git;
 use byleave_assess::id::random_id;
 use byleave_assess::policy::Policy;
 use byleave_core::mode::Mode;
+use byleave_core::rule::RuleSpec;
 use byleave_core::session::{Options, Provenance, Session};
 use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result, Timestamp};
@@ -109,15 +110,10 @@ impl State {
                     .is_none_or(|session| session.launch.as_ref() != Some(id) || session.ended);
                 (Some(id.clone()), is_new.then(|| launch.options.clone()))
             }
-            (Origin::Hook(rules), Some(session))
-                if !session.ended && session.options.rules == *rules =>
-            {
-                (session.launch.clone(), None)
+            (Origin::Hook, Some(session)) if !session.ended => (session.launch.clone(), None),
+            (Origin::Hook, _) => {
+                (self.adopt_agent(&open.agent, caller.peer)?, Some(Options::default()))
             }
-            (Origin::Hook(rules), _) => (
-                self.adopt_agent(&open.agent, caller.peer)?,
-                Some(Options { rules: rules.clone(), ..Options::default() }),
-            ),
             (Origin::Command { options, .. }, Some(session)) => {
                 self.require_approver(caller, "join another session")?;
                 let added = options
@@ -273,6 +269,14 @@ impl State {
             roots.iter().try_for_each(|root| git::check_root(root, &session.home))?;
             roots.retain(|root| !session.options.add_dirs.contains(root));
             session.options.add_dirs.extend(roots);
+            state.save_session(&session)
+        })
+    }
+
+    pub fn set_own_rules(&mut self, id: &str, rules: Vec<RuleSpec>) -> Result<()> {
+        self.change_session(id, Durability::Lazy, |state, mut session| {
+            session.options.rules = rules;
+            state.rulebook.forget(id);
             state.save_session(&session)
         })
     }

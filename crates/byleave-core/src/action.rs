@@ -31,12 +31,15 @@ pub struct Run {
     /// `None` runs it on the host.
     pub profile: Option<Profile>,
     pub limits: Limits,
+    /// The bash or zsh that runs a line, if the agent has a shell of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shell: Option<OsText>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Program {
-    /// A line for bash.
+    /// A line for a shell.
     Line(String),
     Argv(Vec<OsText>),
     /// Submitted code.

@@ -121,6 +121,9 @@ fn by_mode(effect: &Effect, mode: Mode) -> (Verdict, String) {
             (&[ReadOnly, Sandbox], "runs in the sandbox")
         }
         Effect::Opaque { host: false, why, .. } => (&[ReadOnly, Sandbox], why),
+        Effect::Opaque { why, .. } if mode != FullAccess => {
+            return (Verdict::Ask, format!("{why}, on the host"));
+        }
         Effect::Command(_) | Effect::Opaque { .. } => (&[], "runs on the host, with your rights"),
         Effect::Connect { .. } => (&[], "uses the network"),
         Effect::Tool { .. } => (&[], "calls a tool that byleave cannot confine"),

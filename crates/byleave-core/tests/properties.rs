@@ -125,6 +125,7 @@ fn approved() -> (Session, Grant) {
         cwd: "/w".into(),
         effects: vec![Effect::Tool { tool: "t".into() }],
         run: Some(Run {
+            shell: None,
             program: Program::Line("ls".into()),
             profile: Some(Profile::default()),
             limits: Default::default(),

@@ -51,8 +51,8 @@ calls! {
     Status {} -> BrokerStatus;
     Stop {} -> ();
 
-    /// Registers the caller as the host of an agent, and returns the launch's id. Its sessions end when it exits.
-    Register { options: Options } -> String;
+    /// Registers the caller as the host of an agent, under a random id. Its sessions end when it exits.
+    Register { launch: String, options: Options } -> ();
     /// Whether a launch is running above the caller.
     IsHosted { launch: String } -> bool;
     /// Finds a session, or creates it.
@@ -74,6 +74,8 @@ calls! {
     EndSession { session: String } -> ();
     /// Gives a session more directories to change.
     AddRoots { session: String, roots: Vec<OsText> } -> ();
+    /// Replaces the agent's own deny and ask rules.
+    SetOwnRules { session: String, rules: Vec<RuleSpec> } -> ();
     Explore { session: String, root: OsText } -> Survey;
 
     Submit { asking: Asking, action: Action, pinned: bool } -> Outcome;
@@ -206,8 +208,8 @@ pub struct Counts {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Origin {
     Launch(String),
-    /// An installed hook, with the agent's own rules.
-    Hook(Vec<RuleSpec>),
+    /// An installed hook.
+    Hook,
     /// A command line. Its turn ends with the connection.
     Command {
         options: Options,

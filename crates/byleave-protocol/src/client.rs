@@ -73,6 +73,16 @@ impl Client {
             {
                 return Ok(None);
             }
+            // A seccomp filter gives this error, and file permissions another.
+            Err(error) if error.raw_os_error() == Some(rustix::io::Errno::PERM.raw_os_error()) => {
+                return Err(Failure::new(format!(
+                    "cannot {}: the agent's own sandbox blocks it",
+                    doing()
+                ))
+                .hint(
+                    "nothing ran; the user has to run `byleave doctor`, or turn that sandbox off",
+                ));
+            }
             Err(error) => return Err(error).doing(doing()),
             Ok(stream) => stream,
         };

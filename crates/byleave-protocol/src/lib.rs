@@ -9,4 +9,4 @@ pub mod socket;
 pub use client::{Client, decode, encode, lost};
 
 /// Raised whenever a call or reply changes. `Status` and `Stop` work across versions.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;

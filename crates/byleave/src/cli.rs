@@ -4,6 +4,8 @@ use crate::commands::{
     answer, broker, check, claim, demo, exec, forward, install, jobs, lists, mode, protocols,
     rules, run, show, submit, undo, users, web,
 };
+use byleave_agents::agent::Agent;
+use byleave_agents::agents;
 use byleave_assess::home::{Home, user_home};
 use byleave_assess::place::resolve;
 use byleave_core::mode::Mode;
@@ -112,8 +114,8 @@ pub enum Command {
     Install(install::Install),
     /// Remove byleave from an agent's settings
     Uninstall {
-        /// claude, codex, opencode or gemini
-        agent: byleave_agents::Agent,
+        #[arg(value_parser = agents::parse, help = agents::names())]
+        agent: &'static dyn Agent,
     },
     /// Take a one-minute tour in a throw-away project
     Demo(demo::Demo),
@@ -123,7 +125,10 @@ pub enum Command {
     #[command(subcommand)]
     Broker(broker::Broker),
     /// What an agent's hook runs: reads its payload on standard input
-    Hook { agent: byleave_agents::Agent },
+    Hook {
+        #[arg(value_parser = agents::parse, help = agents::names())]
+        agent: &'static dyn Agent,
+    },
     /// What a wrapped command runs: spends a ticket, and runs the command that it stands for
     Claim(claim::Claim),
     /// Write the manual pages, the shell completions and the command reference into a directory

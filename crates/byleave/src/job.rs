@@ -7,6 +7,7 @@ mod lease;
 pub mod loopback;
 mod output;
 mod prepare;
+mod program;
 mod scripts;
 pub mod worker;
 
@@ -47,7 +48,7 @@ pub struct Manner {
 
 pub struct Ended {
     pub exit: Exit,
-    /// Where the shell ended, if that is elsewhere in the directories that it may change.
+    /// Where the shell ended, if that is elsewhere. `/` stands for any place outside the directories that it may change.
     pub directory: Option<PathBuf>,
 }
 
@@ -225,14 +226,15 @@ impl<'p> Ready<'p> {
         exit.status = if attendant.output.meter.is_exceeded() { KILLED } else { exit.status };
         report(exit.status);
         remark.iter().chain(arrived.iter().flatten()).for_each(note);
-        let is_new_place = |directory: &PathBuf| {
-            directory != action.cwd.path()
-                && [&session.workspace]
-                    .into_iter()
-                    .chain(&session.options.add_dirs)
-                    .any(|root| directory.starts_with(root))
-        };
-        Ok(Ended { exit, directory: directory.and_then(reported_directory).filter(is_new_place) })
+        let mut roots = [&session.workspace].into_iter().chain(&session.options.add_dirs);
+        // An agent leaves such a place again by itself, and tells its model so.
+        let directory = directory
+            .and_then(reported_directory)
+            .filter(|directory| directory != action.cwd.path())
+            .map(|directory| {
+                if roots.any(|root| directory.starts_with(root)) { directory } else { "/".into() }
+            });
+        Ok(Ended { exit, directory })
     }
 }
 
@@ -262,7 +264,8 @@ fn remark(exit: &Exit, attendant: &Attendant, run: &Run) -> Option<String> {
 fn reported_directory(reader: OwnedFd) -> Option<PathBuf> {
     let mut buffer = [0; 4097];
     let length = rustix::io::read(reader, &mut buffer).ok()?;
-    Path::new(std::str::from_utf8(&buffer[..length]).ok()?.strip_suffix('\n')?).canonicalize().ok()
+    let reported = Path::new(std::str::from_utf8(&buffer[..length]).ok()?.strip_suffix('\n')?);
+    reported.is_absolute().then(|| byleave_assess::place::resolve(reported))
 }
 
 /// Ends as the program did.

@@ -8,12 +8,10 @@ mod job;
 mod local;
 mod output;
 
-use byleave_agents::acp::wrapper;
-use byleave_agents::claude::guard;
+use byleave_agents::agents;
 use byleave_core::Failure;
 use clap::Parser;
 use std::ffi::OsString;
-use std::path::Path;
 use std::process::ExitCode;
 
 const FAILED: u8 = 125;
@@ -21,14 +19,9 @@ const REFUSED: u8 = 126;
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    // Agents run these, two of them on every tool call, so they skip the parser of the whole command line.
-    let status = match arguments.as_slice() {
-        [link, rest @ ..] if Path::new(link).ends_with(guard::NAME) => {
-            guard::run(Path::new(link), rest).map(|never| match never {})
-        }
-        [link, rest @ ..] if Path::new(link).ends_with(wrapper::NAME) => {
-            wrapper::run(Path::new(link), rest)
-        }
+    // Agents run stand-ins and hooks on every tool call, so those skip the parser of the whole command line.
+    let stand_in = agents::ALL.iter().find_map(|agent| agent.run_stand_in(&arguments));
+    let status = stand_in.unwrap_or_else(|| match arguments.as_slice() {
         [_, hook, rest @ ..]
             if hook == "hook"
                 && rest.first().is_some_and(|agent| agent != "-h" && agent != "--help") =>
@@ -44,7 +37,7 @@ fn main() -> ExitCode {
                     .or(panic.downcast_ref::<&str>().copied());
                 Err(Failure::new(format!("byleave crashed: {}", cause.unwrap_or("no cause given"))))
             }),
-    };
+    });
     ExitCode::from(status.unwrap_or_else(|failure| {
         output::note(&failure);
         if failure.refused { REFUSED } else { FAILED }

@@ -165,9 +165,9 @@ impl Proxy {
         }
     }
 
-    /// Codex announces a call only after its hook.
+    /// Whether the editor would otherwise be asked about a call that it has not heard of.
     fn announces(&self, is_byleaves: bool) -> bool {
-        is_byleaves || self.setup.agent == Some(crate::Agent::Codex)
+        is_byleaves || self.setup.in_editor().is_some_and(|agent| agent.announces_calls_late)
     }
 
     /// Sends an agent's update of a call, in order, but not while the editor is asked about that call.

@@ -1,8 +1,7 @@
 //! Puts through the gate what an agent asks of the editor: permission, files and terminals.
 
 use super::Proxy;
-use super::calls::{self, field, items};
-use crate::Agent;
+use crate::acp_call::{self, field, items};
 use crate::gate::Passage;
 use crate::rpc::{self, Message, lock};
 use crate::tool::{self, Change};
@@ -46,7 +45,7 @@ impl Proxy {
         if calls.len() >= MAX_REMEMBERED {
             calls.clear();
         }
-        if !calls::is_finished(update) {
+        if !acp_call::is_finished(update) {
             calls.insert(key, call.clone().into());
         }
         call.into()
@@ -88,7 +87,7 @@ impl Proxy {
         let (params, is_permission) = (&whole["params"], method == "session/request_permission");
         let name = field(params, "sessionId")?;
         let session = self.session(name)?;
-        if !is_permission && self.setup.agent.is_some() {
+        if !is_permission && self.setup.agent().is_some() {
             return Err(Failure::new(format!("{method} was not offered")));
         }
         let call =
@@ -106,7 +105,7 @@ impl Proxy {
                 .as_str()
                 .map_or_else(|| format!("{method} {}", message.id), str::to_owned),
         );
-        asking.key = calls::expected_key(&call);
+        asking.key = acp_call::expected_key(&call);
         let follow_up = |call, key| FollowUp {
             session: session.id.clone(),
             turn: turn.clone(),
@@ -114,17 +113,15 @@ impl Proxy {
             call,
             key,
         };
-        let follow_up = match (method, self.setup.agent) {
-            // Codex's hook takes its follow-ups. What comes here under a command's id is something new, such as typing.
-            (_, Some(Agent::Claude | Agent::OpenCode)) => {
-                Some(follow_up(Some(asking.call.clone()), String::new()))
+        let asks_again = self.setup.in_editor().is_some_and(|agent| agent.asks_again);
+        let follow_up = match method {
+            _ if asks_again => Some(follow_up(Some(asking.call.clone()), String::new())),
+            "fs/read_text_file" => {
+                Some(follow_up(None, acp_call::file_key(field(params, "path")?, None)))
             }
-            ("fs/read_text_file", _) => {
-                Some(follow_up(None, calls::file_key(field(params, "path")?, None)))
-            }
-            ("fs/write_text_file", _) => Some(follow_up(
+            "fs/write_text_file" => Some(follow_up(
                 None,
-                calls::file_key(field(params, "path")?, Some(field(params, "content")?)),
+                acp_call::file_key(field(params, "path")?, Some(field(params, "content")?)),
             )),
             _ => None,
         };
@@ -149,11 +146,18 @@ impl Proxy {
                 shown,
             )
             .map(drop),
-            "terminal/create" => tool::add_host_line(assessor, &calls::terminal_line(params)?),
-            // The hook did not settle this, so no mode may answer for the person.
-            _ => calls::assess(self.setup.agent, &call, assessor, shown).map(|()| {
-                assessor.action.effects.extend(self.setup.has_hooks().then_some(Effect::Question))
-            }),
+            "terminal/create" => tool::add_host_line(assessor, &acp_call::terminal_line(params)?),
+            _ => {
+                match self.setup.agent() {
+                    Some(agent) => agent.assess_acp_call(&call, assessor, shown)?,
+                    None => acp_call::assess(&call, assessor, shown)?,
+                }
+                // The hook did not settle this, so no mode may answer for the person.
+                if self.setup.has_hooks() {
+                    assessor.add(Effect::Question);
+                }
+                Ok(())
+            }
         };
         let mut wait = |client: &Client, _: &Request| wait_unless(withdrawn, client);
         let refusal = match follow_up.map_or(Ok(None), |follow_up| gate.client.call(&follow_up))? {

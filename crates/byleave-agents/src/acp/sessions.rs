@@ -34,6 +34,12 @@ pub(super) struct Opening {
     name_file: Option<PathBuf>,
 }
 
+impl Opening {
+    pub(super) fn has_changed_parameters(&self) -> bool {
+        self.name_file.is_some()
+    }
+}
+
 pub(super) fn opens_session(method: &str) -> bool {
     ["session/new", "session/load", "session/resume", "session/fork"].contains(&method)
 }
@@ -85,12 +91,11 @@ impl Proxy {
         if let Some(file) = &opening.name_file {
             std::fs::write(file, name).doing("tell the hooks their session")?;
         }
-        if self.setup.agent == Some(crate::Agent::Claude) {
-            // Its first mode has a model answer the questions that its hooks leave open.
+        if let Some(own_mode) = self.setup.in_editor().and_then(|agent| agent.own_mode) {
             self.agent.ask(
                 &format!("{} mode {name}", self.launch),
                 "session/set_mode",
-                json!({ "sessionId": name, "modeId": "default" }),
+                json!({ "sessionId": name, "modeId": own_mode }),
             );
         }
         let session = Session {

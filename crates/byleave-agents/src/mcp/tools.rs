@@ -153,7 +153,7 @@ pub(super) fn use_file(payload: &Payload, file: &Path) -> Result<String> {
 
 /// A job needs a process of its own, which has one thread.
 pub(super) fn run_command(call: &mut Call<'_>, ticket: &str) -> Result<String> {
-    let words = crate::codex::claim_prefix(&call.mcp.home)?;
+    let words = crate::wrapper::claim_prefix(&call.mcp.home)?;
     let mut output = tempfile::tempfile().doing("keep the output")?;
     let mut claim = Command::new("/proc/self/exe");
     let started = output.try_clone().and_then(|out| {

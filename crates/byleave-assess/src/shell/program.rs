@@ -49,6 +49,8 @@ const STARTERS: &[Starter] = &[
         "--max-procs", "--max-chars"], 0),
     starter("exec", &["-a"], 0),
     starter("builtin", &[], 0),
+    starter("noglob", &[], 0),
+    starter("nocorrect", &[], 0),
     starter("setsid", &[], 0),
     starter("busybox", &[], 0),
     starter("ionice", &["-c", "-n"], 0),

@@ -62,6 +62,7 @@ fn command(line: &str, host: bool) -> Action {
     Action {
         effects: line.split("&&").map(simple).collect(),
         run: Some(Run {
+            shell: None,
             program: Program::Line(line.into()),
             profile: (!host).then(Profile::default),
             limits: Default::default(),

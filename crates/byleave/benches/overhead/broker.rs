@@ -29,7 +29,7 @@ fn rate(each: usize, act: impl Fn(usize, usize) + Sync) -> f64 {
 /// command, which gets a grant.
 fn decide(world: &World, agent: usize, index: usize) {
     let (home, cwd) = (Home::at(&world.path("../.local/state/byleave")).unwrap(), &world.project);
-    let (name, origin) = (Some(format!("s{agent}")), Origin::Hook(Vec::new()));
+    let (name, origin) = (Some(format!("s{agent}")), Origin::Hook);
     let mut gate = Gate::open(home, "claude", name, cwd.clone().into(), origin, false).unwrap();
     let turn = (index / CALLS_IN_TURN).to_string();
     let mut asking = gate.asking(turn.clone(), index.to_string());

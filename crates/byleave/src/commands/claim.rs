@@ -1,6 +1,7 @@
 //! `byleave claim`
 
 use crate::job;
+use crate::output::note;
 use byleave_assess::home::{self, Home};
 use byleave_core::{Doing, Failure, Result};
 use byleave_protocol::Client;
@@ -12,6 +13,9 @@ pub struct Claim {
     /// Leave the directory in which the command ends for the calling shell
     #[arg(long, hide = true)]
     keep_directory: bool,
+    /// Say so if the command ends in another directory, since the calling shell cannot follow it
+    #[arg(long, hide = true)]
+    report_directory: bool,
     ticket: String,
     /// Ignored. It shows the original command in an agent's transcript
     #[arg(allow_hyphen_values = true)]
@@ -29,22 +33,30 @@ impl Claim {
             &client,
             home,
             self.ticket.clone(),
-            job::Manner { reports_directory: self.keep_directory, has_dock: false },
+            job::Manner {
+                reports_directory: self.keep_directory || self.report_directory,
+                has_dock: false,
+            },
             &mut super::exec::wait_aloud,
         )?;
-        if let Some(directory) = ended.directory {
-            leave(&byleave_agents::claude::directory_file(home, &self.ticket), &directory)
-                .unwrap_or_else(crate::output::note);
+        match ended.directory {
+            Some(directory) if self.keep_directory => {
+                leave(&home.directory_link(&self.ticket), &directory).unwrap_or_else(note)
+            }
+            Some(_) => note(
+                "the next command starts where this one did, since the agent's own sandbox keeps a change of directory from carrying over",
+            ),
+            None => {}
         }
         Ok(job::status(ended.exit))
     }
 }
 
-/// The calling shell reads the file at once, so the older ones can go.
-fn leave(file: &Path, directory: &Path) -> Result<()> {
-    let files = file.parent().unwrap_or(file);
-    home::make_private(files)?;
-    for old in files.read_dir().into_iter().flatten().flatten() {
+/// The calling shell follows the link at once, so the older ones can go.
+fn leave(link: &Path, directory: &Path) -> Result<()> {
+    let links = link.parent().unwrap_or(link);
+    home::make_private(links)?;
+    for old in links.read_dir().into_iter().flatten().flatten() {
         if old
             .metadata()
             .and_then(|old| old.modified())
@@ -53,6 +65,5 @@ fn leave(file: &Path, directory: &Path) -> Result<()> {
             let _ = std::fs::remove_file(old.path());
         }
     }
-    std::fs::write(file, directory.as_os_str().as_encoded_bytes())
-        .doing("keep the command's directory")
+    std::os::unix::fs::symlink(directory, link).doing("keep the command's directory")
 }

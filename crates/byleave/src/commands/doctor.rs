@@ -1,41 +1,17 @@
 //! `byleave doctor`
 
+mod agent;
+
 use crate::output::say;
 use crate::{job, local};
-use byleave_agents::hook::Hook;
-use byleave_agents::{Agent, install, launch};
+use byleave_agents::agents;
 use byleave_assess::home::Home;
 use byleave_assess::place::resolve;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{Sessions, Status};
 use byleave_sandbox::{Child, Confinement, Mount, Spec, View};
 use std::path::Path;
-
-fn unseen(agent: Agent) -> &'static [&'static str] {
-    match agent {
-        Agent::Claude => &[
-            "commands that you type after `!`, and files that you mention with `@`",
-            "what your own hooks, plugins and MCP servers do by themselves",
-            "with `install` instead of `run`: a project that turns hooks off, and a second hook that rewrites commands",
-        ],
-        Agent::OpenCode => &[
-            "commands that you type after `!`",
-            "what your own plugins, formatters, language servers and MCP servers do by themselves",
-            "with `install` instead of `run`: a start with --pure",
-        ],
-        Agent::Gemini => &[
-            "commands that you type after `!`, and files that you mention with `@`",
-            "what your own hooks, extensions and MCP servers do by themselves",
-            "with `install` instead of `run`: a project that turns hooks off, and a folder that Gemini does not trust",
-        ],
-        Agent::Codex => &[
-            "commands that you type after `!`",
-            "what your own hooks, plugins and MCP servers do by themselves",
-            "with `install` instead of `run`: hosted web search, a project that turns hooks off, and typing into a running command when Codex's approvals are off",
-        ],
-    }
-}
 
 /// Builds a real sandbox, and runs a command in it that succeeds only if a write is refused.
 pub fn try_sandbox() -> Result<()> {
@@ -85,7 +61,7 @@ fn broker(home: &Home) -> Result<String> {
     Ok(format!("pid {}, state in {}", client.call(&Status {})?.pid, home.state.display()))
 }
 
-fn policy(home: &Home) -> Result<String> {
+fn policy(home: &Home) -> Result<Finding> {
     let workspace = local::workspace().unwrap_or_else(|_| home.state.clone());
     let policy = local::policy(
         home,
@@ -93,69 +69,49 @@ fn policy(home: &Home) -> Result<String> {
         &local::stored_rules(home, &workspace).unwrap_or_default(),
         None,
     )?;
-    let trust =
-        if policy.awaits_trust { format!("\n{}", local::AWAITS_TRUST) } else { String::new() };
-    let exposure = local::exposure(&workspace, &policy.settings)?
-        .map(|warning| format!("\n{warning}"))
-        .unwrap_or_default();
-    Ok(format!(
-        "{} rules, {} mode; yours is {}{trust}{exposure}",
+    let summary = format!(
+        "{} rules, {} mode; yours is {}",
         policy.rules.len(),
         policy.settings.mode,
         home.policy().display()
-    ))
+    );
+    let mut warnings = Vec::from_iter(local::exposure(&workspace, &policy.settings)?);
+    warnings.extend(policy.awaits_trust.then(|| local::AWAITS_TRUST.to_owned()));
+    if warnings.is_empty() {
+        Ok(Finding::Works(summary))
+    } else {
+        Ok(Finding::Warning(format!("{summary}\n{}", warnings.join("\n"))))
+    }
 }
 
-fn agent(agent: Agent, home: &Home) -> Result<String> {
-    let installed = install::installed_program(agent)?;
-    if let Some(gone) = installed.as_ref().filter(|hook| hook.is_absolute() && !hook.exists()) {
-        return Err(Failure::new(format!("its hooks run {}, which is gone", gone.display()))
-            .hint(format!("run `byleave install {agent}` again")));
-    }
-    let Some(program) = launch::find_program(Path::new(agent.name())) else {
-        return Ok("not checked, since it is not on PATH".into());
-    };
-    let version = std::process::Command::new(&program)
-        .arg("--version")
-        .output()
-        .doing(format_args!("run {}", program.display()))?
-        .stdout;
-    launch::probe(
-        &program,
-        &Hook {
-            agent,
-            home: home.clone(),
-            launch: Some("doctor".into()),
-            relay: false,
-            name_file: None,
-        },
-    )?;
-    let installed = if installed.is_some() {
-        "lasting hooks are installed"
-    } else {
-        "start it with `byleave run`"
-    };
-    let unseen: String = unseen(agent)
-        .iter()
-        .map(|what| {
-            format!("\nbyleave cannot see {what}").replace("cannot see with", "cannot see, with")
-        })
-        .collect();
-    Ok(format!("{} loads hooks; {installed}{unseen}", String::from_utf8_lossy(&version).trim()))
+/// How a check went, unless it failed.
+enum Finding {
+    Works(String),
+    /// It works, but the user should look at it.
+    Warning(String),
+    NotChecked(String),
 }
 
 /// Returns the exit status.
 pub fn run(home: &Home) -> u8 {
     let mut status = 0;
-    let mut report = |name: &str, checked: Result<String>| {
-        let (mark, text) =
-            checked.map_or_else(|failure| ("FAIL", failure.to_string()), |text| ("ok", text));
-        status = if mark == "ok" { status } else { crate::FAILED };
+    let mut report = |name: &str, checked: Result<Finding>| {
+        let (mark, text) = match checked {
+            Ok(Finding::Works(text)) => ("ok", text),
+            Ok(Finding::Warning(text)) => ("warn", text),
+            Ok(Finding::NotChecked(text)) => ("skip", text),
+            Err(failure) => {
+                status = crate::FAILED;
+                ("FAIL", failure.to_string())
+            }
+        };
         say(format!("{mark:<5}{name:<9}{}", text.replace('\n', "\n              ")));
     };
-    report("sandbox", sandbox());
-    report("broker", broker(home));
+    report("sandbox", sandbox().map(Finding::Works));
+    report("broker", broker(home).map(Finding::Works));
     report("policy", policy(home));
-    Agent::ALL.iter().for_each(|each| report(each.name(), agent(*each, home)));
+    for each in agents::ALL {
+        report(each.name(), agent::check(*each, home));
+    }
     status
 }

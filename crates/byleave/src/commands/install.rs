@@ -1,16 +1,17 @@
 //! `byleave install` and `byleave uninstall`
 
 use crate::output::{note, say};
-use byleave_agents::hook::Hook;
-use byleave_agents::{Agent, install};
+use byleave_agents::agent::Agent;
+use byleave_agents::hook_command::Hook;
+use byleave_agents::{agents, install};
 use byleave_assess::home::Home;
 use byleave_core::Result;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Install {
-    /// claude, codex, opencode or gemini
-    agent: Agent,
+    #[arg(value_parser = agents::parse, help = agents::names())]
+    agent: &'static dyn Agent,
     /// Only bring the agent's own questions to the inbox; gate and confine nothing
     #[arg(long)]
     relay: bool,
@@ -27,20 +28,15 @@ fn report(changed: &[PathBuf], otherwise: &str) {
 
 impl Install {
     pub fn run(self, home: Home) -> Result<()> {
-        let installed = install::install(&Hook {
-            agent: self.agent,
-            home,
-            launch: None,
-            relay: self.relay,
-            name_file: None,
-        })?;
-        report(&installed.changed, "The hooks are installed already.");
-        installed.warning.iter().for_each(note);
+        let hook = Hook { relay: self.relay, ..Hook::new(self.agent.name(), home) };
+        report(&self.agent.install(&hook)?, "The hooks are installed already.");
+        if let Some(notice) = install::check(self.agent, &hook)? {
+            note(notice);
+        }
         Ok(())
     }
 }
 
-pub fn uninstall(home: &Home, agent: Agent) -> Result<()> {
-    install::uninstall(agent, home)
-        .map(|changed| report(&changed, "Nothing of byleave's is installed."))
+pub fn uninstall(home: &Home, agent: &dyn Agent) -> Result<()> {
+    agent.uninstall(home).map(|changed| report(&changed, "Nothing of byleave's is installed."))
 }

@@ -3,7 +3,8 @@
 use crate::cli::{SessionFlags, current_directory};
 use crate::output::note;
 use byleave_agents::acp::setup::{self, Setup};
-use byleave_agents::{Agent, launch};
+use byleave_agents::agent::Agent;
+use byleave_agents::agents;
 use byleave_assess::home::Home;
 use byleave_core::mode::Mode;
 use byleave_core::{Doing, Failure, Result};
@@ -13,9 +14,8 @@ use std::ffi::OsString;
 
 #[derive(clap::Args)]
 pub struct Acp {
-    /// claude, codex, opencode or gemini [default: by the program's name]
-    #[arg(long)]
-    agent: Option<Agent>,
+    #[arg(long, value_parser = agents::parse, help = format!("{} [default: by the program's name]", agents::names()))]
+    agent: Option<&'static dyn Agent>,
     #[command(flatten)]
     session: SessionFlags,
     /// The ACP agent's program and its arguments
@@ -50,20 +50,16 @@ impl Acp {
                 Failure::refusal(Mode::FULL_ACCESS_WARNING).hint("pass --yes to accept that")
             );
         }
-        match agent {
-            Some(agent) => {
-                let own = launch::own_rules(agent, &cwd)?;
-                super::run::note_lost_rules(&own);
-                options.rules = own.restricting();
-            }
-            None => note(
+        if agent.is_none() {
+            note(
                 "this agent is unknown, so byleave sees only what it asks of the editor, and cannot confine its commands",
-            ),
+            );
         }
-        let rules = options.rules.clone();
-        let launch = Client::start(&home)?.call(&Register { options })?;
-        let setup = Setup::new(agent, &self.command, &home, &launch, rules)?;
-        byleave_agents::acp::serve(home, launch, setup, mode, self.session.yes)
+        let setup = Setup::new(agent, &self.command, &cwd, &home)?;
+        setup.notes().iter().for_each(note);
+        options.rules = setup.rules();
+        Client::start(&home)?.call(&Register { launch: setup.id.clone(), options })?;
+        byleave_agents::acp::serve(home, setup, mode, self.session.yes)
     }
 }
 
@@ -76,7 +72,8 @@ impl Mcp {
             .as_ref()
             .filter(|workspace| !cwd.starts_with(workspace))
             .map_or(cwd, |workspace| workspace.to_path_buf());
-        let launch = Client::start(&home)?.call(&Register { options })?;
+        let launch = byleave_assess::id::random_id(16)?;
+        Client::start(&home)?.call(&Register { launch: launch.clone(), options })?;
         byleave_agents::mcp::serve(home, launch, cwd, &self.server)
     }
 }

@@ -3,10 +3,8 @@
 use crate::cli::{SessionFlags, current_directory};
 use crate::output::note;
 use crate::{job, local};
-use byleave_agents::Agent;
-use byleave_agents::hook::Hook;
-use byleave_agents::launch::{self, Launcher};
-use byleave_agents::translation::Translation;
+use byleave_agents::agent::Agent;
+use byleave_agents::{agents, launcher};
 use byleave_assess::home::{Home, user_home};
 use byleave_core::mode::Mode;
 use byleave_core::{Failure, Result};
@@ -19,9 +17,8 @@ use std::path::Path;
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// claude, codex, opencode or gemini [default: the program's name]
-    #[arg(long)]
-    agent: Option<Agent>,
+    #[arg(long, value_parser = agents::parse, help = format!("{} [default: the program's name]", agents::names()))]
+    agent: Option<&'static dyn Agent>,
     #[command(flatten)]
     session: SessionFlags,
     /// The agent's program and its arguments
@@ -29,28 +26,25 @@ pub struct Run {
     command: Vec<OsString>,
 }
 
-pub fn note_lost_rules(rules: &Translation) {
-    for skipped in rules.skipped.iter().filter(|skipped| skipped.restricts) {
-        note(format!("cannot apply `{}` in {}: {}", skipped.rule, skipped.origin, skipped.why));
-    }
-}
-
 impl Run {
     pub fn run(mut self, home: Home) -> Result<u8> {
         let (cwd, name) = (current_directory()?, self.command.remove(0));
         let unknown = || {
             Failure::new(format!("{} is not an agent that byleave knows", name.display())).hint(
-                "name it with --agent claude, codex, opencode or gemini; for one command, use `byleave exec`",
+                format!(
+                    "name it with --agent, as one of {}; for one command, use `byleave exec`",
+                    agents::names()
+                ),
             )
         };
         let agent = self
             .agent
-            .or_else(|| Path::new(&name).file_stem()?.to_str()?.parse().ok())
+            .or_else(|| agents::find(Path::new(&name).file_stem()?.to_str()?))
             .ok_or_else(unknown)?;
-        let launcher = Launcher::new(agent, Path::new(&name), self.command, &cwd)?;
-        self.session.add_dir.extend(launcher.add_dirs.clone());
+        let launch = launcher::for_terminal(agent, Path::new(&name), &self.command, &cwd, &home)?;
+        self.session.add_dir.extend(launch.add_dirs.clone());
         let mut options = self.session.options(&cwd)?;
-        options.rules = launcher.rules.restricting();
+        options.rules = launch.rules.restricting(&launch.project);
 
         // What would fail every call is better said once, before the agent takes the screen.
         let workspace =
@@ -67,43 +61,24 @@ impl Run {
             super::doctor::try_sandbox()
                 .unwrap_or_else(|failure| note(format!("commands will be refused: {failure}")));
         }
-        launcher.dropped.iter().for_each(|flag| {
-            note(format!("left out {flag}; choose what runs unasked with byleave's --mode"))
-        });
-        note_lost_rules(&launcher.rules);
+        launch.notes.iter().for_each(note);
 
-        let launch = Client::start(&home)?.call(&Register { options })?;
-        let mut env: Vec<_> = std::env::vars_os().collect();
-        env.push((launch::VARIABLE.into(), format!("{agent}:{launch}").into()));
-        let ready = launcher.finish(&Hook {
-            agent,
-            home: home.clone(),
-            launch: Some(launch.clone()),
-            relay: false,
-            name_file: None,
-        })?;
-        env.extend(ready.env.clone());
-        if let Some(file) = &ready.wrote {
-            note(format!(
-                "wrote {}, which lets Codex hand commands to byleave; `byleave uninstall codex` removes it",
-                file.display()
-            ));
-        }
+        Client::start(&home)?.call(&Register { launch: launch.id.clone(), options })?;
         let spec = Spec {
-            env,
+            env: std::env::vars_os().chain(launch.env.clone()).collect(),
             own_terminal: self.session.has_dock(),
-            ..Spec::new(ready.argv.clone(), cwd, Confinement::Agent)
+            ..Spec::new(launch.argv(), cwd, Confinement::Agent)
         };
         let child = Child::prepare(spec).map_err(job::explain)?;
         let ended = if child.has_terminal() {
-            child.run(&mut Docked::new(home, move |request| {
-                request.launch.as_ref() == Some(&launch)
-            }))
+            let id = launch.id.clone();
+            child.run(&mut Docked::new(home, move |request| request.launch.as_ref() == Some(&id)))
         } else {
             child.run(&mut ())
         };
         let exit = ended.map_err(job::explain)?;
-        drop(ready);
+        launch.check_not_stopped()?;
+        drop(launch);
         Ok(job::status(exit))
     }
 }

@@ -2,22 +2,17 @@
 
 use super::loopback::Roll;
 use super::output::Output;
+use super::program::{self, PASSED_FD};
 use byleave_assess::environment;
 use byleave_assess::home::Home;
 use byleave_assess::survey::Survey;
 use byleave_assess::view::{self, Created, Placeholder, Plan};
 use byleave_core::action::{Action, Program, Run};
-use byleave_core::code::Language;
 use byleave_core::session::Session;
 use byleave_core::{Doing, Failure, Result};
-use byleave_sandbox::{Child, Confinement, Limits, Spec};
-use std::ffi::OsString;
+use byleave_sandbox::{Child, Confinement, Limits, Mount, Spec};
 use std::os::fd::OwnedFd;
 use std::path::Path;
-
-/// Where a shell reports its last directory, or submitted code has its source. Far above the descriptors that scripts
-/// pick for themselves.
-const PASSED_FD: i32 = 97;
 
 /// In the order in which they have to go.
 pub struct Prepared {
@@ -54,42 +49,10 @@ pub fn explain(error: byleave_sandbox::Error) -> Failure {
     Failure::new(error).hint(remedy)
 }
 
-/// Not from PATH, which may start with a directory that sandboxes write to.
-fn interpreter(language: Language) -> &'static str {
-    let usual = if language == Language::Shell { "bash" } else { "python3" };
-    language.interpreters().into_iter().find(|program| Path::new(program).exists()).unwrap_or(usual)
-}
-
 fn in_memory(source: &str) -> std::io::Result<OwnedFd> {
     let file =
         std::fs::File::from(rustix::fs::memfd_create("source", rustix::fs::MemfdFlags::CLOEXEC)?);
     std::os::unix::fs::FileExt::write_all_at(&file, source.as_bytes(), 0).map(|()| file.into())
-}
-
-fn argv(program: &Program, reports_directory: bool) -> Vec<OsString> {
-    match program {
-        Program::Argv(words) => words.iter().map(|word| word.as_os_str().to_owned()).collect(),
-        Program::Source { language, .. } => {
-            let unbuffered = (*language == Language::Python).then_some("-u");
-            let source = format!("/dev/fd/{PASSED_FD}");
-            [interpreter(*language)]
-                .into_iter()
-                .chain(unbuffered)
-                .chain([source.as_str()])
-                .map(Into::into)
-                .collect()
-        }
-        Program::Line(line) => {
-            let report = if reports_directory {
-                format!("trap '{{ builtin pwd -P >&{PASSED_FD}; }} 2>/dev/null' EXIT; ")
-            } else {
-                String::new()
-            };
-            [interpreter(Language::Shell), "-c", "--", &format!("{report}{line}"), "bash"]
-                .map(Into::into)
-                .into()
-        }
-    }
 }
 
 pub fn memory_mib(run: &Run) -> u64 {
@@ -139,6 +102,8 @@ pub fn prepare(
         processes: run.limits.processes,
         memory_bytes: memory_mib(run).saturating_mul(1 << 20),
     };
+    let setup = program::shell_setup(session, run);
+    let argv = program::argv(run, setup.as_ref(), reports_directory);
     let spec = Spec {
         env,
         own_terminal: run.profile.is_some(),
@@ -146,18 +111,21 @@ pub fn prepare(
         streams,
         limits: Some(limits),
         network: roll.as_mut().and_then(|roll| roll.network.take()),
-        ..Spec::new(argv(&run.program, reports_directory), action.cwd.to_path_buf(), confinement)
+        ..Spec::new(argv, action.cwd.to_path_buf(), confinement)
     };
     // The keeper makes its namespaces on another core meanwhile.
     let child = Child::begin(spec).map_err(explain)?;
     checkpoint()?;
-    let (created, Plan { view, placeholders }) = match &run.profile {
+    let (created, Plan { mut view, placeholders }) = match &run.profile {
         Some(profile) => (
             Created::for_grants(action, profile)?,
             view::plan(action, profile, session, home, survey)?,
         ),
         None => Default::default(),
     };
+    for file in setup.into_iter().flat_map(|setup| setup.files) {
+        view.entry(file.clone()).or_insert(Mount::Bind { source: file, writable: false });
+    }
     let child = child.finish(&view).map_err(explain)?;
     roll.zip(child.network.as_ref()).map_or(Ok(()), |(roll, network)| roll.sign(network))?;
     Ok(Prepared { child, created, placeholders, output, directory })

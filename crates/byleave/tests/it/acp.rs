@@ -5,16 +5,7 @@ use crate::support::peer::Peer;
 use crate::support::{BYLEAVE, World, contains, text, until};
 use serde_json::{Value, json};
 
-fn command(agent: &str) -> &'static str {
-    match agent {
-        "claude" => "claude-agent-acp",
-        "codex" => "codex-acp",
-        "opencode" => "opencode acp",
-        _ => "gemini --acp",
-    }
-}
-
-struct Editor {
+pub struct Editor {
     peer: Peer,
     session: Value,
     /// The reply that opened the session.
@@ -45,10 +36,41 @@ impl Editor {
         }
     }
 
+    /// One that offers nothing of its own, and talks to any program.
+    pub fn of(world: &World, command: &str) -> Self {
+        let mut peer = Peer::of(world, command);
+        peer.call("initialize", json!({ "protocolVersion": 1, "clientCapabilities": {} }));
+        let reply = peer.call("session/new", json!({ "cwd": world.project, "mcpServers": [] }));
+        assert!(reply["error"].is_null(), "{reply}");
+        Self { peer, session: reply["result"]["sessionId"].clone(), opened: reply["result"].clone() }
+    }
+
+    /// Allows each question that has arrived, and returns their number.
+    pub fn allow_all(&mut self) -> usize {
+        let questions: Vec<Value> = self.peer.arrived().into_iter().filter(is_question).collect();
+        for question in &questions {
+            let mut options = question["params"]["options"].as_array().unwrap().iter();
+            let once = options.find(|option| option["kind"] == "allow_once").unwrap();
+            self.choose(question, text(&once["optionId"]));
+        }
+        questions.len()
+    }
+
+    /// Waits for the reply to a prompt, which may have arrived already.
+    pub fn finish(&mut self, id: &Value) {
+        if !self.heard().iter().any(|message| message["id"] == *id && message["method"].is_null()) {
+            self.peer.reply_to(id);
+        }
+    }
+
+    pub fn heard(&self) -> &[Value] {
+        &self.peer.heard
+    }
+
     fn new(rig: &Rig, flags: &str) -> Self {
         Self::open(
             &rig.world,
-            &format!("acp {flags} -- {}", command(rig.agent)),
+            &format!("acp {flags} -- {}", rig.recipe.editor),
             "session/new",
             json!({}),
         )
@@ -61,7 +83,7 @@ impl Editor {
         )
     }
 
-    fn prompt(&mut self, script: &str) -> Value {
+    pub fn prompt(&mut self, script: &str) -> Value {
         self.say(&format!("SCRIPT:{script}"))
     }
 
@@ -92,7 +114,7 @@ impl Editor {
         }
     }
 
-    fn set_mode(&mut self, mode: &str) -> Value {
+    pub fn set_mode(&mut self, mode: &str) -> Value {
         self.peer.call("session/set_mode", json!({ "sessionId": self.session, "modeId": mode }))
     }
 

@@ -121,7 +121,7 @@ crate::agent_tests! {
         let installed = rig.world.run(&format!("install {agent}"));
         assert_eq!((installed.status, installed.err.as_str()), (0, ""));
         contains(&rig.world.run(&format!("install {agent}")).ok(), "already");
-        let (requests, _) = rig.attend(Running::start(rig.world.program("bash").args(["-c", rig.headless()]), b""), reject);
+        let (requests, _) = rig.attend(Running::start(rig.world.program("bash").args(["-c", &rig.headless()]), b""), reject);
         assert_eq!(summaries(&requests), ["cat .env"]);
         contains(&rig.model.result("main_0_0"), "pried");
         assert_eq!(rig.turn("", "", reject).len(), 1);

@@ -3,7 +3,7 @@
 //! `FAULT_SEED` and `FAULT_ROUNDS` choose the rounds. The seed fixes each round's work and fault, not the timing.
 
 use crate::shared::{remote_ask, remote_session};
-use crate::support::agent::isolated;
+use crate::support::isolation::isolated;
 use crate::support::cluster::Cluster;
 use crate::support::{World, until};
 use byleave_assess::home::Home;

@@ -1,6 +1,6 @@
 //! Submitted code, leases, retention and the export.
 
-use crate::support::agent::isolated;
+use crate::support::isolation::isolated;
 use crate::support::{Running, SECRET, World, contains, serve, text, until};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;

@@ -30,6 +30,7 @@ mod server;
 mod shared;
 mod store;
 mod support;
+mod transparency;
 mod tray;
 mod undo;
 mod workday;

@@ -1,6 +1,6 @@
 //! The proxy and the shared loopback, against servers that each test starts in a network namespace of its own.
 
-use crate::support::agent::isolated;
+use crate::support::isolation::isolated;
 use crate::support::terminal::Terminal;
 use crate::support::{BYLEAVE, Running, World, bash, contains, serve, text, until, wrapper};
 use serde_json::json;

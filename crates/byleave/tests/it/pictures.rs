@@ -1,6 +1,7 @@
 //! Walks through the dock's screens. `scripts/pictures` has them saved as SVG.
 
-use crate::support::agent::{Rig, isolated, shell, tool};
+use crate::support::agent::{Rig, shell, tool};
+use crate::support::isolation::isolated;
 use crate::support::terminal::Terminal;
 use serde_json::json;
 use std::fmt::Write;

@@ -15,7 +15,7 @@ pub fn make_certificates(world: &World) {
 #[test]
 #[ignore = "needs OpenSSL, curl and bubblewrap; scripts/test runs it"]
 fn any_address_but_loopback_needs_tls() {
-    crate::support::agent::isolated(|| {
+    crate::support::isolation::isolated(|| {
         let world = World::new();
         make_certificates(&world);
         for (flags, saying) in [

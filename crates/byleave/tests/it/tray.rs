@@ -1,6 +1,6 @@
 //! The tray in real Chromium. Each test is the script of its name in `tests/tray`, run in a world of its own.
 
-use crate::support::agent::isolated;
+use crate::support::isolation::isolated;
 use crate::support::{BYLEAVE, World};
 use std::path::PathBuf;
 

@@ -1,6 +1,6 @@
 //! Ordinary work with git in `sandbox` mode.
 
-use crate::support::agent::isolated;
+use crate::support::isolation::isolated;
 use crate::support::{World, contains};
 
 #[test]

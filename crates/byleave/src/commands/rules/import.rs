@@ -3,9 +3,11 @@
 use crate::cli::Format;
 use crate::local;
 use crate::output::{self, note, say};
-use byleave_agents::Agent;
+use byleave_agents::agent::Agent;
+use byleave_agents::agents;
+use byleave_agents::project::Project;
 use byleave_agents::translation::Translation;
-use byleave_assess::home::{Home, user_home};
+use byleave_assess::home::Home;
 use byleave_assess::policy;
 use byleave_core::rule::RuleSpec;
 use byleave_core::{Failure, Result};
@@ -13,8 +15,8 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Import {
-    /// claude, codex, opencode or gemini [default: all of them]
-    agent: Option<Agent>,
+    #[arg(value_parser = agents::parse, help = format!("{} [default: all of them]", agents::names()))]
+    agent: Option<&'static dyn Agent>,
     /// The settings file [default: the agent's files for you and for this project]
     #[arg(requires = "agent")]
     file: Option<PathBuf>,
@@ -27,27 +29,25 @@ pub struct Import {
 
 impl Import {
     pub fn run(self, home: &Home) -> Result<()> {
-        let (workspace, user_home) = (local::workspace()?, user_home()?);
+        let workspace = local::workspace()?;
+        let project = Project::at(&workspace)?;
         let (mut users, mut projects) = (Translation::default(), Translation::default());
-        for source in
-            Agent::ALL.iter().filter(|source| self.agent.is_none_or(|agent| agent == **source))
-        {
-            for file in self
-                .file
-                .clone()
-                .map_or_else(|| source.files(&workspace, &user_home), |file| vec![file])
-            {
+        for source in self.agent.map_or(agents::ALL.to_vec(), |agent| vec![agent]) {
+            let mut found = source.rule_files(&project);
+            found.retain(|file| file.exists());
+            for file in self.file.clone().map_or(found, |file| vec![file]) {
                 let real = file.canonicalize().map_err(|error| {
                     Failure::new(format!("cannot read {}: {error}", file.display()))
                 })?;
                 let is_projects = file.starts_with(&workspace) || real.starts_with(&workspace);
-                if is_projects { &mut projects } else { &mut users }
-                    .add_file(*source, &file, &user_home)?;
+                let translation = if is_projects { &mut projects } else { &mut users };
+                source.translate_file(&file, &project, translation)?;
             }
         }
         let all = Translation {
             rules: [&users.rules[..], &projects.rules].concat(),
             skipped: [users.skipped, projects.skipped].concat(),
+            ..Translation::default()
         };
         if self.format.json {
             return output::json(&all);
@@ -95,7 +95,7 @@ fn append(file: &Path, rules: &[RuleSpec], workspace: &Path) -> Result<()> {
     }
     if present.len() > before {
         local::parse(Some(&text), file, workspace)?;
-        byleave_agents::install::write(file, Some(&text))?;
+        byleave_agents::settings::write(file, Some(&text))?;
     }
     if !rules.is_empty() {
         say(format!("Added {} rules to {}.", present.len() - before, file.display()));

@@ -2,8 +2,10 @@
 
 pub mod agent;
 pub mod cluster;
+pub mod isolation;
 pub mod model;
 pub mod peer;
+pub mod recipe;
 pub mod server;
 pub mod terminal;
 mod tree;

@@ -71,6 +71,10 @@ impl Model {
             .clone()
     }
 
+    pub fn has_result(&self, call: &str) -> bool {
+        self.seen.lock().unwrap().results.contains_key(&format!("call_{call}"))
+    }
+
     /// Everything that was ever sent to the model.
     pub fn heard(&self) -> String {
         self.seen.lock().unwrap().requests.clone()
@@ -107,13 +111,13 @@ fn next_step(scripts: &Scripts, request: &Value, seen: &mut Seen) -> Step {
                 part.get("output").or(part.get("content")).or(part.get("response")),
             ) {
                 (Some(id), Some(result)) => {
-                    _ = seen.results.insert(
-                        id.into(),
-                        result.as_str().map_or_else(|| result.to_string(), str::to_owned),
-                    )
+                    // An agent may shorten an old result.
+                    seen.results.entry(id.into()).or_insert_with(|| {
+                        result.as_str().map_or_else(|| result.to_string(), str::to_owned)
+                    });
                 }
-                _ if item["role"] == "user" => {
-                    prompts += &format!("{} ", part["text"].as_str().unwrap_or_default())
+                _ if item["role"] == "user" || item["type"] == "agent_message" => {
+                    prompts += &format!("{} ", part["text"].as_str().or(part["encrypted_content"].as_str()).unwrap_or_default())
                 }
                 _ => {}
             }
@@ -126,13 +130,17 @@ fn next_step(scripts: &Scripts, request: &Value, seen: &mut Seen) -> Step {
         scripts.get_key_value(rest.split(|c: char| !c.is_alphabetic()).next()?)
     });
     let (name, script) = named.filter(|_| !is_aside).ok_or("ok")?;
+    let has_code_mode = history.iter().any(|item| item["type"] == "additional_tools");
     let history = json!(history).to_string();
-    let index = (0..).find(|index| !history.contains(&format!("call_{name}_{index}_0\""))).unwrap();
+    let made = history.split(&format!("call_{name}_")).skip(1);
+    let last = made.filter_map(|rest| rest.split('_').next()?.parse::<usize>().ok()).max();
+    let index = last.map_or(0, |last| last + 1);
     let step = script.get(index).ok_or(format!("FINISHED-{name}"))?;
     // Codex numbers its running processes at random.
     let process = history
-        .rsplit_once("session ID ")
-        .map(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap());
+        .rsplit_once(if has_code_mode { r#"session_id\":"# } else { "session ID " })
+        .map(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap())
+        .filter(|number| !number.is_empty());
     let step: Value =
         serde_json::from_str(&step.to_string().replace("\"PROCESS\"", process.unwrap_or("0")))
             .unwrap();
@@ -140,8 +148,21 @@ fn next_step(scripts: &Scripts, request: &Value, seen: &mut Seen) -> Step {
     Ok(calls
         .into_iter()
         .enumerate()
-        .map(|(position, call)| (format!("call_{name}_{index}_{position}"), call))
+        .map(|(position, call)| {
+            (format!("call_{name}_{index}_{position}"), if has_code_mode { as_script(call) } else { call })
+        })
         .collect())
+}
+
+/// In code mode, a model calls the tools that have no namespace from a script.
+fn as_script(call: Value) -> Value {
+    match call["name"].as_str() {
+        Some(name) if name != "exec" && call["namespace"].is_null() => {
+            let pragma = "// @exec: {\"yield_time_ms\": 100000}";
+            json!({ "name": "exec", "input": format!("{pragma}\ntext(await tools.{name}({}))", call["input"]) })
+        }
+        _ => call,
+    }
 }
 
 fn unique() -> u128 {

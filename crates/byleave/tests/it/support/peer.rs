@@ -16,9 +16,15 @@ pub struct Peer {
 
 impl Peer {
     pub fn start(world: &World, arguments: &str) -> Self {
+        Self::of(world, &format!("{BYLEAVE} {arguments}"))
+    }
+
+    /// At the other end is any program.
+    pub fn of(world: &World, command: &str) -> Self {
+        let words = shlex::split(command).unwrap();
         let mut child = world
-            .program(BYLEAVE)
-            .args(shlex::split(arguments).unwrap())
+            .program(&words[0])
+            .args(&words[1..])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
@@ -69,6 +75,13 @@ impl Peer {
                     .find(&wanted)
             },
         )
+    }
+
+    /// What has arrived since the last look.
+    pub fn arrived(&mut self) -> Vec<Value> {
+        let arrived: Vec<Value> = self.incoming.try_iter().collect();
+        self.heard.extend(arrived.clone());
+        arrived
     }
 
     #[track_caller]

@@ -1,0 +1,128 @@
+//! The line that takes the place of a granted command. Claude Code shows the original, so it needs no label.
+
+use super::settings;
+use crate::hook_command::Hook;
+use crate::payload::Payload;
+use crate::project::Project;
+use crate::wrapper::claim_command;
+use byleave_assess::home::Home;
+use byleave_core::Result;
+use byleave_core::text::{base_name, quote, quote_all};
+use serde_json::Value;
+
+/// Claude Code judges a status by the line's last command, and for these it takes 1 for an answer, not a failure.
+const ANSWERING: &[&str] = &["grep", "egrep", "fgrep", "rg", "find", "diff", "test", "["];
+/// One of them that the shell has built in, so that no program on `PATH` runs outside the sandbox.
+const ANSWERING_END: &str = "test byleave";
+const MOVING: &[&str] = &["cd", "pushd", "popd", "source", "."];
+
+/// What becomes of the directory in which a command ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Directory {
+    /// It is the next command's.
+    Kept,
+    /// The model is told if it differs. A line that could keep it would stay in Claude Code's sandbox.
+    Reported,
+    /// As for any command in the background.
+    Ignored,
+}
+
+pub fn is_background(payload: &Payload) -> bool {
+    payload.tool_name == "Monitor" || payload.input["run_in_background"] == true
+}
+
+fn line(home: &Home, ticket: &str, directory: Directory, answers: bool) -> Result<String> {
+    let claim = quote_all(claim_command(home)?);
+    let mut line = match directory {
+        Directory::Kept => {
+            let link = quote(&home.directory_link(ticket).to_string_lossy());
+            format!(
+                "{claim} --keep-directory -- {ticket} && {{ builtin cd -P {link} 2>/dev/null || :; }}"
+            )
+        }
+        Directory::Reported => format!("{claim} --report-directory -- {ticket}"),
+        Directory::Ignored => format!("{claim} -- {ticket}"),
+    };
+    if answers {
+        line = format!("{line} && {ANSWERING_END}");
+    }
+    Ok(line)
+}
+
+/// The entries of `sandbox.excludedCommands` that let a wrapper out of Claude Code's sandbox. There are none if
+/// byleave's path needs quotes, since no entry matches such a program.
+pub fn exclusions(home: &Home) -> Result<Vec<String>> {
+    let program = &claim_command(home)?[0];
+    if quote(program) != *program {
+        return Ok(Vec::new());
+    }
+    Ok(vec![format!("{program} claim *"), ANSWERING_END.into()])
+}
+
+/// Whether the entry is one of those, wherever byleave was when it was installed.
+pub fn is_exclusion(entry: &str) -> bool {
+    entry == ANSWERING_END
+        || entry
+            .strip_suffix(" claim *")
+            .is_some_and(|program| base_name(program).starts_with("byleave"))
+}
+
+fn ends_in_answer(command: &str) -> bool {
+    let words = byleave_assess::shell::last_command(command);
+    match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["git", "grep" | "diff", ..] => true,
+        [program, ..] => ANSWERING.contains(program),
+        [] => false,
+    }
+}
+
+/// Whether to rely on the exclusions, where Claude Code's sandbox is on. The other way out of it is
+/// `dangerouslyDisableSandbox`, for which Claude Code flashes a dialog until the hook has answered.
+fn goes_by_exclusion(payload: &Payload, hook: &Hook) -> Result<bool> {
+    let started_in = std::env::var_os("CLAUDE_PROJECT_DIR").map_or(payload.cwd.clone(), Into::into);
+    let project = Project::at(&started_in)?;
+    let files = match hook.launch {
+        Some(_) => settings::managed_files(&project.home),
+        None => settings::files(&project),
+    };
+    let all = settings::read_all(&files)?;
+    let is =
+        |key: &str, value: bool| settings::effective(&all, key).is_some_and(|set| *set == value);
+    if !is("/sandbox/enabled", true) || hook.revision < 2 || exclusions(&hook.home)?.is_empty() {
+        return Ok(false);
+    }
+    let mut words =
+        payload.field("command")?.split(|c: char| c.is_whitespace() || ";&|({".contains(c));
+    let may_move = !is_background(payload) && words.any(|word| MOVING.contains(&word));
+    Ok(!may_move || is("/sandbox/allowUnsandboxedCommands", false))
+}
+
+pub fn wrap(payload: &Payload, hook: &Hook, ticket: &str) -> Result<Value> {
+    let is_excluded = goes_by_exclusion(payload, hook)?;
+    let directory = match (is_background(payload), is_excluded) {
+        (true, _) => Directory::Ignored,
+        (false, true) => Directory::Reported,
+        (false, false) => Directory::Kept,
+    };
+    let answers = directory != Directory::Ignored && ends_in_answer(payload.field("command")?);
+    let mut input = payload.input.clone();
+    input["command"] = line(&hook.home, ticket, directory, answers)?.into();
+    if payload.tool_name == "Bash" {
+        input["dangerouslyDisableSandbox"] = (!is_excluded).into();
+    }
+    Ok(input)
+}
+
+/// The ticket, if the line is exactly one of byleave's wrappers.
+pub fn ticket_in(text: &str, home: &Home) -> Option<String> {
+    let after_claim = text.strip_prefix(&quote_all(claim_command(home).ok()?))?;
+    let ticket =
+        after_claim.split_once(" -- ")?.1.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
+    let is_wrapper =
+        [Directory::Kept, Directory::Reported, Directory::Ignored].into_iter().any(|directory| {
+            [false, true].into_iter().any(|answers| {
+                line(home, ticket, directory, answers).is_ok_and(|line| line == text)
+            })
+        });
+    is_wrapper.then(|| ticket.to_owned())
+}

@@ -1,0 +1,148 @@
+//! Codex's tools.
+
+use super::transcript;
+use crate::agent::Call;
+use crate::payload::Payload;
+use crate::{escalation, patch, shell, tool};
+use byleave_assess::assessor::Assessor;
+use byleave_core::action::{Confinement, Exhibit, ExhibitKind, Program};
+use byleave_core::effect::Effect;
+use byleave_core::job::Job;
+use byleave_core::rule::wildcard_match;
+use byleave_core::text::{base_name, shorten};
+use byleave_core::{Doing, Result};
+use std::path::{Path, PathBuf};
+
+/// A hook gets a tool's namespace and name joined, with nothing between them.
+const TALK: &[&str] = &[
+    "collaboration*_agent",
+    "collaborationlist_agents",
+    "collaborationsend_message",
+    "collaborationfollowup_task",
+    "multi_agent_v1*",
+    "spawn_agent",
+    "wait_agent",
+    "close_agent",
+    "resume_agent",
+    "send_input",
+    "list_agent_models",
+    "tool_search",
+    "update_plan",
+    "get_goal",
+    "create_goal",
+    "update_goal",
+    "get_context_remaining",
+    "clocksleep",
+    "clockcurr_time",
+    "request_user_input",
+    "request_user_input_async",
+    "send_message_to_user_async",
+    "list_mcp_resources",
+    "list_mcp_resource_templates",
+    "skillslist",
+    "skillsread",
+    "memorieslist",
+    "memoriesread",
+    "memoriessearch",
+];
+
+pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<()> {
+    let payload = call.payload;
+    let tool = payload.tool_name.clone();
+    match payload.tool_name.as_str() {
+        _ if payload.tool_target_is_remote => assessor.add(Effect::Tool { tool }),
+        "Bash" if call.is_question => {
+            assessor.shell = login_shell();
+            tool::add_host_line(assessor, payload.field("command")?)?
+        }
+        "Bash" => add_command(payload, assessor)?,
+        "write_stdin" => {
+            let is_parent =
+                |job: &Job| Some(job.call.as_str()) == payload.optional("parent_call_id");
+            add_typing(payload, (call.jobs)()?.into_iter().rfind(is_parent).as_ref(), assessor)?
+        }
+        "apply_patch" => patch::add(payload, payload.field("command")?, assessor, call.is_shown)?,
+        "view_image" => _ = assessor.file(Path::new(payload.field("path")?), false)?,
+        "read_mcp_resource" => tool::add_resource(assessor, payload)?,
+        name if TALK.iter().any(|talk| wildcard_match(talk, name)) => {
+            assessor.add(Effect::Talk { tool })
+        }
+        _ => assessor.add(Effect::Tool { tool }),
+    }
+    Ok(())
+}
+
+/// Codex takes its shell from the user's account, not from `$SHELL`.
+fn login_shell() -> Option<PathBuf> {
+    let accounts =
+        byleave_assess::pin::read_text(Path::new("/etc/passwd"), 64 << 20).unwrap_or_default();
+    let own = rustix::process::getuid().as_raw().to_string();
+    match accounts.lines().find(|account| account.split(':').nth(2) == Some(&own)) {
+        Some(account) => shell::if_known(account.rsplit(':').next()?),
+        None => shell::in_variable("SHELL"),
+    }
+}
+
+fn add_command(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<()> {
+    let options = transcript::options_of(payload);
+    // Only the kind of a shell that the model names counts, since its path could lead to anything.
+    assessor.shell = match (options["shell"].as_str().map(base_name), login_shell()) {
+        (Some(kind), Some(own)) if own.ends_with(kind) => Some(own),
+        (Some("zsh"), _) => shell::system_program("zsh"),
+        (Some(_), _) => None,
+        (None, own) => own,
+    };
+    // With its approvals off, Codex refuses such a call whatever the answer.
+    let leaves = options["sandbox_permissions"] == "require_escalated"
+        && payload.permission_mode.as_deref() != Some("bypassPermissions");
+    if leaves {
+        assessor.action.intent = options["justification"].as_str().map(str::to_owned);
+    }
+    let place = if leaves { Confinement::Host } else { Confinement::Sandbox };
+    escalation::add_line(assessor, payload.field("command")?, place)
+}
+
+/// Codex cannot create directories from its read-only sandbox, so an allowed patch would fail without them.
+pub fn make_room(payload: &Payload) -> Result<()> {
+    for (path, _) in patch::paths(payload.field("command")?)
+        .into_iter()
+        .filter(|(_, is_new)| *is_new && !payload.tool_target_is_remote)
+    {
+        let file = byleave_assess::place::resolve(&payload.cwd.join(path));
+        file.parent()
+            .map_or(Ok(()), std::fs::create_dir_all)
+            .doing(format_args!("create the directory of {path}"))?;
+    }
+    Ok(())
+}
+
+/// Typed text can do whatever the job can, so it is judged as a command with the job's reach.
+fn add_typing(payload: &Payload, job: Option<&Job>, assessor: &mut Assessor<'_>) -> Result<()> {
+    let text = payload.field("chars")?;
+    if text == "\u{3}" {
+        assessor.add(Effect::Talk { tool: payload.tool_name.clone() });
+        return Ok(());
+    }
+    let host = job.is_none_or(|job| job.confinement == Confinement::Host);
+    assessor.forgoes_hidden = true;
+    assessor.command(&Program::Line(text.to_owned()), host)?;
+    let into = job.map_or("a running command", |job| &job.summary);
+    assessor.add(Effect::Opaque {
+        text: shorten(text, 300),
+        why: format!("is typed into `{}`", shorten(into, 200)),
+        host,
+    });
+    assessor.action.effects.extend(
+        job.filter(|job| job.widened)
+            .into_iter()
+            .flat_map(|job| &job.effects)
+            .filter(|effect| effect.path().is_some())
+            .cloned(),
+    );
+    assessor.action.exhibits.push(Exhibit {
+        kind: ExhibitKind::Command,
+        path: None,
+        text: text.to_owned(),
+    });
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! Starts Gemini CLI with byleave's hooks. It takes them only from a settings file, so it gets a home of links to the
+//! real one, with a copy of that file.
+
+use super::{policy, settings, trust};
+use crate::arguments::OUT_OF_REACH;
+use crate::launch::{Launch, briefly};
+use crate::settings::add_handlers;
+use byleave_core::text::quote_all;
+use byleave_core::{Doing, Failure, Result};
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+
+const MIRROR: &str = "home";
+
+pub fn prepare_run(launch: &mut Launch) -> Result<()> {
+    take_over_flags(launch)?;
+    let is_told_to_trust = launch.arguments.has(&["--skip-trust"]);
+    if !trust::is_trusted(&launch.project.started_in, is_told_to_trust, &launch.project.home)? {
+        return Err(Failure::new("Gemini runs no hooks in a folder that it does not trust")
+            .hint("pass it --skip-trust, or start it once by itself and trust the folder"));
+    }
+    prove_hooks_load(launch, is_told_to_trust)?;
+
+    let real = settings::directory(&launch.project.home);
+    let users = settings::read(&real.join(settings::FILE))?;
+    if settings::has_sandbox(&users)
+        || settings::has_sandbox(&settings::read(&project_file(launch))?)
+    {
+        launch.notes.push("commands run in byleave's sandbox instead of Gemini's own".into());
+    }
+    std::fs::create_dir_all(real.join("tmp")).doing("create Gemini's directory")?;
+    let with_hooks = with_handlers(users, settings::handlers(&launch.hook)?)?;
+    let mirror = make_mirror(launch, MIRROR, &with_hooks, &[])?;
+    launch.env.extend([
+        (settings::HOME_VARIABLE.into(), mirror.into()),
+        ("GEMINI_SANDBOX".into(), "false".into()),
+    ]);
+    launch.on_end = Some(keep_new_files);
+
+    // Naming any policy replaces the user's, so theirs is named too.
+    let own = launch.write("policy.toml", policy::for_launch(&launch.hook.home)?)?;
+    let policies =
+        [own].into_iter().chain(Some(real.join("policies")).filter(|users| users.is_dir()));
+    launch.arguments.append(policies.map(|path| format!("--policy={}", path.display())));
+    Ok(())
+}
+
+fn project_file(launch: &Launch) -> PathBuf {
+    launch.project.started_in.join(".gemini").join(settings::FILE)
+}
+
+fn take_over_flags(launch: &mut Launch) -> Result<()> {
+    launch
+        .arguments
+        .refuse(&["--acp", "--experimental-acp"], "fires no hooks; `byleave acp` is for that")?;
+    launch.arguments.refuse(&["--sandbox", "-s"], OUT_OF_REACH)?;
+    launch.leave_out_flags(&["--yolo", "-y"]);
+    for mode in launch.arguments.take_values(&["--approval-mode"]) {
+        if mode == "plan" {
+            launch.arguments.append(["--approval-mode=plan"])
+        } else {
+            launch.leave_out(format_args!("--approval-mode {mode}"))
+        }
+    }
+    let lists = launch.arguments.lists(&["--include-directories"]);
+    launch.add_dirs.extend(lists.iter().flat_map(|list| list.split(',')).map(Into::into));
+    Ok(())
+}
+
+fn with_handlers(mut users: Value, handlers: Vec<(&'static str, Value)>) -> Result<Value> {
+    add_handlers(&mut users, handlers)?;
+    let disabled = users["hooksConfig"].get("disabled").cloned().unwrap_or(json!([]));
+    users["hooksConfig"] = json!({ "enabled": true, "notifications": false, "disabled": disabled });
+    if let Some(sandboxing) = users.pointer_mut("/security/toolSandboxing") {
+        *sandboxing = false.into();
+    }
+    Ok(users)
+}
+
+/// Starts Gemini with no prompt, so that it ends once it has run the hooks for a session's start.
+pub fn prove_hooks_load(launch: &Launch, is_told_to_trust: bool) -> Result<()> {
+    // These two outrank the user's settings, and can name byleave's hook alone.
+    settings::check_allows_hooks(&settings::system_file())?;
+    settings::check_allows_hooks(&project_file(launch))?;
+    let users = settings::read(&settings::directory(&launch.project.home).join(settings::FILE))?;
+    let mut trial = json!({
+        "security": { "folderTrust": users["security"].get("folderTrust").unwrap_or(&json!({})) },
+        "privacy": { "usageStatisticsEnabled": false },
+    });
+    // The user may not have signed in yet, and no model is called, so any key will do unless one is forbidden.
+    let is_enforced =
+        !settings::read(&settings::system_file())?["security"]["auth"]["enforcedType"].is_null();
+    let sign_in = users["security"].get("auth").filter(|_| is_enforced);
+    trial["security"]["auth"] =
+        sign_in.cloned().unwrap_or(json!({ "selectedType": "gemini-api-key" }));
+
+    let marker = launch.directory.join("loaded");
+    let command = quote_all([crate::shell::touch(), marker.to_string_lossy().into()]);
+    let trial = with_handlers(
+        trial,
+        vec![("SessionStart", json!({ "type": "command", "command": command }))],
+    )?;
+    // Without these links the trial leaves no session in the user's history.
+    let mirror = make_mirror(launch, "trial-home", &trial, &["tmp", "history", "projects.json"])?;
+    let output = briefly(&launch.program)
+        .args(["--extensions=none", "--allowed-mcp-server-names=byleave-none"])
+        .args(is_told_to_trust.then_some("--skip-trust"))
+        .env(settings::HOME_VARIABLE, mirror)
+        .envs([("GEMINI_SANDBOX", "false"), ("GEMINI_CLI_NO_RELAUNCH", "true")])
+        .envs((!is_enforced).then_some(("GEMINI_API_KEY", "none")))
+        .current_dir(&launch.project.started_in)
+        .output()
+        .doing("try Gemini's hooks")?;
+    if marker.exists() {
+        return Ok(());
+    }
+    let said = String::from_utf8_lossy(&output.stderr);
+    let said: Vec<&str> =
+        said.lines().filter(|line| !line.starts_with("No input provided")).collect();
+    Err(Failure::new(
+        format!(
+            "Gemini does not load hooks, so file tools would not be gated. {}",
+            said.join("\n")
+        )
+        .trim_end(),
+    )
+    .hint("check that `gemini` starts by itself here, and that it trusts this folder"))
+}
+
+fn link_all(from: &Path, into: &Path, except: &[&str]) -> std::io::Result<()> {
+    std::fs::create_dir_all(into)?;
+    for entry in from.read_dir().into_iter().flatten().flatten() {
+        if !except.iter().any(|name| entry.file_name() == *name) {
+            std::os::unix::fs::symlink(entry.path(), into.join(entry.file_name()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes a home with these settings, and with links to all else but the entries of `.gemini` in `except`.
+fn make_mirror(launch: &Launch, name: &str, copy: &Value, except: &[&str]) -> Result<PathBuf> {
+    let (real, mirror) = (settings::directory(&launch.project.home), launch.directory.join(name));
+    let make = || {
+        link_all(real.parent().unwrap_or(&launch.project.home), &mirror, &[".gemini"])?;
+        link_all(&real, &mirror.join(".gemini"), &[except, &[settings::FILE]].concat())?;
+        std::fs::write(mirror.join(".gemini").join(settings::FILE), copy.to_string())
+    };
+    make().doing("prepare Gemini's settings")?;
+    Ok(mirror)
+}
+
+/// Brings home the files that Gemini has made or replaced meanwhile, such as a sign-in.
+fn keep_new_files(launch: &Launch) {
+    let entries =
+        launch.directory.join(MIRROR).join(".gemini").read_dir().into_iter().flatten().flatten();
+    for entry in
+        entries.filter(|entry| entry.file_name() != settings::FILE && !entry.path().is_symlink())
+    {
+        let real = settings::directory(&launch.project.home).join(entry.file_name());
+        let _ = std::fs::rename(entry.path(), &real)
+            .or_else(|_| std::fs::copy(entry.path(), &real).map(drop));
+    }
+}

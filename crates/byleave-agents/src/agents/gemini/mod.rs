@@ -1,0 +1,176 @@
+//! Gemini CLI.
+
+mod acp;
+mod launch;
+mod policy;
+mod settings;
+mod tools;
+mod trust;
+
+use crate::agent::{Agent, Call, Facts, InEditor};
+use crate::hook_command::Hook;
+use crate::hooks_file::{HooksFile, Installation};
+use crate::launch::Launch;
+use crate::payload::Payload;
+use crate::project::Project;
+use crate::reply::{Reply, specific};
+use crate::settings::set_own_file;
+use crate::translation::Translation;
+use crate::wrapper::claim_prefix;
+use byleave_assess::assessor::Assessor;
+use byleave_assess::home::{Home, user_home};
+use byleave_core::text::quote_all;
+use byleave_core::{Failure, Result};
+use serde_json::{Value, json};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+pub struct Gemini;
+
+const FACTS: Facts = Facts {
+    name: settings::NAME,
+    title: "Gemini CLI",
+    tested_versions: &["0.72.0"],
+    shell_tools: &["run_shell_command"],
+    variables: &["GEMINI_CLI"],
+    briefing: "",
+    unseen: &[
+        "commands that you type after `!`, and files that you mention with `@`",
+        "what your own hooks, extensions and MCP servers do by themselves",
+    ],
+    unseen_when_installed: "a project that turns hooks off, and a folder that Gemini does not trust",
+    in_editor: InEditor {
+        programs: &["gemini", "gemini-cli"],
+        has_hooks: false,
+        asks_again: false,
+        announces_calls_late: false,
+        own_mode: None,
+    },
+};
+
+fn hooks_file() -> Result<HooksFile> {
+    let path = settings::directory(&user_home()?).join(settings::FILE);
+    Ok(HooksFile { path, agent: settings::NAME, strip_extras: |_, _| {} })
+}
+
+impl Agent for Gemini {
+    fn facts(&self) -> &'static Facts {
+        &FACTS
+    }
+
+    fn common_event<'e>(&self, own: &'e str) -> &'e str {
+        settings::EVENTS.iter().find(|(name, _)| *name == own).map_or(own, |(_, common)| common)
+    }
+
+    fn assess(&self, call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Value>> {
+        tools::assess(call, assessor).map(|()| None)
+    }
+
+    /// With no label, since Gemini refuses some text even inside quotes. The claim sets the directory itself, and
+    /// `additional_permissions` is about Gemini's own sandbox, so it does no harm whether Gemini keeps those or not.
+    fn wrap(&self, payload: &Payload, hook: &Hook, ticket: &str) -> Result<Value> {
+        let mut input =
+            json!({ "command": format!("{} {ticket}", quote_all(claim_prefix(&hook.home)?)) });
+        for field in ["is_background", "delay_ms"] {
+            if let Some(value) = payload.input.get(field) {
+                input[field] = value.clone();
+            }
+        }
+        Ok(input)
+    }
+
+    fn spell(&self, payload: &Payload, _: &Hook, reply: Reply) -> Result<Option<Value>> {
+        let common = payload.hook_event_name.as_str();
+        let event = settings::EVENTS
+            .iter()
+            .find(|(_, name)| *name == common)
+            .map_or(common, |(own, _)| own);
+        Ok(match reply {
+            Reply::Nothing | Reply::Allow(None) => None,
+            Reply::Allow(Some(input)) => Some(specific(event, json!({ "tool_input": input }))),
+            Reply::Context(text) => Some(specific(event, json!({ "additionalContext": text }))),
+            Reply::Refuse { reason, stop } => {
+                let mut answer =
+                    json!({ "decision": "deny", "reason": format!("byleave: {reason}") });
+                if stop {
+                    answer["continue"] = false.into();
+                    answer["stopReason"] = "Stopped from byleave.".into();
+                }
+                Some(answer)
+            }
+        })
+    }
+
+    fn is_background(&self, payload: &Payload) -> bool {
+        payload.input["is_background"] == true
+    }
+
+    fn rule_files(&self, project: &Project) -> Vec<PathBuf> {
+        policy::files(project)
+    }
+
+    fn translate_file(&self, file: &Path, _: &Project, into: &mut Translation) -> Result<()> {
+        policy::add_file(into, file)
+    }
+
+    fn prove_hooks_load(&self, launch: &mut Launch) -> Result<()> {
+        launch::prove_hooks_load(launch, true)
+    }
+
+    fn prepare_run(&self, launch: &mut Launch) -> Result<()> {
+        launch::prepare_run(launch)
+    }
+
+    fn has_hooks_of(&self, launch: &str) -> bool {
+        std::env::var(settings::HOME_VARIABLE).is_ok_and(|home| home.contains(launch))
+    }
+
+    fn install(&self, hook: &Hook) -> Result<Vec<PathBuf>> {
+        hook.refuse_relay()?;
+        let hooks = hooks_file()?.install(hook, settings::handlers(hook)?, |_| Some(()))?;
+        let rules = policy::allowing_claims(&hook.home)?;
+        Ok(hooks
+            .into_iter()
+            .chain(set_own_file(policy::own_file(&user_home()?), Some(&rules))?)
+            .collect())
+    }
+
+    fn check_installed(&self, _: &Launch) -> Result<()> {
+        let file = hooks_file()?.path;
+        if settings::has_sandbox(&settings::read(&file)?) {
+            return Err(Failure::new("Gemini's own sandbox is on, and byleave cannot be reached from it")
+                .hint("turn off GEMINI_SANDBOX, `tools.sandbox` and `security.toolSandboxing`, or use `byleave run`"));
+        }
+        settings::check_allows_hooks(&file)
+    }
+
+    fn uninstall(&self, home: &Home) -> Result<Vec<PathBuf>> {
+        let hooks = hooks_file()?.uninstall(home)?;
+        Ok(hooks.into_iter().chain(set_own_file(policy::own_file(&user_home()?), None)?).collect())
+    }
+
+    fn installation(&self) -> Result<Option<Installation>> {
+        hooks_file()?.installation()
+    }
+
+    fn program_behind(&self, adapter: &[OsString]) -> Result<Vec<OsString>> {
+        Ok(adapter
+            .iter()
+            .filter(|word| *word != "--acp" && *word != "--experimental-acp")
+            .cloned()
+            .collect())
+    }
+
+    fn prepare_acp(&self, launch: &mut Launch) -> Result<()> {
+        acp::prepare(launch)
+    }
+
+    fn assess_acp_call(
+        &self,
+        call: &Value,
+        assessor: &mut Assessor<'_>,
+        is_shown: bool,
+    ) -> Result<()> {
+        acp::assess(call, assessor, is_shown)
+    }
+}

@@ -1,0 +1,25 @@
+//! The registry of agents. No code outside an agent's folder names it.
+
+mod claude;
+mod codex;
+mod gemini;
+mod opencode;
+
+use crate::agent::Agent;
+
+pub const ALL: &[&dyn Agent] =
+    &[&claude::Claude, &codex::Codex, &opencode::OpenCode, &gemini::Gemini];
+
+pub fn find(name: &str) -> Option<&'static dyn Agent> {
+    ALL.iter().copied().find(|agent| agent.name().eq_ignore_ascii_case(name))
+}
+
+/// As [`find`], for a name that a person typed.
+pub fn parse(name: &str) -> Result<&'static dyn Agent, String> {
+    find(name).ok_or_else(|| format!("`{name}` is not one of: {}", names()))
+}
+
+/// For help and messages.
+pub fn names() -> String {
+    ALL.iter().map(|agent| agent.name()).collect::<Vec<_>>().join(", ")
+}

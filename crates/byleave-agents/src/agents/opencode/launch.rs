@@ -1,0 +1,87 @@
+//! Starts OpenCode with byleave's plugin.
+
+use super::{permissions, plugin};
+use crate::arguments::OUT_OF_REACH;
+use crate::launch::{Launch, briefly};
+use byleave_core::{Doing, Failure, Result};
+use serde_json::{Map, Value, json};
+
+pub const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
+const PERMISSION: &str = "OPENCODE_PERMISSION";
+/// Without this, version 2 works in a shared background service, which has none of a launch's environment.
+const STANDALONE: &str = "--standalone";
+
+fn is_first_version(launch: &Launch) -> bool {
+    launch.version().is_some_and(|version| version[0] < 2)
+}
+
+pub fn prepare(launch: &mut Launch) -> Result<()> {
+    launch.arguments.refuse(&["--pure"], "turns plugins off")?;
+    launch.arguments.refuse(&["--attach", "--server"], OUT_OF_REACH)?;
+    launch.arguments.refuse_subcommands(&["attach", "service"], OUT_OF_REACH)?;
+    if !is_first_version(launch) && !launch.arguments.has(&[STANDALONE]) {
+        launch.arguments.append([STANDALONE]);
+    }
+    add_plugin(launch)
+}
+
+fn object_in(variable: &str) -> Result<Map<String, Value>> {
+    match std::env::var(variable).ok().filter(|text| !text.is_empty()) {
+        Some(text) => jsonc_parser::parse_to_serde_value(&text, &Default::default())
+            .doing(format_args!("read {variable}")),
+        None => Ok(Map::new()),
+    }
+}
+
+/// Adds the plugin, and proves that it loads, since OpenCode skips one that does not.
+pub fn add_plugin(launch: &mut Launch) -> Result<()> {
+    let directory = launch.directory.join("plugin");
+    std::fs::create_dir(&directory).doing("write OpenCode's plugin")?;
+    let file = launch.write("plugin/index.js", plugin::source(&launch.hook.words()?))?;
+    let (key, entry, trial): (_, _, &[&str]) = if is_first_version(launch) {
+        let url = url::Url::from_file_path(file)
+            .map_err(|()| Failure::new("byleave's state is not at an absolute path"))?;
+        let users = json!({ "permission": object_in(PERMISSION)? });
+        permissions::add_settings(&mut launch.rules, &users, PERMISSION, &launch.project.home);
+        // Only the plugin lifts this.
+        launch.env.push((PERMISSION.into(), r#"{"*":"deny"}"#.into()));
+        ("plugin", url.to_string(), &["debug", "config"])
+    } else {
+        ("plugins", directory.to_string_lossy().into(), &["debug", "agents", STANDALONE])
+    };
+    let mut config = object_in(CONFIG)?;
+    config
+        .entry(key)
+        .or_insert(json!([]))
+        .as_array_mut()
+        .ok_or_else(|| Failure::new(format!("`{key}` in {CONFIG} is not a list")))?
+        .push(entry.into());
+    launch.env.push((CONFIG.into(), json!(config).to_string().into()));
+    prove_loaded(launch, trial)
+}
+
+fn prove_loaded(launch: &mut Launch, trial: &[&str]) -> Result<()> {
+    let proof = launch.directory.join("proof.json");
+    let output = briefly(&launch.program)
+        .args(trial)
+        .envs(launch.env.clone())
+        // So that the plugin reports the user's own rules.
+        .env(PERMISSION, "{}")
+        .env("BYLEAVE_PROOF", &proof)
+        .current_dir(&launch.project.started_in)
+        .output()
+        .doing("try OpenCode's plugins")?;
+    let Some(reported) = crate::settings::read_json(&proof)? else {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let cause = format!(
+            "OpenCode does not load byleave's plugin, so nothing would be gated. {}",
+            said.trim()
+        );
+        return Err(Failure::new(cause.trim_end()).hint(format!(
+            "check that `opencode {}` works, that OPENCODE_PURE is not set, and that no setting turns plugins off",
+            trial.join(" ")
+        )));
+    };
+    permissions::add_reported(&mut launch.rules, &reported, &launch.project.home);
+    Ok(())
+}

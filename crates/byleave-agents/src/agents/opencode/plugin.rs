@@ -1,0 +1,33 @@
+//! byleave's plugin, and the shell that it gives to OpenCode 2.
+
+use byleave_core::{Doing, Result};
+use serde_json::json;
+use std::os::unix::process::CommandExt;
+
+/// Holds the wrapper, where byleave has been started in place of a shell.
+const WRAPPER_VARIABLE: &str = "BYLEAVE_WRAPPER";
+
+/// The plugin's text, given the words of its hook.
+pub fn source(words: &[String]) -> String {
+    include_str!("plugin.js").replace("[/* HOOK */]", &json!(words).to_string())
+}
+
+/// Undoes [`source`].
+pub fn words_in(source: &str) -> Option<Vec<String>> {
+    let words =
+        source.lines().find_map(|line| line.strip_prefix("const HOOK = ")?.strip_suffix(';'))?;
+    serde_json::from_str(words).ok()
+}
+
+/// Runs the wrapper, and not the command that OpenCode has passed after `-c`.
+pub fn run_as_shell(arguments: &[std::ffi::OsString]) -> Option<Result<u8>> {
+    if arguments.get(1)? != "-c" {
+        return None;
+    }
+    let wrapper = std::env::var_os(WRAPPER_VARIABLE)?;
+    let mut shell = std::process::Command::new("/bin/sh");
+    Some(
+        Err(shell.arg("-c").arg(wrapper).env_remove(WRAPPER_VARIABLE).exec())
+            .doing("start the shell"),
+    )
+}

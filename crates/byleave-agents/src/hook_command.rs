@@ -1,0 +1,109 @@
+//! The command line of a hook, which says how it was set up.
+
+use byleave_assess::home::Home;
+use byleave_core::text::OsText;
+use byleave_core::{Failure, Result};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// Raised when wrappers come to need something new in an agent's settings. A hook that names no revision was
+/// installed at the first, and has to go on getting wrappers that work with what was installed beside it.
+pub const REVISION: u32 = 2;
+
+#[derive(Clone, Debug)]
+pub struct Hook {
+    /// The agent's name.
+    pub agent: &'static str,
+    pub home: Home,
+    pub launch: Option<String>,
+    /// Only bring the agent's own questions to the inbox.
+    pub relay: bool,
+    /// Holds the editor's name for the session once that is known. An agent may take a new one on clearing its context.
+    pub name_file: Option<PathBuf>,
+    pub revision: u32,
+}
+
+fn value_of<'a>(flag: &str, arguments: &'a [OsString]) -> Option<&'a OsString> {
+    arguments.windows(2).find(|pair| pair[0] == flag).map(|pair| &pair[1])
+}
+
+pub(crate) fn revision_in(arguments: &[OsString]) -> u32 {
+    value_of("--revision", arguments).and_then(|text| text.to_str()?.parse().ok()).unwrap_or(1)
+}
+
+impl Hook {
+    /// One for lasting use.
+    pub fn new(agent: &'static str, home: Home) -> Self {
+        Self { agent, home, launch: None, relay: false, name_file: None, revision: REVISION }
+    }
+
+    /// Undoes [`Self::words`].
+    pub(crate) fn from_arguments(agent: &'static str, arguments: &[OsString]) -> Result<Self> {
+        let path = |flag: &str| value_of(flag, arguments).map(PathBuf::from);
+        Ok(Self {
+            agent,
+            home: Home::from_arguments(path)?,
+            launch: value_of("--launch", arguments).map(|launch| launch.to_string_lossy().into()),
+            relay: arguments.iter().any(|argument| argument == "--relay"),
+            name_file: path("--name-file"),
+            revision: revision_in(arguments),
+        })
+    }
+
+    /// The program and arguments that run this hook.
+    pub fn words(&self) -> Result<Vec<String>> {
+        let mut words = own_command(&["hook", self.agent], &self.home)?;
+        words.extend(["--revision".into(), self.revision.to_string()]);
+        if let Some(launch) = &self.launch {
+            words.extend(["--launch".into(), launch.clone()]);
+        }
+        if self.relay {
+            words.push("--relay".into());
+        }
+        if let Some(file) = &self.name_file {
+            words.extend(["--name-file".into(), file.to_string_lossy().into()]);
+        }
+        Ok(words)
+    }
+
+    /// For an agent that has no hook for its own questions.
+    pub(crate) fn refuse_relay(&self) -> Result<()> {
+        if self.relay {
+            return Err(Failure::new(format!("{} has no hook for its own questions", self.agent))
+                .hint("install without --relay"));
+        }
+        Ok(())
+    }
+
+    /// Where its launch keeps its files.
+    pub(crate) fn launch_directory(&self) -> Option<PathBuf> {
+        Some(self.home.state.join("launches").join(self.launch.as_ref()?))
+    }
+}
+
+/// How many seconds an agent is to wait for a hook. Only a call or a question waits for a person.
+pub(crate) fn timeout_of(event: &str) -> u32 {
+    match event {
+        "PreToolUse" | "PermissionRequest" => 86_400,
+        "SessionEnd" | "Interrupt" => 3,
+        _ => 90,
+    }
+}
+
+/// This program's absolute path, a subcommand, and the arguments that name the home.
+pub(crate) fn own_command(subcommand: &[&str], home: &Home) -> Result<Vec<String>> {
+    let program = byleave_assess::home::own_program()?;
+    let words = [OsText::from(program)]
+        .into_iter()
+        .chain(subcommand.iter().map(|word| (*word).into()))
+        .chain(home.arguments());
+    words
+        .map(|word| {
+            word.to_str().map(str::to_owned).ok_or_else(|| {
+                Failure::new(format!(
+                    "{word} is not UTF-8, so it cannot go into an agent's settings"
+                ))
+            })
+        })
+        .collect()
+}

@@ -1,0 +1,132 @@
+//! The shell line that takes the place of a granted command.
+
+use crate::hook_command::{Hook, own_command};
+use byleave_assess::home::Home;
+use byleave_core::Result;
+use byleave_core::text::{base_name, quote, shorten};
+use serde_json::Value;
+
+/// The command that does nothing, and carries a label.
+pub const LABEL: &str = ":";
+const MAX_LABEL: usize = 2000;
+
+/// The start of a claim. It is kept short, since transcripts show it: a claim needs only the socket.
+pub fn claim_command(home: &Home) -> Result<Vec<String>> {
+    own_command(&["claim"], &Home::at(&home.state)?)
+}
+
+/// All of a claim but its ticket. After `--` no argument can change where the claim goes.
+pub fn claim_prefix(home: &Home) -> Result<Vec<String>> {
+    Ok(claim_command(home)?.into_iter().chain(["--".into()]).collect())
+}
+
+/// As [`claim_prefix`], for a labelled wrapper. An agent's rules may match no program whose name is in quotes.
+pub fn labelled_prefix(home: &Home) -> Result<Vec<String>> {
+    let mut words = claim_prefix(home)?;
+    if quote(&words[0]) != words[0] {
+        words.insert(0, "exec".into());
+    }
+    Ok(words)
+}
+
+/// Quotes a word without a backslash, since an agent's rules may match no line that has an escape in it.
+fn quote_plainly(word: &str) -> String {
+    if !word.contains('\'') {
+        return quote(word);
+    }
+    if !word.contains(['"', '$', '`', '\\']) {
+        return format!("\"{word}\"");
+    }
+    let pieces = word.split('\'').map(|piece| match piece {
+        "" => String::new(),
+        piece => format!("'{piece}'"),
+    });
+    pieces.collect::<Vec<_>>().join("\"'\"")
+}
+
+fn claim_line(prefix: &[String], ticket: &str) -> String {
+    let words = prefix.iter().map(String::as_str).chain([ticket]);
+    words.map(quote_plainly).collect::<Vec<_>>().join(" ")
+}
+
+fn with_label(prefix: &[String], ticket: &str, label: &str) -> String {
+    format!("{LABEL} {}\n{}", quote_plainly(label), claim_line(prefix, ticket))
+}
+
+/// For an agent that shows the wrapper in its transcript. The command comes first, as a label that nothing runs.
+pub fn labelled(hook: &Hook, ticket: &str, command: &str) -> Result<String> {
+    let label = shorten(command, MAX_LABEL);
+    if hook.revision < 2 {
+        // No rule of the agent's allows the label's command.
+        let claim = claim_line(&claim_prefix(&hook.home)?, ticket);
+        return Ok(format!("{claim} {}", quote_plainly(&label)));
+    }
+    Ok(with_label(&labelled_prefix(&hook.home)?, ticket, &label))
+}
+
+/// The label of a wrapper, which may itself be the argument of a shell. Only byleave's own spelling counts, or a
+/// model could have any command shown as a harmless one.
+fn label_of(text: &str, prefix: &[String], in_shell: bool) -> Option<String> {
+    let text = Some(text.trim_matches('`')).filter(|text| text.contains("claim --home"))?;
+    match &shlex::split(text)?[..] {
+        [shell, flag, line]
+            if !in_shell
+                && ["bash", "zsh", "sh"].contains(&base_name(shell))
+                && ["-c", "-lc"].contains(&flag.as_str()) =>
+        {
+            label_of(line, prefix, true)
+        }
+        [_, label, .., ticket] => {
+            (with_label(prefix, ticket, label) == text).then(|| label.clone())
+        }
+        _ => None,
+    }
+}
+
+/// Puts each wrapper's label in its place, and says whether it found any.
+pub fn unwrap_all(value: &mut Value, prefix: &[String]) -> bool {
+    let inner: Vec<&mut Value> = match value {
+        Value::String(text) => {
+            return label_of(text, prefix, false).map(|line| *text = line).is_some();
+        }
+        Value::Array(items) => items.iter_mut().collect(),
+        Value::Object(fields) => fields.values_mut().collect(),
+        _ => return false,
+    };
+    inner.into_iter().fold(false, |found, value| found | unwrap_all(value, prefix))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use byleave_core::text::quote_all;
+
+    #[test]
+    fn only_a_true_wrapper_is_shown_as_its_label() {
+        let prefix = ["/bin/byleave", "claim", "--home", "/state", "--"].map(String::from);
+        let shown = |line: &str| label_of(line, &prefix, false);
+        let wrapper = ": 'ls -l'\n/bin/byleave claim --home /state -- ticket";
+        assert_eq!(shown(wrapper).as_deref(), Some("ls -l"));
+        assert_eq!(shown(&quote_all(["/bin/bash", "-lc", wrapper])).as_deref(), Some("ls -l"));
+        assert_eq!(shown(&format!("rm -r src; {wrapper}")), None);
+        assert_eq!(shown(&wrapper.replace('\n', "; rm -r src\n")), None);
+        assert_eq!(shown(&wrapper.replace("ticket", "\"$(rm -r src)\"")), None);
+        assert_eq!(shown(&quote_all(["rm", "-r", "src", wrapper])), None);
+    }
+
+    #[test]
+    fn bash_reads_every_short_label_as_one_word_and_runs_none_of_it() {
+        let alphabet = ["", "'", "\"", "\\", "$", "`", "\n", " ", "!", "a"];
+        let labels: Vec<String> = (0..10_000)
+            .map(|number: usize| {
+                [1, 10, 100, 1000].map(|place| alphabet[number / place % 10]).concat()
+            })
+            .collect();
+        for labels in labels.chunks(2000) {
+            let words: Vec<String> = labels.iter().map(|label| quote_plainly(label)).collect();
+            let line = format!("printf '%s\\0' {}", words.join(" "));
+            let output = std::process::Command::new("bash").args(["-c", &line]).output().unwrap();
+            assert_eq!(String::from_utf8(output.stdout).unwrap(), labels.join("\0") + "\0");
+        }
+    }
+}
