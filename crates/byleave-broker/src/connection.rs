@@ -66,10 +66,10 @@ impl Drop for Connection<'_> {
         let endings: Vec<Ending> = requests.chain(commands).collect();
         if !endings.is_empty() || self.peeked.is_some() || self.is_server {
             let mut state = self.broker.state();
-            self.peeked
-                .iter()
-                .try_for_each(|ticket| state.give_up(ticket))
-                .unwrap_or_else(crate::report);
+            if let Some(ticket) = &self.peeked {
+                let why = "the command could not be started; its own output has the cause";
+                state.fail_claim(ticket, why).unwrap_or_else(crate::report);
+            }
             endings.into_iter().for_each(|ending| state.end(ending).unwrap_or_else(crate::report));
             state.workers.servers -= usize::from(self.is_server);
         }

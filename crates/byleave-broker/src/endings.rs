@@ -3,7 +3,6 @@
 use crate::state::State;
 use byleave_assess::home;
 use byleave_assess::id::random_id;
-use byleave_core::grant::GrantState;
 use byleave_core::request::{Lifetime, RequestState};
 use byleave_core::session::Session;
 use byleave_core::{Code, Result};
@@ -80,8 +79,8 @@ impl State {
     /// Ends those of a session's grants that are unspent. The session has to be locked.
     pub fn void_tickets(&mut self, tickets: &[String]) -> Result<()> {
         for ticket in tickets {
-            if self.store.unspent_grant(ticket)?.is_some() {
-                self.store.end_grant(ticket, GrantState::Void)?;
+            if let Some(grant) = self.store.unspent_grant(ticket)? {
+                self.void_grant(&grant, "it was stopped before it could start")?;
             }
         }
         Ok(())
@@ -96,8 +95,9 @@ impl State {
             if why == RequestState::TurnEnded && self.spare(&grant)? {
                 continue;
             }
-            self.store.end_grant(&grant.ticket, GrantState::Void)?;
-            self.abandon(grant.ask.job.as_deref(), &format!("its approval {}", why.description()))?;
+            let reason = format!("its approval {}", why.description());
+            self.void_grant(&grant, &reason)?;
+            self.abandon(grant.ask.job.as_deref(), &reason)?;
         }
         Ok(())
     }

@@ -253,6 +253,8 @@ impl State {
             answered_by: None,
             message: None,
             stop: false,
+            claim: None,
+            claim_reason: None,
             created_at: now,
             expires_at: now + jiff::SignedDuration::from_secs(wait.into()),
         })

@@ -8,10 +8,14 @@ use byleave_core::decide::Verdict;
 use byleave_core::grant::{Ask, ClaimError, Grant, GrantState};
 use byleave_core::history::{Entry, Event};
 use byleave_core::job::Job;
+use byleave_core::request::{ClaimState, Request};
 use byleave_core::session::Session;
 use byleave_core::{Code, Failure, Result, Timestamp};
 use byleave_protocol::call::{Claimed, Peeked};
 use byleave_store::{Durability, Selector};
+
+const NEEDS_NEW_ANSWER: &str =
+    "the rules or the session's provenance have changed, so this needs a new answer";
 
 /// How a claim went. Each of these is committed, since a refusal is logged too.
 pub(crate) enum Spending {
@@ -73,11 +77,10 @@ impl State {
         let action = &grant.ask.terms.action;
         let checked = grant.check(session, targets, self.store.now()?);
         let ruling = self.rule_on(session, &grant.ask.asking.turn, &action.effects)?;
-        let request =
-            grant.request.as_deref().map(|request| self.store.request(request)).transpose()?;
+        let request = self.request_of(grant)?;
         let by = request
-            .flatten()
-            .and_then(|request| request.answered_by)
+            .as_ref()
+            .and_then(|request| request.answered_by.clone())
             .unwrap_or_else(|| ruling.by.clone());
         let mut entry = Entry::new(
             Timestamp::now(),
@@ -97,26 +100,69 @@ impl State {
             }
             Ok(()) if is_allowed => {
                 self.store.end_grant(&grant.ticket, GrantState::Spent)?;
+                if let Some(request) = request {
+                    self.store.set_claim(request, ClaimState::Claimed, None)?;
+                }
                 self.raise_provenance(session, &action.effects)?;
                 return Ok(Spending::Spent(entry.into()));
             }
             Err(ClaimError::Exposed) | Ok(()) => {
-                return self
-                    .store
-                    .end_grant(&grant.ticket, GrantState::Void)
-                    .map(|()| Spending::AskAgain);
+                self.void_grant(grant, NEEDS_NEW_ANSWER)?;
+                return Ok(Spending::AskAgain);
             }
             Err(error) => not_run(error),
         };
         self.store.log(&Entry { outcome: "refused".into(), by: refusal.cause.clone(), ..entry })?;
+        if let Some(request) = request {
+            self.store.set_claim(request, ClaimState::Refused, Some(&refusal.cause))?;
+        }
         Ok(Spending::Refused(refusal))
+    }
+
+    /// `None` if the policy gave the grant, or the request has left the history.
+    fn request_of(&self, grant: &Grant) -> Result<Option<Request>> {
+        match &grant.request {
+            Some(id) => self.store.request(id),
+            None => Ok(None),
+        }
+    }
+
+    /// Ends an unspent grant, and tells its request why nothing ran. The session has to be locked.
+    pub fn void_grant(&mut self, grant: &Grant, why: &str) -> Result<()> {
+        self.store.end_grant(&grant.ticket, GrantState::Void)?;
+        self.note_unused(grant, why)
+    }
+
+    /// An earlier reason stands, since a refused claim is soon followed by the end of its turn, which says less.
+    fn note_unused(&mut self, grant: &Grant, why: &str) -> Result<()> {
+        match self.request_of(grant)? {
+            Some(request) if request.claim == Some(ClaimState::Pending) => {
+                self.store.set_claim(request, ClaimState::Refused, Some(why))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// For a claimant that has failed or left before it could spend its grant.
+    pub fn fail_claim(&mut self, ticket: &str, why: &str) -> Result<()> {
+        let grant = self.store.unspent_grant(ticket);
+        let noted = grant.and_then(|grant| match grant {
+            Some(grant) if grant.request.is_some() => {
+                self.change_session(&grant.ask.asking.session, Durability::Lazy, |state, _| {
+                    state.note_unused(&grant, why)
+                })
+            }
+            _ => Ok(()),
+        });
+        // The grant must stop being spared even if the reason could not be written.
+        self.give_up(ticket).and(noted)
     }
 
     pub fn claim(&mut self, ticket: &str, targets: &[Target], caller: &Caller) -> Result<Claimed> {
         let claimed = self.write_claim(ticket, targets, caller);
-        match claimed {
+        match &claimed {
             Ok(_) => self.starts.forget(ticket),
-            Err(_) => self.give_up(ticket).unwrap_or_else(crate::report),
+            Err(failure) => self.fail_claim(ticket, &failure.cause).unwrap_or_else(crate::report),
         }
         claimed
     }
@@ -170,8 +216,10 @@ impl State {
                 Err(refusal) => return Ok(Err(refusal)),
             };
             Ok(match state.spend(&mut session, &grant, &[])? {
-                Spending::Spent(entry) => state.store.log(&entry).map(|()| Ok(grant.ask.terms.action))?,
-                Spending::AskAgain => Err(not_run("the rules or the session's provenance have changed, so this needs a new answer")),
+                Spending::Spent(entry) => {
+                    state.store.log(&entry).map(|()| Ok(grant.ask.terms.action))?
+                }
+                Spending::AskAgain => Err(not_run(NEEDS_NEW_ANSWER)),
                 Spending::Refused(refusal) => Err(refusal),
             })
         })?

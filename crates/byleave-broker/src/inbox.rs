@@ -8,7 +8,7 @@ use byleave_assess::id::random_id;
 use byleave_core::decide::Verdict;
 use byleave_core::history::{Entry, Event};
 use byleave_core::page::{Query, items};
-use byleave_core::request::{Answer, AnswerError, Lifetime, Request, RequestState};
+use byleave_core::request::{Answer, AnswerError, ClaimState, Lifetime, Request, RequestState};
 use byleave_core::rule::{RuleSpec, SavedRule};
 use byleave_core::seal::Terms;
 use byleave_core::session::Session;
@@ -153,6 +153,7 @@ impl State {
                     self.save_rules(&session, &request, *lifetime, scope, by)?;
                 }
                 request.answered_by = Some(by.into());
+                request.claim = Some(ClaimState::Pending);
                 self.settle(&request, by)?;
             }
         }
@@ -244,13 +245,18 @@ impl State {
         may_allow: bool,
     ) -> Result<Option<Request>> {
         let ruling = self.rule_on(session, &request.turn, &request.effects)?;
-        let (state, message) = match ruling.verdict {
-            Verdict::Deny => (RequestState::Denied, Some(ruling.denial().reason)),
-            Verdict::Allow if may_allow => (RequestState::Allowed, None),
+        let mut request = Request { answered_by: Some(ruling.by.clone()), ..request.clone() };
+        match ruling.verdict {
+            Verdict::Deny => {
+                request.state = RequestState::Denied;
+                request.message = Some(ruling.denial().reason);
+            }
+            Verdict::Allow if may_allow => {
+                request.state = RequestState::Allowed;
+                request.claim = Some(ClaimState::Pending);
+            }
             _ => return Ok(None),
-        };
-        let request =
-            Request { state, message, answered_by: Some(ruling.by.clone()), ..request.clone() };
+        }
         self.settle(&request, &ruling.by).map(|()| Some(request))
     }
 

@@ -8,7 +8,7 @@ use crate::server::Broker;
 use crate::state::State;
 use byleave_assess::home::Home;
 use byleave_core::code::Language;
-use byleave_core::grant::{Asking, GrantState};
+use byleave_core::grant::Asking;
 use byleave_core::history::Entry;
 use byleave_core::job::Job;
 use byleave_core::{Code, Doing, Failure, Result};
@@ -156,7 +156,7 @@ impl State {
                 Err(failure) if failure.code == Code::Unavailable => return Err(failure),
                 // Such as a broken policy. Left in the queue, it would hold up every job behind it.
                 Ok(Spending::Refused(failure)) | Err(failure) => {
-                    state.store.end_grant(&ticket, GrantState::Void)?;
+                    state.void_grant(&grant, &failure.cause)?;
                     failure.cause
                 }
             };

@@ -4,7 +4,7 @@ use crate::endings::Ending;
 use crate::process;
 use crate::state::State;
 use byleave_assess::home::Home;
-use byleave_core::grant::{Grant, GrantState};
+use byleave_core::grant::Grant;
 use byleave_core::job::JobEvent;
 use byleave_core::request::RequestState;
 use byleave_core::{Result, Timestamp};
@@ -44,7 +44,7 @@ impl State {
             self.end(Ending::Request(request.id, RequestState::BrokerRestarted))?;
         }
         for grant in self.store.unspent_grants(Selector::Broker(broker))? {
-            self.void(&grant)?;
+            self.void(&grant, "its approval ended when the broker restarted")?;
         }
         for session in self.store.open_sessions()? {
             if session.fleeting
@@ -58,13 +58,13 @@ impl State {
         Ok(())
     }
 
-    fn void(&mut self, grant: &Grant) -> Result<()> {
+    fn void(&mut self, grant: &Grant, why: &str) -> Result<()> {
         self.change_session(&grant.ask.asking.session, Durability::Lazy, |state, _| {
             if state.store.unspent_grant(&grant.ticket)?.is_none() {
                 return Ok(());
             }
-            state.store.end_grant(&grant.ticket, GrantState::Void)?;
-            state.abandon(grant.ask.job.as_deref(), "no worker took it before its approval expired")
+            state.void_grant(grant, why)?;
+            state.abandon(grant.ask.job.as_deref(), why)
         })
     }
 
@@ -111,7 +111,7 @@ impl State {
                 .iter()
                 .filter(|grant| grant.ask.job.is_some())
             {
-                self.void(grant)?;
+                self.void(grant, "no worker took it before its approval expired")?;
             }
             next = self.store.next_deadline()?;
         }

@@ -13,5 +13,6 @@ pub struct Event {
     pub topic: Topic,
     pub id: String,
     pub session: String,
+    /// For a request, its new state or the new state of its claim.
     pub state: String,
 }

@@ -52,6 +52,16 @@ impl RequestState {
     }
 }
 
+crate::named_enum! {
+    /// What has become of an allowed request's grant.
+    ClaimState {
+        Pending = "pending",
+        Claimed = "claimed",
+        /// Nothing has run. A mismatch leaves the grant unspent, so a later claim can still succeed.
+        Refused = "refused",
+    }
+}
+
 /// Why one effect needs an answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reason {
@@ -89,6 +99,12 @@ pub struct Request {
     pub message: Option<String>,
     /// Whether a rejection also stops the turn.
     pub stop: bool,
+    /// `None` unless it was allowed.
+    #[serde(default)]
+    pub claim: Option<ClaimState>,
+    /// Why the claim is refused.
+    #[serde(default)]
+    pub claim_reason: Option<String>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
 }
@@ -153,6 +169,25 @@ impl Request {
             RequestState::Rejected if message.is_empty() => rejected.to_owned(),
             RequestState::Rejected => format!("{rejected} Their message: {message}"),
             state => format!("Not approved: the request {}.", state.description()),
+        }
+    }
+
+    /// Tells a person what the approval has led to, in a sentence. Not escaped.
+    pub fn claim_report(&self) -> Option<String> {
+        let reason = self.claim_reason.as_deref().unwrap_or_default();
+        Some(match self.claim? {
+            ClaimState::Pending => "It has not started yet.".to_owned(),
+            ClaimState::Claimed => "It was started.".to_owned(),
+            ClaimState::Refused => format!("Nothing ran: {}.", reason.trim_end_matches('.')),
+        })
+    }
+
+    /// Tells a person how the request ended, and what followed. Not escaped.
+    pub fn ending_report(&self) -> String {
+        let ending = format!("This request {}.", self.state.description());
+        match self.claim_report() {
+            Some(claim) => format!("{ending} {claim}"),
+            None => ending,
         }
     }
 

@@ -4,7 +4,7 @@ use crate::engine::{Value, values};
 use crate::{Store, json};
 use byleave_core::event::Topic;
 use byleave_core::grant::{Ask, Grant, GrantState};
-use byleave_core::request::Request;
+use byleave_core::request::{ClaimState, Request};
 use byleave_core::{Result, Timestamp};
 
 /// Which waiting requests or unspent grants are meant.
@@ -89,6 +89,23 @@ impl Store {
             values![&request.id, &json(request)?],
         )?;
         self.write("DELETE FROM asks WHERE request = ?1", values![&request.id])
+    }
+
+    /// Records what has become of an allowed request's grant.
+    pub fn set_claim(
+        &self,
+        request: Request,
+        claim: ClaimState,
+        reason: Option<&str>,
+    ) -> Result<()> {
+        let request =
+            Request { claim: Some(claim), claim_reason: reason.map(str::to_owned), ..request };
+        // Brokers that share a database are upgraded one by one, and an older one cannot read a topic that it lacks.
+        self.note(Topic::Request, &request.id, &request.session, claim.name());
+        self.write(
+            "UPDATE requests SET body = ?2 WHERE id = ?1 AND open = 0",
+            values![&request.id, &json(&request)?],
+        )
     }
 
     /// True for one caller only, and only while the request waits.

@@ -44,6 +44,8 @@ fn request(mode: Mode, provenance: Provenance, action: Action) -> FullRequest {
         state: RequestState::Waiting,
         message: None,
         stop: false,
+        claim: None,
+        claim_reason: None,
         created_at: Timestamp::UNIX_EPOCH,
         expires_at: Timestamp::from_second(598).unwrap(),
     };

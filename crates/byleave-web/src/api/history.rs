@@ -9,7 +9,8 @@ use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
-use byleave_core::request::Lifetime;
+use byleave_core::event::Topic;
+use byleave_core::request::{ClaimState, Lifetime};
 use byleave_core::rule::SavedRule;
 use byleave_core::{Code, Timestamp, history, redact};
 use byleave_protocol::call::{self, EventBatch};
@@ -115,7 +116,10 @@ fn sent(batch: &EventBatch) -> Vec<Event> {
     let changes = batch.events.iter().map(|(number, event)| {
         let data =
             serde_json::json!({ "id": event.id, "session": event.session, "state": event.state });
-        Event::default().id(number.to_string()).event(event.topic.name()).data(data.to_string())
+        // A program may take each `request` event for a change of the request's own state.
+        let is_claim = event.topic == Topic::Request && event.state.parse::<ClaimState>().is_ok();
+        let name = if is_claim { "claim" } else { event.topic.name() };
+        Event::default().id(number.to_string()).event(name).data(data.to_string())
     });
     let reset = batch
         .has_gap
@@ -128,8 +132,9 @@ fn sent(batch: &EventBatch) -> Vec<Event> {
 
 /// Server-sent events, each with `id`, `session` and `state`.
 ///
-/// Their names are `request`, `session`, `job`, `output` and `rule`. `reset` comes first on a new stream, and whenever
-/// the events to resume from are no longer kept: read the lists again then. Any instance resumes any other's stream.
+/// Their names are `request`, `claim` (with the request's id), `session`, `job`, `output` and `rule`. `reset` comes
+/// first on a new stream, and whenever the events to resume from are no longer kept: read the lists again then. Any
+/// instance resumes any other's stream.
 #[utoipa::path(get, path = "/events", params(Resuming), responses((status = OK, body = String, content_type = "text/event-stream"), Problem))]
 async fn follow_events(
     mut link: Link,

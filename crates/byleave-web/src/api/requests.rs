@@ -10,7 +10,7 @@ use axum::response::Response;
 use byleave_core::action::Confinement;
 use byleave_core::decide::Verdict;
 use byleave_core::effect::Effect;
-use byleave_core::request::{self, AnswerError, Lifetime, Reason, RequestState};
+use byleave_core::request::{self, AnswerError, ClaimState, Lifetime, Reason, RequestState};
 use byleave_core::rule::{RuleSpec, Subject};
 use byleave_core::seal::Terms;
 use byleave_core::{Code, Failure, Timestamp};
@@ -58,6 +58,11 @@ struct Request {
     state: RequestState,
     answered_by: Option<String>,
     message: Option<String>,
+    /// Once it is allowed: pending, claimed, or refused if nothing ran.
+    #[schema(value_type = Option<String>)]
+    claim: Option<ClaimState>,
+    /// Why the claim is refused.
+    claim_reason: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     created_at: Timestamp,
     #[schema(value_type = String, format = DateTime)]
@@ -116,6 +121,8 @@ impl From<request::Request> for Request {
             state: request.state,
             answered_by: request.answered_by,
             message: request.message,
+            claim: request.claim,
+            claim_reason: request.claim_reason,
             created_at: request.created_at,
             expires_at: request.expires_at,
         }

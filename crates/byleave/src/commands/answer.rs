@@ -2,11 +2,16 @@
 
 use crate::output::{self, say};
 use byleave_assess::home::Home;
-use byleave_core::request::{Answer, AnswerError, FullRequest, Lifetime};
+use byleave_core::request::{Answer, AnswerError, ClaimState, FullRequest, Lifetime, Request};
 use byleave_core::text::{escape, shorten};
 use byleave_core::{Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{Decide, Show};
+use std::time::{Duration, Instant};
+
+/// An asker that waits claims within moments. Submitted code or an application may take much longer.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
+const CLAIM_POLL: Duration = Duration::from_millis(10);
 
 #[derive(clap::Args)]
 pub struct Allow {
@@ -79,8 +84,28 @@ impl Allow {
         })?;
         say(format!("Allowed: {}", shorten(&escape(&request.summary), 200)));
         saving.iter().for_each(|saving| say(format!("Saved {saving}")));
+        let request = await_claim(&client, request);
+        if let Some(report) = request.claim_report() {
+            say(escape(&report));
+        }
+        if request.claim == Some(ClaimState::Pending) {
+            say(format!("`byleave show {}` says what becomes of it.", request.id));
+        }
         Ok(())
     }
+}
+
+/// Returns the request as it was last seen. The answer has counted, so losing the broker now is no failure.
+fn await_claim(client: &Client, mut request: Request) -> Request {
+    let deadline = Instant::now() + CLAIM_PATIENCE;
+    while request.claim == Some(ClaimState::Pending) && Instant::now() < deadline {
+        std::thread::sleep(CLAIM_POLL);
+        match client.call(&Show { request: request.id.clone() }) {
+            Ok((fresh, _)) => request = fresh,
+            Err(_) => break,
+        }
+    }
+    request
 }
 
 impl Reject {

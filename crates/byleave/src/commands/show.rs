@@ -28,12 +28,13 @@ impl Show {
                 print(&full);
                 say(format!("\nbyleave allow {} --seal {}", full.request.id, full.terms.seal()));
             }
-            (request, None) => say(format!(
-                "{}: {}\nThe request {}.",
-                request.title,
-                escape(&request.summary),
-                request.state.description()
-            )),
+            (request, None) => {
+                say(format!("{}: {}", request.title, escape(&request.summary)));
+                say(format!("The request {}.", request.state.description()));
+                if let Some(report) = request.claim_report() {
+                    say(escape(&report));
+                }
+            }
         }
         Ok(())
     }
