@@ -2,17 +2,16 @@
 
 use crate::caller::Caller;
 use crate::endings::Ending;
-use crate::rules::context;
 use crate::state::{State, not_found};
-use byleave_assess::id::random_id;
 use byleave_core::decide::Verdict;
 use byleave_core::history::{Entry, Event};
 use byleave_core::page::{Query, items};
-use byleave_core::request::{Answer, AnswerError, ClaimState, Lifetime, Request, RequestState};
-use byleave_core::rule::{RuleSpec, SavedRule};
+use byleave_core::request::{
+    Answer, AnswerError, ClaimState, Lifetime, Request, RequestState, Saving,
+};
 use byleave_core::seal::Terms;
 use byleave_core::session::Session;
-use byleave_core::{Code, Failure, Result, Timestamp, scope};
+use byleave_core::{Code, Failure, Result, Timestamp};
 use byleave_protocol::call::{Inbox, Outcome, Refusal};
 use byleave_store::{Durability, Selector};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -86,13 +85,16 @@ impl State {
     }
 
     pub fn answer(&mut self, id: &str, answer: &Answer, caller: &Caller) -> Result<Request> {
-        let (known, by) = (self.seen_request(caller, id)?, self.name_of(caller));
+        let known = self.seen_request(caller, id)?;
         self.require_approver(caller, "answer a request")?;
         if matches!(answer, Answer::Reject { message: Some(message), .. } if message.len() > MAX_MESSAGE)
         {
             return Err(Failure::refusal("a message can have 64 KiB").code(Code::TooLarge));
         }
-        if matches!(answer, Answer::Allow { save: Some((Lifetime::Always, _)), .. }) {
+        if matches!(
+            answer,
+            Answer::Allow { save: Some(Saving { lifetime: Lifetime::Always, .. }), .. }
+        ) {
             // Such a rule reaches into the owner's other sessions.
             self.own_session(caller, &known.session).map_err(|failure| {
                 failure.hint("save the scope for this session or turn instead")
@@ -103,7 +105,7 @@ impl State {
             self.end(Ending::Request(known.id.clone(), RequestState::Disconnected))?;
         }
         let answered = self.change_session(&known.session, Durability::Synced, |state, session| {
-            state.write_answer(session, &known.id, answer, &by)
+            state.write_answer(session, &known.id, answer, caller)
         });
         match (answered, answer) {
             // A rejection reaches an asker here even if it cannot be written yet.
@@ -132,8 +134,9 @@ impl State {
         session: Session,
         id: &str,
         answer: &Answer,
-        by: &str,
+        caller: &Caller,
     ) -> Result<Request> {
+        let by = &self.name_of(caller);
         let mut request = self.request(id)?;
         request.state = request.answered(answer, self.store.now()?)?;
         match answer {
@@ -149,8 +152,8 @@ impl State {
                 if let Some(denied) = self.reconsider(&request, &session, false)? {
                     return Ok(denied);
                 }
-                if let Some((lifetime, scope)) = save {
-                    self.save_rules(&session, &request, *lifetime, scope, by)?;
+                if let Some(saving) = save {
+                    self.save_rules(&session, &request, saving, caller)?;
                 }
                 request.answered_by = Some(by.into());
                 request.claim = Some(ClaimState::Pending);
@@ -170,47 +173,6 @@ impl State {
         }
         session.stopped.drain(..session.stopped.len().saturating_sub(MAX_STOPPED));
         self.save_session(&session)
-    }
-
-    fn save_rules(
-        &mut self,
-        session: &Session,
-        request: &Request,
-        lifetime: Lifetime,
-        scope: &[RuleSpec],
-        by: &str,
-    ) -> Result<()> {
-        if !self.with_rules(session, &request.turn, |rules| {
-            scope::covers(scope, &request.effects, context(session), rules)
-        })? {
-            return Err(Failure::refusal(
-                "that scope would not have allowed this request, so it was not saved",
-            )
-            .hint("the request still waits; allow it once")
-            .code(Code::Invalid));
-        }
-        for spec in scope {
-            let rule = SavedRule {
-                id: random_id(6)?,
-                spec: spec.clone(),
-                owner: session.owner.clone(),
-                project: session.project.clone(),
-                lifetime,
-                session: session.id.clone(),
-                turn: request.turn.clone(),
-                created_at: Timestamp::now(),
-            };
-            self.store.add_rule(&rule)?;
-            self.store.log(&Entry::new(
-                rule.created_at,
-                Event::Rule,
-                Some(&session.id),
-                format!("saved for {lifetime}"),
-                by,
-                spec.shown(),
-            ))?;
-        }
-        Ok(())
     }
 
     fn release_covered(&mut self, saver: &Request) -> Result<()> {

@@ -22,6 +22,7 @@ mod reaper;
 mod recovery;
 mod routes;
 mod rules;
+mod scopes;
 mod server;
 mod sessions;
 mod starts;

@@ -17,6 +17,8 @@ crate::named_enum! {
         Forbidden = "forbidden",
         NotFound = "not_found",
         WrongSeal = "wrong_seal",
+        /// The cause is a warning, which the answer has to accept.
+        WideScope = "wide_scope",
         Settled = "settled",
         KeyConflict = "idempotency_conflict",
         CapabilityUnavailable = "process_capability_unavailable",

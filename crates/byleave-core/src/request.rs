@@ -133,10 +133,25 @@ impl Lifetime {
     }
 }
 
+/// The rules that an answer saves.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Saving {
+    pub lifetime: Lifetime,
+    pub scope: Vec<RuleSpec>,
+    /// Whether the person has accepted the warning that a very wide scope gets.
+    pub accepts_warning: bool,
+}
+
+impl Saving {
+    pub fn new(lifetime: Lifetime, scope: Vec<RuleSpec>) -> Self {
+        Self { lifetime, scope, accepts_warning: false }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
-    Allow { seal: String, save: Option<(Lifetime, Vec<RuleSpec>)> },
+    Allow { seal: String, save: Option<Saving> },
     Reject { message: Option<String>, stop: bool },
 }
 

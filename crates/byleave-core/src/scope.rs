@@ -1,5 +1,9 @@
 //! What "always" saves: the narrowest rules that would have allowed a request and will be of use again.
 
+mod wide;
+
+pub use wide::{Access, WidePattern, wide_patterns};
+
 use crate::action::Target;
 use crate::decide::{Context, Verdict, decide};
 use crate::effect::{Command, Effect, Place, Word, WordKind};
@@ -163,7 +167,8 @@ pub fn offer(
             _ => return Vec::new(),
         }
     }
-    if covers(&scope, effects, context, rules) { scope } else { Vec::new() }
+    let is_narrow = wide_patterns(&scope, context.workspace, home).is_empty();
+    if is_narrow && covers(&scope, effects, context, rules) { scope } else { Vec::new() }
 }
 
 /// Whether saving `scope` would have let these effects run unasked.

@@ -80,8 +80,12 @@ pub fn open(home: &Home, request: &str, hints: &'static [&'static str]) -> Optio
 
 /// Says whether the answer counted. If not, the prompt shows why.
 pub fn answer(home: &Home, prompt: &mut Prompt, answer: Answer) -> bool {
-    prompt.problem = call(home, &Decide { request: prompt.full.request.id.clone(), answer })
-        .err()
-        .map(|failure| failure.cause);
-    prompt.problem.is_none()
+    let request = prompt.full.request.id.clone();
+    match call(home, &Decide { request, answer: answer.clone() }) {
+        Ok(_) => true,
+        Err(failure) => {
+            prompt.show_failure(answer, failure);
+            false
+        }
+    }
 }

@@ -10,8 +10,9 @@ pub use draw::rule;
 use crate::document::Document;
 use crate::input::{Input, Key};
 use byleave_core::display::Sheet;
-use byleave_core::request::{Answer, FullRequest, Lifetime};
+use byleave_core::request::{Answer, FullRequest, Lifetime, Saving};
 use byleave_core::rule::RuleSpec;
+use byleave_core::{Code, Failure};
 use pager::Pager;
 use ratatui::layout::{Position, Rect};
 use std::time::{Duration, Instant};
@@ -30,9 +31,29 @@ pub const CHOICES: [&str; 5] =
 
 enum Stage {
     Choose,
-    Scope { lifetime: usize, rules: Vec<RuleSpec>, editing: Option<usize> },
+    Scope {
+        lifetime: usize,
+        rules: Vec<RuleSpec>,
+        editing: Option<usize>,
+    },
+    /// The broker will save this scope only once its warning is accepted.
+    Warning {
+        saving: Saving,
+        warning: String,
+    },
     Message(String),
     Whole(Pager),
+}
+
+impl Stage {
+    fn scope(saving: &Saving) -> Self {
+        let lifetime = Lifetime::ALL.iter().position(|lifetime| *lifetime == saving.lifetime);
+        Self::Scope {
+            lifetime: lifetime.unwrap_or_default(),
+            rules: saving.scope.clone(),
+            editing: None,
+        }
+    }
 }
 
 pub enum Outcome {
@@ -55,7 +76,7 @@ pub struct Prompt {
     is_legible: bool,
     buttons: Vec<(Rect, Key)>,
     /// Why the last answer did not count.
-    pub problem: Option<String>,
+    problem: Option<String>,
     /// The keys of the place that shows it.
     pub hints: &'static [&'static str],
     pub others_waiting: usize,
@@ -175,11 +196,14 @@ impl Prompt {
                 *lifetime = (*lifetime + 1).min(2)
             }
             (Stage::Scope { lifetime, rules, .. }, Key::Enter) if self.is_legible => {
-                return Some(Outcome::Answer(Answer::Allow {
-                    seal: self.seal.clone()?,
-                    save: Some((Lifetime::ALL[*lifetime], rules.clone())),
-                }));
+                let saving = Saving::new(Lifetime::ALL[*lifetime], rules.clone());
+                return self.allow(Some(saving));
             }
+            (Stage::Warning { saving, .. }, Key::Char('y')) if self.is_legible => {
+                let saving = Saving { accepts_warning: true, ..saving.clone() };
+                return self.allow(Some(saving));
+            }
+            (Stage::Warning { saving, .. }, Key::Escape) => self.stage = Stage::scope(saving),
             (Stage::Message(text), Key::Enter) => {
                 return Some(Outcome::Answer(Answer::Reject {
                     message: Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
@@ -190,6 +214,24 @@ impl Prompt {
             _ => {}
         }
         None
+    }
+
+    fn allow(&self, save: Option<Saving>) -> Option<Outcome> {
+        Some(Outcome::Answer(Answer::Allow { seal: self.seal.clone()?, save }))
+    }
+
+    /// Shows why the broker did not take an answer.
+    pub fn show_failure(&mut self, answer: Answer, failure: Failure) {
+        self.problem = match (failure.code, answer) {
+            (Code::WideScope, Answer::Allow { save: Some(saving), .. }) => {
+                // It can be accepted only once it has been drawn.
+                self.is_legible = false;
+                self.stage = Stage::Warning { saving, warning: failure.cause };
+                None
+            }
+            (Code::Settled, _) => Some("Your answer came too late, and did not count.".into()),
+            _ => Some(failure.cause),
+        };
     }
 
     /// Someone is typing to the agent and has not noticed the prompt. A digit in their sentence must not answer it.
@@ -234,22 +276,11 @@ impl Prompt {
         };
         match choice {
             _ if !self.is_enabled(choice) => {}
-            0 => {
-                return Some(Outcome::Answer(Answer::Allow {
-                    seal: self.seal.clone()?,
-                    save: None,
-                }));
-            }
+            0 => return self.allow(None),
             // Enter saves only once the scope has been drawn.
             1 => {
-                (self.stage, self.is_legible) = (
-                    Stage::Scope {
-                        lifetime: 2,
-                        rules: self.full.request.scope.clone(),
-                        editing: None,
-                    },
-                    false,
-                )
+                let offered = Saving::new(Lifetime::Always, self.full.request.scope.clone());
+                (self.stage, self.is_legible) = (Stage::scope(&offered), false);
             }
             3 => self.stage = Stage::Message(String::new()),
             _ => return Some(Outcome::Answer(Answer::Reject { message: None, stop: choice == 4 })),

@@ -20,8 +20,8 @@ pub(crate) type Reply<T> = Result<T, Problem>;
 pub(crate) struct Problem {
     title: String,
     status: u16,
-    /// One of: invalid, unauthorized, forbidden, refused, not_found, wrong_seal, settled, idempotency_conflict,
-    /// too_large, process_capability_unavailable, too_many, unavailable, failed.
+    /// One of: invalid, wide_scope, unauthorized, forbidden, refused, not_found, wrong_seal, settled,
+    /// idempotency_conflict, too_large, process_capability_unavailable, too_many, unavailable, failed.
     code: String,
     detail: String,
     /// What to do.
@@ -46,7 +46,7 @@ impl From<Failure> for Problem {
 impl Problem {
     fn silently(failure: Failure) -> Self {
         let status = match failure.code {
-            Code::Invalid => StatusCode::BAD_REQUEST,
+            Code::Invalid | Code::WideScope => StatusCode::BAD_REQUEST,
             Code::Unauthorized => StatusCode::UNAUTHORIZED,
             Code::Forbidden | Code::Refused => StatusCode::FORBIDDEN,
             Code::NotFound => StatusCode::NOT_FOUND,

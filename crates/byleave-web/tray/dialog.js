@@ -6,6 +6,9 @@ import { Guard } from "./guard.js";
 
 /** @import { Child } from "./dom.js" */
 
+/** What an `act` returns when it has put a further question in its dialog. */
+export const STAY_OPEN = Symbol("stay open");
+
 /**
  * @param {string} title
  * @param {Child[]} children
@@ -48,8 +51,7 @@ export function confirm({ title, verb, tone, act, isGuarded = false }, ...childr
     isSending = true;
     fill(problem);
     try {
-      await act();
-      dialog.close();
+      if ((await act()) !== STAY_OPEN) dialog.close();
     } catch (error) {
       fill(problem, explain(error));
     }
@@ -62,6 +64,25 @@ export function confirm({ title, verb, tone, act, isGuarded = false }, ...childr
     radio?.focus();
   });
   return dialog;
+}
+
+/** A warning that keeps its form from being sent until it is accepted. It starts hidden. */
+export function warning() {
+  const text = el("p");
+  const accepted = el("input", { type: "checkbox" });
+  const element = el("div", { class: "alert", role: "alert", hidden: true }, text, el("label", { class: "check" }, accepted, "I accept that"));
+  return {
+    element,
+    isAccepted: () => accepted.checked,
+    /** @param {string | null} words Null hides it. Either way, what was accepted before is forgotten. */
+    show(words) {
+      fill(text, words);
+      accepted.checked = false;
+      accepted.required = words !== null;
+      element.hidden = words === null;
+      element.scrollIntoView({ block: "nearest" });
+    },
+  };
 }
 
 /**

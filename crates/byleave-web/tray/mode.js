@@ -1,7 +1,7 @@
 // Changes a session's mode.
 
 import { at, call } from "./api.js";
-import { confirm, options } from "./dialog.js";
+import { confirm, options, warning } from "./dialog.js";
 import { el } from "./dom.js";
 import { notify } from "./notice.js";
 import { shorten } from "./text.js";
@@ -24,21 +24,12 @@ export function askMode(session, me) {
     return { value: mode, label: mode, detail: isDisabled ? `${detail}. Only an admin can choose it` : detail, isDisabled };
   });
   const modes = options("Mode", all, session.mode);
-  const accepted = el("input", { type: "checkbox" });
-  const warning = el(
-    "div",
-    { class: "alert", role: "alert", hidden: true },
-    el("p", {}, FULL_ACCESS_WARNING),
-    el("label", { class: "check" }, accepted, "I accept that"),
-  );
+  const fullAccess = warning();
   modes.element.addEventListener("change", () => {
-    accepted.required = modes.value() === "full-access" && session.mode !== "full-access";
-    accepted.checked = false;
-    warning.hidden = !accepted.required;
-    warning.scrollIntoView({ block: "nearest" });
+    fullAccess.show(modes.value() === "full-access" && session.mode !== "full-access" ? FULL_ACCESS_WARNING : null);
   });
   async function act() {
-    const change = { mode: modes.value(), accept_warning: accepted.checked };
+    const change = { mode: modes.value(), accept_warning: fullAccess.isAccepted() };
     /** @type {Session} */
     const changed = await call(`${at("sessions", session.id)}/mode`, "PUT", change);
     notify("good", `Session ${sessionName(changed)} is in ${changed.mode} mode.`);
@@ -47,6 +38,6 @@ export function askMode(session, me) {
     { title: "Change the mode", verb: "Change mode", tone: "primary", act },
     el("p", {}, "A change ends the waiting requests of ", el("code", {}, sessionName(session)), ". A tighter mode also cancels the jobs that exceed it."),
     modes.element,
-    warning,
+    fullAccess.element,
   );
 }

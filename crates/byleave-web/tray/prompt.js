@@ -202,7 +202,9 @@ export class Prompt {
     if (this.#choices[index].disabled || this.#isClosed) return;
     const seal = this.#verified?.seal ?? "";
     if (index === 1) {
-      this.#dialog = askScope(this.request, (lifetime, scope) => this.#send({ decision: "allow", seal, for: lifetime, scope }));
+      this.#dialog = askScope(this.request, (lifetime, scope, acceptsWarning) =>
+        this.#send({ decision: "allow", seal, for: lifetime, scope, accept_warning: acceptsWarning }),
+      );
     } else if (index === 3) {
       this.#dialog = askMessage((message) => this.#send({ decision: "reject", message }));
     } else {

@@ -1,6 +1,7 @@
 // The confirmation behind "Allow always". What it shows is what it sends.
 
-import { confirm, options } from "./dialog.js";
+import { explain, isProblem } from "./api.js";
+import { STAY_OPEN, confirm, options, warning } from "./dialog.js";
 import { button, cap, el, fill, isTyping } from "./dom.js";
 import { reach } from "./words.js";
 
@@ -28,10 +29,11 @@ export function drawScope(scope) {
 
 /**
  * @param {Request} request
- * @param {(lifetime: string, scope: Scope[]) => Promise<void>} save
+ * @param {(lifetime: string, scope: Scope[], acceptsWarning: boolean) => Promise<void>} save
  */
 export function askScope(request, save) {
   const scope = structuredClone(request.scope);
+  const tooWide = warning();
   // An input shows invisible characters as nothing and scrolls its text, so the escaped rule stays above it.
   const shown = el("ul", { class: "scopes" });
   const draw = () => fill(shown, ...scope.map((rule) => el("li", {}, drawScope(rule))));
@@ -42,6 +44,7 @@ export function askScope(request, save) {
       input.value = pattern;
       input.addEventListener("input", () => {
         patterns[index] = input.value;
+        tooWide.show(null);
         draw();
       });
       return input;
@@ -56,13 +59,26 @@ export function askScope(request, save) {
   draw();
 
   const lifetime = options("For how long", LIFETIMES, "always");
+  async function act() {
+    const sent = JSON.stringify(scope);
+    try {
+      await save(lifetime.value(), scope, tooWide.isAccepted());
+    } catch (error) {
+      // Only the server decides what is wide. Its warning is about what was sent, which may have been edited since.
+      if (!isProblem(error, "wide_scope")) throw error;
+      if (JSON.stringify(scope) === sent) tooWide.show(explain(error));
+      return STAY_OPEN;
+    }
+    return undefined;
+  }
   const dialog = confirm(
-    { title: "Allow always", verb: "Save and allow", tone: "primary", isGuarded: true, act: () => save(lifetime.value(), scope) },
+    { title: "Allow always", verb: "Save and allow", tone: "primary", isGuarded: true, act },
     el("p", {}, "In ", el("code", {}, request.project), ", also allow:"),
     shown,
     edit,
     editor,
     lifetime.element,
+    tooWide.element,
   );
   dialog.addEventListener("keydown", (event) => {
     if (event.key !== "e" || isTyping(event) || event.ctrlKey || event.metaKey) return;

@@ -58,7 +58,7 @@
  */
 
 /**
- * @typedef {{decision: "allow", seal: string, for?: string, scope?: Scope[]}
+ * @typedef {{decision: "allow", seal: string, for?: string, scope?: Scope[], accept_warning?: boolean}
  *   | {decision: "reject", message?: string, stop?: boolean}} Answer
  */
 

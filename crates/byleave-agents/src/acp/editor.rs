@@ -7,7 +7,7 @@ use byleave_core::Result;
 use byleave_core::action::{Exhibit, ExhibitKind};
 use byleave_core::display::{Sheet, Tone, where_it_runs};
 use byleave_core::effect::Effect;
-use byleave_core::request::{Answer, FullRequest, Lifetime, Request, RequestState};
+use byleave_core::request::{Answer, FullRequest, Lifetime, Request, RequestState, Saving};
 use byleave_core::text::{escape, escape_lines, shorten};
 use byleave_protocol::Client;
 use byleave_protocol::call::{Decide, EndTurn, Inbox, Interrupt, Show, Watch};
@@ -259,7 +259,7 @@ impl Proxy {
             Some("allow_once") => Answer::Allow { seal: shown.seal.clone(), save: None },
             Some("allow_always") => Answer::Allow {
                 seal: shown.seal.clone(),
-                save: Some((Lifetime::Always, shown.request.scope.clone())),
+                save: Some(Saving::new(Lifetime::Always, shown.request.scope.clone())),
             },
             _ => Answer::Reject { message: None, stop: chosen == Some("reject_and_stop") },
         };

@@ -111,6 +111,17 @@ impl CommandPattern {
         self.open && self.words.is_empty()
     }
 
+    /// The words that stand before the first one with a `*`. `None` if the pattern is exact.
+    pub(crate) fn words_before_wildcard(&self) -> Option<Vec<&str>> {
+        let fixed: Vec<&str> = self.words.iter().map_while(Piecewise::literal).collect();
+        (self.open || fixed.len() < self.words.len()).then_some(fixed)
+    }
+
+    /// Whether some word can be anything at all.
+    pub(crate) fn has_lone_wildcard(&self) -> bool {
+        self.open || self.words.iter().any(Piecewise::is_star)
+    }
+
     /// Word for word. What the shell computes or expands can become several words, so only a final `*` covers it,
     /// unless the pattern spells out the same glob.
     pub fn matches(&self, words: &[Word]) -> bool {

@@ -200,6 +200,13 @@ impl Prompt {
                 };
                 block.hints(hints, width);
             }
+            Stage::Warning { saving, warning } => {
+                let lifetime = saving.lifetime.description();
+                let text = format!("Save this {lifetime}? Warning: {}.", escape(warning));
+                block.lines.extend(wrapped(&text, width, theme::DANGER));
+                let accept = if self.is_legible { "y accept" } else { "too small to accept" };
+                block.hints(&[accept, "Esc back"], width);
+            }
             Stage::Message(text) => {
                 block.lines.push(Line::styled("Tell the agent why, or what to do:", theme::STRONG));
                 let typed = wrapped(&format!("> {}█", escape(text)), width, theme::PLAIN);

@@ -297,13 +297,13 @@ fn digits_arrows_and_clicks_answer() {
 fn a_scope_is_confirmed_and_can_be_edited() {
     let mut trial = Trial::armed("command", (80, 24));
     assert_eq!(trial.write("22e"), None);
-    let Some(Answer::Allow { save: Some((lifetime, rules)), .. }) =
+    let Some(Answer::Allow { save: Some(saving), .. }) =
         trial.press([Key::Backspace]).or(trial.write("--workspace\r\r"))
     else {
         panic!()
     };
     assert_eq!(
-        (lifetime, rules[0].shown()),
+        (saving.lifetime, saving.scope[0].shown()),
         (Lifetime::Session, "command cargo test --workspace".into())
     );
     assert_eq!(Trial::armed("host", (80, 24)).write("2\r"), None);

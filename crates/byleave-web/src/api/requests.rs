@@ -10,7 +10,9 @@ use axum::response::Response;
 use byleave_core::action::Confinement;
 use byleave_core::decide::Verdict;
 use byleave_core::effect::Effect;
-use byleave_core::request::{self, AnswerError, ClaimState, Lifetime, Reason, RequestState};
+use byleave_core::request::{
+    self, AnswerError, ClaimState, Lifetime, Reason, RequestState, Saving,
+};
 use byleave_core::rule::{RuleSpec, Subject};
 use byleave_core::seal::Terms;
 use byleave_core::{Code, Failure, Timestamp};
@@ -148,6 +150,9 @@ struct Answer {
     lifetime: Option<Lifetime>,
     /// With `for`: save this instead of the request's scope. It has to cover the request.
     scope: Option<Vec<Scope>>,
+    /// With `scope`: accept the warning that a very wide one gets, as 400 `wide_scope`.
+    #[serde(default)]
+    accept_warning: bool,
     /// With reject: for the model.
     message: Option<String>,
     /// With reject: stop the turn too.
@@ -210,7 +215,11 @@ async fn answer(
         }
         Decision::Allow => request::Answer::Allow {
             seal: answer.seal.unwrap_or_default(),
-            save: answer.lifetime.map(|lifetime| (lifetime, scope)),
+            save: answer.lifetime.map(|lifetime| Saving {
+                lifetime,
+                scope,
+                accepts_warning: answer.accept_warning,
+            }),
         },
         Decision::Reject => request::Answer::Reject { message: answer.message, stop: answer.stop },
     };

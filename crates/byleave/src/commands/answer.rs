@@ -2,7 +2,9 @@
 
 use crate::output::{self, say};
 use byleave_assess::home::Home;
-use byleave_core::request::{Answer, AnswerError, ClaimState, FullRequest, Lifetime, Request};
+use byleave_core::request::{
+    Answer, AnswerError, ClaimState, FullRequest, Lifetime, Request, Saving,
+};
 use byleave_core::text::{escape, shorten};
 use byleave_core::{Failure, Result};
 use byleave_protocol::Client;
@@ -80,7 +82,10 @@ impl Allow {
         };
         let request = client.call(&Decide {
             request: self.id,
-            answer: Answer::Allow { seal, save: self.lifetime.map(|lifetime| (lifetime, scope)) },
+            answer: Answer::Allow {
+                seal,
+                save: self.lifetime.map(|lifetime| Saving::new(lifetime, scope)),
+            },
         })?;
         say(format!("Allowed: {}", shorten(&escape(&request.summary), 200)));
         saving.iter().for_each(|saving| say(format!("Saved {saving}")));

@@ -232,3 +232,32 @@ fn a_local_session_is_closed_to_the_api_until_it_is_given() {
     let code = json!({ "language": "shell", "source": "true", "session": request["session"] });
     ann.call("POST /jobs", code).is_problem(403, "forbidden");
 }
+
+#[test]
+fn a_scope_that_amounts_to_full_access_needs_an_admin_who_accepts_the_warning() {
+    let world = World::new();
+    let server = world.server("serve");
+    let [approver, admin] = ["approver", "admin"].map(|role| server.api(&world.token("ann", role)));
+    let save = |api: &Api, also: Value, accept_warning: bool| {
+        let request = api.ask(&api.session(), "make all");
+        let scope = json!([{ "subject": "command", "patterns": ["make all"], "host": true }, also]);
+        let mut answer =
+            json!({ "decision": "allow", "seal": request["seal"], "for": "turn", "scope": scope });
+        if accept_warning {
+            answer["accept_warning"] = true.into();
+        }
+        api.call(&format!("POST /requests/{}/answer", text(&request["id"])), answer)
+    };
+    let any_command = json!({ "subject": "command", "patterns": ["ls", "bash *"], "host": true });
+    let any_file = json!({ "subject": "write", "patterns": ["/"] });
+    let any_domain = json!({ "subject": "domain", "patterns": ["*"] });
+    for rule in [&any_command, &any_file] {
+        save(&approver, rule.clone(), false).is_problem(403, "forbidden");
+        save(&approver, rule.clone(), true).is_problem(403, "forbidden");
+        save(&admin, rule.clone(), false).is_problem(400, "wide_scope");
+    }
+    save(&approver, any_domain.clone(), false).is_problem(400, "wide_scope");
+    assert_eq!(admin.get("/rules"), json!([]));
+    save(&approver, any_domain, true).json();
+    save(&admin, any_command, true).json();
+}
