@@ -6,18 +6,23 @@
 
 use crate::feed::{self, Feed};
 use crate::input::{Input, Key, Reader};
-use crate::prompt::{Outcome, Prompt, REPEAT, REPEAT_DELAY, TYPING};
+use crate::prompt::{Outcome, Prompt, REPEAT, REPEAT_DELAY};
 use crate::sequence::Sequence;
 use crate::surface::{self, Surface};
 use byleave_assess::home::Home;
 use byleave_core::Timestamp;
-use byleave_core::request::Request;
+use byleave_core::request::{ClaimState, FullRequest, Request};
+use byleave_core::text::shorten;
 use byleave_sandbox::{Companion, Flow, terminal};
 use std::num::NonZeroU16;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 const HINTS: &[&str] = &["Esc hide (Ctrl+] shows)"];
+const HINTS_WITH_NEXT: &[&str] = &["Tab next request", "Esc hide (Ctrl+] shows)"];
+const HINTS_AT_END: &[&str] = &["Esc close"];
+/// Long enough to read why nothing ran.
+const REFUSAL_LINGER: Duration = Duration::from_secs(10);
 const MAX_HELD: usize = 4 << 20;
 /// Makes some terminals type their "answerback" text, which nothing tells from keys.
 const ENQUIRY: u8 = 0x05;
@@ -48,8 +53,8 @@ pub struct Docked {
     rings: bool,
     /// Until then, keys may be the tail of an answer: one held down, an Enter out of habit, a second click.
     answered_until: Option<Instant>,
-    /// Until then, they are the rest of a message whose request has gone.
-    typing_until: Option<Instant>,
+    /// What was allowed here, and has not been claimed yet.
+    unclaimed: Vec<FullRequest>,
 }
 
 fn size() -> (NonZeroU16, NonZeroU16) {
@@ -78,7 +83,7 @@ impl Docked {
             due: None,
             rings: false,
             answered_until: None,
-            typing_until: None,
+            unclaimed: Vec::new(),
             unfinished: Vec::new(),
             is_up: false,
             newest: None,
@@ -97,25 +102,25 @@ impl Docked {
         self.is_up = false;
     }
 
-    /// Keeps the prompt on its request for as long as that waits, and then moves to the oldest.
+    /// A prompt that is up stays on its request, even when that ends. With none, the oldest request gets one.
     fn follow_inbox(&mut self, now: Instant) {
         let waiting: Vec<&Request> =
             self.feed.inbox.waiting.iter().filter(|request| (self.is_ours)(request)).collect();
-        if !self.prompt.as_ref().is_some_and(|prompt| {
-            waiting.iter().any(|request| request.id == prompt.full.request.id)
-        }) {
-            let was_answered = self.answered_until.is_some_and(|until| now < until);
-            if !was_answered
-                && self.is_up
-                && self.prompt.as_mut().is_some_and(Prompt::is_taking_text)
-            {
-                self.typing_until = Some(now + TYPING);
+        if let Some(prompt) = &mut self.prompt {
+            let is_listed = waiting.iter().any(|request| request.id == prompt.full.request.id);
+            if prompt.has_ended() || (!is_listed && self.is_up) {
+                feed::refresh(&self.home, prompt, now);
+            } else if !is_listed {
+                self.prompt = None;
             }
+        }
+        if self.prompt.is_none() {
             self.prompt =
                 waiting.iter().find_map(|request| feed::open(&self.home, &request.id, HINTS));
-            if let Some(prompt) = &mut self.prompt {
-                (prompt.pause, prompt.guard) =
-                    (TYPING, if self.is_up { REPEAT_DELAY } else { prompt.guard });
+            if let Some(prompt) = &mut self.prompt
+                && self.is_up
+            {
+                prompt.guard = REPEAT_DELAY;
             }
             self.is_hidden = false;
         }
@@ -124,10 +129,54 @@ impl Docked {
             (self.newest, self.is_hidden, self.rings) = (latest, false, true);
         }
         self.due = Some(now);
-        match &mut self.prompt {
-            Some(prompt) => prompt.others_waiting = waiting.len() - 1,
-            None => self.close(),
+        let Some(prompt) = &mut self.prompt else { return self.close() };
+        prompt.others_waiting =
+            waiting.iter().filter(|request| request.id != prompt.full.request.id).count();
+        prompt.hints = match (prompt.has_ended(), prompt.others_waiting) {
+            (false, _) => HINTS,
+            (true, 0) => HINTS_AT_END,
+            (true, _) => HINTS_WITH_NEXT,
+        };
+    }
+
+    /// Leaves the prompt's request for the next, or for the program's screen.
+    fn move_on(&mut self, now: Instant) {
+        if let Some(left) = self.prompt.take() {
+            self.feed.inbox.waiting.retain(|request| request.id != left.full.request.id);
         }
+        self.follow_inbox(now);
+    }
+
+    /// Tells of each approval from here that has come to nothing.
+    fn follow_claims(&mut self, now: Instant) {
+        for full in std::mem::take(&mut self.unclaimed) {
+            match feed::show(&self.home, &full.request.id) {
+                Ok(request) if request.claim == Some(ClaimState::Refused) => {
+                    self.report_refusal(FullRequest { request, ..full }, now)
+                }
+                Ok(request) if request.claim != Some(ClaimState::Pending) => {}
+                _ => self.unclaimed.push(full),
+            }
+        }
+    }
+
+    fn report_refusal(&mut self, full: FullRequest, now: Instant) {
+        let prompt = match &mut self.prompt {
+            Some(other) => {
+                let summary = shorten(&full.request.summary, 40);
+                let report = full.request.claim_report().unwrap_or_default();
+                other.notice = Some(format!("Allowed `{summary}`. {report}"));
+                other
+            }
+            None => {
+                let report = full.request.ending_report();
+                let own = self.prompt.insert(Prompt::new(full, HINTS_AT_END));
+                own.end(report, now);
+                own
+            }
+        };
+        prompt.linger = REFUSAL_LINGER;
+        (self.is_hidden, self.rings) = (false, true);
     }
 
     fn take(&mut self, input: Input, typed: &mut Vec<u8>, now: Instant) {
@@ -138,9 +187,14 @@ impl Docked {
         self.due = Some(now);
         match prompt.take(&input, now) {
             Some(Outcome::Answer(answer)) => {
-                self.answered_until =
-                    feed::answer(&self.home, prompt, answer).then(|| Instant::now() + REPEAT_DELAY)
+                let Some(answered) = feed::answer(&self.home, prompt, answer) else { return };
+                if answered.claim.is_some() {
+                    self.unclaimed.push(prompt.full.clone());
+                }
+                self.answered_until = Some(Instant::now() + REPEAT_DELAY);
+                self.move_on(now);
             }
+            Some(Outcome::Pass(Key::Tab)) if prompt.has_ended() => self.move_on(now),
             Some(Outcome::Pass(Key::Escape)) => self.is_hidden = true,
             Some(Outcome::Pass(Key::Control(letter @ ('c' | 'z')))) => {
                 self.is_hidden = letter == 'c';
@@ -150,6 +204,10 @@ impl Docked {
         }
         if self.is_hidden {
             self.close();
+            if self.prompt.as_ref().is_some_and(Prompt::has_ended) {
+                self.move_on(now);
+                self.is_hidden = true;
+            }
         }
     }
 
@@ -248,7 +306,13 @@ impl Companion for Docked {
     fn step(&mut self, ready: &[bool], typed: &mut Vec<u8>) -> Flow {
         let now = Instant::now();
         if self.feed.update(ready.first() == Some(&true), now) {
+            self.follow_claims(now);
             self.follow_inbox(now);
+        }
+        // While another request waits, only the person moves on.
+        let is_over = |prompt: &Prompt| prompt.others_waiting == 0 && prompt.can_close(now);
+        if self.prompt.as_ref().is_some_and(is_over) {
+            self.move_on(now);
         }
         if let Some(escape) = self.reader.expire(now).filter(|_| self.is_up) {
             self.take(escape, typed, now);
@@ -267,13 +331,7 @@ impl Companion for Docked {
         let is_answer = is_mouse
             || is_release
             || matches!(inputs[..], [Input::Key(Key::Char('1'..='5') | Key::Enter)]);
-        let is_text = matches!(
-            inputs[..],
-            [Input::Key(Key::Char(_) | Key::Backspace | Key::Enter) | Input::Paste(_)]
-        );
-        if self.typing_until.is_some_and(|until| now < until) && is_text {
-            self.typing_until = (inputs != [Input::Key(Key::Enter)]).then_some(now + TYPING);
-        } else if self.is_up {
+        if self.is_up {
             inputs.into_iter().for_each(|input| self.take(input, typed, now));
         } else if self.prompt.is_some() && inputs == [Input::Key(Key::Control(']'))] {
             (self.is_hidden, self.due) = (false, Some(now));

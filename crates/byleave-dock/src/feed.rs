@@ -2,7 +2,7 @@
 
 use crate::prompt::Prompt;
 use byleave_assess::home::Home;
-use byleave_core::request::{Answer, FullRequest};
+use byleave_core::request::{Answer, FullRequest, Request, RequestState};
 use byleave_core::{Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{Call, Decide, Inbox, Show, Watch};
@@ -78,14 +78,29 @@ pub fn open(home: &Home, request: &str, hints: &'static [&'static str]) -> Optio
     Some(Prompt::new(FullRequest { request, terms: terms? }, hints))
 }
 
-/// Says whether the answer counted. If not, the prompt shows why.
-pub fn answer(home: &Home, prompt: &mut Prompt, answer: Answer) -> bool {
+pub fn show(home: &Home, request: &str) -> Result<Request> {
+    call(home, &Show { request: request.to_owned() }).map(|(request, _)| request)
+}
+
+/// Tells the prompt whether its request still waits. One with no waiting asker does so again after a restart.
+pub fn refresh(home: &Home, prompt: &mut Prompt, now: Instant) {
+    match show(home, &prompt.full.request.id) {
+        Ok(request) if request.state == RequestState::Waiting => prompt.resume(),
+        Ok(request) => prompt.end(request.ending_report(), now),
+        Err(failure) => {
+            prompt.end(format!("This request cannot be answered: {}.", failure.cause), now)
+        }
+    }
+}
+
+/// Returns the answered request if the answer counted. If not, the prompt shows why.
+pub fn answer(home: &Home, prompt: &mut Prompt, answer: Answer) -> Option<Request> {
     let request = prompt.full.request.id.clone();
     match call(home, &Decide { request, answer: answer.clone() }) {
-        Ok(_) => true,
+        Ok(answered) => Some(answered),
         Err(failure) => {
             prompt.show_failure(answer, failure);
-            false
+            None
         }
     }
 }

@@ -5,6 +5,7 @@ use crate::input::{Input, Key, Reader};
 use crate::prompt::Outcome;
 use crate::surface::{self, Surface};
 use byleave_assess::home::Home;
+use byleave_core::request::RequestState;
 use byleave_core::{Doing, Result, Timestamp};
 use byleave_sandbox::Signals;
 use byleave_sandbox::terminal::RawMode;
@@ -102,13 +103,17 @@ impl Console {
     }
 }
 
-/// Shows the request until `outcome` is readable, whoever answered.
+/// Shows the request until it is answered here, or `outcome` is readable. A request that ends in another way stays a
+/// little longer, or the keys that were meant for it would reach the shell or the next command's prompt.
 pub fn ask_in_place(home: &Home, request: &str, outcome: BorrowedFd<'_>) -> Result<()> {
     let Some(mut prompt) = feed::open(home, request, &["Ctrl+C cancel"]) else { return Ok(()) };
     let mut console = Console::open()?;
     let (mut rows, mut rings) = (0, true);
     loop {
         let (now, screen) = (Instant::now(), surface::screen());
+        if prompt.can_close(now) {
+            return Ok(());
+        }
         let area = surface::bottom(prompt.height(screen.width, now));
         if console.surface.is_none() {
             prompt.disarm();
@@ -124,16 +129,30 @@ pub fn ask_in_place(home: &Home, request: &str, outcome: BorrowedFd<'_>) -> Resu
             &format!("byleave: {}?", prompt.full.request.title),
             std::mem::take(&mut rings),
         );
-        let wakeup = console.wait(Some(outcome), [Some(prompt.deadline(now)), None])?;
+        let source = (!prompt.has_ended()).then_some(outcome);
+        let wakeup = console.wait(source, [Some(prompt.deadline(now)), None])?;
         if wakeup.is_readable {
-            return Ok(());
+            // A command that was allowed elsewhere is held up only for what is open in its prompt.
+            let is_allowed =
+                feed::show(home, request).is_ok_and(|it| it.state == RequestState::Allowed);
+            feed::refresh(home, &mut prompt, Instant::now());
+            if !prompt.has_ended() || (is_allowed && prompt.is_choosing()) {
+                return Ok(());
+            }
+            prompt.hints = &["Esc close"];
         }
         if wakeup.is_resized {
             console.surface = None;
         }
         for input in &wakeup.inputs {
             match prompt.take(input, Instant::now()) {
-                Some(Outcome::Answer(answer)) => _ = feed::answer(home, &mut prompt, answer),
+                Some(Outcome::Answer(answer)) => {
+                    let has_counted = feed::answer(home, &mut prompt, answer).is_some();
+                    if has_counted {
+                        return Ok(());
+                    }
+                }
+                Some(Outcome::Pass(Key::Escape)) if prompt.has_ended() => return Ok(()),
                 Some(Outcome::Pass(Key::Control('c'))) => console.press(Signal::INT)?,
                 _ => {}
             }

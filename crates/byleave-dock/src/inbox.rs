@@ -1,6 +1,8 @@
 //! `byleave` by itself: every agent's requests, sessions and jobs.
 
 mod list;
+mod reports;
+mod typing;
 
 use crate::document::wrapped;
 use crate::feed::{self, Feed};
@@ -11,16 +13,22 @@ use crate::surface::{self, Surface};
 use crate::theme;
 use byleave_assess::home::Home;
 use byleave_core::mode::Mode;
+use byleave_core::request::{Request, RequestState};
 use byleave_core::text::escape;
 use byleave_core::{Result, Timestamp};
 use byleave_protocol::call::{Cancel, SetMode};
 use list::{Item, List};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use ratatui::style::Style;
 use ratatui::text::Line;
+use reports::Reports;
 use std::time::Instant;
+use typing::Typing;
 
 const HINTS: &[&str] = &["↑/↓ list", "n next", "q quit"];
+
+const KEYS_ARE_OFF: &str = "Keys are off, because this looks like typing. Esc turns them on.";
 
 /// A question about the selected session or job.
 enum Dialog {
@@ -36,8 +44,10 @@ struct App {
     prompt: Option<Prompt>,
     dialog: Option<Dialog>,
     problem: Option<String>,
-    /// The next prompt follows an answer at once, whose key may still be down.
-    has_answered: bool,
+    /// The selection moves past it once the broker lists what is left, since an answer can settle others too.
+    just_answered: Option<Request>,
+    reports: Reports,
+    typing: Typing,
 }
 
 /// Runs until the person quits.
@@ -50,7 +60,9 @@ pub fn inbox(home: Home) -> Result<()> {
         prompt: None,
         dialog: None,
         problem: None,
-        has_answered: false,
+        just_answered: None,
+        reports: Reports::default(),
+        typing: Typing::default(),
     };
     let mut console = Console::open()?;
     let mut newest = None;
@@ -82,76 +94,145 @@ pub fn inbox(home: Home) -> Result<()> {
             return Ok(());
         }
         if app.feed.update(wakeup.is_readable, Instant::now()) {
-            app.list.follow(&app.feed.inbox);
-            app.follow_selection();
+            app.follow_inbox();
         }
     }
 }
 
+fn paragraph(text: &str, width: usize, style: Style) -> Vec<Line<'static>> {
+    let lines = wrapped(&escape(text), width.saturating_sub(2), style);
+    lines.into_iter().map(|line| Line::styled(format!(" {line}"), line.style)).collect()
+}
+
+/// Draws lines just above a row, and returns the first row that they take.
+fn draw_above(row: u16, lines: &[Line<'_>], buffer: &mut Buffer) -> u16 {
+    let top = row.saturating_sub(lines.len() as u16);
+    for (y, line) in (top..row).zip(lines) {
+        buffer.set_line(0, y, line, buffer.area.width);
+    }
+    top
+}
+
 impl App {
-    fn follow_selection(&mut self) {
-        let waiting = &self.feed.inbox.waiting;
-        let selected = waiting
-            .iter()
-            .find(|request| self.list.selected == Some(Item::Request(request.id.clone())));
-        if selected.map(|request| &request.id)
-            != self.prompt.as_ref().map(|prompt| &prompt.full.request.id)
+    fn follow_inbox(&mut self) {
+        let inbox = &self.feed.inbox;
+        let is_listed = |id: &str| inbox.waiting.iter().any(|request| request.id == id);
+        self.reports.update(&self.home);
+        if let Some(prompt) = &mut self.prompt
+            && (prompt.has_ended() || !is_listed(&prompt.full.request.id))
         {
-            self.prompt = selected.and_then(|request| feed::open(&self.home, &request.id, HINTS));
-            if let Some(prompt) =
-                self.prompt.as_mut().filter(|_| std::mem::take(&mut self.has_answered))
-            {
-                prompt.guard = REPEAT_DELAY;
-            }
+            feed::refresh(&self.home, prompt, Instant::now());
         }
+        let answered = self.just_answered.take_if(|answered| !is_listed(&answered.id));
+        if let Some(answered) = &answered {
+            self.list.move_past(inbox, answered);
+        }
+        self.list.follow(inbox);
+        self.follow_selection();
+        if let Some(prompt) = &mut self.prompt
+            && answered.is_some()
+        {
+            // The answer's key may still be down.
+            prompt.guard = REPEAT_DELAY;
+        }
+    }
+
+    /// A prompt stays for as long as its request is selected, even when that ends.
+    fn follow_selection(&mut self) {
+        let is_selected = |request: &Request| self.list.selected == Some(Item::request(request));
+        self.just_answered.take_if(|answered| !is_selected(answered));
+        if !self.prompt.as_ref().is_some_and(|prompt| is_selected(&prompt.full.request)) {
+            let waiting = self.feed.inbox.waiting.iter().find(|request| is_selected(request));
+            self.prompt = waiting.and_then(|request| feed::open(&self.home, &request.id, HINTS));
+        }
+    }
+
+    fn shows_ended_request(&self) -> bool {
+        matches!(self.list.selected, Some(Item::Request(_)))
+            && self.prompt.as_ref().is_none_or(Prompt::has_ended)
     }
 
     /// False to quit.
     fn take(&mut self, input: &Input) -> bool {
-        let is_for_list = matches!(input, Input::Key(Key::Up | Key::Down))
-            && self.prompt.as_ref().is_none_or(Prompt::is_choosing);
-        let key = match (&mut self.prompt, input) {
-            (Some(prompt), _) if !is_for_list => match prompt.take(input, Instant::now()) {
-                Some(Outcome::Pass(key)) => key,
-                Some(Outcome::Answer(answer)) => {
-                    if feed::answer(&self.home, prompt, answer) {
-                        // Nothing is selected for a moment, so the next request that the broker lists will be.
-                        self.feed
-                            .inbox
-                            .waiting
-                            .retain(|request| request.id != prompt.full.request.id);
-                        (self.list.selected, self.has_answered) =
-                            (None, !self.feed.inbox.waiting.is_empty());
-                        self.follow_selection();
-                    }
-                    return true;
-                }
-                None => return true,
-            },
-            (_, Input::Key(key)) => *key,
-            _ => return true,
-        };
-        self.problem = None;
-        let inbox = &self.feed.inbox;
-        match (self.dialog.take(), &self.list.selected, key) {
-            (_, _, Key::Control('c')) | (None, _, Key::Char('q')) => return false,
-            (Some(dialog), ..) => {
-                self.problem = self.answer_dialog(dialog, key).err().map(|failure| failure.cause)
+        let now = Instant::now();
+        match input {
+            Input::Key(Key::Control('c')) => return false,
+            Input::Key(key) if self.prompt.as_ref().is_none_or(Prompt::is_choosing) => {
+                return self.take_key(*key, now);
             }
-            (None, _, Key::Up | Key::Char('k') | Key::Wheel(..0)) => self.list.step(inbox, -1),
-            (None, _, Key::Down | Key::Char('j') | Key::Wheel(_)) => self.list.step(inbox, 1),
-            (None, _, Key::Char('n') | Key::Tab) => self.list.next_request(inbox),
-            (None, _, Key::Click(_, row)) => self.list.click(row),
-            (None, Some(Item::Session(_)), Key::Char('m') | Key::Enter) => {
+            _ => _ = self.pass_to_prompt(input, now),
+        }
+        true
+    }
+
+    /// For a key that is not for something open in the prompt. False to quit.
+    fn take_key(&mut self, key: Key, now: Instant) -> bool {
+        match key {
+            Key::Char(_) | Key::Backspace | Key::Enter if self.typing.is_under_way(now) => {
+                self.note_stray(now);
+                return true;
+            }
+            Key::Escape | Key::Tab | Key::Up | Key::Down | Key::Click(..) => {
+                self.typing = Typing::default()
+            }
+            Key::Char('j' | 'k' | 'n') => self.typing.note_command(now),
+            _ => {}
+        }
+        self.problem = None;
+        if let Some(dialog) = self.dialog.take() {
+            self.problem = self.answer_dialog(dialog, key).err().map(|failure| failure.cause);
+            if matches!(key, Key::Char(c) if !matches!(c, '1'..='5' | 'y' | 'n')) {
+                self.note_stray(now);
+            }
+            return true;
+        }
+        let inbox = &self.feed.inbox;
+        match (&self.list.selected, key) {
+            (_, Key::Char('q')) => return false,
+            (_, Key::Escape) => self.reports.dismiss(),
+            (_, Key::Up | Key::Char('k') | Key::Wheel(..0)) => self.list.step(inbox, -1),
+            (_, Key::Down | Key::Char('j') | Key::Wheel(_)) => self.list.step(inbox, 1),
+            (_, Key::Char('n') | Key::Tab) => self.list.next_request(inbox),
+            (Some(Item::Session(_)), Key::Char('m') | Key::Enter) => {
                 self.dialog = Some(Dialog::Mode)
             }
-            (None, Some(Item::Job(_)), Key::Char('x') | Key::Enter) => {
-                self.dialog = Some(Dialog::Cancel)
+            (Some(Item::Job(_)), Key::Char('x') | Key::Enter) => self.dialog = Some(Dialog::Cancel),
+            // What follows it is a message, which now has nowhere to go.
+            (_, Key::Char('4')) if self.shows_ended_request() => self.note_stray(now),
+            (_, Key::Char(c)) if !matches!(c, '1'..='5' | 'h' | 'l') => self.note_stray(now),
+            _ => {
+                if let Some(Key::Click(_, row)) = self.pass_to_prompt(&Input::Key(key), now) {
+                    self.list.click(row);
+                }
             }
-            _ => {}
         }
         self.follow_selection();
         true
+    }
+
+    fn note_stray(&mut self, now: Instant) {
+        self.typing.note_stray(now);
+        // The person has not seen that the request ended, so no pause shows that they are done.
+        self.typing.is_locked |= self.shows_ended_request();
+        if let Some(prompt) = &mut self.prompt {
+            prompt.note_typing(now);
+        }
+    }
+
+    /// Returns a key that is not the prompt's.
+    fn pass_to_prompt(&mut self, input: &Input, now: Instant) -> Option<Key> {
+        let Some(prompt) = &mut self.prompt else {
+            return if let Input::Key(key) = input { Some(*key) } else { None };
+        };
+        match prompt.take(input, now)? {
+            Outcome::Pass(key) => Some(key),
+            Outcome::Answer(answer) => {
+                let answered = feed::answer(&self.home, prompt, answer)?;
+                self.reports.add(answered.clone());
+                (self.prompt, self.just_answered) = (None, Some(answered));
+                None
+            }
+        }
     }
 
     /// Any other key closes the dialog.
@@ -179,12 +260,7 @@ impl App {
     }
 
     fn foot(&self, width: usize) -> Vec<Line<'static>> {
-        let text = |text: &str, style| {
-            wrapped(&escape(text), width.saturating_sub(2), style)
-                .into_iter()
-                .map(|line| Line::styled(format!(" {line}"), line.style))
-                .collect::<Vec<_>>()
-        };
+        let text = |text: &str, style| paragraph(text, width, style);
         let mut lines = self
             .problem
             .iter()
@@ -209,7 +285,14 @@ impl App {
             }
             (None, Some(Item::Session(_))) => "m change mode · ↑/↓ move · n next · q quit",
             (None, Some(Item::Job(_))) => "x cancel · ↑/↓ move · n next · q quit",
-            (None, _) => "↑/↓ move · n next request · q quit",
+            (None, _) => {
+                if let Some(request) = self.list.selected_request(&self.feed.inbox)
+                    && request.state != RequestState::Waiting
+                {
+                    lines.extend(text(&request.ending_report(), theme::STRONG));
+                }
+                "↑/↓ move · n next request · q quit"
+            }
         };
         [lines, text(hints, theme::QUIET)].concat()
     }
@@ -217,7 +300,7 @@ impl App {
     fn draw(&mut self, screen: Rect, buffer: &mut Buffer, now: Instant) {
         let clock = Timestamp::now();
         let foot = self.foot(screen.width.into());
-        let area = match &mut self.prompt {
+        let top = match &mut self.prompt {
             Some(prompt) => {
                 let wanted = prompt.height(screen.width, now);
                 // The list keeps a few rows, unless the prompt needs them to be read.
@@ -227,20 +310,23 @@ impl App {
                     wanted
                 });
                 prompt.draw(area, buffer, now, clock);
-                area
+                area.y
             }
-            None => {
-                let area = surface::bottom(foot.len() as u16);
-                area.rows()
-                    .zip(&foot)
-                    .for_each(|(row, line)| _ = buffer.set_line(0, row.y, line, row.width));
-                area
-            }
+            None => draw_above(screen.height, &foot, buffer),
         };
+        let mut sentences = self.reports.sentences();
+        if self.typing.is_locked {
+            sentences.push((KEYS_ARE_OFF.to_owned(), theme::SELECTED));
+        }
+        let notes: Vec<Line<'_>> = sentences
+            .iter()
+            .flat_map(|(text, style)| paragraph(text, screen.width.into(), *style))
+            .collect();
+        let top = draw_above(top, &notes, buffer);
         self.list.draw(
             &self.feed.inbox,
             self.feed.source().is_some(),
-            Rect { height: area.y, ..screen },
+            Rect { height: top, ..screen },
             buffer,
             clock,
         );

@@ -24,6 +24,9 @@ pub const REPEAT_DELAY: Duration = Duration::from_millis(700);
 pub const REPEAT: Duration = Duration::from_millis(120);
 /// A pause in the middle of a sentence.
 pub const TYPING: Duration = Duration::from_millis(1500);
+/// How long an ended prompt takes the keys that were meant for it, and how long if something is open in it.
+const LINGER: Duration = Duration::from_secs(3);
+const LINGER_WHILE_OPEN: Duration = Duration::from_secs(60);
 const MAX_TYPED: usize = 4000;
 
 pub const CHOICES: [&str; 5] =
@@ -62,6 +65,13 @@ pub enum Outcome {
     Pass(Key),
 }
 
+/// The request waits no more. Its prompt stays, with whatever was typed into it, and answers nothing.
+struct Ended {
+    report: String,
+    /// When it ended, or the last key since then.
+    active_at: Instant,
+}
+
 pub struct Prompt {
     pub full: FullRequest,
     document: Document,
@@ -77,12 +87,15 @@ pub struct Prompt {
     buttons: Vec<(Rect, Key)>,
     /// Why the last answer did not count.
     problem: Option<String>,
+    ended: Option<Ended>,
+    /// News of an earlier answer, which must not take this prompt's place.
+    pub notice: Option<String>,
     /// The keys of the place that shows it.
     pub hints: &'static [&'static str],
     pub others_waiting: usize,
-    /// How long it ignores keys once it is drawn, and after a stray letter.
+    /// How long it ignores keys once it is drawn.
     pub guard: Duration,
-    pub pause: Duration,
+    pub linger: Duration,
     /// How long each ignored key puts that off.
     delay: Duration,
 }
@@ -100,10 +113,12 @@ impl Prompt {
             is_legible: false,
             buttons: Vec::new(),
             problem: None,
+            ended: None,
+            notice: None,
             hints,
             others_waiting: 0,
             guard: GUARD,
-            pause: GUARD,
+            linger: LINGER,
             delay: REPEAT,
         }
     }
@@ -111,6 +126,27 @@ impl Prompt {
     /// Ignores keys for a moment from the next drawing on.
     pub fn disarm(&mut self) {
         self.armed_at = None;
+    }
+
+    pub fn end(&mut self, report: String, now: Instant) {
+        let active_at = self.ended.as_ref().map_or(now, |ended| ended.active_at);
+        self.ended = Some(Ended { report, active_at });
+    }
+
+    pub fn resume(&mut self) {
+        if self.ended.take().is_some() {
+            self.disarm();
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.is_some()
+    }
+
+    /// Whether it has ended, and been left alone for so long that no key can still be meant for it.
+    pub fn can_close(&self, now: Instant) -> bool {
+        let linger = if self.is_choosing() { self.linger } else { LINGER_WHILE_OPEN };
+        self.ended.as_ref().is_some_and(|ended| now >= ended.active_at + linger)
     }
 
     fn is_armed(&self, now: Instant) -> bool {
@@ -125,6 +161,7 @@ impl Prompt {
     fn is_enabled(&self, choice: usize) -> bool {
         let can_allow = self.seal.is_some() && self.is_legible;
         match choice {
+            _ if self.has_ended() => false,
             0 => can_allow,
             1 => can_allow && !self.full.request.scope.is_empty(),
             _ => true,
@@ -143,6 +180,13 @@ impl Prompt {
     }
 
     pub fn take(&mut self, input: &Input, now: Instant) -> Option<Outcome> {
+        let outcome = self.react(input, now);
+        let Some(ended) = &mut self.ended else { return outcome };
+        ended.active_at = now;
+        outcome.filter(|outcome| !matches!(outcome, Outcome::Answer(_)))
+    }
+
+    fn react(&mut self, input: &Input, now: Instant) -> Option<Outcome> {
         if let Some(text) = self.typed_text()
             && edit(text, input)
         {
@@ -168,9 +212,10 @@ impl Prompt {
         if !self.is_armed(now) && is_answering {
             return self.hold_off(
                 now,
-                if matches!(key, Key::Char('h' | 'l' | ' ')) { self.pause } else { self.delay },
+                if matches!(key, Key::Char('h' | 'l' | ' ')) { TYPING } else { self.delay },
             );
         }
+        let is_armed = self.is_armed(now);
         match (&mut self.stage, key) {
             (Stage::Choose, _) => return self.choose(key, now),
             (Stage::Whole(pager), _) => {
@@ -179,6 +224,7 @@ impl Prompt {
                     self.stage = Stage::Choose;
                 }
             }
+            (_, Key::Char(_)) if !is_armed => return self.hold_off(now, TYPING),
             (Stage::Scope { editing: editing @ Some(_), .. }, Key::Enter) => *editing = None,
             (Stage::Scope { rules, editing: editing @ Some(_), .. }, Key::Escape) => {
                 (*rules, *editing) = (self.full.request.scope.clone(), None)
@@ -211,6 +257,7 @@ impl Prompt {
                 }));
             }
             (_, Key::Escape) => (self.stage, self.problem) = (Stage::Choose, None),
+            (_, Key::Char(_)) => return self.hold_off(now, TYPING),
             _ => {}
         }
         None
@@ -241,9 +288,9 @@ impl Prompt {
         None
     }
 
-    /// Whether keys go into a line of text.
-    pub fn is_taking_text(&mut self) -> bool {
-        self.typed_text().is_some()
+    /// For a key that the place around the prompt has found to be part of a sentence.
+    pub fn note_typing(&mut self, now: Instant) {
+        self.hold_off(now, TYPING);
     }
 
     fn choose(&mut self, key: Key, now: Instant) -> Option<Outcome> {
@@ -253,6 +300,11 @@ impl Prompt {
             .selected
             .and_then(|selected| enabled.iter().position(|choice| *choice == selected));
         let choice = match key {
+            Key::Control('f') => {
+                self.stage = Stage::Whole(Pager::default());
+                return None;
+            }
+            _ if self.has_ended() => return Some(Outcome::Pass(key)),
             Key::Char(digit @ '1'..='5') => usize::from(digit as u8 - b'1'),
             Key::Enter => self.selected?,
             Key::Right | Key::Down | Key::Char('l') if self.is_armed(now) => {
@@ -265,13 +317,7 @@ impl Prompt {
                     Some(enabled[(position.unwrap_or(0) + enabled.len() - 1) % enabled.len()]);
                 return None;
             }
-            Key::Control('f') => {
-                self.stage = Stage::Whole(Pager::default());
-                return None;
-            }
-            Key::Char(_) | Key::Backspace => {
-                return self.hold_off(now, self.pause).or(Some(Outcome::Pass(key)));
-            }
+            Key::Char(_) | Key::Backspace => return self.hold_off(now, TYPING),
             _ => return Some(Outcome::Pass(key)),
         };
         match choice {

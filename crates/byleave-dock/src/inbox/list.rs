@@ -5,7 +5,7 @@ use byleave_core::Timestamp;
 use byleave_core::action::Confinement;
 use byleave_core::display::time_left;
 use byleave_core::mode::Mode;
-use byleave_core::request::Request;
+use byleave_core::request::{ClaimState, Request};
 use byleave_core::text::{escape, shorten};
 use byleave_protocol::call::Inbox;
 use ratatui::buffer::Buffer;
@@ -19,6 +19,12 @@ pub enum Item {
     Request(String),
     Session(String),
     Job(String),
+}
+
+impl Item {
+    pub fn request(request: &Request) -> Self {
+        Self::Request(request.id.clone())
+    }
 }
 
 #[derive(Default)]
@@ -47,7 +53,7 @@ fn rows(inbox: &Inbox, clock: Timestamp) -> Vec<Row> {
     let request = |request: &Request, state: String, style: Option<Style>| {
         let (host, by_place) = on(request.confinement);
         Row {
-            item: Some(Item::Request(request.id.clone())),
+            item: Some(Item::request(request)),
             label: format!("{:<7}{state:<12}", request.agent),
             text: format!("{host}{}", request.summary),
             style: style.unwrap_or(by_place),
@@ -57,7 +63,11 @@ fn rows(inbox: &Inbox, clock: Timestamp) -> Vec<Row> {
         request(waiting, format!("{} left", time_left(waiting.expires_at, clock)), None)
     });
     let history = inbox.settled.iter().map(|settled| {
-        request(settled, settled.state.name().replace('_', " "), Some(theme::QUIET))
+        if settled.claim == Some(ClaimState::Refused) {
+            request(settled, "not run".into(), Some(theme::STRONG))
+        } else {
+            request(settled, settled.state.name().replace('_', " "), Some(theme::QUIET))
+        }
     });
     let sessions = inbox.sessions.iter().map(|session| Row {
         item: Some(Item::Session(session.id.clone())),
@@ -107,15 +117,35 @@ fn items(inbox: &Inbox) -> Vec<Item> {
     rows(inbox, Timestamp::UNIX_EPOCH).into_iter().filter_map(|row| row.item).collect()
 }
 
+/// The request that stands below this one, or would if this one still waited.
+fn waiting_after<'i>(inbox: &'i Inbox, request: &Request) -> Option<&'i Request> {
+    match inbox.waiting.iter().position(|waiting| waiting.id == request.id) {
+        Some(index) => inbox.waiting.get(index + 1),
+        None => inbox.waiting.iter().find(|waiting| waiting.created_at >= request.created_at),
+    }
+}
+
 impl List {
-    /// With nothing selected, takes the oldest request. A session or job that has gone stays selected, or a key that was
-    /// meant for it would answer a request.
+    /// With nothing selected, takes the oldest request. Whatever has gone stays selected, or a key that was meant for
+    /// it would answer another request.
     pub fn follow(&mut self, inbox: &Inbox) {
-        if self.selected.as_ref().is_none_or(|selected| {
-            matches!(selected, Item::Request(_)) && !items(inbox).contains(selected)
-        }) {
-            self.selected = inbox.waiting.first().map(|request| Item::Request(request.id.clone()));
+        if self.selected.is_none() {
+            self.selected = inbox.waiting.first().map(Item::request);
         }
+    }
+
+    /// Moves to the request below one that was answered. Below the last there is none, so the selection stays.
+    pub fn move_past(&mut self, inbox: &Inbox, answered: &Request) {
+        if let Some(next) = waiting_after(inbox, answered) {
+            self.selected = Some(Item::request(next));
+        } else if inbox.waiting.is_empty() {
+            self.selected = None;
+        }
+    }
+
+    pub fn selected_request<'i>(&self, inbox: &'i Inbox) -> Option<&'i Request> {
+        let Some(Item::Request(id)) = &self.selected else { return None };
+        inbox.waiting.iter().chain(&inbox.settled).find(|request| request.id == *id)
     }
 
     pub fn step(&mut self, inbox: &Inbox, by: isize) {
@@ -127,11 +157,12 @@ impl List {
         self.selected = items.get(index).or(items.last()).cloned();
     }
 
+    /// Goes round at the end.
     pub fn next_request(&mut self, inbox: &Inbox) {
-        let waiting: Vec<Item> =
-            inbox.waiting.iter().map(|request| Item::Request(request.id.clone())).collect();
-        let next = waiting.iter().skip_while(|item| Some(*item) != self.selected.as_ref()).nth(1);
-        self.selected = next.or(waiting.first()).or(self.selected.as_ref()).cloned();
+        let after = self.selected_request(inbox).and_then(|request| waiting_after(inbox, request));
+        if let Some(next) = after.or(inbox.waiting.first()) {
+            self.selected = Some(Item::request(next));
+        }
     }
 
     pub fn click(&mut self, row: u16) {

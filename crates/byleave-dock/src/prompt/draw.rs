@@ -113,10 +113,12 @@ impl Prompt {
         });
         let others = (self.others_waiting > 0)
             .then(|| Span::styled(format!("{} more waiting", self.others_waiting), theme::STRONG));
-        let facts = [
-            Span::raw(escape(&request.agent)),
-            Span::styled(format!("{} left", time_left(request.expires_at, clock)), theme::QUIET),
-        ];
+        let time = if self.has_ended() {
+            "ended".to_owned()
+        } else {
+            format!("{} left", time_left(request.expires_at, clock))
+        };
+        let facts = [Span::raw(escape(&request.agent)), Span::styled(time, theme::QUIET)];
         let mut block =
             Block { lines: vec![rule(&sheet.title, width + 2, style)], ..Block::default() };
         if sheet.title.width() + 3 > width {
@@ -136,12 +138,13 @@ impl Prompt {
         let broken = self.seal.is_none().then_some(
             "What is shown does not match the request's seal, so it can only be rejected.",
         );
-        block.lines.extend(
-            broken
-                .or(self.problem.as_deref())
-                .into_iter()
-                .flat_map(|problem| wrapped(&escape(problem), width, theme::DANGER)),
-        );
+        for problem in [self.notice.as_deref(), broken.or(self.problem.as_deref())].iter().flatten()
+        {
+            block.lines.extend(wrapped(&escape(problem), width, theme::DANGER));
+        }
+        if let Some(ended) = &self.ended {
+            block.lines.extend(wrapped(&escape(&ended.report), width, theme::SELECTED));
+        }
         match &self.stage {
             Stage::Choose => {
                 let style = |choice| match () {
@@ -154,11 +157,11 @@ impl Prompt {
                     CHOICES.iter().enumerate().map(|(choice, label)| (*label, style(choice))),
                     width,
                 );
-                let small = (!self.is_legible).then_some("too small to allow");
+                let small = (!self.is_legible && !self.has_ended()).then_some("too small to allow");
                 let hints: Vec<&str> = small
                     .into_iter()
                     .chain(self.is_cut.then_some("Ctrl+F show all"))
-                    .chain(["1-5, or ←/→ and Enter"])
+                    .chain((!self.has_ended()).then_some("1-5, or ←/→ and Enter"))
                     .chain(self.hints.iter().copied())
                     .collect();
                 block.hints(&hints, width);
@@ -193,6 +196,7 @@ impl Prompt {
                 let hints: &[&str] = match editing {
                     Some(_) if rules.len() > 1 => &["Enter done", "Tab next pattern", "Esc undo"],
                     Some(_) => &["Enter done", "Esc undo"],
+                    None if self.has_ended() => &["Esc back"],
                     None if self.is_legible => {
                         &["Enter save and allow", "1-3 choose", "e edit", "Esc back"]
                     }
@@ -204,14 +208,20 @@ impl Prompt {
                 let lifetime = saving.lifetime.description();
                 let text = format!("Save this {lifetime}? Warning: {}.", escape(warning));
                 block.lines.extend(wrapped(&text, width, theme::DANGER));
-                let accept = if self.is_legible { "y accept" } else { "too small to accept" };
-                block.hints(&[accept, "Esc back"], width);
+                let hints: &[&str] = match () {
+                    () if self.has_ended() => &["Esc back"],
+                    () if self.is_legible => &["y accept", "Esc back"],
+                    () => &["too small to accept", "Esc back"],
+                };
+                block.hints(hints, width);
             }
             Stage::Message(text) => {
                 block.lines.push(Line::styled("Tell the agent why, or what to do:", theme::STRONG));
                 let typed = wrapped(&format!("> {}█", escape(text)), width, theme::PLAIN);
                 block.lines.extend_from_slice(&typed[typed.len().saturating_sub(3)..]);
-                block.hints(&["Enter reject", "Esc back"], width);
+                let hints: &[&str] =
+                    if self.has_ended() { &["Esc back"] } else { &["Enter reject", "Esc back"] };
+                block.hints(hints, width);
             }
             Stage::Whole(pager) => {
                 let total = self.document.rows.len();

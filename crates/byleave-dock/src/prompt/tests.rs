@@ -310,6 +310,31 @@ fn a_scope_is_confirmed_and_can_be_edited() {
 }
 
 #[test]
+fn a_sentence_saves_no_scope() {
+    assert_eq!(Trial::armed("command", (80, 24)).write("2 more tests, yes\r"), None);
+}
+
+#[test]
+fn an_ended_prompt_answers_nothing_and_closes_only_when_left_alone() {
+    for (before, after, linger) in [
+        ("", "12345l\r", LINGER),
+        ("2", "\r", LINGER_WHILE_OPEN),
+        ("4not", " now\r", LINGER_WHILE_OPEN),
+    ] {
+        let mut trial = Trial::armed("command", (80, 24));
+        trial.write(before);
+        assert!(!trial.prompt.can_close(trial.now + linger));
+        let ended_at = trial.now;
+        trial.prompt.end("It is over.".into(), ended_at);
+        trial.now += GUARD;
+        assert_eq!(trial.write(after), None);
+        assert!(trial.screen().contains("It is over."));
+        assert!(!trial.prompt.can_close(ended_at + linger));
+        assert!(trial.prompt.can_close(trial.now + linger));
+    }
+}
+
+#[test]
 fn a_request_that_does_not_match_its_seal_can_only_be_rejected() {
     let mut full = kinds().remove(0).1;
     full.terms.action.cwd = "/elsewhere".into();

@@ -159,7 +159,7 @@ fn the_inbox_keeps_its_selection_and_follows_the_broker() {
     terminal.shows("Tell the agent");
     world.reject(&world.requests(3)[0], "");
     terminal.shows("› exec   rejected     touch a");
-    terminal.press("n");
+    terminal.type_keys("\x1bn");
     terminal.shows("$ touch b");
     terminal.press("n");
     terminal.shows("$ touch c");

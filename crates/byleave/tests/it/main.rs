@@ -7,6 +7,7 @@ mod api;
 mod approvals;
 mod background;
 mod broker;
+mod chosen;
 mod claims;
 mod demo;
 mod dock;

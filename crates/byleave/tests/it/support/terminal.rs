@@ -92,6 +92,13 @@ impl Terminal {
         (&self.master).write_all(keys.as_bytes()).unwrap();
     }
 
+    /// Presses each key with no pause between them. They are sent in kitty's encoding, since plain bytes that arrive
+    /// together count as a paste.
+    pub fn type_keys(&self, keys: &str) {
+        let encoded: String = keys.chars().map(|key| format!("\x1b[{}u", u32::from(key))).collect();
+        self.press(&encoded);
+    }
+
     /// Presses a key once the prompt takes keys, which it shows by no longer dimming its choices.
     #[track_caller]
     pub fn answer(&self, key: &str) {
