@@ -23,8 +23,8 @@ const FILES: &[(&str, &str, &str)] = embedded! {
         "exhibit.js", "fields.js", "frame.js", "guard.js", "help.js", "highlight.js", "history.js",
         "inbox.js", "jobs.js", "list.js", "listing.js", "main.js", "message.js", "mode.js",
         "notice.js", "outcome.js", "output.js", "pace.js", "pager.js", "parts.js", "prompt.js",
-        "rules.js", "scope.js", "seal.js", "sessions.js", "sheet.js", "text.js", "token.js",
-        "words.js",
+        "reports.js", "rules.js", "scope.js", "seal.js", "sessions.js", "sheet.js", "text.js",
+        "token.js", "typing.js", "words.js",
     ],
 };
 

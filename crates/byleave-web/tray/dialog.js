@@ -6,6 +6,9 @@ import { Guard } from "./guard.js";
 
 /** @import { Child } from "./dom.js" */
 
+/** @type {WeakSet<HTMLDialogElement>} Those that can no longer be confirmed. */
+const disabled = new WeakSet();
+
 /** What an `act` returns when it has put a further question in its dialog. */
 export const STAY_OPEN = Symbol("stay open");
 
@@ -23,6 +26,24 @@ export function open(title, ...children) {
 }
 
 /**
+ * Says in an open dialog that what it is about has ended. Closing it would lose its text, and send the next keys to
+ * whatever lies under it.
+ * @param {HTMLDialogElement} dialog
+ * @param {string} news
+ */
+export function tellEnded(dialog, news) {
+  const alert = el("p", { class: "alert mild", role: "alert" }, news);
+  dialog.querySelector("h2")?.after(alert);
+  alert.scrollIntoView({ block: "nearest" });
+}
+
+/** @param {HTMLDialogElement} dialog One from `confirm`. */
+export function disableConfirming(dialog) {
+  disabled.add(dialog);
+  dialog.querySelector("[type=submit]")?.setAttribute("disabled", "");
+}
+
+/**
  * Asks for a confirmation, and stays open until the server has given its own.
  * @param {object} options
  * @param {string} options.title
@@ -34,13 +55,13 @@ export function open(title, ...children) {
  */
 export function confirm({ title, verb, tone, act, isGuarded = false }, ...children) {
   const problem = el("p", { class: "alert", role: "alert" });
-  const submit = el("button", { class: tone }, verb);
+  const submit = el("button", { type: "submit", class: tone }, verb);
   const back = button({}, () => dialog.close(), "Back");
   const form = el("form", {}, ...children, problem, el("div", { class: "actions" }, back, submit));
   const dialog = open(title, form);
   let isSending = false;
   if (isGuarded) {
-    const guard = new Guard(() => (submit.disabled = !guard.isArmed));
+    const guard = new Guard(() => (submit.disabled = !guard.isArmed || disabled.has(dialog)));
     guard.hold();
   }
   /** @type {HTMLElement} */ (form.querySelector(":checked, textarea") ?? back).focus();

@@ -9,6 +9,7 @@ import { Inbox } from "./inbox.js";
 import { Jobs } from "./jobs.js";
 import { rules } from "./rules.js";
 import { sessions } from "./sessions.js";
+import { PAUSE_MS, Typing } from "./typing.js";
 
 /** @import { Me, View } from "./types.js" */
 
@@ -30,6 +31,7 @@ export function start(me) {
       remind();
     },
   });
+  const typing = new Typing({ hold: () => inbox.hold(PAUSE_MS), showsEnded: () => tab === "inbox" && inbox.showsEnded });
   const jobs = new Jobs();
   /** @type {Map<string, View>} */
   const views = new Map(Object.entries({ inbox, sessions: sessions(me), jobs, rules: rules(me), history: historyView() }));
@@ -75,15 +77,25 @@ export function start(me) {
     else inbox.next();
   }
 
+  /**
+   * Says whether the key was a command.
+   * @param {KeyboardEvent} event
+   */
+  function press(event) {
+    const plain = event.ctrlKey || event.metaKey ? "" : event.key;
+    if (plain === "n") next();
+    else if (plain === "?") showKeys();
+    else return views.get(tab)?.press?.(event) ?? false;
+    return true;
+  }
+
   addEventListener("keydown", (event) => {
     // A held Enter would press whichever button appears under the focus next.
     if (event.repeat && event.key === "Enter" && !event.shiftKey) return event.preventDefault();
     if (event.defaultPrevented || event.altKey || event.isComposing) return;
-    if (isTyping(event) || document.querySelector("dialog[open]")) return;
-    const plain = event.ctrlKey || event.metaKey ? "" : event.key;
-    if (plain === "n") next();
-    else if (plain === "?") showKeys();
-    else if (!views.get(tab)?.press?.(event)) return;
+    if (isTyping(event)) return;
+    if (document.querySelector("dialog[open]") || !press(event)) return typing.noteUnused(event);
+    typing.noteCommand(event);
     event.preventDefault();
   });
   addEventListener("hashchange", route);
@@ -91,6 +103,8 @@ export function start(me) {
   document.addEventListener("visibilitychange", () => inbox.hold());
   // The button that closes a dialog may lie over a choice. This event does not bubble.
   addEventListener("close", () => inbox.hold(), { capture: true });
+  // So may the button that dismisses a notice.
+  byId("notice").addEventListener("click", () => inbox.hold());
   byId("next").addEventListener("click", next);
   byId("keys").addEventListener("click", showKeys);
   byId("account").addEventListener("click", () => showAccount(me));

@@ -4,14 +4,15 @@ import { at, find, page } from "./api.js";
 import { countdown, moment } from "./clock.js";
 import { button, el, fill } from "./dom.js";
 import { GUARD_MS } from "./guard.js";
-import { List, markCurrent, neighbour } from "./list.js";
+import { List, markCurrent, neighbour, revealCurrent } from "./list.js";
 import { notify } from "./notice.js";
-import { drawOutcome } from "./outcome.js";
+import { drawOutcome, stateBadge } from "./outcome.js";
 import { paced } from "./pace.js";
-import { badge, blank, meta, place } from "./parts.js";
+import { blank, meta, place } from "./parts.js";
 import { Prompt } from "./prompt.js";
+import { Reports } from "./reports.js";
 import { shorten } from "./text.js";
-import { LIFETIMES, ending } from "./words.js";
+import { ending } from "./words.js";
 
 /** @import { Answer, Change, Me, Request } from "./types.js" */
 
@@ -20,13 +21,27 @@ const WAITING = "/requests?limit=99";
 /** When one request takes another's place, a key for the old one may still be on its way. */
 const REPLACED_MS = 700;
 
+/**
+ * Whether one request stands below another in the list, or would if both still waited.
+ * @param {Request} request
+ * @param {Request} other
+ */
+function isBelow(request, other) {
+  // Without their Z, these times sort as text, and keep the digits that a Date drops.
+  return request.id !== other.id && request.created_at.slice(0, -1) >= other.created_at.slice(0, -1);
+}
+
+/** Only the person's own move, or their answer, opens one request in the place of another. */
 export class Inbox {
   /** @type {string | undefined} The request that is open, or is being fetched. */
   #id;
   /** @type {Prompt | null} */
   #prompt = null;
-  /** @type {Request | null} One that ended while it was open. It stays until a new request arrives. */
-  #ended = null;
+  /** @type {Request | null} The open request, as it was drawn. */
+  #shown = null;
+  /** The open request was answered here, and gives way once the list has been read again. */
+  #isAnswered = false;
+  #reports = new Reports();
   /** @type {Set<string>} Seen to be settled. A list that was read just before may still hold them. */
   #gone = new Set();
   /** @type {Set<string> | null} */
@@ -74,18 +89,27 @@ export class Inbox {
     return this.#prompt !== null;
   }
 
+  get showsEnded() {
+    return this.#shown !== null && this.#prompt === null;
+  }
+
   /** @param {Change} change */
-  changed({ topic, id, state }) {
-    if (topic !== "request" && topic !== "reset") return;
-    this.#waiting.refresh();
+  changed(change) {
+    const { topic, id, state } = change;
+    this.#reports.changed(change);
+    if (topic !== "request" && topic !== "claim" && topic !== "reset") return;
+    if (topic !== "claim") this.#waiting.refresh();
     if (state === "waiting") return;
     this.#settled.refresh();
     if (topic === "reset" || id === this.#id) this.#check();
   }
 
-  /** For when the prompt has been out of sight, or has moved. */
-  hold() {
-    this.#prompt?.hold();
+  /**
+   * For when the prompt has been out of sight, or has moved.
+   * @param {number} [ms]
+   */
+  hold(ms) {
+    this.#prompt?.hold(ms);
   }
 
   /** @param {KeyboardEvent} event */
@@ -100,19 +124,19 @@ export class Inbox {
 
   /** Opens the waiting request after this one, going round at the end. */
   next() {
-    const waiting = this.#candidates();
-    const next = waiting[(waiting.findIndex(({ id }) => id === this.#id) + 1) % waiting.length];
+    const next = this.#below() ?? this.#candidates().at(0);
     if (next) this.open(next.id);
   }
 
   /** @param {string} id */
   open(id) {
-    this.#ended = null;
+    this.#isAnswered = false;
     if (id !== this.#id) {
+      this.#pane.style.minHeight = "";
       const listed = [...this.#settled.items, ...this.#candidates()].find((request) => request.id === id);
       if (listed) this.#show(listed, GUARD_MS);
       else this.#put(id, el("p", { class: "note" }, "Loading the request…"));
-      if (!listed) this.#check();
+      if (listed?.state !== "waiting") this.#check();
     }
     this.hold();
     this.#focus();
@@ -123,17 +147,23 @@ export class Inbox {
     return this.#waiting.items.filter(({ id }) => !this.#gone.has(id));
   }
 
+  #below() {
+    const shown = this.#shown;
+    return shown ? this.#candidates().find((request) => isBelow(request, shown)) : undefined;
+  }
+
   #focus() {
     this.#pane.querySelector("h2")?.focus({ preventScroll: true });
   }
 
   /** @param {Request} request */
-  #row({ id, title, summary, agent, state, confinement, created_at, expires_at }) {
+  #row(request) {
+    const { id, title, summary, agent, state, confinement, created_at, expires_at } = request;
     const waits = state === "waiting";
     return button(
       { class: "row", "data-id": id },
       () => this.open(id),
-      el("span", { class: "top" }, el("strong", {}, title), waits ? place(confinement) : badge(state)),
+      el("span", { class: "top" }, el("strong", {}, title), waits ? place(confinement) : stateBadge(request)),
       el("code", {}, shorten(summary, 72)),
       meta(agent, waits ? countdown(expires_at) : moment(created_at)),
     );
@@ -147,26 +177,34 @@ export class Inbox {
     for (const id of this.#gone) if (!this.#known.has(id)) this.#gone.delete(id);
     if (fresh) this.#listener.arrived(fresh);
 
-    if (this.#id === undefined) {
-      this.#advance(GUARD_MS);
-    } else if (fresh && this.#ended) {
-      notify("plain", `The request that was open ${ending(this.#ended)}:`, this.#ended.summary);
-      this.#advance(REPLACED_MS);
-    }
+    if (this.#isAnswered) this.#movePastAnswered();
+    else if (this.#id === undefined) this.#openOldest();
     markCurrent(this.#lists, this.#id);
     const first = this.#waiting.isAtStart ? null : await page(WAITING);
     this.#listener.counted(first?.items.length ?? waiting.length, first ? Boolean(first.next) : this.#waiting.hasMore);
   }
 
-  /** @param {number} guardMs */
-  #advance(guardMs) {
+  /** Below the last request there is none. Going round would open one that the person has passed over. */
+  #movePastAnswered() {
+    this.#isAnswered = false;
+    const next = this.#below();
+    if (next) this.#show(next, REPLACED_MS);
+    else if (this.#candidates().length === 0) this.#showEmpty();
+  }
+
+  /** For when nothing is open. */
+  #openOldest() {
     const [oldest] = this.#candidates();
-    if (oldest) return this.#show(oldest, guardMs);
-    if (this.#id === undefined && this.#pane.hasChildNodes()) return;
+    if (oldest) this.#show(oldest, GUARD_MS);
+    else if (!this.#pane.hasChildNodes()) this.#showEmpty();
+  }
+
+  #showEmpty() {
+    this.#pane.style.minHeight = "";
     this.#put(undefined, blank("Nothing waits for you", "When an agent needs your leave, its request appears here."));
   }
 
-  /** Finds out whether the open request still waits. */
+  /** Finds out whether the open request still waits, or what its approval has led to. */
   async #readOpen() {
     const id = this.#id;
     if (id === undefined) return;
@@ -176,13 +214,19 @@ export class Inbox {
     if (id !== this.#id || this.#prompt?.isSending) return;
     if (!request) {
       this.#put(id, blank("There is no such request", "It has left the history, or it is not yours to see."));
-    } else if (!this.#prompt) {
-      if (!this.#pane.querySelector("article")) this.#show(request, GUARD_MS);
-    } else if (request.state !== "waiting") {
-      this.#gone.add(id);
+    } else if (!this.#shown) {
       this.#show(request, GUARD_MS);
-      this.#ended = request;
+    } else if (request.state !== "waiting" && (this.#prompt || request.claim !== this.#shown.claim)) {
+      this.#showEnded(request);
     }
+  }
+
+  /** @param {Request} request The open one. */
+  #showEnded(request) {
+    this.#gone.add(request.id);
+    // On a phone the lists are below. They must not move up under a finger that is aimed at a choice.
+    this.#pane.style.minHeight = `${this.#pane.offsetHeight}px`;
+    this.#show(request, GUARD_MS);
   }
 
   /**
@@ -190,13 +234,14 @@ export class Inbox {
    * @param {number} guardMs
    */
   #show(request, guardMs) {
-    if (request.state !== "waiting") return this.#put(request.id, drawOutcome(request));
+    if (request.state !== "waiting") return this.#put(request.id, drawOutcome(request), request);
+    this.#pane.style.minHeight = "";
     const prompt = new Prompt(request, this.#me, {
       answered: (settled, answer) => this.#answered(settled, answer),
       late: (why) => notify("bad", `Your answer came too late, and did not count. ${why}`, request.summary),
       doubted: this.#check,
     });
-    this.#put(request.id, prompt.element, prompt);
+    this.#put(request.id, prompt.element, request, prompt);
     prompt.hold(guardMs);
     // Its choices must not come into view without its start.
     if (this.element.isConnected) scrollTo(0, 0);
@@ -204,15 +249,18 @@ export class Inbox {
 
   /**
    * @param {string | undefined} id
-   * @param {HTMLElement | null} content
+   * @param {HTMLElement} content
+   * @param {Request | null} request
    * @param {Prompt | null} prompt
    */
-  #put(id, content, prompt = null) {
-    this.#prompt?.close();
+  #put(id, content, request = null, prompt = null) {
+    const isAnother = id !== this.#id;
+    this.#prompt?.close(request && !isAnother ? ending(request) : "This request can no longer be answered from here.");
     const hadFocus = this.#pane.contains(document.activeElement) || document.activeElement === document.body;
-    [this.#id, this.#prompt, this.#ended] = [id, prompt, null];
+    [this.#id, this.#shown, this.#prompt] = [id, request, prompt];
     fill(this.#pane, content);
     markCurrent(this.#lists, id);
+    if (isAnother) revealCurrent(this.#lists);
     if (hadFocus) this.#focus();
     this.#listener.opened(id);
   }
@@ -222,13 +270,12 @@ export class Inbox {
    * @param {Answer} answer
    */
   #answered(request, answer) {
-    const saved = answer.decision === "allow" && answer.for && `Allowed, and saved ${LIFETIMES.get(answer.for)}:`;
-    const rejected = answer.decision === "reject" && (answer.stop ? "Rejected, and the turn is stopped:" : "Rejected:");
-    notify(rejected ? "plain" : "good", saved || rejected || "Allowed once:", request.summary);
+    this.#reports.add(request, answer);
     this.#gone.add(request.id);
     if (request.id === this.#id) {
+      this.#showEnded(request);
       // The answer may have settled others too, so the next request comes from a fresh list.
-      this.#put(undefined, null);
+      this.#isAnswered = true;
     }
     this.changed({ topic: "request" });
   }

@@ -105,6 +105,19 @@ export function markCurrent(lists, id) {
 }
 
 /**
+ * Scrolls the marked row into its list's view. The page itself stays, since on a phone the list is far below.
+ * @param {HTMLElement} lists
+ */
+export function revealCurrent(lists) {
+  const row = lists.querySelector("[aria-current=true]");
+  const rows = row?.closest(".rows");
+  if (!row || !rows) return;
+  const [inner, outer] = [row.getBoundingClientRect(), rows.getBoundingClientRect()];
+  if (inner.top < outer.top) rows.scrollTop -= Math.ceil(outer.top - inner.top);
+  else if (inner.bottom > outer.bottom) rows.scrollTop += Math.ceil(inner.bottom - outer.bottom);
+}
+
+/**
  * The row that `j` or `k` leads to.
  * @param {HTMLElement} lists
  * @param {string} key

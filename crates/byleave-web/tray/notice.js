@@ -1,22 +1,28 @@
-// The line that says what the last thing came to.
+// The lines that say what the last things came to.
 
-import { button, byId, el, fill } from "./dom.js";
+import { button, byId, el } from "./dom.js";
 import { shorten } from "./text.js";
 
 const SHOWN_MS = 8000;
-let timer = 0;
+/** More would cover a phone's screen. */
+const MAX_BAD = 2;
 
 /**
- * Only good news goes away by itself.
+ * Bad news stays until it is dismissed. Other news goes by itself, or when more arrives.
  * @param {"good" | "bad" | "plain"} tone
  * @param {string} text
  * @param {string} [subject] The command or pattern that it is about.
+ * @param {string | null} [sequel] What happened next.
  */
-export function notify(tone, text, subject) {
-  const dismiss = () => fill(byId("notice"));
+export function notify(tone, text, subject, sequel) {
   const message = el("p", {}, el("strong", {}, text), subject && " ", subject && el("code", {}, shorten(subject, 40)));
-  const close = button({ class: "quiet", "aria-label": "Dismiss" }, dismiss, "×");
-  fill(byId("notice"), el("div", { class: `notice ${tone}` }, message, close));
-  clearTimeout(timer);
-  if (tone !== "bad") timer = setTimeout(dismiss, SHOWN_MS);
+  if (sequel) message.append(" ", el("span", { class: "sequel" }, sequel));
+  const close = button({ class: "quiet", "aria-label": "Dismiss" }, () => notice.remove(), "×");
+  const notice = el("div", { class: `notice ${tone}` }, message, close);
+  const area = byId("notice");
+  area.querySelector(".notice:not(.bad)")?.remove();
+  area.append(notice);
+  if (area.querySelectorAll(".bad").length > MAX_BAD) area.querySelector(".bad")?.remove();
+  if (tone !== "bad") setTimeout(() => notice.remove(), SHOWN_MS);
+  return notice;
 }

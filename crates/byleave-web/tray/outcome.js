@@ -5,7 +5,7 @@ import { el } from "./dom.js";
 import { Listing } from "./listing.js";
 import { badge, meta, place } from "./parts.js";
 import { escape } from "./text.js";
-import { ending } from "./words.js";
+import { claimReport, ending } from "./words.js";
 
 /** @import { Request } from "./types.js" */
 
@@ -18,8 +18,14 @@ export function drawSummary(summary) {
 }
 
 /** @param {Request} request */
+export function stateBadge({ state, claim }) {
+  return badge(claim === "refused" ? "not run" : state);
+}
+
+/** @param {Request} request */
 export function drawOutcome(request) {
-  const { title, agent, created_at, state, summary, message, confinement, job } = request;
+  const { title, agent, created_at, summary, message, confinement, job, claim } = request;
+  const report = claimReport(request);
   return el(
     "article",
     { class: "card", "aria-labelledby": "outcome-title" },
@@ -27,12 +33,13 @@ export function drawOutcome(request) {
       "header",
       {},
       el("div", {}, el("h2", { id: "outcome-title", tabindex: "-1" }, title), el("p", {}, meta(agent, moment(created_at)))),
-      el("div", { class: "tools" }, place(confinement), badge(state)),
+      el("div", { class: "tools" }, place(confinement), stateBadge(request)),
     ),
     el(
       "div",
       { class: "body" },
-      el("p", { class: "verdict" }, `This request ${ending(request)}.`),
+      el("p", { class: "verdict" }, ending(request)),
+      report && el("p", { class: claim === "refused" ? "alert" : "note" }, report),
       drawSummary(summary),
       message && el("dl", { class: "facts" }, el("dt", {}, "Message"), el("dd", {}, message)),
       job && el("p", {}, el("a", { href: `#job=${encodeURIComponent(job)}` }, "See its job")),

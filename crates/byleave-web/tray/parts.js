@@ -6,7 +6,7 @@ import { el } from "./dom.js";
 /** @import { Confinement } from "./types.js" */
 
 const GOOD = /^(allow|allowed|succeeded)\b/;
-const BAD = /^(deny|denied|rejected|failed|lost|full-access)\b/;
+const BAD = /^(deny|denied|rejected|failed|lost|not run|full-access)\b/;
 const BUSY = /^(queued|running|cancelling)$/;
 
 /** @param {string} state A state, an outcome or a mode. */

@@ -2,6 +2,7 @@
 
 import { Problem, at, call, explain, isProblem, send } from "./api.js";
 import { countdown } from "./clock.js";
+import { disableConfirming, tellEnded } from "./dialog.js";
 import { button, cap, el, fill } from "./dom.js";
 import { drawPlace, drawSheet } from "./exhibit.js";
 import { Guard } from "./guard.js";
@@ -36,6 +37,8 @@ export class Prompt {
   #session = null;
   /** @type {HTMLDialogElement | null} */
   #dialog = null;
+  /** Whether that dialog gives an answer. The full view and the mode's are of use after the request has ended too. */
+  #dialogAnswers = false;
   #isClosed = false;
   #guard = new Guard(() => this.#enable());
   #heading = el("h2", { id: "prompt-title", tabindex: "-1" });
@@ -86,9 +89,12 @@ export class Prompt {
     this.#guard.hold(ms);
   }
 
-  close() {
+  /** @param {string} news What has become of the request, for a dialog that is still open. */
+  close(news) {
     this.#isClosed = true;
-    this.#dialog?.close();
+    if (!this.#dialog?.open) return;
+    tellEnded(this.#dialog, news);
+    if (this.#dialogAnswers) disableConfirming(this.#dialog);
   }
 
   /** @param {KeyboardEvent} event */
@@ -108,8 +114,6 @@ export class Prompt {
       const focused = enabled.findIndex((choice) => choice === document.activeElement);
       enabled.at(focused < 0 ? Math.min(STEPS[key], 0) : (focused + STEPS[key]) % enabled.length)?.focus();
     } else {
-      // Someone is typing into the wrong window. A digit in their sentence must not answer.
-      if (/^\S$/u.test(key) || (key === " " && !this.#guard.isArmed)) this.hold();
       return false;
     }
     return true;
@@ -190,17 +194,18 @@ export class Prompt {
   }
 
   #showAll() {
-    if (this.#verified) this.#dialog = showWhole(this.#verified.sheet);
+    if (this.#verified) [this.#dialog, this.#dialogAnswers] = [showWhole(this.#verified.sheet), false];
   }
 
   #changeMode() {
-    if (this.#session) this.#dialog = askMode(this.#session, this.#me);
+    if (this.#session) [this.#dialog, this.#dialogAnswers] = [askMode(this.#session, this.#me), false];
   }
 
   /** @param {number} index */
   #choose(index) {
     if (this.#choices[index].disabled || this.#isClosed) return;
     const seal = this.#verified?.seal ?? "";
+    this.#dialogAnswers = true;
     if (index === 1) {
       this.#dialog = askScope(this.request, (lifetime, scope, acceptsWarning) =>
         this.#send({ decision: "allow", seal, for: lifetime, scope, accept_warning: acceptsWarning }),
@@ -209,6 +214,7 @@ export class Prompt {
       this.#dialog = askMessage((message) => this.#send({ decision: "reject", message }));
     } else {
       this.#send(index === 0 ? { decision: "allow", seal } : { decision: "reject", stop: index === 4 }).catch((error) => {
+        if (isProblem(error, "settled")) return this.#listener.late(explain(error));
         const verdict = error instanceof Problem ? "Your answer did not count." : "Your answer is not confirmed.";
         fill(this.#problem, `${verdict} ${explain(error)}`);
       });
@@ -225,9 +231,6 @@ export class Prompt {
       const settled = await call(`${at("requests", this.request.id)}/answer`, "POST", answer);
       if (settled.state !== (answer.decision === "allow" ? "allowed" : "rejected")) throw new Error("not confirmed");
       this.#listener.answered(settled, answer);
-    } catch (error) {
-      if (!isProblem(error, "settled")) throw error;
-      this.#listener.late(explain(error));
     } finally {
       this.isSending = false;
       this.#enable();

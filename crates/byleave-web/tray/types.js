@@ -53,6 +53,8 @@
  * @property {string} state
  * @property {string | null} answered_by
  * @property {string | null} message
+ * @property {"pending" | "claimed" | "refused" | null} claim
+ * @property {string | null} claim_reason
  * @property {string} created_at
  * @property {string} expires_at
  */

@@ -35,12 +35,23 @@ const ENDINGS = new Map([
 ]);
 
 /**
- * Completes "the request …".
+ * How a request ended, in a sentence.
  * @param {Request} request
  */
 export function ending({ state, answered_by }) {
   const by = answered_by && (state === "allowed" || state === "rejected") ? ` by ${answered_by}` : "";
-  return `${ENDINGS.get(state) ?? `is ${state}`}${by}`;
+  return `This request ${ENDINGS.get(state) ?? `is ${state}`}${by}.`;
+}
+
+/**
+ * What an approval has led to, in a sentence.
+ * @param {Request} request
+ */
+export function claimReport({ claim, claim_reason }) {
+  if (claim === "pending") return "It has not started yet.";
+  if (claim === "claimed") return "It was started.";
+  if (claim === "refused") return `Nothing ran: ${claim_reason?.replace(/\.+$/, "")}.`;
+  return null;
 }
 
 /** @param {Provenance} flags */

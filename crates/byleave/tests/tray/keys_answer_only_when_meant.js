@@ -51,15 +51,13 @@ await scenario(async () => {
   await page.keyboard.press("Enter");
   assert.match((await second.done).err, /Their message: not 1/);
 
-  await armed(page, "touch first");
-  await page.keyboard.press("j");
   await armed(page, "touch third");
   await page.keyboard.press("ArrowLeft");
   await page.keyboard.press("Enter");
   assert.match((await third.done).err, /stopped the turn/);
 
   // Another view has the waiting requests above it, and takes no answer.
-  await armed(page, "touch first");
+  await shows(page, "This request was already rejected");
   await tab(page, "History");
   await shows(page, "1 request waits");
   await page.keyboard.press("1");

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { armed, choice, exec, run, scenario, server, shows, until, visit } from "./rig.js";
+import { armed, choice, exec, run, scenario, server, shows, visit } from "./rig.js";
 
 await scenario(async () => {
   const { link, url } = await server();
@@ -27,13 +27,15 @@ await scenario(async () => {
   await choice(page, 1).click();
   await shows(page, "Your answer is not confirmed");
 
-  // An answer given elsewhere shows at once, and takes an open dialog with it.
+  // An answer given elsewhere shows at once, in an open dialog too.
   await choice(page, 4).click();
   await run("allow", other.request.id, "--seal", other.request.seal);
-  await shows(page, "This request was already allowed");
-  await until(async () => (await page.getByRole("dialog").count()) === 0);
+  await shows(page.getByRole("dialog"), "This request was already allowed");
+  await page.keyboard.press("Escape");
 
   const gone = await exec("touch", "gone");
+  await shows(page, "1 request waits");
+  await page.keyboard.press("n");
   await armed(page, "touch gone");
   gone.child.kill("SIGKILL");
   await shows(page, "ended when its asker went away");

@@ -95,6 +95,9 @@ export async function asking(args, input) {
 /** @param {string[]} words A command that waits in the sandbox. */
 export const exec = (...words) => asking(["exec", "--mode", "ask", "--", ...words]);
 
+/** @param {string[]} words A command that waits to run on the host. */
+export const onHost = (...words) => asking(["exec", "--host", "--", ...words]);
+
 /**
  * A tool call, as Claude Code's hook gets it.
  * @param {string} tool_name
@@ -168,6 +171,23 @@ export async function armed(page, text) {
     page.locator(".choices button:enabled").evaluateAll((all) => all.map((choice) => choice.textContent?.[0]).join("")),
   );
 }
+
+/**
+ * Presses keys within one task, so that a slow machine puts no pause between them.
+ * @param {Page} page
+ * @param {Iterable<string>} keys
+ */
+export function pressAtOnce(page, keys) {
+  return page.evaluate((keys) => {
+    for (const key of keys) document.activeElement?.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true, cancelable: true }));
+  }, [...keys]);
+}
+
+/**
+ * The id of the open request, which the address holds.
+ * @param {Page} page
+ */
+export const openId = (page) => page.evaluate(() => new URLSearchParams(location.hash.slice(1)).get("request"));
 
 /** @param {Page} page */
 export async function assertFits(page) {
