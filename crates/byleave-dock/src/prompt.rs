@@ -10,8 +10,9 @@ pub use draw::rule;
 use crate::document::Document;
 use crate::input::{Input, Key};
 use byleave_core::display::Sheet;
-use byleave_core::request::{Answer, FullRequest, Lifetime};
+use byleave_core::request::{Answer, FullRequest, Lifetime, Saving};
 use byleave_core::rule::RuleSpec;
+use byleave_core::{Code, Failure};
 use pager::Pager;
 use ratatui::layout::{Position, Rect};
 use std::time::{Duration, Instant};
@@ -23,6 +24,9 @@ pub const REPEAT_DELAY: Duration = Duration::from_millis(700);
 pub const REPEAT: Duration = Duration::from_millis(120);
 /// A pause in the middle of a sentence.
 pub const TYPING: Duration = Duration::from_millis(1500);
+/// How long an ended prompt takes the keys that were meant for it, and how long if something is open in it.
+const LINGER: Duration = Duration::from_secs(3);
+const LINGER_WHILE_OPEN: Duration = Duration::from_secs(60);
 const MAX_TYPED: usize = 4000;
 
 pub const CHOICES: [&str; 5] =
@@ -30,15 +34,42 @@ pub const CHOICES: [&str; 5] =
 
 enum Stage {
     Choose,
-    Scope { lifetime: usize, rules: Vec<RuleSpec>, editing: Option<usize> },
+    Scope {
+        lifetime: usize,
+        rules: Vec<RuleSpec>,
+        editing: Option<usize>,
+    },
+    /// The broker will save this scope only once its warning is accepted.
+    Warning {
+        saving: Saving,
+        warning: String,
+    },
     Message(String),
     Whole(Pager),
+}
+
+impl Stage {
+    fn scope(saving: &Saving) -> Self {
+        let lifetime = Lifetime::ALL.iter().position(|lifetime| *lifetime == saving.lifetime);
+        Self::Scope {
+            lifetime: lifetime.unwrap_or_default(),
+            rules: saving.scope.clone(),
+            editing: None,
+        }
+    }
 }
 
 pub enum Outcome {
     Answer(Answer),
     /// The key is not the prompt's.
     Pass(Key),
+}
+
+/// The request waits no more. Its prompt stays, with whatever was typed into it, and answers nothing.
+struct Ended {
+    report: String,
+    /// When it ended, or the last key since then.
+    active_at: Instant,
 }
 
 pub struct Prompt {
@@ -55,13 +86,16 @@ pub struct Prompt {
     is_legible: bool,
     buttons: Vec<(Rect, Key)>,
     /// Why the last answer did not count.
-    pub problem: Option<String>,
+    problem: Option<String>,
+    ended: Option<Ended>,
+    /// News of an earlier answer, which must not take this prompt's place.
+    pub notice: Option<String>,
     /// The keys of the place that shows it.
     pub hints: &'static [&'static str],
     pub others_waiting: usize,
-    /// How long it ignores keys once it is drawn, and after a stray letter.
+    /// How long it ignores keys once it is drawn.
     pub guard: Duration,
-    pub pause: Duration,
+    pub linger: Duration,
     /// How long each ignored key puts that off.
     delay: Duration,
 }
@@ -79,10 +113,12 @@ impl Prompt {
             is_legible: false,
             buttons: Vec::new(),
             problem: None,
+            ended: None,
+            notice: None,
             hints,
             others_waiting: 0,
             guard: GUARD,
-            pause: GUARD,
+            linger: LINGER,
             delay: REPEAT,
         }
     }
@@ -90,6 +126,27 @@ impl Prompt {
     /// Ignores keys for a moment from the next drawing on.
     pub fn disarm(&mut self) {
         self.armed_at = None;
+    }
+
+    pub fn end(&mut self, report: String, now: Instant) {
+        let active_at = self.ended.as_ref().map_or(now, |ended| ended.active_at);
+        self.ended = Some(Ended { report, active_at });
+    }
+
+    pub fn resume(&mut self) {
+        if self.ended.take().is_some() {
+            self.disarm();
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.is_some()
+    }
+
+    /// Whether it has ended, and been left alone for so long that no key can still be meant for it.
+    pub fn can_close(&self, now: Instant) -> bool {
+        let linger = if self.is_choosing() { self.linger } else { LINGER_WHILE_OPEN };
+        self.ended.as_ref().is_some_and(|ended| now >= ended.active_at + linger)
     }
 
     fn is_armed(&self, now: Instant) -> bool {
@@ -104,6 +161,7 @@ impl Prompt {
     fn is_enabled(&self, choice: usize) -> bool {
         let can_allow = self.seal.is_some() && self.is_legible;
         match choice {
+            _ if self.has_ended() => false,
             0 => can_allow,
             1 => can_allow && !self.full.request.scope.is_empty(),
             _ => true,
@@ -122,6 +180,13 @@ impl Prompt {
     }
 
     pub fn take(&mut self, input: &Input, now: Instant) -> Option<Outcome> {
+        let outcome = self.react(input, now);
+        let Some(ended) = &mut self.ended else { return outcome };
+        ended.active_at = now;
+        outcome.filter(|outcome| !matches!(outcome, Outcome::Answer(_)))
+    }
+
+    fn react(&mut self, input: &Input, now: Instant) -> Option<Outcome> {
         if let Some(text) = self.typed_text()
             && edit(text, input)
         {
@@ -147,9 +212,10 @@ impl Prompt {
         if !self.is_armed(now) && is_answering {
             return self.hold_off(
                 now,
-                if matches!(key, Key::Char('h' | 'l' | ' ')) { self.pause } else { self.delay },
+                if matches!(key, Key::Char('h' | 'l' | ' ')) { TYPING } else { self.delay },
             );
         }
+        let is_armed = self.is_armed(now);
         match (&mut self.stage, key) {
             (Stage::Choose, _) => return self.choose(key, now),
             (Stage::Whole(pager), _) => {
@@ -158,6 +224,7 @@ impl Prompt {
                     self.stage = Stage::Choose;
                 }
             }
+            (_, Key::Char(_)) if !is_armed => return self.hold_off(now, TYPING),
             (Stage::Scope { editing: editing @ Some(_), .. }, Key::Enter) => *editing = None,
             (Stage::Scope { rules, editing: editing @ Some(_), .. }, Key::Escape) => {
                 (*rules, *editing) = (self.full.request.scope.clone(), None)
@@ -175,11 +242,14 @@ impl Prompt {
                 *lifetime = (*lifetime + 1).min(2)
             }
             (Stage::Scope { lifetime, rules, .. }, Key::Enter) if self.is_legible => {
-                return Some(Outcome::Answer(Answer::Allow {
-                    seal: self.seal.clone()?,
-                    save: Some((Lifetime::ALL[*lifetime], rules.clone())),
-                }));
+                let saving = Saving::new(Lifetime::ALL[*lifetime], rules.clone());
+                return self.allow(Some(saving));
             }
+            (Stage::Warning { saving, .. }, Key::Char('y')) if self.is_legible => {
+                let saving = Saving { accepts_warning: true, ..saving.clone() };
+                return self.allow(Some(saving));
+            }
+            (Stage::Warning { saving, .. }, Key::Escape) => self.stage = Stage::scope(saving),
             (Stage::Message(text), Key::Enter) => {
                 return Some(Outcome::Answer(Answer::Reject {
                     message: Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
@@ -187,9 +257,28 @@ impl Prompt {
                 }));
             }
             (_, Key::Escape) => (self.stage, self.problem) = (Stage::Choose, None),
+            (_, Key::Char(_)) => return self.hold_off(now, TYPING),
             _ => {}
         }
         None
+    }
+
+    fn allow(&self, save: Option<Saving>) -> Option<Outcome> {
+        Some(Outcome::Answer(Answer::Allow { seal: self.seal.clone()?, save }))
+    }
+
+    /// Shows why the broker did not take an answer.
+    pub fn show_failure(&mut self, answer: Answer, failure: Failure) {
+        self.problem = match (failure.code, answer) {
+            (Code::WideScope, Answer::Allow { save: Some(saving), .. }) => {
+                // It can be accepted only once it has been drawn.
+                self.is_legible = false;
+                self.stage = Stage::Warning { saving, warning: failure.cause };
+                None
+            }
+            (Code::Settled, _) => Some("Your answer came too late, and did not count.".into()),
+            _ => Some(failure.cause),
+        };
     }
 
     /// Someone is typing to the agent and has not noticed the prompt. A digit in their sentence must not answer it.
@@ -199,9 +288,9 @@ impl Prompt {
         None
     }
 
-    /// Whether keys go into a line of text.
-    pub fn is_taking_text(&mut self) -> bool {
-        self.typed_text().is_some()
+    /// For a key that the place around the prompt has found to be part of a sentence.
+    pub fn note_typing(&mut self, now: Instant) {
+        self.hold_off(now, TYPING);
     }
 
     fn choose(&mut self, key: Key, now: Instant) -> Option<Outcome> {
@@ -211,6 +300,11 @@ impl Prompt {
             .selected
             .and_then(|selected| enabled.iter().position(|choice| *choice == selected));
         let choice = match key {
+            Key::Control('f') => {
+                self.stage = Stage::Whole(Pager::default());
+                return None;
+            }
+            _ if self.has_ended() => return Some(Outcome::Pass(key)),
             Key::Char(digit @ '1'..='5') => usize::from(digit as u8 - b'1'),
             Key::Enter => self.selected?,
             Key::Right | Key::Down | Key::Char('l') if self.is_armed(now) => {
@@ -223,33 +317,16 @@ impl Prompt {
                     Some(enabled[(position.unwrap_or(0) + enabled.len() - 1) % enabled.len()]);
                 return None;
             }
-            Key::Control('f') => {
-                self.stage = Stage::Whole(Pager::default());
-                return None;
-            }
-            Key::Char(_) | Key::Backspace => {
-                return self.hold_off(now, self.pause).or(Some(Outcome::Pass(key)));
-            }
+            Key::Char(_) | Key::Backspace => return self.hold_off(now, TYPING),
             _ => return Some(Outcome::Pass(key)),
         };
         match choice {
             _ if !self.is_enabled(choice) => {}
-            0 => {
-                return Some(Outcome::Answer(Answer::Allow {
-                    seal: self.seal.clone()?,
-                    save: None,
-                }));
-            }
+            0 => return self.allow(None),
             // Enter saves only once the scope has been drawn.
             1 => {
-                (self.stage, self.is_legible) = (
-                    Stage::Scope {
-                        lifetime: 2,
-                        rules: self.full.request.scope.clone(),
-                        editing: None,
-                    },
-                    false,
-                )
+                let offered = Saving::new(Lifetime::Always, self.full.request.scope.clone());
+                (self.stage, self.is_legible) = (Stage::scope(&offered), false);
             }
             3 => self.stage = Stage::Message(String::new()),
             _ => return Some(Outcome::Answer(Answer::Reject { message: None, stop: choice == 4 })),

@@ -53,12 +53,14 @@
  * @property {string} state
  * @property {string | null} answered_by
  * @property {string | null} message
+ * @property {"pending" | "claimed" | "refused" | null} claim
+ * @property {string | null} claim_reason
  * @property {string} created_at
  * @property {string} expires_at
  */
 
 /**
- * @typedef {{decision: "allow", seal: string, for?: string, scope?: Scope[]}
+ * @typedef {{decision: "allow", seal: string, for?: string, scope?: Scope[], accept_warning?: boolean}
  *   | {decision: "reject", message?: string, stop?: boolean}} Answer
  */
 

@@ -44,6 +44,8 @@ fn request(mode: Mode, provenance: Provenance, action: Action) -> FullRequest {
         state: RequestState::Waiting,
         message: None,
         stop: false,
+        claim: None,
+        claim_reason: None,
         created_at: Timestamp::UNIX_EPOCH,
         expires_at: Timestamp::from_second(598).unwrap(),
     };
@@ -296,16 +298,41 @@ fn digits_arrows_and_clicks_answer() {
 fn a_scope_is_confirmed_and_can_be_edited() {
     let mut trial = Trial::armed("command", (80, 24));
     assert_eq!(trial.write("22e"), None);
-    let Some(Answer::Allow { save: Some((lifetime, rules)), .. }) =
+    let Some(Answer::Allow { save: Some(saving), .. }) =
         trial.press([Key::Backspace]).or(trial.write("--workspace\r\r"))
     else {
         panic!()
     };
     assert_eq!(
-        (lifetime, rules[0].shown()),
+        (saving.lifetime, saving.scope[0].shown()),
         (Lifetime::Session, "command cargo test --workspace".into())
     );
     assert_eq!(Trial::armed("host", (80, 24)).write("2\r"), None);
+}
+
+#[test]
+fn a_sentence_saves_no_scope() {
+    assert_eq!(Trial::armed("command", (80, 24)).write("2 more tests, yes\r"), None);
+}
+
+#[test]
+fn an_ended_prompt_answers_nothing_and_closes_only_when_left_alone() {
+    for (before, after, linger) in [
+        ("", "12345l\r", LINGER),
+        ("2", "\r", LINGER_WHILE_OPEN),
+        ("4not", " now\r", LINGER_WHILE_OPEN),
+    ] {
+        let mut trial = Trial::armed("command", (80, 24));
+        trial.write(before);
+        assert!(!trial.prompt.can_close(trial.now + linger));
+        let ended_at = trial.now;
+        trial.prompt.end("It is over.".into(), ended_at);
+        trial.now += GUARD;
+        assert_eq!(trial.write(after), None);
+        assert!(trial.screen().contains("It is over."));
+        assert!(!trial.prompt.can_close(ended_at + linger));
+        assert!(trial.prompt.can_close(trial.now + linger));
+    }
 }
 
 #[test]

@@ -10,7 +10,9 @@ use axum::response::Response;
 use byleave_core::action::Confinement;
 use byleave_core::decide::Verdict;
 use byleave_core::effect::Effect;
-use byleave_core::request::{self, AnswerError, Lifetime, Reason, RequestState};
+use byleave_core::request::{
+    self, AnswerError, ClaimState, Lifetime, Reason, RequestState, Saving,
+};
 use byleave_core::rule::{RuleSpec, Subject};
 use byleave_core::seal::Terms;
 use byleave_core::{Code, Failure, Timestamp};
@@ -58,6 +60,11 @@ struct Request {
     state: RequestState,
     answered_by: Option<String>,
     message: Option<String>,
+    /// Once it is allowed: pending, claimed, or refused if nothing ran.
+    #[schema(value_type = Option<String>)]
+    claim: Option<ClaimState>,
+    /// Why the claim is refused.
+    claim_reason: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     created_at: Timestamp,
     #[schema(value_type = String, format = DateTime)]
@@ -116,6 +123,8 @@ impl From<request::Request> for Request {
             state: request.state,
             answered_by: request.answered_by,
             message: request.message,
+            claim: request.claim,
+            claim_reason: request.claim_reason,
             created_at: request.created_at,
             expires_at: request.expires_at,
         }
@@ -141,6 +150,9 @@ struct Answer {
     lifetime: Option<Lifetime>,
     /// With `for`: save this instead of the request's scope. It has to cover the request.
     scope: Option<Vec<Scope>>,
+    /// With `scope`: accept the warning that a very wide one gets, as 400 `wide_scope`.
+    #[serde(default)]
+    accept_warning: bool,
     /// With reject: for the model.
     message: Option<String>,
     /// With reject: stop the turn too.
@@ -203,7 +215,11 @@ async fn answer(
         }
         Decision::Allow => request::Answer::Allow {
             seal: answer.seal.unwrap_or_default(),
-            save: answer.lifetime.map(|lifetime| (lifetime, scope)),
+            save: answer.lifetime.map(|lifetime| Saving {
+                lifetime,
+                scope,
+                accepts_warning: answer.accept_warning,
+            }),
         },
         Decision::Reject => request::Answer::Reject { message: answer.message, stop: answer.stop },
     };
