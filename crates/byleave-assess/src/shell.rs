@@ -97,8 +97,17 @@ pub fn plain_words(line: &str, home: &Path) -> Option<Vec<String>> {
 pub fn last_command(line: &str) -> Vec<String> {
     let code = lift::Lifts::default().code(line).ok();
     let tokens = code.and_then(|code| parse::tokens(&code).ok()).unwrap_or_default();
-    let separates = |token: &brush_parser::Token| matches!(token, brush_parser::Token::Operator(text, _) if !text.contains(['<', '>']));
-    let last = tokens.rsplit(separates).find(|command| !command.is_empty()).unwrap_or_default();
+    let mut depth = 0;
+    // What stands in parentheses, as in `diff <(a; b) c`, is part of its command.
+    let separates = |token: &brush_parser::Token| match token {
+        brush_parser::Token::Operator(text, _) => {
+            depth += i32::from(text == "(") - i32::from(text == ")");
+            depth == 0 && !text.contains(['<', '>', ')'])
+        }
+        brush_parser::Token::Word(..) => false,
+    };
+    let last =
+        tokens.split(separates).filter(|command| !command.is_empty()).last().unwrap_or_default();
     let words = last.iter().map(|token| token.to_str().to_owned());
     words.skip_while(|word| word.contains('=')).collect()
 }

@@ -35,7 +35,7 @@ pub enum Flow {
 
 /// Something that runs beside the program, in the same loop.
 pub trait Companion {
-    /// Called as the program starts. Threads started from here on leave signals to the loop.
+    /// Called just before the program starts. Threads started from here on leave signals to the loop.
     fn start(&mut self) {}
 
     /// The descriptors that wake it.
@@ -88,8 +88,9 @@ impl Child {
             open: true,
         });
         let mut received = Vec::new();
-        self.order(Order::Start);
+        // In this order, or the first output of both streams would wait for its relays, and could change places.
         companion.start();
+        self.order(Order::Start);
         let exit = loop {
             let watched = companion.watched();
             let mut fds =

@@ -42,7 +42,11 @@ impl Editor {
         peer.call("initialize", json!({ "protocolVersion": 1, "clientCapabilities": {} }));
         let reply = peer.call("session/new", json!({ "cwd": world.project, "mcpServers": [] }));
         assert!(reply["error"].is_null(), "{reply}");
-        Self { peer, session: reply["result"]["sessionId"].clone(), opened: reply["result"].clone() }
+        Self {
+            peer,
+            session: reply["result"]["sessionId"].clone(),
+            opened: reply["result"].clone(),
+        }
     }
 
     /// Allows each question that has arrived, and returns their number.
@@ -61,6 +65,10 @@ impl Editor {
         if !self.heard().iter().any(|message| message["id"] == *id && message["method"].is_null()) {
             self.peer.reply_to(id);
         }
+    }
+
+    pub fn leave(self) {
+        self.peer.leave();
     }
 
     pub fn heard(&self) -> &[Value] {
@@ -186,7 +194,7 @@ crate::agent_tests! {
         editor.set_mode("ask-always");
         let session = editor.session.clone();
         assert_eq!(editor.peer.leave(), Some(0));
-        let mut editor = Editor::open(&rig.world, &format!("acp --mode sandbox -- {}", command(agent)), "session/load", json!({ "sessionId": session }));
+        let mut editor = Editor::open(&rig.world, &format!("acp --mode sandbox -- {}", rig.recipe.editor), "session/load", json!({ "sessionId": session }));
         assert_eq!(editor.opened["modes"]["currentModeId"], "ask-always");
         assert_eq!(editor.turn("again", "reject").0.len(), 1);
         assert!(editor.peer.heard.iter().all(|message| !message.to_string().contains("claim --home")));

@@ -3,8 +3,8 @@
 //! `FAULT_SEED` and `FAULT_ROUNDS` choose the rounds. The seed fixes each round's work and fault, not the timing.
 
 use crate::shared::{remote_ask, remote_session};
-use crate::support::isolation::isolated;
 use crate::support::cluster::Cluster;
+use crate::support::isolation::isolated;
 use crate::support::{World, until};
 use byleave_assess::home::Home;
 use byleave_core::code::{Access, Capabilities, Language, Submission};

@@ -1,6 +1,6 @@
 //! byleave as an MCP server, and as a gateway in front of a real one.
 
-use crate::support::agent::{Rig};
+use crate::support::agent::Rig;
 use crate::support::isolation::isolated;
 use crate::support::peer::Peer;
 use crate::support::{BYLEAVE, World, contains, text, until};

@@ -1,6 +1,6 @@
 //! The real package managers in `sandbox` mode, each with a registry of its own.
 
-use crate::support::agent::{programs};
+use crate::support::agent::programs;
 use crate::support::isolation::isolated;
 use crate::support::{World, serve};
 use std::path::Path;

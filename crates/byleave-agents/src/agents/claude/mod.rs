@@ -33,7 +33,7 @@ const FACTS: Facts = Facts {
     title: "Claude Code",
     tested_versions: &["2.1.358"],
     shell_tools: &["Bash"],
-    variables: &["CLAUDECODE", "COREPACK_ENABLE_AUTO_PIN"],
+    variables: &["CLAUDECODE", "CLAUDE_CODE_EXECPATH", "COREPACK_ENABLE_AUTO_PIN"],
     briefing: " `dangerouslyDisableSandbox` asks for the host too.",
     unseen: &[
         "commands that you type after `!`, and files that you mention with `@`",

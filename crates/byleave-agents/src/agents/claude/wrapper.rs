@@ -109,6 +109,10 @@ pub fn wrap(payload: &Payload, hook: &Hook, ticket: &str) -> Result<Value> {
     input["command"] = line(&hook.home, ticket, directory, answers)?.into();
     if payload.tool_name == "Bash" {
         input["dangerouslyDisableSandbox"] = (!is_excluded).into();
+        // A notice about a command in the background names it by this, or else by the wrapper.
+        if payload.optional("description").is_none_or(str::is_empty) {
+            input["description"] = payload.input["command"].clone();
+        }
     }
     Ok(input)
 }

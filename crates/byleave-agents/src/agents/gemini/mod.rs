@@ -33,7 +33,7 @@ const FACTS: Facts = Facts {
     tested_versions: &["0.72.0"],
     shell_tools: &["run_shell_command"],
     variables: &["GEMINI_CLI"],
-    briefing: "",
+    briefing: " The note that a hook modified a command's parameters only means that it ran in this sandbox.",
     unseen: &[
         "commands that you type after `!`, and files that you mention with `@`",
         "what your own hooks, extensions and MCP servers do by themselves",

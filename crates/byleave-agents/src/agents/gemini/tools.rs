@@ -3,6 +3,7 @@
 use super::settings;
 use crate::agent::Call;
 use crate::payload::Payload;
+use crate::shell;
 use crate::tool::{self, Change};
 use byleave_assess::assessor::Assessor;
 use byleave_assess::place::resolve;
@@ -71,6 +72,7 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<()> {
     }
     match payload.tool_name.as_str() {
         "run_shell_command" => {
+            assessor.shell = shell::system_program("bash");
             tool::add_line_in(assessor, directory()?.as_deref(), payload.field("command")?)?
         }
         "read_file" => _ = assessor.file(Path::new(&file()?), false)?,

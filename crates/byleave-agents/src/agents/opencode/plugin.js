@@ -152,6 +152,8 @@ async function server({ client, directory }) {
   const gated = (shared.gated[HOOK.join(" ")] ??= new WeakSet());
   /** Sessions that began here with no history, as a fork does not. @type {Set<string>} */
   const starting = new Set();
+  /** The command of each call whose input now holds a wrapper, until its result keeps that. @type {Map<string, string>} */
+  const commands = new Map();
   /** What the hook is told with each call. */
   let plugin = {};
   const gate = connect({
@@ -178,21 +180,32 @@ async function server({ client, directory }) {
       const briefing = sessionID && (await gate.briefing(sessionID));
       if (briefing && !system.includes(briefing)) system.push(briefing);
     },
+    /** OpenCode stores the wrapper, and a model that read its own calls so would begin to write them so. @param {unknown} _ @param {{messages: {parts: any[]}[]}} history */
+    "experimental.chat.messages.transform": async (_, { messages }) => {
+      for (const part of messages.flatMap(({ parts }) => parts).filter(({ tool }) => tool === "bash")) {
+        const command = part.state.metadata?.originalCommand ?? commands.get(`${part.sessionID} ${part.callID}`);
+        if (command) part.state = { ...part.state, input: { ...part.state.input, command } };
+      }
+    },
     /** @param {{event: {type: string, properties: any}}} notice */
     event: async ({ event }) => {
       if (event.type === "session.created" && !/\(fork #\d+\)$/.test(event.properties.info.title)) starting.add(event.properties.info.id);
       if (event.type === "session.idle") await gate.endTurn(event.properties.sessionID);
     },
-    /** @param {Call} call @param {{args: object}} output */
+    /** @param {Call} call @param {{args: {command?: string}}} output */
     "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {
       if (gated.has(args)) return;
       const changed = await gate.before(sessionID, { tool_name: tool, tool_input: args, tool_use_id: callID, plugin });
+      if (changed?.command && args.command) commands.set(`${sessionID} ${callID}`, args.command);
       // OpenCode ignores a new object.
       Object.assign(args, changed);
       gated.add(args);
     },
-    /** @param {Call} call @param {{output?: string} | undefined} result */
+    /** @param {Call} call @param {{output?: string, metadata?: Record<string, unknown>} | undefined} result */
     "tool.execute.after": async ({ tool, sessionID, callID }, result) => {
+      const key = `${sessionID} ${callID}`;
+      if (result?.metadata && commands.has(key)) result.metadata.originalCommand = commands.get(key);
+      commands.delete(key);
       const hint = await gate.after(sessionID, { tool_name: tool, tool_use_id: callID }, result?.output);
       if (hint && result) result.output += `\n\n${hint}`;
     },

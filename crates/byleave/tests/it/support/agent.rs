@@ -36,15 +36,21 @@ impl Rig {
         world.host("git init -q -b main");
         let recipe = recipe::named(name);
         let (first, programs) = (programs().join(&recipe.path), programs());
-        world.set("PATH", format!("{}:{}:/usr/local/bin:/usr/bin:/bin", first.display(), programs.display()));
+        world.set(
+            "PATH",
+            format!("{}:{}:/usr/local/bin:/usr/bin:/bin", first.display(), programs.display()),
+        );
         if let Some(shell) = &recipe.login_shell {
             world.set("SHELL", format!("/usr/bin/{shell}"));
             set_login_shell(&format!("/usr/bin/{shell}"));
             // Without this file zsh starts a dialog.
             world.write("../.zshrc", "");
         }
-        let (url, project) = (format!("http://127.0.0.1:{}", model.port), world.project.display().to_string());
-        let filled = |text: &str| text.replace("{url}", &url).replace("{key}", KEY).replace("{project}", &project);
+        let (url, project) =
+            (format!("http://127.0.0.1:{}", model.port), world.project.display().to_string());
+        let filled = |text: &str| {
+            text.replace("{url}", &url).replace("{key}", KEY).replace("{project}", &project)
+        };
         // Every agent is set up, since a test may start a second one.
         let others = recipe::all().iter().filter(|other| other.name == other.agent);
         for recipe in others.chain([recipe]) {

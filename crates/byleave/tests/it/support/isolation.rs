@@ -35,7 +35,8 @@ pub fn each_as_ordinary_user(cases: &[&str], test: impl FnOnce(&str)) {
     let waiting = std::sync::Mutex::new(cases.iter());
     let next = || waiting.lock().unwrap().next();
     let work = || {
-        let attempts = std::iter::from_fn(next).map(|case| (case, std::panic::catch_unwind(|| run_as_user(case))));
+        let attempts = std::iter::from_fn(next)
+            .map(|case| (case, std::panic::catch_unwind(|| run_as_user(case))));
         attempts.filter(|(_, outcome)| outcome.is_err()).map(|(case, _)| *case).collect::<Vec<_>>()
     };
     let failed = std::thread::scope(|scope| {
@@ -49,7 +50,8 @@ pub fn each_as_ordinary_user(cases: &[&str], test: impl FnOnce(&str)) {
 /// Only inside [`as_ordinary_user`].
 pub fn set_login_shell(shell: &str) {
     assert!(is_inside());
-    let accounts = format!("root:x:0:0::/root:/bin/sh\ndev:x:{USER_ID}:{USER_ID}::/nonexistent:{shell}\n");
+    let accounts =
+        format!("root:x:0:0::/root:/bin/sh\ndev:x:{USER_ID}:{USER_ID}::/nonexistent:{shell}\n");
     std::fs::write("/etc/passwd", accounts).unwrap();
 }
 
@@ -67,7 +69,9 @@ fn copy_public(from: &Path, to: &Path) {
     std::fs::create_dir_all(to).unwrap();
     for entry in from.read_dir().unwrap().flatten() {
         let (metadata, name) = (entry.metadata().unwrap(), entry.file_name());
-        let is_agents = byleave_agents::agents::ALL.iter().any(|agent| name.to_string_lossy().starts_with(agent.name()));
+        let is_agents = byleave_agents::agents::ALL
+            .iter()
+            .any(|agent| name.to_string_lossy().starts_with(agent.name()));
         if metadata.mode() & 0o004 == 0 || is_agents || name == "hosts" {
             continue;
         }
@@ -99,7 +103,12 @@ fn run_again(options: &[&str], case: &str) {
         .arg(disk.path())
         .args(std::env::var_os("BYLEAVE_PICTURES").iter().flat_map(|_| ["--tmpfs", "/srv"]))
         .arg(std::env::current_exe().unwrap())
-        .args(["--exact", std::thread::current().name().unwrap(), "--include-ignored", "--show-output"])
+        .args([
+            "--exact",
+            std::thread::current().name().unwrap(),
+            "--include-ignored",
+            "--show-output",
+        ])
         .env("BYLEAVE_TEST_ISOLATED", disk.path())
         .env("BYLEAVE_TEST_CASE", case)
         .output()

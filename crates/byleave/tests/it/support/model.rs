@@ -117,7 +117,13 @@ fn next_step(scripts: &Scripts, request: &Value, seen: &mut Seen) -> Step {
                     });
                 }
                 _ if item["role"] == "user" || item["type"] == "agent_message" => {
-                    prompts += &format!("{} ", part["text"].as_str().or(part["encrypted_content"].as_str()).unwrap_or_default())
+                    prompts += &format!(
+                        "{} ",
+                        part["text"]
+                            .as_str()
+                            .or(part["encrypted_content"].as_str())
+                            .unwrap_or_default()
+                    )
                 }
                 _ => {}
             }
@@ -132,7 +138,8 @@ fn next_step(scripts: &Scripts, request: &Value, seen: &mut Seen) -> Step {
     let (name, script) = named.filter(|_| !is_aside).ok_or("ok")?;
     let has_code_mode = history.iter().any(|item| item["type"] == "additional_tools");
     let history = json!(history).to_string();
-    let made = history.split(&format!("call_{name}_")).skip(1);
+    let id_start = format!("call_{name}_");
+    let made = history.split(&id_start).skip(1);
     let last = made.filter_map(|rest| rest.split('_').next()?.parse::<usize>().ok()).max();
     let index = last.map_or(0, |last| last + 1);
     let step = script.get(index).ok_or(format!("FINISHED-{name}"))?;
@@ -149,7 +156,10 @@ fn next_step(scripts: &Scripts, request: &Value, seen: &mut Seen) -> Step {
         .into_iter()
         .enumerate()
         .map(|(position, call)| {
-            (format!("call_{name}_{index}_{position}"), if has_code_mode { as_script(call) } else { call })
+            (
+                format!("call_{name}_{index}_{position}"),
+                if has_code_mode { as_script(call) } else { call },
+            )
         })
         .collect())
 }

@@ -58,7 +58,8 @@ pub struct Noise {
 
 /// The agent's own recipe, then that of each setup.
 pub fn of_agent(agent: &'static str) -> Vec<Recipe> {
-    let file = format!("{}/../byleave-agents/src/agents/{agent}/rig.toml", env!("CARGO_MANIFEST_DIR"));
+    let file =
+        format!("{}/../byleave-agents/src/agents/{agent}/rig.toml", env!("CARGO_MANIFEST_DIR"));
     let mut base: toml::Table = std::fs::read_to_string(file).unwrap().parse().unwrap();
     let setups = base.remove("setups").map(|setups| setups.try_into().unwrap());
     let setups: BTreeMap<String, toml::Table> = setups.unwrap_or_default();
@@ -66,7 +67,9 @@ pub fn of_agent(agent: &'static str) -> Vec<Recipe> {
         let mut whole = base.clone();
         for (key, value) in changes {
             match (whole.get_mut(&key), value) {
-                (Some(toml::Value::Table(known)), toml::Value::Table(added)) if key == "env" || key == "files" => {
+                (Some(toml::Value::Table(known)), toml::Value::Table(added))
+                    if key == "env" || key == "files" =>
+                {
                     known.extend(added)
                 }
                 (_, value) => _ = whole.insert(key, value),
@@ -80,18 +83,27 @@ pub fn of_agent(agent: &'static str) -> Vec<Recipe> {
 /// Those of every agent in the registry.
 pub fn all() -> &'static [Recipe] {
     static ALL: std::sync::OnceLock<Vec<Recipe>> = std::sync::OnceLock::new();
-    ALL.get_or_init(|| byleave_agents::agents::ALL.iter().flat_map(|agent| of_agent(agent.name())).collect())
+    ALL.get_or_init(|| {
+        byleave_agents::agents::ALL.iter().flat_map(|agent| of_agent(agent.name())).collect()
+    })
 }
 
 pub fn named(name: &str) -> &'static Recipe {
-    all().iter().find(|recipe| recipe.name == name).unwrap_or_else(|| panic!("no recipe is named {name}"))
+    all()
+        .iter()
+        .find(|recipe| recipe.name == name)
+        .unwrap_or_else(|| panic!("no recipe is named {name}"))
 }
 
 /// Puts the values in, in this order.
 pub fn fill(template: &Value, values: &[(&str, &str)]) -> Value {
     match template {
-        Value::String(text) => values.iter().fold(text.clone(), |text, (name, value)| text.replace(name, value)).into(),
-        Value::Object(fields) => fields.iter().map(|(name, field)| (name.clone(), fill(field, values))).collect(),
+        Value::String(text) => {
+            values.iter().fold(text.clone(), |text, (name, value)| text.replace(name, value)).into()
+        }
+        Value::Object(fields) => {
+            fields.iter().map(|(name, field)| (name.clone(), fill(field, values))).collect()
+        }
         other => other.clone(),
     }
 }
