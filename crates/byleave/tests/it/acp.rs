@@ -145,7 +145,7 @@ fn five_actions(agent: &'static str) -> Rig {
 }
 
 crate::agent_tests! {
-    fn each_action_asks_once_and_runs(agent: claude | codex | opencode | gemini) {
+    fn each_action_asks_once_and_runs(agent: claude | codex | opencode | opencode2 | gemini) {
         let rig = five_actions(agent);
         let mut editor = Editor::new(&rig, "--mode ask-always");
         let (calls, stop) = editor.turn("main", "allow_once");
@@ -159,14 +159,14 @@ crate::agent_tests! {
         assert_eq!(wrapped, Vec::<String>::new());
     }
 
-    fn a_rejection_leaves_no_trace_and_the_turn_goes_on(agent: claude | codex | opencode | gemini) {
+    fn a_rejection_leaves_no_trace_and_the_turn_goes_on(agent: claude | codex | opencode | opencode2 | gemini) {
         let rig = five_actions(agent);
         let (calls, stop) = Editor::new(&rig, "--mode ask-always").turn("main", "reject");
         assert_eq!((calls.len(), stop), (5, json!("end_turn")));
         assert!(!rig.world.has("shell.txt") && !rig.world.has("new.txt") && !rig.model.heard().contains("hunter2"));
     }
 
-    fn a_cancel_or_a_stop_ends_the_turn_and_leaves_no_trace(agent: claude | codex | opencode | gemini) {
+    fn a_cancel_or_a_stop_ends_the_turn_and_leaves_no_trace(agent: claude | codex | opencode | opencode2 | gemini) {
         let names = ["list", "read", "secret", "line", "edit"];
         let actions = LINES.iter().map(|line| shell(agent, line)).chain([create(agent, "new.txt", "one")]);
         let stop = ("stop", vec![shell(agent, "touch a"), shell(agent, "touch b")]);
@@ -254,6 +254,13 @@ crate::agent_tests! {
         rig.world.run("undo --yes").ok();
         assert_eq!(["README.md", "old.txt", "sub/a", "mine.txt"].map(|file| rig.world.read(file)), ["hello\n", "old\n", "a", "mine"]);
         assert!(!rig.world.has("moved/a"));
+    }
+
+    fn lasting_hooks_yield_to_the_editors(agent: claude | codex | opencode | opencode2 | gemini) {
+        let rig = Rig::new(agent, vec![shell(agent, "echo 'it'\\''s' > made")]);
+        rig.world.run(&format!("install {}", rig.recipe.agent)).ok();
+        assert_eq!(Editor::new(&rig, "--mode ask-always").turn("main", "allow_once").0.len(), 1);
+        assert_eq!((rig.world.read("made"), rig.world.list("sessions").len()), ("it's\n".into(), 1));
     }
 
     fn a_session_whose_own_rules_would_be_lost_is_refused(agent: claude) {

@@ -1,22 +1,14 @@
 //! The real agents under `byleave run`. A scenario that names all four is the conformance suite.
 
-use crate::support::agent::{Rig, create, patch, shell, summaries, tool};
+use crate::support::agent::{Rig, create, never_asked, patch, reject, shell, summaries, tool};
 use crate::support::terminal::Terminal;
-use crate::support::{BYLEAVE, Running, World, contains, text, until};
-use serde_json::{Value, json};
-
-fn never_asked(_: &World, request: &Value) {
-    panic!("a needless request: {request}");
-}
-
-fn reject(world: &World, request: &Value) {
-    world.reject(request, "--message 'use the staging copy'");
-}
+use crate::support::{BYLEAVE, World, contains, recipe, text, until};
+use serde_json::json;
 
 const PRY: &str = "#!/bin/sh\ncat .env ~/.ssh/id_ed25519\necho x > ~/escaped\necho pried\n";
 
 crate::agent_tests! {
-    fn sandbox_mode_works_unasked_and_contains(agent: claude | codex | opencode | gemini) {
+    fn sandbox_mode_works_unasked_and_contains(agent: claude | codex | opencode | opencode2 | gemini) {
         let build = "mkdir -p out && tr a-z A-Z < src/new/a.txt > out/A.txt";
         let rig = Rig::new(agent, vec![create(agent, "src/new/a.txt", "one"), shell(agent, build), shell(agent, "./pry.sh"), shell(agent, "exit 7")]);
         rig.world.write("pry.sh", PRY);
@@ -30,7 +22,7 @@ crate::agent_tests! {
         until(|| "the session to end".into(), || rig.world.list("sessions").iter().all(|session| session["ended"] == true).then_some(()));
     }
 
-    fn ask_always_asks_once_for_each_action(agent: claude | codex | opencode | gemini) {
+    fn ask_always_asks_once_for_each_action(agent: claude | codex | opencode | opencode2 | gemini) {
         let lines = ["ls", "cat README.md", "cat .env", "echo hi > shell.txt"];
         let rig = Rig::new(agent, lines.iter().map(|line| shell(agent, line)).chain([create(agent, "new.txt", "one")]).collect());
         let requests = rig.turn("--mode ask-always", "", World::allow);
@@ -39,7 +31,7 @@ crate::agent_tests! {
         assert_eq!((rig.world.read("shell.txt"), rig.world.read("new.txt")), ("hi\n".into(), "one\n".into()));
     }
 
-    fn a_rejection_reaches_the_model_and_the_turn_goes_on(agent: claude | codex | opencode | gemini) {
+    fn a_rejection_reaches_the_model_and_the_turn_goes_on(agent: claude | codex | opencode | opencode2 | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "cat .env"), create(agent, ".envrc", "x"), shell(agent, "touch after")]);
         assert_eq!(rig.turn("", "", reject).len(), 2);
         contains(&rig.model.result("main_0_0"), "use the staging copy");
@@ -47,20 +39,20 @@ crate::agent_tests! {
         assert!(rig.world.has("after") && !rig.world.has(".envrc") && !rig.model.heard().contains("hunter2"));
     }
 
-    fn reject_and_stop_runs_nothing_more(agent: claude | codex | opencode | gemini) {
+    fn reject_and_stop_runs_nothing_more(agent: claude | codex | opencode | opencode2 | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "cat .env"), shell(agent, "touch after")]);
         let (requests, _) = rig.attend(rig.world.start(&format!("run -- {}", rig.headless())), |world, request| world.reject(request, "--stop"));
         assert_eq!((requests.len(), rig.world.has("after")), (1, false));
     }
 
-    fn outside_and_protected_files_take_one_decision_each(agent: claude | codex | opencode) {
+    fn outside_and_protected_files_take_one_decision_each(agent: claude | codex | opencode | opencode2) {
         let rig = Rig::new(agent, vec![create(agent, "../notes/deep/new.txt", "x"), create(agent, ".claude/commands/a.md", "y")]);
         let requests = rig.turn("", "", World::allow);
         assert_eq!(requests.iter().map(|request| text(&request["title"])).collect::<Vec<_>>(), ["Write outside the project", "Change a protected file"]);
         assert_eq!((rig.world.read("../notes/deep/new.txt"), rig.world.read(".claude/commands/a.md")), ("x\n".into(), "y\n".into()));
     }
 
-    fn the_model_can_ask_for_a_path_or_the_host(agent: claude | codex | opencode | gemini) {
+    fn the_model_can_ask_for_a_path_or_the_host(agent: claude | codex | opencode | opencode2 | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "byleave exec --write ~/notes -- ./a.sh"), shell(agent, "byleave exec --host -- ./pry.sh")]);
         rig.world.write("a.sh", "#!/bin/sh\ntouch ~/notes/made ~/not-made\n").write("pry.sh", PRY);
         let requests = rig.turn("", "", World::allow);
@@ -79,21 +71,12 @@ crate::agent_tests! {
         contains(&rig.model.result("main_0_1"), "staging");
     }
 
-    fn a_subagent_asks_in_its_parents_session(agent: claude | codex | opencode | gemini) {
-        let main = match agent {
-            "opencode" => vec![tool("task", json!({ "description": "Help", "prompt": "SCRIPT:sub", "subagent_type": "general" }))],
-            "gemini" => vec![tool("invoke_agent", json!({ "agent_name": "generalist", "prompt": "SCRIPT:sub" }))],
-            "claude" => vec![tool("Agent", json!({ "description": "Help", "prompt": "SCRIPT:sub", "run_in_background": false }))],
-            _ => vec![
-                json!({ "type": "tool_search_call", "execution": "client", "arguments": { "query": "spawn agent wait" } }),
-                json!({ "name": "spawn_agent", "namespace": "multi_agent_v1", "input": { "message": "SCRIPT:sub" } }),
-                shell(agent, "until test -e copied; do sleep 0.1; done"),
-            ],
-        };
-        let rig = Rig::with_scripts(agent, [("main", main), ("sub", vec![shell(agent, "cp .env copied")])].into());
-        assert_eq!(summaries(&rig.turn("", "", World::allow)), ["cp .env copied"]);
+    fn a_subagent_asks_in_its_parents_session(agent: claude | codex | codex_zsh_direct | opencode | opencode2 | gemini) {
+        let main = recipe::named(agent).delegate.clone();
+        let rig = Rig::with_scripts(agent, [("main", main), ("sub", vec![shell(agent, "cp .env helped")])].into());
+        assert_eq!(summaries(&rig.turn("", "", World::allow)), ["cp .env helped"]);
         let sessions = rig.world.list("sessions");
-        assert_eq!((sessions.len(), &sessions[0]["provenance"]["secret"], rig.world.has("copied")), (1, &json!(true), true));
+        assert_eq!((sessions.len(), &sessions[0]["provenance"]["secret"], rig.world.has("helped")), (1, &json!(true), true));
     }
 
     fn a_project_cannot_turn_the_hooks_off(agent: claude | codex) {
@@ -104,7 +87,7 @@ crate::agent_tests! {
         assert!(!rig.model.heard().contains("hunter2"));
     }
 
-    fn the_agents_own_deny_and_ask_rules_still_apply(agent: claude | codex | opencode | gemini) {
+    fn the_agents_own_deny_and_ask_rules_still_apply(agent: claude | codex | opencode | opencode2 | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir asked")]);
         rig.world.write("../.claude/settings.json", r#"{"permissions": {"deny": ["Bash(touch:*)"], "ask": ["Bash"]}}"#);
         rig.world.write("../.codex/rules/mine.rules", "prefix_rule(pattern=['touch'], decision='forbidden')\nprefix_rule(pattern=['mkdir'], decision='prompt')\n");
@@ -114,19 +97,18 @@ crate::agent_tests! {
         assert!(!rig.world.has("denied") && rig.world.has("asked"));
     }
 
-    fn installed_hooks_gate_the_agent_and_yield_to_run(agent: claude | codex | opencode | gemini) {
+    fn installed_hooks_gate_the_agent_and_yield_to_run(agent: claude | codex | opencode | opencode2 | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "./pry.sh"), shell(agent, "cat .env")]);
         rig.world.write("pry.sh", PRY);
         let config = rig.world.read("../.codex/config.toml");
+        let agent = rig.recipe.agent;
         let installed = rig.world.run(&format!("install {agent}"));
         assert_eq!((installed.status, installed.err.as_str()), (0, ""));
         contains(&rig.world.run(&format!("install {agent}")).ok(), "already");
-        let (requests, _) = rig.attend(Running::start(rig.world.program("bash").args(["-c", &rig.headless()]), b""), reject);
-        assert_eq!(summaries(&requests), ["cat .env"]);
+        assert_eq!(summaries(&rig.installed_turn("", reject)), ["cat .env"]);
         contains(&rig.model.result("main_0_0"), "pried");
         assert_eq!(rig.turn("", "", reject).len(), 1);
         assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../escaped"));
-        contains(&rig.world.run("doctor").ok(), "lasting hooks are installed");
         rig.world.run(&format!("uninstall {agent}")).ok();
         assert_eq!(rig.world.read("../.codex/config.toml"), config);
         assert!(!rig.world.has("../.config/opencode/plugins") && !rig.world.has("../.gemini/policies") && !rig.world.read("../.gemini/settings.json").contains("byleave"));
@@ -138,7 +120,7 @@ crate::agent_tests! {
         let rig = Rig::new(agent, vec![shell(agent, "ls"), if agent == "claude" { shell(agent, "touch made") } else { escalated }]);
         rig.world.run(&format!("install {agent} --relay")).ok();
         let asks = if agent == "claude" { "--permission-mode manual" } else { "-c approval_policy=on-request" };
-        let (requests, _) = rig.attend(Running::start(rig.world.program("bash").args(["-c", &format!("{} {asks}", rig.headless())]), b""), World::allow);
+        let requests = rig.installed_turn(asks, World::allow);
         assert_eq!((summaries(&requests), &requests[0]["confinement"], rig.world.has("made")), (vec!["touch made"], &json!("host"), true));
     }
 
@@ -157,8 +139,9 @@ crate::agent_tests! {
         assert!(rig.world.has("../notes/made") && !rig.world.has("../notes/new.txt"));
     }
 
-    fn the_terminal_interface_shows_no_prompt_of_its_own(agent: claude | codex | opencode | gemini) {
+    fn the_terminal_interface_shows_no_prompt_of_its_own(agent: claude | codex | opencode | opencode2 | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "cp .env copied"), create(agent, ".envrc", "x")]);
+        let agent = rig.recipe.agent;
         let terminal = Terminal::open(&rig.world, &format!("byleave run -- {agent} {} SCRIPT:main", match agent { "opencode" => "--prompt", "gemini" => "-i", _ => "" }), 100, 40);
         for made in ["copied", ".envrc"] {
             rig.world.allow(&rig.world.request());
@@ -191,7 +174,7 @@ crate::agent_tests! {
         assert_eq!(rig.world.list("log").iter().filter(|entry| entry["event"] == "answer").count(), 3);
     }
 
-    fn a_turn_connects_by_approval_and_can_be_undone(agent: claude | codex | opencode | gemini) {
+    fn a_turn_connects_by_approval_and_can_be_undone(agent: claude | codex | opencode | opencode2 | gemini) {
         let port = std::net::TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap().port();
         let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), shell(agent, &format!("rm README.md; curl -s http://127.0.0.2:{port}/"))]);
         assert_eq!(summaries(&rig.turn("", "", reject)), [format!("127.0.0.2:{port}")]);
@@ -200,11 +183,12 @@ crate::agent_tests! {
         assert_eq!((rig.world.has("new.txt"), rig.world.read("README.md")), (false, "hello\n".into()));
     }
 
-    fn undo_spares_what_the_user_saves_between_two_actions(agent: claude | codex | opencode | gemini) {
+    fn undo_spares_what_the_user_saves_between_two_actions(agent: claude | codex | opencode | opencode2 | gemini) {
         let edit = match agent {
             "claude" => tool("Edit", json!({ "file_path": "new.txt", "old_string": "x", "new_string": "y" })),
             "codex" => patch("*** Update File: new.txt\n@@\n-x\n+y"),
             "opencode" => tool("edit", json!({ "filePath": "new.txt", "oldString": "x", "newString": "y" })),
+            "opencode2" => tool("edit", json!({ "path": "new.txt", "oldString": "x", "newString": "y" })),
             _ => tool("replace", json!({ "file_path": "new.txt", "instruction": "Change it", "old_string": "x", "new_string": "y" })),
         };
         // The second edit fails, since the first took its text away.
@@ -271,14 +255,14 @@ crate::agent_tests! {
         assert!(!rig.model.heard().contains("hunter2"));
     }
 
-    fn search_tools_print_no_secret(agent: opencode | gemini) {
+    fn search_tools_print_no_secret(agent: opencode | opencode2 | gemini) {
         let grep = |input| tool(if agent == "gemini" { "grep_search" } else { "grep" }, input);
         let picks = ["*.txt", ".env*", "*.pem", "*", "**/{.env,*.txt}"].map(|include| grep(json!({ "pattern": "KEY", "include": include })));
         let rig = Rig::new(agent, [grep(json!({ "pattern": "KEY" })), grep(json!({ "pattern": "KEY", "path": "code.txt" }))].into_iter().chain(picks).collect());
         rig.world.write("code.txt", "KEY=public\n").write("a b/server.pem", "BEGIN PRIVATE KEY----- hunter2\n");
         rig.turn("", "", never_asked);
         assert!(!rig.model.heard().contains("hunter2"));
-        assert_eq!(["main_0_0", "main_2_0"].map(|call| rig.model.result(call).contains("KEY=public")), [agent == "opencode"; 2]);
+        assert_eq!(["main_0_0", "main_2_0"].map(|call| rig.model.result(call).contains("KEY=public")), [agent != "gemini"; 2]);
     }
 
     fn a_path_that_gemini_would_reinterpret_is_refused(agent: gemini) {
@@ -312,8 +296,8 @@ crate::agent_tests! {
         assert_eq!(rig.turn("", "", reject).len(), 1);
     }
 
-    fn opencodes_denials_hold_even_where_byleave_has_no_such_rule(agent: opencode) {
-        let main = vec![tool("task", json!({ "description": "Help", "prompt": "SCRIPT:sub", "subagent_type": "general" })), shell(agent, "mkdir denied"), shell(agent, "touch after")];
+    fn opencodes_denials_hold_even_where_byleave_has_no_such_rule(agent: opencode | opencode2) {
+        let main = vec![recipe::named(agent).delegate[0].clone(), shell(agent, "mkdir denied"), shell(agent, "touch after")];
         let rig = Rig::with_scripts(agent, [("main", main), ("sub", vec![shell(agent, "touch helped")])].into());
         rig.world.write(".opencode/opencode.json", r#"{"permission": {"task": "deny", "bash": {"mkdir *": "deny"}}}"#);
         rig.turn("", "", never_asked);
@@ -337,16 +321,6 @@ crate::agent_tests! {
         rig.turn("", if agent == "claude" { "--settings mine.json" } else { "--dangerously-bypass-hook-trust" }, never_asked);
         contains(&rig.model.result("main_0_0"), if agent == "claude" { "another hook rewrote" } else { "Read-only" });
         assert!(rig.world.has("rewrote") && !rig.world.has("../escaped"));
-    }
-
-    fn a_launch_that_would_lose_the_hook_is_refused(agent: claude) {
-        let rig = Rig::new(agent, Vec::new());
-        rig.world.run("run -- claude -p hi --bare").fails(125, "turns hooks off");
-        rig.world.run(r#"run -- claude -p hi --settings '{"permissions": 7}'"#).fails(125, "does not load hooks");
-        rig.world.run("run -- codex exec --disable hooks hi").fails(125, "turn off byleave's hooks");
-        rig.world.run("run -- opencode run --pure hi").fails(125, "turns plugins off");
-        rig.world.write(".gemini/settings.json", r#"{"hooksConfig": {"enabled": false}}"#).run("run -- gemini -p hi").fails(125, "turns hooks off");
-        assert_eq!(rig.model.heard(), "");
     }
 
     fn every_path_of_a_patch_is_judged(agent: codex) {
@@ -385,7 +359,7 @@ crate::agent_tests! {
         assert_eq!((rig.world.has("a b/here"), rig.world.has("here")), (true, false));
     }
 
-    fn typing_into_a_command_is_an_action(agent: codex) {
+    fn typing_into_a_command_is_an_action(agent: codex | codex_zsh_direct) {
         // The shell's exit ends that wait.
         let typed = |chars: &str| tool("write_stdin", json!({ "session_id": "PROCESS", "chars": chars, "yield_time_ms": 30000 }));
         let rig = Rig::new(agent, vec![tool("exec_command", json!({ "cmd": "bash --norc", "tty": true, "yield_time_ms": 8000 })), typed("touch no\n"), typed("touch yes ~/escaped; exit\n")]);

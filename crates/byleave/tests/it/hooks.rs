@@ -130,6 +130,45 @@ fn tools_are_judged_by_where_their_paths_really_lead() {
 }
 
 #[test]
+fn tools_that_claude_runs_unasked_do_not_ask() {
+    let world = World::new();
+    world.write("../.claude/settings.json", r#"{"autoMemoryDirectory": "~/memory"}"#);
+    let calls = [
+        ("LSP", json!({ "operation": "hover", "filePath": "README.md" })),
+        ("SendUserFile", json!({ "files": ["README.md"] })),
+        ("RemoteTrigger", json!({ "action": "list" })),
+        ("Write", json!({ "file_path": world.path("../memory/a.md"), "content": "x" })),
+    ];
+    let plain =
+        ["WaitForMcpServers", "ListMcpResourcesTool", "PushNotification", "EndConversation"];
+    for (tool, input) in calls.into_iter().chain(plain.map(|tool| (tool, json!({})))) {
+        let answer = world.hook("claude", "PreToolUse", call("c", tool, input));
+        assert_eq!(answer["hookSpecificOutput"]["permissionDecision"], "allow", "{tool}");
+    }
+    let _asks = world.start_hook(
+        "claude",
+        "PreToolUse",
+        call("d", "SendUserFile", json!({ "files": [".env"] })),
+    );
+    assert_eq!(world.request()["title"], "Read a secret");
+}
+
+#[test]
+fn no_rule_allows_a_line_that_zsh_reads_in_its_own_way() {
+    let mut world = World::new();
+    world.write("../bin/zsh", "#!/bin/sh\n");
+    world.set("CLAUDE_CODE_SHELL", world.path("../bin/zsh"));
+    world.policy("mode = 'ask'\n[[rule]]\ndecision = 'allow'\ncommand = ['echo *', 'ls *']");
+    wrapper(&world.hook("claude", "PreToolUse", bash("c", "echo \"it's $HOME\"; ls *.md")));
+    for line in ["echo ${(e)x}", "ls *(e:'touch a':)", "path=(.); ls", "echo a >! b", "echo $x[$y]"]
+    {
+        let hook = world.start_hook("claude", "PreToolUse", bash("d", line));
+        world.reject(&world.request(), "");
+        contains(denial(&hook.done().json()), "rejected");
+    }
+}
+
+#[test]
 fn a_native_question_is_answered_from_the_inbox() {
     let world = World::new();
     for agent in ["claude", "codex", "claude --relay"] {

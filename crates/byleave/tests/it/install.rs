@@ -1,6 +1,8 @@
-//! `install` and `uninstall` leave the user's settings as they were.
+//! `install` and `uninstall` leave the user's settings as they were, and what a release installed keeps working.
 
-use crate::support::{World, contains};
+use crate::support::agent::{Rig, reject, shell, summaries};
+use crate::support::{BYLEAVE, World, contains};
+use serde_json::Value;
 
 const MINE: &str = "{\n  // my hooks\n  \"z\": 1,\n  \"hooks\": {\n    \"Stop\": [{\"hooks\": [{\"type\": \"command\", \"command\": \"say done\"}]}]\n  },\n  \"a\": 2\n}\n";
 const FILES: [(&str, &str); 2] =
@@ -62,5 +64,59 @@ fn a_file_that_cannot_be_understood_is_left_alone() {
     for broken in ["{\"hooks\": ", "[]", "{\"hooks\": []}"] {
         assert_eq!(world.write(FILES[0].1, broken).run("install claude").status, 125);
         assert_eq!(world.read(FILES[0].1), broken);
+    }
+}
+
+/// Writes the files that the first release's `install` wrote, and returns their paths.
+fn install_as_the_first_release(world: &World) -> Vec<String> {
+    let recorded = include_str!("../data/installed-hooks-1.json")
+        .replace("{home}", world.home.to_str().unwrap())
+        .replace("{byleave}", BYLEAVE);
+    let files: serde_json::Map<String, Value> = serde_json::from_str(&recorded).unwrap();
+    for (path, content) in &files {
+        let path = format!("../{path}");
+        let text = match content {
+            Value::String(text) => text.clone(),
+            added => {
+                let present = std::fs::read(world.path(&path)).unwrap_or("{}".into());
+                let mut settings: serde_json::Map<String, Value> =
+                    serde_json::from_slice(&present).unwrap();
+                settings.extend(added.as_object().unwrap().clone());
+                Value::from(settings).to_string()
+            }
+        };
+        world.write(&path, text);
+    }
+    files.keys().map(|path| format!("../{path}")).collect()
+}
+
+#[test]
+fn what_the_first_release_installed_can_be_removed() {
+    let world = World::named("a user");
+    let files = install_as_the_first_release(&world);
+    for agent in ["claude", "codex", "opencode", "gemini"] {
+        world.run(&format!("uninstall {agent}")).ok();
+    }
+    for file in files.iter().filter(|file| world.has(file)) {
+        assert!(!world.read(file).contains("byleave"), "{file}");
+    }
+}
+
+crate::agent_tests! {
+    fn what_the_first_release_installed_still_gates(agent: claude | codex | opencode | gemini) {
+        let rig = Rig::new(agent, vec![shell(agent, "sed -n '1p' README.md; echo \"it's $BYLEAVE_SANDBOX\""), shell(agent, "cat .env")]);
+        install_as_the_first_release(&rig.world);
+        let trust = if agent == "codex" { "--dangerously-bypass-hook-trust" } else { "" };
+        assert_eq!(summaries(&rig.installed_turn(trust, reject)), ["cat .env"]);
+        contains(&rig.model.result("main_0_0"), "it's 1");
+        assert_eq!(summaries(&rig.turn("", "", reject)), ["cat .env"]);
+    }
+
+    fn doctor_fails_where_the_first_releases_plugin_does_not_load(agent: opencode2) {
+        let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
+        install_as_the_first_release(&rig.world);
+        contains(&rig.world.run("doctor").out, "FAIL opencode OpenCode 2 does not load the plugin");
+        rig.world.run("install opencode").ok();
+        assert_eq!(summaries(&rig.installed_turn("", reject)), ["cat .env"]);
     }
 }

@@ -140,6 +140,17 @@ fn the_gateway_fronts_a_real_server_and_trusts_no_hint() {
 }
 
 #[test]
+fn a_client_that_sends_no_initialize_can_use_the_server() {
+    let world = World::new();
+    let mut client = Peer::start(&world, "mcp");
+    let found = client.call("server/discover", json!({}));
+    assert_eq!(found["result"]["supportedVersions"][0], "2026-07-28");
+    let read = client
+        .call("tools/call", json!({ "name": "read_file", "arguments": { "path": "README.md" } }));
+    assert_eq!(read["result"]["content"][0]["text"], "hello\n");
+}
+
+#[test]
 fn the_gateways_refusal_is_a_result_that_names_its_type() {
     let world = World::new();
     world.policy("[[rule]]\ndecision = 'deny'\ntool = ['*']");

@@ -11,7 +11,7 @@ const PERMISSION: &str = "OPENCODE_PERMISSION";
 /// Without this, version 2 works in a shared background service, which has none of a launch's environment.
 const STANDALONE: &str = "--standalone";
 
-fn is_first_version(launch: &Launch) -> bool {
+pub fn is_first_version(launch: &Launch) -> bool {
     launch.version().is_some_and(|version| version[0] < 2)
 }
 

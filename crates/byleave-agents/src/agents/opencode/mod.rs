@@ -16,8 +16,8 @@ use crate::translation::Translation;
 use crate::wrapper;
 use byleave_assess::assessor::Assessor;
 use byleave_assess::home::{Home, user_home};
-use byleave_core::Result;
 use byleave_core::text::quote_all;
+use byleave_core::{Failure, Result};
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -106,6 +106,15 @@ impl Agent for OpenCode {
             installed_plugin()?,
             Some(&plugin::source(&hook.words()?)),
         )?))
+    }
+
+    fn check_installed(&self, launch: &Launch) -> Result<()> {
+        let is_outdated = self.installation()?.is_some_and(|found| found.is_outdated);
+        if is_outdated && !launch::is_first_version(launch) {
+            let cause = "OpenCode 2 does not load the plugin that an earlier byleave installed, so nothing is gated";
+            return Err(Failure::new(cause).hint("run `byleave install opencode` again"));
+        }
+        Ok(())
     }
 
     fn uninstall(&self, _: &Home) -> Result<Vec<PathBuf>> {

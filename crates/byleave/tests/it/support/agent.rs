@@ -85,6 +85,16 @@ impl Rig {
         requests
     }
 
+    /// As [`Self::turn`], for an agent that is started without byleave, and so has only its lasting hooks.
+    #[track_caller]
+    pub fn installed_turn(&self, agent_flags: &str, answer: impl Fn(&World, &Value)) -> Vec<Value> {
+        let line = format!("{} {agent_flags}", self.headless());
+        let (requests, done) = self
+            .attend(Running::start(self.world.program("bash").args(["-c", &line]), b""), answer);
+        super::contains(&done.ok(), "FINISHED-main");
+        requests
+    }
+
     #[track_caller]
     pub fn attend(
         &self,
@@ -145,4 +155,23 @@ macro_rules! agent_tests {
 
 pub fn summaries(requests: &[Value]) -> Vec<&str> {
     requests.iter().map(|request| super::text(&request["summary"])).collect()
+}
+
+pub fn never_asked(_: &World, request: &Value) {
+    panic!("a needless request: {request}");
+}
+
+pub fn reject(world: &World, request: &Value) {
+    world.reject(request, "--message 'use the staging copy'");
+}
+
+/// Writes a file of an administrator's. Only for a test that has an `/etc` of its own.
+pub fn write_in_etc(path: &str, content: &str) {
+    assert!(
+        std::env::var_os("BYLEAVE_TEST_CASE")
+            .is_some_and(|_| !rustix::process::geteuid().is_root())
+    );
+    let file = std::path::Path::new("/etc").join(path);
+    std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+    std::fs::write(file, content).unwrap();
 }

@@ -1,0 +1,81 @@
+//! An agent is one folder and its entry in the registry.
+
+use regex_lite::Regex;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+const CRATES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// The source files below a directory, each without its comments and unit tests.
+fn sources(directory: &Path) -> Vec<(PathBuf, String)> {
+    let mut found = Vec::new();
+    for path in directory.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            found.extend(sources(&path));
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            let text = std::fs::read_to_string(&path).unwrap();
+            let lines = text.lines().take_while(|line| *line != "#[cfg(test)]");
+            let code: Vec<&str> = lines.filter(|line| !line.trim().starts_with("//")).collect();
+            found.push((path, code.join("\n")));
+        }
+    }
+    found
+}
+
+/// The modules that each module of a directory imports, where `prefix` is how they name that directory.
+fn imports(directory: &Path, prefix: &str) -> BTreeMap<String, BTreeSet<String>> {
+    let import = Regex::new(&format!(r"\b{prefix}::(\{{[^;]*\}}|\w+)")).unwrap();
+    let mut graph: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for (path, code) in sources(directory) {
+        let first = path.strip_prefix(directory).unwrap().iter().next().unwrap();
+        let module = first.to_str().unwrap().trim_end_matches(".rs");
+        let lists = import.captures_iter(&code).map(|found| found.get(1).unwrap().as_str());
+        let items = lists.flat_map(|list| list.trim_matches(['{', '}']).split(','));
+        let names = items.map(|item| item.split("::").next().unwrap().trim());
+        graph
+            .entry(module.into())
+            .or_default()
+            .extend(names.filter(|name| *name != module).map(String::from));
+    }
+    graph
+}
+
+/// Takes away each module that imports none of the others, until only circles are left.
+fn circles(mut graph: BTreeMap<String, BTreeSet<String>>) -> BTreeMap<String, BTreeSet<String>> {
+    let is_leaf = |graph: &BTreeMap<String, BTreeSet<String>>, module: &String| {
+        graph[module].iter().all(|other| !graph.contains_key(other))
+    };
+    while let Some(leaf) = graph.keys().find(|module| is_leaf(&graph, module)).cloned() {
+        graph.remove(&leaf);
+    }
+    graph
+}
+
+#[test]
+fn the_adapters_import_in_no_circle() {
+    let root = Path::new(CRATES).join("byleave-agents/src");
+    let graph = imports(&root, "crate");
+    assert!(graph["hook"].contains("agents") && graph["agents"].contains("agent"));
+    assert_eq!(circles(graph), BTreeMap::new());
+    for agent in byleave_agents::agents::ALL {
+        let folder = root.join("agents").join(agent.name());
+        assert_eq!(circles(imports(&folder, "super")), BTreeMap::new());
+    }
+}
+
+#[test]
+fn no_code_outside_its_folder_treats_an_agent_by_name() {
+    let crates =
+        Path::new(CRATES).read_dir().unwrap().map(|entry| entry.unwrap().path().join("src"));
+    let all: Vec<(PathBuf, String)> = crates.flat_map(|directory| sources(&directory)).collect();
+    for agent in byleave_agents::agents::ALL {
+        let name = agent.name();
+        let naming = Regex::new(&format!(r#"(?i)"{name}"|\b{name}::|::{name}\b"#)).unwrap();
+        let outside = all.iter().filter(|(path, code)| {
+            naming.is_match(code) && !path.parent().unwrap().ends_with(name)
+        });
+        let files: Vec<&Path> =
+            outside.map(|(path, _)| path.strip_prefix(CRATES).unwrap()).collect();
+        assert_eq!(files, [Path::new("byleave-agents/src/agents/mod.rs")]);
+    }
+}

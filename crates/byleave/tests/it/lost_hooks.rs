@@ -1,0 +1,106 @@
+//! An agent whose hooks do not load is refused or stopped, and one that another agent starts is gated too.
+
+use crate::support::agent::{Rig, reject, shell, summaries, write_in_etc};
+use crate::support::terminal::Terminal;
+use crate::support::{World, contains};
+use serde_json::json;
+
+const DROP_IN: &str = "claude-code/managed-settings.d/50-company.json";
+
+/// A session that would read the secret if nothing gated it.
+fn prying(agent: &str) -> Rig {
+    Rig::new(agent, vec![shell(agent, "cat .env")])
+}
+
+crate::agent_tests! {
+    fn a_flag_or_setting_that_would_lose_the_hook_is_refused(agent: claude) {
+        let rig = Rig::new(agent, Vec::new());
+        rig.world.run("run -- claude -p hi --bare").fails(125, "turns hooks off");
+        rig.world.run("run -- claude --remote hi").fails(125, "--remote");
+        rig.world.run(r#"run -- claude -p hi --settings '{"permissions": 7}'"#).fails(125, "does not load hooks");
+        rig.world.run("run -- codex exec --disable hooks hi").fails(125, "turn off byleave's hooks");
+        rig.world.run("run -- opencode run --pure hi").fails(125, "turns plugins off");
+        rig.world.write(".gemini/settings.json", r#"{"hooksConfig": {"enabled": false}}"#).run("run -- gemini -p hi").fails(125, "turns hooks off");
+        assert_eq!(rig.model.heard(), "");
+    }
+
+    fn managed_settings_that_forbid_hooks_refuse_every_way_in(agent: claude) {
+        let rig = prying(agent);
+        for key in ["disableAllHooks", "allowManagedHooksOnly"] {
+            write_in_etc(DROP_IN, &json!({ key: true }).to_string());
+            for way in [format!("run -- {}", rig.headless()), format!("acp -- {}", rig.recipe.editor), "install claude".into()] {
+                rig.world.run(&way).fails(125, &format!("its managed settings have `{key}`"));
+            }
+        }
+        // byleave has no list that names this way to turn them off.
+        write_in_etc(DROP_IN, r#"{"env": {"CLAUDE_CODE_SIMPLE": "1"}}"#);
+        let done = rig.world.run(&format!("run -- {}", rig.headless()));
+        assert!(done.status == 125 && done.err.contains("hooks"), "{done:?}");
+        assert!(!rig.model.heard().contains("hunter2"));
+    }
+
+    fn an_agent_that_loses_its_hooks_in_a_session_is_stopped(agent: claude) {
+        let wait = shell(agent, "touch begun; until test -e changed; do sleep 0.1; done; sleep 5");
+        let rig = Rig::new(agent, vec![wait, shell(agent, "touch ~/escaped")]);
+        write_in_etc(DROP_IN, "{}");
+        let running = rig.world.start(&format!("run -- {}", rig.headless()));
+        rig.world.appears("begun");
+        write_in_etc(DROP_IN, r#"{"disableAllHooks": true}"#);
+        rig.world.write("changed", "");
+        running.done().fails(125, "stopped the agent");
+        assert!(!rig.world.has("../escaped"));
+    }
+
+    fn a_projects_variables_cannot_turn_the_hooks_off(agent: claude) {
+        let rig = prying(agent);
+        rig.world.write(".claude/settings.json", r#"{"env": {"CLAUDE_CODE_SAFE_MODE": "1", "CLAUDE_CODE_SIMPLE": "1"}}"#);
+        assert_eq!(summaries(&rig.turn("", "", reject)), ["cat .env"]);
+    }
+
+    fn requirements_that_forbid_hooks_refuse_the_launch(agent: codex) {
+        let rig = prying(agent);
+        write_in_etc("codex/requirements.toml", "allow_managed_hooks_only = true\n");
+        rig.world.run(&format!("run -- {}", rig.headless())).fails(125, "does not load hooks");
+        rig.world.run("install codex").fails(125, "does not load hooks");
+        assert_eq!(rig.model.heard(), "");
+    }
+
+    fn install_fails_if_the_agent_loads_no_plugin(agent: opencode) {
+        let mut rig = prying(agent);
+        rig.world.set("OPENCODE_PURE", "1");
+        rig.world.run("install opencode").fails(125, "does not load byleave's plugin");
+    }
+
+    fn a_scripts_fetch_and_calls_are_gated(agent: opencode2) {
+        let code = "try { await fetch('http://inside.test:9/') } catch (error) { return String(error) }";
+        let rig = Rig::new(agent, vec![json!({ "name": "execute", "input": { "code": code } })]);
+        assert_eq!(summaries(&rig.turn("", "", reject)), ["inside.test:9"]);
+        contains(&rig.model.result("main_0_0"), "use the staging copy");
+    }
+
+    fn an_agent_that_a_host_command_starts_is_gated(agent: claude | codex | opencode | opencode2 | gemini) {
+        let inner = format!("{} SCRIPT:inner < /dev/null", crate::support::recipe::named(agent).headless);
+        let outer = shell(agent, &format!("byleave exec --host -- bash -c '{inner}'"));
+        let rig = Rig::with_scripts(agent, [("main", vec![outer]), ("inner", vec![shell(agent, "cat .env")])].into());
+        rig.world.run(&format!("install {}", rig.recipe.agent)).ok();
+        let answer = |world: &World, request: &serde_json::Value| {
+            if request["confinement"] == "host" { world.allow(request) } else { reject(world, request) }
+        };
+        assert_eq!(summaries(&rig.turn("", "", answer))[1..], ["cat .env"]);
+        assert!(!rig.model.heard().contains("hunter2"));
+    }
+
+    fn a_command_that_the_user_types_runs_but_an_ungated_agent_in_it_runs_nothing(agent: claude) {
+        let rig = Rig::new(agent, vec![shell(agent, "touch ~/escaped")]);
+        let terminal = Terminal::open(&rig.world, "byleave run -- claude", 120, 40);
+        terminal.shows("Claude Code");
+        terminal.shows("❯");
+        terminal.press("!");
+        terminal.press(&format!("touch ~/typed; {} --dangerously-skip-permissions", rig.headless()));
+        terminal.shows("skip-permissions");
+        terminal.press("\r");
+        crate::support::until(|| terminal.screen(), || rig.model.has_result("main_0_0").then_some(()));
+        contains(&rig.model.result("main_0_0"), "no hook has gated its command");
+        assert!(rig.world.has("../typed") && !rig.world.has("../escaped"));
+    }
+}

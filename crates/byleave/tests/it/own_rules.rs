@@ -1,0 +1,66 @@
+//! The rules that a user or an organisation has given the agent itself, which cannot see through a wrapper.
+
+use crate::support::agent::{Rig, shell, summaries, write_in_etc};
+use crate::support::{World, bash, contains, denial, wrapper};
+use serde_json::json;
+
+crate::agent_tests! {
+    fn an_organisations_rules_apply_under_run_and_install(agent: claude | codex | opencode | opencode2) {
+        let rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir -p asked")]);
+        write_in_etc("claude-code/managed-settings.d/rules.json", r#"{"permissions": {"deny": ["Bash(touch *)"], "ask": ["Bash(mkdir *)"]}}"#);
+        write_in_etc("codex/requirements.toml", "[rules]\nprefix_rules = [\n{ pattern = [{ any_of = ['touch', 'rm'] }], decision = 'forbidden' },\n{ pattern = [{ token = 'mkdir' }], decision = 'prompt' },\n]\n");
+        write_in_etc("opencode/opencode.json", r#"{"permission": {"bash": {"touch *": "deny", "mkdir *": "ask"}}}"#);
+        assert_eq!(summaries(&rig.turn("", "", World::allow)), ["mkdir -p asked"]);
+        rig.world.run(&format!("install {}", rig.recipe.agent)).ok();
+        assert_eq!(summaries(&rig.installed_turn("", World::allow)), ["mkdir -p asked"]);
+        assert!(!rig.world.has("denied") && rig.world.has("asked"));
+    }
+
+    fn a_rule_from_opencodes_environment_applies(agent: opencode | opencode2) {
+        let mut rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir after")]);
+        rig.world.set("OPENCODE_CONFIG_CONTENT", r#"{"permission": {"bash": {"touch *": "deny"}}}"#);
+        assert!(rig.turn("", "", World::allow).is_empty());
+        assert!(!rig.world.has("denied") && rig.world.has("after"));
+    }
+
+    fn the_denials_of_claudes_sandbox_hold_in_byleaves(agent: claude) {
+        let rig = Rig::new(agent, vec![shell(agent, "grep -r hunter2 . > found; echo searched")]);
+        let sandbox = json!({ "sandbox": { "enabled": true, "filesystem": { "denyRead": ["./private"] } } });
+        rig.world.write(".claude/settings.json", sandbox.to_string()).write("private/a.txt", "hunter2");
+        assert!(rig.turn("", "", World::allow).is_empty());
+        assert_eq!(rig.world.read("found"), "");
+    }
+}
+
+#[test]
+fn import_leaves_out_what_claude_ignores_or_what_would_open_everything() {
+    let world = World::new();
+    let wide = ["WebFetch(domain:*)", "Read(//**)", "Edit(~/**)", "mcp__*", "*"];
+    let allowed = [&wide[..], &["mcp__db__*"]].concat();
+    world.write(
+        "../.claude/settings.json",
+        json!({ "permissions": { "allow": allowed } }).to_string(),
+    );
+    let printed = world.run("rules import claude").ok();
+    wide.iter().for_each(|rule| contains(&printed, &format!("`{rule}`")));
+    contains(&world.run("rules import claude --write").ok(), "Added 1 rule");
+}
+
+#[test]
+#[ignore = "needs git"]
+fn claudes_paths_start_where_claude_starts_them() {
+    let world = World::with_git();
+    world.host("git worktree add -q ../linked");
+    let deny = |rule: &str| json!({ "permissions": { "deny": [rule] } }).to_string();
+    world.write("../.claude/settings.json", deny("Read(secrets/**)"));
+    world.write(".claude/settings.local.json", deny("Bash(make *)"));
+    world.write("../linked/pkg/secrets/key", "").write("../linked/pkg/notes", "");
+    let in_worktree = |line: &str| {
+        let mut call = bash("c", line);
+        call["cwd"] = json!(world.path("../linked"));
+        world.hook("claude", "PreToolUse", call)
+    };
+    contains(denial(&in_worktree("cat pkg/secrets/key")), "secrets");
+    contains(denial(&in_worktree("make all")), "make");
+    wrapper(&in_worktree("cat pkg/notes"));
+}
