@@ -34,14 +34,16 @@ fn quote_plainly(word: &str) -> String {
     if !word.contains('\'') {
         return quote(word);
     }
-    if !word.contains(['"', '$', '`', '\\']) {
-        return format!("\"{word}\"");
+    let (mut quoted, mut rest) = (String::new(), word);
+    // Each piece gets the kind of quotes that reaches furthest, so that a person can still read it.
+    while !rest.is_empty() {
+        let in_single = rest.find('\'').unwrap_or(rest.len());
+        let in_double = rest.find(['"', '$', '`', '\\']).unwrap_or(rest.len());
+        let (mark, end) = if in_double > in_single { ('"', in_double) } else { ('\'', in_single) };
+        quoted += &format!("{mark}{}{mark}", &rest[..end]);
+        rest = &rest[end..];
     }
-    let pieces = word.split('\'').map(|piece| match piece {
-        "" => String::new(),
-        piece => format!("'{piece}'"),
-    });
-    pieces.collect::<Vec<_>>().join("\"'\"")
+    quoted
 }
 
 fn claim_line(prefix: &[String], ticket: &str) -> String {

@@ -7,11 +7,10 @@ use serde_json::json;
 
 crate::agent_tests! {
     fn the_transcript_shows_the_real_command_first(agent: codex) {
-        let rig = Rig::new(agent, vec![shell(agent, "python3 -c 'print(6 * 7)' | tee answer")]);
+        let rig = Rig::new(agent, vec![shell(agent, "python3 -c 'print(6 * 7)' | tee answer"), shell(agent, "cat .env")]);
         let terminal = Terminal::open(&rig.world, "byleave run -- codex SCRIPT:main", 80, 40);
-        let screen = terminal.shows("FINISHED-main");
-        let ran = screen.lines().find(|line| line.contains("Ran ")).unwrap_or(&screen);
-        contains(ran, "python3 -c 'print(6 * 7)' | tee answer");
+        rig.world.request();
+        terminal.shows("Ran : \"python3 -c 'print(6 * 7)' | tee answer\"");
     }
 
     fn a_rejected_command_is_no_hook_error(agent: claude) {
