@@ -6,6 +6,7 @@ use crate::hook_command::Hook;
 use crate::payload::{self, Payload};
 use crate::project::Project;
 use crate::reply::Reply;
+use crate::translation::REPORTED;
 use crate::{agents, briefing, launch, version};
 use byleave_assess::assessor::Assessor;
 use byleave_core::action::{Action, Confinement};
@@ -20,7 +21,7 @@ use byleave_protocol::call::{
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::io::{Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Agents block a tool call on this status, and show standard error to the model.
 const BLOCK: u8 = 2;
@@ -134,7 +135,8 @@ struct Event<'a> {
     hook: &'a Hook,
     payload: &'a Payload,
     gate: Gate,
-    is_launched: bool,
+    /// `None` if only lasting hooks gate the agent.
+    launch_directory: Option<PathBuf>,
     session: String,
     turn: String,
 }
@@ -157,12 +159,17 @@ impl<'a> Event<'a> {
         let name = editors_name
             .filter(|name| !name.is_empty())
             .unwrap_or_else(|| payload.session_id.clone());
-        let is_launched = matches!(origin, Origin::Launch(_));
+        let launch_directory = match &origin {
+            Origin::Launch(id) => {
+                Hook { launch: Some(id.clone()), ..hook.clone() }.launch_directory()
+            }
+            _ => None,
+        };
         let cwd = payload.cwd.clone().into();
         let gate = Gate::open(hook.home.clone(), agent.name(), Some(name), cwd, origin, continues)?;
         let (session, turn) =
             (gate.opened.session.id.clone(), payload.turn(gate.opened.session.turn.as_ref()));
-        Ok(Self { agent, hook, payload, gate, is_launched, session, turn })
+        Ok(Self { agent, hook, payload, gate, launch_directory, session, turn })
     }
 
     /// The agent cannot see through a wrapper, so the gate applies its rules. They can change while it runs.
@@ -171,11 +178,14 @@ impl<'a> Event<'a> {
         let project = Project::of(session);
         let mut found = self.agent.own_rules(&project)?;
         self.agent.translate_reported(self.payload, &project, &mut found);
-        // A launch has rules from its flags too, which cannot be read again.
-        let mut rules = if self.is_launched { session.options.rules.clone() } else { Vec::new() };
-        for rule in found.restricting(&project) {
-            if !self.is_launched || !rules.contains(&rule) {
-                rules.push(rule);
+        if let Some(directory) = &self.launch_directory {
+            found.extend(launch::given_rules(directory)?);
+        }
+        let mut rules = found.restricting(&project);
+        // Subagents report rules of their own, and one must not lift those of another that is at work too.
+        for earlier in session.options.rules.iter().filter(|rule| rule.origin.ends_with(REPORTED)) {
+            if !rules.contains(earlier) {
+                rules.push(earlier.clone());
             }
         }
         if rules != session.options.rules {
@@ -191,8 +201,15 @@ impl<'a> Event<'a> {
         let (session, turn) = (self.session.clone(), self.turn.clone());
         match payload.hook_event_name.as_str() {
             event @ ("SessionStart" | "SubagentStart") => {
-                if event == "SessionStart" && !self.is_launched {
-                    self.gate.warning = self.version_notice();
+                // A launch has said all this itself.
+                if event == "SessionStart" && self.launch_directory.is_none() {
+                    let rules = self.agent.own_rules(&Project::of(&self.gate.opened.session));
+                    let mut notes =
+                        rules.map(|rules| rules.lost_restrictions()).unwrap_or_default();
+                    notes.extend(
+                        self.gate.opened.warnings.iter().cloned().chain(self.version_notice()),
+                    );
+                    self.gate.warning = Some(notes.join("\n")).filter(|notes| !notes.is_empty());
                 }
                 return Ok(briefing::at_start(&self.gate.opened.session, self.agent.facts()));
             }

@@ -18,6 +18,9 @@ pub const VARIABLE: &str = "BYLEAVE_LAUNCH";
 /// In the launch's directory, if byleave has stopped the agent. It holds the reason.
 const STOPPED: &str = "stopped";
 
+/// There too: the rules from its flags and its probe, which a hook could not read again.
+const GIVEN_RULES: &str = "given-rules.json";
+
 /// Variables for the agent.
 pub type Environment = Vec<(OsString, OsString)>;
 
@@ -31,6 +34,7 @@ pub struct Launch {
     pub env: Environment,
     /// Directories that the user gave the agent.
     pub add_dirs: Vec<PathBuf>,
+    /// The agent adds those that are not in its files. Once the launch is prepared, these are all of them.
     pub rules: Translation,
     /// For the user, before the agent takes the screen.
     pub notes: Vec<String>,
@@ -49,9 +53,11 @@ pub fn find_program(name: &Path) -> Option<PathBuf> {
     } else {
         std::env::split_paths(&path).map(|directory| directory.join(name)).collect()
     };
-    candidates.into_iter().find(|file| {
+    let found = candidates.into_iter().find(|file| {
         file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
-    })
+    });
+    // It is also started in other directories.
+    std::path::absolute(found?).ok()
 }
 
 pub(crate) fn require_program(name: &Path) -> Result<PathBuf> {
@@ -80,6 +86,11 @@ pub(crate) fn stop_agent(directory: &Path, why: &Failure) {
     if let Some(agent) = crate::shell::calling_agent() {
         let _ = rustix::process::kill_process(agent, rustix::process::Signal::TERM);
     }
+}
+
+pub(crate) fn given_rules(directory: &Path) -> Result<Translation> {
+    let doing = "read the rules that the agent was started with";
+    serde_json::from_slice(&std::fs::read(directory.join(GIVEN_RULES)).doing(doing)?).doing(doing)
 }
 
 impl Launch {
@@ -141,6 +152,11 @@ impl Launch {
         let file = self.directory.join(name);
         std::fs::write(&file, text).doing(format_args!("write {}", file.display()))?;
         Ok(file)
+    }
+
+    pub(crate) fn keep_given_rules(&self) -> Result<()> {
+        let rules = serde_json::to_vec(&self.rules).doing("write the launch's rules")?;
+        self.write(GIVEN_RULES, rules).map(drop)
     }
 
     /// Makes a link to byleave, which the agent starts in place of another program.

@@ -17,10 +17,18 @@ fn prepare(
     add_hooks: impl FnOnce(&mut Launch) -> Result<()>,
 ) -> Result<Launch> {
     launch.arguments = Arguments::new(arguments.to_vec());
-    launch.rules = agent.own_rules(&launch.project)?;
+    let mut rules = agent.own_rules(&launch.project)?;
     launch.learn_version_during(add_hooks)?;
-    let mut lost = launch.rules.lost_restrictions();
-    launch.notes.append(&mut lost);
+    launch.keep_given_rules()?;
+    rules.extend(std::mem::take(&mut launch.rules));
+    if rules.sandbox_in_force().is_some() {
+        let title = agent.facts().title;
+        launch.notes.push(format!(
+            "commands run in byleave's sandbox instead of {title}'s own, with your denials from that one"
+        ));
+    }
+    launch.notes.extend(rules.lost_restrictions());
+    launch.rules = rules;
     launch.notes.extend(version::new_notice(agent.facts(), launch.version(), &launch.hook.home));
     Ok(launch)
 }

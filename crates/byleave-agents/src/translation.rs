@@ -3,8 +3,12 @@
 use crate::project::Project;
 use byleave_core::decide::Verdict;
 use byleave_core::rule::{Rule, RuleSpec, Subject};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, serde::Serialize)]
+/// Where a rule is from that the agent has reported with a call.
+pub(crate) const REPORTED: &str = "the agent's merged settings";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Skipped {
     pub rule: String,
     pub origin: String,
@@ -13,13 +17,21 @@ pub struct Skipped {
     pub restricts: bool,
 }
 
-#[derive(Clone, Debug, Default, serde::Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Translation {
     pub rules: Vec<RuleSpec>,
     pub skipped: Vec<Skipped>,
-    /// Whether the agent has a sandbox of its own that would hide the files which its rules deny.
-    #[serde(skip)]
-    pub hides_denied_files: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<Box<OwnSandbox>>,
+}
+
+/// The settings of a sandbox that the agent has, and whose place byleave's takes. They add up across its files.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct OwnSandbox {
+    pub is_on: Option<bool>,
+    pub denials: Translation,
+    /// The exceptions to each denial of reading.
+    pub readable: Vec<String>,
 }
 
 impl Translation {
@@ -46,22 +58,48 @@ impl Translation {
         }
     }
 
+    /// Adds settings that outrank these.
+    pub(crate) fn extend(&mut self, later: Self) {
+        self.rules.extend(later.rules);
+        self.skipped.extend(later.skipped);
+        if let Some(later) = later.sandbox {
+            let sandbox = self.sandbox.get_or_insert_default();
+            sandbox.is_on = later.is_on.or(sandbox.is_on);
+            sandbox.denials.extend(later.denials);
+            sandbox.readable.extend(later.readable);
+        }
+    }
+
+    pub(crate) fn sandbox_in_force(&self) -> Option<&OwnSandbox> {
+        self.sandbox.as_deref().filter(|sandbox| sandbox.is_on == Some(true))
+    }
+
     /// The deny and ask rules, as the gate applies them for the agent.
     pub fn restricting(&self, project: &Project) -> Vec<RuleSpec> {
         let mut rules: Vec<RuleSpec> =
             self.rules.iter().filter(|rule| rule.decision != Verdict::Allow).cloned().collect();
+        let sandbox = self.sandbox_in_force();
+        if let Some(OwnSandbox { denials, readable, .. }) = sandbox {
+            rules.extend(denials.rules.iter().cloned().map(|rule| match rule.subject {
+                Subject::Read => RuleSpec { except: readable.clone(), ..rule },
+                _ => rule,
+            }));
+        }
         for rule in &mut rules {
-            rule.leaves_visible = rule.subject == Subject::Read && !self.hides_denied_files;
+            // Only with a sandbox of its own would the agent have kept its commands from these files.
+            rule.leaves_visible = rule.subject == Subject::Read && sandbox.is_none();
             byleave_assess::policy::add_spellings(rule, &project.workspace, &project.home);
         }
         rules
     }
 
     /// A note on each deny or ask rule that the gate cannot apply. A rule that was found twice has one.
-    pub(crate) fn lost_restrictions(&self) -> Vec<String> {
+    pub fn lost_restrictions(&self) -> Vec<String> {
         let mut seen = std::collections::HashSet::new();
+        let of_sandbox = self.sandbox_in_force().into_iter().flat_map(|own| &own.denials.skipped);
         self.skipped
             .iter()
+            .chain(of_sandbox)
             .filter(|skipped| skipped.restricts && seen.insert(&skipped.rule))
             .map(|Skipped { rule, origin, why, .. }| {
                 format!("cannot apply `{rule}` in {origin}: {why}")

@@ -15,6 +15,8 @@ use std::path::{Path, PathBuf};
 /// Room for about 40,000 rules.
 const MAX_FILE: u64 = 4 << 20;
 
+const AWAITS_TRUST: &str = "this project's policy would allow more, but is not trusted; read it, then run `byleave rules trust`";
+
 /// For editors. A test checks it against what the loader accepts.
 pub const SCHEMA: &str = include_str!("policy/schema.json");
 
@@ -52,8 +54,8 @@ pub fn unsearchable<'r>(rules: impl IntoIterator<Item = &'r RuleSpec>) -> Vec<St
 pub struct Policy {
     pub rules: Vec<Rule>,
     pub settings: Settings,
-    /// Whether the project's file would widen access if it were trusted.
-    pub awaits_trust: bool,
+    /// On rules that do not apply as they are written.
+    pub warnings: Vec<String>,
 }
 
 impl Policy {
@@ -65,6 +67,8 @@ impl Policy {
                     !mode.is_within(settings.mode) && mode != byleave_core::mode::Mode::ReadOnly
                 }));
         settings.limits = project.limits.over(user.limits.over(settings.limits, true), trusted);
+        let mut warnings = [user.warnings, project.warnings].concat();
+        warnings.extend(awaits_trust.then(|| AWAITS_TRUST.to_owned()));
         let mut rules = user.rules;
         rules.extend(
             project
@@ -89,6 +93,17 @@ impl Policy {
         settings.unsearchable = unsearchable(rules.iter().map(|rule| &rule.spec));
         settings.hiding =
             rules.iter().map(|rule| &rule.spec).filter(|rule| rule.hides()).cloned().collect();
-        Self { rules, settings, awaits_trust }
+        Self { rules, settings, warnings }
+    }
+
+    /// Where the paths of its deny and ask rules lead now. When that changes, it has to be loaded again.
+    pub fn link_targets(&self, workspace: &Path, home: &Path) -> Vec<String> {
+        let is_about_paths = |spec: &&RuleSpec| {
+            spec.decision != Verdict::Allow
+                && matches!(spec.subject, Subject::Read | Subject::Write)
+        };
+        let specs = self.rules.iter().map(|rule| &rule.spec).filter(is_about_paths);
+        let patterns = specs.flat_map(|spec| &spec.patterns);
+        patterns.filter_map(|text| pattern::behind_links(text, workspace, home, true)).collect()
     }
 }

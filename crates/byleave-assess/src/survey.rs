@@ -139,8 +139,8 @@ impl Surveyor {
         for file in &denied {
             secrets.entry(self.work_tree_of(file)).or_default().push(file.clone());
         }
-        for (tree, files) in secrets {
-            let hidden = BTreeSet::from_iter(self.untracked(tree, files.clone(), memory));
+        for (tree, mut files) in secrets {
+            let hidden = self.split_around_tracked(&tree, &mut files, &mut denied, memory);
             for file in files {
                 let (is_hidden, is_denied) = (hidden.contains(&file), denied.contains(&file));
                 if is_denied {
@@ -161,6 +161,33 @@ impl Surveyor {
         self.add_git_config(&mut survey);
         survey.protected.dedup();
         Ok(survey)
+    }
+
+    /// Returns the files to hide. A denied directory with a tracked file in it is replaced by its entries.
+    fn split_around_tracked(
+        &mut self,
+        tree: &Path,
+        files: &mut Vec<PathBuf>,
+        denied: &mut BTreeSet<PathBuf>,
+        memory: &Memory,
+    ) -> BTreeSet<PathBuf> {
+        let mut room = denied::MAX_BESIDE_TRACKED;
+        loop {
+            let hidden =
+                BTreeSet::from_iter(self.untracked(tree.to_owned(), files.clone(), memory));
+            let mut added = Vec::new();
+            files.retain(|file| {
+                let is_exposed = denied.contains(file) && !hidden.contains(file);
+                let entries = is_exposed.then(|| denied::entries_of(file, room)).flatten();
+                room -= entries.as_ref().map_or(0, Vec::len);
+                entries.map(|entries| added.extend(entries)).is_none()
+            });
+            if added.is_empty() {
+                return hidden;
+            }
+            denied.extend(added.iter().cloned());
+            files.append(&mut added);
+        }
     }
 
     fn work_tree_of(&self, file: &Path) -> PathBuf {

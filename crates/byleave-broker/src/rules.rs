@@ -23,10 +23,16 @@ const MAX_CACHED: usize = 256;
 /// The user's file, the project's file, and the digest that was trusted.
 type Sources = [Option<String>; 3];
 
+struct Loaded {
+    sources: Sources,
+    link_targets: Vec<String>,
+    policy: Arc<Policy>,
+}
+
 pub(crate) struct Rulebook {
     user_file: PathBuf,
     /// By workspace and home. The files are read for each action, and parsed only if they differ.
-    policies: HashMap<(OsText, OsText), (Sources, Arc<Policy>)>,
+    policies: HashMap<(OsText, OsText), Loaded>,
     /// By session.
     agents: HashMap<String, Vec<Rule>>,
     /// As the store had them at this edition.
@@ -103,9 +109,12 @@ impl Rulebook {
             if project.is_some() { store.trusted(&session.owner, &session.project)? } else { None };
         let sources = [policy::read(&self.user_file)?, project, trusted];
         let key = (session.workspace.clone(), session.home.clone());
-        if let Some((_, policy)) = self.policies.get(&key).filter(|(cached, _)| *cached == sources)
+        let link_targets = |policy: &Policy| policy.link_targets(&session.workspace, &session.home);
+        if let Some(loaded) = self.policies.get(&key)
+            && loaded.sources == sources
+            && loaded.link_targets == link_targets(&loaded.policy)
         {
-            return Ok(Arc::clone(policy));
+            return Ok(Arc::clone(&loaded.policy));
         }
         let parse = |text: &Option<String>, path: &Path| {
             PolicyFile::parse(
@@ -124,7 +133,9 @@ impl Rulebook {
         if self.policies.len() >= MAX_CACHED {
             self.policies.clear();
         }
-        self.policies.insert(key, (sources, Arc::clone(&policy)));
+        let loaded =
+            Loaded { sources, link_targets: link_targets(&policy), policy: Arc::clone(&policy) };
+        self.policies.insert(key, loaded);
         Ok(policy)
     }
 }

@@ -48,7 +48,7 @@ impl State {
 
     pub fn opened(&mut self, session: Session) -> Result<Opened> {
         let policy = self.rulebook.policy(&session, &self.store)?;
-        Ok(Opened { session, settings: policy.settings.clone(), awaits_trust: policy.awaits_trust })
+        Ok(Opened { session, settings: policy.settings.clone(), warnings: policy.warnings.clone() })
     }
 
     pub fn save_session(&self, session: &Session) -> Result<()> {
@@ -166,7 +166,7 @@ impl State {
                 _ => {}
             }
         }
-        Ok(Opened { session, settings: policy.settings.clone(), awaits_trust: policy.awaits_trust })
+        Ok(Opened { session, settings: policy.settings.clone(), warnings: policy.warnings.clone() })
     }
 
     fn blank(

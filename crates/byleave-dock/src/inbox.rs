@@ -199,7 +199,7 @@ impl App {
             (Some(Item::Job(_)), Key::Char('x') | Key::Enter) => self.dialog = Some(Dialog::Cancel),
             // What follows it is a message, which now has nowhere to go.
             (_, Key::Char('4')) if self.shows_ended_request() => self.note_stray(now),
-            (_, Key::Char(c)) if !matches!(c, '1'..='5' | 'h' | 'l') => self.note_stray(now),
+            (_, Key::Char(c)) if !matches!(c, '1'..='5') => self.note_stray(now),
             _ => {
                 if let Some(Key::Click(_, row)) = self.pass_to_prompt(&Input::Key(key), now) {
                     self.list.click(row);

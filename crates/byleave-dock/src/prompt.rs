@@ -205,15 +205,10 @@ impl Prompt {
         if matches!(key, Key::Control('c' | 'z')) {
             return Some(Outcome::Pass(key));
         }
-        let is_answering = matches!(
-            key,
-            Key::Char('1'..='5' | 'h' | 'l' | ' ') | Key::Enter | Key::Left | Key::Right
-        );
+        let is_answering =
+            matches!(key, Key::Char('1'..='5' | ' ') | Key::Enter | Key::Left | Key::Right);
         if !self.is_armed(now) && is_answering {
-            return self.hold_off(
-                now,
-                if matches!(key, Key::Char('h' | 'l' | ' ')) { TYPING } else { self.delay },
-            );
+            return self.hold_off(now, if key == Key::Char(' ') { TYPING } else { self.delay });
         }
         let is_armed = self.is_armed(now);
         match (&mut self.stage, key) {
@@ -235,10 +230,10 @@ impl Prompt {
             (Stage::Scope { lifetime, .. }, Key::Char(digit @ '1'..='3')) => {
                 *lifetime = usize::from(digit as u8 - b'1')
             }
-            (Stage::Scope { lifetime, .. }, Key::Left | Key::Up | Key::Char('h')) => {
+            (Stage::Scope { lifetime, .. }, Key::Left | Key::Up) => {
                 *lifetime = lifetime.saturating_sub(1)
             }
-            (Stage::Scope { lifetime, .. }, Key::Right | Key::Down | Key::Char('l')) => {
+            (Stage::Scope { lifetime, .. }, Key::Right | Key::Down) => {
                 *lifetime = (*lifetime + 1).min(2)
             }
             (Stage::Scope { lifetime, rules, .. }, Key::Enter) if self.is_legible => {
@@ -307,12 +302,12 @@ impl Prompt {
             _ if self.has_ended() => return Some(Outcome::Pass(key)),
             Key::Char(digit @ '1'..='5') => usize::from(digit as u8 - b'1'),
             Key::Enter => self.selected?,
-            Key::Right | Key::Down | Key::Char('l') if self.is_armed(now) => {
+            Key::Right | Key::Down if self.is_armed(now) => {
                 self.selected =
                     Some(enabled[position.map_or(0, |position| (position + 1) % enabled.len())]);
                 return None;
             }
-            Key::Left | Key::Up | Key::Char('h') if self.is_armed(now) => {
+            Key::Left | Key::Up if self.is_armed(now) => {
                 self.selected =
                     Some(enabled[(position.unwrap_or(0) + enabled.len() - 1) % enabled.len()]);
                 return None;

@@ -221,7 +221,8 @@ pub enum Origin {
 pub struct Opened {
     pub session: Session,
     pub settings: Settings,
-    pub awaits_trust: bool,
+    /// About the policy.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ const KEYS = [
   ["3", "Reject"],
   ["4", "Reject with a message"],
   ["5", "Reject and stop the turn"],
-  ["← → h l", "Move among the choices; Enter picks one"],
+  ["← →", "Move among the choices; Enter picks one"],
   ["n", "Next waiting request"],
   ["j k", "Down and up the list"],
   ["f", "Full view: Home, End, and / to search"],

@@ -27,7 +27,7 @@ import { sentence, shorten } from "./text.js";
 
 const CHOICES = ["Allow once", "Allow always", "Reject", "Reject with a message", "Reject and stop"];
 /** @type {Record<string, number>} */
-const STEPS = { ArrowLeft: -1, h: -1, ArrowRight: 1, l: 1 };
+const STEPS = { ArrowLeft: -1, ArrowRight: 1 };
 
 export class Prompt {
   isSending = false;

@@ -207,7 +207,7 @@ impl<'p> Ready<'p> {
         attendant.lease.defuse();
         // A writer waits for this.
         let changed = attendant.scripts.take().filter(|scripts| scripts.has_changed).map(|scripts| {
-            format!("the command was killed, because {} was changed while it ran, and the approval covered only what was shown; ask again to run the new content", scripts.shown)
+            format!("the command was killed, because {} was changed while it ran, and the approval covered only what was shown; ask again, and if the line itself changes it, split that into a command of its own", scripts.shown)
         });
         let _closing = Placeholder::remove_all(placeholders);
         let arrived = run.profile.as_ref().filter(|it| !it.write.is_empty()).map(|profile| {

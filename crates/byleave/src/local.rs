@@ -78,5 +78,3 @@ pub fn exposure(workspace: &Path, settings: &Settings) -> Result<Option<String>>
     let mut surveyor = Surveyor::once(workspace, &user_home()?, &guarded);
     Ok(surveyor.survey(&mut Memory::default())?.warning())
 }
-
-pub const AWAITS_TRUST: &str = "this project's policy would allow more, but is not trusted; read it, then run `byleave rules trust`";

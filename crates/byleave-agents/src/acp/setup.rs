@@ -49,8 +49,8 @@ impl Setup {
         cwd: &Path,
         home: &Home,
     ) -> Result<Self> {
-        let mut command =
-            Command::new(require_program(words.first().map_or(Path::new(""), Path::new))?);
+        let program = require_program(words.first().map_or(Path::new(""), Path::new))?;
+        let mut command = Command::new(&program);
         command.env_remove("INITIAL_AGENT_MODE");
         let claim = crate::wrapper::labelled_prefix(home)?;
         let Some(agent) = agent else {
@@ -62,7 +62,8 @@ impl Setup {
                 claim,
             });
         };
-        let launch = launcher::for_editor(agent, words, cwd, home)?;
+        let launch =
+            launcher::for_editor(agent, &[&[program.into()], &words[1..]].concat(), cwd, home)?;
         command.args(launch.arguments.clone().into_words()).envs(launch.env.clone());
         Ok(Self { id: launch.id.clone(), known: Some((agent, launch)), command, claim })
     }

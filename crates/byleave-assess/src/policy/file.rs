@@ -98,6 +98,21 @@ pub struct PolicyFile {
     pub rules: Vec<Rule>,
     pub settings: Settings,
     pub(super) limits: WrittenLimits,
+    pub(super) warnings: Vec<String>,
+}
+
+impl WrittenRule {
+    /// The lists of patterns that it has.
+    fn subjects(&self) -> impl Iterator<Item = (Subject, &List)> {
+        let all = [
+            (Subject::Command, &self.command),
+            (Subject::Read, &self.read),
+            (Subject::Write, &self.write),
+            (Subject::Domain, &self.domain),
+            (Subject::Tool, &self.tool),
+        ];
+        all.into_iter().filter(|(_, patterns)| !patterns.is_empty())
+    }
 }
 
 struct Loader<'a> {
@@ -116,6 +131,7 @@ impl PolicyFile {
             home,
         };
         let written: Written = toml::from_str(text).map_err(|error| loader.explain(&error))?;
+        let warnings = loader.check_useless_patterns(&written)?;
         let mut rules = Vec::new();
         for rule in &written.rule {
             rules.extend(loader.rules(rule)?);
@@ -143,6 +159,7 @@ impl PolicyFile {
             rules,
             settings,
             limits: written.limits,
+            warnings,
         })
     }
 
@@ -220,8 +237,47 @@ impl Loader<'_> {
         }
     }
 
+    /// A pattern that can never match is an error where it was meant to restrict. Elsewhere it only causes prompts,
+    /// and an earlier release accepted it, so it gets a warning.
+    fn check_useless_patterns(&self, written: &Written) -> Result<Vec<String>> {
+        let mut lists = Vec::new();
+        for rule in written.rule.iter().map(Spanned::get_ref) {
+            let allows = rule
+                .decision
+                .as_ref()
+                .is_some_and(|name| name.get_ref().parse() == Ok(Verdict::Allow));
+            for (subject, patterns) in rule.subjects() {
+                lists.extend([(subject, patterns, !allows), (subject, &rule.except, allows)]);
+            }
+        }
+        for changes in [&written.secrets, &written.protected] {
+            lists.extend([
+                (Subject::Read, &changes.paths, true),
+                (Subject::Read, &changes.except, false),
+            ]);
+        }
+        let mut warnings = Vec::new();
+        for (subject, patterns, restricts) in lists {
+            for pattern in patterns {
+                let Some(problem) = why_useless(subject, &self.readings(subject, pattern)[0])
+                else {
+                    continue;
+                };
+                let error = self.error(
+                    &pattern.span(),
+                    format!("the pattern `{}` {problem}", pattern.get_ref()),
+                );
+                if restricts {
+                    return Err(error);
+                }
+                warnings.push(error.cause);
+            }
+        }
+        Ok(warnings)
+    }
+
     /// A pattern as it was meant, and also as it was written if that differs, since a name can have odd characters.
-    fn readings(&self, subject: Subject, pattern: &Spanned<String>) -> Result<Vec<String>> {
+    fn readings(&self, subject: Subject, pattern: &Spanned<String>) -> Vec<String> {
         let written = pattern.get_ref();
         let mut readings = vec![without_oddities(written)];
         if matches!(subject, Subject::Read | Subject::Write) {
@@ -232,18 +288,14 @@ impl Loader<'_> {
             readings.push(written.clone());
         }
         readings.dedup();
-        if let Some(problem) = why_useless(subject, &readings[0]) {
-            return Err(self.error(&pattern.span(), format!("the pattern `{written}` {problem}")));
-        }
         if subject == Subject::Domain && readings[0].eq_ignore_ascii_case("@registries") {
-            return Ok(REGISTRIES.iter().map(|domain| (*domain).to_owned()).collect());
+            return REGISTRIES.iter().map(|domain| (*domain).to_owned()).collect();
         }
-        Ok(readings)
+        readings
     }
 
-    fn all_readings(&self, subject: Subject, patterns: &List) -> Result<Vec<String>> {
-        let readings = patterns.iter().map(|pattern| self.readings(subject, pattern));
-        Ok(readings.collect::<Result<Vec<_>>>()?.concat())
+    fn all_readings(&self, subject: Subject, patterns: &List) -> Vec<String> {
+        patterns.iter().flat_map(|pattern| self.readings(subject, pattern)).collect()
     }
 
     fn absolute(&self, path: &str) -> std::path::PathBuf {
@@ -278,7 +330,7 @@ impl Loader<'_> {
 
     fn changes(&self, written: &WrittenChanges) -> Result<Changes> {
         for pattern in written.paths.iter().chain(&written.except) {
-            let text = self.readings(Subject::Read, pattern)?.swap_remove(0);
+            let text = self.readings(Subject::Read, pattern).swap_remove(0);
             let inner = text.trim_start_matches("**/").trim_end_matches("/**");
             let problem = PathPattern::new(&text).err().or(inner
                 .contains("**")
@@ -292,8 +344,8 @@ impl Loader<'_> {
         let mut lists = RuleSpec {
             decision: Verdict::Deny,
             subject: Subject::Read,
-            patterns: self.all_readings(Subject::Read, &written.paths)?,
-            except: self.all_readings(Subject::Read, &written.except)?,
+            patterns: self.all_readings(Subject::Read, &written.paths),
+            except: self.all_readings(Subject::Read, &written.except),
             ..RuleSpec::default()
         };
         add_spellings(&mut lists, self.workspace, self.home);
@@ -316,21 +368,13 @@ impl Loader<'_> {
                 .error(&span, "`host` only means something on a rule that allows commands")
                 .hint("remove it; deny and ask rules always cover the host"));
         }
-        let subjects = [
-            (Subject::Command, &written.command),
-            (Subject::Read, &written.read),
-            (Subject::Write, &written.write),
-            (Subject::Domain, &written.domain),
-            (Subject::Tool, &written.tool),
-        ];
         let mut rules = Vec::new();
-        for (subject, patterns) in subjects.into_iter().filter(|(_, patterns)| !patterns.is_empty())
-        {
+        for (subject, patterns) in written.subjects() {
             let mut spec = RuleSpec {
                 decision,
                 subject,
-                patterns: self.all_readings(subject, patterns)?,
-                except: self.all_readings(subject, &written.except)?,
+                patterns: self.all_readings(subject, patterns),
+                except: self.all_readings(subject, &written.except),
                 message: written.message.clone(),
                 host: written.host && subject == Subject::Command,
                 origin: self.origin(&span),
@@ -338,9 +382,10 @@ impl Loader<'_> {
             };
             add_spellings(&mut spec, self.workspace, self.home);
             rules.push(Rule::new(spec).map_err(|error| {
-                let culprit = patterns.iter().chain(&written.except).find(|pattern| {
-                    self.readings(subject, pattern).is_ok_and(|all| all.contains(&error.pattern))
-                });
+                let culprit = patterns
+                    .iter()
+                    .chain(&written.except)
+                    .find(|pattern| self.readings(subject, pattern).contains(&error.pattern));
                 self.error(&culprit.map_or(span.clone(), Spanned::span), error)
             })?);
         }

@@ -4,7 +4,7 @@ use crate::place::resolve_noting;
 use byleave_core::decide::Verdict;
 use byleave_core::rule::{PathPattern, RuleSpec, Subject};
 use byleave_core::text::is_deceptive;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const HOME_SPELLINGS: [&str; 3] = ["~", "$HOME", "${HOME}"];
 
@@ -55,7 +55,7 @@ pub fn add_spellings(rule: &mut RuleSpec, workspace: &Path, home: &Path) {
         for pattern in patterns.clone() {
             let others = match subject {
                 Subject::Read | Subject::Write => {
-                    Vec::from_iter(behind_links(&pattern, workspace, restricts))
+                    Vec::from_iter(behind_links(&pattern, workspace, home, restricts))
                 }
                 Subject::Command if restricts => home_spellings(&pattern, home),
                 _ => Vec::new(),
@@ -70,7 +70,12 @@ pub fn add_spellings(rule: &mut RuleSpec, workspace: &Path, home: &Path) {
 }
 
 /// Paths are judged after their links are resolved, so a pattern that leads through a link has to be resolved too.
-fn behind_links(pattern: &str, workspace: &Path, restricts: bool) -> Option<String> {
+pub(super) fn behind_links(
+    pattern: &str,
+    workspace: &Path,
+    home: &Path,
+    restricts: bool,
+) -> Option<String> {
     let pattern = pattern.trim_end_matches('/');
     let fixed_end = match pattern.find(['*', '?', '[']) {
         Some(wildcard) => pattern[..wildcard].rfind('/')?,
@@ -79,9 +84,9 @@ fn behind_links(pattern: &str, workspace: &Path, restricts: bool) -> Option<Stri
     let (fixed, rest) = pattern.split_at(fixed_end);
     let mut links = Vec::new();
     let real = resolve_noting(&workspace.join(fixed), &mut |link, _| links.push(link.to_owned()));
-    // A command can change a link in the workspace, and must not widen a rule by that.
-    let is_movable = links.iter().any(|link| link.starts_with(workspace));
-    if fixed.is_empty() || links.is_empty() || (is_movable && !restricts) {
+    // A command must not widen a rule by changing a link. No sandbox writes to the home directory or those above it.
+    let is_fixed = |link: &PathBuf| link.parent().is_some_and(|parent| home.starts_with(parent));
+    if fixed.is_empty() || links.is_empty() || !(restricts || links.iter().all(is_fixed)) {
         return None;
     }
     Some(format!("{}{rest}", PathPattern::exact(&real)?))

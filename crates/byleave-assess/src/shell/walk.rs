@@ -273,7 +273,27 @@ impl<'h> Walker<'h> {
         for item in simple.suffix.iter().flat_map(|suffix| &suffix.0) {
             arguments.extend(self.item(item));
         }
+        self.doubt_named_descriptors(simple);
         self.command(&arguments);
+    }
+
+    /// In `{PATH}>file` the parser sees an argument, but the shell assigns a descriptor's number to the variable.
+    fn doubt_named_descriptors(&mut self, simple: &ast::SimpleCommand) {
+        let mut previous = simple.word_or_name.as_ref();
+        for item in simple.suffix.iter().flat_map(|suffix| &suffix.0) {
+            if let (Some(word), Item::IoRedirect(_)) = (previous, item)
+                && let Some(inner) = word.value.strip_prefix('{')
+                && let name = name_at(inner)
+                && !name.is_empty()
+                && inner[name.len()..].starts_with(['}', '['])
+            {
+                self.doubt(&word.value, "assigns to a variable by a redirection");
+            }
+            previous = match item {
+                Item::Word(word) => Some(word),
+                _ => None,
+            };
+        }
     }
 
     fn item(&mut self, item: &Item) -> Option<Argument> {

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 /// Each hidden file takes a mount, so a directory with more entries is hidden as a whole.
 const MAX_ENTRIES: usize = 256;
+/// How many mounts may go into hiding what stands beside tracked files in such directories.
+pub(super) const MAX_BESIDE_TRACKED: usize = 4096;
 
 /// The files at or below a path. Taken one by one, those that git tracks do not keep the others from being hidden.
 pub(super) fn files_at(path: &Path) -> Vec<PathBuf> {
@@ -27,4 +29,11 @@ pub(super) fn files_at(path: &Path) -> Vec<PathBuf> {
     }
     files.sort();
     files
+}
+
+/// The entries of a directory that cannot be hidden as a whole, unless there are more than `room`.
+pub(super) fn entries_of(directory: &Path, room: usize) -> Option<Vec<PathBuf>> {
+    let entries = directory.read_dir().ok()?.flatten().map(|entry| entry.path());
+    let entries: Vec<PathBuf> = entries.filter(|path| !path.is_symlink()).take(room + 1).collect();
+    (entries.len() <= room).then_some(entries)
 }

@@ -9,6 +9,8 @@ use std::path::Path;
 pub struct PathPattern {
     glob: Pattern,
     anchor: Anchor,
+    /// `dir/*` means what is directly in the directory, and any other pattern covers a whole tree.
+    is_shallow: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +48,8 @@ impl PathPattern {
             _ => inner.to_owned(),
         };
         let glob = Pattern::new(&whole).map_err(|error| format!("is not a glob: {}", error.msg))?;
-        Ok(Self { glob, anchor })
+        let is_shallow = whole.ends_with("/*") && !text.trim_end_matches('/').ends_with("/**");
+        Ok(Self { glob, anchor, is_shallow })
     }
 
     /// The pattern that matches this path and no other beside it.
@@ -67,8 +70,7 @@ impl PathPattern {
             require_literal_separator: true,
             require_literal_leading_dot: false,
         };
-        // `dir/*` means what is directly in the directory, so only a pattern that ends in a name covers a whole tree.
-        let depth = if self.glob.as_str().ends_with("/*") && !loosely { 1 } else { usize::MAX };
+        let depth = if self.is_shallow && !loosely { 1 } else { usize::MAX };
         candidate
             .ancestors()
             .take(depth)

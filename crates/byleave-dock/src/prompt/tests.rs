@@ -243,6 +243,15 @@ fn each_kind_of_request_at_each_size() {
 }
 
 #[test]
+fn a_short_command_for_a_shell_chooses_nothing() {
+    for letter in 'a'..='z' {
+        for typed in [format!("{letter}\r"), format!("{letter}{letter}\r\r")] {
+            assert_eq!(Trial::armed("command", (80, 24)).write(&typed), None, "{typed:?}");
+        }
+    }
+}
+
+#[test]
 fn nothing_answers_by_accident() {
     let full = kinds().remove(0).1;
     assert_eq!(Trial::appearing(full.clone(), (80, 24)).write("111"), None);

@@ -150,9 +150,8 @@ struct Answer {
     lifetime: Option<Lifetime>,
     /// With `for`: save this instead of the request's scope. It has to cover the request.
     scope: Option<Vec<Scope>>,
-    /// With `scope`: accept the warning that a very wide one gets, as 400 `wide_scope`.
-    #[serde(default)]
-    accept_warning: bool,
+    /// With a `scope` that a person has edited: send false, and a very wide one gets its warning, as 400 `wide_scope`.
+    accept_warning: Option<bool>,
     /// With reject: for the model.
     message: Option<String>,
     /// With reject: stop the turn too.
@@ -218,7 +217,7 @@ async fn answer(
             save: answer.lifetime.map(|lifetime| Saving {
                 lifetime,
                 scope,
-                accepts_warning: answer.accept_warning,
+                accepts_warning: answer.accept_warning.unwrap_or(true),
             }),
         },
         Decision::Reject => request::Answer::Reject { message: answer.message, stop: answer.stop },

@@ -110,9 +110,7 @@ impl Check {
                 )
             ));
         }
-        if policy.awaits_trust {
-            output::note(local::AWAITS_TRUST);
-        }
+        policy.warnings.iter().for_each(output::note);
         Ok(())
     }
 }

@@ -76,7 +76,7 @@ fn policy(home: &Home) -> Result<Finding> {
         home.policy().display()
     );
     let mut warnings = Vec::from_iter(local::exposure(&workspace, &policy.settings)?);
-    warnings.extend(policy.awaits_trust.then(|| local::AWAITS_TRUST.to_owned()));
+    warnings.extend(policy.warnings);
     if warnings.is_empty() {
         Ok(Finding::Works(summary))
     } else {

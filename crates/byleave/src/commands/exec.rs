@@ -1,8 +1,8 @@
 //! `byleave exec`
 
 use crate::cli::{SessionFlags, current_directory};
+use crate::job;
 use crate::output::note;
-use crate::{job, local};
 use byleave_agents::gate::{self, Gate, Passage};
 use byleave_assess::assessor::Wish;
 use byleave_assess::home::Home;
@@ -80,9 +80,7 @@ impl Exec {
                 .hint("run the command there, or use another session"));
             }
         };
-        if gate.opened.awaits_trust {
-            note(local::AWAITS_TRUST);
-        }
+        gate.opened.warnings.iter().for_each(note);
         if let Some(warning) = gate.exposure()? {
             note(warning);
         }

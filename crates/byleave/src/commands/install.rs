@@ -30,9 +30,7 @@ impl Install {
     pub fn run(self, home: Home) -> Result<()> {
         let hook = Hook { relay: self.relay, ..Hook::new(self.agent.name(), home) };
         report(&self.agent.install(&hook)?, "The hooks are installed already.");
-        if let Some(notice) = install::check(self.agent, &hook)? {
-            note(notice);
-        }
+        install::check(self.agent, &hook)?.iter().for_each(note);
         Ok(())
     }
 }

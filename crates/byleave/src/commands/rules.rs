@@ -105,9 +105,7 @@ fn list(home: &Home, format: Format) -> Result<()> {
         ]
     });
     table(["ID", "USES", "RULE", "FROM"], rows, "There are no rules.");
-    if policy.awaits_trust {
-        output::note(local::AWAITS_TRUST);
-    }
+    policy.warnings.iter().for_each(output::note);
     Ok(())
 }
 

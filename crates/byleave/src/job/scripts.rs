@@ -4,7 +4,7 @@
 //! command or a file tool wrote there meanwhile would run on the host unseen.
 
 use byleave_core::action::{Action, Target};
-use byleave_core::effect::{Command, Effect, Place};
+use byleave_core::effect::{Command, Effect, Place, Word};
 use byleave_core::text::base_name;
 use byleave_core::{Doing, Failure, Result};
 use byleave_sandbox::Signals;
@@ -19,9 +19,15 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 const SHELLS: &[&str] = &["bash", "sh", "dash", "zsh", "ksh"];
-/// These run the file that their first operand names. The analysis lists a shell's script as a command of its own.
+/// These run the first file among their operands. The analysis lists a shell's script as a command of its own.
 const INTERPRETERS: &[&str] =
     &["source", ".", "python", "node", "ruby", "perl", "php", "lua", "tsx", "bun", "fish"];
+/// After one of these an interpreter has its code, and the rest are the code's own arguments.
+const CODE_OPTIONS: &[&str] = &["-c", "-m", "-e"];
+/// These name a file that is run before the script.
+const PRELOAD_OPTIONS: &[&str] = &["-r", "--require", "--import"];
+/// `package.json` is not among them, since package managers rewrite it themselves.
+const RECIPES: &[(&str, &str)] = &[("make", "Makefile"), ("just", "justfile")];
 
 pub struct ScriptWatch {
     /// Each has a read lease, which holds up a writer and signals this process.
@@ -36,20 +42,46 @@ pub struct ScriptWatch {
     pub has_changed: bool,
 }
 
-fn runs(command: &Command, target: &Target) -> bool {
+fn is_named(target: &Target, word: &str) -> bool {
+    Path::new(word).file_name() == target.named.file_name()
+}
+
+/// The words after an interpreter that name its code, given the files that the line names.
+fn code_operands<'w>(arguments: &'w [Word], files: &[Target]) -> Vec<&'w str> {
+    let (mut found, mut previous) = (Vec::new(), "");
+    let words = arguments.iter().map(|word| word.text.as_str());
+    for word in words.take_while(|word| !CODE_OPTIONS.contains(word)) {
+        let is_file = files.iter().any(|file| is_named(file, word) && file.resolved.is_file());
+        let is_option_value = previous.starts_with('-') && !is_file;
+        if !word.starts_with('-') && !is_option_value {
+            found.push(word);
+            if !PRELOAD_OPTIONS.contains(&previous) {
+                break;
+            }
+        }
+        previous = word;
+    }
+    found
+}
+
+fn runs(command: &Command, target: &Target, files: &[Target]) -> bool {
     let Some((program, arguments)) = command.words.split_first() else { return false };
-    let names = |word: &str| Path::new(word).file_name() == target.named.file_name();
     let name = base_name(&program.text);
     let is_interpreter = INTERPRETERS.iter().any(|interpreter| {
         let version = name.strip_prefix(interpreter);
         version.is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
     });
-    let operand = arguments.iter().find(|word| !word.text.starts_with('-'));
-    match operand {
-        _ if names(&program.text) => true,
-        Some(operand) => is_interpreter && names(&operand.text),
-        None => command.fed && (is_interpreter || SHELLS.contains(&name)),
-    }
+    let is_shell = SHELLS.contains(&name) || name == "eval";
+    let has_operand = arguments.iter().any(|word| !word.text.starts_with('-'));
+    // Then any file of the line may be where the code comes from.
+    let reads_code = command.fed && !has_operand && (is_interpreter || is_shell);
+    let computes_code = is_shell && arguments.iter().any(|word| !word.is_literal());
+    is_named(target, &program.text)
+        || reads_code
+        || computes_code
+        || RECIPES.iter().any(|(runner, file)| *runner == name && is_named(target, file))
+        || (is_interpreter
+            && code_operands(arguments, files).iter().any(|word| is_named(target, word)))
 }
 
 /// The sealed files that the action runs as code, where agents can write.
@@ -61,7 +93,7 @@ fn scripts(action: &Action) -> impl Iterator<Item = &Target> {
         let is_run = action
             .effects
             .iter()
-            .any(|effect| matches!(effect, Effect::Command(command) if command.host && runs(command, target)));
+            .any(|effect| matches!(effect, Effect::Command(command) if command.host && runs(command, target, &action.targets)));
         target.content.is_some() && is_writable && is_run && target.resolved.is_file()
     })
 }

@@ -263,9 +263,9 @@ crate::agent_tests! {
         assert_eq!((rig.world.read("made"), rig.world.list("sessions").len()), ("it's\n".into(), 1));
     }
 
-    fn a_session_whose_own_rules_would_be_lost_is_refused(agent: claude) {
+    fn a_session_whose_own_rules_would_be_lost_is_refused(agent: gemini) {
         let rig = Rig::new(agent, Vec::new());
-        rig.world.write("../other/.claude/settings.json", r#"{"permissions": {"deny": ["Bash(touch:*)"]}}"#);
+        rig.world.write("../other/.gemini/policies/mine.toml", "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch'\ndecision = 'deny'\npriority = 5\n");
         let reply = Editor::new(&rig, "").peer.call("session/new", json!({ "cwd": rig.world.path("../other"), "mcpServers": [] }));
         contains(text(&reply["error"]["message"]), "was not in force where byleave started");
     }

@@ -27,7 +27,7 @@ fn start(world: &World, agent: &str, line: &str, event: &str) -> String {
 
 /// Stands for a claim that is still waiting for its checkpoint.
 fn begin_claim(world: &World, wrapper: &str) -> byleave_core::Result<Client> {
-    let ticket = wrapper.split_once(" -- ").unwrap().1.split(';').next().unwrap().into();
+    let ticket = wrapper.split_once(" -- ").unwrap().1.split(' ').next().unwrap().into();
     let home = byleave_assess::home::Home::at(&world.path("../.local/state/byleave")).unwrap();
     let claimant = Client::connect(&home).unwrap().unwrap();
     claimant.call(&Peek { ticket }).map(|_| claimant)

@@ -26,8 +26,9 @@ struct Dock {
 
 impl Dock {
     fn open(world: &World) -> Self {
-        let script = "#!/bin/bash\nstty raw -echo\necho ${BYLEAVE_LAUNCH#*:} > launch\nprintf ready\nexec cat > keys\n";
-        world.write("claude", script);
+        let script =
+            "stty raw -echo\necho ${BYLEAVE_LAUNCH#*:} > launch\nprintf ready\nexec cat > keys\n";
+        crate::support::agent::write_stand_in(world, script);
         let terminal = Terminal::open(world, "byleave run -- ./claude", 100, 40);
         terminal.shows("ready");
         Self { terminal, launch: world.read("launch").trim().into() }

@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 fn hosted(world: &World, script: &str) -> Terminal {
     let payload = json!({ "hook_event_name": "PreToolUse", "session_id": "s", "cwd": world.project, "tool_name": "Bash", "tool_input": { "command": "cat .env" }, "tool_use_id": "c" });
     let ask = "ask() { until test -e go; do sleep 0.02; done; byleave hook claude --launch ${BYLEAVE_LAUNCH#*:} < payload > answer; }";
-    world
-        .write("payload", payload.to_string())
-        .write("claude", format!("#!/bin/bash\n{ask}\nstty raw -echo\n{script}\n"));
+    world.write("payload", payload.to_string());
+    crate::support::agent::write_stand_in(world, &format!("{ask}\nstty raw -echo\n{script}"));
     Terminal::open(world, "echo before; byleave run -- ./claude", 80, 30)
 }
 

@@ -77,15 +77,63 @@ fn a_pattern_that_can_never_match_is_an_error() {
     ] {
         world.policy(deny(key, pattern)).run("check -- ls").fails(125, cause);
     }
+    let allowed =
+        world.policy("[[rule]]\ndecision = 'allow'\ncommand = ['CI=1 make *']").run("exec -- true");
+    allowed.fails(0, "policy.toml:3: the pattern `CI=1 make *` starts with an assignment");
     world.policy(deny("write", "$slug/page.tsx"));
     assert_eq!(world.decision("", "echo x > '$slug/page.tsx'"), "deny");
 }
 
 #[test]
-fn a_link_in_the_workspace_does_not_widen_an_allow_rule() {
+fn a_link_that_a_command_could_change_does_not_widen_an_allow_rule() {
     let world = World::new();
-    world.policy("[[rule]]\ndecision = 'allow'\nread = ['docs/**']\n").host("ln -s ~/notes docs");
-    assert_eq!(world.decision("", "cat docs/todo.txt"), "ask");
+    world
+        .write("../data/a", "")
+        .host("ln -s ~/notes docs; ln -s ~/notes ~/data/out; ln -s notes ~/short");
+    for (pattern, decision) in
+        [("docs/**", "ask"), ("~/data/out/**", "ask"), ("~/short/**", "allow"), ("~/*/**", "allow")]
+    {
+        world.policy(format!("[[rule]]\ndecision = 'allow'\nread = ['{pattern}']"));
+        assert_eq!(world.decision("", "cat ~/notes/todo.txt"), decision, "{pattern}");
+    }
+}
+
+#[test]
+fn a_deny_rule_follows_a_link_that_appears_later() {
+    let world = World::new();
+    world.policy(deny("write", "deploy/**")).write("real/a", "");
+    let write = "exec --unattended -- bash -c 'echo x > real/a'";
+    world.run(write).ok();
+    world.host("ln -s real deploy");
+    world.run(write).fails(126, "Denied");
+}
+
+#[test]
+fn a_redirection_that_sets_a_variable_is_allowed_by_no_rule() {
+    let world = World::new();
+    world.policy("[[rule]]\ndecision = 'allow'\ncommand = ['git status *', 'echo *']\nhost = true");
+    for line in [
+        "true {PATH}>/dev/null; git status",
+        "{PATH}</dev/null true; git status",
+        "git status {a[0]}>&2",
+    ] {
+        assert_eq!(world.decision("--host", line), "ask", "{line}");
+    }
+    assert_eq!(world.decision("--host", "echo {} >/dev/null; git status"), "allow");
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_tracked_file_does_not_expose_a_large_denied_directory() {
+    let world = World::with_git();
+    world
+        .write("private/deep/.gitkeep", "")
+        .host("git add private; for n in $(seq 300); do echo hunter2 > private/deep/$n; done");
+    world.policy(deny("read", "private/**"));
+    assert_eq!(
+        world.confined("grep -r hunter2 private; git status --short -uno").ok(),
+        "A  private/deep/.gitkeep\n"
+    );
 }
 
 #[test]
@@ -181,6 +229,30 @@ fn code_that_is_added_to_an_approved_script_does_not_run() {
         job.done().fails(137, "d.sh was changed while it ran");
         assert!(!world.has("../proof"), "{command}");
     }
+}
+
+#[test]
+#[ignore = "needs make and Python"]
+fn code_is_watched_however_the_line_names_it() {
+    for (line, file) in
+        [("make", "Makefile"), ("python3 -W ignore a.py", "a.py"), ("eval \"$(cat a.sh)\"", "a.sh")]
+    {
+        let world = World::new();
+        let job = start_on_host(world.write(file, ""), &format!("bash -c '{WAIT}; {line}'"));
+        world.confined(&format!("echo changed > {file}; touch go")).ok();
+        job.done().fails(137, &format!("{file} was changed while it ran"));
+    }
+    let world = World::new();
+    world
+        .write("a.py", "import sys\nopen(sys.argv[1], 'w').write('new')")
+        .write("b.py", "")
+        .write("c.json", "1");
+    world
+        .approved(
+            "exec --host -- bash -c 'python3 -u a.py b.py && python3 -m json.tool c.json c.json'",
+        )
+        .1
+        .ok();
 }
 
 #[test]

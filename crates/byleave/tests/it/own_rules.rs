@@ -16,6 +16,13 @@ crate::agent_tests! {
         assert!(!rig.world.has("denied") && rig.world.has("asked"));
     }
 
+    fn a_rule_ends_when_it_leaves_its_file_and_a_flags_rule_lasts(agent: claude) {
+        let rig = Rig::new(agent, ["touch early", "cat .env", "touch late", "mkdir never"].map(|line| shell(agent, line)).into());
+        rig.world.write(".claude/settings.json", r#"{"permissions": {"deny": ["Bash(touch *)"]}}"#);
+        rig.turn("", "--disallowedTools 'Bash(mkdir *)'", |world, request| world.write(".claude/settings.json", "{}").allow(request));
+        assert_eq!(["early", "late", "never"].map(|path| rig.world.has(path)), [false, true, false]);
+    }
+
     fn a_rule_from_opencodes_environment_applies(agent: opencode | opencode2) {
         let mut rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir after")]);
         rig.world.set("OPENCODE_CONFIG_CONTENT", r#"{"permission": {"bash": {"touch *": "deny"}}}"#);
@@ -63,4 +70,27 @@ fn claudes_paths_start_where_claude_starts_them() {
     contains(denial(&in_worktree("cat pkg/secrets/key")), "secrets");
     contains(denial(&in_worktree("make all")), "make");
     wrapper(&in_worktree("cat pkg/notes"));
+}
+
+#[test]
+fn the_settings_of_claudes_sandbox_add_up_across_its_files() {
+    let world = World::new();
+    let users = json!({ "sandbox": { "enabled": true, "filesystem": { "denyRead": ["~/"] } } });
+    world.write("../.claude/settings.json", users.to_string());
+    let answer = |line: &str| world.hook("claude", "PreToolUse", bash("c", line));
+    contains(denial(&answer("cat README.md")), "`sandbox` of");
+    for sandbox in [json!({ "filesystem": { "allowRead": ["."] } }), json!({ "enabled": false })] {
+        world.write(".claude/settings.json", json!({ "sandbox": sandbox }).to_string());
+        wrapper(&answer("cat README.md"));
+    }
+}
+
+#[test]
+fn lasting_hooks_name_a_rule_that_they_cannot_apply() {
+    let world = World::new();
+    world.write("../.codex/rules/mine.rules", "prefix_rule(pattern=NAMES, decision='forbidden')\n");
+    contains(
+        &world.hook("codex", "SessionStart", json!({})).to_string(),
+        "cannot apply `prefix_rule(pattern=NAMES",
+    );
 }

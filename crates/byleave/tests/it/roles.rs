@@ -238,13 +238,13 @@ fn a_scope_that_amounts_to_full_access_needs_an_admin_who_accepts_the_warning() 
     let world = World::new();
     let server = world.server("serve");
     let [approver, admin] = ["approver", "admin"].map(|role| server.api(&world.token("ann", role)));
-    let save = |api: &Api, also: Value, accept_warning: bool| {
+    let save = |api: &Api, also: Value, accept_warning: Option<bool>| {
         let request = api.ask(&api.session(), "make all");
         let scope = json!([{ "subject": "command", "patterns": ["make all"], "host": true }, also]);
         let mut answer =
             json!({ "decision": "allow", "seal": request["seal"], "for": "turn", "scope": scope });
-        if accept_warning {
-            answer["accept_warning"] = true.into();
+        if let Some(accepts) = accept_warning {
+            answer["accept_warning"] = accepts.into();
         }
         api.call(&format!("POST /requests/{}/answer", text(&request["id"])), answer)
     };
@@ -252,12 +252,13 @@ fn a_scope_that_amounts_to_full_access_needs_an_admin_who_accepts_the_warning() 
     let any_file = json!({ "subject": "write", "patterns": ["/"] });
     let any_domain = json!({ "subject": "domain", "patterns": ["*"] });
     for rule in [&any_command, &any_file] {
-        save(&approver, rule.clone(), false).is_problem(403, "forbidden");
-        save(&approver, rule.clone(), true).is_problem(403, "forbidden");
-        save(&admin, rule.clone(), false).is_problem(400, "wide_scope");
+        save(&approver, rule.clone(), Some(false)).is_problem(403, "forbidden");
+        save(&approver, rule.clone(), Some(true)).is_problem(403, "forbidden");
+        save(&admin, rule.clone(), Some(false)).is_problem(400, "wide_scope");
     }
-    save(&approver, any_domain.clone(), false).is_problem(400, "wide_scope");
+    save(&approver, any_domain.clone(), Some(false)).is_problem(400, "wide_scope");
     assert_eq!(admin.get("/rules"), json!([]));
-    save(&approver, any_domain, true).json();
-    save(&admin, any_command, true).json();
+    save(&approver, any_domain, Some(true)).json();
+    // A program that was written before there was a warning.
+    save(&admin, any_command, None).json();
 }

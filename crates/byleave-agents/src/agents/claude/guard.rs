@@ -89,7 +89,7 @@ fn check(command: &str, directory: &Path) -> Result<()> {
     if wrapper::ticket_in(command, &hook.home).is_some() {
         return Ok(());
     }
-    if let Some(reason) = refusal::reason_in(command, directory) {
+    if let Some(reason) = refusal::take_reason(command, directory) {
         return Err(Failure::refusal(reason));
     }
     let launch = hook.launch.unwrap_or_default();

@@ -100,11 +100,6 @@ fn prepare(launch: &mut Launch, users: &Value) -> Result<()> {
     let managed = probe::run(&launch.program, users, &launch.directory)?;
     let (origin, project) = ("the managed settings", &launch.project);
     permissions::add_settings(&mut launch.rules, &managed, origin, &project.started_in, project);
-    if launch.rules.hides_denied_files {
-        launch.notes.push(
-            "commands run in byleave's sandbox instead of Claude Code's own, with your denials from that one".into(),
-        );
-    }
     guard::prepare(launch, users)
 }
 

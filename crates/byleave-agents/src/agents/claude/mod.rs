@@ -56,7 +56,7 @@ impl Agent for Claude {
     }
 
     fn observe(&self, payload: &Payload, hook: &Hook) -> Result<()> {
-        refusal::forget_if_delivered(payload, hook);
+        refusal::forget_if_ended(payload, hook);
         guard::observe(payload, hook)
     }
 
@@ -103,7 +103,7 @@ impl Agent for Claude {
     }
 
     fn settled_question(&self, payload: &Payload, hook: &Hook) -> Option<Reply> {
-        let reason = refusal::reason_in(payload.optional("command")?, &hook.launch_directory()?)?;
+        let reason = refusal::take_reason(payload.optional("command")?, &hook.launch_directory()?)?;
         Some(Reply::Refuse { reason, stop: false })
     }
 

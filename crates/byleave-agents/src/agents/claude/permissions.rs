@@ -72,20 +72,18 @@ pub fn add_settings(
 }
 
 fn add_sandbox(translation: &mut Translation, sandbox: &Value, origin: &str, bases: Bases<'_>) {
-    if let Some(is_enabled) = sandbox["enabled"].as_bool() {
-        translation.hides_denied_files = is_enabled;
-    }
-    if sandbox["enabled"] == false {
+    if sandbox.is_null() {
         return;
     }
+    let own = translation.sandbox.get_or_insert_default();
+    own.is_on = sandbox["enabled"].as_bool().or(own.is_on);
     let path = |text: &str| match text.strip_prefix("~/") {
         Some(rest) => below(&bases.project.home, rest, bases.project),
         None if text.starts_with('/') => format!("/{}", text.trim_start_matches('/')),
         None => below(bases.of_settings, text.trim_start_matches("./"), bases.project),
     };
     let files = &sandbox["filesystem"];
-    let readable: Vec<String> =
-        texts(&files["allowRead"]).filter_map(|(_, text)| text.ok().map(path)).collect();
+    own.readable.extend(texts(&files["allowRead"]).filter_map(|(_, text)| text.ok().map(path)));
     for (subject, denied) in [
         (Subject::Read, &files["denyRead"]),
         (Subject::Write, &files["denyWrite"]),
@@ -95,10 +93,9 @@ fn add_sandbox(translation: &mut Translation, sandbox: &Value, origin: &str, bas
             let rule = text.map(|text| RuleSpec {
                 subject,
                 patterns: vec![if subject == Subject::Domain { text.into() } else { path(text) }],
-                except: if subject == Subject::Read { readable.clone() } else { Vec::new() },
                 ..RuleSpec::default()
             });
-            translation.add(&written, Verdict::Deny, &format!("`sandbox` of {origin}"), rule);
+            own.denials.add(&written, Verdict::Deny, &format!("`sandbox` of {origin}"), rule);
         }
     }
 }

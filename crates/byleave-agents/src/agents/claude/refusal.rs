@@ -37,14 +37,22 @@ pub fn as_command(payload: &Payload, hook: &Hook, reason: &str) -> Option<Value>
     Some(serde_json::json!({ "command": format!("{COMMAND}{}", name_of(payload)?) }))
 }
 
-/// The reason, if the line stands for a refusal.
-pub fn reason_in(line: &str, launch_directory: &Path) -> Option<String> {
+fn file_behind(line: &str, launch_directory: &Path) -> Option<PathBuf> {
     let name =
         line.strip_prefix(COMMAND).filter(|name| name.chars().all(|c| c.is_ascii_hexdigit()))?;
-    std::fs::read_to_string(launch_directory.join(REASONS).join(name)).ok()
+    Some(launch_directory.join(REASONS).join(name))
 }
 
-pub fn forget_if_delivered(payload: &Payload, hook: &Hook) {
+/// The reason, if the line stands for a refusal, which the caller now delivers.
+pub fn take_reason(line: &str, launch_directory: &Path) -> Option<String> {
+    let file = file_behind(line, launch_directory)?;
+    let reason = std::fs::read_to_string(&file).ok()?;
+    let _ = std::fs::remove_file(file);
+    Some(reason)
+}
+
+/// For a call that has ended in another way.
+pub fn forget_if_ended(payload: &Payload, hook: &Hook) {
     if payload.hook_event_name.starts_with("PostToolUse")
         && let Some(file) = reason_file(payload, hook)
     {

@@ -2,7 +2,7 @@
 
 use crate::project::Project;
 use crate::settings::read_json;
-use crate::translation::{Translation, command_patterns};
+use crate::translation::{REPORTED, Translation, command_patterns};
 use byleave_core::Result;
 use byleave_core::decide::Verdict;
 use byleave_core::rule::{RuleSpec, Subject};
@@ -113,7 +113,7 @@ pub fn add_reported(translation: &mut Translation, report: &Value, home: &Path) 
             rule.decision != Some(Verdict::Deny) && !is_default
         });
     }
-    add_rules(translation, &rules, "OpenCode's settings", home);
+    add_rules(translation, &rules, REPORTED, home);
 }
 
 fn translate(

@@ -46,6 +46,7 @@ pub fn check(agent: &dyn Agent, home: &Home) -> Result<Finding> {
         "{version} loads hooks, and an awkward line comes through its wrapper and the sandbox unchanged"
     )];
     let mut warnings = Vec::from_iter(version::notice(facts, launch.version()));
+    warnings.extend(agent.own_rules(&launch.project)?.lost_restrictions());
     let mut unseen: Vec<String> =
         facts.unseen.iter().map(|what| format!("byleave cannot see {what}")).collect();
     match &installation {

@@ -175,3 +175,9 @@ pub fn write_in_etc(path: &str, content: &str) {
     std::fs::create_dir_all(file.parent().unwrap()).unwrap();
     std::fs::write(file, content).unwrap();
 }
+
+/// Writes `./claude`, which passes the probe of a launch and otherwise runs this bash script.
+pub fn write_stand_in(world: &World, script: &str) {
+    let probed = "test \"$1\" = --version && exec echo 2.1.0\ntest \"$2\" = --input-format && exec touch loaded";
+    world.write("claude", format!("#!/bin/bash\n{probed}\n{script}\n"));
+}
