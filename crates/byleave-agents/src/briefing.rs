@@ -1,6 +1,6 @@
 //! What the model is told about the sandbox.
 
-use crate::agent::Facts;
+use crate::facts::Facts;
 use byleave_core::mode::Mode;
 use byleave_core::session::Session;
 

@@ -12,6 +12,7 @@ pub mod agents;
 mod arguments;
 mod briefing;
 mod escalation;
+pub mod facts;
 pub mod gate;
 pub mod hook;
 pub mod hook_command;

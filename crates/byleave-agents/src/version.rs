@@ -1,6 +1,6 @@
 //! Tells the user of an agent that is newer than those tested.
 
-use crate::agent::Facts;
+use crate::facts::Facts;
 use byleave_assess::home::{self, Home};
 
 pub type Version = Vec<u64>;

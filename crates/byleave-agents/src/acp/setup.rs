@@ -1,6 +1,7 @@
 //! Starts an ACP agent so that its actions reach the gate.
 
-use crate::agent::{Agent, InEditor};
+use crate::agent::Agent;
+use crate::facts::InEditor;
 use crate::launch::{Launch, require_program};
 use crate::project::Project;
 use crate::{agents, launcher};

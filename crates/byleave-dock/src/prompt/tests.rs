@@ -287,7 +287,7 @@ fn digits_arrows_and_clicks_answer() {
         [allow.clone(), allow]
     );
     assert_eq!(
-        [trial().write("3"), trial().write("lll\r")],
+        [trial().write("3"), trial().press([Key::Right, Key::Right, Key::Right, Key::Enter])],
         [reject(None, false), reject(None, false)]
     );
     assert_eq!(

@@ -260,7 +260,7 @@ crate::agent_tests! {
         let rig = Rig::new(agent, vec![shell(agent, "echo 'it'\\''s' > made")]);
         rig.world.run(&format!("install {}", rig.recipe.agent)).ok();
         assert_eq!(Editor::new(&rig, "--mode ask-always").turn("main", "allow_once").0.len(), 1);
-        assert_eq!((rig.world.read("made"), rig.world.list("sessions").len()), ("it's\n".into(), 1));
+        assert_eq!((rig.world.read("made"), rig.world.list("log").iter().filter(|entry| entry["event"] == "answer").count()), ("it's\n".into(), 1));
     }
 
     fn a_session_whose_own_rules_would_be_lost_is_refused(agent: gemini) {

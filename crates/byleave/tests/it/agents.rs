@@ -60,7 +60,7 @@ crate::agent_tests! {
         assert!(rig.world.has("../notes/made") && !rig.world.has("../not-made") && rig.world.has("../escaped"));
     }
 
-    fn parallel_calls_each_get_their_own_answer(agent: claude | codex) {
+    fn parallel_calls_each_get_their_own_answer(agent: claude | codex_zsh_direct) {
         let rig = Rig::new(agent, vec![json!([shell(agent, "cat README.md"), shell(agent, "ls README.md")])]);
         let running = rig.world.start(&format!("run --mode ask -- {}", rig.headless()));
         for request in rig.world.requests(2) {
@@ -69,6 +69,17 @@ crate::agent_tests! {
         running.done().ok();
         contains(&rig.model.result("main_0_0"), "hello");
         contains(&rig.model.result("main_0_1"), "staging");
+    }
+
+    fn the_parallel_calls_of_one_script_each_get_their_own_answer(agent: codex) {
+        let calls = "['touch yes', 'touch no'].map((cmd) => tools.exec_command({ cmd }))";
+        let rig = Rig::new(agent, vec![tool("exec", format!("// @exec: {{\"yield_time_ms\": 100000}}\nawait Promise.allSettled({calls})").into())]);
+        let running = rig.world.start(&format!("run --mode ask -- {}", rig.headless()));
+        for request in rig.world.requests(2) {
+            if request["summary"] == "touch yes" { rig.world.allow(&request) } else { reject(&rig.world, &request) }
+        }
+        running.done().ok();
+        assert_eq!(["yes", "no"].map(|path| rig.world.has(path)), [true, false]);
     }
 
     fn a_subagent_asks_in_its_parents_session(agent: claude | codex | codex_zsh_direct | opencode | opencode2 | gemini) {

@@ -274,7 +274,7 @@ fn a_follow_up_covers_the_wrapper_but_never_the_host() {
     let answer = world.hook("claude", "PreToolUse", bash("c", "ls"));
     for line in [
         "ls".to_owned(),
-        format!("true -- {}", wrapper(&answer).split(" -- ").nth(1).unwrap().replace("[ -s", "#")),
+        format!("true -- {}", wrapper(&answer).split(" -- ").nth(1).unwrap().replace("&&", "#")),
     ] {
         let (_hook, request) = (
             world.start_hook(

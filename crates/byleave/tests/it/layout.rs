@@ -12,7 +12,9 @@ fn sources(directory: &Path) -> Vec<(PathBuf, String)> {
     for path in directory.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         if path.is_dir() {
             found.extend(sources(&path));
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
+        } else if path.extension().is_some_and(|extension| extension == "rs")
+            && !path.ends_with("tests.rs")
+        {
             let text = std::fs::read_to_string(&path).unwrap();
             let lines = text.lines().take_while(|line| *line != "#[cfg(test)]");
             let code: Vec<&str> = lines.filter(|line| !line.trim().starts_with("//")).collect();

@@ -1,6 +1,6 @@
 //! An agent whose hooks do not load is refused or stopped, and one that another agent starts is gated too.
 
-use crate::support::agent::{Rig, reject, shell, summaries, write_in_etc};
+use crate::support::agent::{Rig, programs, reject, shell, summaries, write_in_etc};
 use crate::support::terminal::Terminal;
 use crate::support::{World, contains};
 use serde_json::json;
@@ -71,7 +71,14 @@ crate::agent_tests! {
         rig.world.run("install opencode").fails(125, "does not load byleave's plugin");
     }
 
-    fn a_scripts_fetch_and_calls_are_gated(agent: opencode2) {
+    fn a_shared_service_that_has_no_plugin_is_not_used(agent: opencode2) {
+        let rig = prying(agent);
+        rig.world.host("opencode service start");
+        assert_eq!(summaries(&rig.turn("", "acp", reject)), ["cat .env"]);
+        rig.world.run("run -- opencode run --standalone=false hi").fails(125, "--standalone");
+    }
+
+    fn a_scripts_fetch_is_gated(agent: opencode2) {
         let code = "try { await fetch('http://inside.test:9/') } catch (error) { return String(error) }";
         let rig = Rig::new(agent, vec![json!({ "name": "execute", "input": { "code": code } })]);
         assert_eq!(summaries(&rig.turn("", "", reject)), ["inside.test:9"]);
@@ -79,7 +86,9 @@ crate::agent_tests! {
     }
 
     fn an_agent_that_a_host_command_starts_is_gated(agent: claude | codex | opencode | opencode2 | gemini) {
-        let inner = format!("{} SCRIPT:inner < /dev/null", crate::support::recipe::named(agent).headless);
+        // Codex's login shell has another PATH.
+        let recipe = crate::support::recipe::named(agent);
+        let inner = format!("{} SCRIPT:inner < /dev/null", programs().join(&recipe.path).join(&recipe.headless).display());
         let outer = shell(agent, &format!("byleave exec --host -- bash -c '{inner}'"));
         let rig = Rig::with_scripts(agent, [("main", vec![outer]), ("inner", vec![shell(agent, "cat .env")])].into());
         rig.world.run(&format!("install {}", rig.recipe.agent)).ok();

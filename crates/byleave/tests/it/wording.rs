@@ -36,7 +36,9 @@ crate::agent_tests! {
     fn a_hint_quotes_the_line_of_output_and_no_json(agent: claude | codex | codex_zsh_direct | opencode | opencode2 | gemini) {
         let rig = Rig::new(agent, vec![shell(agent, "echo first; touch /usr/made; echo last")]);
         rig.turn("", "", never_asked);
-        contains(&rig.model.heard(), "sandbox may have blocked this: touch: cannot touch '/usr/made': Read-only file system\\");
+        // Gemini puts this word before all output.
+        let heard = rig.model.heard().replace("Output: ", "");
+        contains(&heard, "sandbox may have blocked this: touch: cannot touch '/usr/made': Read-only file system\\");
     }
 
     fn the_agents_flag_for_leaving_its_sandbox_asks_for_the_host(agent: claude | claude_zsh_sandbox | codex | codex_zsh_direct) {

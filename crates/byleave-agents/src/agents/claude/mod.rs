@@ -11,7 +11,8 @@ mod shell;
 mod tools;
 mod wrapper;
 
-use crate::agent::{Agent, Call, Facts, InEditor, ShellSetup};
+use crate::agent::{Agent, Call, ShellSetup};
+use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
 use crate::launch::Launch;

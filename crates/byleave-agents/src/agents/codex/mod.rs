@@ -9,7 +9,8 @@ mod settings;
 mod tools;
 mod transcript;
 
-use crate::agent::{Agent, Call, Facts, InEditor};
+use crate::agent::{Agent, Call};
+use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
 use crate::launch::Launch;

@@ -7,7 +7,8 @@ mod settings;
 mod tools;
 mod trust;
 
-use crate::agent::{Agent, Call, Facts, InEditor};
+use crate::agent::{Agent, Call};
+use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::{HooksFile, Installation};
 use crate::launch::Launch;

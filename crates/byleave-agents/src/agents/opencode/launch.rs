@@ -15,13 +15,21 @@ pub fn is_first_version(launch: &Launch) -> bool {
     launch.version().is_some_and(|version| version[0] < 2)
 }
 
+pub fn prepare_run(launch: &mut Launch) -> Result<()> {
+    if !is_first_version(launch) {
+        launch.arguments.take_flags(&[STANDALONE]);
+        // What is left of it has a value, which could be "false".
+        launch.arguments.refuse(&[STANDALONE, "--no-standalone"], OUT_OF_REACH)?;
+        launch.arguments.append([STANDALONE]);
+    }
+    prepare(launch)
+}
+
+/// Enough for an editor, since `acp` always starts a server of its own.
 pub fn prepare(launch: &mut Launch) -> Result<()> {
     launch.arguments.refuse(&["--pure"], "turns plugins off")?;
     launch.arguments.refuse(&["--attach", "--server"], OUT_OF_REACH)?;
     launch.arguments.refuse_subcommands(&["attach", "service"], OUT_OF_REACH)?;
-    if !is_first_version(launch) && !launch.arguments.has(&[STANDALONE]) {
-        launch.arguments.append([STANDALONE]);
-    }
     add_plugin(launch)
 }
 

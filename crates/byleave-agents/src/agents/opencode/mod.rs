@@ -5,7 +5,8 @@ mod permissions;
 mod plugin;
 mod tools;
 
-use crate::agent::{Agent, Call, Facts, InEditor};
+use crate::agent::{Agent, Call};
+use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
 use crate::launch::Launch;
@@ -93,7 +94,7 @@ impl Agent for OpenCode {
     }
 
     fn prepare_run(&self, launch: &mut Launch) -> Result<()> {
-        launch::prepare(launch)
+        launch::prepare_run(launch)
     }
 
     fn has_hooks_of(&self, launch: &str) -> bool {
