@@ -72,12 +72,7 @@ pub fn prepare(
 ) -> Result<Prepared> {
     let mut roll = None;
     let (confinement, env) = match &run.profile {
-        None => (
-            Confinement::Host,
-            std::env::vars_os()
-                .filter(|(name, _)| name != byleave_agents::launch::VARIABLE)
-                .collect(),
-        ),
+        None => (Confinement::Host, std::env::vars_os().collect()),
         Some(profile) => {
             roll = (!session.fleeting && action.language().is_none())
                 .then(|| Roll::lock(home, &session.id))

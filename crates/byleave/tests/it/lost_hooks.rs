@@ -95,7 +95,11 @@ crate::agent_tests! {
         let answer = |world: &World, request: &serde_json::Value| {
             if request["confinement"] == "host" { world.allow(request) } else { reject(world, request) }
         };
-        assert_eq!(summaries(&rig.turn("", "", answer))[1..], ["cat .env"]);
+        assert_eq!(summaries(&rig.turn("--mode ask", "", answer))[1..], ["cat .env"]);
+        let modes: Vec<_> = rig.world.list("sessions").iter().map(|session| session["mode"].clone()).collect();
+        assert_eq!(modes, ["ask"; 2]);
+        // A second hook for the same call would have replaced the request of the first.
+        assert!(!rig.world.run("log").ok().contains("superseded"));
         assert!(!rig.model.heard().contains("hunter2"));
     }
 
