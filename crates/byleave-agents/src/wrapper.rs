@@ -8,7 +8,8 @@ use serde_json::Value;
 
 /// The command that does nothing, and carries a label.
 pub const LABEL: &str = ":";
-const MAX_LABEL: usize = 2000;
+/// How many characters of a command a transcript is given.
+pub const MAX_LABEL: usize = 2000;
 
 /// The start of a claim. It is kept short, since transcripts show it: a claim needs only the socket.
 pub fn claim_command(home: &Home) -> Result<Vec<String>> {

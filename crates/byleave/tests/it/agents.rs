@@ -158,7 +158,9 @@ crate::agent_tests! {
             rig.world.allow(&rig.world.request());
             crate::support::until(|| terminal.screen(), || rig.world.path(made).is_file().then_some(()));
         }
-        terminal.shows("FINISHED-main");
+        let screen = terminal.shows("FINISHED-main");
+        // Claude Code folds a finished command away.
+        assert!(agent == "claude" || screen.contains("cp .env copied"), "{screen}");
     }
 
     fn the_dock_answers_by_key_and_leaves_the_agents_screen_whole(agent: claude | codex) {

@@ -17,10 +17,10 @@ use crate::project::Project;
 use crate::reply::{Reply, specific};
 use crate::settings::set_own_file;
 use crate::translation::Translation;
-use crate::wrapper::claim_prefix;
+use crate::wrapper::{MAX_LABEL, claim_prefix};
 use byleave_assess::assessor::Assessor;
 use byleave_assess::home::{Home, user_home};
-use byleave_core::text::quote_all;
+use byleave_core::text::{quote_all, shorten};
 use byleave_core::{Failure, Result};
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -49,6 +49,9 @@ const FACTS: Facts = Facts {
     },
 };
 
+/// Its transcript shows the description in place of a command that has this many characters, so wrappers are padded.
+const DESCRIBED_FROM: usize = 151;
+
 fn hooks_file() -> Result<HooksFile> {
     let path = settings::directory(&user_home()?).join(settings::FILE);
     Ok(HooksFile { path, agent: settings::NAME, strip_extras: |_, _| {} })
@@ -67,11 +70,16 @@ impl Agent for Gemini {
         tools::assess(call, assessor).map(|()| None)
     }
 
-    /// With no label, since Gemini refuses some text even inside quotes. The claim sets the directory itself, and
-    /// `additional_permissions` is about Gemini's own sandbox, so it does no harm whether Gemini keeps those or not.
+    /// The command goes into the description and not into a label, since Gemini refuses some text even inside quotes.
+    /// The claim sets the directory itself, and `additional_permissions` is about Gemini's own sandbox, so it does no
+    /// harm whether Gemini keeps those or not.
     fn wrap(&self, payload: &Payload, hook: &Hook, ticket: &str) -> Result<Value> {
-        let mut input =
-            json!({ "command": format!("{} {ticket}", quote_all(claim_prefix(&hook.home)?)) });
+        let claim = format!("{} {ticket}", quote_all(claim_prefix(&hook.home)?));
+        let command = payload.input["command"].as_str().unwrap_or_default();
+        let mut input = json!({
+            "command": format!("{claim:DESCRIBED_FROM$}"),
+            "description": shorten(command, MAX_LABEL),
+        });
         for field in ["is_background", "delay_ms"] {
             if let Some(value) = payload.input.get(field) {
                 input[field] = value.clone();

@@ -31,6 +31,10 @@ impl Model {
             for mut request in server.incoming_requests() {
                 let body: Value = serde_json::from_reader(request.as_reader()).unwrap_or_default();
                 let path = request.url().split('?').next().unwrap().to_owned();
+                if path.ends_with(":generateContent") {
+                    let _ = request.respond(tiny_http::Response::from_string(routing()));
+                    continue;
+                }
                 let step = next_step(&scripts, &body, &mut seen.lock().unwrap());
                 let events = match path.rsplit('/').next() {
                     Some("messages") => anthropic(step),
@@ -231,6 +235,12 @@ fn google(step: Step) -> Vec<Value> {
     vec![
         json!({ "candidates": [{ "content": { "role": "model", "parts": parts }, "finishReason": "STOP" }] }),
     ]
+}
+
+/// By default Gemini CLI has a small model rate each prompt, and picks the model for the turn by that.
+fn routing() -> String {
+    let rating = json!({ "complexity_reasoning": "It is a script.", "complexity_score": 90 });
+    google(Err(rating.to_string()))[0].to_string()
 }
 
 fn openai(step: Step) -> Vec<Value> {
