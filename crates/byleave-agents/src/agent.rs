@@ -50,6 +50,11 @@ pub trait Agent: Sync {
         own
     }
 
+    /// Puts an event in the form in which the agent will act on it.
+    fn restate(&self, _: &mut Payload) -> Result<()> {
+        Ok(())
+    }
+
     /// Sees each event before the gate does.
     fn observe(&self, _: &Payload, _: &Hook) -> Result<()> {
         Ok(())

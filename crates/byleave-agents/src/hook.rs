@@ -39,6 +39,7 @@ pub fn main(arguments: &[OsString]) -> u8 {
         let agent = agent.clone().doing("tell the agent")?;
         let mut payload = Payload::parse(&bytes)?;
         payload.hook_event_name = agent.common_event(&payload.hook_event_name).to_owned();
+        agent.restate(&mut payload)?;
         answer(agent, &Hook::from_arguments(agent.name(), arguments)?, &payload)
     };
     let failure = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(answer)) {
@@ -314,7 +315,18 @@ impl<'a> Event<'a> {
         Ok((passage, rewritten))
     }
 
+    /// What the decision on the call says of the agent's next question about it. It says that only once.
+    fn follow_up(&self, ticket: Option<String>, call: Option<String>) -> Result<Option<Outcome>> {
+        let (session, turn) = (self.session.clone(), self.turn.clone());
+        self.gate.client.call(&FollowUp { session, turn, ticket, call, key: self.key() })
+    }
+
     fn before_tool(&mut self) -> Result<Reply> {
+        if let Some(call) = self.payload.tool_use_id.clone().filter(|_| self.payload.is_repeated)
+            && let Some(Outcome::Allowed) = self.follow_up(None, Some(call))?
+        {
+            return Ok(Reply::Allow(None));
+        }
         Ok(match self.pass(false) {
             Ok((Passage::Allowed, input)) => Reply::Allow(input),
             Ok((Passage::Granted { ticket }, _)) => {
@@ -334,14 +346,8 @@ impl<'a> Event<'a> {
         if let Some(reply) = self.agent.settled_question(self.payload, self.hook) {
             return Ok(reply);
         }
-        let follow_up = FollowUp {
-            session: self.session.clone(),
-            turn: self.turn.clone(),
-            ticket: self.agent.ticket_in(self.payload, self.hook),
-            call: None,
-            key: self.key(),
-        };
-        let refusal = match self.gate.client.call(&follow_up)? {
+        let ticket = self.agent.ticket_in(self.payload, self.hook);
+        let refusal = match self.follow_up(ticket, None)? {
             Some(Outcome::Allowed) => return Ok(Reply::Allow(None)),
             Some(Outcome::Refused(refusal)) => refusal,
             _ if self.agent.is_vague(self.payload) => return Ok(Reply::Nothing),

@@ -48,37 +48,52 @@ pub(crate) fn sections(patch: &str) -> Vec<Vec<&str>> {
     sections
 }
 
-/// Whether a shell line is `apply_patch` with a here-document, perhaps after one `cd`, and can do nothing else.
-pub(crate) fn is_whole_line(line: &str) -> bool {
-    let is_plain = |word: &str| {
-        !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
-    };
-    let check = || {
+/// A shell line that is `apply_patch` with a here-document, perhaps after one `cd`, and can do nothing else.
+pub(crate) struct PatchLine<'a> {
+    /// Empty if the line has no `cd`.
+    pub directory: &'a str,
+    pub patch: &'a str,
+}
+
+fn is_plain(word: &str) -> bool {
+    !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
+}
+
+fn inside_quotes(word: &str) -> Option<&str> {
+    ['\'', '"'].iter().find_map(|quote| word.strip_prefix(*quote)?.strip_suffix(*quote))
+}
+
+impl<'a> PatchLine<'a> {
+    pub fn parse(line: &'a str) -> Option<Self> {
         let (first, rest) = line.trim().split_once('\n')?;
         let (command, delimiter) = first.split_once("<<")?;
-        let is_patch = matches!(
-            command.split_whitespace().collect::<Vec<_>>()[..],
-            ["apply_patch"]
-        ) || matches!(command.split_whitespace().collect::<Vec<_>>()[..], ["cd", directory, "&&", "apply_patch"] if is_plain(directory));
+        let directory = match command.trim_end_matches(' ').strip_suffix("apply_patch")? {
+            "" => "",
+            before => Self::directory_of(before)?,
+        };
         let delimiter = delimiter.trim_matches(' ');
-        let quoted = ['\'', '"']
-            .iter()
-            .find_map(|quote| delimiter.strip_prefix(*quote)?.strip_suffix(*quote));
+        let quoted = inside_quotes(delimiter);
         let name = quoted.unwrap_or(delimiter);
-        let (body, last) = rest.rsplit_once('\n')?;
-        let is_inert = body.split('\n').all(|line| line != name)
-            && (quoted.is_some() || !body.contains(['$', '`', '\\']));
-        Some(
-            is_patch
-                && is_plain(name)
-                && !name.starts_with('-')
-                && last == name
-                && is_inert
-                && body.starts_with("*** Begin Patch\n")
-                && body.ends_with("\n*** End Patch"),
-        )
-    };
-    check().unwrap_or(false)
+        let (patch, last) = rest.rsplit_once('\n')?;
+        let is_inert = patch.split('\n').all(|line| line != name)
+            && (quoted.is_some() || !patch.contains(['$', '`', '\\']));
+        let is_whole = is_plain(name)
+            && !name.starts_with('-')
+            && last == name
+            && patch.starts_with("*** Begin Patch\n")
+            && patch.ends_with("\n*** End Patch");
+        (is_inert && is_whole).then_some(Self { directory, patch })
+    }
+
+    /// Reads `cd DIRECTORY && `, if the shell would expand nothing in it.
+    fn directory_of(text: &str) -> Option<&str> {
+        let word = text.strip_prefix("cd ")?.trim_end_matches(' ').strip_suffix("&&")?;
+        let word = word.trim_matches(' ');
+        match inside_quotes(word) {
+            Some(inside) => (!inside.contains(['\'', '"', '$', '`', '\\'])).then_some(inside),
+            None => is_plain(word).then_some(word),
+        }
+    }
 }
 
 pub(crate) fn add(

@@ -27,6 +27,11 @@ pub struct Payload {
     pub tool_name: String,
     pub tool_input: Option<Box<RawValue>>,
     pub tool_use_id: Option<String>,
+    /// Set if the agent has turned another call into this one.
+    pub parent_tool_use_id: Option<String>,
+    /// Whether this call has come to the hook before, in another form.
+    #[serde(skip)]
+    pub is_repeated: bool,
     #[serde(default)]
     pub tool_target_is_remote: bool,
     pub tool_response: Option<Box<RawValue>>,

@@ -19,7 +19,8 @@ const MAX_REMEMBERED: usize = 2048;
 #[derive(Default)]
 pub(crate) struct FollowUps {
     by_key: VecDeque<(Asking, Vec<Effect>)>,
-    /// Under ACP, Claude Code puts one question both to its hook and, by the call's id, to the editor.
+    /// Under ACP, Claude Code puts one question both to its hook and, by the call's id, to the editor. Codex puts a
+    /// piped patch to its hook twice.
     by_call: VecDeque<(Asking, Vec<Effect>)>,
     /// The tickets that have answered their question.
     used: VecDeque<String>,
@@ -76,11 +77,13 @@ impl State {
                 }),
             None => {
                 let fits = |asking: &Asking| {
-                    asking.session == session.id
-                        && call.map_or(
-                            asking.turn == turn && asking.key.as_deref() == Some(key),
-                            |call| asking.call == call,
-                        )
+                    let has_key = asking.key.as_deref() == Some(key);
+                    let is_same_call = match call {
+                        // An editor knows a call by its id alone.
+                        Some(call) => asking.call == call && (key.is_empty() || has_key),
+                        None => asking.turn == turn && has_key,
+                    };
+                    asking.session == session.id && is_same_call
                 };
                 let expected =
                     if call.is_some() { &mut expected.by_call } else { &mut expected.by_key };

@@ -1,6 +1,8 @@
 //! The real agents under `byleave run`. A scenario that names all four is the conformance suite.
 
-use crate::support::agent::{Rig, create, never_asked, patch, reject, shell, summaries, tool};
+use crate::support::agent::{
+    Rig, create, never_asked, patch, programs, reject, shell, summaries, tool,
+};
 use crate::support::terminal::Terminal;
 use crate::support::{BYLEAVE, World, contains, recipe, text, until};
 use serde_json::json;
@@ -358,6 +360,23 @@ crate::agent_tests! {
         assert_eq!(made(), [true, true, false]);
         rig.world.run("undo --yes").ok();
         assert_eq!(made(), [false; 3]);
+    }
+
+    fn a_piped_patch_asks_once_whether_or_not_codex_sends_it_again(agent: codex) {
+        let piped = |path: &str| shell(agent, &format!("cd 'a b' && apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\nEOF"));
+        let in_adapter = programs().join("../node_modules/@agentclientprotocol/codex-acp/node_modules/.bin");
+        for (directory, version) in [(programs(), "0.177"), (in_adapter, "0.172")] {
+            let mut rig = Rig::new(agent, vec![piped("yes.txt"), piped("no.txt")]);
+            rig.world.write("a b/x", "").policy("mode = 'ask'\n");
+            rig.world.set("PATH", format!("{}:{}:/usr/bin:/bin", directory.display(), programs().display()));
+            contains(&rig.world.host("codex --version"), version);
+            rig.world.run("install codex").ok();
+            let answer = |world: &World, request: &serde_json::Value| {
+                if text(&request["summary"]).ends_with("a b/yes.txt") { world.allow(request) } else { reject(world, request) }
+            };
+            assert_eq!(rig.installed_turn("--sandbox workspace-write", answer).len(), 2);
+            assert_eq!(["a b/yes.txt", "a b/no.txt"].map(|path| rig.world.has(path)), [true, false]);
+        }
     }
 
     fn a_command_runs_in_the_directory_that_it_names(agent: codex | opencode | gemini) {

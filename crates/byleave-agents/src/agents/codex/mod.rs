@@ -85,11 +85,8 @@ impl Agent for Codex {
         }
     }
 
-    /// Codex turns such a command into a call of its `apply_patch` tool, which comes to the hook next.
-    fn passes_by(&self, payload: &Payload) -> bool {
-        payload.hook_event_name == "PreToolUse"
-            && payload.tool_name == "Bash"
-            && payload.optional("command").is_some_and(patch::is_whole_line)
+    fn restate(&self, payload: &mut Payload) -> Result<()> {
+        tools::restate_piped_patch(payload)
     }
 
     /// A question about a patch has the session's directory, even if the patch is to be applied in another.

@@ -2,6 +2,7 @@
 
 use super::transcript;
 use crate::agent::Call;
+use crate::patch::PatchLine;
 use crate::payload::Payload;
 use crate::{escalation, patch, shell, tool};
 use byleave_assess::assessor::Assessor;
@@ -11,6 +12,7 @@ use byleave_core::job::Job;
 use byleave_core::rule::wildcard_match;
 use byleave_core::text::{base_name, shorten};
 use byleave_core::{Doing, Result};
+use serde_json::json;
 use std::path::{Path, PathBuf};
 
 /// A hook gets a tool's namespace and name joined, with nothing between them.
@@ -100,6 +102,26 @@ fn add_command(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<()> {
     }
     let place = if leaves { Confinement::Host } else { Confinement::Sandbox };
     escalation::add_line(assessor, payload.field("command")?, place)
+}
+
+/// Codex applies a patch that is piped to `apply_patch` by itself, and runs no shell for it. Version 0.177 then sends
+/// it to the hook again, but 0.172, which codex-acp brings, does not. So it is judged as a patch the first time.
+pub fn restate_piped_patch(payload: &mut Payload) -> Result<()> {
+    if payload.tool_name == "apply_patch" && payload.parent_tool_use_id.is_some() {
+        payload.tool_use_id = payload.parent_tool_use_id.take();
+        payload.is_repeated = true;
+    }
+    let is_command = payload.hook_event_name == "PreToolUse" && payload.tool_name == "Bash";
+    let line = payload.optional("command").filter(|_| is_command);
+    let Some(PatchLine { directory, patch }) = line.and_then(PatchLine::parse) else {
+        return Ok(());
+    };
+    let input = json!({ "command": patch });
+    payload.cwd = payload.cwd.join(directory).components().collect();
+    payload.tool_name = "apply_patch".into();
+    payload.tool_input = Some(serde_json::value::to_raw_value(&input).doing("read the patch")?);
+    payload.input = input;
+    Ok(())
 }
 
 /// Codex cannot create directories from its read-only sandbox, so an allowed patch would fail without them.
