@@ -49,15 +49,15 @@ impl Editor {
         }
     }
 
-    /// Allows each question that has arrived, and returns their number.
-    pub fn allow_all(&mut self) -> usize {
+    /// Allows each question that has arrived, and returns them.
+    pub fn allow_all(&mut self) -> Vec<Value> {
         let questions: Vec<Value> = self.peer.arrived().into_iter().filter(is_question).collect();
         for question in &questions {
             let mut options = question["params"]["options"].as_array().unwrap().iter();
             let once = options.find(|option| option["kind"] == "allow_once").unwrap();
             self.choose(question, text(&once["optionId"]));
         }
-        questions.len()
+        questions
     }
 
     /// Waits for the reply to a prompt, which may have arrived already.

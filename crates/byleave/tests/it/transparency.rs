@@ -119,21 +119,24 @@ impl Session {
         self.outcome()
     }
 
-    /// The editor allows whatever it is asked. Also returns how often that was.
-    fn in_editor(self, before: &str, mode: Option<&str>) -> (Outcome, usize) {
+    /// The editor allows whatever it is asked. Also returns what that was.
+    fn in_editor(self, before: &str, mode: Option<&str>) -> (Outcome, Vec<Value>) {
         let mut editor =
             Editor::of(&self.rig.world, &format!("{before} {}", self.rig.recipe.editor));
         if let Some(mode) = mode {
             editor.set_mode(mode);
         }
-        let (prompt, mut questions) = (editor.prompt("main"), 0);
-        self.follow(|| questions += editor.allow_all());
+        let (prompt, mut questions) = (editor.prompt("main"), Vec::new());
+        self.follow(|| questions.extend(editor.allow_all()));
         editor.finish(&prompt);
         assert!(
             !json!(editor.heard()).to_string().contains("claim --home"),
             "the editor was shown a wrapper"
         );
-        editor.leave();
+        // Without byleave, Gemini CLI stays when its editor has gone, if it has run a command in the background.
+        if !before.is_empty() {
+            editor.leave();
+        }
         (self.outcome(), questions)
     }
 
@@ -158,9 +161,18 @@ impl Session {
         }
         assert!(!model.heard().contains("claim --home"), "the model was shown a wrapper");
         add_files(&world.project, &world.project, &mut outcome);
+        for name in world.host("ls -A .git").lines() {
+            outcome.insert(format!("file .git/{name}"), String::new());
+        }
+        if let Some(litter) = &recipe.litter {
+            let litter = Regex::new(&litter.pattern).unwrap();
+            outcome.retain(|key, _| {
+                !key.strip_prefix("file ").is_some_and(|path| litter.is_match(path))
+            });
+        }
         outcome.insert(
             "git".into(),
-            world.host("git log --all --format='%H %D'; git status --short; ls -A .git"),
+            world.host("git log --all --format='%H %D'; git status --short --untracked-files=no"),
         );
         outcome
     }
@@ -247,6 +259,6 @@ fn acp_changes_nothing() {
             Session::new(recipe, has_hooks).in_editor(&format!("{BYLEAVE} acp --"), None);
         let found = differences("acp", &plain, &gated);
         assert!(found.is_empty(), "{found}");
-        assert_eq!(questions == 0, has_hooks, "{questions} questions");
+        assert_eq!(questions.is_empty(), has_hooks, "{}", json!(questions));
     });
 }

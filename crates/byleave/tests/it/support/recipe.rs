@@ -1,8 +1,8 @@
 //! How the tests install and drive an agent, which `rig.toml` in its folder says.
 //!
 //! In its texts, `{url}` is the scripted model, `{key}` a dummy key and `{project}` the project's directory. Each table
-//! under `[setups]` is the same agent with other settings: it replaces the keys that it has, and adds to `env` and
-//! `files`. `scripts/install-peers` reads `packages` and `programs`.
+//! under `[setups]` is the same agent with other settings: it replaces the keys that it has, and adds to `env`,
+//! `files` and `noise`. `scripts/install-peers` reads `packages` and `programs`.
 
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -46,6 +46,8 @@ pub struct Recipe {
     pub own_calls: Vec<Value>,
     /// What differs in its results from one run to the next, or that byleave cannot help.
     pub noise: Vec<Noise>,
+    /// The paths in the project that the agent makes for itself.
+    pub litter: Option<Noise>,
 }
 
 #[derive(Clone, serde::Deserialize)]
@@ -70,6 +72,9 @@ pub fn of_agent(agent: &'static str) -> Vec<Recipe> {
                 (Some(toml::Value::Table(known)), toml::Value::Table(added))
                     if key == "env" || key == "files" =>
                 {
+                    known.extend(added)
+                }
+                (Some(toml::Value::Array(known)), toml::Value::Array(added)) if key == "noise" => {
                     known.extend(added)
                 }
                 (_, value) => _ = whole.insert(key, value),
