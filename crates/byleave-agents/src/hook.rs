@@ -217,7 +217,8 @@ impl<'a> Event<'a> {
             "PostToolUse" if self.agent.is_background(payload) => {
                 // Not every agent's calls have an id, but every background wrapper ends with its ticket.
                 let words = payload.optional("command").unwrap_or_default();
-                client.call(&Started { ticket: words.rsplit(' ').take(1).collect() })?;
+                let ticket = words.split_whitespace().last().unwrap_or_default().to_owned();
+                client.call(&Started { ticket })?;
                 self.report_done()?
             }
             "PostToolUse" | "PostToolUseFailure" => {

@@ -48,15 +48,17 @@ pub(crate) fn sections(patch: &str) -> Vec<Vec<&str>> {
     sections
 }
 
-/// A shell line that is `apply_patch` with a here-document, perhaps after one `cd`, and can do nothing else.
+/// A shell line that is `apply_patch` with a here-document, perhaps after one `cd`, and nothing else.
 pub(crate) struct PatchLine<'a> {
     /// Empty if the line has no `cd`.
     pub directory: &'a str,
     pub patch: &'a str,
+    /// Whether a shell would expand some of the patch, and so might run commands in it.
+    pub expands: bool,
 }
 
 fn is_plain(word: &str) -> bool {
-    !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
+    !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./@+,".contains(c))
 }
 
 fn inside_quotes(word: &str) -> Option<&str> {
@@ -65,9 +67,12 @@ fn inside_quotes(word: &str) -> Option<&str> {
 
 impl<'a> PatchLine<'a> {
     pub fn parse(line: &'a str) -> Option<Self> {
-        let (first, rest) = line.trim().split_once('\n')?;
+        // To a shell, any other kind of space is part of a word.
+        let (first, rest) = line.trim_matches([' ', '\t', '\n']).split_once('\n')?;
         let (command, delimiter) = first.split_once("<<")?;
-        let directory = match command.trim_end_matches(' ').strip_suffix("apply_patch")? {
+        let command = command.trim_end_matches(' ');
+        let before = command.strip_suffix("apply_patch").or(command.strip_suffix("applypatch"))?;
+        let directory = match before {
             "" => "",
             before => Self::directory_of(before)?,
         };
@@ -75,14 +80,15 @@ impl<'a> PatchLine<'a> {
         let quoted = inside_quotes(delimiter);
         let name = quoted.unwrap_or(delimiter);
         let (patch, last) = rest.rsplit_once('\n')?;
-        let is_inert = patch.split('\n').all(|line| line != name)
-            && (quoted.is_some() || !patch.contains(['$', '`', '\\']));
+        let patch = patch.trim_matches('\n');
         let is_whole = is_plain(name)
             && !name.starts_with('-')
             && last == name
+            && patch.split('\n').all(|line| line != name)
             && patch.starts_with("*** Begin Patch\n")
             && patch.ends_with("\n*** End Patch");
-        (is_inert && is_whole).then_some(Self { directory, patch })
+        let expands = quoted.is_none() && patch.contains(['$', '`', '\\']);
+        is_whole.then_some(Self { directory, patch, expands })
     }
 
     /// Reads `cd DIRECTORY && `, if the shell would expand nothing in it.
@@ -119,4 +125,28 @@ pub(crate) fn add(
         text: text.to_owned(),
     }));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_counts_as_a_patch_only_if_it_is_nothing_else() {
+        let patch = "*** Begin Patch\n*** Add File: a\n+$x\n*** End Patch";
+        let read = |first: &str, last: &str| {
+            let line = format!("{first}\n{patch}\n{last}");
+            PatchLine::parse(&line).map(|line| (line.directory.to_owned(), line.expands))
+        };
+        assert_eq!(read("apply_patch <<'EOF'", "EOF\n"), Some(("".into(), false)));
+        assert_eq!(read("applypatch <<\"END\"", "\nEND"), Some(("".into(), false)));
+        assert_eq!(read("cd @a/café && apply_patch <<EOF", "EOF"), Some(("@a/café".into(), true)));
+        assert_eq!(read("cd 'a b' && apply_patch <<'EOF'", "EOF"), Some(("a b".into(), false)));
+        for start in ["\u{a0}", "x", "true; ", "cd \"$(id)\" && ", "cd 'a'; id 'b' && ", "cd ~ && "]
+        {
+            assert_eq!(read(&format!("{start}apply_patch <<'EOF'"), "EOF"), None, "{start}");
+        }
+        assert_eq!(read("apply_patch <<'EOF'; id", "EOF"), None);
+        assert_eq!(read("apply_patch <<'EOF'", "EOF\nid\n*** End Patch\nEOF"), None);
+    }
 }

@@ -130,6 +130,41 @@ fn tools_are_judged_by_where_their_paths_really_lead() {
 }
 
 #[test]
+fn tools_that_the_other_agents_run_unasked_do_not_ask() {
+    let world = World::new();
+    let calls = [
+        ("codex", "PreToolUse", "clocksleep", json!({ "duration_ms": 5 })),
+        ("opencode", "PreToolUse", "list_mcp_resources", json!({})),
+        ("opencode", "PreToolUse", "lsp", json!({ "operation": "hover", "filePath": "README.md" })),
+        ("gemini", "BeforeTool", "list_mcp_resources", json!({})),
+    ];
+    for (agent, event, tool, input) in calls {
+        world.start_hook(agent, event, call(tool, tool, input)).done().ok();
+    }
+    let outcomes: Vec<Value> =
+        world.list("log").iter().map(|entry| entry["outcome"].clone()).collect();
+    assert!(
+        outcomes.iter().all(|outcome| outcome == "allow") && !outcomes.is_empty(),
+        "{outcomes:?}"
+    );
+}
+
+#[test]
+fn powershell_asks_for_the_host() {
+    let world = World::new();
+    let input = json!({ "command": "Get-ChildItem" });
+    let _asks = world.start_hook("claude", "PreToolUse", call("c", "PowerShell", input));
+    assert_eq!(world.request()["confinement"], "host");
+}
+
+#[test]
+fn a_piped_patch_that_a_shell_would_expand_is_refused_with_the_remedy() {
+    let line = "apply_patch <<EOF\n*** Begin Patch\n*** Add File: a\n+$(id)\n*** End Patch\nEOF";
+    let payload = call("c", "Bash", json!({ "command": line }));
+    World::new().start_hook("codex", "PreToolUse", payload).done().fails(2, "as in <<'EOF'");
+}
+
+#[test]
 fn tools_that_claude_runs_unasked_do_not_ask() {
     let world = World::new();
     world.write("../.claude/settings.json", r#"{"autoMemoryDirectory": "~/memory"}"#);

@@ -21,6 +21,7 @@ crate::agent_tests! {
         rig.world.run("run -- codex exec --disable hooks hi").fails(125, "turn off byleave's hooks");
         rig.world.run("run -- opencode run --pure hi").fails(125, "turns plugins off");
         rig.world.write(".gemini/settings.json", r#"{"hooksConfig": {"enabled": false}}"#).run("run -- gemini -p hi").fails(125, "turns hooks off");
+        rig.world.write(".gemini/settings.json", r#"{"security": {"toolSandboxing": true}}"#).run("run -- gemini -p hi").fails(125, "security.toolSandboxing");
         assert_eq!(rig.model.heard(), "");
     }
 

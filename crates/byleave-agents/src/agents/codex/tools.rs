@@ -11,7 +11,7 @@ use byleave_core::effect::Effect;
 use byleave_core::job::Job;
 use byleave_core::rule::wildcard_match;
 use byleave_core::text::{base_name, shorten};
-use byleave_core::{Doing, Result};
+use byleave_core::{Doing, Failure, Result};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 
@@ -113,9 +113,13 @@ pub fn restate_piped_patch(payload: &mut Payload) -> Result<()> {
     }
     let is_command = payload.hook_event_name == "PreToolUse" && payload.tool_name == "Bash";
     let line = payload.optional("command").filter(|_| is_command);
-    let Some(PatchLine { directory, patch }) = line.and_then(PatchLine::parse) else {
+    let Some(PatchLine { directory, patch, expands }) = line.and_then(PatchLine::parse) else {
         return Ok(());
     };
+    if expands {
+        return Err(Failure::refusal("a shell could run commands that are written in this patch")
+            .hint("quote the here-document's delimiter, as in <<'EOF'"));
+    }
     let input = json!({ "command": patch });
     payload.cwd = payload.cwd.join(directory).components().collect();
     payload.tool_name = "apply_patch".into();

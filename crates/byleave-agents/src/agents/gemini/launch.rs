@@ -19,6 +19,16 @@ pub fn prepare_run(launch: &mut Launch) -> Result<()> {
         return Err(Failure::new("Gemini runs no hooks in a folder that it does not trust")
             .hint("pass it --skip-trust, or start it once by itself and trust the folder"));
     }
+    // These two outrank the copy of the user's settings, in which that sandbox is turned off.
+    for file in [settings::system_file(), project_file(launch)] {
+        if settings::read(&file)?["security"]["toolSandboxing"] == true {
+            let cause =
+                "has Gemini run commands in its own sandbox, from which byleave cannot be reached";
+            return Err(Failure::new(format!("{} {cause}", file.display())).hint(
+                "remove `security.toolSandboxing` from it; byleave's sandbox takes its place",
+            ));
+        }
+    }
     prove_hooks_load(launch, is_told_to_trust)?;
 
     let real = settings::directory(&launch.project.home);
