@@ -43,6 +43,8 @@ pub struct Assessor<'a> {
     seen: HashSet<(PathBuf, bool)>,
     /// Whether a command goes without the hidden paths that it names, instead of asking for them.
     pub forgoes_hidden: bool,
+    /// Whether a command gets the workspace read-only.
+    pub is_read_only: bool,
     /// The bash or zsh that runs a line, if the agent has a shell of its own.
     pub shell: Option<PathBuf>,
     /// The variables by which the agent makes itself known to programs.
@@ -56,6 +58,7 @@ impl<'a> Assessor<'a> {
         explore: &'a dyn Fn(&Path) -> Result<Survey>,
     ) -> Self {
         Self {
+            is_read_only: places.session.mode == Mode::ReadOnly,
             places,
             action,
             explore,
@@ -181,7 +184,7 @@ impl<'a> Assessor<'a> {
         if secret
             || !is_usual
             || is_beside_settings
-            || (writes && place == Place::Workspace && self.places.session.mode == Mode::ReadOnly)
+            || (writes && place == Place::Workspace && self.is_read_only)
         {
             if writes { &mut self.granted.granted_write } else { &mut self.granted.granted_read }
                 .push(path.clone());
@@ -229,7 +232,7 @@ impl<'a> Assessor<'a> {
         }
         let settings = self.places.settings;
         let writable = self.places.writable().map(OsText::from);
-        let (write, read) = if session.mode == Mode::ReadOnly {
+        let (write, read) = if self.is_read_only {
             (Vec::new(), writable.chain(settings.read.clone()).collect())
         } else {
             (writable.collect(), settings.read.clone())

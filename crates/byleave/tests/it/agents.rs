@@ -289,6 +289,31 @@ crate::agent_tests! {
         assert!(!rig.model.heard().contains("hunter2") && !rig.world.has(".mcp.json") && rig.world.read(".vscode/tasks.json") == "safe");
     }
 
+    fn claudes_plan_mode_looks_unasked_and_changes_only_its_plan(agent: claude) {
+        let changes = [shell(agent, "rm README.md"), shell(agent, "echo x > new.txt"), create(agent, "new.txt", "x")];
+        let rig = Rig::new(agent, [shell(agent, "sed -n '1p' README.md"), create(agent, "plans/a.md", "x")].into_iter().chain(changes).collect());
+        rig.world.write("../.claude/settings.json", r#"{"plansDirectory": "plans"}"#);
+        let terminal = Terminal::open(&rig.world, "byleave run -- claude --permission-mode plan SCRIPT:main", 100, 40);
+        terminal.shows("FINISHED-main");
+        contains(&rig.model.result("main_0_0"), "hello");
+        contains(&rig.model.result("main_2_0"), "Read-only file system");
+        contains(&rig.model.result("main_4_0"), "ExitPlanMode");
+        assert_eq!(["README.md", "plans/a.md", "new.txt"].map(|path| rig.world.has(path)), [true, true, false]);
+    }
+
+    fn opencodes_plan_mode_changes_only_its_plan(agent: opencode) {
+        let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), create(agent, ".opencode/plans/a.md", "x")]);
+        rig.turn("", "--agent plan", World::allow);
+        assert_eq!(["new.txt", ".opencode/plans/a.md"].map(|path| rig.world.has(path)), [false, true]);
+    }
+
+    fn interrupting_its_own_command_asks_nothing(agent: codex) {
+        let interrupt = tool("write_stdin", json!({ "session_id": "PROCESS", "chars": "\u{3}", "yield_time_ms": 30000 }));
+        let rig = Rig::new(agent, vec![tool("exec_command", json!({ "cmd": "sleep 600", "tty": true, "yield_time_ms": 8000 })), interrupt]);
+        rig.turn("", "", never_asked);
+        contains(&rig.model.result("main_1_0"), "exit_code");
+    }
+
     fn geminis_plan_mode_and_its_questions_still_work(agent: gemini) {
         let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), shell(agent, "touch made")]);
         rig.turn("", "--approval-mode plan", never_asked);
@@ -414,4 +439,30 @@ fn geminis_plans_and_long_outputs_are_scratch_space() {
     }
     let _waiting = start("write_file", "memory/GEMINI.md");
     contains(text(&world.request()["summary"]), "GEMINI.md");
+}
+
+#[test]
+fn geminis_memory_is_judged_as_the_file_behind_its_mirror() {
+    let mut world = World::new();
+    let mirror = world.path("../.local/state/byleave/launches/one/home");
+    world.run("pending").ok();
+    world
+        .write("../.gemini/tmp/x", "")
+        .write("../.local/state/byleave/launches/one/home/.gemini/settings.json", "{}");
+    std::os::unix::fs::symlink(world.home.join(".gemini/tmp"), mirror.join(".gemini/tmp")).unwrap();
+    let mirror = mirror.canonicalize().unwrap();
+    world.set("GEMINI_CLI_HOME", mirror.to_str().unwrap());
+    let write = |file: &str| {
+        let input = json!({ "file_path": mirror.join(".gemini").join(file), "content": "x" });
+        world.start_hook(
+            "gemini",
+            "BeforeTool",
+            json!({ "tool_name": "write_file", "tool_input": input }),
+        )
+    };
+    for closed in ["settings.json", "../../policy.toml"] {
+        contains(&write(closed).done().ok(), "deny");
+    }
+    let _waiting = write("GEMINI.md");
+    assert_eq!(world.request()["summary"], world.home.join(".gemini/GEMINI.md").to_str().unwrap());
 }

@@ -4,6 +4,7 @@ mod guard;
 mod install;
 mod launch;
 mod permissions;
+mod plan;
 mod probe;
 mod refusal;
 mod settings;
@@ -62,7 +63,14 @@ impl Agent for Claude {
     }
 
     fn assess(&self, call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Value>> {
-        tools::assess(call, assessor)
+        // Its own question goes to the person, who may allow anything.
+        let is_planning = plan::is_planning(call.payload) && !call.is_question;
+        assessor.is_read_only |= is_planning;
+        let input = tools::assess(call, assessor)?;
+        if is_planning {
+            plan::refuse_changes(assessor)?;
+        }
+        Ok(input)
     }
 
     fn wrap(&self, payload: &Payload, hook: &Hook, ticket: &str) -> Result<Value> {

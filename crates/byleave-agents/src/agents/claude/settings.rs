@@ -102,6 +102,8 @@ pub fn with_handlers(mut settings: Value, handlers: Vec<(&'static str, Value)>) 
     settings["disableSkillShellExecution"] = true.into();
     // It would move the session to a process that outlives the launch.
     settings["disableAgentView"] = true.into();
+    // In plan mode a model would otherwise judge each wrapper, and no hook can answer what that leaves open.
+    settings["useAutoModeDuringPlan"] = false.into();
     // Commands run in byleave's sandbox, whose broker cannot be reached from Claude Code's.
     settings["sandbox"]["enabled"] = false.into();
     Ok(settings)

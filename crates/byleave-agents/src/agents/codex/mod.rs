@@ -85,6 +85,10 @@ impl Agent for Codex {
         }
     }
 
+    fn settled_question(&self, payload: &Payload, hook: &Hook) -> Option<Reply> {
+        (tools::is_interrupt(payload) && !hook.relay).then_some(Reply::Allow(None))
+    }
+
     fn restate(&self, payload: &mut Payload) -> Result<()> {
         tools::restate_piped_patch(payload)
     }

@@ -58,6 +58,7 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<()> {
             tool::add_host_line(assessor, payload.field("command")?)?
         }
         "Bash" => add_command(payload, assessor)?,
+        "write_stdin" if is_interrupt(payload) => assessor.add(Effect::Talk { tool }),
         "write_stdin" => {
             let is_parent =
                 |job: &Job| Some(job.call.as_str()) == payload.optional("parent_call_id");
@@ -142,13 +143,14 @@ pub fn make_room(payload: &Payload) -> Result<()> {
     Ok(())
 }
 
+/// Whether the model only presses Ctrl-C in a command of its own.
+pub fn is_interrupt(payload: &Payload) -> bool {
+    payload.tool_name == "write_stdin" && payload.optional("chars") == Some("\u{3}")
+}
+
 /// Typed text can do whatever the job can, so it is judged as a command with the job's reach.
 fn add_typing(payload: &Payload, job: Option<&Job>, assessor: &mut Assessor<'_>) -> Result<()> {
     let text = payload.field("chars")?;
-    if text == "\u{3}" {
-        assessor.add(Effect::Talk { tool: payload.tool_name.clone() });
-        return Ok(());
-    }
     let host = job.is_none_or(|job| job.confinement == Confinement::Host);
     assessor.forgoes_hidden = true;
     assessor.command(&Program::Line(text.to_owned()), host)?;

@@ -1,6 +1,6 @@
 //! Gemini CLI's tools.
 
-use super::settings;
+use super::{launch, settings};
 use crate::agent::Call;
 use crate::payload::Payload;
 use crate::shell;
@@ -62,8 +62,11 @@ fn own_directories(payload: &Payload, home: &Path) -> Vec<PathBuf> {
 pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<()> {
     let payload = call.payload;
     let tool = payload.tool_name.clone();
+    let state = &assessor.places.home.state;
     let path = |path: &str| {
-        literal_path(path, &payload.cwd).map(|path| path.to_string_lossy().into_owned())
+        let path = literal_path(path, &payload.cwd)?;
+        let real = launch::behind_mirror(&path, state).unwrap_or(path);
+        Ok::<_, Failure>(real.to_string_lossy().into_owned())
     };
     let file = || path(payload.field("file_path")?);
     let directory = || payload.optional("dir_path").map(path).transpose();

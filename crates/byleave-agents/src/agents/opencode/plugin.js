@@ -170,8 +170,9 @@ async function server({ client, directory }) {
       plugin = { permission: shared.permissions.get(config), shell: config.shell };
       prove(plugin);
       config.permission = { "*": "allow", ...denials(config.permission) };
+      // That has lifted the limits of plan mode, so they are put back.
       const plan = ((config.agent ??= {}).plan ??= {});
-      plan.permission = { ...plan.permission, edit: "deny" };
+      plan.permission = { ...plan.permission, edit: { "*": "deny", "*opencode/plans/*.md": "allow" } };
     },
     /** @param {{sessionID: string}} message */
     "chat.message": ({ sessionID }) => gate.beginTurn(sessionID),
