@@ -307,6 +307,17 @@ crate::agent_tests! {
         assert_eq!(["new.txt", ".opencode/plans/a.md"].map(|path| rig.world.has(path)), [false, true]);
     }
 
+    fn a_named_agents_rules_for_commands_bind_it_alone(agent: opencode | opencode2) {
+        let mut delegate = recipe::named(agent).delegate[0].clone();
+        delegate["input"][if agent == "opencode" { "subagent_type" } else { "agent" }] = "reader".into();
+        let sub = ["touch allowed", "touch asked", "touch first; mkdir denied"].map(|line| shell(agent, line));
+        let rig = Rig::with_scripts(agent, [("main", vec![delegate, shell(agent, "mkdir mine")]), ("sub", sub.into())].into());
+        let rules = "  bash:\n    '*': deny\n    'touch *': allow\n    'touch asked': ask\n";
+        rig.world.write("../.config/opencode/agents/reader.md", format!("---\ndescription: Reads\nmode: subagent\npermission:\n{rules}---\nRead.\n"));
+        assert_eq!(summaries(&rig.turn("", "", reject)), ["touch asked"]);
+        assert_eq!(["allowed", "asked", "first", "denied", "mine"].map(|path| rig.world.has(path)), [true, false, false, false, true]);
+    }
+
     fn interrupting_its_own_command_asks_nothing(agent: codex) {
         let interrupt = tool("write_stdin", json!({ "session_id": "PROCESS", "chars": "\u{3}", "yield_time_ms": 30000 }));
         let rig = Rig::new(agent, vec![tool("exec_command", json!({ "cmd": "sleep 600", "tty": true, "yield_time_ms": 8000 })), interrupt]);

@@ -3,10 +3,12 @@
 use crate::project::Project;
 use crate::settings::read_json;
 use crate::translation::{REPORTED, Translation, command_patterns};
-use byleave_core::Result;
+use byleave_assess::assessor::Assessor;
 use byleave_core::decide::Verdict;
-use byleave_core::rule::{RuleSpec, Subject};
-use serde_json::Value;
+use byleave_core::effect::Effect;
+use byleave_core::rule::{Match, Rule, RuleSpec, Subject};
+use byleave_core::{Doing, Failure, Result};
+use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
 /// What OpenCode asks about by default. byleave has its own list of secrets.
@@ -97,8 +99,9 @@ pub fn add_settings(translation: &mut Translation, settings: &Value, origin: &st
     add_rules(translation, &written_in(settings), origin, home);
     let agents = settings["agent"].as_object().into_iter().flatten();
     for (agent, _) in agents.filter(|(_, agent)| !agent["permission"].is_null()) {
+        // No restriction is lost: OpenCode and `apply_command_rules` go on applying these.
         let why = "byleave's rules are the same for every agent";
-        translation.add(&format!("agent.{agent}.permission"), Verdict::Deny, origin, Err(why));
+        translation.add(&format!("agent.{agent}.permission"), Verdict::Allow, origin, Err(why));
     }
 }
 
@@ -114,6 +117,33 @@ pub fn add_reported(translation: &mut Translation, report: &Value, home: &Path) 
         });
     }
     add_rules(translation, &rules, REPORTED, home);
+}
+
+/// Applies a named agent's patterns to a command of its own. They cannot be rules of the session, in which other agents
+/// work too.
+pub fn apply_command_rules(patterns: &Value, assessor: &mut Assessor<'_>) -> Result<()> {
+    let (project, mut found) = (Project::of(assessor.places.session), Translation::default());
+    let settings = json!({ "permission": { "bash": patterns } });
+    add_settings(&mut found, &settings, "this agent's settings", &project.home);
+    // As for the user's other rules, the mode decides in place of asking about everything.
+    let mut asks = found.skipped.iter().any(|lost| lost.restricts && lost.rule != "bash: *");
+    for spec in found.restricting(&project) {
+        let rule = Rule::new(spec).doing("read this agent's rules")?;
+        for effect in &assessor.action.effects {
+            match (rule.matches(effect, &project.workspace), rule.spec.decision) {
+                (Match::No, _) => {}
+                (Match::Yes, Verdict::Deny) => {
+                    let (part, origin) = (effect.part(), &rule.spec.origin);
+                    return Err(Failure::refusal(format!("{part}: denied by {origin}")));
+                }
+                _ => asks = true,
+            }
+        }
+    }
+    if asks {
+        assessor.add(Effect::Question);
+    }
+    Ok(())
 }
 
 fn translate(

@@ -134,8 +134,24 @@ function denials(permission = {}) {
 }
 
 /**
+ * Takes each named agent's patterns for commands out of its settings, since no wrapper would match them.
+ * @param {Record<string, {permission?: Record<string, unknown>} | undefined>} [agents]
+ * @returns {Record<string, object>} The patterns, by the agent's name.
+ */
+function takeCommandRules(agents = {}) {
+  const taken = Object.entries(agents).flatMap(([name, agent]) => {
+    const permission = agent?.permission;
+    if (!(permission?.bash instanceof Object)) return [];
+    const rules = { "*": permission["*"] ?? "allow", ...permission.bash };
+    permission.bash = "allow";
+    return [[name, rules]];
+  });
+  return Object.fromEntries(taken);
+}
+
+/**
  * OpenCode can load a plugin twice. A call must be asked about once, and a configuration changed once.
- * @type {{gated: Record<string, WeakSet<object>>, permissions: WeakMap<object, unknown>}}
+ * @type {{gated: Record<string, WeakSet<object>>, permissions: WeakMap<object, {permission: unknown, commandRules: Record<string, object>}>}}
  */
 const shared = (/** @type {any} */ (globalThis).byleave ??= { gated: {}, permissions: new WeakMap() });
 
@@ -154,6 +170,10 @@ async function server({ client, directory }) {
   const starting = new Set();
   /** The command of each call whose input now holds a wrapper, until its result keeps that. @type {Map<string, string>} */
   const commands = new Map();
+  /** The named agent that is at work in each session. @type {Map<string, string>} */
+  const agents = new Map();
+  /** @type {Record<string, object>} */
+  let commandRules = {};
   /** What the hook is told with each call. */
   let plugin = {};
   const gate = connect({
@@ -166,8 +186,10 @@ async function server({ client, directory }) {
   return {
     /** byleave applies the user's own rules, and OpenCode asking too would be a second prompt. @param {Record<string, any>} config */
     config: async (config) => {
-      if (!shared.permissions.has(config)) shared.permissions.set(config, config.permission);
-      plugin = { permission: shared.permissions.get(config), shell: config.shell };
+      const users = shared.permissions.get(config) ?? { permission: config.permission, commandRules: takeCommandRules(config.agent) };
+      shared.permissions.set(config, users);
+      commandRules = users.commandRules;
+      plugin = { permission: users.permission, shell: config.shell };
       prove(plugin);
       config.permission = { "*": "allow", ...denials(config.permission) };
       // That has lifted the limits of plan mode, so they are put back.
@@ -181,8 +203,10 @@ async function server({ client, directory }) {
       const briefing = sessionID && (await gate.briefing(sessionID));
       if (briefing && !system.includes(briefing)) system.push(briefing);
     },
-    /** OpenCode stores the wrapper, and a model that read its own calls so would begin to write them so. @param {unknown} _ @param {{messages: {parts: any[]}[]}} history */
+    /** OpenCode stores the wrapper, and a model that read its own calls so would begin to write them so. @param {unknown} _ @param {{messages: {info: {role: string, sessionID: string, agent: string}, parts: any[]}[]}} history */
     "experimental.chat.messages.transform": async (_, { messages }) => {
+      const prompt = messages.findLast(({ info }) => info.role === "user")?.info;
+      if (prompt) agents.set(prompt.sessionID, prompt.agent);
       for (const part of messages.flatMap(({ parts }) => parts).filter(({ tool }) => tool === "bash")) {
         const command = part.state.metadata?.originalCommand ?? commands.get(`${part.sessionID} ${part.callID}`);
         if (command) part.state = { ...part.state, input: { ...part.state.input, command } };
@@ -196,7 +220,8 @@ async function server({ client, directory }) {
     /** @param {Call} call @param {{args: {command?: string}}} output */
     "tool.execute.before": async ({ tool, sessionID, callID }, { args }) => {
       if (gated.has(args)) return;
-      const changed = await gate.before(sessionID, { tool_name: tool, tool_input: args, tool_use_id: callID, plugin });
+      const report = { ...plugin, commandRules: commandRules[agents.get(sessionID) ?? ""] };
+      const changed = await gate.before(sessionID, { tool_name: tool, tool_input: args, tool_use_id: callID, plugin: report });
       if (changed?.command && args.command) commands.set(`${sessionID} ${callID}`, args.command);
       // OpenCode ignores a new object.
       Object.assign(args, changed);

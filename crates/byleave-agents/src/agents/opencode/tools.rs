@@ -54,7 +54,10 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Val
                 Some(path) => shell::if_known(path),
                 None => shell::in_variable("SHELL"),
             };
-            tool::add_line_in(assessor, payload.optional("workdir"), payload.field("command")?)?
+            tool::add_line_in(assessor, payload.optional("workdir"), payload.field("command")?)?;
+            if let Some(patterns) = payload.plugin.get("commandRules") {
+                super::permissions::apply_command_rules(patterns, assessor)?;
+            }
         }
         "read" | "lsp" => _ = assessor.file(Path::new(file()?), false)?,
         "write" => {
