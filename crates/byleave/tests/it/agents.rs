@@ -301,6 +301,15 @@ crate::agent_tests! {
         assert_eq!(["README.md", "plans/a.md", "new.txt"].map(|path| rig.world.has(path)), [true, true, false]);
     }
 
+    fn claudes_auto_mode_asks_nothing_about_a_wrapper(agent: claude_zsh_sandbox) {
+        let rig = Rig::new(agent, vec![shell(agent, "mkdir in && cd in && touch made")]);
+        rig.world.run("install claude").ok();
+        let terminal = Terminal::open(&rig.world, "claude --permission-mode auto SCRIPT:main", 100, 40);
+        terminal.shows("FINISHED-main");
+        assert!(rig.world.has("in/made"));
+        contains(&rig.model.result("main_0_0"), "the next command starts where this one did");
+    }
+
     fn opencodes_plan_mode_changes_only_its_plan(agent: opencode) {
         let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), create(agent, ".opencode/plans/a.md", "x")]);
         rig.turn("", "--agent plan", World::allow);

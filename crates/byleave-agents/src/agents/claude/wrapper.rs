@@ -94,7 +94,9 @@ fn goes_by_exclusion(payload: &Payload, hook: &Hook) -> Result<bool> {
     let mut words =
         payload.field("command")?.split(|c: char| c.is_whitespace() || ";&|({".contains(c));
     let may_move = !is_background(payload) && words.any(|word| MOVING.contains(&word));
-    Ok(!may_move || is("/sandbox/allowUnsandboxedCommands", false))
+    // In auto mode that dialog is not a hook's to answer: a model would judge the wrapper, or the user would have to.
+    let is_auto = payload.permission_mode.as_deref() == Some("auto");
+    Ok(!may_move || is_auto || is("/sandbox/allowUnsandboxedCommands", false))
 }
 
 pub fn wrap(payload: &Payload, hook: &Hook, ticket: &str) -> Result<Value> {
