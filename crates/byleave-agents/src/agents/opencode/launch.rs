@@ -10,6 +10,9 @@ pub const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
 const PERMISSION: &str = "OPENCODE_PERMISSION";
 /// Without this, version 2 works in a shared background service, which has none of a launch's environment.
 const STANDALONE: &str = "--standalone";
+/// Version 2 says this if its plugins take five seconds to load, as they can on a busy machine. It is then tried again.
+const TOO_SLOW: &str = "did not finish activating";
+const MAX_TRIALS: usize = 4;
 
 pub fn is_first_version(launch: &Launch) -> bool {
     launch.version().is_some_and(|version| version[0] < 2)
@@ -70,17 +73,23 @@ pub fn add_plugin(launch: &mut Launch) -> Result<()> {
 
 fn prove_loaded(launch: &mut Launch, trial: &[&str]) -> Result<()> {
     let proof = launch.directory.join("proof.json");
-    let output = briefly(&launch.program)
+    let mut command = briefly(&launch.program);
+    command
         .args(trial)
         .envs(launch.env.clone())
         // So that the plugin reports the user's own rules.
         .env(PERMISSION, "{}")
         .env("BYLEAVE_PROOF", &proof)
-        .current_dir(&launch.project.started_in)
-        .output()
-        .doing("try OpenCode's plugins")?;
+        .current_dir(&launch.project.started_in);
+    let mut said = String::new();
+    for _ in 0..MAX_TRIALS {
+        let output = command.output().doing("try OpenCode's plugins")?;
+        said = String::from_utf8_lossy(&output.stderr).into_owned();
+        if proof.exists() || !said.contains(TOO_SLOW) {
+            break;
+        }
+    }
     let Some(reported) = crate::settings::read_json(&proof)? else {
-        let said = String::from_utf8_lossy(&output.stderr);
         let cause = format!(
             "OpenCode does not load byleave's plugin, so nothing would be gated. {}",
             said.trim()
