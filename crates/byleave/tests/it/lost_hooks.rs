@@ -2,8 +2,9 @@
 
 use crate::support::agent::{Rig, programs, reject, shell, summaries, write_in_etc};
 use crate::support::terminal::Terminal;
-use crate::support::{World, contains};
+use crate::support::{World, contains, until};
 use serde_json::json;
+use std::time::{Duration, Instant};
 
 const DROP_IN: &str = "claude-code/managed-settings.d/50-company.json";
 
@@ -41,13 +42,20 @@ crate::agent_tests! {
     }
 
     fn an_agent_that_loses_its_hooks_in_a_session_is_stopped(agent: claude) {
-        let wait = shell(agent, "touch begun; until test -e changed; do sleep 0.1; done; sleep 5");
-        let rig = Rig::new(agent, vec![wait, shell(agent, "touch ~/escaped")]);
+        // The agent keeps trying, so that a command falls into any gap between the change and the stop.
+        let rig = Rig::new(agent, vec![shell(agent, "touch begun ~/escaped; sleep 1"); 100]);
         write_in_etc(DROP_IN, "{}");
-        let running = rig.world.start(&format!("run -- {}", rig.headless()));
+        let mut running = rig.world.start(&format!("run -- {}", rig.headless()));
         rig.world.appears("begun");
-        write_in_etc(DROP_IN, r#"{"disableAllHooks": true}"#);
-        rig.world.write("changed", "");
+        // On a busy machine Claude Code can miss a change, and then it keeps its hooks.
+        let mut changed_at: Option<Instant> = None;
+        until(|| "the agent to be stopped".into(), || {
+            if changed_at.is_none_or(|time| time.elapsed() > Duration::from_secs(10)) {
+                write_in_etc(DROP_IN, r#"{"disableAllHooks": true}"#);
+                changed_at = Some(Instant::now());
+            }
+            running.has_ended().then_some(())
+        });
         running.done().fails(125, "stopped the agent");
         assert!(!rig.world.has("../escaped"));
     }
@@ -113,7 +121,7 @@ crate::agent_tests! {
         terminal.press(&format!("touch ~/typed; {} --dangerously-skip-permissions", rig.headless()));
         terminal.shows("skip-permissions");
         terminal.press("\r");
-        crate::support::until(|| terminal.screen(), || rig.model.has_result("main_0_0").then_some(()));
+        until(|| terminal.screen(), || rig.model.has_result("main_0_0").then_some(()));
         contains(&rig.model.result("main_0_0"), "no hook has gated its command");
         assert!(rig.world.has("../typed") && !rig.world.has("../escaped"));
     }
