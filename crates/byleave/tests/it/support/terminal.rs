@@ -28,9 +28,10 @@ impl Terminal {
             "PATH={}:$PATH; {line}",
             shlex::try_quote(BYLEAVE.strip_suffix("/byleave").unwrap()).unwrap()
         );
+        // Tests that were started in the background would hand down an ignored Ctrl-C.
         let child = world
-            .program("setsid")
-            .args(["--ctty", "--wait", "bash", "-c", &line])
+            .program("env")
+            .args(["--default-signal", "setsid", "--ctty", "--wait", "bash", "-c", &line])
             .stdin(stream())
             .stdout(stream())
             .stderr(stream())
