@@ -1,9 +1,11 @@
 //! Loads the user's and the project's policy files, and joins them.
 
 mod file;
+mod links;
 mod pattern;
 
 pub use file::PolicyFile;
+pub use links::Links;
 pub use pattern::add_spellings;
 
 use byleave_core::decide::Verdict;
@@ -94,16 +96,5 @@ impl Policy {
         settings.hiding =
             rules.iter().map(|rule| &rule.spec).filter(|rule| rule.hides()).cloned().collect();
         Self { rules, settings, warnings }
-    }
-
-    /// Where the paths of its deny and ask rules lead now. When that changes, it has to be loaded again.
-    pub fn link_targets(&self, workspace: &Path, home: &Path) -> Vec<String> {
-        let is_about_paths = |spec: &&RuleSpec| {
-            spec.decision != Verdict::Allow
-                && matches!(spec.subject, Subject::Read | Subject::Write)
-        };
-        let specs = self.rules.iter().map(|rule| &rule.spec).filter(is_about_paths);
-        let patterns = specs.flat_map(|spec| &spec.patterns);
-        patterns.filter_map(|text| pattern::behind_links(text, workspace, home, true)).collect()
     }
 }

@@ -3,7 +3,7 @@
 use crate::caller::Caller;
 use crate::state::State;
 use byleave_assess::home::Home;
-use byleave_assess::policy::{self, Policy, PolicyFile};
+use byleave_assess::policy::{self, Links, Policy, PolicyFile};
 use byleave_core::decide::Context;
 use byleave_core::history::{Entry, Event};
 use byleave_core::request::Lifetime;
@@ -25,7 +25,7 @@ type Sources = [Option<String>; 3];
 
 struct Loaded {
     sources: Sources,
-    link_targets: Vec<String>,
+    links: Links,
     policy: Arc<Policy>,
 }
 
@@ -109,10 +109,9 @@ impl Rulebook {
             if project.is_some() { store.trusted(&session.owner, &session.project)? } else { None };
         let sources = [policy::read(&self.user_file)?, project, trusted];
         let key = (session.workspace.clone(), session.home.clone());
-        let link_targets = |policy: &Policy| policy.link_targets(&session.workspace, &session.home);
         if let Some(loaded) = self.policies.get(&key)
             && loaded.sources == sources
-            && loaded.link_targets == link_targets(&loaded.policy)
+            && loaded.links.are_unchanged()
         {
             return Ok(Arc::clone(&loaded.policy));
         }
@@ -133,9 +132,8 @@ impl Rulebook {
         if self.policies.len() >= MAX_CACHED {
             self.policies.clear();
         }
-        let loaded =
-            Loaded { sources, link_targets: link_targets(&policy), policy: Arc::clone(&policy) };
-        self.policies.insert(key, loaded);
+        let links = Links::of(&policy.rules, &session.workspace);
+        self.policies.insert(key, Loaded { sources, links, policy: Arc::clone(&policy) });
         Ok(policy)
     }
 }

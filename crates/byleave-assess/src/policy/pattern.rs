@@ -69,24 +69,24 @@ pub fn add_spellings(rule: &mut RuleSpec, workspace: &Path, home: &Path) {
     }
 }
 
-/// Paths are judged after their links are resolved, so a pattern that leads through a link has to be resolved too.
-pub(super) fn behind_links(
-    pattern: &str,
-    workspace: &Path,
-    home: &Path,
-    restricts: bool,
-) -> Option<String> {
+/// The path that a pattern starts with, if any, and the rest of the pattern.
+pub(super) fn split_at_wildcard(pattern: &str) -> Option<(&str, &str)> {
     let pattern = pattern.trim_end_matches('/');
     let fixed_end = match pattern.find(['*', '?', '[']) {
         Some(wildcard) => pattern[..wildcard].rfind('/')?,
         None => pattern.len(),
     };
-    let (fixed, rest) = pattern.split_at(fixed_end);
+    (fixed_end > 0).then(|| pattern.split_at(fixed_end))
+}
+
+/// Paths are judged after their links are resolved, so a pattern that leads through a link has to be resolved too.
+fn behind_links(pattern: &str, workspace: &Path, home: &Path, restricts: bool) -> Option<String> {
+    let (fixed, rest) = split_at_wildcard(pattern)?;
     let mut links = Vec::new();
     let real = resolve_noting(&workspace.join(fixed), &mut |link, _| links.push(link.to_owned()));
     // A command must not widen a rule by changing a link. No sandbox writes to the home directory or those above it.
     let is_fixed = |link: &PathBuf| link.parent().is_some_and(|parent| home.starts_with(parent));
-    if fixed.is_empty() || links.is_empty() || !(restricts || links.iter().all(is_fixed)) {
+    if links.is_empty() || !(restricts || links.iter().all(is_fixed)) {
         return None;
     }
     Some(format!("{}{rest}", PathPattern::exact(&real)?))

@@ -1,0 +1,86 @@
+//! Notices when a path that a rule names has come to lead elsewhere.
+
+use super::pattern::split_at_wildcard;
+use crate::place::resolve;
+use byleave_core::decide::Verdict;
+use byleave_core::rule::{Rule, Subject};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2, readlinkat_raw};
+use rustix::io::Errno;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+/// Where the paths of deny and ask rules led when their policy was loaded.
+#[derive(Default)]
+pub struct Links {
+    /// The paths with no link in them. Each action checks them, so they are grouped by directory, which is then
+    /// looked up only once.
+    plain: BTreeMap<PathBuf, BTreeSet<OsString>>,
+    /// The others, each with its real path.
+    linked: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Links {
+    pub fn of(rules: &[Rule], workspace: &Path) -> Self {
+        let restricts_files = |rule: &&Rule| {
+            rule.spec.decision != Verdict::Allow
+                && matches!(rule.spec.subject, Subject::Read | Subject::Write)
+        };
+        let patterns = rules.iter().filter(restricts_files).flat_map(|rule| &rule.spec.patterns);
+        let mut links = Self::default();
+        for (fixed, _) in patterns.filter_map(|pattern| split_at_wildcard(pattern)) {
+            let path = workspace.join(fixed);
+            let real = resolve(&path);
+            if real != path {
+                links.linked.push((path, real));
+            } else if let Some((directory, name)) = path.parent().zip(path.file_name()) {
+                links.plain.entry(directory.into()).or_default().insert(name.into());
+            }
+        }
+        links
+    }
+
+    /// If not, the policy has to be loaded again.
+    pub fn are_unchanged(&self) -> bool {
+        self.plain.iter().all(|(directory, names)| has_no_link(directory, names))
+            && self.linked.iter().all(|(path, real)| resolve(path) == *real)
+    }
+}
+
+/// Whether no link is on the way to the directory, and none of these names in it is one.
+fn has_no_link(directory: &Path, names: &BTreeSet<OsString>) -> bool {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    match openat2(CWD, directory, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Ok(opened) => names.iter().all(|name| readlinkat_raw(&opened, name, &mut [0; 1]).is_err()),
+        Err(error) => [Errno::NOENT, Errno::NOTDIR, Errno::ACCESS].contains(&error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use byleave_core::rule::RuleSpec;
+    use std::os::unix::fs::symlink;
+
+    #[test]
+    fn a_link_that_comes_changes_or_goes_anywhere_on_the_way_is_noticed() {
+        for place in ["a", "a/b", "a/b/c"] {
+            let temporary = tempfile::tempdir().unwrap();
+            let workspace = temporary.path().canonicalize().unwrap();
+            let (decision, patterns) = (Verdict::Deny, vec!["a/b/c/**".to_owned()]);
+            let spec =
+                RuleSpec { decision, subject: Subject::Read, patterns, ..RuleSpec::default() };
+            let (rules, link) = ([Rule::new(spec).unwrap()], workspace.join(place));
+            let notices = |change: &dyn Fn() -> std::io::Result<()>| {
+                let links = Links::of(&rules, &workspace);
+                assert!(links.are_unchanged());
+                change().unwrap();
+                !links.are_unchanged()
+            };
+            assert!(!notices(&|| std::fs::create_dir_all(link.parent().unwrap())));
+            assert!(notices(&|| symlink("one", &link)), "{place}");
+            assert!(notices(&|| std::fs::remove_file(&link).and(symlink("two", &link))), "{place}");
+            assert!(notices(&|| std::fs::remove_file(&link)), "{place}");
+        }
+    }
+}
