@@ -20,6 +20,7 @@ use std::path::{Path, PathBuf};
 /// A tool call on its way through the gate.
 pub struct Call<'a> {
     pub payload: &'a Payload,
+    pub hook: &'a Hook,
     /// Whether this is the agent's own question, after which it runs a command itself, on the host.
     pub is_question: bool,
     /// Whether a person will read it, so that it needs its exhibits.
@@ -72,7 +73,7 @@ pub trait Agent: Sync {
     }
 
     /// Prepares for a call that the agent may now carry out itself.
-    fn make_way(&self, _: &Payload) -> Result<()> {
+    fn make_way(&self, _: &Payload, _: &Hook) -> Result<()> {
         Ok(())
     }
 

@@ -279,7 +279,7 @@ impl<'a> Event<'a> {
 
     /// Puts a call through the gate, and returns the input that it has to run with if that differs.
     fn pass(&mut self, is_question: bool) -> Result<(Passage, Option<Value>)> {
-        let (agent, payload, key) = (self.agent, self.payload, self.key());
+        let (agent, payload, hook, key) = (self.agent, self.payload, self.hook, self.key());
         let mut asking = self.gate.asking(self.turn.clone(), payload.call(&self.turn, &key));
         asking.key = Some(key);
         let intent = payload
@@ -301,8 +301,8 @@ impl<'a> Event<'a> {
         let mut rewritten = None;
         let mut build = |assessor: &mut Assessor<'_>, is_shown| {
             assessor.variables = agent.facts().variables;
-            rewritten =
-                agent.assess(&Call { payload, is_question, is_shown, jobs: &jobs }, assessor)?;
+            rewritten = agent
+                .assess(&Call { payload, hook, is_question, is_shown, jobs: &jobs }, assessor)?;
             // byleave's modes assume its own sandbox, so outside that they must not answer for the person.
             if is_question && assessor.action.confinement() != Some(Confinement::Sandbox) {
                 assessor.add(Effect::Question);
@@ -311,7 +311,7 @@ impl<'a> Event<'a> {
         };
         let passage = self.gate.pass(asking, &blank, &mut build, &mut wait_quietly)?;
         if matches!(passage, Passage::Allowed) {
-            agent.make_way(payload)?;
+            agent.make_way(payload, hook)?;
         }
         Ok((passage, rewritten))
     }

@@ -96,6 +96,8 @@ impl<'a> PatchLine<'a> {
         let word = text.strip_prefix("cd ")?.trim_end_matches(' ').strip_suffix("&&")?;
         let word = word.trim_matches(' ');
         match inside_quotes(word) {
+            // Codex may take this for the home directory, though a shell would not.
+            Some(inside) if inside.starts_with('~') => None,
             Some(inside) => (!inside.contains(['\'', '"', '$', '`', '\\'])).then_some(inside),
             None => is_plain(word).then_some(word),
         }
@@ -142,8 +144,15 @@ mod tests {
         assert_eq!(read("applypatch <<\"END\"", "\nEND"), Some(("".into(), false)));
         assert_eq!(read("cd @a/café && apply_patch <<EOF", "EOF"), Some(("@a/café".into(), true)));
         assert_eq!(read("cd 'a b' && apply_patch <<'EOF'", "EOF"), Some(("a b".into(), false)));
-        for start in ["\u{a0}", "x", "true; ", "cd \"$(id)\" && ", "cd 'a'; id 'b' && ", "cd ~ && "]
-        {
+        for start in [
+            "\u{a0}",
+            "x",
+            "true; ",
+            "cd \"$(id)\" && ",
+            "cd 'a'; id 'b' && ",
+            "cd ~ && ",
+            "cd '~/a' && ",
+        ] {
             assert_eq!(read(&format!("{start}apply_patch <<'EOF'"), "EOF"), None, "{start}");
         }
         assert_eq!(read("apply_patch <<'EOF'; id", "EOF"), None);

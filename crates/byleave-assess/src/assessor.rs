@@ -221,7 +221,7 @@ impl<'a> Assessor<'a> {
     /// Adds a command that byleave will run.
     pub fn run(&mut self, program: Program, wish: &Wish) -> Result<()> {
         let session = self.places.session;
-        let host = wish.host || session.mode == Mode::FullAccess;
+        let host = wish.host || (session.mode == Mode::FullAccess && !self.is_read_only);
         for (paths, writes) in [(&wish.write, true), (&wish.read, false)] {
             paths.iter().try_for_each(|path| self.file(path, writes).map(drop))?;
         }

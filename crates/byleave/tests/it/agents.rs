@@ -310,6 +310,24 @@ crate::agent_tests! {
         contains(&rig.model.result("main_0_0"), "the next command starts where this one did");
     }
 
+    fn claudes_plan_mode_holds_with_full_access(agent: claude) {
+        let on_host = tool("Bash", json!({ "command": "rm README.md", "dangerouslyDisableSandbox": true }));
+        let rig = Rig::new(agent, vec![shell(agent, "rm README.md"), on_host, create(agent, "plans/a.md", "x")]);
+        let flags = r#"--permission-mode plan --settings '{"plansDirectory": "plans"}'"#;
+        let terminal = Terminal::open(&rig.world, &format!("byleave run --mode full-access --yes -- claude {flags} SCRIPT:main"), 100, 40);
+        terminal.shows("FINISHED-main");
+        contains(&rig.model.result("main_0_0"), "Read-only file system");
+        contains(&rig.model.result("main_1_0"), "ExitPlanMode");
+        assert!(rig.world.has("README.md") && rig.world.has("plans/a.md"));
+    }
+
+    fn gemini_creates_its_memory_and_then_edits_it(agent: gemini) {
+        let edit = json!({ "file_path": "MEMORY_FILE", "instruction": "Correct it", "old_string": "tabs", "new_string": "spaces" });
+        let rig = Rig::new(agent, vec![tool("write_file", json!({ "file_path": "MEMORY_FILE", "content": "Use tabs.\n" })), tool("replace", edit)]);
+        assert_eq!(rig.turn("", "", World::allow).len(), 2);
+        assert_eq!(rig.world.read("../.gemini/GEMINI.md"), "Use spaces.\n");
+    }
+
     fn opencodes_plan_mode_changes_only_its_plan(agent: opencode) {
         let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), create(agent, ".opencode/plans/a.md", "x")]);
         rig.turn("", "--agent plan", World::allow);
@@ -325,6 +343,24 @@ crate::agent_tests! {
         rig.world.write("../.config/opencode/agents/reader.md", format!("---\ndescription: Reads\nmode: subagent\npermission:\n{rules}---\nRead.\n"));
         assert_eq!(summaries(&rig.turn("", "", reject)), ["touch asked"]);
         assert_eq!(["allowed", "asked", "first", "denied", "mine"].map(|path| rig.world.has(path)), [true, false, false, false, true]);
+    }
+
+    fn a_named_agents_rules_keep_their_order_and_none_is_lost_in_silence(agent: opencode) {
+        let run = |mode: &str, patterns: &str| {
+            let rig = Rig::new(agent, vec![shell(agent, "touch made")]);
+            rig.world.write("../.config/opencode/agents/build.md", format!("---\npermission:\n  bash: {patterns}\n---\nBuild.\n"));
+            let (_, done) = rig.attend(rig.world.start(&format!("run --mode {mode} --yes -- {}", rig.headless())), never_asked);
+            (rig.world.has("made"), done.err + &rig.model.result("main_0_0"))
+        };
+        for (mode, patterns, runs, says) in [
+            ("sandbox", "{'touch *': allow, '*': deny}", false, "denied by"),
+            ("sandbox", "{'*': ask}", true, "cannot apply `agent.build.permission.bash: *`"),
+            ("full-access", "{'touch *': ask}", false, "choose another mode"),
+        ] {
+            let (has_run, said) = run(mode, patterns);
+            assert_eq!(has_run, runs, "{patterns}");
+            contains(&said, says);
+        }
     }
 
     fn interrupting_its_own_command_asks_nothing(agent: codex) {

@@ -68,7 +68,7 @@ impl Agent for Claude {
         assessor.is_read_only |= is_planning;
         let input = tools::assess(call, assessor)?;
         if is_planning {
-            plan::refuse_changes(assessor)?;
+            plan::refuse_changes(call.hook, assessor)?;
         }
         Ok(input)
     }

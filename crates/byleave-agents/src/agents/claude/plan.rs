@@ -2,11 +2,14 @@
 //! call that has passed the gate, and a wrapper does not show it what a command would do.
 
 use super::settings;
+use crate::hook_command::Hook;
 use crate::payload::Payload;
 use crate::project::Project;
 use byleave_assess::assessor::Assessor;
 use byleave_assess::place::resolve;
+use byleave_core::action::Confinement;
 use byleave_core::effect::{Effect, Place};
+use byleave_core::mode::Mode;
 use byleave_core::{Failure, Result};
 
 pub fn is_planning(payload: &Payload) -> bool {
@@ -14,9 +17,17 @@ pub fn is_planning(payload: &Payload) -> bool {
 }
 
 /// Refuses an action that writes to anything but scratch space and the plans.
-pub fn refuse_changes(assessor: &Assessor<'_>) -> Result<()> {
+pub fn refuse_changes(hook: &Hook, assessor: &Assessor<'_>) -> Result<()> {
     let project = Project::of(assessor.places.session);
-    let all = settings::read_all(&settings::files(&project))?;
+    let is_on_host = assessor.action.confinement() == Some(Confinement::Host);
+    // In any other mode, the host takes the person's yes or a rule of theirs.
+    if is_on_host && assessor.places.session.mode == Mode::FullAccess {
+        return Err(Failure::refusal("plan mode changes nothing, and a command on the host could")
+            .hint("run it in the sandbox, or present the plan with ExitPlanMode first"));
+    }
+    let mut files = settings::files(&project);
+    files.extend(hook.launch_directory().map(|directory| directory.join(settings::OF_LAUNCH)));
+    let all = settings::read_all(&files)?;
     let plans = settings::effective(&all, "/plansDirectory")
         .and_then(|directory| directory.as_str())
         .map(|directory| resolve(&project.started_in.join(directory)));

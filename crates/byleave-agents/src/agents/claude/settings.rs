@@ -11,6 +11,8 @@ pub const NAME: &str = "claude";
 /// The name of the link to byleave that Claude Code hands each script to.
 pub const GUARD: &str = "byleave-shell-guard";
 pub const GUARD_VARIABLE: &str = "CLAUDE_CODE_SHELL_PREFIX";
+/// In the launch's directory: what the user gave with `--settings`, and the hooks.
+pub const OF_LAUNCH: &str = "settings.json";
 /// Either of these turns hooks off, also from the `env` of a settings file.
 pub const HOOKLESS_MODES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
 

@@ -72,7 +72,7 @@ impl Agent for Codex {
         Ok(reply.in_common_format(&payload.hook_event_name))
     }
 
-    fn make_way(&self, payload: &Payload) -> Result<()> {
+    fn make_way(&self, payload: &Payload, _: &Hook) -> Result<()> {
         if payload.tool_name == "apply_patch" { tools::make_room(payload) } else { Ok(()) }
     }
 

@@ -170,6 +170,18 @@ pub fn behind_mirror(path: &Path, state: &Path) -> Option<PathBuf> {
     Some(mirror.join("tmp").read_link().ok()?.parent()?.join(inside))
 }
 
+/// Has a file that Gemini is about to create in the mirror made where it was judged to be.
+pub fn link_new_file(path: &Path, state: &Path) -> Result<()> {
+    let Some(real) = behind_mirror(path, state) else { return Ok(()) };
+    // The mirror's directories are links already.
+    let is_at_top =
+        path.parent().is_some_and(|parent| parent.ends_with(".gemini") && !parent.is_symlink());
+    if is_at_top && path.symlink_metadata().is_err() {
+        std::os::unix::fs::symlink(real, path).doing(format_args!("create {}", path.display()))?;
+    }
+    Ok(())
+}
+
 /// Brings home the files that Gemini has made or replaced meanwhile, such as a sign-in.
 fn keep_new_files(launch: &Launch) {
     let entries =

@@ -70,6 +70,15 @@ impl Agent for Gemini {
         tools::assess(call, assessor).map(|()| None)
     }
 
+    fn make_way(&self, payload: &Payload, hook: &Hook) -> Result<()> {
+        match (payload.tool_name.as_str(), payload.optional("file_path")) {
+            ("write_file" | "replace", Some(file)) => {
+                launch::link_new_file(Path::new(file), &hook.home.state)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The command goes into the description and not into a label, since Gemini refuses some text even inside quotes.
     /// The claim sets the directory itself, and `additional_permissions` is about Gemini's own sandbox, so it does no
     /// harm whether Gemini keeps those or not.

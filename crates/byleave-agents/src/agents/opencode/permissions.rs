@@ -2,10 +2,11 @@
 
 use crate::project::Project;
 use crate::settings::read_json;
-use crate::translation::{REPORTED, Translation, command_patterns};
+use crate::translation::{REPORTED, Skipped, Translation, command_patterns};
 use byleave_assess::assessor::Assessor;
 use byleave_core::decide::Verdict;
 use byleave_core::effect::Effect;
+use byleave_core::mode::Mode;
 use byleave_core::rule::{Match, Rule, RuleSpec, Subject};
 use byleave_core::{Doing, Failure, Result};
 use serde_json::{Value, json};
@@ -117,14 +118,25 @@ pub fn add_reported(translation: &mut Translation, report: &Value, home: &Path) 
         });
     }
     add_rules(translation, &rules, REPORTED, home);
+    for (agent, patterns) in report["commandRulesByAgent"].as_object().into_iter().flatten() {
+        for lost in translate_command_rules(patterns, REPORTED, home).skipped {
+            let rule = format!("agent.{agent}.permission.{}", lost.rule);
+            translation.skipped.push(Skipped { rule, ..lost });
+        }
+    }
+}
+
+fn translate_command_rules(patterns: &Value, origin: &str, home: &Path) -> Translation {
+    let mut found = Translation::default();
+    add_settings(&mut found, &json!({ "permission": { "bash": patterns } }), origin, home);
+    found
 }
 
 /// Applies a named agent's patterns to a command of its own. They cannot be rules of the session, in which other agents
 /// work too.
 pub fn apply_command_rules(patterns: &Value, assessor: &mut Assessor<'_>) -> Result<()> {
-    let (project, mut found) = (Project::of(assessor.places.session), Translation::default());
-    let settings = json!({ "permission": { "bash": patterns } });
-    add_settings(&mut found, &settings, "this agent's settings", &project.home);
+    let project = Project::of(assessor.places.session);
+    let found = translate_command_rules(patterns, "this agent's settings", &project.home);
     // As for the user's other rules, the mode decides in place of asking about everything.
     let mut asks = found.skipped.iter().any(|lost| lost.restricts && lost.rule != "bash: *");
     for spec in found.restricting(&project) {
@@ -139,6 +151,13 @@ pub fn apply_command_rules(patterns: &Value, assessor: &mut Assessor<'_>) -> Res
                 _ => asks = true,
             }
         }
+    }
+    // That mode would answer the question itself.
+    if asks && assessor.places.session.mode == Mode::FullAccess {
+        return Err(Failure::refusal(
+            "this agent's settings ask about the command, which full-access mode cannot do",
+        )
+        .hint("the user can allow the command in those settings, or choose another mode"));
     }
     if asks {
         assessor.add(Effect::Question);

@@ -135,16 +135,18 @@ function denials(permission = {}) {
 
 /**
  * Takes each named agent's patterns for commands out of its settings, since no wrapper would match them.
- * @param {Record<string, {permission?: Record<string, unknown>} | undefined>} [agents]
+ * @param {{agent?: Record<string, {permission?: Record<string, unknown>} | undefined>}} config
  * @returns {Record<string, object>} The patterns, by the agent's name.
  */
-function takeCommandRules(agents = {}) {
+function takeCommandRules(config) {
+  // The configurations of all directories share the objects of the global one, so only copies are changed.
+  const agents = (config.agent = { ...config.agent });
   const taken = Object.entries(agents).flatMap(([name, agent]) => {
     const permission = agent?.permission;
     if (!(permission?.bash instanceof Object)) return [];
-    const rules = { "*": permission["*"] ?? "allow", ...permission.bash };
-    permission.bash = "allow";
-    return [[name, rules]];
+    agents[name] = { ...agent, permission: { ...permission, bash: "allow" } };
+    // The last pattern that matches wins, so one for everything has to keep its place.
+    return [[name, "*" in permission.bash ? permission.bash : { "*": permission["*"] ?? "allow", ...permission.bash }]];
   });
   return Object.fromEntries(taken);
 }
@@ -186,15 +188,15 @@ async function server({ client, directory }) {
   return {
     /** byleave applies the user's own rules, and OpenCode asking too would be a second prompt. @param {Record<string, any>} config */
     config: async (config) => {
-      const users = shared.permissions.get(config) ?? { permission: config.permission, commandRules: takeCommandRules(config.agent) };
+      const users = shared.permissions.get(config) ?? { permission: config.permission, commandRules: takeCommandRules(config) };
       shared.permissions.set(config, users);
       commandRules = users.commandRules;
       plugin = { permission: users.permission, shell: config.shell };
-      prove(plugin);
+      prove({ ...plugin, commandRulesByAgent: commandRules });
       config.permission = { "*": "allow", ...denials(config.permission) };
       // That has lifted the limits of plan mode, so they are put back.
-      const plan = ((config.agent ??= {}).plan ??= {});
-      plan.permission = { ...plan.permission, edit: { "*": "deny", "*opencode/plans/*.md": "allow" } };
+      const { plan } = config.agent;
+      config.agent.plan = { ...plan, permission: { ...plan?.permission, edit: { "*": "deny", "*opencode/plans/*.md": "allow" } } };
     },
     /** @param {{sessionID: string}} message */
     "chat.message": ({ sessionID }) => gate.beginTurn(sessionID),

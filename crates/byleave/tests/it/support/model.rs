@@ -152,9 +152,13 @@ fn next_step(scripts: &Scripts, request: &Value, seen: &mut Seen) -> Step {
         .rsplit_once(if has_code_mode { r#"session_id\":"# } else { "session ID " })
         .map(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap())
         .filter(|number| !number.is_empty());
-    let step: Value =
-        serde_json::from_str(&step.to_string().replace("\"PROCESS\"", process.unwrap_or("0")))
-            .unwrap();
+    let mut step = step.to_string().replace("\"PROCESS\"", process.unwrap_or("0"));
+    // Gemini CLI's instructions say where its memory is.
+    let instructions = request["systemInstruction"].to_string();
+    if let Some(file) = instructions.split('`').find(|text| text.ends_with("/.gemini/GEMINI.md")) {
+        step = step.replace("MEMORY_FILE", file);
+    }
+    let step: Value = serde_json::from_str(&step).unwrap();
     let calls = step.as_array().cloned().unwrap_or_else(|| vec![step]);
     Ok(calls
         .into_iter()
