@@ -8,7 +8,10 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2, readlinkat_raw};
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
+
+const MIN_LOOKUPS_FOR_LISTING: usize = 32;
 
 /// Where the paths of deny and ask rules led when their policy was loaded.
 #[derive(Default)]
@@ -51,9 +54,22 @@ impl Links {
 fn has_no_link(directory: &Path, names: &BTreeSet<OsString>) -> bool {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     match openat2(CWD, directory, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Ok(_) if is_listed_without_links(directory, names.len()) => true,
         Ok(opened) => names.iter().all(|name| readlinkat_raw(&opened, name, &mut [0; 1]).is_err()),
         Err(error) => [Errno::NOENT, Errno::NOTDIR, Errno::ACCESS].contains(&error),
     }
+}
+
+/// Tries to spare this many lookups by listing the directory. It gives up where that would cost more.
+fn is_listed_without_links(directory: &Path, lookups: usize) -> bool {
+    if lookups < MIN_LOOKUPS_FOR_LISTING {
+        return false;
+    }
+    let Ok(mut entries) = directory.read_dir() else { return false };
+    let is_no_link = |entry: std::io::Result<DirEntry>| {
+        entry.and_then(|entry| entry.file_type()).is_ok_and(|kind| !kind.is_symlink())
+    };
+    entries.by_ref().take(lookups).all(is_no_link) && entries.next().is_none()
 }
 
 #[cfg(test)]
@@ -64,10 +80,11 @@ mod tests {
 
     #[test]
     fn a_link_that_comes_changes_or_goes_anywhere_on_the_way_is_noticed() {
-        for place in ["a", "a/b", "a/b/c"] {
+        for (place, others) in [("a", 0), ("a/b", 0), ("a/b/c", 0), ("a/b/c", 100)] {
             let temporary = tempfile::tempdir().unwrap();
             let workspace = temporary.path().canonicalize().unwrap();
-            let (decision, patterns) = (Verdict::Deny, vec!["a/b/c/**".to_owned()]);
+            let (decision, mut patterns) = (Verdict::Deny, vec!["a/b/c/**".to_owned()]);
+            patterns.extend((0..others).map(|index| format!("a/b/other{index}")));
             let spec =
                 RuleSpec { decision, subject: Subject::Read, patterns, ..RuleSpec::default() };
             let (rules, link) = ([Rule::new(spec).unwrap()], workspace.join(place));
