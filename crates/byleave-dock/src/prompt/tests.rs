@@ -291,7 +291,11 @@ fn digits_arrows_and_clicks_answer() {
         [reject(None, false), reject(None, false)]
     );
     assert_eq!(
-        [trial().write("5"), trial().write("h\r"), trial().write("4try 1 more\r")],
+        [
+            trial().write("5"),
+            trial().press([Key::Left, Key::Enter]),
+            trial().write("4try 1 more\r")
+        ],
         [reject(None, true), reject(None, true), reject(Some("try 1 more"), false)]
     );
     let screen = trial().screen();
