@@ -10,6 +10,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use std::cell::OnceCell;
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
 /// Follows symbolic links as the kernel would, dangling ones too. What does not exist is taken as written.
@@ -17,14 +18,18 @@ pub fn resolve(path: &Path) -> PathBuf {
     resolve_noting(path, &mut |_, _| {})
 }
 
+/// Fails with `LOOP` if any part of the path is a link.
+pub(crate) fn open_without_links(path: &Path) -> Result<OwnedFd, Errno> {
+    openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
 /// Whether a path is absolute, and has no `..` and no link in it. Most are so, and the kernel can tell in one call.
 fn is_plain(path: &Path) -> bool {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
     path.is_absolute()
         && !path.components().any(|part| part == Component::ParentDir)
         // It stops at the first link or missing name, and nothing lies below a missing name.
         && matches!(
-            openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS),
+            open_without_links(path),
             Ok(_) | Err(Errno::NOENT)
         )
 }

@@ -1,10 +1,10 @@
 //! Notices when a path that a rule names has come to lead elsewhere.
 
 use super::pattern::split_at_wildcard;
-use crate::place::resolve;
+use crate::place::{open_without_links, resolve};
 use byleave_core::decide::Verdict;
 use byleave_core::rule::{Rule, Subject};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2, readlinkat_raw};
+use rustix::fs::readlinkat_raw;
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -43,7 +43,7 @@ impl Links {
         links
     }
 
-    /// If not, the policy has to be loaded again.
+    /// Whether each path still leads where it did. If not, the policy has to be loaded again.
     pub fn are_unchanged(&self) -> bool {
         self.plain.iter().all(|(directory, names)| has_no_link(directory, names))
             && self.linked.iter().all(|(path, real)| resolve(path) == *real)
@@ -52,15 +52,15 @@ impl Links {
 
 /// Whether no link is on the way to the directory, and none of these names in it is one.
 fn has_no_link(directory: &Path, names: &BTreeSet<OsString>) -> bool {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    match openat2(CWD, directory, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+    match open_without_links(directory) {
         Ok(_) if is_listed_without_links(directory, names.len()) => true,
         Ok(opened) => names.iter().all(|name| readlinkat_raw(&opened, name, &mut [0; 1]).is_err()),
         Err(error) => [Errno::NOENT, Errno::NOTDIR, Errno::ACCESS].contains(&error),
     }
 }
 
-/// Tries to spare this many lookups by listing the directory. It gives up where that would cost more.
+/// Whether a listing shows that the directory holds no link at all, which spares looking up each name. It gives up,
+/// and says no, where listing would cost more than those lookups.
 fn is_listed_without_links(directory: &Path, lookups: usize) -> bool {
     if lookups < MIN_LOOKUPS_FOR_LISTING {
         return false;

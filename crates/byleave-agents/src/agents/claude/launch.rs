@@ -15,7 +15,7 @@ pub fn prepare_run(launch: &mut Launch) -> Result<()> {
     prepare(launch, &users)?;
     // In a file, since the user's settings may hold keys and a command line is public.
     let settings = with_hooks(users, &launch.hook, &launch.directory)?;
-    let file = launch.write(settings::OF_LAUNCH, settings.to_string())?;
+    let file = launch.write(settings::LAUNCH_FILE, settings.to_string())?;
     launch.arguments.prepend([Path::new("--settings"), &file]);
     Ok(())
 }

@@ -16,7 +16,8 @@ pub fn is_planning(payload: &Payload) -> bool {
     payload.permission_mode.as_deref() == Some("plan")
 }
 
-/// Refuses an action that writes to anything but scratch space and the plans.
+/// Refuses an action that writes to anything but scratch space and the plans, and a command that would reach the
+/// host unasked under full access.
 pub fn refuse_changes(hook: &Hook, assessor: &Assessor<'_>) -> Result<()> {
     let project = Project::of(assessor.places.session);
     let is_on_host = assessor.action.confinement() == Some(Confinement::Host);
@@ -26,7 +27,7 @@ pub fn refuse_changes(hook: &Hook, assessor: &Assessor<'_>) -> Result<()> {
             .hint("run it in the sandbox, or present the plan with ExitPlanMode first"));
     }
     let mut files = settings::files(&project);
-    files.extend(hook.launch_directory().map(|directory| directory.join(settings::OF_LAUNCH)));
+    files.extend(hook.launch_directory().map(|directory| directory.join(settings::LAUNCH_FILE)));
     let all = settings::read_all(&files)?;
     let plans = settings::effective(&all, "/plansDirectory")
         .and_then(|directory| directory.as_str())

@@ -12,7 +12,7 @@ pub const NAME: &str = "claude";
 pub const GUARD: &str = "byleave-shell-guard";
 pub const GUARD_VARIABLE: &str = "CLAUDE_CODE_SHELL_PREFIX";
 /// In the launch's directory: what the user gave with `--settings`, and the hooks.
-pub const OF_LAUNCH: &str = "settings.json";
+pub const LAUNCH_FILE: &str = "settings.json";
 /// Either of these turns hooks off, also from the `env` of a settings file.
 pub const HOOKLESS_MODES: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
 

@@ -170,7 +170,8 @@ pub fn behind_mirror(path: &Path, state: &Path) -> Option<PathBuf> {
     Some(mirror.join("tmp").read_link().ok()?.parent()?.join(inside))
 }
 
-/// Has a file that Gemini is about to create in the mirror made where it was judged to be.
+/// Links a file that Gemini is about to create in the mirror to its real path. The write was allowed for that path, and
+/// later edits look for the file there.
 pub fn link_new_file(path: &Path, state: &Path) -> Result<()> {
     let Some(real) = behind_mirror(path, state) else { return Ok(()) };
     // The mirror's directories are links already.
