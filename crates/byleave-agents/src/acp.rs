@@ -10,14 +10,14 @@ mod questions;
 mod sessions;
 pub mod setup;
 
-use crate::gate::Gate;
 use crate::rpc::{self, Message, Peer, lock};
 use crate::{acp_call, wrapper};
-use byleave_assess::home::Home;
 use byleave_core::mode::Mode;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{BeginTurn, Call, EndTurn, Origin};
+use byleave_supervisor::gate::Gate;
 use serde_json::{Value, json};
 use sessions::{Opening, Session, opens_session};
 use setup::Setup;
@@ -99,7 +99,7 @@ pub fn serve(
         from_agent.agent.listen(output, |message| from_agent.take_agents(message))
     });
     std::thread::spawn(move || watcher.watch());
-    let cause = format!("the agent has ended ({})", rpc::see_out(&mut child, &editor_gone)?);
+    let cause = format!("the agent has ended ({})", rpc::wait_or_kill(&mut child, &editor_gone)?);
     rpc::linger(&relaying);
     proxy.end_sessions();
     lock(&proxy.state)

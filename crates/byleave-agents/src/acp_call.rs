@@ -89,9 +89,7 @@ pub(crate) fn expected_key(call: &Value) -> Option<String> {
     let (path, new) = (change["path"].as_str()?, change["newText"].as_str()?);
     let content = match change["oldText"].as_str().unwrap_or_default() {
         "" => new.to_owned(),
-        old => {
-            byleave_assess::pin::read_text(Path::new(path), 16 << 20).ok()?.replacen(old, new, 1)
-        }
+        old => byleave_host::file::read_text(Path::new(path), 16 << 20).ok()?.replacen(old, new, 1),
     };
     Some(file_key(path, Some(&content)))
 }

@@ -26,7 +26,7 @@ const SIGNS: &[&str] = &[
 ];
 
 pub fn at_start(session: &Session, agent: &Facts) -> Option<String> {
-    let scratch = byleave_assess::home::scratch_root().join(&session.id);
+    let scratch = byleave_host::home::scratch_root().join(&session.id);
     (session.mode != Mode::FullAccess).then(|| {
         format!(
             "Shell commands run in byleave's sandbox. It can write to {} and to $TMPDIR, which is {}; keep temporary files there, \

@@ -1,7 +1,6 @@
 //! The program that an agent's hooks run.
 
 use crate::agent::{Agent, Call};
-use crate::gate::{Gate, Passage, wait_quietly};
 use crate::hook_command::Hook;
 use crate::payload::{self, Payload};
 use crate::project::Project;
@@ -12,12 +11,13 @@ use byleave_assess::assessor::Assessor;
 use byleave_core::action::{Action, Confinement};
 use byleave_core::effect::Effect;
 use byleave_core::text::digest;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{
     BeginTurn, Done, EndSession, EndTurn, FollowUp, Interrupt, IsHosted, Jobs, Origin, Outcome,
     SetOwnRules, Started,
 };
+use byleave_supervisor::gate::{Gate, GateResult, wait_quietly};
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::io::{Read, Write};
@@ -278,7 +278,7 @@ impl<'a> Event<'a> {
     }
 
     /// Puts a call through the gate, and returns the input that it has to run with if that differs.
-    fn pass(&mut self, is_question: bool) -> Result<(Passage, Option<Value>)> {
+    fn pass(&mut self, is_question: bool) -> Result<(GateResult, Option<Value>)> {
         let (agent, payload, hook, key) = (self.agent, self.payload, self.hook, self.key());
         let mut asking = self.gate.asking(self.turn.clone(), payload.call(&self.turn, &key));
         asking.key = Some(key);
@@ -310,7 +310,7 @@ impl<'a> Event<'a> {
             Ok(())
         };
         let passage = self.gate.pass(asking, &blank, &mut build, &mut wait_quietly)?;
-        if matches!(passage, Passage::Allowed) {
+        if matches!(passage, GateResult::Allowed) {
             agent.make_way(payload, hook)?;
         }
         Ok((passage, rewritten))
@@ -329,11 +329,11 @@ impl<'a> Event<'a> {
             return Ok(Reply::Allow(None));
         }
         Ok(match self.pass(false) {
-            Ok((Passage::Allowed, input)) => Reply::Allow(input),
-            Ok((Passage::Granted { ticket }, _)) => {
+            Ok((GateResult::Allowed, input)) => Reply::Allow(input),
+            Ok((GateResult::Granted { ticket }, _)) => {
                 Reply::Allow(Some(self.agent.wrap(self.payload, self.hook, &ticket)?))
             }
-            Ok((Passage::Refused(refusal), _)) => {
+            Ok((GateResult::Refused(refusal), _)) => {
                 Reply::Refuse { reason: refusal.reason, stop: refusal.stop }
             }
             Err(failure) if failure.refused => {
@@ -353,9 +353,9 @@ impl<'a> Event<'a> {
             Some(Outcome::Refused(refusal)) => refusal,
             _ if self.agent.is_vague(self.payload) => return Ok(Reply::Nothing),
             _ => match self.pass(true)?.0 {
-                Passage::Allowed => return Ok(Reply::Allow(None)),
-                Passage::Refused(refusal) if refusal.decided => refusal,
-                Passage::Refused(_) | Passage::Granted { .. } => return Ok(Reply::Nothing),
+                GateResult::Allowed => return Ok(Reply::Allow(None)),
+                GateResult::Refused(refusal) if refusal.decided => refusal,
+                GateResult::Refused(_) | GateResult::Granted { .. } => return Ok(Reply::Nothing),
             },
         };
         Ok(Reply::Refuse { reason: refusal.reason, stop: refusal.stop })

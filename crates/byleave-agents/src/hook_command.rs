@@ -1,8 +1,8 @@
 //! The command line of a hook, which says how it was set up.
 
-use byleave_assess::home::Home;
 use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
+use byleave_host::home::Home;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -92,7 +92,7 @@ pub(crate) fn timeout_of(event: &str) -> u32 {
 
 /// This program's absolute path, a subcommand, and the arguments that name the home.
 pub(crate) fn own_command(subcommand: &[&str], home: &Home) -> Result<Vec<String>> {
-    let program = byleave_assess::home::own_program()?;
+    let program = byleave_host::home::own_program()?;
     let words = [OsText::from(program)]
         .into_iter()
         .chain(subcommand.iter().map(|word| (*word).into()))

@@ -5,9 +5,9 @@
 
 use crate::hook_command::{Hook, REVISION, revision_in};
 use crate::settings::{read, read_json, write};
-use byleave_assess::home::{self, Home};
 use byleave_core::text::digest;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{self, Home};
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
 use serde_json::{Value, json};
 use std::path::PathBuf;

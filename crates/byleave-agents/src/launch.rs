@@ -5,8 +5,8 @@ use crate::hook_command::Hook;
 use crate::project::Project;
 use crate::translation::Translation;
 use crate::version::{self, Version};
-use byleave_assess::home::{self, Home};
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{self, Home};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -100,7 +100,7 @@ impl Launch {
         project: Project,
         own: &Home,
     ) -> Result<Self> {
-        let id = byleave_assess::id::random_id(16)?;
+        let id = byleave_host::id::random_id(16)?;
         let hook = Hook { launch: Some(id.clone()), ..Hook::new(agent, own.clone()) };
         let directory = hook.launch_directory().unwrap_or_default();
         home::make_private(&own.state)?;

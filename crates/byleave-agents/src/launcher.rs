@@ -5,8 +5,8 @@ use crate::arguments::Arguments;
 use crate::launch::{Launch, require_program};
 use crate::project::Project;
 use crate::version;
-use byleave_assess::home::Home;
 use byleave_core::Result;
+use byleave_host::home::Home;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -63,7 +63,7 @@ pub fn try_hooks(agent: &dyn Agent, program: &Path, own: &Home) -> Result<Launch
         Launch::new(agent.name(), vec![program.into()], Project::at(&own.state)?, own)?;
     // The user may not trust the current directory, whose settings the agent would load.
     let empty = launch.directory.join("project");
-    byleave_assess::home::make_private(&empty)?;
+    byleave_host::home::make_private(&empty)?;
     (launch.project.started_in, launch.project.workspace) = (empty.clone(), empty);
     launch.learn_version_during(|launch| agent.prove_hooks_load(launch))?;
     Ok(launch)

@@ -13,7 +13,6 @@ mod arguments;
 mod briefing;
 mod escalation;
 pub mod facts;
-pub mod gate;
 pub mod hook;
 pub mod hook_command;
 pub mod hooks_file;

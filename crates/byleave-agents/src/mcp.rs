@@ -2,16 +2,16 @@
 
 mod tools;
 
-use crate::gate::{Gate, Passage};
 use crate::payload::Payload;
 use crate::rpc::{self, Message, Peer, lock};
-use byleave_assess::home::Home;
 use byleave_core::action::Action;
 use byleave_core::effect::Effect;
 use byleave_core::request::Request;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{EndTurn, Origin};
+use byleave_supervisor::gate::{Gate, GateResult};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -91,7 +91,7 @@ pub fn serve(home: Home, launch: String, cwd: PathBuf, server: &[OsString]) -> R
             .zip([output])
             .for_each(|(server, output)| server.listen(output, pass_on));
     });
-    let cause = format!("the server has ended ({})", rpc::see_out(&mut child, &client_gone)?);
+    let cause = format!("the server has ended ({})", rpc::wait_or_kill(&mut child, &client_gone)?);
     rpc::linger(&relaying);
     lock(&mcp.open)
         .drain()
@@ -266,11 +266,11 @@ impl Call<'_> {
             &mut build,
             &mut wait,
         )? {
-            Passage::Refused(refusal) => {
+            GateResult::Refused(refusal) => {
                 Err(Failure::refusal(format!("byleave: {}", refusal.reason)))
             }
-            Passage::Granted { ticket } => tools::run_command(self, &ticket),
-            Passage::Allowed => {
+            GateResult::Granted { ticket } => tools::run_command(self, &ticket),
+            GateResult::Allowed => {
                 file.map_or(Ok(String::new()), |file| tools::use_file(&payload, &file))
             }
         };

@@ -1,8 +1,8 @@
 //! Where an agent was started, which decides what settings it reads.
 
-use byleave_assess::home::user_home;
 use byleave_core::Result;
 use byleave_core::session::Session;
+use byleave_host::home::user_home;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug)]

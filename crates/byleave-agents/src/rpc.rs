@@ -1,6 +1,6 @@
 //! JSON-RPC, one message to a line, as ACP and MCP use it. A message keeps its own text, so it can be relayed whole.
 
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -144,7 +144,7 @@ pub fn start(command: &mut Command) -> Result<(Child, Peer, ChildStdout)> {
 }
 
 /// Waits for a program to end, and kills it if it outstays the client by much. Returns its status in words.
-pub fn see_out(child: &mut Child, client_gone: &std::io::PipeReader) -> Result<String> {
+pub fn wait_or_kill(child: &mut Child, client_gone: &std::io::PipeReader) -> Result<String> {
     let process = rustix::process::pidfd_open(
         rustix::process::Pid::from_child(child),
         rustix::process::PidfdFlags::empty(),

@@ -1,13 +1,13 @@
 //! Reads and writes an agent's settings files.
 
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use serde_json::Value;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// `None` if there is no such file.
 pub(crate) fn read(file: &Path) -> Result<Option<String>> {
-    match byleave_assess::pin::read_text(file, 16 << 20) {
+    match byleave_host::file::read_text(file, 16 << 20) {
         Err(error)
             if matches!(
                 error.kind(),
@@ -22,7 +22,7 @@ pub(crate) fn read(file: &Path) -> Result<Option<String>> {
 
 /// Replaces a file in one step, keeping its permissions and any link that leads to it. `None` removes it.
 pub fn write(file: &Path, text: Option<&str>) -> Result<()> {
-    let real = byleave_assess::place::resolve(
+    let real = byleave_host::path::resolve(
         &std::path::absolute(file).doing("find the current directory")?,
     );
     let replace = |text: &str| {

@@ -5,7 +5,7 @@ use byleave_assess::assessor::Assessor;
 use byleave_assess::pin;
 use byleave_core::action::{Confinement, Exhibit, ExhibitKind, Program};
 use byleave_core::effect::Effect;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use std::path::{Path, PathBuf};
 
 /// What a tool does to a file.
@@ -88,7 +88,7 @@ pub(crate) fn add_line_in(
 ) -> Result<()> {
     if let Some(directory) = directory {
         assessor.action.cwd =
-            byleave_assess::place::resolve(&assessor.absolute(Path::new(directory))).into();
+            byleave_host::path::resolve(&assessor.absolute(Path::new(directory))).into();
     }
     crate::escalation::add_line(assessor, line, Confinement::Sandbox)
 }

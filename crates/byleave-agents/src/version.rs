@@ -1,7 +1,7 @@
 //! Tells the user of an agent that is newer than those tested.
 
 use crate::facts::Facts;
-use byleave_assess::home::{self, Home};
+use byleave_host::home::{self, Home};
 
 pub type Version = Vec<u64>;
 

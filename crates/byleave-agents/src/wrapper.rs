@@ -1,9 +1,9 @@
 //! The shell line that takes the place of a granted command.
 
 use crate::hook_command::{Hook, own_command};
-use byleave_assess::home::Home;
 use byleave_core::Result;
 use byleave_core::text::{base_name, quote, shorten};
+use byleave_host::home::Home;
 use serde_json::Value;
 
 /// The command that does nothing, and carries a label.

@@ -3,21 +3,21 @@
 //! With no argument, times a decision against 1,000 rules.
 #![expect(clippy::unwrap_used, reason = "a benchmark stops at its first failure")]
 
-#[path = "../tests/generate/mod.rs"]
+#[path = "../../byleave-shell/tests/generate/mod.rs"]
 mod generate;
 
-use byleave_assess::assessor::{Assessor, Wish};
-use byleave_assess::home::Home;
+use byleave_assess::assessor::{Assessor, ExtraAccess};
 use byleave_assess::place::Places;
-use byleave_assess::shell::{Part, analyse_line};
-use byleave_assess::survey::Survey;
 use byleave_core::action::{Action, Program};
-use byleave_core::decide::{Context, Verdict, decide};
+use byleave_core::decide::{Situation, Verdict, decide};
 use byleave_core::effect::Effect;
 use byleave_core::mode::Mode;
 use byleave_core::rule::{Rule, RuleSpec, Subject};
+use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
+use byleave_host::home::Home;
+use byleave_shell::{Part, analyse_line};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -32,18 +32,18 @@ fn effects(line: &str) -> Vec<Effect> {
     };
     let (settings, home) =
         (Settings::default(), Home::at(Path::new("/home/user/.byleave")).unwrap());
-    let survey = |_: &Path| Ok(Survey::default());
+    let scan = |_: &Path, _| Ok(WorkspaceScan::default());
     let mut assessor = Assessor::new(
         Places::new(&session, &settings, &home),
         Action { cwd: WORKSPACE.into(), ..Action::default() },
-        &survey,
+        &scan,
     );
-    assessor.run(Program::Line(line.into()), &Wish::default()).unwrap();
+    assessor.run(Program::Line(line.into()), &ExtraAccess::default()).unwrap();
     assessor.action.effects
 }
 
-fn context(mode: Mode) -> Context<'static> {
-    Context { mode, provenance: Default::default(), workspace: Path::new(WORKSPACE) }
+fn context(mode: Mode) -> Situation<'static> {
+    Situation { mode, provenance: Default::default(), workspace: Path::new(WORKSPACE) }
 }
 
 fn thousand_rules() {

@@ -1,23 +1,33 @@
 //! Builds an action's effects, targets and profile.
 
-use crate::operands;
-use crate::place::{Places, is_harmless_device, resolve};
-use crate::shell::{self, Argument, Part, Role};
-use crate::survey::Survey;
+use crate::place::{Places, is_harmless_device};
 use byleave_core::action::{Action, Profile, Program, Run, Target};
 use byleave_core::effect::{Command, Effect, Place};
 use byleave_core::mode::Mode;
+use byleave_core::scan::WorkspaceScan;
 use byleave_core::text::{OsText, shorten};
 use byleave_core::{Failure, Result};
+use byleave_host::path::resolve;
+use byleave_shell::operands;
+use byleave_shell::{self as shell, Argument, Part, Role};
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+#[derive(Clone, Copy)]
+pub enum ScanKind {
+    /// Of a directory that the session works in, which is worth keeping current.
+    Kept,
+    Once,
+}
+
+pub type ScanSource<'a> = dyn Fn(&Path, ScanKind) -> Result<WorkspaceScan> + 'a;
+
 /// What a command asks for beyond the session's profile.
 #[derive(Clone, Debug, Default)]
-pub struct Wish {
+pub struct ExtraAccess {
     pub host: bool,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
@@ -37,8 +47,8 @@ pub struct Assessor<'a> {
     pub places: Places<'a>,
     pub action: Action,
     /// Finds what is hidden or protected in a writable directory for more than its name.
-    explore: &'a dyn Fn(&Path) -> Result<Survey>,
-    surveys: RefCell<HashMap<PathBuf, Rc<Survey>>>,
+    scan_workspace: &'a ScanSource<'a>,
+    scans: RefCell<HashMap<PathBuf, Rc<WorkspaceScan>>>,
     granted: Profile,
     seen: HashSet<(PathBuf, bool)>,
     /// Whether a command goes without the hidden paths that it names, instead of asking for them.
@@ -52,17 +62,13 @@ pub struct Assessor<'a> {
 }
 
 impl<'a> Assessor<'a> {
-    pub fn new(
-        places: Places<'a>,
-        action: Action,
-        explore: &'a dyn Fn(&Path) -> Result<Survey>,
-    ) -> Self {
+    pub fn new(places: Places<'a>, action: Action, scan_workspace: &'a ScanSource<'a>) -> Self {
         Self {
             is_read_only: places.session.mode == Mode::ReadOnly,
             places,
             action,
-            explore,
-            surveys: RefCell::default(),
+            scan_workspace,
+            scans: RefCell::default(),
             granted: Profile::default(),
             seen: HashSet::new(),
             forgoes_hidden: false,
@@ -71,11 +77,16 @@ impl<'a> Assessor<'a> {
         }
     }
 
-    pub(crate) fn survey(&self, root: &Path) -> Result<Rc<Survey>> {
-        let known = self.surveys.borrow().get(root).cloned();
-        let survey = known.map_or_else(|| (self.explore)(root).map(Rc::new), Ok)?;
-        self.surveys.borrow_mut().insert(root.to_owned(), Rc::clone(&survey));
-        Ok(survey)
+    pub(crate) fn scan_once(&self, directory: &Path) -> Result<WorkspaceScan> {
+        (self.scan_workspace)(directory, ScanKind::Once)
+    }
+
+    pub(crate) fn scan(&self, root: &Path) -> Result<Rc<WorkspaceScan>> {
+        let known = self.scans.borrow().get(root).cloned();
+        let scan =
+            known.map_or_else(|| (self.scan_workspace)(root, ScanKind::Kept).map(Rc::new), Ok)?;
+        self.scans.borrow_mut().insert(root.to_owned(), Rc::clone(&scan));
+        Ok(scan)
     }
 
     /// By its name, or because sandboxes hide it, as they do a secret that was moved or is linked to.
@@ -84,18 +95,17 @@ impl<'a> Assessor<'a> {
             .places
             .root_of(resolved)
             .filter(|_| resolved.exists())
-            .map(|root| self.survey(root))
+            .map(|root| self.scan(root))
             .transpose()?;
         Ok(self.places.is_secret(named, resolved)
-            || root.is_some_and(|survey| {
-                survey.hidden.iter().any(|hidden| resolved.starts_with(hidden))
-            }))
+            || root
+                .is_some_and(|scan| scan.hidden.iter().any(|hidden| resolved.starts_with(hidden))))
     }
 
     /// Whether the user wants this file hidden, and sandboxes show it all the same.
     fn is_exposed(&self, resolved: &Path) -> Result<bool> {
         let Some(root) = self.places.root_of(resolved) else { return Ok(false) };
-        Ok(self.survey(root)?.exposed.iter().any(|exposed| resolved.starts_with(exposed)))
+        Ok(self.scan(root)?.exposed.iter().any(|exposed| resolved.starts_with(exposed)))
     }
 
     pub fn add(&mut self, effect: Effect) {
@@ -130,7 +140,7 @@ impl<'a> Assessor<'a> {
         }
         self.touch(&named, &resolved, writes, false)?;
         // Tools differ: some drop `..` before they follow links, and some replace a link instead of writing through it.
-        let tidied = crate::place::tidy(&named);
+        let tidied = byleave_host::path::tidy(&named);
         if resolve(&tidied) != resolved {
             self.touch(&tidied, &resolve(&tidied), writes, false)?;
         }
@@ -211,18 +221,18 @@ impl<'a> Assessor<'a> {
             return Ok(true);
         }
         let Some(root) = root else { return Ok(false) };
-        let survey = self.survey(root)?;
+        let scan = self.scan(root)?;
         // Hooks run this program on the host.
-        let is_byleave = crate::home::own_program().is_ok_and(|program| program == resolved);
+        let is_byleave = byleave_host::home::own_program().is_ok_and(|program| program == resolved);
         Ok(is_byleave
-            || survey.protected.iter().any(|path| self.places.guard().extends_to(path, resolved)))
+            || scan.protected.iter().any(|path| self.places.guard().extends_to(path, resolved)))
     }
 
     /// Adds a command that byleave will run.
-    pub fn run(&mut self, program: Program, wish: &Wish) -> Result<()> {
+    pub fn run(&mut self, program: Program, extra_access: &ExtraAccess) -> Result<()> {
         let session = self.places.session;
-        let host = wish.host || (session.mode == Mode::FullAccess && !self.is_read_only);
-        for (paths, writes) in [(&wish.write, true), (&wish.read, false)] {
+        let host = extra_access.host || (session.mode == Mode::FullAccess && !self.is_read_only);
+        for (paths, writes) in [(&extra_access.write, true), (&extra_access.read, false)] {
             paths.iter().try_for_each(|path| self.file(path, writes).map(drop))?;
         }
         self.command(&program, host)?;
@@ -438,7 +448,7 @@ impl<'a> Assessor<'a> {
             .tmp()
             .filter(|_| base == Path::new("/tmp"))
             .and_then(|tmp| tmp.join(top).symlink_metadata().ok());
-        own.is_some_and(|own| own.mode() & byleave_sandbox::PLACEHOLDER_BIT == 0)
+        own.is_some_and(|own| own.mode() & byleave_host::placeholder::PLACEHOLDER_BIT == 0)
             || !base.join(top).exists()
     }
 }

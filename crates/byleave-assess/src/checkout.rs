@@ -4,8 +4,8 @@
 //! not start.
 
 use crate::assessor::Assessor;
-use crate::shell::Argument;
 use byleave_core::Result;
+use byleave_shell::Argument;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -86,7 +86,7 @@ impl Assessor<'_> {
             arguments.iter().skip(1).map(|argument| argument.value.as_deref()).collect();
         // A repository that a command has made could have git run anything.
         let is_workspaces =
-            crate::place::resolve(cwd).ancestors().find(|above| above.join(".git").exists())
+            byleave_host::path::resolve(cwd).ancestors().find(|above| above.join(".git").exists())
                 == Some(&session.workspace);
         let Some(words) = words
             .as_deref()
@@ -97,7 +97,8 @@ impl Assessor<'_> {
         };
         let config = session.workspace.join(".git/config");
         let has_submodules = || {
-            crate::pin::read_text(&config, 1 << 20).is_ok_and(|text| text.contains("[submodule "))
+            byleave_host::file::read_text(&config, 1 << 20)
+                .is_ok_and(|text| text.contains("[submodule "))
         };
         for file in git_files(words, has_submodules).iter().filter(|_| config.exists()) {
             self.file(
@@ -132,7 +133,7 @@ impl Assessor<'_> {
         let changed = list(&range)
             .or_else(|| list(&range.replacen("..", "..origin/", 1)))
             .unwrap_or_default();
-        let listed = &self.survey(&session.workspace)?.protected;
+        let listed = &self.scan(&session.workspace)?.protected;
         let guard = self.places.guard();
         let outermost = |name: &[u8]| {
             let path = session.workspace.join(OsStr::from_bytes(name));

@@ -1,6 +1,5 @@
 //! Builds the action for submitted code from the capabilities that it declares.
 
-use crate::shell::{self, Part};
 use byleave_core::action::{Action, Profile, Program, Run};
 use byleave_core::code::{Access, Language, MAX_HOSTS, MAX_OUTPUT_MIB, MAX_SOURCE, Submission};
 use byleave_core::effect::{Command, Effect, Place};
@@ -8,7 +7,8 @@ use byleave_core::session::Session;
 use byleave_core::settings::{Limits, Settings};
 use byleave_core::text::digest;
 use byleave_core::{Code, Failure, Result};
-use byleave_sandbox::proxy::Destination;
+use byleave_proxy::Destination;
+use byleave_shell::{self as shell, Part};
 use serde_json::json;
 
 /// A list of requests holds every effect. The commands after these are not judged by `command` rules.

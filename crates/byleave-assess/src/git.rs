@@ -1,8 +1,8 @@
 //! What byleave needs to know about a git repository.
 
-use crate::pin::read_text;
-use crate::place::resolve;
 use byleave_core::{Failure, Result};
+use byleave_host::file::read_text;
+use byleave_host::path::resolve;
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -75,7 +75,7 @@ pub fn project(workspace: &Path) -> PathBuf {
 }
 
 /// Runs a git command that only reads, and starts nothing that the repository names. `None` if git is absent or fails.
-pub(crate) fn output<S: AsRef<OsStr>>(
+pub fn output<S: AsRef<OsStr>>(
     tree: &Path,
     home: &Path,
     arguments: impl IntoIterator<Item = S>,
@@ -109,7 +109,7 @@ pub(crate) fn output<S: AsRef<OsStr>>(
 
 /// The git configuration that applies in a work tree.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Config {
+pub struct Config {
     /// The files that were or could be read.
     pub sources: Vec<PathBuf>,
     pub hooks: Vec<PathBuf>,
@@ -191,7 +191,7 @@ impl Config {
         while let Some(file) = self.sources.get(next).cloned().filter(|_| next < MAX_SOURCES) {
             next += 1;
             let mut text = Vec::new();
-            let _ = crate::pin::open_regular(&file)
+            let _ = byleave_host::file::open_regular(&file)
                 .and_then(|file| file.take(1 << 20).read_to_end(&mut text));
             for line in String::from_utf8_lossy(&text).lines() {
                 let Some((key, value)) = line.split_once('=') else { continue };

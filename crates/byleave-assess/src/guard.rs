@@ -3,13 +3,13 @@
 use byleave_core::effect::{Effect, Place};
 use byleave_core::rule::{Match, Rule};
 use byleave_core::settings::{
-    Guarded, NOT_SECRETS, NameList, PROTECTED, PROTECTED_ALONE, SECRET_MARKERS, SECRETS,
+    NOT_SECRETS, NameList, PROTECTED, PROTECTED_ALONE, PathLists, SECRET_MARKERS, SECRETS,
     SECRETS_BY_CONTENT,
 };
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-pub struct Guard {
+pub struct SensitivePaths {
     secrets: NameList,
     by_content: NameList,
     not_secrets: NameList,
@@ -21,8 +21,8 @@ pub struct Guard {
     denials: Vec<(Rule, PathBuf)>,
 }
 
-impl Guard {
-    pub fn new(guarded: &Guarded) -> Self {
+impl SensitivePaths {
+    pub fn new(guarded: &PathLists) -> Self {
         let list = |built_in: &[&str], added: &[String]| {
             NameList::new(built_in.iter().copied().chain(added.iter().map(String::as_str)))
         };
@@ -119,7 +119,7 @@ fn below<'p>(path: &'p Path, root: Option<&Path>) -> impl Iterator<Item = &'p Pa
 
 fn holds_marker(path: &Path) -> bool {
     let mut start = Vec::new();
-    let read = crate::pin::open_regular(path)
+    let read = byleave_host::file::open_regular(path)
         .and_then(|file| file.take(256 * 1024).read_to_end(&mut start));
     match read {
         Ok(_) => {

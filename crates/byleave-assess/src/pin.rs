@@ -1,12 +1,11 @@
 //! Ties an approval to the files as they are, and gathers what a person needs to read about them.
 
-use crate::place::resolve;
 use byleave_core::action::{Action, Confinement, Exhibit, ExhibitKind, Target};
 use byleave_core::effect::{Effect, Place};
-use byleave_core::{Doing, Result};
-use rustix::fs::{Mode, OFlags};
+use byleave_core::{Context, Result};
+use byleave_host::file::{open_regular, read_text};
+use byleave_host::path::resolve;
 use sha2::{Digest, Sha256};
-use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -16,32 +15,6 @@ use std::time::Duration;
 const MAX_HASHED: u64 = 256 << 20;
 const MAX_SCRIPT: u64 = 1 << 20;
 const MAX_COMPARED: u64 = 16 << 20;
-
-/// Opens a file without waiting on a pipe or waking a device.
-pub fn open_regular(path: &Path) -> io::Result<File> {
-    let not_regular = || io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file");
-    if !path.metadata()?.is_file() {
-        return Err(not_regular());
-    }
-    let file = File::from(rustix::fs::open(
-        path,
-        OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?);
-    if file.metadata()?.is_file() { Ok(file) } else { Err(not_regular()) }
-}
-
-/// The text of a regular file of at most `limit` bytes.
-pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
-    let file = open_regular(path)?;
-    if file.metadata()?.len() > limit {
-        return Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            format!("it is larger than {} KiB", limit / 1024),
-        ));
-    }
-    io::read_to_string(file.take(limit))
-}
 
 fn content(path: &Path) -> io::Result<String> {
     let metadata = match path.metadata() {
@@ -56,7 +29,7 @@ fn content(path: &Path) -> io::Result<String> {
         metadata => metadata?,
     };
     match open_regular(path) {
-        _ if crate::view::Placeholder::stands_at(path) => Ok(Target::ABSENT.into()),
+        _ if byleave_host::placeholder::Placeholder::stands_at(path) => Ok(Target::ABSENT.into()),
         _ if metadata.is_dir() => Ok(Target::DIRECTORY.into()),
         _ if !metadata.is_file() => Ok("special".into()),
         Ok(mut file) if metadata.len() <= MAX_HASHED => {

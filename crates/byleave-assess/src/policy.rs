@@ -28,7 +28,7 @@ pub fn project_file(workspace: &Path) -> PathBuf {
 
 /// `None` if there is no such file.
 pub fn read(path: &Path) -> Result<Option<String>> {
-    match crate::pin::read_text(path, MAX_FILE) {
+    match byleave_host::file::read_text(path, MAX_FILE) {
         Ok(text) => Ok(Some(text)),
         Err(error)
             if matches!(

@@ -1,9 +1,6 @@
 //! Builds the action of an agent on another machine, from its description alone. No file here is looked at.
 
-use crate::guard::Guard;
-use crate::operands;
-use crate::place::tidy;
-use crate::shell::{self, Argument, Part, Role};
+use crate::guard::SensitivePaths;
 use byleave_core::action::{Action, Exhibit, ExhibitKind};
 use byleave_core::effect::{Command, Effect, Place};
 use byleave_core::rule::PathPattern;
@@ -11,7 +8,10 @@ use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_core::text::shorten;
 use byleave_core::{Code, Failure, Result};
-use byleave_sandbox::proxy::Destination;
+use byleave_host::path::tidy;
+use byleave_proxy::Destination;
+use byleave_shell::operands;
+use byleave_shell::{self as shell, Argument, Part, Role};
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
@@ -22,7 +22,7 @@ const MAX_EFFECTS: usize = 1000;
 
 pub struct Describer<'a> {
     session: &'a Session,
-    guard: Guard,
+    guard: SensitivePaths,
     /// What deny and ask rules keep from being read.
     restricted: Vec<PathPattern>,
     action: Action,
@@ -38,7 +38,7 @@ impl<'a> Describer<'a> {
         let action = Action { cwd: session.workspace.clone(), described: true, ..blank };
         // The policy that these come from has been checked.
         let restricted = settings.unsearchable.iter().flat_map(|text| PathPattern::new(text));
-        let (guard, restricted) = (Guard::new(&settings.guarded), restricted.collect());
+        let (guard, restricted) = (SensitivePaths::new(&settings.guarded), restricted.collect());
         Self { session, guard, restricted, action }
     }
 

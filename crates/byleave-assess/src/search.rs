@@ -1,7 +1,6 @@
 //! What a content search that runs outside the sandbox has to skip.
 
 use crate::assessor::Assessor;
-use crate::survey::{Memory, Surveyor};
 use byleave_core::settings::SECRETS;
 use byleave_core::{Failure, Result};
 use std::collections::BTreeSet;
@@ -15,18 +14,16 @@ impl Assessor<'_> {
     /// Without `by_name` they cover only what is there now, and one for a directory ends in `*`.
     pub fn search_exclusions(&self, directory: &Path, by_name: bool) -> Result<BTreeSet<String>> {
         let (session, settings) = (self.places.session, self.places.settings);
-        let survey = match self.places.root_of(directory) {
-            Some(root) => self.survey(root)?,
-            None => Surveyor::once(directory, &session.home, &settings.guarded)
-                .survey(&mut Memory::default())?
-                .into(),
+        let scan = match self.places.root_of(directory) {
+            Some(root) => self.scan(root)?,
+            None => self.scan_once(directory)?.into(),
         };
         let exact = |path: &Path| {
             path.to_string_lossy()
                 .replace(|c: char| "*?[]{}\\!".contains(c), "?")
                 .replace(char::REPLACEMENT_CHARACTER, "*")
         };
-        let found = survey
+        let found = scan
             .hidden
             .iter()
             .map(|path| path.path())

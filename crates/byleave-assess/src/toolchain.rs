@@ -85,13 +85,14 @@ pub fn cargo_home(home: &Path) -> PathBuf {
 pub fn directories(home: &Path, in_root: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
     let resolve_safely = |path: &Path| {
         let mut through = false;
-        let real = crate::place::resolve_noting(path, &mut |link, _| through |= in_root(link));
+        let real =
+            byleave_host::path::resolve_noting(path, &mut |link, _| through |= in_root(link));
         (!through).then_some(real)
     };
     let mut found = Vec::new();
     let is_system = |path: &Path| SYSTEM.iter().any(|system| path.starts_with(system));
     let is_too_wide = |path: &Path| {
-        let path = crate::place::resolve(path);
+        let path = byleave_host::path::resolve(path);
         home.starts_with(&path) || path == Path::new("/tmp")
     };
     for entry in on_path() {
@@ -128,7 +129,7 @@ pub fn directories(home: &Path, in_root: impl Fn(&Path) -> bool) -> Vec<PathBuf>
             ["token", "auth", "password"].iter().any(|word| line.to_lowercase().contains(word))
                 || line.split_once("://").is_some_and(|(_, url)| url.contains('@'))
         };
-        crate::pin::read_text(file, 1 << 20).is_ok_and(|text| !text.lines().any(is_login))
+        byleave_host::file::read_text(file, 1 << 20).is_ok_and(|text| !text.lines().any(is_login))
     };
     found.extend([
         variable_or("RUSTUP_HOME", home.join(".rustup")),

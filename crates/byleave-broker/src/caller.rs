@@ -1,12 +1,12 @@
 //! Who makes a call, and what they may see and do.
 
-use crate::process;
 use crate::state::{State, not_found};
 use byleave_core::job::Job;
 use byleave_core::request::Request;
 use byleave_core::session::{Process, Session};
 use byleave_core::user::{Role, User};
 use byleave_core::{Code, Failure, Result};
+use byleave_host::os::process;
 use byleave_store::Viewer;
 
 pub(crate) struct Caller {

@@ -1,11 +1,11 @@
 //! What takes requests, grants and jobs with it when it ends.
 
 use crate::state::State;
-use byleave_assess::home;
-use byleave_assess::id::random_id;
 use byleave_core::request::{Lifetime, RequestState};
 use byleave_core::session::Session;
 use byleave_core::{Code, Result};
+use byleave_host::home;
+use byleave_host::id::random_id;
 use byleave_store::{Durability, Selector};
 
 #[derive(Clone)]

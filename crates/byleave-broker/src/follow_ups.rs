@@ -6,7 +6,7 @@ use crate::state::State;
 use byleave_core::Result;
 use byleave_core::decide::Verdict;
 use byleave_core::effect::Effect;
-use byleave_core::grant::Asking;
+use byleave_core::grant::CallContext;
 use byleave_core::history::{Entry, Event};
 use byleave_core::request::RequestState;
 use byleave_core::{Timestamp, text};
@@ -18,10 +18,10 @@ const MAX_REMEMBERED: usize = 2048;
 
 #[derive(Default)]
 pub(crate) struct FollowUps {
-    by_key: VecDeque<(Asking, Vec<Effect>)>,
+    by_key: VecDeque<(CallContext, Vec<Effect>)>,
     /// Under ACP, Claude Code puts one question both to its hook and, by the call's id, to the editor. Codex puts a
     /// piped patch to its hook twice.
-    by_call: VecDeque<(Asking, Vec<Effect>)>,
+    by_call: VecDeque<(CallContext, Vec<Effect>)>,
     /// The tickets that have answered their question.
     used: VecDeque<String>,
 }
@@ -32,7 +32,7 @@ fn remember<T>(queue: &mut VecDeque<T>, item: T) {
 }
 
 impl FollowUps {
-    pub fn expect(&mut self, asking: Asking, effects: Vec<Effect>) {
+    pub fn expect(&mut self, asking: CallContext, effects: Vec<Effect>) {
         // An answer to the agent's own question is the last word on that call.
         let is_last = |effect: &Effect| {
             matches!(effect, Effect::Question | Effect::Command(_) | Effect::Opaque { .. })
@@ -43,11 +43,11 @@ impl FollowUps {
         }
     }
 
-    pub fn expect_by_call(&mut self, asking: Asking, effects: Vec<Effect>) {
+    pub fn expect_by_call(&mut self, asking: CallContext, effects: Vec<Effect>) {
         remember(&mut self.by_call, (asking, effects));
     }
 
-    pub fn forget(&mut self, is_over: impl Fn(&Asking) -> bool) {
+    pub fn forget(&mut self, is_over: impl Fn(&CallContext) -> bool) {
         self.by_key.retain(|(asking, _)| !is_over(asking));
         self.by_call.retain(|(asking, _)| !is_over(asking));
     }
@@ -76,7 +76,7 @@ impl State {
                     (grant.ask.asking, grant.ask.terms.action.effects)
                 }),
             None => {
-                let fits = |asking: &Asking| {
+                let fits = |asking: &CallContext| {
                     let has_key = asking.key.as_deref() == Some(key);
                     let is_same_call = match call {
                         // An editor knows a call by its id alone.
@@ -94,7 +94,7 @@ impl State {
             }
         };
         // Another broker may have ended what this one still remembers.
-        let holds = |asking: &Asking| {
+        let holds = |asking: &CallContext| {
             asking.mode == session.mode && !session.ended && !session.stopped.contains(&asking.turn)
         };
         let Some((_, effects)) = found.filter(|(asking, _)| holds(asking)) else { return Ok(None) };

@@ -1,13 +1,12 @@
 //! Decides an action, and acts on the verdict.
 
-use crate::inbox::Asker;
+use crate::inbox::WaitingClient;
 use crate::rules::context;
 use crate::state::State;
-use byleave_assess::id::random_id;
 use byleave_core::action::Action;
 use byleave_core::decide::{Decision, Verdict, decide};
 use byleave_core::effect::Effect;
-use byleave_core::grant::{Ask, Asking};
+use byleave_core::grant::{Ask, CallContext};
 use byleave_core::history::{Basis, Entry, Event};
 use byleave_core::request::{
     DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, Reason, Request, RequestState,
@@ -15,6 +14,7 @@ use byleave_core::request::{
 use byleave_core::seal::Terms;
 use byleave_core::session::Session;
 use byleave_core::{Code, Failure, Result, Timestamp, display, scope};
+use byleave_host::id::random_id;
 use byleave_protocol::call::{Outcome, Refusal};
 use byleave_store::{Durability, Selector};
 use std::os::unix::net::UnixStream;
@@ -27,7 +27,7 @@ const MAX_WAITING_FOR_OWNER: u64 = 20_000;
 const MAX_BASIS: usize = 16 * 1024;
 
 /// How an action came to the gate.
-pub(crate) enum Way<'a> {
+pub(crate) enum RequestSource<'a> {
     /// From an asker that waits on this connection. `pinned` says whether its files are hashed.
     Socket {
         stream: &'a Arc<UnixStream>,
@@ -39,7 +39,7 @@ pub(crate) enum Way<'a> {
 }
 
 /// A decision, without its borrowed rules.
-pub(crate) struct Ruling {
+pub(crate) struct OwnedDecision {
     pub verdict: Verdict,
     pub explanation: String,
     pub by: String,
@@ -47,7 +47,7 @@ pub(crate) struct Ruling {
     rules: Vec<String>,
 }
 
-impl Ruling {
+impl OwnedDecision {
     fn new(decision: &Decision<'_>, effects: &[Effect], session: &Session) -> Self {
         let rules = decision.rules();
         let origins: Vec<&str> = rules.iter().map(|rule| rule.spec.origin.as_str()).collect();
@@ -88,27 +88,40 @@ fn basis(session: &Session, effects: &[Effect]) -> Option<Basis> {
 }
 
 impl State {
-    pub fn rule_on(&mut self, session: &Session, turn: &str, effects: &[Effect]) -> Result<Ruling> {
+    pub fn rule_on(
+        &mut self,
+        session: &Session,
+        turn: &str,
+        effects: &[Effect],
+    ) -> Result<OwnedDecision> {
         self.with_rules(session, turn, |rules| {
-            Ruling::new(&decide(effects, context(session), rules), effects, session)
+            OwnedDecision::new(&decide(effects, context(session), rules), effects, session)
         })
     }
 
-    pub fn submit(&mut self, asking: Asking, action: Action, way: &Way<'_>) -> Result<Outcome> {
+    pub fn submit(
+        &mut self,
+        asking: CallContext,
+        action: Action,
+        way: &RequestSource<'_>,
+    ) -> Result<Outcome> {
         let (outcome, session) =
             self.change_session(&asking.session.clone(), Durability::Lazy, |state, session| {
                 let session = state.enforce_role(session)?;
                 Ok((state.pass(session.clone(), asking, action, way)?, session))
             })?;
         if let Outcome::Waiting(request) = &outcome {
-            let stream =
-                if let Way::Socket { stream, .. } = way { Some(Arc::clone(stream)) } else { None };
-            self.announce(request, &session, Asker(stream));
+            let stream = if let RequestSource::Socket { stream, .. } = way {
+                Some(Arc::clone(stream))
+            } else {
+                None
+            };
+            self.announce(request, &session, WaitingClient(stream));
         }
         Ok(outcome)
     }
 
-    pub fn announce(&mut self, request: &Request, session: &Session, asker: Asker) {
+    pub fn announce(&mut self, request: &Request, session: &Session, asker: WaitingClient) {
         if session.remote {
             return;
         }
@@ -121,15 +134,18 @@ impl State {
     pub fn pass(
         &mut self,
         mut session: Session,
-        asking: Asking,
+        asking: CallContext,
         action: Action,
-        way: &Way<'_>,
+        way: &RequestSource<'_>,
     ) -> Result<Outcome> {
         if session.ended {
             return Ok(Outcome::Refused(refusal("This session has ended.".into(), false)));
         }
         // Only a local action is assessed differently in another mode.
-        if session.mode != asking.mode && !asking.of_job && matches!(way, Way::Socket { .. }) {
+        if session.mode != asking.mode
+            && !asking.of_job
+            && matches!(way, RequestSource::Socket { .. })
+        {
             return Ok(Outcome::Stale);
         }
         self.withdraw(
@@ -154,7 +170,7 @@ impl State {
                 );
                 Some(("unattended", refusal(reason, false)))
             }
-            Verdict::Ask if matches!(way, Way::Socket { pinned: false, .. }) => {
+            Verdict::Ask if matches!(way, RequestSource::Socket { pinned: false, .. }) => {
                 return Ok(Outcome::WouldAsk);
             }
             _ => None,
@@ -171,8 +187,8 @@ impl State {
         entry.basis = basis(&session, &action.effects);
         let ask = Ask {
             terms: Terms::new(&session, asking.turn.clone(), action),
-            broker: matches!(way, Way::Socket { .. }).then(|| self.id.clone()),
-            job: matches!(way, Way::Queue).then(|| asking.call.clone()),
+            broker: matches!(way, RequestSource::Socket { .. }).then(|| self.id.clone()),
+            job: matches!(way, RequestSource::Queue).then(|| asking.call.clone()),
             asking,
         };
         let outcome = match refused {

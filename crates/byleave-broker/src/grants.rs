@@ -2,7 +2,6 @@
 
 use crate::caller::Caller;
 use crate::state::State;
-use byleave_assess::id::random_id;
 use byleave_core::action::{Action, Target};
 use byleave_core::decide::Verdict;
 use byleave_core::grant::{Ask, ClaimError, Grant, GrantState};
@@ -11,7 +10,8 @@ use byleave_core::job::Job;
 use byleave_core::request::{ClaimState, Request};
 use byleave_core::session::Session;
 use byleave_core::{Code, Failure, Result, Timestamp};
-use byleave_protocol::call::{Claimed, Peeked};
+use byleave_host::id::random_id;
+use byleave_protocol::call::{Claimed, GrantDetails};
 use byleave_store::{Durability, Selector};
 
 const NEEDS_NEW_ANSWER: &str =
@@ -55,12 +55,12 @@ impl State {
         }
     }
 
-    pub fn peeked(&self, ask: Ask, session: Session) -> Peeked {
+    pub fn peeked(&self, ask: Ask, session: Session) -> GrantDetails {
         let directories = (self.home.config.clone().into(), self.home.cache.clone().into());
-        Peeked { directories, asking: ask.asking, action: ask.terms.action, session }
+        GrantDetails { directories, asking: ask.asking, action: ask.terms.action, session }
     }
 
-    pub fn peek(&mut self, ticket: &str) -> Result<Peeked> {
+    pub fn peek(&mut self, ticket: &str) -> Result<GrantDetails> {
         let grant = self.grant(ticket)?;
         let session = self.session(&grant.ask.asking.session)?;
         self.starts.begin(&grant);

@@ -23,9 +23,9 @@ const MAX_STOPPED: usize = 64;
 const MAX_MESSAGE: usize = 64 * 1024;
 
 /// The connection on which a request's asker waits. Submitted code has none.
-pub(crate) struct Asker(pub Option<Arc<UnixStream>>);
+pub(crate) struct WaitingClient(pub Option<Arc<UnixStream>>);
 
-impl Asker {
+impl WaitingClient {
     /// The asker's own thread notices too, but an answer may get the lock first.
     fn has_left(&self) -> bool {
         let has_closed = |stream| {

@@ -1,13 +1,13 @@
 //! Jobs, from their lease to their end.
 
 use crate::caller::Caller;
-use crate::process;
 use crate::state::{State, not_found};
 use byleave_core::history::{Entry, Event};
 use byleave_core::job::{Job, JobError, JobEvent, JobState, Lease};
 use byleave_core::request::RequestState;
 use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result, Timestamp, code};
+use byleave_host::os::process;
 use byleave_protocol::call::Held;
 use byleave_store::{Durability, Selector};
 use rustix::process::Signal;

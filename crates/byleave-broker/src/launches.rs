@@ -1,12 +1,12 @@
 //! The processes that host agents.
 
 use crate::caller::Caller;
-use crate::process;
 use crate::state::State;
-use byleave_assess::id::random_id;
 use byleave_core::mode::Mode;
 use byleave_core::session::{Launch, Options};
 use byleave_core::{Failure, Result};
+use byleave_host::id::random_id;
+use byleave_host::os::process;
 use byleave_store::Durability;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;

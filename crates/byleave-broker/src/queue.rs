@@ -1,18 +1,18 @@
 //! Submitted code: its way into the queue, and the workers that take it out.
 
 use crate::caller::Caller;
-use crate::gate::Way;
+use crate::gate::RequestSource;
 use crate::grants::Spending;
-use crate::inbox::Asker;
+use crate::inbox::WaitingClient;
 use crate::server::Broker;
 use crate::state::State;
-use byleave_assess::home::Home;
 use byleave_core::code::Language;
-use byleave_core::grant::Asking;
+use byleave_core::grant::CallContext;
 use byleave_core::history::Entry;
 use byleave_core::job::Job;
-use byleave_core::{Code, Doing, Failure, Result};
-use byleave_protocol::call::{Held, Outcome, Peeked, Queue};
+use byleave_core::{Code, Context, Failure, Result};
+use byleave_host::home::Home;
+use byleave_protocol::call::{GrantDetails, Held, Outcome, Queue};
 use byleave_store::Durability;
 use std::collections::HashSet;
 use std::os::unix::process::CommandExt;
@@ -99,7 +99,7 @@ impl State {
         }?;
         let pool =
             if caller.user.is_some() { SERVERS.to_owned() } else { self.workers.pool.clone() };
-        let asking = Asking { of_job: true, ..asking };
+        let asking = CallContext { of_job: true, ..asking };
         let (job, is_new, request) = self.change(Durability::Synced, |state| {
             if let Some(key) = &key {
                 state.store.lock_name(&format!("key {} {key}", known.owner))?;
@@ -115,7 +115,7 @@ impl State {
             state.change_session(&known.id, Durability::Synced, |state, session| {
                 let session = state.enforce_role(session)?;
                 let mut job = Job::queued(asking.call.clone(), &asking, &action, state.store.now()?);
-                let request = match state.pass(session, asking, action, &Way::Queue)? {
+                let request = match state.pass(session, asking, action, &RequestSource::Queue)? {
                     Outcome::Refused(refusal) => return Ok(Err(Failure::refusal(refusal.reason))),
                     Outcome::Waiting(request) => Some(request),
                     _ => None,
@@ -126,12 +126,12 @@ impl State {
                 Ok(Ok((job, true, request)))
             })
         })??;
-        request.iter().for_each(|request| self.announce(request, &known, Asker(None)));
+        request.iter().for_each(|request| self.announce(request, &known, WaitingClient(None)));
         Ok((job, is_new))
     }
 
     /// Spends the grant and takes the lease in one synced transaction.
-    pub fn take(&mut self, caller: &Caller) -> Result<Option<(Peeked, Held)>> {
+    pub fn take(&mut self, caller: &Caller) -> Result<Option<(GrantDetails, Held)>> {
         self.workers.starting.remove(&caller.peer);
         self.change(Durability::Synced, |state| {
             let Some(ticket) = state.store.lock_ready(state.workers.pools())? else {

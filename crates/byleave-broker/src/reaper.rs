@@ -4,7 +4,7 @@
 use crate::server::Broker;
 use crate::state::State;
 use byleave_core::job::JobEvent;
-use byleave_core::{Doing, Result};
+use byleave_core::{Context, Result};
 use byleave_protocol::socket;
 use byleave_store::Durability;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -123,7 +123,7 @@ fn holder_gone(broker: &Broker, id: &str) -> Result<()> {
     drop(state);
     [session.workspace, session.started_in]
         .iter()
-        .for_each(|directory| byleave_assess::view::Placeholder::sweep(directory));
+        .for_each(|directory| byleave_host::placeholder::Placeholder::sweep(directory));
     broker.end_call(&job.session, &job.call);
     Ok(())
 }

@@ -1,13 +1,13 @@
 //! What a dead broker, a dead worker or a passed deadline leaves behind.
 
 use crate::endings::Ending;
-use crate::process;
 use crate::state::State;
-use byleave_assess::home::Home;
 use byleave_core::grant::Grant;
 use byleave_core::job::JobEvent;
 use byleave_core::request::RequestState;
 use byleave_core::{Result, Timestamp};
+use byleave_host::home::Home;
+use byleave_host::os::process;
 use byleave_store::{Durability, Selector};
 use std::time::Instant;
 

@@ -3,7 +3,7 @@
 use crate::caller::Caller;
 use crate::connection::Connection;
 use crate::endings::Ending;
-use crate::gate::Way;
+use crate::gate::RequestSource;
 use crate::state::State;
 use crate::watchers::Interest;
 use byleave_core::checkpoint::Report;
@@ -11,7 +11,7 @@ use byleave_core::history::{Entry, Event};
 use byleave_core::page::{Query, items};
 use byleave_core::request::RequestState;
 use byleave_core::user::{Role, User};
-use byleave_core::{Code, Doing, Failure, Result, Timestamp};
+use byleave_core::{Code, Context, Failure, Result, Timestamp};
 use byleave_protocol::VERSION;
 use byleave_protocol::call::{self, Call, Envelope, EventBatch, Origin, Outcome};
 use byleave_store::{Selector, Store};
@@ -92,7 +92,7 @@ impl Connection<'_> {
             AskRemote { asking, action } => {
                 let mut state = broker.state();
                 state.remote_session(caller, &asking.session)?;
-                state.submit(asking, action, &Way::Remote)
+                state.submit(asking, action, &RequestSource::Remote)
             },
             Await { request, seconds } => self.wait_for(Interest::Only(request.to_ascii_lowercase()), Some(seconds), |state, is_late| {
                 let request = state.seen_request(caller, &request)?;
@@ -171,13 +171,13 @@ impl Connection<'_> {
             Changes { workspace, turn, with_diffs } => broker.checkpoints().report(&workspace, turn.as_deref(), with_diffs),
             Undo { workspace, turn } => self.undo(&workspace, &turn, caller),
             Reach { session, workspace } => broker.state().reach(session.as_deref(), &workspace, caller),
-            Explore { session, root } => {
+            ScanWorkspace { session, root } => {
                 let (session, policy) = broker.state().session_and_policy(&session)?;
                 let guarded = policy.settings.guarded_in(&session);
-                broker.surveys().survey(root, session.home, guarded)
+                broker.scans().scan(root, session.home, guarded)
             },
             Wait { request } => self.wait(request),
-            Peek { ticket } => broker.state().peek(self.peeked.insert(ticket)),
+            GetGrant { ticket } => broker.state().peek(self.peeked.insert(ticket)),
             Claim { ticket, targets } => broker.state().claim(&ticket, &targets, caller),
             Take {} => broker.state().take(caller),
             Renew { job, token } => broker.state().renew(&job, token),
@@ -269,7 +269,7 @@ impl Connection<'_> {
         let outcome = self.broker.state().submit(
             asking,
             action,
-            &Way::Socket { stream: &self.stream, pinned },
+            &RequestSource::Socket { stream: &self.stream, pinned },
         )?;
         if let Outcome::Waiting(request) = &outcome {
             self.asked.push(request.id.clone());

@@ -2,16 +2,16 @@
 
 use crate::caller::Caller;
 use crate::state::State;
-use byleave_assess::home::Home;
 use byleave_assess::policy::{self, Links, Policy, PolicyFile};
-use byleave_core::decide::Context;
+use byleave_core::decide::Situation;
 use byleave_core::history::{Entry, Event};
 use byleave_core::request::Lifetime;
 use byleave_core::rule::{Rule, SavedRule};
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_core::text::{OsText, digest};
-use byleave_core::{Code, Doing, Failure, Result, Timestamp};
+use byleave_core::{Code, Context, Failure, Result, Timestamp};
+use byleave_host::home::Home;
 use byleave_protocol::call::StoredRules;
 use byleave_store::{Durability, Store};
 use std::collections::HashMap;
@@ -138,8 +138,8 @@ impl Rulebook {
     }
 }
 
-pub(crate) fn context(session: &Session) -> Context<'_> {
-    Context { mode: session.mode, provenance: session.provenance, workspace: &session.workspace }
+pub(crate) fn context(session: &Session) -> Situation<'_> {
+    Situation { mode: session.mode, provenance: session.provenance, workspace: &session.workspace }
 }
 
 impl State {

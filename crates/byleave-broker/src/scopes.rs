@@ -3,7 +3,6 @@
 use crate::caller::Caller;
 use crate::rules::context;
 use crate::state::State;
-use byleave_assess::id::random_id;
 use byleave_core::history::{Entry, Event};
 use byleave_core::request::{Request, Saving};
 use byleave_core::rule::SavedRule;
@@ -11,6 +10,7 @@ use byleave_core::scope::{self, WidePattern};
 use byleave_core::session::Session;
 use byleave_core::user::Role;
 use byleave_core::{Code, Failure, Result, Timestamp};
+use byleave_host::id::random_id;
 
 /// A very wide scope takes what `full-access` takes: an accepted warning, and an admin if it amounts to that mode.
 fn check_width(session: &Session, saving: &Saving, caller: &Caller) -> Result<()> {

@@ -1,13 +1,13 @@
 //! Starts the broker, accepts connections, and stops it.
 
+use crate::scans::Scans;
 use crate::state::State;
-use crate::surveys::Surveys;
 use crate::usage::Usage;
 use crate::{connection, reaper};
-use byleave_assess::home::{self, Home};
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{self, Home};
 use byleave_protocol::socket;
-use byleave_undo::Checkpoints;
+use byleave_workspace::undo::Checkpoints;
 use rustix::process::{Resource, Rlimit};
 use std::fs::{File, TryLockError};
 use std::os::unix::net::UnixListener;
@@ -19,7 +19,7 @@ pub(crate) struct Broker {
     pub home: Home,
     state: Mutex<State>,
     /// Under a lock of its own, since walking a large tree must not hold up decisions.
-    surveys: Mutex<Surveys>,
+    scans: Mutex<Scans>,
     checkpoints: Mutex<Checkpoints>,
     /// Apart from the state, so that coming and going does not queue behind decisions.
     usage: Mutex<Usage>,
@@ -35,8 +35,8 @@ impl Broker {
         lock(&self.state)
     }
 
-    pub fn surveys(&self) -> MutexGuard<'_, Surveys> {
-        lock(&self.surveys)
+    pub fn scans(&self) -> MutexGuard<'_, Scans> {
+        lock(&self.scans)
     }
 
     pub fn checkpoints(&self) -> MutexGuard<'_, Checkpoints> {
@@ -73,7 +73,7 @@ pub fn serve(home: Home) -> Result<()> {
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     home::make_private(&home.state)?;
     let _only_broker = lock_out_others(&home)?;
-    let (state, surveys) = (State::recover(&home)?, Surveys::new(&home)?);
+    let (state, scans) = (State::recover(&home)?, Scans::new(&home)?);
     let _ = std::fs::remove_file(home.state.join(socket::NAME));
     let listener = socket::at(&home.state, |path| UnixListener::bind(path))
         .doing("listen on the broker's socket")?;
@@ -81,7 +81,7 @@ pub fn serve(home: Home) -> Result<()> {
         checkpoints: Mutex::new(Checkpoints::new(home.state.join("checkpoints.db"))),
         home,
         state: Mutex::new(state),
-        surveys: Mutex::new(surveys),
+        scans: Mutex::new(scans),
         usage: Mutex::new(Usage::new()),
     });
     reaper::start(Arc::clone(&broker))?;

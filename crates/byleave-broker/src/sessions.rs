@@ -3,13 +3,13 @@
 use crate::caller::Caller;
 use crate::state::{State, not_found};
 use byleave_assess::git;
-use byleave_assess::id::random_id;
 use byleave_assess::policy::Policy;
 use byleave_core::mode::Mode;
 use byleave_core::rule::RuleSpec;
 use byleave_core::session::{Options, Provenance, Session};
 use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result, Timestamp};
+use byleave_host::id::random_id;
 use byleave_protocol::call::{Open, OpenRemote, Opened, Origin};
 use byleave_store::Durability;
 use std::sync::Arc;
@@ -209,7 +209,7 @@ impl State {
             provenance: relatives
                 .fold(Provenance::default(), |flags, other| flags.join(other.provenance)),
             project: git::project(&workspace).into(),
-            started_in: byleave_assess::place::resolve(&open.cwd).into(),
+            started_in: byleave_host::path::resolve(&open.cwd).into(),
             fleeting: open.name.is_none(),
             ..self.blank(
                 self.owner.clone(),

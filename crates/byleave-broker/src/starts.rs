@@ -5,7 +5,7 @@ use crate::endings::Ending;
 use crate::state::State;
 use byleave_core::Result;
 use byleave_core::decide::Verdict;
-use byleave_core::grant::{Asking, Grant};
+use byleave_core::grant::{CallContext, Grant};
 use std::collections::VecDeque;
 
 const MAX_REMEMBERED: usize = 2048;
@@ -40,7 +40,7 @@ impl Starts {
     pub fn report(&mut self, grant: &Grant) {
         if self.find(&grant.ticket).is_none() {
             self.0.drain(..(self.0.len() + 1).saturating_sub(MAX_REMEMBERED));
-            let Asking { session, call, .. } = grant.ask.asking.clone();
+            let CallContext { session, call, .. } = grant.ask.asking.clone();
             let ticket = grant.ticket.clone();
             self.0.push_back(Start { ticket, session, call, stage: Stage::Started });
         }

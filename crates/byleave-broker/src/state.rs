@@ -2,16 +2,17 @@
 
 use crate::endings::Ending;
 use crate::follow_ups::FollowUps;
-use crate::inbox::Asker;
+use crate::inbox::WaitingClient;
 use crate::queue::Workers;
 use crate::rules::Rulebook;
 use crate::starts::Starts;
-use crate::watchers::{Waker, Watchers};
-use byleave_assess::home::Home;
+use crate::watchers::Watchers;
 use byleave_core::history::Entry;
 use byleave_core::job::Job;
 use byleave_core::session::{Launch, Session};
 use byleave_core::{Code, Failure, Result};
+use byleave_host::home::Home;
+use byleave_host::os::waker::Waker;
 use byleave_store::{Durability, Postgres, Store};
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::OwnedFd;
@@ -29,7 +30,7 @@ pub(crate) struct State {
     pub owner: String,
     pub rulebook: Rulebook,
     /// Of the waiting requests that were raised here.
-    pub askers: HashMap<String, Arc<Asker>>,
+    pub askers: HashMap<String, Arc<WaitingClient>>,
     pub follow_ups: FollowUps,
     pub starts: Starts,
     /// Those on this machine, with descriptors that tell when their processes exit.

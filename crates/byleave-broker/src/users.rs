@@ -2,11 +2,11 @@
 
 use crate::caller::Caller;
 use crate::state::{State, not_found};
-use byleave_assess::id::random_id;
 use byleave_core::history::{Entry, Event};
 use byleave_core::text::digest;
 use byleave_core::user::{Role, Token, User};
 use byleave_core::{Code, Failure, Result, Timestamp};
+use byleave_host::id::random_id;
 use byleave_store::Durability;
 
 impl State {

@@ -1,33 +1,15 @@
 //! Follows the event log, and wakes whoever waits for what has changed.
 
 use crate::state::State;
+use byleave_core::Result;
 use byleave_core::event::{Event, Topic};
 use byleave_core::job::JobState;
 use byleave_core::page::Query;
 use byleave_core::request::RequestState;
-use byleave_core::{Doing, Result};
-use rustix::event::EventfdFlags;
-use std::os::fd::OwnedFd;
+use byleave_host::os::waker::Waker;
 use std::sync::{Arc, Weak};
 
 const BATCH: u32 = 1000;
-
-pub(crate) struct Waker(pub OwnedFd);
-
-impl Waker {
-    pub fn new() -> Result<Arc<Self>> {
-        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-        Ok(Arc::new(Self(rustix::event::eventfd(0, flags).doing("wait")?)))
-    }
-
-    pub fn wake(&self) {
-        let _ = rustix::io::write(&self.0, &1_u64.to_ne_bytes());
-    }
-
-    pub fn reset(&self) {
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
-    }
-}
 
 pub(crate) enum Interest {
     Everything,

@@ -2,7 +2,7 @@
 
 use crate::code::Language;
 use crate::effect::Effect;
-use crate::settings::{Guarded, Limits};
+use crate::settings::{Limits, PathLists};
 use crate::text::{self, OsText};
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +70,7 @@ pub struct Profile {
     pub scratch: Option<OsText>,
     /// Variables passed in beside the standard ones.
     pub env: Vec<String>,
-    pub guarded: Guarded,
+    pub guarded: PathLists,
 }
 
 impl Profile {

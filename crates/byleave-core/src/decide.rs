@@ -15,7 +15,7 @@ crate::named_enum! {
 
 /// The session, as far as a decision depends on it.
 #[derive(Clone, Copy, Debug)]
-pub struct Context<'a> {
+pub struct Situation<'a> {
     pub mode: Mode,
     pub provenance: Provenance,
     pub workspace: &'a Path,
@@ -39,7 +39,7 @@ pub struct Decision<'r> {
 }
 
 /// Judges each effect on its own. The strictest verdict wins, and an action with no known effect asks.
-pub fn decide<'r>(effects: &[Effect], context: Context<'_>, rules: &[&'r Rule]) -> Decision<'r> {
+pub fn decide<'r>(effects: &[Effect], context: Situation<'_>, rules: &[&'r Rule]) -> Decision<'r> {
     let findings: Vec<_> = effects.iter().map(|effect| judge(effect, context, rules)).collect();
     Decision {
         verdict: findings.iter().map(|finding| finding.verdict).max().unwrap_or(Verdict::Ask),
@@ -47,7 +47,7 @@ pub fn decide<'r>(effects: &[Effect], context: Context<'_>, rules: &[&'r Rule]) 
     }
 }
 
-fn judge<'r>(effect: &Effect, context: Context<'_>, rules: &[&'r Rule]) -> Finding<'r> {
+fn judge<'r>(effect: &Effect, context: Situation<'_>, rules: &[&'r Rule]) -> Finding<'r> {
     if matches!(effect.path(), Some((_, Place::Own))) {
         return Finding {
             verdict: Verdict::Deny,

@@ -74,12 +74,12 @@ impl Display for Failure {
 
 impl std::error::Error for Failure {}
 
-pub trait Doing<T> {
+pub trait Context<T> {
     /// Names what was being done, to complete "cannot …".
     fn doing(self, what: impl Display) -> Result<T>;
 }
 
-impl<T, E: Display> Doing<T> for Result<T, E> {
+impl<T, E: Display> Context<T> for Result<T, E> {
     fn doing(self, what: impl Display) -> Result<T> {
         self.map_err(|error| Failure::new(format!("cannot {what}: {error}")))
     }

@@ -16,7 +16,7 @@ pub const QUEUED_LIFETIME: jiff::SignedDuration = jiff::SignedDuration::from_hou
 
 /// Who asks, and how.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Asking {
+pub struct CallContext {
     pub session: String,
     pub turn: String,
     pub call: String,
@@ -33,7 +33,7 @@ pub struct Asking {
 /// An action on its way to being granted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ask {
-    pub asking: Asking,
+    pub asking: CallContext,
     pub terms: Terms,
     /// The broker with which it dies. `None` if it has no waiting asker, and is durable.
     pub broker: Option<String>,

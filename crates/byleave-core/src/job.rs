@@ -3,7 +3,7 @@
 use crate::Timestamp;
 use crate::action::{Action, Confinement};
 use crate::effect::Effect;
-use crate::grant::Asking;
+use crate::grant::CallContext;
 use crate::session::Process;
 use serde::{Deserialize, Serialize};
 
@@ -100,7 +100,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn queued(id: String, asking: &Asking, action: &Action, now: Timestamp) -> Self {
+    pub fn queued(id: String, asking: &CallContext, action: &Action, now: Timestamp) -> Self {
         Self {
             id,
             session: asking.session.clone(),

@@ -17,6 +17,7 @@ pub mod page;
 pub mod redact;
 pub mod request;
 pub mod rule;
+pub mod scan;
 pub mod scope;
 pub mod seal;
 pub mod session;
@@ -24,5 +25,5 @@ pub mod settings;
 pub mod text;
 pub mod user;
 
-pub use failure::{Code, Doing, Failure, Result};
+pub use failure::{Code, Context, Failure, Result};
 pub use jiff::Timestamp;

@@ -5,7 +5,7 @@ mod wide;
 pub use wide::{Access, WidePattern, wide_patterns};
 
 use crate::action::Target;
-use crate::decide::{Context, Verdict, decide};
+use crate::decide::{Situation, Verdict, decide};
 use crate::effect::{Command, Effect, Place, Word, WordKind};
 use crate::rule::{PathPattern, Rule, RuleSpec, Subject, quote_exact};
 use crate::text::base_name;
@@ -143,7 +143,7 @@ const INTERPRETERS: &[&str] = &[
 pub fn offer(
     effects: &[Effect],
     targets: &[Target],
-    context: Context<'_>,
+    context: Situation<'_>,
     rules: &[&Rule],
     home: &Path,
 ) -> Vec<RuleSpec> {
@@ -175,7 +175,7 @@ pub fn offer(
 pub fn covers(
     scope: &[RuleSpec],
     effects: &[Effect],
-    context: Context<'_>,
+    context: Situation<'_>,
     rules: &[&Rule],
 ) -> bool {
     let Ok(saved) = scope.iter().cloned().map(Rule::new).collect::<Result<Vec<_>, _>>() else {

@@ -17,7 +17,7 @@ pub struct Settings {
     pub read: Vec<OsText>,
     pub write: Vec<OsText>,
     pub env: Vec<String>,
-    pub guarded: Guarded,
+    pub guarded: PathLists,
     /// Paths that deny and ask rules keep from being read, which a content search has to skip.
     pub unsearchable: Vec<String>,
     /// The rules whose files sandboxes hide.
@@ -30,12 +30,12 @@ pub struct Settings {
 
 impl Settings {
     /// What the session's sandboxes hide and protect.
-    pub fn guarded_in(&self, session: &Session) -> Guarded {
+    pub fn guarded_in(&self, session: &Session) -> PathLists {
         let agents = session.options.rules.iter().filter(|rule| rule.hides());
         let rules: Vec<RuleSpec> = self.hiding.iter().chain(agents).cloned().collect();
         let denied =
             (!rules.is_empty()).then(|| Denied { workspace: session.workspace.clone(), rules });
-        Guarded { denied, ..self.guarded.clone() }
+        PathLists { denied, ..self.guarded.clone() }
     }
 }
 
@@ -133,7 +133,7 @@ impl Default for Notify {
 
 /// The user's changes to the built-in lists of secrets and protected files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Guarded {
+pub struct PathLists {
     pub secrets: Changes,
     pub protected: Changes,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -6,7 +6,7 @@
 use Guard::*;
 use byleave_core::Timestamp;
 use byleave_core::action::Action;
-use byleave_core::grant::{Ask, Asking, Grant, GrantState};
+use byleave_core::grant::{Ask, CallContext, Grant, GrantState};
 use byleave_core::job::{Job, JobEvent, JobState, Lease};
 use byleave_core::mode::Mode;
 use byleave_core::request::{Answer, Request, RequestState};
@@ -139,7 +139,7 @@ impl Gate {
         else {
             return None;
         };
-        let ask = Ask { asking: Asking::default(), terms: terms(), broker: None, job: None };
+        let ask = Ask { asking: CallContext::default(), terms: terms(), broker: None, job: None };
         let grant = Grant {
             ticket: String::new(),
             request: None,
@@ -177,7 +177,7 @@ impl Gate {
     }
 
     fn job(&self, state: JobState, held: Option<(u64, u8)>) -> Job {
-        let queued = Job::queued(String::new(), &Asking::default(), &Action::default(), at(0));
+        let queued = Job::queued(String::new(), &CallContext::default(), &Action::default(), at(0));
         Job { state, lease: held.map(|(token, until)| lease(token, until)), ..queued }
     }
 

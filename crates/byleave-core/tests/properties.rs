@@ -3,9 +3,9 @@
 
 use byleave_core::Timestamp;
 use byleave_core::action::{Action, Exhibit, ExhibitKind, Profile, Program, Run, Target};
-use byleave_core::decide::{Context, Verdict, decide};
+use byleave_core::decide::{Situation, Verdict, decide};
 use byleave_core::effect::{Command, Effect, Place, Word, WordKind};
-use byleave_core::grant::{Ask, Asking, ClaimError, Grant, GrantState};
+use byleave_core::grant::{Ask, CallContext, ClaimError, Grant, GrantState};
 
 use byleave_core::mode::Mode;
 use byleave_core::rule::{Rule, RuleSpec, Subject};
@@ -66,8 +66,8 @@ fn rule() -> impl Strategy<Value = Rule> {
     )
 }
 
-fn context() -> impl Strategy<Value = Context<'static>> {
-    (select(Mode::ALL), any::<(bool, bool)>()).prop_map(|(mode, (external, secret))| Context {
+fn context() -> impl Strategy<Value = Situation<'static>> {
+    (select(Mode::ALL), any::<(bool, bool)>()).prop_map(|(mode, (external, secret))| Situation {
         mode,
         provenance: Provenance { external, secret },
         workspace: Path::new("/w"),
@@ -76,7 +76,7 @@ fn context() -> impl Strategy<Value = Context<'static>> {
 
 fn verdict<'r>(
     effects: &[Effect],
-    context: Context<'_>,
+    context: Situation<'_>,
     rules: impl IntoIterator<Item = &'r Rule>,
 ) -> Verdict {
     decide(effects, context, &rules.into_iter().collect::<Vec<_>>()).verdict
@@ -109,7 +109,7 @@ proptest! {
     #[test]
     fn a_literal_command_always_has_a_scope(words in vec(select(WORDS), 1..4)) {
         let effects = [Effect::Command(Command { words: words.into_iter().map(Word::literal).collect(), host: false, needs_rule: true, fed: false })];
-        let context = Context { mode: Mode::Ask, provenance: Provenance::default(), workspace: Path::new("/w") };
+        let context = Situation { mode: Mode::Ask, provenance: Provenance::default(), workspace: Path::new("/w") };
         prop_assert_eq!(scope::offer(&effects, &[], context, &[], Path::new("/h")).len(), 1);
     }
 
@@ -143,7 +143,7 @@ fn approved() -> (Session, Grant) {
         Grant {
             ticket: "k".into(),
             request: None,
-            ask: Ask { asking: Asking::default(), terms, broker: None, job: None },
+            ask: Ask { asking: CallContext::default(), terms, broker: None, job: None },
             state: GrantState::Unspent,
             expires_at: Timestamp::MAX,
         },

@@ -9,11 +9,12 @@ use crate::input::{Input, Key, Reader};
 use crate::prompt::{Outcome, Prompt, REPEAT, REPEAT_DELAY};
 use crate::sequence::Sequence;
 use crate::surface::{self, Surface};
-use byleave_assess::home::Home;
 use byleave_core::Timestamp;
 use byleave_core::request::{ClaimState, FullRequest, Request};
 use byleave_core::text::shorten;
-use byleave_sandbox::{Companion, Flow, terminal};
+use byleave_host::home::Home;
+use byleave_host::relay::{EventHandler, Flow};
+use byleave_host::terminal;
 use std::num::NonZeroU16;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
@@ -27,7 +28,7 @@ const MAX_HELD: usize = 4 << 20;
 /// Makes some terminals type their "answerback" text, which nothing tells from keys.
 const ENQUIRY: u8 = 0x05;
 /// How long a prompt waits for the program to finish an escape sequence.
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 const FRAME: Duration = Duration::from_millis(30);
 
 pub struct Docked {
@@ -221,7 +222,7 @@ impl Docked {
             return;
         }
         if self.surface.is_none() && self.output != Sequence::Outside {
-            if self.due.is_some_and(|due| now < due + PATIENCE) {
+            if self.due.is_some_and(|due| now < due + TIMEOUT) {
                 return;
             }
             // Cancelled now, and begun again afterwards.
@@ -293,7 +294,7 @@ fn within_row(formatted: &str) -> String {
     [start].into_iter().chain(kept).collect::<String>().replace(['\r', '\n'], "")
 }
 
-impl Companion for Docked {
+impl EventHandler for Docked {
     fn watched(&self) -> Vec<BorrowedFd<'_>> {
         self.feed.source().into_iter().collect()
     }

@@ -1,9 +1,9 @@
 //! The dock's line to the broker, which it keeps up across restarts.
 
 use crate::prompt::Prompt;
-use byleave_assess::home::Home;
 use byleave_core::request::{Answer, FullRequest, Request, RequestState};
 use byleave_core::{Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{Call, Decide, Inbox, Show, Watch};
 use std::os::fd::{AsFd, BorrowedFd};

@@ -4,11 +4,11 @@ use crate::feed;
 use crate::input::{Input, Key, Reader};
 use crate::prompt::Outcome;
 use crate::surface::{self, Surface};
-use byleave_assess::home::Home;
 use byleave_core::request::RequestState;
-use byleave_core::{Doing, Result, Timestamp};
-use byleave_sandbox::Signals;
-use byleave_sandbox::terminal::RawMode;
+use byleave_core::{Context, Result, Timestamp};
+use byleave_host::home::Home;
+use byleave_host::os::signals::Signals;
+use byleave_host::terminal::RawMode;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
 use std::os::fd::BorrowedFd;
@@ -61,7 +61,7 @@ impl Console {
         self.surface = None;
         self.raw = None;
         if signal != Signal::TSTP {
-            byleave_sandbox::die_by(signal.as_raw());
+            byleave_host::os::signals::die_by(signal.as_raw());
         }
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
         RawMode::enter().map(|raw| self.raw = Some(raw)).doing("set up the terminal")

@@ -1,7 +1,7 @@
 //! Borrows part of the terminal to draw on, and gives it back as it was.
 
 use byleave_core::text::{escape, shorten};
-use byleave_sandbox::terminal;
+use byleave_host::terminal;
 use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;

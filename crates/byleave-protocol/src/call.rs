@@ -1,17 +1,17 @@
 //! The calls and their replies.
 
-use byleave_assess::survey::Survey;
 use byleave_core::action::{Action, Target};
 use byleave_core::checkpoint::{Report, Turn};
 use byleave_core::code::Language;
 use byleave_core::event::Event;
-pub use byleave_core::grant::Asking;
+pub use byleave_core::grant::CallContext;
 use byleave_core::history::Entry;
 use byleave_core::job::{Job, JobState};
 use byleave_core::mode::Mode;
 use byleave_core::page::{Page, Query};
 use byleave_core::request::{Answer, Request};
 use byleave_core::rule::{RuleSpec, SavedRule};
+use byleave_core::scan::WorkspaceScan;
 use byleave_core::seal::Terms;
 use byleave_core::session::{Options, Session};
 use byleave_core::settings::Settings;
@@ -76,16 +76,16 @@ calls! {
     AddRoots { session: String, roots: Vec<OsText> } -> ();
     /// Replaces the agent's own deny and ask rules.
     SetOwnRules { session: String, rules: Vec<RuleSpec> } -> ();
-    Explore { session: String, root: OsText } -> Survey;
+    ScanWorkspace { session: String, root: OsText } -> WorkspaceScan;
 
-    Submit { asking: Asking, action: Action, pinned: bool } -> Outcome;
+    Submit { asking: CallContext, action: Action, pinned: bool } -> Outcome;
     /// Returns when a request that this connection raised has stopped waiting.
     Wait { request: String } -> Outcome;
     /// What a ticket would run. Spends nothing. Until this connection claims it or leaves, its grant outlives its turn.
-    Peek { ticket: String } -> Peeked;
+    GetGrant { ticket: String } -> GrantDetails;
     Claim { ticket: String, targets: Vec<Target> } -> Claimed;
     /// Claims the oldest approved job that this broker's workers may run. `None` if there is none.
-    Take {} -> Option<(Peeked, Held)>;
+    Take {} -> Option<(GrantDetails, Held)>;
     Renew { job: String, token: u64 } -> JobState;
     /// `end` is the offset after these bytes.
     Append { job: String, token: u64, end: u64, bytes: OsText } -> ();
@@ -101,7 +101,7 @@ calls! {
 
     /// Notes the workspace before a call that can change it. Returns a warning if its work cannot be undone.
     /// `files` are all that it can write, if that is known.
-    Checkpoint { asking: Asking, summary: String, files: Option<Vec<OsText>> } -> Option<String>;
+    Checkpoint { asking: CallContext, summary: String, files: Option<Vec<OsText>> } -> Option<String>;
     Turns { workspace: OsText } -> Vec<Turn>;
     Changes { workspace: OsText, turn: Option<String>, with_diffs: bool } -> Report;
     /// The report is of the turn that the undoing itself is.
@@ -128,7 +128,7 @@ calls! {
     /// Refuses unless a worker here could run such code in a sandbox.
     Probe { language: Language } -> ();
     /// Submits code. `asking.call` is the job's id. Also says whether the job is new.
-    Queue { asking: Asking, action: Action, key: Option<String>, digest: String } -> (Job, bool);
+    Queue { asking: CallContext, action: Action, key: Option<String>, digest: String } -> (Job, bool);
     ShowJob { job: String } -> Job;
     /// Waits this long for output beyond the offset. The job is as it was before the output was read.
     Output { job: String, offset: u64, seconds: u32 } -> (Job, OsText);
@@ -145,7 +145,7 @@ calls! {
     /// Gives a session to another approver, or takes it back. Returns who has it.
     Share { session: String, user: String, is_given: bool } -> Vec<String>;
     /// As `Submit`, for a remote session. Its request is durable, and whatever is allowed has a ticket.
-    AskRemote { asking: Asking, action: Action } -> Outcome;
+    AskRemote { asking: CallContext, action: Action } -> Outcome;
     /// Waits this long for a remote session's request to be settled. With the ticket, if it was allowed.
     Await { request: String, seconds: u32 } -> (Request, Option<String>);
     /// Spends a remote session's ticket.
@@ -250,8 +250,8 @@ pub struct Refusal {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Peeked {
-    pub asking: Asking,
+pub struct GrantDetails {
+    pub asking: CallContext,
     pub action: Action,
     pub session: Session,
     /// The broker's configuration and cache directories, so that a wrapper has to name only its state.

@@ -2,8 +2,8 @@
 
 use crate::call::{Call, Envelope};
 use crate::{VERSION, socket};
-use byleave_assess::home::{self, Home};
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{self, Home};
 use std::cell::RefCell;
 use std::io::{self, BufReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -13,7 +13,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 /// Far above any reply but a wait for a person, so that a stuck broker is an error instead of a hang.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Client {
     stream: UnixStream,
@@ -62,7 +62,7 @@ impl Client {
     pub fn connect(home: &Home) -> Result<Option<Self>> {
         let doing = || format!("reach the broker in {}", home.state.display());
         let stream = match socket::at(&home.state, |path| UnixStream::connect(path)) {
-            Err(_) if byleave_sandbox::is_inside() => {
+            Err(_) if byleave_host::os::confinement::is_inside() => {
                 return Err(Failure::new("byleave cannot be used from inside its own sandbox").hint("to ask for more, send `byleave exec --host -- …` or `byleave exec --write PATH -- …` as the whole command"));
             }
             Err(error)
@@ -96,7 +96,7 @@ impl Client {
                 .hint("set BYLEAVE_HOME to a directory of your own"));
         }
         let reader = stream
-            .set_read_timeout(Some(PATIENCE))
+            .set_read_timeout(Some(TIMEOUT))
             .and_then(|()| stream.try_clone())
             .or_else(|error| Err(error).doing(doing()))?;
         Ok(Some(Self { stream, reader: RefCell::new(BufReader::new(reader)) }))

@@ -1,36 +1,31 @@
 //! Builds the call that submits code.
 
-use crate::call::{Asking, Opened, Queue};
-use byleave_assess::id::random_id;
+use crate::call::{CallContext, Queue};
+use byleave_core::action::Action;
 use byleave_core::code::{DEFAULT_WAIT_SECONDS, Submission};
+use byleave_core::session::Session;
 use byleave_core::text::digest;
-use byleave_core::{Doing, Result};
+use byleave_core::{Context, Result};
+use byleave_host::id::random_id;
 
 impl Queue {
-    /// `may_reach_inward` says whether an address on the workers' own network can be approved.
+    /// `assess` gets the job's id.
     pub fn new(
         submission: &Submission,
-        Opened { session, settings, .. }: &Opened,
+        session: &Session,
         key: Option<String>,
         wait: Option<u32>,
-        may_reach_inward: bool,
+        assess: impl FnOnce(&str) -> Result<Action>,
     ) -> Result<Self> {
         let job = random_id(10)?;
         Ok(Self {
-            action: byleave_assess::code::action(
-                &job,
-                submission,
-                session,
-                settings,
-                may_reach_inward,
-            )?,
-            asking: Asking {
+            action: assess(&job)?,
+            asking: CallContext {
                 session: session.id.clone(),
                 turn: job.clone(),
                 call: job,
-
                 wait: wait.or(Some(DEFAULT_WAIT_SECONDS)),
-                ..Asking::default()
+                ..CallContext::default()
             },
             key,
             digest: digest(

@@ -2,8 +2,8 @@
 
 use crate::keeper;
 use crate::link::{Order, Report};
-use crate::terminal::{self, Pty};
 use crate::{Breach, Door, Error, Limits, Network, Step, View, sys, view};
+use byleave_host::terminal::{self, Pty};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::CapabilitySet;

@@ -3,9 +3,10 @@
 use crate::child::{Confinement, Spec};
 use crate::link::{Order, Report};
 use crate::supervise::FORWARDED;
-use crate::terminal::Pty;
 use crate::watch::Watch;
-use crate::{Door, Error, Signals, Step, View, input, proxy, restrict, root, sys, view};
+use crate::{Door, Error, Step, View, input, restrict, root, sys, view};
+use byleave_host::os::signals::Signals;
+use byleave_host::terminal::Pty;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::stdio::{stderr, stdin, stdout};
@@ -145,7 +146,7 @@ fn start(
         .args(arguments)
         .env_clear()
         .envs(spec.env.iter().cloned())
-        .envs(proxy_port.into_iter().flat_map(proxy::variables));
+        .envs(proxy_port.into_iter().flat_map(byleave_proxy::variables));
     if own_group {
         command.process_group(0);
     }

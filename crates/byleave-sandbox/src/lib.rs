@@ -8,24 +8,18 @@ mod input;
 mod keeper;
 mod link;
 mod network;
-pub mod proxy;
 mod restrict;
 mod root;
 mod supervise;
 #[expect(unsafe_code, reason = "the one module that makes raw system calls")]
 mod sys;
-pub mod terminal;
 mod view;
 mod watch;
 
 pub use child::{Child, Confinement, Exit, Spec, Unfinished};
 pub use network::{Door, Network};
 pub use restrict::has_landlock_scopes;
-pub use root::{PLACEHOLDER_BIT, is_inside};
-pub use supervise::{Companion, Flow};
-pub use sys::{
-    Fuse, Signals, daemonize, die_by, release_memory, take_read_lease, use_built_in_name_services,
-};
+pub use sys::{KillTimer, daemonize, release_memory, take_read_lease, use_built_in_name_services};
 pub use view::{Mount, View};
 pub use watch::{Breach, Limits};
 

@@ -61,7 +61,7 @@ impl Network {
             i32::from(
                 entered
                     .and_then(|()| TcpStream::connect(&loopback[..]))
-                    .map(|server| crate::proxy::join(&client, &server))
+                    .map(|server| byleave_proxy::join(&client, &server))
                     .is_err(),
             )
         };

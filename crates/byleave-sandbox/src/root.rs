@@ -1,6 +1,8 @@
 //! Builds the sandbox's file system from an allow-list.
 
 use crate::{Error, Mount, Step, View, sys};
+use byleave_host::os::confinement::NOTICE_PATH;
+use byleave_host::placeholder::PLACEHOLDER_BIT;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{
@@ -11,18 +13,8 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-/// Set on each mount point that the sandbox makes, so that one left in a lasting `/tmp` is not taken for a real file.
-pub const PLACEHOLDER_BIT: u32 = 0o1000;
-
 /// Stands in for hidden files. As a comment it is valid in `.env` files and the like, so their loaders do not fail.
 const NOTICE: &[u8] = b"# byleave hides this secret from the sandbox.\n# A command that names the file asks the user for it.\n";
-const NOTICE_PATH: &str = "/run/byleave/hidden";
-
-/// Whether this process runs in a byleave sandbox.
-pub fn is_inside() -> bool {
-    Path::new(NOTICE_PATH).exists()
-}
-
 const SAFE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
 const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
 

@@ -2,15 +2,16 @@
 
 use crate::child::{Child, Exit};
 use crate::link::{Order, Report};
-use crate::terminal::{self, RawMode};
-use crate::{Error, Signals, Step};
+use crate::{Error, Step};
+use byleave_host::os::signals::Signals;
+use byleave_host::relay::{EventHandler, Flow};
+use byleave_host::terminal::RawMode;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::Signal;
 use rustix::stdio::stdin;
 use rustix::termios;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::os::fd::OwnedFd;
 
 pub(crate) const FORWARDED: &[Signal] = &[
     Signal::HUP,
@@ -27,56 +28,12 @@ pub(crate) const FORWARDED: &[Signal] = &[
 const MAX_TYPED: usize = 1 << 20;
 const KILLED: i32 = 128 + libc::SIGKILL;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    Continue,
-    Kill,
-}
-
-/// Something that runs beside the program, in the same loop.
-pub trait Companion {
-    /// Called just before the program starts. Threads started from here on leave signals to the loop.
-    fn start(&mut self) {}
-
-    /// The descriptors that wake it.
-    fn watched(&self) -> Vec<BorrowedFd<'_>> {
-        Vec::new()
-    }
-
-    /// How long it may be left alone.
-    fn timeout(&self) -> Option<Duration> {
-        None
-    }
-
-    /// Called after each wake-up, with which of the watched descriptors are ready. `typed` is the program's input.
-    fn step(&mut self, _ready: &[bool], _typed: &mut Vec<u8>) -> Flow {
-        Flow::Continue
-    }
-
-    /// Bytes from the terminal.
-    fn input(&mut self, bytes: &[u8], typed: &mut Vec<u8>) {
-        typed.extend_from_slice(bytes);
-    }
-
-    /// Bytes from the program's terminal.
-    fn output(&mut self, bytes: &[u8]) {
-        let _ = terminal::write(bytes);
-    }
-
-    fn resized(&mut self) {}
-
-    /// The terminal is about to be given back, because the program has ended or stopped.
-    fn release(&mut self) {}
-}
-
-impl Companion for () {}
-
 impl Child {
     pub fn has_terminal(&self) -> bool {
         self.master.is_some()
     }
 
-    pub fn run(self, companion: &mut dyn Companion) -> Result<Exit, Error> {
+    pub fn run(self, companion: &mut dyn EventHandler) -> Result<Exit, Error> {
         let signals = Signals::catch(FORWARDED).step("catch signals")?;
         let enter_raw =
             || self.has_terminal().then(RawMode::enter).transpose().step("set up the terminal");
@@ -186,7 +143,7 @@ impl<'a> Relay<'a> {
         }
     }
 
-    fn pump(&mut self, has_input: bool, companion: &mut dyn Companion) {
+    fn pump(&mut self, has_input: bool, companion: &mut dyn EventHandler) {
         if has_input {
             let mut buffer = [0; 4096];
             match rustix::io::read(stdin(), &mut buffer) {
@@ -203,7 +160,7 @@ impl<'a> Relay<'a> {
         self.read(companion);
     }
 
-    fn read(&mut self, companion: &mut dyn Companion) -> bool {
+    fn read(&mut self, companion: &mut dyn EventHandler) -> bool {
         let mut buffer = [0; 16384];
         match rustix::io::read(self.master, &mut buffer) {
             Err(Errno::AGAIN | Errno::INTR) => return false,
@@ -214,11 +171,11 @@ impl<'a> Relay<'a> {
     }
 
     /// Bounded, since a process that the program left behind may never stop writing.
-    fn drain(&mut self, companion: &mut dyn Companion) {
+    fn drain(&mut self, companion: &mut dyn EventHandler) {
         (0..256).all(|_| self.read(companion));
     }
 
-    fn resize(&self, companion: &mut dyn Companion) {
+    fn resize(&self, companion: &mut dyn EventHandler) {
         companion.resized();
         let _ = termios::tcgetwinsize(stdin())
             .and_then(|size| termios::tcsetwinsize(self.master, size));

@@ -3,7 +3,7 @@
 use rustix::process::{Pid, Signal};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 
 fn check(result: impl Into<i64>) -> io::Result<i64> {
@@ -221,76 +221,11 @@ pub(crate) fn reset_signal(signal: Signal) {
     unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
 }
 
-/// Ends the process as the signal would have, so that a calling shell sees the true cause.
-pub fn die_by(signal: i32) -> ! {
-    if let Some(signal) = Signal::from_named_raw(signal) {
-        reset_signal(signal);
-        let _ = mask(libc::SIG_UNBLOCK, &[signal]);
-        let _ = rustix::process::kill_process(rustix::process::getpid(), signal);
-    }
-    std::process::exit(128 + signal)
-}
-
-/// Signals, read from a descriptor instead of delivered, until this is dropped.
-pub struct Signals {
-    fd: OwnedFd,
-    /// Those that were not held back already. The others are their holder's to let through.
-    blocked: Vec<Signal>,
-}
-
-impl Signals {
-    pub fn catch(signals: &[Signal]) -> io::Result<Self> {
-        let mut before = signal_set(&[]);
-        // SAFETY: both sets are initialised, and outlive the call.
-        check(unsafe {
-            libc::sigprocmask(libc::SIG_BLOCK, &signal_set(signals), &raw mut before)
-        })?;
-        // SAFETY: the set is initialised, and the number is that of a signal.
-        let is_new = |signal: &Signal| unsafe { libc::sigismember(&before, signal.as_raw()) } == 0;
-        let blocked = signals.iter().copied().filter(is_new).collect();
-        // SAFETY: the set is initialised; -1 asks for a new descriptor.
-        let fd = check(unsafe {
-            libc::signalfd(-1, &signal_set(signals), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK)
-        })?;
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(Self { fd: unsafe { OwnedFd::from_raw_fd(fd as RawFd) }, blocked })
-    }
-
-    /// Holds back the signals that people and agents end a process with, for work that has to be finished. Those that
-    /// nothing takes are discarded.
-    pub fn hold() -> io::Result<Self> {
-        Self::catch(&[Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM])
-    }
-
-    /// The next pending signal, and whether a terminal sent it, in which case its whole process group got it.
-    pub fn take(&self) -> Option<(Signal, bool)> {
-        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
-        rustix::io::read(&self.fd, &mut info).ok()?;
-        let field =
-            |offset: usize| info.get(offset..)?.first_chunk().copied().map(i32::from_ne_bytes);
-        let code = field(std::mem::offset_of!(libc::signalfd_siginfo, ssi_code))?;
-        Some((Signal::from_named_raw(field(0)?)?, code == libc::SI_KERNEL))
-    }
-}
-
-impl AsFd for Signals {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
-    }
-}
-
-impl Drop for Signals {
-    fn drop(&mut self) {
-        while self.take().is_some() {}
-        let _ = mask(libc::SIG_UNBLOCK, &self.blocked);
-    }
-}
-
 /// A kernel timer that kills this process unless it is set again in time. It also fires for a process that is stopped
 /// or stuck, and counts the time that the machine sleeps.
-pub struct Fuse(libc::c_int);
+pub struct KillTimer(libc::c_int);
 
-impl Fuse {
+impl KillTimer {
     pub fn new() -> io::Result<Self> {
         // SAFETY: all zeros is a valid `sigevent`.
         let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
@@ -330,7 +265,7 @@ impl Fuse {
     }
 }
 
-impl Drop for Fuse {
+impl Drop for KillTimer {
     fn drop(&mut self) {
         // SAFETY: the call takes no pointer, and the timer is this value's own.
         unsafe { libc::syscall(libc::SYS_timer_delete, self.0) };

@@ -2,7 +2,7 @@
 
 use crate::engine::{Engine, Value};
 use crate::{Durability, failure, newer};
-use byleave_core::{Code, Doing, Failure, Result, Timestamp};
+use byleave_core::{Code, Context, Failure, Result, Timestamp};
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::{ToSql, Type};
 use postgres::{Client, Config, Statement};
@@ -18,7 +18,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 /// synced, since brokers outlive a crash of the server, and a claim that it forgot could be made again.
 const SETTINGS: &str = "SET search_path = byleave; SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '2s';
     SET statement_timeout = '30s'; SET default_transaction_isolation = 'read committed'";
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where the database is.
 #[derive(Clone)]
@@ -70,8 +70,8 @@ impl Postgres {
             Failure::new(format!("cannot read the database's URL: {}", cause(&error)))
                 .hint("write postgres://USER:PASSWORD@HOST/DATABASE")
         })?;
-        config.application_name("byleave").connect_timeout(PATIENCE).tcp_user_timeout(PATIENCE);
-        config.keepalives_idle(PATIENCE).keepalives_interval(PATIENCE);
+        config.application_name("byleave").connect_timeout(TIMEOUT).tcp_user_timeout(TIMEOUT);
+        config.keepalives_idle(TIMEOUT).keepalives_interval(TIMEOUT);
         #[expect(
             deprecated,
             reason = "the other provider needs a large C library; this one lacks post-quantum key exchange"

@@ -2,7 +2,7 @@
 
 use crate::engine::{Engine, Value};
 use crate::{Durability, failure, newer};
-use byleave_core::{Doing, Failure, Result, Timestamp};
+use byleave_core::{Context, Failure, Result, Timestamp};
 use rusqlite::config::DbConfig;
 
 use rusqlite::{Connection, ToSql, params_from_iter};

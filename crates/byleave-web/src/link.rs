@@ -7,7 +7,7 @@ use axum::http::header;
 use axum::http::request::Parts;
 use byleave_core::text::digest;
 use byleave_core::user::{Role, User};
-use byleave_core::{Code, Doing, Failure, Result};
+use byleave_core::{Code, Context, Failure, Result};
 use byleave_protocol::call::{Call, SignIn, Whoami};
 use byleave_protocol::{Client, decode, encode, lost};
 use governor::{DefaultKeyedRateLimiter, Quota};
@@ -26,7 +26,7 @@ const MAX_OPEN: usize = 900;
 const KEPT_FOR_APPROVERS: usize = 200;
 const MAX_OPEN_FOR_USER: usize = 256;
 /// Above the longest wait that a call can ask for.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(4);
 
 /// A user's agents share a key, and cannot use up what their approver has. `None` is everyone with a bad token.
@@ -97,7 +97,7 @@ impl Line {
             self.stream.write_all(&sent).await?;
             self.stream.read_until(b'\n', &mut line).await
         };
-        tokio::time::timeout(PATIENCE, exchange)
+        tokio::time::timeout(TIMEOUT, exchange)
             .await
             .unwrap_or_else(|_| Err(ErrorKind::WouldBlock.into()))
             .map_err(lost)?;

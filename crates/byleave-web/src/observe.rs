@@ -8,7 +8,7 @@ use axum::http::header;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use byleave_core::user::Role;
-use byleave_core::{Code, Doing};
+use byleave_core::{Code, Context};
 use byleave_protocol::call::{Census, Events};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;

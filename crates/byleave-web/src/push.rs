@@ -3,7 +3,7 @@
 use crate::server::{Audience, Shared};
 use byleave_core::event::Topic;
 use byleave_core::request::RequestState;
-use byleave_core::{Doing, Result};
+use byleave_core::{Context, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{Events, Push, Serve, Users};
 use std::sync::Arc;

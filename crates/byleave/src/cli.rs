@@ -6,12 +6,12 @@ use crate::commands::{
 };
 use byleave_agents::agent::Agent;
 use byleave_agents::agents;
-use byleave_assess::home::{Home, user_home};
-use byleave_assess::place::resolve;
 use byleave_core::mode::Mode;
 use byleave_core::request::MAX_WAIT_SECONDS;
 use byleave_core::session::Options;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{Home, user_home};
+use byleave_host::path::resolve;
 use clap::{Args, Parser, Subcommand};
 use std::path::{Path, PathBuf};
 

@@ -1,7 +1,7 @@
 //! `--database`: which database a home's broker uses.
 
-use byleave_assess::home::{self, Home};
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{self, Home};
 use byleave_protocol::Client;
 
 const SQLITE: &str = "sqlite";

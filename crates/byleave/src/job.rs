@@ -15,18 +15,19 @@ pub use prepare::explain;
 
 use crate::output::note;
 use attendant::Attendant;
-use byleave_agents::gate::{self, Waiter};
-use byleave_assess::home::Home;
 use byleave_assess::pin;
-use byleave_assess::survey::Survey;
-use byleave_assess::view::Placeholder;
 use byleave_core::action::{Profile, Run};
+use byleave_core::scan::WorkspaceScan;
 use byleave_core::text::OsText;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use byleave_dock::Docked;
+use byleave_host::home::Home;
+use byleave_host::os::signals::Signals;
+use byleave_host::placeholder::Placeholder;
 use byleave_protocol::Client;
-use byleave_protocol::call::{Asking, Checkpoint, Claim, Claimed, Peek, Peeked};
-use byleave_sandbox::{Breach, Exit, Fuse, Signals};
+use byleave_protocol::call::{CallContext, Checkpoint, Claim, Claimed, GetGrant, GrantDetails};
+use byleave_sandbox::{Breach, Exit, KillTimer};
+use byleave_supervisor::gate::{self, Waiter};
 use connections::Connections;
 use lease::Lease;
 use prepare::Prepared;
@@ -54,7 +55,7 @@ pub struct Ended {
 
 /// A job whose sandbox stands.
 struct Ready<'p> {
-    peeked: &'p Peeked,
+    peeked: &'p GrantDetails,
     run: &'p Run,
     home: Home,
     manner: Manner,
@@ -73,17 +74,22 @@ pub fn run(
     waiter: &mut Waiter<'_>,
 ) -> Result<Ended> {
     loop {
-        let peeked = client.call(&Peek { ticket: ticket.clone() })?;
+        let peeked = client.call(&GetGrant { ticket: ticket.clone() })?;
         let claim = Claim { ticket, targets: peeked.action.targets.clone() };
         check_targets(client, &claim)?;
-        let explore = |root: &Path| gate::explore(client, &peeked.session.id, root);
-        let ready =
-            Ready::new(&peeked, home, manner, &|checkpoint| client.call(checkpoint), &explore)?;
+        let scan_workspace = |root: &Path| gate::scan_workspace(client, &peeked.session.id, root);
+        let ready = Ready::new(
+            &peeked,
+            home,
+            manner,
+            &|checkpoint| client.call(checkpoint),
+            &scan_workspace,
+        )?;
         if peeked.action.profile().is_none() {
             // The checkpoint can take seconds, and only now are the scripts watched.
             check_targets(client, &claim)?;
         }
-        let asked_at = Fuse::now();
+        let asked_at = KillTimer::now();
         let Claimed::Spent(Some(held)) = client.call(&claim)? else {
             drop(ready);
             ticket = gate::ask_again(client, peeked.asking, peeked.action, waiter)?;
@@ -112,13 +118,13 @@ fn check_targets(client: &Client, sealed: &Claim) -> Result<()> {
 
 impl<'p> Ready<'p> {
     fn new(
-        peeked: &'p Peeked,
+        peeked: &'p GrantDetails,
         home: &Home,
         manner: Manner,
         checkpoint: &dyn Fn(&Checkpoint) -> Result<Option<String>>,
-        explore: &dyn Fn(&Path) -> Result<Survey>,
+        scan_workspace: &dyn Fn(&Path) -> Result<WorkspaceScan>,
     ) -> Result<Self> {
-        let Peeked { asking, action, session, directories: (config, cache) } = peeked;
+        let GrantDetails { asking, action, session, directories: (config, cache) } = peeked;
         let home = Home {
             config: config.to_path_buf(),
             cache: cache.to_path_buf(),
@@ -137,9 +143,11 @@ impl<'p> Ready<'p> {
             Ok(())
         };
         let protected = RefCell::new(Vec::new());
-        let survey = |root: &Path| {
-            explore(root).inspect(|survey| {
-                protected.borrow_mut().extend(byleave_assess::arrival::taking_effect(survey))
+        let scan = |root: &Path| {
+            scan_workspace(root).inspect(|scan| {
+                protected
+                    .borrow_mut()
+                    .extend(byleave_workspace::new_protected_files::taking_effect(scan))
             })
         };
         let prepared = prepare::prepare(
@@ -149,7 +157,7 @@ impl<'p> Ready<'p> {
             run,
             manner.reports_directory,
             &checkpoint,
-            &survey,
+            &scan,
         )?;
         let cancellation =
             Signals::catch(&[byleave_broker::CANCEL_SIGNAL]).doing("catch signals")?;
@@ -168,7 +176,7 @@ impl<'p> Ready<'p> {
     /// `report` gets the status once the processes are gone, and what they left has been dealt with.
     fn execute(self, client: &Client, lease: &Arc<Lease>, report: &dyn Fn(i32)) -> Result<Ended> {
         let Self {
-            peeked: Peeked { asking, action, session, .. },
+            peeked: GrantDetails { asking, action, session, .. },
             run,
             home,
             cancellation,
@@ -187,7 +195,7 @@ impl<'p> Ready<'p> {
         let turn = asking.turn.clone();
         let dock = (self.manner.has_dock && child.has_terminal())
             .then(|| Docked::new(home.clone(), move |request| request.turn == turn));
-        let asking = Asking { of_job: true, ..asking.clone() };
+        let asking = CallContext { of_job: true, ..asking.clone() };
         let connections = child.door.take().map(|door| {
             Connections::new(door, home.clone(), asking, action.clone(), dock.is_some())
         });
@@ -265,13 +273,13 @@ fn reported_directory(reader: OwnedFd) -> Option<PathBuf> {
     let mut buffer = [0; 4097];
     let length = rustix::io::read(reader, &mut buffer).ok()?;
     let reported = Path::new(std::str::from_utf8(&buffer[..length]).ok()?.strip_suffix('\n')?);
-    reported.is_absolute().then(|| byleave_assess::place::resolve(reported))
+    reported.is_absolute().then(|| byleave_host::path::resolve(reported))
 }
 
 /// Ends as the program did.
 pub fn status(exit: Exit) -> u8 {
     match exit.interrupted_by {
-        Some(signal) => byleave_sandbox::die_by(signal),
+        Some(signal) => byleave_host::os::signals::die_by(signal),
         None => u8::try_from(exit.status).unwrap_or(u8::MAX),
     }
 }

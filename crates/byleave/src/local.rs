@@ -1,16 +1,16 @@
 //! The rules of a workspace, loaded in this process for the commands that explain instead of run.
 
-use byleave_assess::home::{Home, user_home};
 use byleave_assess::policy::{self, Policy, PolicyFile};
-use byleave_assess::survey::{Memory, Surveyor};
 use byleave_core::request::Lifetime;
 use byleave_core::rule::Rule;
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_core::text::digest;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{Home, user_home};
 use byleave_protocol::Client;
 use byleave_protocol::call::{self, StoredRules};
+use byleave_workspace::scan::{KnownSecrets, Scanner};
 use std::path::{Path, PathBuf};
 
 pub fn workspace() -> Result<PathBuf> {
@@ -75,6 +75,6 @@ pub fn exposure(workspace: &Path, settings: &Settings) -> Result<Option<String>>
     if guarded.denied.is_none() && guarded.secrets.paths.is_empty() {
         return Ok(None);
     }
-    let mut surveyor = Surveyor::once(workspace, &user_home()?, &guarded);
-    Ok(surveyor.survey(&mut Memory::default())?.warning())
+    let mut scanner = Scanner::once(workspace, &user_home()?, &guarded);
+    Ok(scanner.scan(&mut KnownSecrets::default())?.warning())
 }

@@ -1,7 +1,7 @@
 //! Prints for people and for scripts. Text from agents is escaped here, whatever its source did.
 
 use byleave_core::text::{escape, escape_json, escape_lines, shorten};
-use byleave_core::{Doing, Result, Timestamp};
+use byleave_core::{Context, Result, Timestamp};
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
@@ -66,7 +66,7 @@ pub fn local_time(at: Timestamp) -> String {
 
 /// Whether this process has a terminal to itself, and one that can show a dock.
 pub fn can_draw() -> bool {
-    byleave_sandbox::terminal::is_interactive()
+    byleave_host::terminal::is_interactive()
         && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb")
 }
 

@@ -2,16 +2,16 @@
 
 use super::Proxy;
 use crate::acp_call::{self, field, items};
-use crate::gate::Passage;
 use crate::rpc::{self, Message, lock};
 use crate::tool::{self, Change};
 use byleave_assess::assessor::Assessor;
 use byleave_core::action::Action;
 use byleave_core::effect::Effect;
 use byleave_core::request::Request;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{Done, FollowUp, Outcome, Refusal};
+use byleave_supervisor::gate::GateResult;
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
 use std::io::PipeReader;
@@ -132,7 +132,7 @@ impl Proxy {
         let blank = Action {
             tool: method.to_owned(),
             input,
-            cwd: byleave_assess::place::resolve(&cwd).into(),
+            cwd: byleave_host::path::resolve(&cwd).into(),
             ..Action::default()
         };
         let mut build = |assessor: &mut Assessor<'_>, shown| match method {
@@ -164,7 +164,7 @@ impl Proxy {
             Some(Outcome::Allowed) => None,
             Some(Outcome::Refused(refusal)) => Some(refusal),
             _ => match gate.pass(asking, &blank, &mut build, &mut wait) {
-                Ok(Passage::Refused(refusal)) => Some(refusal),
+                Ok(GateResult::Refused(refusal)) => Some(refusal),
                 Ok(_) => None,
                 Err(failure) => {
                     Some(Refusal { reason: failure.to_string(), stop: false, decided: true })

@@ -2,10 +2,10 @@
 
 use super::Proxy;
 use crate::rpc::lock;
-use byleave_assess::place::resolve;
 use byleave_core::mode::Mode;
 use byleave_core::text::OsText;
-use byleave_core::{Doing, Failure, Result, Timestamp};
+use byleave_core::{Context, Failure, Result, Timestamp};
+use byleave_host::path::resolve;
 use byleave_protocol::call::{AddRoots, EndSession};
 use serde_json::{Value, json};
 use std::path::PathBuf;

@@ -5,9 +5,9 @@ use crate::facts::InEditor;
 use crate::launch::{Launch, require_program};
 use crate::project::Project;
 use crate::{agents, launcher};
-use byleave_assess::home::Home;
 use byleave_core::rule::RuleSpec;
 use byleave_core::{Failure, Result};
+use byleave_host::home::Home;
 use serde_json::Value;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -56,12 +56,7 @@ impl Setup {
         let claim = crate::wrapper::labelled_prefix(home)?;
         let Some(agent) = agent else {
             command.args(&words[1..]);
-            return Ok(Self {
-                id: byleave_assess::id::random_id(16)?,
-                known: None,
-                command,
-                claim,
-            });
+            return Ok(Self { id: byleave_host::id::random_id(16)?, known: None, command, claim });
         };
         let launch =
             launcher::for_editor(agent, &[&[program.into()], &words[1..]].concat(), cwd, home)?;

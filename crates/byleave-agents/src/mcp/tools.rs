@@ -3,9 +3,9 @@
 use super::Call;
 use crate::payload::Payload;
 use crate::tool::{self, Change};
-use byleave_assess::assessor::{Assessor, Wish};
+use byleave_assess::assessor::{Assessor, ExtraAccess};
 use byleave_core::action::Program;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde_json::{Value, json};
 use std::fs::File;
@@ -79,12 +79,14 @@ pub(super) fn assess(
                     .doing(format_args!("read `{field}`"))
             };
             assessor.action.intent = payload.optional("intent").map(str::to_owned);
-            let wish = Wish {
+            let extra_access = ExtraAccess {
                 host: payload.input["host"] == true,
                 read: paths("read")?,
                 write: paths("write")?,
             };
-            assessor.run(Program::Line(payload.field("command")?.to_owned()), &wish).map(|()| None)
+            assessor
+                .run(Program::Line(payload.field("command")?.to_owned()), &extra_access)
+                .map(|()| None)
         }
         "read_file" => assessor.file(Path::new(payload.field("path")?), false).map(Some),
         "write_file" | "edit_file" => {

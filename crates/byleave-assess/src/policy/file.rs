@@ -1,16 +1,16 @@
 //! The format of one policy file.
 
 use super::pattern::{add_spellings, after_home, why_useless, with_home, without_oddities};
-use crate::place::resolve_noting;
 use byleave_core::decide::Verdict;
 use byleave_core::effect::{Command, Effect, Place, Word};
 use byleave_core::mode::Mode;
 use byleave_core::rule::{Match, PathPattern, Rule, RuleSpec, Subject};
 use byleave_core::settings::{
-    Changes, Guarded, Limits, Notify, REGISTRIES, Retention, Settings, Work,
+    Changes, Limits, Notify, PathLists, REGISTRIES, Retention, Settings, Work,
 };
 use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
+use byleave_host::path::resolve_noting;
 use serde::Deserialize;
 use std::num::NonZeroU64;
 use std::ops::Range;
@@ -136,7 +136,7 @@ impl PolicyFile {
         for rule in &written.rule {
             rules.extend(loader.rules(rule)?);
         }
-        let guarded = Guarded {
+        let guarded = PathLists {
             secrets: loader.changes(&written.secrets)?,
             protected: loader.changes(&written.protected)?,
             denied: None,
@@ -412,7 +412,7 @@ impl Loader<'_> {
                     .map(Word::literal)
                     .collect();
                 let is_wrapped = words.first().is_some_and(|word| {
-                    word.text.contains('=') || crate::shell::is_starter(&word.text)
+                    word.text.contains('=') || byleave_shell::is_starter(&word.text)
                 });
                 let starts = 0..if is_wrapped { words.len() } else { 1 };
                 starts

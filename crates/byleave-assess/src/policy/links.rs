@@ -1,9 +1,9 @@
 //! Notices when a path that a rule names has come to lead elsewhere.
 
 use super::pattern::split_at_wildcard;
-use crate::place::{open_without_links, resolve};
 use byleave_core::decide::Verdict;
 use byleave_core::rule::{Rule, Subject};
+use byleave_host::path::{open_without_links, resolve};
 use rustix::fs::readlinkat_raw;
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,9 +1,9 @@
 //! Reads a rule's patterns as their author meant them, so that none silently fails to match.
 
-use crate::place::resolve_noting;
 use byleave_core::decide::Verdict;
 use byleave_core::rule::{PathPattern, RuleSpec, Subject};
 use byleave_core::text::is_deceptive;
+use byleave_host::path::resolve_noting;
 use std::path::{Path, PathBuf};
 
 const HOME_SPELLINGS: [&str; 3] = ["~", "$HOME", "${HOME}"];

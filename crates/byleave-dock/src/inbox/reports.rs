@@ -1,9 +1,9 @@
 //! What the answers that were given in this inbox have led to.
 
 use crate::{feed, theme};
-use byleave_assess::home::Home;
 use byleave_core::request::{ClaimState, Request};
 use byleave_core::text::shorten;
+use byleave_host::home::Home;
 use ratatui::style::Style;
 
 /// More would crowd out the list, whose history marks each of them too.

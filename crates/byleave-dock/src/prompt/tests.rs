@@ -2,7 +2,7 @@ use super::*;
 use crate::theme;
 use byleave_core::Timestamp;
 use byleave_core::action::{Action, Exhibit, ExhibitKind, Profile, Program, Run, Target};
-use byleave_core::decide::{Context, decide};
+use byleave_core::decide::{Situation, decide};
 use byleave_core::effect::{Command, Effect, Place, Word};
 use byleave_core::mode::Mode;
 use byleave_core::request::{Request, RequestState};
@@ -17,7 +17,7 @@ fn request(mode: Mode, provenance: Provenance, action: Action) -> FullRequest {
     let session = Session { workspace: PROJECT.into(), mode, provenance, ..Session::default() };
     let terms = Terms::new(&session, "t".into(), Action { cwd: PROJECT.into(), ..action });
     let (action, context) =
-        (&terms.action, Context { mode, provenance, workspace: &session.workspace });
+        (&terms.action, Situation { mode, provenance, workspace: &session.workspace });
     let request = Request {
         job: None,
         answered_by: None,

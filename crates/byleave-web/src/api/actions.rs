@@ -6,11 +6,11 @@ use crate::problem::{Problem, Reply};
 use crate::server::Shared;
 use axum::Json;
 use axum::extract::{Path, Query};
-use byleave_assess::id::random_id;
 use byleave_assess::remote::Describer;
 use byleave_core::request::{Request, RequestState};
-use byleave_core::{Code, Doing, Result, action};
-use byleave_protocol::call::{self, Asking, Opened};
+use byleave_core::{Code, Context, Result, action};
+use byleave_host::id::random_id;
+use byleave_protocol::call::{self, CallContext, Opened};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -130,12 +130,13 @@ async fn ask(
         );
         return Err(Problem::new(Code::Invalid, limits));
     }
-    if action.command.as_ref().is_some_and(|line| line.len() > byleave_assess::shell::MAX_LINE) {
+    if action.command.as_ref().is_some_and(|line| line.len() > byleave_shell::MAX_LINE) {
         return Err(Problem::new(Code::TooLarge, "a command has to be shorter than 128 KiB"));
     }
     let call = action.call.clone().map_or_else(|| random_id(16), Ok)?;
     let turn = action.turn.clone().unwrap_or_else(|| call.clone());
-    let asking = Asking { session: id, turn, call, wait: action.wait, ..Asking::default() };
+    let asking =
+        CallContext { session: id, turn, call, wait: action.wait, ..CallContext::default() };
     let action = tokio::task::spawn_blocking(move || action.describe(&opened))
         .await
         .doing("read the action")??;

@@ -13,7 +13,7 @@ use byleave_core::action::Confinement;
 use byleave_core::code::{self, Access, Language};
 use byleave_core::job::{self, JobState};
 use byleave_core::text::digest;
-use byleave_core::{Code, Doing, Failure, Timestamp};
+use byleave_core::{Code, Context, Failure, Timestamp};
 use byleave_protocol::call::{self, Queue};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -191,7 +191,15 @@ async fn submit(
     }
     let is_personal = matches!(link.app.config.audience, Audience::Personal { .. });
     let queue = tokio::task::spawn_blocking(move || {
-        Queue::new(&submission, &opened, key, body.wait, is_personal)
+        Queue::new(&submission, &opened.session, key, body.wait, |job| {
+            byleave_assess::code::action(
+                job,
+                &submission,
+                &opened.session,
+                &opened.settings,
+                is_personal,
+            )
+        })
     });
     let (job, is_new) = link.call(queue.await.doing("read the code")??).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(job.into())))

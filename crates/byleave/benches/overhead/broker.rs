@@ -2,11 +2,11 @@
 
 use crate::measure::{HOOK, TRUE, allowed_call, broker_pid, figure, megabytes, row, status, time};
 use crate::support::World;
-use byleave_agents::gate::{Gate, Passage, wait_quietly};
-use byleave_assess::assessor::Wish;
-use byleave_assess::home::Home;
+use byleave_assess::assessor::ExtraAccess;
 use byleave_core::action::{Action, Program};
+use byleave_host::home::Home;
 use byleave_protocol::call::{EndTurn, Origin};
+use byleave_supervisor::gate::{Gate, GateResult, wait_quietly};
 use serde_json::json;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -45,11 +45,11 @@ fn decide(world: &World, agent: usize, index: usize) {
         &blank,
         &mut |assessor, _| match index % 2 {
             0 => assessor.file(Path::new("README.md"), false).map(drop),
-            _ => assessor.run(Program::Line("cargo test".into()), &Wish::default()),
+            _ => assessor.run(Program::Line("cargo test".into()), &ExtraAccess::default()),
         },
         &mut wait_quietly,
     );
-    assert!(!matches!(passage.unwrap(), Passage::Refused(_)));
+    assert!(!matches!(passage.unwrap(), GateResult::Refused(_)));
     if (index + 1).is_multiple_of(CALLS_IN_TURN) {
         gate.client.call(&EndTurn { session: gate.opened.session.id.clone(), turn }).unwrap();
     }

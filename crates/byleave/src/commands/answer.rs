@@ -1,12 +1,12 @@
 //! `byleave allow` and `byleave reject`
 
 use crate::output::{self, say};
-use byleave_assess::home::Home;
 use byleave_core::request::{
     Answer, AnswerError, ClaimState, FullRequest, Lifetime, Request, Saving,
 };
 use byleave_core::text::{escape, shorten};
 use byleave_core::{Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{Decide, Show};
 use std::time::{Duration, Instant};

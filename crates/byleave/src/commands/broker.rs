@@ -2,8 +2,8 @@
 
 use crate::cli::Format;
 use crate::output::{self, say};
-use byleave_assess::home::Home;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{Status, Stop};
 use serde_json::json;

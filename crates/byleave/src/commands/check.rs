@@ -3,18 +3,18 @@
 use crate::cli::{Format, current_directory};
 use crate::local;
 use crate::output::{self, say, table};
-use byleave_assess::assessor::{Assessor, Wish};
-use byleave_assess::home::{Home, user_home};
+use byleave_assess::assessor::{Assessor, ExtraAccess};
 use byleave_assess::place::Places;
 use byleave_assess::policy::{Policy, PolicyFile};
-use byleave_assess::survey::{Memory, Surveyor};
 use byleave_core::action::{Action, Program};
-use byleave_core::decide::{Context, decide};
+use byleave_core::decide::{Situation, decide};
 use byleave_core::effect::Effect;
 use byleave_core::mode::Mode;
 use byleave_core::rule::{Rule, RuleSpec};
 use byleave_core::session::Session;
 use byleave_core::{Result, scope};
+use byleave_host::home::{Home, user_home};
+use byleave_workspace::scan::{KnownSecrets, Scanner};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 
@@ -53,24 +53,24 @@ impl Check {
             mode,
             ..Session::default()
         };
-        let survey = |root: &Path| {
-            Surveyor::once(root, &session.home, &policy.settings.guarded)
-                .survey(&mut Memory::default())
+        let scan = |root: &Path, _| {
+            Scanner::once(root, &session.home, &policy.settings.guarded)
+                .scan(&mut KnownSecrets::default())
         };
 
         let mut assessor = Assessor::new(
             Places::new(&session, &policy.settings, home),
             Action { cwd: current_directory()?.into(), ..Action::default() },
-            &survey,
+            &scan,
         );
         assessor.run(
             Program::Line(self.line.join(" ")),
-            &Wish { host: self.host, ..Wish::default() },
+            &ExtraAccess { host: self.host, ..ExtraAccess::default() },
         )?;
 
         let (action, rules) = (assessor.action, policy.rules.iter().collect::<Vec<&Rule>>());
         let context =
-            Context { mode, provenance: session.provenance, workspace: &session.workspace };
+            Situation { mode, provenance: session.provenance, workspace: &session.workspace };
         let decision = decide(&action.effects, context, &rules);
         let scope = scope::offer(&action.effects, &action.targets, context, &rules, &session.home);
         let parts = action.effects.iter().zip(&decision.findings);

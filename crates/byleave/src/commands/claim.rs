@@ -2,8 +2,8 @@
 
 use crate::job;
 use crate::output::note;
-use byleave_assess::home::{self, Home};
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{self, Home};
 use byleave_protocol::Client;
 use std::ffi::OsString;
 use std::path::Path;

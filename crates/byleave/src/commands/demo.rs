@@ -3,10 +3,11 @@
 mod tour;
 
 use crate::job;
-use byleave_assess::home::Home;
-use byleave_core::{Doing, Result};
+use byleave_core::{Context, Result};
+use byleave_host::home::Home;
+use byleave_host::os::signals::Signals;
 use byleave_protocol::Client;
-use byleave_sandbox::{Child, Confinement, Signals, Spec};
+use byleave_sandbox::{Child, Confinement, Spec};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -37,7 +38,7 @@ impl Demo {
         let directory = directory
             .doing("make a directory for the tour")
             .map_err(|failure| failure.hint("set TMPDIR to a directory that you can write to"))?;
-        let root = byleave_assess::place::resolve(directory.path());
+        let root = byleave_host::path::resolve(directory.path());
         let kept = KEPT.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
         let own: [(OsString, OsString); 2] =
             [("HOME".into(), root.clone().into()), ("PATH".into(), PATH.into())];

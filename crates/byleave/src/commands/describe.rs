@@ -1,7 +1,7 @@
 //! `byleave describe`: everything that is generated from the command line's definition.
 
 use crate::cli::Cli;
-use byleave_core::{Doing, Result};
+use byleave_core::{Context, Result};
 use clap::{Arg, ArgAction, Command, CommandFactory};
 use clap_complete::Shell;
 use std::path::Path;

@@ -5,9 +5,9 @@ mod agent;
 use crate::output::say;
 use crate::{job, local};
 use byleave_agents::agents;
-use byleave_assess::home::Home;
-use byleave_assess::place::resolve;
 use byleave_core::{Failure, Result};
+use byleave_host::home::Home;
+use byleave_host::path::resolve;
 use byleave_protocol::Client;
 use byleave_protocol::call::{Sessions, Status};
 use byleave_sandbox::{Child, Confinement, Mount, Spec, View};
@@ -38,7 +38,7 @@ fn sandbox() -> Result<String> {
         Err(failure) if is_apparmor(&failure) => {
             let profile = include_str!("../../apparmor/byleave").replace(
                 "/usr/{,local/}bin/byleave",
-                &format!("{:?}", byleave_assess::home::own_program()?),
+                &format!("{:?}", byleave_host::home::own_program()?),
             );
             Err(failure.hint(format!("save this as /etc/apparmor.d/byleave, then run `sudo apparmor_parser -r /etc/apparmor.d/byleave`:\n\n{profile}")))
         }

@@ -3,15 +3,15 @@
 use crate::cli::{SessionFlags, current_directory};
 use crate::job;
 use crate::output::note;
-use byleave_agents::gate::{self, Gate, Passage};
-use byleave_assess::assessor::Wish;
-use byleave_assess::home::Home;
+use byleave_assess::assessor::ExtraAccess;
 use byleave_core::action::{Action, Program};
 use byleave_core::request::Request;
 use byleave_core::text::{OsText, escape, shorten};
-use byleave_core::{Doing, Failure, Result, Timestamp};
+use byleave_core::{Context, Failure, Result, Timestamp};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
-use byleave_protocol::call::{Asking, Origin};
+use byleave_protocol::call::{CallContext, Origin};
+use byleave_supervisor::gate::{self, Gate, GateResult};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -89,8 +89,8 @@ impl Exec {
             .doing("encode the command")?;
         let blank =
             Action { tool: "exec".into(), input, intent: self.intent, cwd, ..Action::default() };
-        let wish = Wish { host: self.host, read: self.read, write: self.write };
-        let asking = Asking {
+        let extra_access = ExtraAccess { host: self.host, read: self.read, write: self.write };
+        let asking = CallContext {
             wait: options.wait,
             unattended: options.unattended,
             ..gate.asking(turn.clone(), turn)
@@ -106,10 +106,10 @@ impl Exec {
         match gate.pass(
             asking,
             &blank,
-            &mut |assessor, _| assessor.run(Program::Argv(argv.clone()), &wish),
+            &mut |assessor, _| assessor.run(Program::Argv(argv.clone()), &extra_access),
             &mut wait,
         )? {
-            Passage::Granted { ticket } => Ok(job::status(
+            GateResult::Granted { ticket } => Ok(job::status(
                 job::run(
                     &gate.client,
                     &home,
@@ -119,8 +119,8 @@ impl Exec {
                 )?
                 .exit,
             )),
-            Passage::Refused(refusal) => Err(Failure::refusal(refusal.reason)),
-            Passage::Allowed => Err(Failure::new("the broker gave no ticket for the command")),
+            GateResult::Refused(refusal) => Err(Failure::refusal(refusal.reason)),
+            GateResult::Allowed => Err(Failure::new("the broker gave no ticket for the command")),
         }
     }
 }

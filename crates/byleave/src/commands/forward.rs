@@ -3,8 +3,8 @@
 use crate::job::{self, loopback::Roll};
 use crate::local;
 use crate::output::{note, say};
-use byleave_assess::home::Home;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::Reach;
 use std::net::{Ipv4Addr, TcpListener};

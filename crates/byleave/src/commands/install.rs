@@ -4,8 +4,8 @@ use crate::output::{note, say};
 use byleave_agents::agent::Agent;
 use byleave_agents::hook_command::Hook;
 use byleave_agents::{agents, install};
-use byleave_assess::home::Home;
 use byleave_core::Result;
+use byleave_host::home::Home;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]

@@ -2,9 +2,9 @@
 
 use crate::cli::Format;
 use crate::output::{self, local_time, say, table};
-use byleave_assess::home::Home;
 use byleave_core::job::JobState;
 use byleave_core::{Code, Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::{Client, call};
 use std::io::{IsTerminal, Write};
 

@@ -3,9 +3,9 @@
 use crate::cli::Format;
 use crate::local;
 use crate::output::{self, local_time, say, table};
-use byleave_assess::home::Home;
 use byleave_core::display::time_left;
 use byleave_core::{Result, Timestamp};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{Call, History, Sessions, Watch};
 

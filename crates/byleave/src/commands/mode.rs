@@ -1,9 +1,9 @@
 //! `byleave mode`
 
 use crate::output::say;
-use byleave_assess::home::Home;
 use byleave_core::Result;
 use byleave_core::mode::Mode;
+use byleave_host::home::Home;
 use byleave_protocol::{Client, call};
 
 #[derive(clap::Args)]

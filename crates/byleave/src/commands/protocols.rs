@@ -5,9 +5,9 @@ use crate::output::note;
 use byleave_agents::acp::setup::{self, Setup};
 use byleave_agents::agent::Agent;
 use byleave_agents::agents;
-use byleave_assess::home::Home;
 use byleave_core::mode::Mode;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::Register;
 use std::ffi::OsString;
@@ -72,7 +72,7 @@ impl Mcp {
             .as_ref()
             .filter(|workspace| !cwd.starts_with(workspace))
             .map_or(cwd, |workspace| workspace.to_path_buf());
-        let launch = byleave_assess::id::random_id(16)?;
+        let launch = byleave_host::id::random_id(16)?;
         Client::start(&home)?.call(&Register { launch: launch.clone(), options })?;
         byleave_agents::mcp::serve(home, launch, cwd, &self.server)
     }

@@ -2,11 +2,11 @@
 
 use crate::cli::Format;
 use crate::output::{self, say};
-use byleave_assess::home::Home;
 use byleave_core::Result;
 use byleave_core::display::{self, Sheet, Tone};
 use byleave_core::request::FullRequest;
 use byleave_core::text::escape;
+use byleave_host::home::Home;
 use byleave_protocol::{Client, call};
 
 #[derive(clap::Args)]

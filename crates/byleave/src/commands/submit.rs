@@ -3,12 +3,12 @@
 use super::jobs;
 use crate::cli::{Format, current_directory};
 use crate::output::{self, note, say};
-use byleave_assess::home::{Home, user_home};
 use byleave_core::code::{Access, Capabilities, Language, MAX_SOURCE, Submission};
 use byleave_core::request::MAX_WAIT_SECONDS;
 use byleave_core::session::Options;
 use byleave_core::text::digest;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{Home, user_home};
 use byleave_protocol::Client;
 use byleave_protocol::call::{Open, Origin, Probe, Queue};
 use std::io::Read;
@@ -87,7 +87,7 @@ impl Submit {
             home: user_home()?.into(),
             origin: Origin::Command {
                 options: Options::default(),
-                turn: byleave_assess::id::random_id(10)?,
+                turn: byleave_host::id::random_id(10)?,
             },
             continues: false,
         })?;
@@ -98,8 +98,21 @@ impl Submit {
             );
             return Err(Failure::new(cause).hint("submit there, or use another session"));
         }
-        let (job, is_new) =
-            client.call(&Queue::new(&submission, &opened, self.key, self.wait, true)?)?;
+        let (job, is_new) = client.call(&Queue::new(
+            &submission,
+            &opened.session,
+            self.key,
+            self.wait,
+            |job| {
+                byleave_assess::code::action(
+                    job,
+                    &submission,
+                    &opened.session,
+                    &opened.settings,
+                    true,
+                )
+            },
+        )?)?;
         match &job.request {
             _ if self.format.json => output::json(&job)?,
             _ if !is_new => {

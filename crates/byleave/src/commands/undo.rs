@@ -3,10 +3,10 @@
 use crate::cli::Format;
 use crate::local;
 use crate::output::{self, local_time, say, table};
-use byleave_assess::home::Home;
 use byleave_core::checkpoint::{ChangeKind, FileReport, Turn};
 use byleave_core::text::{escape, shorten};
 use byleave_core::{Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::{Client, call};
 
 #[derive(clap::Args)]

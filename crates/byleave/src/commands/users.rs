@@ -2,9 +2,9 @@
 
 use crate::cli::Format;
 use crate::output::{self, local_time, note, say, table};
-use byleave_assess::home::Home;
 use byleave_core::user::Role;
 use byleave_core::{Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::{Client, call};
 
 #[derive(clap::Subcommand)]

@@ -1,9 +1,9 @@
 //! `byleave web` and `byleave serve`
 
 use crate::output::{note, say};
-use byleave_assess::home::{self, Home};
-use byleave_assess::id::random_id;
-use byleave_core::{Doing, Result};
+use byleave_core::{Context, Result};
+use byleave_host::home::{self, Home};
+use byleave_host::id::random_id;
 use byleave_protocol::{Client, call};
 use byleave_web::{Audience, Config, Target};
 use std::io::IsTerminal;

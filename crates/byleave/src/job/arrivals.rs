@@ -1,16 +1,16 @@
 //! Deals with the protected files that appeared during a job.
 
-use byleave_agents::gate;
-use byleave_assess::arrival;
-use byleave_assess::guard::Guard;
+use byleave_assess::guard::SensitivePaths;
 use byleave_core::action::Profile;
 use byleave_core::effect::{Effect, Place};
 use byleave_core::history::{Entry, Event};
 use byleave_core::session::Session;
 use byleave_core::text::OsText;
-use byleave_core::{Doing, Result, Timestamp};
+use byleave_core::{Context, Result, Timestamp};
 use byleave_protocol::Client;
 use byleave_protocol::call::History;
+use byleave_supervisor::gate;
+use byleave_workspace::new_protected_files;
 use std::time::SystemTime;
 
 const MAX_NAMED: usize = 10;
@@ -23,8 +23,11 @@ pub fn check(
     before: &[OsText],
     started: SystemTime,
 ) -> Result<Vec<String>> {
-    let mut appeared =
-        arrival::taking_effect(&gate::explore(client, &session.id, &session.workspace)?);
+    let mut appeared = new_protected_files::taking_effect(&gate::scan_workspace(
+        client,
+        &session.id,
+        &session.workspace,
+    )?);
     appeared.retain(|path| {
         !before.contains(path)
             && !profile
@@ -52,12 +55,12 @@ pub fn check(
         .filter(|(_, place)| *place == Place::Protected)
         .map(|(path, _)| path)
         .collect();
-    let guard = Guard::new(&profile.guarded);
+    let guard = SensitivePaths::new(&profile.guarded);
     let mut remarks = Vec::new();
     for path in
         appeared.iter().filter(|path| !approved.iter().any(|approved| approved.starts_with(path)))
     {
-        let remark = match arrival::set_aside(path, &guard, &session.home, started) {
+        let remark = match new_protected_files::set_aside(path, &guard, &session.home, started) {
             Some(aside) => format!(
                 "{path} is protected, so it was renamed to {}; ask for it with `byleave exec --write`",
                 aside.display()

@@ -5,7 +5,8 @@ use super::lease::Lease;
 use super::output::Output;
 use super::scripts::ScriptWatch;
 use byleave_dock::Docked;
-use byleave_sandbox::{Companion, Flow, Signals};
+use byleave_host::os::signals::Signals;
+use byleave_host::relay::{EventHandler, Flow};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +22,7 @@ pub struct Attendant {
 }
 
 impl Attendant {
-    fn terminal(&mut self, act: impl FnOnce(&mut dyn Companion)) {
+    fn terminal(&mut self, act: impl FnOnce(&mut dyn EventHandler)) {
         match &mut self.dock {
             Some(dock) => act(dock),
             None => act(&mut ()),
@@ -29,7 +30,7 @@ impl Attendant {
     }
 }
 
-impl Companion for Attendant {
+impl EventHandler for Attendant {
     fn start(&mut self) {
         self.output.start();
         self.lease.keep();

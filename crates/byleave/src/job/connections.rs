@@ -1,16 +1,16 @@
 //! Puts a job's connections through the gate.
 
 use crate::output::note;
-use byleave_agents::gate;
-use byleave_assess::home::Home;
 use byleave_core::action::Action;
 use byleave_core::effect::Effect;
 use byleave_core::request::Request;
 use byleave_core::{Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
-use byleave_protocol::call::{Asking, Claim, Claimed, Outcome, Submit};
+use byleave_protocol::call::{CallContext, Claim, Claimed, Outcome, Submit};
+use byleave_proxy::{ConnectPolicy, Destination};
 use byleave_sandbox::Door;
-use byleave_sandbox::proxy::{self, Destination, Warden};
+use byleave_supervisor::gate;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -27,7 +27,7 @@ type Verdict = Option<(Result<(), String>, Option<Instant>)>;
 pub struct Connections {
     pub door: Door,
     home: Home,
-    asking: Asking,
+    asking: CallContext,
     command: Action,
     /// Whether a dock in this terminal shows the requests.
     has_dock: bool,
@@ -44,7 +44,7 @@ impl Connections {
     pub fn new(
         door: Door,
         home: Home,
-        asking: Asking,
+        asking: CallContext,
         command: Action,
         has_dock: bool,
     ) -> Arc<Self> {
@@ -75,7 +75,7 @@ impl Connections {
             {
                 return connections.report("a connection to this command's proxy was refused, because it could not be traced to this command");
             }
-            let _ = proxy::serve(client, &*connections);
+            let _ = byleave_proxy::serve(client, &*connections);
         };
         let _ = std::thread::Builder::new().spawn(serve);
     }
@@ -97,7 +97,7 @@ impl Connections {
             effects,
             ..Action::default()
         };
-        let asking = Asking {
+        let asking = CallContext {
             call: format!("{} {destination}", self.asking.call),
             key: None,
             unattended,
@@ -139,7 +139,7 @@ impl Connections {
     }
 }
 
-impl Warden for Connections {
+impl ConnectPolicy for Connections {
     fn admit(&self, destination: &Destination) -> Result<(), String> {
         if let Some(is_declared) = self.is_declared(destination) {
             return is_declared

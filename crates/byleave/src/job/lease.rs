@@ -1,11 +1,11 @@
 //! Keeps a job's lease, and has the job killed before the lease can run out.
 
-use byleave_assess::home::Home;
 use byleave_core::job::JobState;
-use byleave_core::{Code, Doing, Result};
+use byleave_core::{Code, Context, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{Call, Finish, Held, Renew};
-use byleave_sandbox::Fuse;
+use byleave_sandbox::KillTimer;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -19,7 +19,7 @@ pub struct Lease {
     home: Home,
     pub held: Held,
     /// With the moment at which it fires. The sandbox dies with this process.
-    fuse: Mutex<Option<(Fuse, Duration)>>,
+    fuse: Mutex<Option<(KillTimer, Duration)>>,
     is_lost: AtomicBool,
 }
 
@@ -27,14 +27,14 @@ impl Lease {
     /// `asked_at` is from before the claim, on the fuse's clock, so that the fuse fires before the database's deadline.
     pub fn new(home: &Home, held: Held, asked_at: Duration) -> Result<Arc<Self>> {
         let lit = |length: Duration| {
-            Fuse::new()
+            KillTimer::new()
                 .and_then(|fuse| fuse.set(asked_at + length).map(|()| (fuse, asked_at + length)))
         };
         let fuse = held.lease.map(lit).transpose().doing("set the lease's timer")?;
         Ok(Arc::new(Self { home: home.clone(), held, fuse: fuse.into(), is_lost: false.into() }))
     }
 
-    fn fuse(&self) -> MutexGuard<'_, Option<(Fuse, Duration)>> {
+    fn fuse(&self) -> MutexGuard<'_, Option<(KillTimer, Duration)>> {
         self.fuse.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -44,7 +44,7 @@ impl Lease {
 
     /// Returns how long to wait before the next.
     fn beat(&self, length: Duration) -> Duration {
-        let (asked_at, interval) = (Fuse::now(), length / BEATS);
+        let (asked_at, interval) = (KillTimer::now(), length / BEATS);
         let renew = Renew { job: self.held.job.clone(), token: self.held.token };
         let renewed = Client::start(&self.home).and_then(|client| client.call(&renew));
         let mut fuse = self.fuse();
@@ -56,7 +56,9 @@ impl Lease {
                     return interval;
                 }
             }
-            Err(failure) if failure.code != Code::Settled && Fuse::now() + RETRY * 2 < *until => {
+            Err(failure)
+                if failure.code != Code::Settled && KillTimer::now() + RETRY * 2 < *until =>
+            {
                 return RETRY;
             }
             _ => self.is_lost.store(true, Ordering::Relaxed),

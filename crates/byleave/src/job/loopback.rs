@@ -1,7 +1,7 @@
 //! Lets a session's jobs share one loopback. It exists while any of them runs, each of which lists itself in a file.
 
-use byleave_assess::home::{self, Home};
-use byleave_core::{Doing, Result};
+use byleave_core::{Context, Result};
+use byleave_host::home::{self, Home};
 use byleave_sandbox::Network;
 use std::fs::File;
 use std::os::unix::fs::FileExt;

@@ -1,6 +1,6 @@
 //! Passes a sandboxed command's output on, and counts it.
 
-use byleave_core::{Doing, Result};
+use byleave_core::{Context, Result};
 use rustix::event::{EventfdFlags, eventfd};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -79,7 +79,7 @@ impl Output {
                     rustix::io::retry_on_intr(|| rustix::io::read(&reader, &mut buffer[..]))
                 {
                     if !meter.count(count)
-                        || byleave_sandbox::terminal::write_to(stream, &buffer[..count]).is_err()
+                        || byleave_host::terminal::write_to(stream, &buffer[..count]).is_err()
                     {
                         break;
                     }

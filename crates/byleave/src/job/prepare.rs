@@ -3,14 +3,15 @@
 use super::loopback::Roll;
 use super::output::Output;
 use super::program::{self, PASSED_FD};
-use byleave_assess::environment;
-use byleave_assess::home::Home;
-use byleave_assess::survey::Survey;
-use byleave_assess::view::{self, Created, Placeholder, Plan};
 use byleave_core::action::{Action, Program, Run};
+use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::Home;
+use byleave_host::placeholder::Placeholder;
 use byleave_sandbox::{Child, Confinement, Limits, Mount, Spec};
+use byleave_supervisor::environment;
+use byleave_supervisor::view::{self, Created, Plan};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -68,7 +69,7 @@ pub fn prepare(
     run: &Run,
     reports_directory: bool,
     checkpoint: &dyn Fn() -> Result<()>,
-    survey: &dyn Fn(&Path) -> Result<Survey>,
+    scan: &dyn Fn(&Path) -> Result<WorkspaceScan>,
 ) -> Result<Prepared> {
     let mut roll = None;
     let (confinement, env) = match &run.profile {
@@ -114,7 +115,7 @@ pub fn prepare(
     let (created, Plan { mut view, placeholders }) = match &run.profile {
         Some(profile) => (
             Created::for_grants(action, profile)?,
-            view::plan(action, profile, session, home, survey)?,
+            view::plan(action, profile, session, home, scan)?,
         ),
         None => Default::default(),
     };

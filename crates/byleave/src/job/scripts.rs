@@ -6,8 +6,8 @@
 use byleave_core::action::{Action, Target};
 use byleave_core::effect::{Command, Effect, Place, Word};
 use byleave_core::text::base_name;
-use byleave_core::{Doing, Failure, Result};
-use byleave_sandbox::Signals;
+use byleave_core::{Context, Failure, Result};
+use byleave_host::os::signals::Signals;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::process::Signal;
 use std::ffi::OsString;
@@ -125,7 +125,7 @@ impl ScriptWatch {
 
     fn add(&mut self, script: &Target) -> Result<()> {
         let doing = format!("watch {}", script.named);
-        let file = byleave_assess::pin::open_regular(&script.resolved).doing(&doing)?;
+        let file = byleave_host::file::open_regular(&script.resolved).doing(&doing)?;
         // The kernel keeps a compiled program from being written to while it runs, and a rebuild must not end it.
         let mut start = [0; 4];
         if file.read_exact_at(&mut start, 0).is_ok() && start == *b"\x7fELF" {

@@ -6,11 +6,11 @@
 use super::lease::Lease;
 use super::{Manner, Ready};
 use crate::output::note;
-use byleave_assess::home::Home;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
-use byleave_protocol::call::{Append, Explore, Peeked, Take};
-use byleave_sandbox::Fuse;
+use byleave_protocol::call::{Append, GrantDetails, ScanWorkspace, Take};
+use byleave_sandbox::KillTimer;
 use std::ffi::OsStr;
 use std::io::{PipeReader, Read};
 use std::os::fd::AsFd;
@@ -26,17 +26,17 @@ const GATHERING: Duration = Duration::from_millis(50);
 pub fn work(home: &Home) -> Result<bool> {
     let Some(client) = Client::connect(home)? else { return Ok(false) };
     let Some(storers_client) = Client::connect(home)? else { return Ok(false) };
-    let asked_at = Fuse::now();
+    let asked_at = KillTimer::now();
     let Some((peeked, held)) = client.call(&Take {})? else { return Ok(false) };
     let lease = Lease::new(home, held, asked_at)?;
     // From here on, what byleave says about the job is part of the job's output.
     let (reader, writer) = std::io::pipe().doing("make a pipe")?;
     redirect(writer)?;
 
-    let explore = |root: &Path| {
+    let scan_workspace = |root: &Path| {
         lease.call_slowly(
             &client,
-            &Explore { session: peeked.session.id.clone(), root: root.into() },
+            &ScanWorkspace { session: peeked.session.id.clone(), root: root.into() },
         )
     };
     let ready = require_workspace(&peeked).and_then(|()| {
@@ -45,7 +45,7 @@ pub fn work(home: &Home) -> Result<bool> {
             home,
             Manner::default(),
             &|checkpoint| lease.call_slowly(&client, checkpoint),
-            &explore,
+            &scan_workspace,
         )
     });
     let storing = Arc::clone(&lease);
@@ -68,7 +68,7 @@ pub fn work(home: &Home) -> Result<bool> {
 }
 
 /// Without it the job would run in an empty directory, and its work would vanish.
-fn require_workspace(peeked: &Peeked) -> Result<()> {
+fn require_workspace(peeked: &GrantDetails) -> Result<()> {
     let mut roots = peeked
         .action
         .profile()

@@ -3,7 +3,7 @@
 use crate::approvals::{claim, granted, kill_broker};
 use crate::support::{SECRET, World, bash, call, contains, text, until, wrapper};
 use byleave_protocol::Client;
-use byleave_protocol::call::Peek;
+use byleave_protocol::call::GetGrant;
 use serde_json::json;
 
 /// Has the agent start `line` in the background, reports that with `event`, and returns the wrapper.
@@ -28,9 +28,9 @@ fn start(world: &World, agent: &str, line: &str, event: &str) -> String {
 /// Stands for a claim that is still waiting for its checkpoint.
 fn begin_claim(world: &World, wrapper: &str) -> byleave_core::Result<Client> {
     let ticket = wrapper.split_once(" -- ").unwrap().1.split(' ').next().unwrap().into();
-    let home = byleave_assess::home::Home::at(&world.path("../.local/state/byleave")).unwrap();
+    let home = byleave_host::home::Home::at(&world.path("../.local/state/byleave")).unwrap();
     let claimant = Client::connect(&home).unwrap().unwrap();
-    claimant.call(&Peek { ticket }).map(|_| claimant)
+    claimant.call(&GetGrant { ticket }).map(|_| claimant)
 }
 
 fn end_turn(world: &World) {

@@ -6,12 +6,12 @@ use crate::shared::{remote_ask, remote_session};
 use crate::support::cluster::Cluster;
 use crate::support::isolation::isolated;
 use crate::support::{World, until};
-use byleave_assess::home::Home;
 use byleave_core::code::{Access, Capabilities, Language, Submission};
 use byleave_core::job::{Job, JobState};
 use byleave_core::page::{Query, items};
 use byleave_core::request::{Answer, Request, RequestState};
 use byleave_core::{Code, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{self, Call, Opened, Origin, Outcome};
 use rustix::process::{Pid, PidfdFlags, Signal};
@@ -258,10 +258,13 @@ impl Fleet {
                 };
                 let queue = call::Queue::new(
                     &code,
-                    &node.submitting,
+                    &node.submitting.session,
                     Some(number.to_string()),
                     None,
-                    false,
+                    |job| {
+                        let call::Opened { session, settings, .. } = &node.submitting;
+                        byleave_assess::code::action(job, &code, session, settings, false)
+                    },
                 )
                 .unwrap();
                 let (job, _) = node.insist(&queue).unwrap();

@@ -3,13 +3,13 @@
 use crate::jobs::{SHORT_LEASE, signal};
 use crate::support::cluster::Cluster;
 use crate::support::{World, contains, text, until};
-use byleave_assess::home::Home;
 use byleave_core::Code;
 use byleave_core::action::Action;
 use byleave_core::effect::Effect;
 use byleave_core::request::Answer;
+use byleave_host::home::Home;
 use byleave_protocol::Client;
-use byleave_protocol::call::{self, Asking, Outcome};
+use byleave_protocol::call::{self, CallContext, Outcome};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use std::sync::{Barrier, Mutex};
@@ -32,11 +32,11 @@ pub fn remote_session() -> call::OpenRemote {
 }
 
 pub fn remote_ask(session: &str, call: &str) -> call::AskRemote {
-    let asking = Asking {
+    let asking = CallContext {
         session: session.into(),
         turn: call.into(),
         call: call.into(),
-        ..Asking::default()
+        ..CallContext::default()
     };
     call::AskRemote {
         asking,

@@ -4,7 +4,7 @@ use crate::support::cluster::Cluster;
 use crate::support::{World, contains};
 use byleave_core::action::Action;
 use byleave_core::event::Event;
-use byleave_core::grant::{Ask, Asking, Grant, GrantState};
+use byleave_core::grant::{Ask, CallContext, Grant, GrantState};
 use byleave_core::history::{self, Entry};
 use byleave_core::job::{Job, JobEvent, JobState, Lease};
 use byleave_core::page::{Query, items};
@@ -103,11 +103,11 @@ fn add_session(store: &Store, id: &str, owner: &str) -> Session {
 }
 
 fn ask(session: &Session, job: Option<&str>) -> Ask {
-    let asking = Asking {
+    let asking = CallContext {
         session: session.id.clone(),
         turn: "t".into(),
         call: "c".into(),
-        ..Asking::default()
+        ..CallContext::default()
     };
     let action = Action {
         input: "\0 ' ? é".into(),

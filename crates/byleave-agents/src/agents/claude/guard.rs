@@ -9,7 +9,7 @@ use crate::hook_command::Hook;
 use crate::launch::{Launch, stop_agent};
 use crate::payload::Payload;
 use byleave_core::text::OsText;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::AwaitsClaim;
 use serde_json::Value;

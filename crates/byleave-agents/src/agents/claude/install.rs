@@ -4,8 +4,8 @@ use super::{settings, wrapper};
 use crate::hook_command::Hook;
 use crate::hooks_file::HooksFile;
 use crate::launch::Launch;
-use byleave_assess::home::user_home;
 use byleave_core::{Failure, Result};
+use byleave_host::home::user_home;
 use jsonc_parser::cst::CstObject;
 use std::path::PathBuf;
 

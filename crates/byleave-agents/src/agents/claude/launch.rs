@@ -5,7 +5,7 @@ use crate::arguments::OUT_OF_REACH;
 use crate::hook_command::Hook;
 use crate::launch::Launch;
 use crate::settings::read_json;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
@@ -37,7 +37,7 @@ pub fn add_to_acp_session(launch: &Launch, params: &mut Value) -> Result<PathBuf
     if *slot != json!({}) {
         probe::run(&launch.program, slot, &launch.directory)?;
     }
-    let name_file = launch.write(&byleave_assess::id::random_id(8)?, "")?;
+    let name_file = launch.write(&byleave_host::id::random_id(8)?, "")?;
     let hook = Hook { name_file: Some(name_file.clone()), ..launch.hook.clone() };
     *slot = with_hooks(slot.take(), &hook, &launch.directory)?;
     Ok(name_file)
@@ -82,7 +82,7 @@ fn take_settings(launch: &mut Launch) -> Result<Value> {
             serde_json::from_str(&text).doing("read --settings")?
         }
         Some(name) => {
-            let file = byleave_assess::place::tidy(&base.join(&name));
+            let file = byleave_host::path::tidy(&base.join(&name));
             base = file.parent().unwrap_or(&file).to_owned();
             read_json(&file)?
                 .ok_or_else(|| Failure::new(format!("the settings file {name} does not exist")))?

@@ -6,11 +6,11 @@ use crate::hook_command::Hook;
 use crate::payload::Payload;
 use crate::project::Project;
 use byleave_assess::assessor::Assessor;
-use byleave_assess::place::resolve;
 use byleave_core::action::Confinement;
 use byleave_core::effect::{Effect, Place};
 use byleave_core::mode::Mode;
 use byleave_core::{Failure, Result};
+use byleave_host::path::resolve;
 
 pub fn is_planning(payload: &Payload) -> bool {
     payload.permission_mode.as_deref() == Some("plan")

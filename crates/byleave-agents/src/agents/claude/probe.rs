@@ -5,7 +5,7 @@
 
 use super::settings;
 use crate::launch::briefly;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::io::{Seek, Write};

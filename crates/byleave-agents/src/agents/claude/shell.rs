@@ -35,8 +35,8 @@ pub fn setup() -> Option<ShellSetup> {
         .into_iter()
         .find(|word| word.starts_with("source "))?;
     let snapshot = PathBuf::from(shlex::Shlex::new(&script).nth(1)?).canonicalize().ok()?;
-    let snapshots = super::settings::directory(&byleave_assess::home::user_home().ok()?)
-        .join("shell-snapshots");
+    let snapshots =
+        super::settings::directory(&byleave_host::home::user_home().ok()?).join("shell-snapshots");
     if snapshot.parent()? != snapshots.canonicalize().ok()? {
         return None;
     }

@@ -7,11 +7,11 @@ use crate::payload::Payload;
 use crate::settings::read_json;
 use crate::tool::{self, Change, add_host_line, connection};
 use byleave_assess::assessor::Assessor;
-use byleave_assess::place::resolve;
 use byleave_core::action::{Confinement, Exhibit, ExhibitKind};
 use byleave_core::effect::Effect;
 use byleave_core::text::shorten;
 use byleave_core::{Failure, Result};
+use byleave_host::path::resolve;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 

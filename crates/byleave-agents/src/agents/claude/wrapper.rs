@@ -5,9 +5,9 @@ use crate::hook_command::Hook;
 use crate::payload::Payload;
 use crate::project::Project;
 use crate::wrapper::claim_command;
-use byleave_assess::home::Home;
 use byleave_core::Result;
 use byleave_core::text::{base_name, quote, quote_all};
+use byleave_host::home::Home;
 use serde_json::Value;
 
 /// Claude Code judges a status by the line's last command, and for these it takes 1 for an answer, not a failure.
@@ -68,7 +68,7 @@ pub fn is_exclusion(entry: &str) -> bool {
 }
 
 fn ends_in_answer(command: &str) -> bool {
-    let words = byleave_assess::shell::last_command(command);
+    let words = byleave_shell::last_command(command);
     match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["git", "grep" | "diff", ..] => true,
         [program, ..] => ANSWERING.contains(program),

@@ -2,7 +2,7 @@
 
 use crate::launch::{Launch, find_program};
 use byleave_core::text::OsText;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::io::{BufRead, Write};

@@ -5,8 +5,8 @@ use crate::hook_command::Hook;
 use crate::hooks_file::{Edit, HooksFile};
 use crate::launch::{Launch, find_program};
 use crate::settings::set_own_file;
-use byleave_assess::home::{Home, user_home};
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{Home, user_home};
 use std::path::{Path, PathBuf};
 
 pub fn hooks_file() -> Result<HooksFile> {

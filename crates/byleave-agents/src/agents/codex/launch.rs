@@ -3,7 +3,7 @@
 use super::{listing, rules, settings};
 use crate::arguments::OUT_OF_REACH;
 use crate::launch::Launch;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use serde_json::{Value, json};
 
 const PROTECTIONS: &[&str] = &[

@@ -1,7 +1,7 @@
 //! Asks Codex which hooks it would load.
 
 use byleave_core::text::quote_all;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};

@@ -5,11 +5,11 @@ use crate::project::Project;
 use crate::settings::{files_in, read, write};
 use crate::translation::Translation;
 use crate::wrapper;
-use byleave_assess::home::Home;
 use byleave_core::decide::Verdict;
 use byleave_core::rule::RuleSpec;
 use byleave_core::text::quote;
-use byleave_core::{Doing, Result};
+use byleave_core::{Context, Result};
+use byleave_host::home::Home;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
@@ -64,7 +64,7 @@ fn add_requirements(translation: &mut Translation, text: &str, origin: &str) -> 
 }
 
 pub fn add_file(translation: &mut Translation, file: &Path) -> Result<()> {
-    let text = byleave_assess::pin::read_text(file, 4 << 20)
+    let text = byleave_host::file::read_text(file, 4 << 20)
         .doing(format_args!("read {}", file.display()))?;
     if file.extension() == Some("toml".as_ref()) {
         return add_requirements(translation, &text, &file.to_string_lossy());

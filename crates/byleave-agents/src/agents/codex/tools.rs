@@ -11,7 +11,7 @@ use byleave_core::effect::Effect;
 use byleave_core::job::Job;
 use byleave_core::rule::wildcard_match;
 use byleave_core::text::{base_name, shorten};
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 
@@ -78,7 +78,7 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<()> {
 /// Codex takes its shell from the user's account, not from `$SHELL`.
 fn login_shell() -> Option<PathBuf> {
     let accounts =
-        byleave_assess::pin::read_text(Path::new("/etc/passwd"), 64 << 20).unwrap_or_default();
+        byleave_host::file::read_text(Path::new("/etc/passwd"), 64 << 20).unwrap_or_default();
     let own = rustix::process::getuid().as_raw().to_string();
     match accounts.lines().find(|account| account.split(':').nth(2) == Some(&own)) {
         Some(account) => shell::if_known(account.rsplit(':').next()?),
@@ -135,7 +135,7 @@ pub fn make_room(payload: &Payload) -> Result<()> {
         .into_iter()
         .filter(|(_, is_new)| *is_new && !payload.tool_target_is_remote)
     {
-        let file = byleave_assess::place::resolve(&payload.cwd.join(path));
+        let file = byleave_host::path::resolve(&payload.cwd.join(path));
         file.parent()
             .map_or(Ok(()), std::fs::create_dir_all)
             .doing(format_args!("create the directory of {path}"))?;

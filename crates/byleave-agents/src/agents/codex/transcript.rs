@@ -35,7 +35,7 @@ pub fn options_of(payload: &Payload) -> Value {
 }
 
 fn read_tail(payload: &Payload) -> Option<String> {
-    let mut file = byleave_assess::pin::open_regular(payload.transcript_path.as_ref()?).ok()?;
+    let mut file = byleave_host::file::open_regular(payload.transcript_path.as_ref()?).ok()?;
     file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(MAX_TAIL))).ok()?;
     let mut tail = Vec::new();
     file.take(MAX_TAIL).read_to_end(&mut tail).ok()?;

@@ -5,9 +5,9 @@ use crate::acp_call::{self, items};
 use crate::launch::Launch;
 use crate::tool;
 use byleave_assess::assessor::Assessor;
-use byleave_assess::place::resolve;
 use byleave_core::effect::Effect;
 use byleave_core::{Failure, Result};
+use byleave_host::path::resolve;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 

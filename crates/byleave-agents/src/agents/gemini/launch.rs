@@ -6,7 +6,7 @@ use crate::arguments::OUT_OF_REACH;
 use crate::launch::{Launch, briefly};
 use crate::settings::add_handlers;
 use byleave_core::text::quote_all;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 

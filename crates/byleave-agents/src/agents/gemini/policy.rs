@@ -4,11 +4,11 @@ use super::settings;
 use crate::project::Project;
 use crate::settings::files_in;
 use crate::translation::Translation;
-use byleave_assess::home::Home;
 use byleave_core::decide::Verdict;
 use byleave_core::rule::RuleSpec;
 use byleave_core::text::quote_all;
-use byleave_core::{Doing, Result};
+use byleave_core::{Context, Result};
+use byleave_host::home::Home;
 use std::path::{Path, PathBuf};
 
 /// An organisation's policies.
@@ -70,7 +70,7 @@ pub fn files(project: &Project) -> Vec<PathBuf> {
 fn rules_in(file: &Path) -> Result<Vec<toml::Value>> {
     let doing = format!("read {}", file.display());
     let policy: toml::Table =
-        byleave_assess::pin::read_text(file, 4 << 20).doing(&doing)?.parse().doing(&doing)?;
+        byleave_host::file::read_text(file, 4 << 20).doing(&doing)?.parse().doing(&doing)?;
     Ok(policy.get("rule").and_then(toml::Value::as_array).cloned().unwrap_or_default())
 }
 

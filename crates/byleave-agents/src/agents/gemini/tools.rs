@@ -6,9 +6,9 @@ use crate::payload::Payload;
 use crate::shell;
 use crate::tool::{self, Change};
 use byleave_assess::assessor::Assessor;
-use byleave_assess::place::resolve;
 use byleave_core::effect::Effect;
 use byleave_core::{Failure, Result};
+use byleave_host::path::resolve;
 use std::path::{Path, PathBuf};
 
 const TALK: &[&str] = &[

@@ -2,8 +2,8 @@
 
 use super::settings;
 use crate::settings::read_json;
-use byleave_assess::place::resolve;
 use byleave_core::Result;
+use byleave_host::path::resolve;
 use std::path::{Path, PathBuf};
 
 /// Whether Gemini will trust the directory.

@@ -3,7 +3,7 @@
 use super::{permissions, plugin};
 use crate::arguments::OUT_OF_REACH;
 use crate::launch::{Launch, briefly};
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use serde_json::{Map, Value, json};
 
 pub const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";

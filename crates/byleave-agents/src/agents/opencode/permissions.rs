@@ -8,7 +8,7 @@ use byleave_core::decide::Verdict;
 use byleave_core::effect::Effect;
 use byleave_core::mode::Mode;
 use byleave_core::rule::{Match, Rule, RuleSpec, Subject};
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 

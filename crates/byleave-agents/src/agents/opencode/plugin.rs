@@ -1,6 +1,6 @@
 //! byleave's plugin, and the shell that it gives to OpenCode 2.
 
-use byleave_core::{Doing, Result};
+use byleave_core::{Context, Result};
 use serde_json::json;
 use std::os::unix::process::CommandExt;
 

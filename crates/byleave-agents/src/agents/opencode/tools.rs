@@ -5,9 +5,9 @@ use crate::payload::Payload;
 use crate::tool::{self, Change};
 use crate::{patch, shell};
 use byleave_assess::assessor::Assessor;
-use byleave_assess::place::resolve;
 use byleave_core::effect::Effect;
 use byleave_core::{Failure, Result};
+use byleave_host::path::resolve;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 

@@ -1,15 +1,15 @@
 //! The steps of the tour. It plays the agent; the gate, the sandbox and the dock are the real ones.
 
 use crate::output::{self, say};
-use byleave_agents::gate::{self, Gate, Passage};
-use byleave_assess::assessor::Wish;
-use byleave_assess::home::{self, Home};
+use byleave_assess::assessor::ExtraAccess;
 use byleave_core::action::{Action, Program};
 use byleave_core::request::Request;
 use byleave_core::session::Options;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{self, Home};
 use byleave_protocol::Client;
 use byleave_protocol::call::Origin;
+use byleave_supervisor::gate::{self, Gate, GateResult};
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -135,18 +135,18 @@ impl Tour {
         match gate.pass(
             gate.asking(line.into(), line.into()),
             &blank,
-            &mut |assessor, _| assessor.run(Program::Line(line.into()), &Wish::default()),
+            &mut |assessor, _| assessor.run(Program::Line(line.into()), &ExtraAccess::default()),
             &mut |client, request| self.answer(client, request),
         )? {
-            Passage::Granted { ticket } => {
+            GateResult::Granted { ticket } => {
                 self.byleave(&["claim", &ticket], 0)?;
                 Ok(Some(Ran { ticket, _gate: gate }))
             }
-            Passage::Refused(refusal) => {
+            GateResult::Refused(refusal) => {
                 say(format!("The agent is told: {}", refusal.reason));
                 Ok(None)
             }
-            Passage::Allowed => Err(Failure::new("the broker gave no ticket for the command")),
+            GateResult::Allowed => Err(Failure::new("the broker gave no ticket for the command")),
         }
     }
 

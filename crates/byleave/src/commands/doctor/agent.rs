@@ -4,8 +4,8 @@ use super::Finding;
 use byleave_agents::agent::Agent;
 use byleave_agents::hook_command::Hook;
 use byleave_agents::{hook, launch, launcher, version};
-use byleave_assess::home::Home;
-use byleave_core::{Doing, Failure, Result};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{EndSession, Sessions, Stop};
 use std::path::Path;
@@ -74,7 +74,7 @@ fn send_awkward_line(agent: &dyn Agent) -> Result<()> {
     let directory = tempfile::tempdir().doing("make a directory for a trial")?;
     let (home, project) =
         (Home::at(&directory.path().join("state"))?, directory.path().join("project"));
-    byleave_assess::home::make_private(&project)?;
+    byleave_host::home::make_private(&project)?;
     let run = |line: &str| {
         let mut bash = Command::new("bash");
         bash.args(["-c", line])

@@ -7,10 +7,10 @@ use byleave_agents::agent::Agent;
 use byleave_agents::agents;
 use byleave_agents::project::Project;
 use byleave_agents::translation::Translation;
-use byleave_assess::home::Home;
 use byleave_assess::policy;
 use byleave_core::rule::RuleSpec;
 use byleave_core::{Failure, Result};
+use byleave_host::home::Home;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]

@@ -3,12 +3,12 @@
 use crate::cli::Format;
 use crate::local;
 use crate::output::{self, say, table};
-use byleave_assess::home::{Home, user_home};
 use byleave_core::Result;
-use byleave_core::decide::{Context, Verdict, decide};
+use byleave_core::decide::{Situation, Verdict, decide};
 use byleave_core::history::{Basis, Entry, Event};
 use byleave_core::rule::{Rule, RuleSpec};
 use byleave_core::scope;
+use byleave_host::home::{Home, user_home};
 use byleave_protocol::call::History;
 use serde_json::json;
 use std::collections::{BTreeMap, HashMap};
@@ -22,8 +22,8 @@ fn history(home: &Home) -> Result<Vec<Entry>> {
         .map_or(Ok(Vec::new()), |client| client.call(&History { limit: REPLAYED, session: None }))
 }
 
-fn context(basis: &Basis) -> Context<'_> {
-    Context { mode: basis.mode, provenance: basis.provenance, workspace: &basis.workspace }
+fn context(basis: &Basis) -> Situation<'_> {
+    Situation { mode: basis.mode, provenance: basis.provenance, workspace: &basis.workspace }
 }
 
 pub fn suggest(home: &Home, format: Format) -> Result<()> {

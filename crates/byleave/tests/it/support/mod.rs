@@ -376,7 +376,7 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
-        let root = byleave_assess::home::scratch_root();
+        let root = byleave_host::home::scratch_root();
         let sessions: Value =
             serde_json::from_str(&self.run("sessions --json").out).unwrap_or_default();
         sessions

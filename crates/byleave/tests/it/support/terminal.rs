@@ -1,7 +1,7 @@
 //! A real pseudo-terminal, and the screen that its output draws.
 
 use super::{BYLEAVE, World, until};
-use byleave_sandbox::terminal::Pty;
+use byleave_host::terminal::Pty;
 use rustix::termios::Winsize;
 use std::fs::File;
 use std::io::{Read, Write};

@@ -1,0 +1,13 @@
+//! Ids, tickets and tokens.
+
+use byleave_core::{Context, Result};
+
+/// Random characters that are easy to type and hard to misread, five bits to each.
+pub fn random_id(length: usize) -> Result<String> {
+    let mut bytes = vec![0; length];
+    getrandom::fill(&mut bytes).doing("get random bytes")?;
+    Ok(bytes
+        .iter()
+        .map(|byte| char::from(b"0123456789abcdefghjkmnpqrstvwxyz"[usize::from(byte % 32)]))
+        .collect())
+}

@@ -1,0 +1,14 @@
+//! The machine that byleave runs on: its home there, paths, processes and terminals.
+#![forbid(unsafe_code)]
+
+pub mod file;
+pub mod home;
+pub mod id;
+pub mod path;
+pub mod placeholder;
+pub mod relay;
+pub mod terminal;
+
+/// What another operating system would have to do in another way.
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+pub mod os;

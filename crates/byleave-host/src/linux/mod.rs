@@ -1,0 +1,4 @@
+pub mod confinement;
+pub mod process;
+pub mod signals;
+pub mod waker;

@@ -1,0 +1,50 @@
+//! Other processes, as /proc shows them.
+
+use byleave_core::session::Process;
+use byleave_core::{Failure, Result};
+use rustix::process::{Pid, PidfdFlags};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+pub struct Found {
+    pub process: Process,
+    pub name: String,
+    parent: u32,
+}
+
+fn find(pid: u32) -> Option<Found> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let (name, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
+    let mut fields = fields.split_whitespace();
+    let parent = fields.nth(1)?.parse().ok()?;
+    Some(Found {
+        process: Process { pid, started: fields.nth(17)?.parse().ok()? },
+        name: name.to_owned(),
+        parent,
+    })
+}
+
+/// The process, its parent, and so on.
+pub fn lineage(pid: u32) -> impl Iterator<Item = Found> {
+    let mut next = pid;
+    std::iter::from_fn(move || find(next).inspect(|found| next = found.parent)).take(4096)
+}
+
+/// A descriptor that becomes readable when the process exits. `None` if it is gone already.
+pub fn watch(process: Process) -> Option<OwnedFd> {
+    let pidfd = rustix::process::pidfd_open(
+        Pid::from_raw(process.pid.try_into().ok()?)?,
+        PidfdFlags::empty(),
+    )
+    .ok()?;
+    (find(process.pid)?.process == process).then_some(pidfd)
+}
+
+pub fn identify(peer: u32) -> Result<(Process, Arc<OwnedFd>)> {
+    let watched = find(peer).and_then(|found| Some((found.process, watch(found.process)?.into())));
+    watched.ok_or_else(|| {
+        Failure::new("the broker cannot see the calling process")
+            .hint("run `byleave broker stop`, so that it restarts beside its callers")
+    })
+}

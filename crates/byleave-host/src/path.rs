@@ -1,0 +1,72 @@
+//! Resolves paths.
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path, PathBuf};
+
+/// Follows symbolic links as the kernel would, dangling ones too. What does not exist is taken as written.
+pub fn resolve(path: &Path) -> PathBuf {
+    resolve_noting(path, &mut |_, _| {})
+}
+
+/// Fails with `LOOP` if any part of the path is a link.
+pub fn open_without_links(path: &Path) -> Result<OwnedFd, Errno> {
+    openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+/// Whether a path is absolute, and has no `..` and no link in it. Most are so, and the kernel can tell in one call.
+fn is_plain(path: &Path) -> bool {
+    path.is_absolute()
+        && !path.components().any(|part| part == Component::ParentDir)
+        // It stops at the first link or missing name, and nothing lies below a missing name.
+        && matches!(
+            open_without_links(path),
+            Ok(_) | Err(Errno::NOENT)
+        )
+}
+
+/// As [`resolve`], and reports each link that is followed.
+pub fn resolve_noting(path: &Path, note: &mut dyn FnMut(&Path, &Path)) -> PathBuf {
+    if is_plain(path) {
+        return path.components().collect();
+    }
+    let reversed = |path: &Path| {
+        path.components().rev().map(|part| part.as_os_str().to_owned()).collect::<Vec<OsString>>()
+    };
+    let (mut resolved, mut rest, mut links) = (PathBuf::from("/"), reversed(path), 0);
+    while let Some(part) = rest.pop() {
+        match Path::new(&part).components().next() {
+            Some(Component::ParentDir) if !resolved.starts_with("/proc") => _ = resolved.pop(),
+            Some(Component::CurDir) => {}
+            Some(Component::RootDir) => resolved = "/".into(),
+            _ => {
+                resolved.push(part);
+                // Links in /proc mean something else to the process that follows them. The kernel gives up at 40.
+                if !resolved.starts_with("/proc")
+                    && links < 64
+                    && let Ok(target) = resolved.read_link()
+                {
+                    note(&resolved, &target);
+                    resolved.pop();
+                    rest.extend(reversed(&target));
+                    links += 1;
+                }
+            }
+        }
+    }
+    resolved
+}
+
+/// Drops each `..` with the name before it, without following links.
+pub fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidied, part| {
+        if part == std::path::Component::ParentDir {
+            tidied.pop();
+        } else {
+            tidied.push(part);
+        }
+        tidied
+    })
+}

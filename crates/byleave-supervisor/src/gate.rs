@@ -1,0 +1,241 @@
+//! The asker's side of the one path: assess, submit, wait, claim.
+
+use byleave_assess::assessor::{Assessor, ScanKind};
+use byleave_assess::pin;
+use byleave_assess::place::Places;
+use byleave_core::action::{Action, ExhibitKind};
+use byleave_core::effect::Effect;
+use byleave_core::request::Request;
+use byleave_core::scan::WorkspaceScan;
+use byleave_core::text::OsText;
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::{Home, user_home};
+use byleave_host::placeholder::Placeholder;
+use byleave_protocol::Client;
+use byleave_protocol::call::{
+    CallContext, Checkpoint, Claim, Claimed, Open, Opened, Origin, Outcome, Refusal, ScanWorkspace,
+    Submit, Wait,
+};
+use byleave_workspace::scan::{KnownSecrets, Scanner};
+use rustix::event::{PollFd, PollFlags, poll};
+use std::path::Path;
+
+/// A mode that changes this often during one call is being played with.
+const MAX_ATTEMPTS: usize = 5;
+
+/// Blocks until the client has a reply, while the request waits.
+pub type Waiter<'a> = dyn FnMut(&Client, &Request) -> Result<()> + 'a;
+
+/// Gives up if nobody reads standard output any more, which is all that a hook sees of its agent's death.
+pub fn wait_quietly(client: &Client, _: &Request) -> Result<()> {
+    let output = rustix::stdio::stdout();
+    let mut fds = [PollFd::new(client, PollFlags::IN), PollFd::new(&output, PollFlags::empty())];
+    rustix::io::retry_on_intr(|| poll(&mut fds, None)).doing("wait for an answer")?;
+    if fds[1].revents().is_empty() { Ok(()) } else { Err(Failure::new("the asker went away")) }
+}
+
+pub enum GateResult {
+    /// The agent may carry the action out.
+    Allowed,
+    Granted {
+        ticket: String,
+    },
+    Refused(Refusal),
+}
+
+/// Fills in an action. The second argument says whether a person will read it, so that it needs its exhibits.
+pub type Build<'a> = dyn FnMut(&mut Assessor<'_>, bool) -> Result<()> + 'a;
+
+/// The files that an action writes.
+struct Writes {
+    named: Vec<OsText>,
+    may_be_more: bool,
+}
+
+impl Writes {
+    fn of(effects: &[Effect]) -> Self {
+        let named: Vec<OsText> = effects
+            .iter()
+            .filter(|effect| matches!(effect, Effect::Write { .. }))
+            .filter_map(|effect| Some(effect.path()?.0.clone()))
+            .collect();
+        let may_be_more = effects.iter().any(|effect| match effect {
+            Effect::Command(_) | Effect::Opaque { .. } => true,
+            // One that deletes a directory writes more, but a search or a fetch must not answer for what the user saves.
+            Effect::Tool { .. } => !named.is_empty(),
+            _ => false,
+        });
+        Self { named, may_be_more }
+    }
+}
+
+pub struct Gate {
+    pub client: Client,
+    pub home: Home,
+    pub opened: Opened,
+    opening: Open,
+    /// For the user, about the last action that passed.
+    pub warning: Option<String>,
+    /// The asker will say when an action that the agent carries out has ended. Only then can it answer for every file.
+    pub reports_end: bool,
+}
+
+impl Gate {
+    pub fn open(
+        home: Home,
+        agent: &str,
+        name: Option<String>,
+        cwd: OsText,
+        origin: Origin,
+        continues: bool,
+    ) -> Result<Self> {
+        let client = Client::start(&home)?;
+        let opening = Open {
+            agent: agent.to_owned(),
+            name,
+            cwd,
+            home: user_home()?.into(),
+            origin,
+            continues,
+        };
+        let opened = client.call(&opening)?;
+        Ok(Self { client, home, opened, opening, warning: None, reports_end: false })
+    }
+
+    pub fn asking(&self, turn: String, call: String) -> CallContext {
+        let session = &self.opened.session;
+        CallContext {
+            session: session.id.clone(),
+            turn,
+            call,
+            mode: session.mode,
+            key: None,
+            wait: session.options.wait,
+            unattended: session.options.unattended,
+            of_job: false,
+        }
+    }
+
+    /// Says so if git tracks a file that the policy wants hidden.
+    pub fn exposure(&self) -> Result<Option<String>> {
+        let Opened { session, settings, .. } = &self.opened;
+        if settings.hiding.is_empty() && settings.guarded.secrets.paths.is_empty() {
+            return Ok(None);
+        }
+        Ok(scan_workspace(&self.client, &session.id, &session.workspace)?.warning())
+    }
+
+    fn assess(
+        &self,
+        asking: &CallContext,
+        blank: &Action,
+        build: &mut Build<'_>,
+        shown: bool,
+    ) -> Result<Action> {
+        let Opened { session, settings, .. } = &self.opened;
+        let scan = |root: &Path, kind| match kind {
+            ScanKind::Kept => scan_workspace(&self.client, &asking.session, root),
+            ScanKind::Once => Scanner::once(root, &session.home, &settings.guarded)
+                .scan(&mut KnownSecrets::default()),
+        };
+        let mut assessor =
+            Assessor::new(Places::new(session, settings, &self.home), blank.clone(), &scan);
+        assessor.forgoes_hidden = asking.unattended;
+        build(&mut assessor, shown)?;
+        Ok(assessor.action)
+    }
+
+    /// Prepares for the agent to carry an action out itself.
+    fn make_way(
+        &mut self,
+        asking: CallContext,
+        summary: String,
+        writes: &Writes,
+    ) -> Result<GateResult> {
+        let covers_all = self.reports_end && writes.may_be_more;
+        let workspace = &self.opened.session.workspace;
+        if covers_all || writes.named.iter().any(|path| path.starts_with(workspace)) {
+            let files = (!covers_all).then(|| writes.named.clone());
+            self.warning = self.client.call(&Checkpoint { asking, summary, files })?;
+            writes.named.iter().for_each(|path| Placeholder::clear(path));
+        }
+        Ok(GateResult::Allowed)
+    }
+
+    /// `blank` has the tool, its input and its directory.
+    pub fn pass(
+        &mut self,
+        mut asking: CallContext,
+        blank: &Action,
+        build: &mut Build<'_>,
+        waiter: &mut Waiter<'_>,
+    ) -> Result<GateResult> {
+        let mut pinned = false;
+        for _ in 0..MAX_ATTEMPTS {
+            let mut action = self.assess(&asking, blank, build, pinned)?;
+            if pinned {
+                pin::pin(&mut action)?;
+            }
+            let (targets, is_run, summary) =
+                (action.targets.clone(), action.run.is_some(), action.summary());
+            let writes = Writes::of(&action.effects);
+            match submit(&self.client, Submit { asking: asking.clone(), action, pinned }, waiter)? {
+                Outcome::Allowed => return self.make_way(asking, summary, &writes),
+                Outcome::Refused(refusal) => return Ok(GateResult::Refused(refusal)),
+                Outcome::Granted { ticket } if is_run => return Ok(GateResult::Granted { ticket }),
+                Outcome::Granted { ticket } => {
+                    if let Claimed::Spent(_) =
+                        self.client.call(&Claim { ticket, targets: pin::refresh(&targets)? })?
+                    {
+                        return self.make_way(asking, summary, &writes);
+                    }
+                }
+                Outcome::WouldAsk | Outcome::Waiting(_) => pinned = true,
+                Outcome::Stale => {
+                    if let Origin::Command { options, .. } = &mut self.opening.origin {
+                        (options.mode, self.opening.name) = (None, Some(asking.session.clone()));
+                    }
+                    self.opened = self.client.call(&self.opening)?;
+                    asking.mode = self.opened.session.mode;
+                }
+            }
+        }
+        Err(keeps_changing())
+    }
+}
+
+fn keeps_changing() -> Failure {
+    Failure::refusal("the session changed while this was being decided")
+        .hint("nothing ran; try again")
+}
+
+pub fn scan_workspace(client: &Client, session: &str, root: &Path) -> Result<WorkspaceScan> {
+    client.call(&ScanWorkspace { session: session.to_owned(), root: root.into() })
+}
+
+pub fn submit(client: &Client, submit: Submit, waiter: &mut Waiter<'_>) -> Result<Outcome> {
+    match client.call(&submit)? {
+        Outcome::Waiting(request) => {
+            client.send(&Wait { request: request.id.clone() })?;
+            waiter(client, &request)?;
+            client.receive::<Wait>()
+        }
+        outcome => Ok(outcome),
+    }
+}
+
+/// Gets a new ticket for a command whose grant no longer suffices.
+pub fn ask_again(
+    client: &Client,
+    asking: CallContext,
+    mut action: Action,
+    waiter: &mut Waiter<'_>,
+) -> Result<String> {
+    action.exhibits.retain(|exhibit| exhibit.kind != ExhibitKind::Script);
+    pin::pin(&mut action)?;
+    match submit(client, Submit { asking, action, pinned: true }, waiter)? {
+        Outcome::Granted { ticket } => Ok(ticket),
+        Outcome::Refused(refusal) => Err(Failure::refusal(refusal.reason)),
+        _ => Err(keeps_changing()),
+    }
+}

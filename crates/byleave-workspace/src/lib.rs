@@ -1,0 +1,7 @@
+//! A workspace as it is on disk: what in it a sandbox has to hide or protect, and what each turn has changed.
+#![forbid(unsafe_code)]
+
+pub mod new_protected_files;
+pub mod scan;
+pub mod undo;
+pub mod watch;
