@@ -90,7 +90,9 @@ fn origin(agent: &dyn Agent, hook: &Hook) -> Result<Option<Origin>> {
     }
     let above = std::env::var(launch::VARIABLE).unwrap_or_default();
     let Some((launched, launch)) = above.split_once(':') else { return Ok(Some(Origin::Hook)) };
-    if !Client::start(&hook.home)?.call(&IsHosted { launch: launch.to_owned() })? {
+    if !Client::start(&hook.home)?
+        .call(&IsHosted { launch: launch.to_owned(), process: std::process::id() })?
+    {
         return Ok(Some(Origin::Hook));
     }
     // An installed hook also fires under `byleave run`. An agent that was started further down has only this one, and

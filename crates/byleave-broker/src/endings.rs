@@ -120,7 +120,7 @@ impl State {
             self.cancel_job(&job, "the end of its session")?;
         }
         self.drop_rules(|rule| rule.lifetime != Lifetime::Always && rule.session == id)?;
-        let _ = std::fs::remove_file(self.home.network_roll(id));
+        byleave_protocol::supervisor::retire(&self.home, &session);
         let scratch = home::scratch_root().join(id);
         if !session.fleeting
             && scratch.exists()

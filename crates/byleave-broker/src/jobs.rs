@@ -3,19 +3,15 @@
 use crate::caller::Caller;
 use crate::state::{State, not_found};
 use byleave_core::history::{Entry, Event};
-use byleave_core::job::{Job, JobError, JobEvent, JobState, Lease};
+use byleave_core::job::{Job, JobError, JobEvent, JobState, Lease, Port};
 use byleave_core::request::RequestState;
 use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result, Timestamp, code};
 use byleave_host::os::process;
 use byleave_protocol::call::Held;
 use byleave_store::{Durability, Selector};
-use rustix::process::Signal;
 use std::time::Duration;
 
-/// Tells a job's holder to kill the job. A signal still reaches it after a restart of the broker, nothing else sends
-/// this one, and a holder that is not yet listening dies of it.
-pub const CANCEL_SIGNAL: Signal = Signal::POWER;
 /// Room for what byleave itself says after the limit.
 const MAX_STORED: u64 = (code::MAX_OUTPUT_MIB + 1) << 20;
 
@@ -126,6 +122,18 @@ impl State {
         })
     }
 
+    pub fn describe_job(
+        &mut self,
+        id: &str,
+        token: u64,
+        service: bool,
+        ports: Vec<Port>,
+    ) -> Result<()> {
+        self.change_job(&self.job(id)?, Durability::Lazy, |state, job| {
+            state.advance(&job, &JobEvent::Describe { token, service, ports }, "").map(drop)
+        })
+    }
+
     pub fn finish(&mut self, id: &str, token: u64, status: i32) -> Result<Job> {
         let known = self.job(id)?;
         self.change_job(&known, durability(&known), |state, job| match job.status {
@@ -167,9 +175,8 @@ impl State {
     }
 
     pub fn signal_holders(&self, is_over: impl Fn(&Job) -> bool) {
-        for (_, holder) in self.jobs.values().filter(|(job, _)| is_over(job)) {
-            let _ = rustix::process::pidfd_send_signal(holder, CANCEL_SIGNAL);
-            let _ = rustix::process::pidfd_send_signal(holder, Signal::CONT);
+        for (job, holder) in self.jobs.values().filter(|(job, _)| is_over(job)) {
+            byleave_sandbox::send_cancellation(holder, job.token().unwrap_or_default());
         }
     }
 

@@ -30,10 +30,16 @@ impl State {
         Ok(())
     }
 
-    pub fn is_hosted(&self, launch: &str, peer: u32) -> bool {
-        self.launches.get(launch).is_some_and(|(launch, _)| {
-            process::lineage(peer).any(|above| above.process == launch.process)
-        })
+    pub fn is_hosted(&self, id: &str, pid: u32) -> Result<bool> {
+        let Some((launch, _)) = self.launches.get(id) else { return Ok(false) };
+        // A command on the host descends from its supervisor, and not from the launch.
+        let mut hosts = vec![launch.process];
+        for (job, _) in self.jobs.values() {
+            if self.session(&job.session)?.launch.as_deref() == Some(id) {
+                hosts.extend(job.lease.as_ref().map(|lease| lease.holder));
+            }
+        }
+        Ok(process::lineage(pid).any(|above| hosts.contains(&above.process)))
     }
 
     /// Registers the agent that ran an installed hook, directly or through a shell, so that its commands cannot answer.

@@ -31,7 +31,6 @@ mod usage;
 mod users;
 mod watchers;
 
-pub use jobs::CANCEL_SIGNAL;
 pub use server::serve;
 
 /// To the broker's log. Unlike `eprintln!`, this does not panic when the disk is full.

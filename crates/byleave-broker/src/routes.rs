@@ -149,7 +149,7 @@ impl Connection<'_> {
                 Ok(())
             },
             Register { launch, options } => broker.state().register(launch, options, caller),
-            IsHosted { launch } => Ok(broker.state().is_hosted(&launch, caller.peer)),
+            IsHosted { launch, process } => broker.state().is_hosted(&launch, process),
             BeginTurn { session, turn } => {
                 let begun = broker.state().begin_turn(&session, turn);
                 broker.checkpoints().end(|window| window.turn.session == session);
@@ -179,6 +179,11 @@ impl Connection<'_> {
             Wait { request } => self.wait(request),
             GetGrant { ticket } => broker.state().peek(self.peeked.insert(ticket)),
             Claim { ticket, targets } => broker.state().claim(&ticket, &targets, caller),
+            SessionOfTicket { ticket } => {
+                let state = broker.state();
+                state.session(&state.grant(&ticket)?.ask.asking.session)
+            },
+            DescribeJob { job, token, service, ports } => broker.state().describe_job(&job, token, service, ports),
             Take {} => broker.state().take(caller),
             Renew { job, token } => broker.state().renew(&job, token),
             Append { job, token, end, bytes } => broker.state().append(&job, token, end, &bytes),

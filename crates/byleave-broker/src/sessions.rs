@@ -112,7 +112,7 @@ impl State {
             }
             (Origin::Hook, Some(session)) if !session.ended => (session.launch.clone(), None),
             (Origin::Hook, _) => {
-                (self.adopt_agent(&open.agent, caller.peer)?, Some(Options::default()))
+                (self.adopt_agent(&open.agent, open.process)?, Some(Options::default()))
             }
             (Origin::Command { options, .. }, Some(session)) => {
                 self.require_approver(caller, "join another session")?;
@@ -286,7 +286,7 @@ impl State {
         session: Option<&str>,
         workspace: &std::path::Path,
         caller: &Caller,
-    ) -> Result<String> {
+    ) -> Result<Session> {
         self.require_approver(caller, "forward a port")?;
         let running = self.jobs.values().map(|(job, _)| job).filter(|job| {
             !job.submitted
@@ -297,7 +297,7 @@ impl State {
         let session =
             session.or(running.max_by_key(|job| job.started_at).map(|job| job.session.as_str()));
         match session.map(|session| self.find_session(session)).transpose()? {
-            Some(session) if !session.fleeting => Ok(session.id),
+            Some(session) if !session.fleeting => Ok(session),
             Some(_) => Err(Failure::new("that command has a loopback to itself")
                 .hint("start it with `byleave exec --session NAME`")),
             None => Err(Failure::new("no command is running in this workspace")

@@ -39,6 +39,14 @@ pub struct Lease {
     pub seconds: Option<u64>,
 }
 
+/// A TCP port on which a job listens in its sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    pub number: u16,
+    /// The port on the machine's own loopback that leads to it, once the user has opened it.
+    pub opened_as: Option<u16>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobEvent {
     Take(Lease),
@@ -49,6 +57,12 @@ pub enum JobEvent {
     /// The holder adds to the output.
     Write {
         token: u64,
+    },
+    /// The holder tells what has become of the running job.
+    Describe {
+        token: u64,
+        service: bool,
+        ports: Vec<Port>,
     },
     Exit {
         token: u64,
@@ -88,6 +102,12 @@ pub struct Job {
     pub widened: bool,
     /// Whether it is submitted code, whose output is stored.
     pub submitted: bool,
+    /// Whether its command has exited and left processes running, whose output is stored.
+    #[serde(default)]
+    pub service: bool,
+    /// Only while it runs.
+    #[serde(default)]
+    pub ports: Vec<Port>,
     /// Only while it runs.
     pub lease: Option<Lease>,
     pub state: JobState,
@@ -113,6 +133,8 @@ impl Job {
             writes: action.profile().is_none_or(|profile| profile.can_write()),
             widened: action.profile().is_some_and(|profile| profile.is_widened()),
             submitted: action.language().is_some(),
+            service: false,
+            ports: Vec::new(),
             lease: None,
             state: JobState::Queued,
             status: None,
@@ -129,7 +151,7 @@ impl Job {
 
     /// The one transition function. Nothing leads back to `Queued`, so a job is taken at most once.
     pub fn after(&self, event: &JobEvent, now: Timestamp) -> Result<Self, JobError> {
-        use JobEvent::{Cancel, Exit, Expire, HolderGone, Renew, Take, Write};
+        use JobEvent::{Cancel, Describe, Exit, Expire, HolderGone, Renew, Take, Write};
         use JobState::{Cancelled, Cancelling, Failed, Lost, Queued, Running, Succeeded};
         let until = self.lease.as_ref().and_then(|lease| lease.until);
         let has_run_out = until.is_some_and(|until| now >= until);
@@ -138,7 +160,11 @@ impl Job {
             (state, _) if !state.is_open() => return Err(JobError::State(state)),
             (
                 _,
-                Renew { token, .. } | Write { token } | Exit { token, .. } | HolderGone { token },
+                Renew { token, .. }
+                | Write { token }
+                | Describe { token, .. }
+                | Exit { token, .. }
+                | HolderGone { token },
             ) if self.token() != Some(*token) => {
                 return Err(JobError::Stale);
             }
@@ -154,6 +180,11 @@ impl Job {
                 state
             }
             (state, Write { .. }) => state,
+            (state, Describe { service, ports, .. }) => {
+                next.service |= service;
+                next.ports.clone_from(ports);
+                state
+            }
             (Queued, Cancel) => Cancelled,
             (_, Cancel) => Cancelling,
             (Cancelling, Exit { .. } | HolderGone { .. } | Expire) => Cancelled,
@@ -166,6 +197,7 @@ impl Job {
         }
         if !next.state.is_open() {
             (next.lease, next.ended_at) = (None, Some(now));
+            next.ports.clear();
         }
         Ok(next)
     }

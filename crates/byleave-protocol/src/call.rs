@@ -6,7 +6,7 @@ use byleave_core::code::Language;
 use byleave_core::event::Event;
 pub use byleave_core::grant::CallContext;
 use byleave_core::history::Entry;
-use byleave_core::job::{Job, JobState};
+use byleave_core::job::{Job, JobState, Port};
 use byleave_core::mode::Mode;
 use byleave_core::page::{Page, Query};
 use byleave_core::request::{Answer, Request};
@@ -53,8 +53,8 @@ calls! {
 
     /// Registers the caller as the host of an agent, under a random id. Its sessions end when it exits.
     Register { launch: String, options: Options } -> ();
-    /// Whether a launch is running above the caller.
-    IsHosted { launch: String } -> bool;
+    /// Whether a launch, or a job of one of its sessions, is running above this process.
+    IsHosted { launch: String, process: u32 } -> bool;
     /// Finds a session, or creates it.
     Open {
         agent: String,
@@ -65,6 +65,8 @@ calls! {
         origin: Origin,
         /// Whether the conversation goes on from another, as a fork does.
         continues: bool,
+        /// The process of the hook or the command line, for which a supervisor may be making this call.
+        process: u32,
     } -> Opened;
     /// Ends the main conversation's turn, and begins another.
     BeginTurn { session: String, turn: String } -> ();
@@ -83,12 +85,15 @@ calls! {
     Wait { request: String } -> Outcome;
     /// What a ticket would run. Spends nothing. Until this connection claims it or leaves, its grant outlives its turn.
     GetGrant { ticket: String } -> GrantDetails;
+    /// Whose supervisor a claim has to go to.
+    SessionOfTicket { ticket: String } -> Session;
     Claim { ticket: String, targets: Vec<Target> } -> Claimed;
     /// Claims the oldest approved job that this broker's workers may run. `None` if there is none.
     Take {} -> Option<(GrantDetails, Held)>;
     Renew { job: String, token: u64 } -> JobState;
     /// `end` is the offset after these bytes.
     Append { job: String, token: u64, end: u64, bytes: OsText } -> ();
+    DescribeJob { job: String, token: u64, service: bool, ports: Vec<Port> } -> ();
     Finish { job: String, token: u64, status: i32 } -> ();
     /// Answers an agent's second question from the approval. `None` if there is none.
     FollowUp { session: String, turn: String, ticket: Option<String>, call: Option<String>, key: String } -> Option<Outcome>;
@@ -106,8 +111,8 @@ calls! {
     Changes { workspace: OsText, turn: Option<String>, with_diffs: bool } -> Report;
     /// The report is of the turn that the undoing itself is.
     Undo { workspace: OsText, turn: String } -> Report;
-    /// The id of the session whose loopback the caller may reach into.
-    Reach { session: Option<String>, workspace: OsText } -> String;
+    /// The session whose loopback the caller may reach into.
+    Reach { session: Option<String>, workspace: OsText } -> Session;
 
     /// Returns once the inbox differs from the edition that was `seen`.
     Watch { seen: Option<u64>, requests_only: bool } -> Inbox;

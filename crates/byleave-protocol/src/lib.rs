@@ -5,8 +5,9 @@ pub mod call;
 mod client;
 mod queue;
 pub mod socket;
+pub mod supervisor;
 
 pub use client::{Client, decode, encode, lost};
 
 /// Raised whenever a call or reply changes. `Status` and `Stop` work across versions.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;

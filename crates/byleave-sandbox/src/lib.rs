@@ -3,6 +3,7 @@
 //! A [`Child`] is started by a *keeper*: a forked process that is PID 1 of the sandbox, builds it, and reports back
 //! over a socket. When that socket closes the keeper exits, and the kernel kills everything in the sandbox.
 
+mod cancellation;
 mod child;
 mod input;
 mod keeper;
@@ -16,6 +17,7 @@ mod sys;
 mod view;
 mod watch;
 
+pub use cancellation::{CANCEL_SIGNAL, send_cancellation};
 pub use child::{Child, Confinement, Exit, Spec, Unfinished};
 pub use network::{Door, Network};
 pub use restrict::has_landlock_scopes;

@@ -51,7 +51,7 @@ impl Store {
 
     /// Fails unless the stored job is open, and has the state and the lease of `from`.
     pub fn advance_job(&self, from: &Job, to: &Job) -> Result<()> {
-        if from.state != to.state {
+        if (from.state, from.service, &from.ports) != (to.state, to.service, &to.ports) {
             self.note(Topic::Job, &to.id, &to.session, to.state.name());
         }
         self.guarded(

@@ -97,6 +97,7 @@ impl Gate {
             home: user_home()?.into(),
             origin,
             continues,
+            process: std::process::id(),
         };
         let opened = client.call(&opening)?;
         Ok(Self { client, home, opened, opening, warning: None, reports_end: false })

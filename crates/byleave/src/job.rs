@@ -160,7 +160,7 @@ impl<'p> Ready<'p> {
             &scan,
         )?;
         let cancellation =
-            Signals::catch(&[byleave_broker::CANCEL_SIGNAL]).doing("catch signals")?;
+            Signals::catch(&[byleave_sandbox::CANCEL_SIGNAL]).doing("catch signals")?;
         Ok(Self {
             peeked,
             run,

@@ -27,7 +27,8 @@ impl Forward {
         let workspace =
             if self.session.is_some() { Default::default() } else { local::workspace()? };
         let session = Client::start(home)?
-            .call(&Reach { session: self.session, workspace: workspace.into() })?;
+            .call(&Reach { session: self.session, workspace: workspace.into() })?
+            .id;
         let port = self.to.unwrap_or(self.port);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|error| {
             Failure::new(format!("cannot listen on port {port}: {error}"))

@@ -90,6 +90,7 @@ impl Submit {
                 turn: byleave_host::id::random_id(10)?,
             },
             continues: false,
+            process: std::process::id(),
         })?;
         if opened.session.workspace.path() != workspace {
             let cause = format!(

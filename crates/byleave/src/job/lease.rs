@@ -63,8 +63,10 @@ impl Lease {
             }
             _ => self.is_lost.store(true, Ordering::Relaxed),
         }
-        let _ =
-            rustix::process::kill_process(rustix::process::getpid(), byleave_broker::CANCEL_SIGNAL);
+        let _ = rustix::process::kill_process(
+            rustix::process::getpid(),
+            byleave_sandbox::CANCEL_SIGNAL,
+        );
         interval
     }
 

@@ -81,6 +81,7 @@ impl Node {
             home: users,
             origin,
             continues: false,
+            process: std::process::id(),
         };
         let (submitting, remote) = (
             try_call(&world, &home, &open).unwrap(),
