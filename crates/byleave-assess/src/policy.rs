@@ -91,7 +91,10 @@ impl Policy {
             settings.read.extend(added.read);
             settings.write.extend(added.write);
             settings.env.extend(added.env);
+            settings.ports.extend(added.ports);
         }
+        settings.ports.sort_unstable();
+        settings.ports.dedup();
         settings.unsearchable = unsearchable(rules.iter().map(|rule| &rule.spec));
         settings.hiding =
             rules.iter().map(|rule| &rule.spec).filter(|rule| rule.hides()).cloned().collect();

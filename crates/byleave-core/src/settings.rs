@@ -17,6 +17,9 @@ pub struct Settings {
     pub read: Vec<OsText>,
     pub write: Vec<OsText>,
     pub env: Vec<String>,
+    /// Opened on the machine's own loopback as soon as one of a session's jobs listens on them.
+    #[serde(default)]
+    pub ports: Vec<u16>,
     pub guarded: PathLists,
     /// Paths that deny and ask rules keep from being read, which a content search has to skip.
     pub unsearchable: Vec<String>,

@@ -83,6 +83,7 @@ struct WrittenSandbox {
     read: List,
     write: List,
     env: Vec<String>,
+    ports: Option<Spanned<toml::Value>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -148,6 +149,7 @@ impl PolicyFile {
             read,
             write,
             env: written.sandbox.env,
+            ports: loader.ports(written.sandbox.ports.as_ref())?,
             guarded,
             notify: loader.users_own("notify", written.notify)?,
             history: loader.users_own("history", written.history)?,
@@ -165,14 +167,14 @@ impl PolicyFile {
 
     /// Whether anything but its mode gives more access than there would be without it.
     pub fn widens(&self) -> bool {
-        let Settings { read, write, env, guarded, .. } = &self.settings;
+        let Settings { read, write, env, ports, guarded, .. } = &self.settings;
         self.rules.iter().any(|rule| rule.spec.decision == Verdict::Allow)
-            || read.len()
-                + write.len()
-                + env.len()
-                + guarded.secrets.except.len()
-                + guarded.protected.except.len()
-                > 0
+            || !read.is_empty()
+            || !write.is_empty()
+            || !env.is_empty()
+            || !ports.is_empty()
+            || !guarded.secrets.except.is_empty()
+            || !guarded.protected.except.is_empty()
     }
 }
 
@@ -326,6 +328,25 @@ impl Loader<'_> {
             Err(self.error(&path.span(), format!("`{}` {problem}", path.get_ref())))
         };
         paths.iter().map(root).collect()
+    }
+
+    fn ports(&self, written: Option<&Spanned<toml::Value>>) -> Result<Vec<u16>> {
+        let Some(written) = written else { return Ok(Vec::new()) };
+        let refuse = |problem: String| {
+            self.error(&written.span(), problem)
+                .hint("list numbers from 1 to 65535, without quotes: ports = [3000, 5173]")
+        };
+        let Some(values) = written.get_ref().as_array() else {
+            return Err(refuse("`ports` has to be a list".into()));
+        };
+        let mut ports = Vec::new();
+        for value in values {
+            match value.as_integer().map(u16::try_from) {
+                Some(Ok(port)) if port != 0 => ports.push(port),
+                _ => return Err(refuse(format!("{value} is not a port"))),
+            }
+        }
+        Ok(ports)
     }
 
     fn changes(&self, written: &WrittenChanges) -> Result<Changes> {

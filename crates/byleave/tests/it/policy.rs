@@ -1,7 +1,9 @@
 //! Policy files, and what `check` makes of shell lines under them.
 
 use crate::support::{World, contains, text};
+use byleave_assess::policy::{Policy, PolicyFile};
 use serde_json::{Value, json};
+use std::path::Path;
 
 const RULES: &str = "# mine\nmode = \"ask\"\n\n[[rule]]\ndecision = \"allow\"\ncommand = [\"ls *\"]\n\n[[rule]]\ndecision = \"deny\"\ncommand = [\"git push --force *\"]\nmessage = \"Open a pull request.\"\nmatches = [\"git push origin --force\", \"sudo git push -f\"]\n";
 
@@ -171,6 +173,14 @@ fn nothing_runs_under_a_broken_policy() {
         ),
         ("mode = 'full-access'", "cannot select full-access"),
         ("[sandbox]\nwrite = ['~']", "whole home directory"),
+        (
+            "[sandbox]\nports = [3000, 0]",
+            "policy.toml:2: 0 is not a port\nhint: list numbers from 1",
+        ),
+        ("[sandbox]\nports = [65536]", "65536 is not a port"),
+        ("[sandbox]\nports = [-1]", "-1 is not a port"),
+        ("[sandbox]\nports = ['3000-3010']", "\"3000-3010\" is not a port"),
+        ("[sandbox]\nports = 3000", "`ports` has to be a list"),
         ("mode = ", "policy.toml:1"),
     ];
     for (policy, saying) in cases {
@@ -197,6 +207,21 @@ fn a_project_restricts_at_once_and_widens_only_when_trusted() {
     world.write(".byleave/policy.toml", format!("{project}# changed"));
     assert_eq!(decisions(), "ask ask deny");
     assert_eq!(world.confined("cat ~/notes/todo.txt").status, 1);
+}
+
+#[test]
+fn a_project_opens_ports_only_when_trusted() {
+    let file = |text: &str| {
+        let (workspace, home) = (Path::new("/project"), Path::new("/home/user"));
+        PolicyFile::parse(text, Path::new("policy.toml"), workspace, home).unwrap()
+    };
+    let user = file("[sandbox]\nports = [5173]");
+    let project = file("[sandbox]\nports = [3000, 5173]");
+    let untrusted = Policy::new(user.clone(), project.clone(), false);
+    assert_eq!(untrusted.settings.ports, [5173]);
+    contains(&untrusted.warnings.concat(), "byleave rules trust");
+    let trusted = Policy::new(user, project, true);
+    assert_eq!((trusted.settings.ports, trusted.warnings), (vec![3000, 5173], vec![]));
 }
 
 #[test]
