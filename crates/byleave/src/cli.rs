@@ -1,19 +1,16 @@
-//! The command line. Scripts depend on these names.
+//! The command line, and which command runs for it. Scripts depend on these names.
 
 use crate::commands::{
-    answer, broker, check, claim, demo, exec, forward, install, jobs, lists, mode, protocols,
-    rules, run, show, submit, undo, users, web,
+    answer, broker, check, claim, demo, describe, doctor, exec, forward, install, jobs, lists,
+    mode, protocols, rules, run, show, submit, undo, users, web,
 };
+use crate::flags::Format;
 use byleave_agents::agent::Agent;
 use byleave_agents::agents;
-use byleave_core::mode::Mode;
-use byleave_core::request::MAX_WAIT_SECONDS;
-use byleave_core::session::Options;
-use byleave_core::{Context, Failure, Result};
-use byleave_host::home::{Home, user_home};
-use byleave_host::path::resolve;
-use clap::{Args, Parser, Subcommand};
-use std::path::{Path, PathBuf};
+use byleave_core::Result;
+use byleave_host::home::Home;
+use clap::{CommandFactory, Parser, Subcommand};
+use std::path::PathBuf;
 
 /// The approval gate and sandbox for AI coding agents.
 #[derive(Parser)]
@@ -142,74 +139,62 @@ pub enum Command {
     },
 }
 
-#[derive(Args, Clone, Copy)]
-pub struct Format {
-    /// Print JSON, for scripts
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-pub struct SessionFlags {
-    /// ask-always, read-only, ask, sandbox or full-access [default: the policy's, else sandbox]
-    #[arg(long)]
-    mode: Option<Mode>,
-    /// Accept the warning of full-access
-    #[arg(long)]
-    pub yes: bool,
-    /// The directory to work in [default: the enclosing git work tree, else the current directory]
-    #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
-    /// One more directory that commands can change
-    #[arg(long, value_name = "DIR")]
-    pub add_dir: Vec<PathBuf>,
-    /// How long a request waits for an answer [default: 600]
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_WAIT_SECONDS)))]
-    wait: Option<u32>,
-    /// Never ask: refuse whatever would
-    #[arg(long)]
-    unattended: bool,
-    /// Show no prompt in this terminal; answer from another
-    #[arg(long)]
-    no_dock: bool,
-}
-
-pub fn current_directory() -> Result<PathBuf> {
-    std::env::current_dir().doing("find the current directory")
-}
-
-impl SessionFlags {
-    pub fn has_dock(&self) -> bool {
-        !self.no_dock && !self.unattended && crate::output::can_draw()
-    }
-    pub fn options(&self, cwd: &Path) -> Result<Options> {
-        if self.mode == Some(Mode::FullAccess) && !accepts_full_access(self.yes)? {
-            return Err(
-                Failure::refusal(Mode::FULL_ACCESS_WARNING).hint("pass --yes to accept that")
-            );
+/// Returns the exit status.
+pub fn run(cli: Cli) -> Result<u8> {
+    byleave_sandbox::use_built_in_name_services();
+    let home = cli.home()?;
+    // The tour leaves the user's own home as it is.
+    let is_demo = matches!(cli.command, Some(Command::Demo(_)));
+    cli.database
+        .iter()
+        .filter(|given| !given.is_empty() && !is_demo)
+        .try_for_each(|given| crate::database::choose(&home, given))?;
+    let done = match cli.command {
+        Some(Command::Submit(submit)) => return submit.run(&home),
+        Some(Command::Jobs(jobs)) => return jobs.run(&home),
+        Some(Command::Worker { probe: false }) => {
+            return crate::job::worker::work(&home).map(|worked| (!worked).into());
         }
-        let home = user_home()?;
-        let root = |directory: &PathBuf| {
-            let real = resolve(&cwd.join(directory));
-            byleave_assess::git::check_root(&real, &home).map(|()| real.into())
-        };
-        let (workspace, add_dirs) = (
-            self.workspace.as_ref().map(root).transpose()?,
-            self.add_dir.iter().map(root).collect::<Result<_>>()?,
-        );
-        Ok(Options {
-            mode: self.mode,
-            workspace,
-            add_dirs,
-            wait: self.wait,
-            unattended: self.unattended,
-            rules: Vec::new(),
-        })
-    }
-}
-
-pub fn accepts_full_access(yes: bool) -> Result<bool> {
-    Ok(yes
-        || (crate::output::has_person()
-            && crate::output::confirm(&format!("{}. Go on?", Mode::FULL_ACCESS_WARNING))?))
+        Some(Command::Worker { probe: true }) => doctor::try_sandbox(),
+        Some(Command::Web(web)) => web.run(home),
+        Some(Command::Serve(serve)) => serve.run(home),
+        Some(Command::Users(users)) => users.run(&home),
+        Some(Command::Tokens(tokens)) => tokens.run(&home),
+        Some(Command::Run(run)) => return run.run(home),
+        Some(Command::Exec(exec)) => return exec.run(home),
+        Some(Command::Claim(claim)) => return claim.run(&home),
+        Some(Command::Hook { agent }) => {
+            return Ok(byleave_agents::hook::main(
+                &[
+                    vec![agent.name().into()],
+                    home.arguments().iter().map(|word| word.as_os_str().into()).collect(),
+                ]
+                .concat(),
+            ));
+        }
+        Some(Command::Demo(demo)) => return demo.run(),
+        Some(Command::Describe { directory }) => describe::run(Cli::command(), &directory),
+        Some(Command::Doctor) => return Ok(doctor::run(&home)),
+        None if crate::output::can_draw() => byleave_dock::inbox(home),
+        None => lists::Pending::default().run(&home),
+        Some(Command::Acp(acp)) => acp.run(home),
+        Some(Command::Mcp(mcp)) => mcp.run(home),
+        Some(Command::Pending(pending)) => pending.run(&home),
+        Some(Command::Show(show)) => show.run(&home),
+        Some(Command::Allow(allow)) => allow.run(&home),
+        Some(Command::Reject(reject)) => reject.run(&home),
+        Some(Command::Sessions(format)) => lists::sessions(&home, format),
+        Some(Command::Mode(mode)) => mode.run(&home),
+        Some(Command::Check(check)) => check.run(&home),
+        Some(Command::Rules(rules)) => rules.run(&home),
+        Some(Command::Cancel { job }) => jobs::cancel(&home, job),
+        Some(Command::Diff(diff)) => diff.run(&home),
+        Some(Command::Undo(undo)) => undo.run(&home),
+        Some(Command::Forward(forward)) => forward.run(&home),
+        Some(Command::Log(log)) => log.run(&home),
+        Some(Command::Install(install)) => install.run(home),
+        Some(Command::Uninstall { agent }) => install::uninstall(&home, agent),
+        Some(Command::Broker(broker)) => broker.run(home),
+    };
+    done.map(|()| 0)
 }

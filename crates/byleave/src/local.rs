@@ -13,8 +13,12 @@ use byleave_protocol::call::{self, StoredRules};
 use byleave_workspace::scan::{KnownSecrets, Scanner};
 use std::path::{Path, PathBuf};
 
+pub fn current_directory() -> Result<PathBuf> {
+    std::env::current_dir().doing("find the current directory")
+}
+
 pub fn workspace() -> Result<PathBuf> {
-    byleave_assess::git::workspace(&crate::cli::current_directory()?, None, &user_home()?)
+    byleave_assess::git::workspace(&current_directory()?, None, &user_home()?)
 }
 
 /// The broker, unless nothing has ever been stored. A command that only looks creates no state.

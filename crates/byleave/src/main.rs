@@ -4,6 +4,7 @@
 mod cli;
 mod commands;
 mod database;
+mod flags;
 mod job;
 mod local;
 mod output;
@@ -28,7 +29,7 @@ fn main() -> ExitCode {
         {
             Ok(byleave_agents::hook::main(rest))
         }
-        _ => std::panic::catch_unwind(|| commands::run(cli::Cli::parse_from(&arguments)))
+        _ => std::panic::catch_unwind(|| cli::run(cli::Cli::parse_from(&arguments)))
             .unwrap_or_else(|panic| {
                 // The panic's own message may have gone with the dock's screen.
                 let cause = panic

@@ -1,6 +1,6 @@
 //! `byleave broker`
 
-use crate::cli::Format;
+use crate::flags::Format;
 use crate::output::{self, say};
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;

@@ -1,7 +1,8 @@
 //! `byleave check`
 
-use crate::cli::{Format, current_directory};
+use crate::flags::Format;
 use crate::local;
+use crate::local::current_directory;
 use crate::output::{self, say, table};
 use byleave_assess::assessor::{Assessor, ExtraAccess};
 use byleave_assess::place::Places;

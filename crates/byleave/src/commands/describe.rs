@@ -1,8 +1,7 @@
 //! `byleave describe`: everything that is generated from the command line's definition.
 
-use crate::cli::Cli;
 use byleave_core::{Context, Result};
-use clap::{Arg, ArgAction, Command, CommandFactory};
+use clap::{Arg, ArgAction, Command};
 use clap_complete::Shell;
 use std::path::Path;
 
@@ -45,10 +44,9 @@ fn sections(command: &mut Command) -> String {
     [own].into_iter().chain(command.get_subcommands_mut().map(sections)).collect()
 }
 
-pub fn run(directory: &Path) -> Result<()> {
-    let write = || {
+pub fn run(mut whole: Command, directory: &Path) -> Result<()> {
+    let mut write = || {
         std::fs::create_dir_all(directory)?;
-        let mut whole = Cli::command();
         whole.build();
         let mut command = visible(&whole, true);
         clap_mangen::generate_to(command.clone(), directory)?;

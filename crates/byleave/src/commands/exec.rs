@@ -1,7 +1,8 @@
 //! `byleave exec`
 
-use crate::cli::{SessionFlags, current_directory};
+use crate::flags::SessionFlags;
 use crate::job;
+use crate::local::current_directory;
 use crate::output::note;
 use byleave_assess::assessor::ExtraAccess;
 use byleave_core::action::{Action, Program};

@@ -1,6 +1,6 @@
 //! `byleave jobs` and `byleave cancel`
 
-use crate::cli::Format;
+use crate::flags::Format;
 use crate::output::{self, local_time, say, table};
 use byleave_core::job::JobState;
 use byleave_core::{Code, Failure, Result};

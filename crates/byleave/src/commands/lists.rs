@@ -1,6 +1,6 @@
 //! `byleave pending`, `sessions` and `log`
 
-use crate::cli::Format;
+use crate::flags::Format;
 use crate::local;
 use crate::output::{self, local_time, say, table};
 use byleave_core::display::time_left;

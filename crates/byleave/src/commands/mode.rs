@@ -19,7 +19,7 @@ pub struct SetMode {
 
 impl SetMode {
     pub fn run(self, home: &Home) -> Result<()> {
-        let warned = self.mode == Mode::FullAccess && crate::cli::accepts_full_access(self.yes)?;
+        let warned = self.mode == Mode::FullAccess && crate::flags::accepts_full_access(self.yes)?;
         let session = Client::start(home)?.call(&call::SetMode {
             session: self.session,
             mode: self.mode,

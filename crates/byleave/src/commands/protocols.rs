@@ -1,6 +1,7 @@
 //! `byleave acp` and `byleave mcp`, whose standard streams belong to a protocol.
 
-use crate::cli::{SessionFlags, current_directory};
+use crate::flags::SessionFlags;
+use crate::local::current_directory;
 use crate::output::note;
 use byleave_agents::acp::setup::{self, Setup};
 use byleave_agents::agent::Agent;

@@ -3,7 +3,7 @@
 mod import;
 mod replay;
 
-use crate::cli::Format;
+use crate::flags::Format;
 use crate::local;
 use crate::output::{self, say, table};
 use byleave_assess::policy;

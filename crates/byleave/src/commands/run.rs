@@ -1,6 +1,7 @@
 //! `byleave run`
 
-use crate::cli::{SessionFlags, current_directory};
+use crate::flags::SessionFlags;
+use crate::local::current_directory;
 use crate::output::note;
 use crate::{job, local};
 use byleave_agents::agent::Agent;

@@ -1,6 +1,6 @@
 //! `byleave show`
 
-use crate::cli::Format;
+use crate::flags::Format;
 use crate::output::{self, say};
 use byleave_core::Result;
 use byleave_core::display::{self, Sheet, Tone};

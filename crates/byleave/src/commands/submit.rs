@@ -1,7 +1,8 @@
 //! `byleave submit`
 
 use super::jobs;
-use crate::cli::{Format, current_directory};
+use crate::flags::Format;
+use crate::local::current_directory;
 use crate::output::{self, note, say};
 use byleave_core::code::{Access, Capabilities, Language, MAX_SOURCE, Submission};
 use byleave_core::request::MAX_WAIT_SECONDS;

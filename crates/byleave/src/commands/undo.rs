@@ -1,6 +1,6 @@
 //! `byleave diff` and `byleave undo`
 
-use crate::cli::Format;
+use crate::flags::Format;
 use crate::local;
 use crate::output::{self, local_time, say, table};
 use byleave_core::checkpoint::{ChangeKind, FileReport, Turn};

@@ -1,6 +1,6 @@
 //! `byleave users` and `byleave tokens`
 
-use crate::cli::Format;
+use crate::flags::Format;
 use crate::output::{self, local_time, note, say, table};
 use byleave_core::user::Role;
 use byleave_core::{Failure, Result};

@@ -1,6 +1,6 @@
 //! `byleave rules import`
 
-use crate::cli::Format;
+use crate::flags::Format;
 use crate::local;
 use crate::output::{self, note, say};
 use byleave_agents::agent::Agent;

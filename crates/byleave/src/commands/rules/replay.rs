@@ -1,6 +1,6 @@
 //! `byleave rules suggest` and `byleave rules test`, which decide the history again.
 
-use crate::cli::Format;
+use crate::flags::Format;
 use crate::local;
 use crate::output::{self, say, table};
 use byleave_core::Result;

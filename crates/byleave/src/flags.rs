@@ -1,0 +1,78 @@
+//! The flags that several commands share.
+
+use byleave_core::mode::Mode;
+use byleave_core::request::MAX_WAIT_SECONDS;
+use byleave_core::session::Options;
+use byleave_core::{Failure, Result};
+use byleave_host::home::user_home;
+use byleave_host::path::resolve;
+use clap::Args;
+use std::path::{Path, PathBuf};
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON, for scripts
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct SessionFlags {
+    /// ask-always, read-only, ask, sandbox or full-access [default: the policy's, else sandbox]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Accept the warning of full-access
+    #[arg(long)]
+    pub yes: bool,
+    /// The directory to work in [default: the enclosing git work tree, else the current directory]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// One more directory that commands can change
+    #[arg(long, value_name = "DIR")]
+    pub add_dir: Vec<PathBuf>,
+    /// How long a request waits for an answer [default: 600]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_WAIT_SECONDS)))]
+    wait: Option<u32>,
+    /// Never ask: refuse whatever would
+    #[arg(long)]
+    unattended: bool,
+    /// Show no prompt in this terminal; answer from another
+    #[arg(long)]
+    no_dock: bool,
+}
+
+impl SessionFlags {
+    pub fn has_dock(&self) -> bool {
+        !self.no_dock && !self.unattended && crate::output::can_draw()
+    }
+    pub fn options(&self, cwd: &Path) -> Result<Options> {
+        if self.mode == Some(Mode::FullAccess) && !accepts_full_access(self.yes)? {
+            return Err(
+                Failure::refusal(Mode::FULL_ACCESS_WARNING).hint("pass --yes to accept that")
+            );
+        }
+        let home = user_home()?;
+        let root = |directory: &PathBuf| {
+            let real = resolve(&cwd.join(directory));
+            byleave_assess::git::check_root(&real, &home).map(|()| real.into())
+        };
+        let (workspace, add_dirs) = (
+            self.workspace.as_ref().map(root).transpose()?,
+            self.add_dir.iter().map(root).collect::<Result<_>>()?,
+        );
+        Ok(Options {
+            mode: self.mode,
+            workspace,
+            add_dirs,
+            wait: self.wait,
+            unattended: self.unattended,
+            rules: Vec::new(),
+        })
+    }
+}
+
+pub fn accepts_full_access(yes: bool) -> Result<bool> {
+    Ok(yes
+        || (crate::output::has_person()
+            && crate::output::confirm(&format!("{}. Go on?", Mode::FULL_ACCESS_WARNING))?))
+}
