@@ -133,7 +133,7 @@ impl Proxy {
             self.setup.name(),
             Some(name.to_owned()),
             cwd.into(),
-            Origin::Launch(self.launch.clone()),
+            Origin::Launch(self.launch.clone().into()),
             continues,
         )
     }
@@ -205,7 +205,10 @@ impl Proxy {
                 }
                 if !self.setup.has_hooks() {
                     let turn = byleave_core::Timestamp::now().to_string();
-                    self.call(&BeginTurn { session: session.id, turn: turn.clone() })?;
+                    self.call(&BeginTurn {
+                        session: session.id.into(),
+                        turn: turn.clone().into(),
+                    })?;
                     lock(&self.state)
                         .sessions
                         .entry(name.clone())
@@ -265,7 +268,7 @@ impl Proxy {
         if let ("session/prompt", false, Ok(session)) =
             (method, self.setup.has_hooks(), self.session(name))
         {
-            let _ = self.call(&EndTurn { session: session.id, turn: session.turn });
+            let _ = self.call(&EndTurn { session: session.id.into(), turn: session.turn.into() });
         }
         if method == "session/prompt" {
             self.setup.check_not_stopped()?;

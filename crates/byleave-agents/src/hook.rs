@@ -86,19 +86,19 @@ pub fn wrapper_for(agent: &dyn Agent, hook: &Hook, cwd: &Path, line: &str) -> Re
 /// `None` if another hook of byleave's does the work.
 fn origin(agent: &dyn Agent, hook: &Hook) -> Result<Option<Origin>> {
     if let Some(launch) = &hook.launch {
-        return Ok(Some(Origin::Launch(launch.clone())));
+        return Ok(Some(Origin::Launch(launch.clone().into())));
     }
     let above = std::env::var(launch::VARIABLE).unwrap_or_default();
     let Some((launched, launch)) = above.split_once(':') else { return Ok(Some(Origin::Hook)) };
     if !Client::start(&hook.home)?
-        .call(&IsHosted { launch: launch.to_owned(), process: std::process::id() })?
+        .call(&IsHosted { launch: launch.into(), process: std::process::id() })?
     {
         return Ok(Some(Origin::Hook));
     }
     // An installed hook also fires under `byleave run`. An agent that was started further down has only this one, and
     // gets the launch's mode and dock.
     let is_redundant = launched == agent.name() && agent.has_hooks_of(launch);
-    Ok((!is_redundant).then(|| Origin::Launch(launch.to_owned())))
+    Ok((!is_redundant).then(|| Origin::Launch(launch.into())))
 }
 
 fn answer(agent: &dyn Agent, hook: &Hook, payload: &Payload) -> Result<Option<Value>> {
@@ -164,15 +164,15 @@ impl<'a> Event<'a> {
             .unwrap_or_else(|| payload.session_id.clone());
         let launch_directory = match &origin {
             Origin::Launch(id) => {
-                Hook { launch: Some(id.clone()), ..hook.clone() }.launch_directory()
+                Hook { launch: Some(id.to_string()), ..hook.clone() }.launch_directory()
             }
             _ => None,
         };
         let cwd = payload.cwd.clone().into();
         let gate = Gate::open(hook.home.clone(), agent.name(), Some(name), cwd, origin, continues)?;
         let (session, turn) =
-            (gate.opened.session.id.clone(), payload.turn(gate.opened.session.turn.as_ref()));
-        Ok(Self { agent, hook, payload, gate, launch_directory, session, turn })
+            (gate.opened.session.id.clone(), payload.turn(gate.opened.session.turn.as_deref()));
+        Ok(Self { agent, hook, payload, gate, launch_directory, session: session.into(), turn })
     }
 
     /// The agent cannot see through a wrapper, so the gate applies its rules. They can change while it runs.
@@ -193,7 +193,7 @@ impl<'a> Event<'a> {
         }
         if rules != session.options.rules {
             session.options.rules = rules.clone();
-            self.gate.client.call(&SetOwnRules { session: self.session.clone(), rules })?;
+            self.gate.client.call(&SetOwnRules { session: self.session.clone().into(), rules })?;
         }
         Ok(())
     }
@@ -220,7 +220,7 @@ impl<'a> Event<'a> {
                 // Not every agent's calls have an id, but every background wrapper ends with its ticket.
                 let words = payload.optional("command").unwrap_or_default();
                 let ticket = words.split_whitespace().last().unwrap_or_default().to_owned();
-                client.call(&Started { ticket })?;
+                client.call(&Started { ticket: ticket.into() })?;
                 self.report_done()?
             }
             "PostToolUse" | "PostToolUseFailure" => {
@@ -233,19 +233,21 @@ impl<'a> Event<'a> {
                 }
             }
             "UserPromptSubmit"
-                if payload.is_notice() && self.gate.opened.session.turn.as_ref() == Some(&turn) => {
-            }
+                if payload.is_notice()
+                    && self.gate.opened.session.turn.as_deref() == Some(&turn) => {}
             "UserPromptSubmit" if payload.agent_id.is_none() => client.call(&BeginTurn {
-                session,
-                turn: payload.turn(Some(&byleave_core::Timestamp::now().to_string())),
+                session: session.into(),
+                turn: payload.turn(Some(&byleave_core::Timestamp::now().to_string())).into(),
             })?,
-            "Stop" | "SubagentStop" => client.call(&EndTurn { session, turn })?,
+            "Stop" | "SubagentStop" => {
+                client.call(&EndTurn { session: session.into(), turn: turn.into() })?
+            }
             "Interrupt" => {
-                client.call(&Interrupt { session: session.clone() })?;
-                client.call(&EndTurn { session, turn })?
+                client.call(&Interrupt { session: session.clone().into() })?;
+                client.call(&EndTurn { session: session.into(), turn: turn.into() })?
             }
             "SessionEnd" if self.hook.name_file.is_none() => {
-                client.call(&EndSession { session })?
+                client.call(&EndSession { session: session.into() })?
             }
             _ => {}
         }
@@ -270,7 +272,11 @@ impl<'a> Event<'a> {
     fn report_done(&self) -> Result<()> {
         let key = self.key();
         let call = self.payload.call(&self.turn, &key);
-        self.gate.client.call(&Done { session: self.session.clone(), call, key })
+        self.gate.client.call(&Done {
+            session: self.session.clone().into(),
+            call: call.into(),
+            key,
+        })
     }
 
     fn key(&self) -> String {
@@ -321,7 +327,13 @@ impl<'a> Event<'a> {
     /// What the decision on the call says of the agent's next question about it. It says that only once.
     fn follow_up(&self, ticket: Option<String>, call: Option<String>) -> Result<Option<Outcome>> {
         let (session, turn) = (self.session.clone(), self.turn.clone());
-        self.gate.client.call(&FollowUp { session, turn, ticket, call, key: self.key() })
+        self.gate.client.call(&FollowUp {
+            session: session.into(),
+            turn: turn.into(),
+            ticket: ticket.map(Into::into),
+            call: call.map(Into::into),
+            key: self.key(),
+        })
     }
 
     fn before_tool(&mut self) -> Result<Reply> {

@@ -130,7 +130,7 @@ impl Mcp {
             "mcp",
             Some(self.launch.clone()),
             self.cwd.clone().into(),
-            Origin::Launch(self.launch.clone()),
+            Origin::Launch(self.launch.clone().into()),
             false,
         )
     }
@@ -274,7 +274,9 @@ impl Call<'_> {
                 file.map_or(Ok(String::new()), |file| tools::use_file(&payload, &file))
             }
         };
-        let _ = gate.client.call(&EndTurn { session: gate.opened.session.id.clone(), turn });
+        let _ = gate
+            .client
+            .call(&EndTurn { session: gate.opened.session.id.clone(), turn: turn.into() });
         outcome
     }
 

@@ -77,14 +77,14 @@ impl Payload {
     }
 
     /// Where the agent names no turn, it is the session's current one.
-    pub fn turn(&self, current: Option<&String>) -> String {
+    pub fn turn(&self, current: Option<&str>) -> String {
         self.turn_id
-            .as_ref()
-            .or(self.agent_id.as_ref())
-            .or(self.prompt_id.as_ref())
+            .as_deref()
+            .or(self.agent_id.as_deref())
+            .or(self.prompt_id.as_deref())
             .or(current)
-            .cloned()
             .unwrap_or_default()
+            .to_owned()
     }
 
     /// Where the agent gives a call no id, `key`, the digest of its input, stands in.

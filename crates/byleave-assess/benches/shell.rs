@@ -27,7 +27,7 @@ fn effects(line: &str) -> Vec<Effect> {
     let session = Session {
         workspace: WORKSPACE.into(),
         home: "/home/user".into(),
-        fleeting: true,
+        ephemeral: true,
         ..Session::default()
     };
     let (settings, home) =

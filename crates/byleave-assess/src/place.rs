@@ -56,7 +56,7 @@ impl<'a> Places<'a> {
     }
 
     pub fn tmp(&self) -> Option<PathBuf> {
-        (!self.session.fleeting).then(|| byleave_host::home::scratch_root().join(&self.session.id))
+        (!self.session.ephemeral).then(|| byleave_host::home::scratch_root().join(&self.session.id))
     }
 
     pub fn writable(&self) -> impl Iterator<Item = &'a Path> {

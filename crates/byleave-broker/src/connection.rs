@@ -60,8 +60,8 @@ impl Drop for Connection<'_> {
     fn drop(&mut self) {
         let requests =
             self.asked.drain(..).map(|id| Ending::Request(id, RequestState::Disconnected));
-        let commands = self.commands.iter().cloned().map(|(session, turn, fleeting)| {
-            if fleeting { Ending::Session(session) } else { Ending::Turn { session, turn } }
+        let commands = self.commands.iter().cloned().map(|(session, turn, ephemeral)| {
+            if ephemeral { Ending::Session(session) } else { Ending::Turn { session, turn } }
         });
         let endings: Vec<Ending> = requests.chain(commands).collect();
         if !endings.is_empty() || self.peeked.is_some() || self.is_server {

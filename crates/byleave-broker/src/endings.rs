@@ -122,7 +122,7 @@ impl State {
         self.drop_rules(|rule| rule.lifetime != Lifetime::Always && rule.session == id)?;
         byleave_protocol::supervisor::retire(&self.home, &session);
         let scratch = home::scratch_root().join(id);
-        if !session.fleeting
+        if !session.ephemeral
             && scratch.exists()
             && home::make_private(&home::scratch_root()).is_ok()
         {

@@ -72,7 +72,7 @@ impl State {
                 .unspent_grant(ticket)?
                 .filter(|grant| grant.ask.asking.session == session.id)
                 .map(|grant| {
-                    remember(&mut expected.used, grant.ticket);
+                    remember(&mut expected.used, grant.ticket.into());
                     (grant.ask.asking, grant.ask.terms.action.effects)
                 }),
             None => {
@@ -124,7 +124,7 @@ impl State {
                     .ask(&request.id)?
                     .is_some_and(|ask| ask.asking.key.as_deref() == Some(key))
             {
-                self.end(Ending::Request(request.id, RequestState::AnsweredInAgent))?;
+                self.end(Ending::Request(request.id.into(), RequestState::AnsweredInAgent))?;
             }
         }
         Ok(())

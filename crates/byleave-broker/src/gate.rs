@@ -6,7 +6,7 @@ use crate::state::State;
 use byleave_core::action::Action;
 use byleave_core::decide::{Decision, Verdict, decide};
 use byleave_core::effect::Effect;
-use byleave_core::grant::{Ask, CallContext};
+use byleave_core::grant::{CallContext, PendingAction};
 use byleave_core::history::{Basis, Entry, Event};
 use byleave_core::request::{
     DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, Reason, Request, RequestState,
@@ -127,7 +127,7 @@ impl State {
         }
         let (asker, notify) = (Arc::new(asker), self.rulebook.own_settings().notify);
         crate::notify::announce(request, notify, &session.home, Arc::downgrade(&asker));
-        self.askers.insert(request.id.clone(), asker);
+        self.askers.insert(request.id.to_string(), asker);
     }
 
     /// The session has to be locked.
@@ -185,10 +185,10 @@ impl State {
             action.summary(),
         );
         entry.basis = basis(&session, &action.effects);
-        let ask = Ask {
+        let ask = PendingAction {
             terms: Terms::new(&session, asking.turn.clone(), action),
             broker: matches!(way, RequestSource::Socket { .. }).then(|| self.id.clone()),
-            job: matches!(way, RequestSource::Queue).then(|| asking.call.clone()),
+            job: matches!(way, RequestSource::Queue).then(|| asking.call.as_str().into()),
             asking,
         };
         let outcome = match refused {
@@ -200,7 +200,7 @@ impl State {
                 Outcome::Waiting(request.into())
             }
             None if ask.terms.action.run.is_some() || ask.broker.is_none() => {
-                Outcome::Granted { ticket: self.issue(ask, None)? }
+                Outcome::Granted { ticket: self.issue(ask, None)?.into() }
             }
             // What the agent carries out itself is claimed by being allowed.
             None => {
@@ -214,6 +214,7 @@ impl State {
     }
 
     pub fn raise_provenance(&mut self, session: &mut Session, effects: &[Effect]) -> Result<()> {
+        self.approved_writes.note(&session.workspace, effects);
         let before = session.provenance;
         session.provenance = before.after(effects);
         if session.provenance == before { Ok(()) } else { self.save_session(session) }
@@ -222,7 +223,7 @@ impl State {
     fn new_request(
         &mut self,
         session: &Session,
-        ask: &Ask,
+        ask: &PendingAction,
         reasons: Vec<Reason>,
     ) -> Result<Request> {
         let (in_session, for_owner) = self.store.count_waiting(&session.id, &session.owner)?;
@@ -232,7 +233,7 @@ impl State {
             );
             return Err(Failure::new(cause).hint("answer some with `byleave`").code(Code::TooMany));
         }
-        let (Ask { asking, terms, job, .. }, now) = (ask, self.store.now()?);
+        let (PendingAction { asking, terms, job, .. }, now) = (ask, self.store.now()?);
         let action = &terms.action;
         let wait = asking.wait.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS);
         let id = loop {
@@ -242,7 +243,7 @@ impl State {
             }
         };
         Ok(Request {
-            id,
+            id: id.into(),
             session: session.id.clone(),
             launch: session.launch.clone(),
             turn: asking.turn.clone(),

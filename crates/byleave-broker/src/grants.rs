@@ -4,7 +4,7 @@ use crate::caller::Caller;
 use crate::state::State;
 use byleave_core::action::{Action, Target};
 use byleave_core::decide::Verdict;
-use byleave_core::grant::{Ask, ClaimError, Grant, GrantState};
+use byleave_core::grant::{ClaimError, Grant, GrantState, PendingAction};
 use byleave_core::history::{Entry, Event};
 use byleave_core::job::Job;
 use byleave_core::request::{ClaimState, Request};
@@ -35,13 +35,14 @@ fn unknown() -> Failure {
 }
 
 impl State {
-    pub fn issue(&mut self, ask: Ask, request: Option<String>) -> Result<String> {
-        let grant = Grant::new(random_id(26)?, ask, request, self.store.now()?);
+    pub fn issue(&mut self, ask: PendingAction, request: Option<String>) -> Result<String> {
+        let grant =
+            Grant::new(random_id(26)?.into(), ask, request.map(Into::into), self.store.now()?);
         self.store.add_grant(&grant)?;
         if grant.ask.terms.action.run.is_some() && grant.ask.job.is_none() {
             self.follow_ups.expect_by_call(grant.ask.asking, grant.ask.terms.action.effects);
         }
-        Ok(grant.ticket)
+        Ok(grant.ticket.into())
     }
 
     pub fn grant(&self, ticket: &str) -> Result<Grant> {
@@ -55,7 +56,7 @@ impl State {
         }
     }
 
-    pub fn peeked(&self, ask: Ask, session: Session) -> GrantDetails {
+    pub fn peeked(&self, ask: PendingAction, session: Session) -> GrantDetails {
         let directories = (self.home.config.clone().into(), self.home.cache.clone().into());
         GrantDetails { directories, asking: ask.asking, action: ask.terms.action, session }
     }
@@ -187,11 +188,11 @@ impl State {
                 Spending::AskAgain => return Ok(Ok(Claimed::AskAgain)),
                 Spending::Refused(refusal) => return Ok(Err(refusal)),
             };
-            let Ask { asking, terms, .. } = grant.ask;
+            let PendingAction { asking, terms, .. } = grant.ask;
             let mut held = None;
             if terms.action.run.is_some() {
                 let queued =
-                    Job::queued(random_id(10)?, &asking, &terms.action, state.store.now()?);
+                    Job::queued(random_id(10)?.into(), &asking, &terms.action, state.store.now()?);
                 let (job, lease) =
                     state.lease(&Job { request: grant.request, ..queued }, caller)?;
                 state.store.add_job(&job, &session.owner, None)?;

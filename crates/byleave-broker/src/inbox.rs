@@ -74,7 +74,7 @@ impl State {
         Ok(match request.state {
             RequestState::Waiting => None,
             RequestState::Allowed => {
-                Some(Outcome::Granted { ticket: self.store.ticket(id)?.unwrap_or_default() })
+                Some(Outcome::Granted { ticket: self.store.ticket(id)?.unwrap_or_default().into() })
             }
             _ => Some(Outcome::Refused(refusal(&request))),
         })
@@ -100,9 +100,9 @@ impl State {
                 failure.hint("save the scope for this session or turn instead")
             })?;
         }
-        let asker = self.askers.get(&known.id).cloned();
+        let asker = self.askers.get(&*known.id).cloned();
         if asker.as_ref().is_some_and(|asker| asker.has_left()) {
-            self.end(Ending::Request(known.id.clone(), RequestState::Disconnected))?;
+            self.end(Ending::Request(known.id.to_string(), RequestState::Disconnected))?;
         }
         let answered = self.change_session(&known.session, Durability::Synced, |state, session| {
             state.write_answer(session, &known.id, answer, caller)
@@ -114,7 +114,7 @@ impl State {
                     && self.shared.is_none()
                     && asker.is_some_and(|asker| asker.0.is_some()) =>
             {
-                let _ = self.end(Ending::Request(known.id.clone(), RequestState::Rejected));
+                let _ = self.end(Ending::Request(known.id.to_string(), RequestState::Rejected));
                 Ok(Request { state: RequestState::Rejected, ..known })
             }
             (Ok(request), _) if request.state == RequestState::Denied => {
@@ -167,7 +167,7 @@ impl State {
     fn stop_turn(&mut self, mut session: Session, turn: &str) -> Result<()> {
         let started = self.starts.stop(&session.id);
         self.void_tickets(&started)?;
-        for turn in [turn.to_owned()].into_iter().chain(session.turn.clone()) {
+        for turn in [turn.into()].into_iter().chain(session.turn.clone()) {
             self.close_turn(&session.id, &turn)?;
             session.stopped.push(turn);
         }
@@ -244,7 +244,7 @@ impl State {
             ..entry
         })?;
         match granted {
-            Some(ask) => self.issue(ask, Some(request.id.clone())).map(drop),
+            Some(ask) => self.issue(ask, Some(request.id.to_string())).map(drop),
             None => self.abandon(request.job.as_deref(), &request.refusal()),
         }
     }

@@ -43,7 +43,7 @@ impl State {
             seconds: length.map(|length| length.as_secs()),
         };
         let job = queued.after(&JobEvent::Take(lease), now).map_err(refused)?;
-        self.jobs.insert(job.id.clone(), (job.clone(), pidfd));
+        self.jobs.insert(job.id.to_string(), (job.clone(), pidfd));
         self.reaper.wake();
         Ok((job, Held { job: queued.id.clone(), token, lease: length }))
     }

@@ -20,12 +20,12 @@ impl State {
             return Err(Failure::new("another launch has this id"));
         }
         let (process, pidfd) = process::identify(caller.peer)?;
-        self.add_launch(Launch { id, process, options }, pidfd)
+        self.add_launch(Launch { id: id.into(), process, options }, pidfd)
     }
 
     fn add_launch(&mut self, launch: Launch, pidfd: Arc<OwnedFd>) -> Result<()> {
         self.change(Durability::Lazy, |state| state.store.add_launch(&launch, &state.id))?;
-        self.launches.insert(launch.id.clone(), (launch, pidfd));
+        self.launches.insert(launch.id.to_string(), (launch, pidfd));
         self.reaper.wake();
         Ok(())
     }
@@ -51,11 +51,12 @@ impl State {
         if let Some((launch, _)) =
             self.launches.values().find(|(launch, _)| launch.process == found.process)
         {
-            return Ok(Some(launch.id.clone()));
+            return Ok(Some(launch.id.to_string()));
         }
         let Some(pidfd) = process::watch(found.process) else { return Ok(None) };
         let id = random_id(16)?;
-        let launch = Launch { id: id.clone(), process: found.process, options: Options::default() };
+        let launch =
+            Launch { id: id.clone().into(), process: found.process, options: Options::default() };
         self.add_launch(launch, pidfd.into())?;
         Ok(Some(id))
     }

@@ -5,6 +5,7 @@
 //! that has locked their session, so any number of brokers can share a database.
 #![forbid(unsafe_code)]
 
+mod approved_writes;
 mod caller;
 mod connection;
 mod endings;

@@ -114,7 +114,7 @@ impl State {
             }
             state.change_session(&known.id, Durability::Synced, |state, session| {
                 let session = state.enforce_role(session)?;
-                let mut job = Job::queued(asking.call.clone(), &asking, &action, state.store.now()?);
+                let mut job = Job::queued(asking.call.as_str().into(), &asking, &action, state.store.now()?);
                 let request = match state.pass(session, asking, action, &RequestSource::Queue)? {
                     Outcome::Refused(refusal) => return Ok(Err(Failure::refusal(refusal.reason))),
                     Outcome::Waiting(request) => Some(request),

@@ -134,9 +134,9 @@ fn launch_gone(broker: &Broker, id: &String) -> Result<()> {
     state.end_launch(id)?;
     drop(state);
     broker.checkpoints().end(|window| {
-        sessions
-            .iter()
-            .any(|session| session.id == window.turn.session && session.launch.as_ref() == Some(id))
+        sessions.iter().any(|session| {
+            session.id == window.turn.session && session.launch.as_deref() == Some(id)
+        })
     });
     Ok(())
 }

@@ -22,7 +22,7 @@ impl State {
             };
             match process::watch(lease.holder) {
                 Some(pidfd) => {
-                    state.jobs.insert(job.id.clone(), (job.clone(), pidfd.into()));
+                    state.jobs.insert(job.id.to_string(), (job.clone(), pidfd.into()));
                     state.tell_holder(&job.id);
                 }
                 None => state.lose(&job, &JobEvent::HolderGone { token: lease.token })?,
@@ -30,7 +30,9 @@ impl State {
         }
         for launch in state.store.launches(&state.id)? {
             match process::watch(launch.process) {
-                Some(pidfd) => _ = state.launches.insert(launch.id.clone(), (launch, pidfd.into())),
+                Some(pidfd) => {
+                    _ = state.launches.insert(launch.id.to_string(), (launch, pidfd.into()))
+                }
                 None => state.end_launch(&launch.id)?,
             }
         }
@@ -41,13 +43,13 @@ impl State {
 
     fn bury(&mut self, broker: &str) -> Result<()> {
         for request in self.store.waiting(Selector::Broker(broker))? {
-            self.end(Ending::Request(request.id, RequestState::BrokerRestarted))?;
+            self.end(Ending::Request(request.id.into(), RequestState::BrokerRestarted))?;
         }
         for grant in self.store.unspent_grants(Selector::Broker(broker))? {
             self.void(&grant, "its approval ended when the broker restarted")?;
         }
         for session in self.store.open_sessions()? {
-            if session.fleeting
+            if session.ephemeral
                 && !session.remote
                 && session.broker == broker
                 && self.store.open_jobs(Some(&session.id))?.is_empty()
@@ -100,7 +102,7 @@ impl State {
         let mut next = self.store.next_deadline()?;
         if is_due(next) {
             for request in self.store.waiting(Selector::Expired(now))? {
-                self.end(Ending::Request(request.id, RequestState::Expired))?;
+                self.end(Ending::Request(request.id.into(), RequestState::Expired))?;
             }
             for job in self.store.overdue_jobs(now)? {
                 self.lose(&job, &JobEvent::Expire)?;

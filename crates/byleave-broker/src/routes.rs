@@ -98,7 +98,7 @@ impl Connection<'_> {
                 let request = state.seen_request(caller, &request)?;
                 state.remote_session(caller, &request.session)?;
                 let has_ticket = request.state == RequestState::Allowed && request.job.is_none();
-                let ticket = if has_ticket { state.store.ticket(&request.id)? } else { None };
+                let ticket = if has_ticket { state.store.ticket(&request.id)?.map(Into::into) } else { None };
                 Ok((is_late || request.state != RequestState::Waiting).then_some((request, ticket)))
             }),
             ClaimRemote { ticket } => broker.state().claim_remote(&ticket, caller),
@@ -148,14 +148,14 @@ impl Connection<'_> {
                 state.reaper.wake();
                 Ok(())
             },
-            Register { launch, options } => broker.state().register(launch, options, caller),
+            Register { launch, options } => broker.state().register(launch.into(), options, caller),
             IsHosted { launch, process } => broker.state().is_hosted(&launch, process),
             BeginTurn { session, turn } => {
-                let begun = broker.state().begin_turn(&session, turn);
+                let begun = broker.state().begin_turn(&session, turn.into());
                 broker.checkpoints().end(|window| window.turn.session == session);
                 begun
             },
-            Interrupt { session } => broker.state().interrupt(session),
+            Interrupt { session } => broker.state().interrupt(session.into()),
             Checkpoint { asking, summary, files } => {
                 let (session, policy) = broker.state().session_and_policy(&asking.session)?;
                 // What a subagent changes is part of the work that the prompt started.
@@ -176,8 +176,8 @@ impl Connection<'_> {
                 let guarded = policy.settings.guarded_in(&session);
                 broker.scans().scan(root, session.home, guarded)
             },
-            Wait { request } => self.wait(request),
-            GetGrant { ticket } => broker.state().peek(self.peeked.insert(ticket)),
+            Wait { request } => self.wait(request.into()),
+            GetGrant { ticket } => broker.state().peek(self.peeked.insert(ticket.into())),
             Claim { ticket, targets } => broker.state().claim(&ticket, &targets, caller),
             SessionOfTicket { ticket } => {
                 let state = broker.state();
@@ -206,6 +206,10 @@ impl Connection<'_> {
                 broker.end_call(&session, &call);
                 Ok(())
             },
+            ApprovedWrites { session, since } => {
+                let state = broker.state();
+                Ok(state.approved_writes.since(&state.session(&session)?.workspace, since))
+            },
             AwaitsClaim { launch } => broker.state().awaits_claim(&launch),
             Watch { seen, requests_only } => self.wait_for(if requests_only { Interest::Requests } else { Interest::Inbox }, None, |state, _| {
                 let edition = if requests_only { state.watchers.requests_edition } else { state.watchers.edition };
@@ -216,7 +220,7 @@ impl Connection<'_> {
             History { limit, session } => {
                 let state = broker.state();
                 let session = session.map(|session| state.find_session(&session)).transpose()?.map(|session| session.id);
-                Ok(items(state.store.page(None, &Query { session, ..Query::newest(limit) })?).into_iter().rev().collect())
+                Ok(items(state.store.page(None, &Query { session: session.map(Into::into), ..Query::newest(limit) })?).into_iter().rev().collect())
             },
             Rules { workspace } => broker.state().stored_rules(&workspace),
             Trust { workspace, digest } => broker.state().trust(&workspace, digest.as_deref(), caller),
@@ -256,7 +260,7 @@ impl Connection<'_> {
         state.require_approver(caller, "stop the broker")?;
         // What cannot be written now, the next broker does.
         for request in state.store.waiting(Selector::Broker(&state.id)).unwrap_or_default() {
-            let _ = state.end(Ending::Request(request.id, RequestState::BrokerRestarted));
+            let _ = state.end(Ending::Request(request.id.into(), RequestState::BrokerRestarted));
         }
         self.reply(serde_json::to_vec(&Ok::<(), Failure>(())).doing("encode the reply")?);
         self.broker.exit(state)
@@ -265,7 +269,7 @@ impl Connection<'_> {
     fn open(&mut self, open: call::Open, caller: &Caller) -> Result<call::Opened> {
         let opened = self.broker.state().open(&open, caller)?;
         if let Origin::Command { turn, .. } = open.origin {
-            self.commands.push((opened.session.id.clone(), turn, open.name.is_none()));
+            self.commands.push((opened.session.id.to_string(), turn.into(), open.name.is_none()));
         }
         Ok(opened)
     }
@@ -277,7 +281,7 @@ impl Connection<'_> {
             &RequestSource::Socket { stream: &self.stream, pinned },
         )?;
         if let Outcome::Waiting(request) = &outcome {
-            self.asked.push(request.id.clone());
+            self.asked.push(request.id.to_string());
         }
         Ok(outcome)
     }

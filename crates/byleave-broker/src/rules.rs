@@ -153,7 +153,7 @@ impl State {
         let book = &mut self.rulebook;
         let policy = book.policy(session, &self.store)?;
         book.refresh(&self.store)?;
-        if !session.options.rules.is_empty() && !book.agents.contains_key(&session.id) {
+        if !session.options.rules.is_empty() && !book.agents.contains_key(&*session.id) {
             let compiled = session
                 .options
                 .rules
@@ -162,7 +162,7 @@ impl State {
                 .map(Rule::new)
                 .collect::<Result<_, _>>()
                 .doing("load the agent's own rules")?;
-            book.agents.insert(session.id.clone(), compiled);
+            book.agents.insert(session.id.to_string(), compiled);
         }
         let saved = book
             .saved
@@ -176,7 +176,7 @@ impl State {
         let rules: Vec<&Rule> = policy
             .rules
             .iter()
-            .chain(book.agents.get(&session.id).into_iter().flatten())
+            .chain(book.agents.get(&*session.id).into_iter().flatten())
             .chain(saved)
             .collect();
         Ok(read(&rules))

@@ -101,7 +101,7 @@ impl State {
         let existing = self.existing(open)?;
         let (launch, options) = match (&open.origin, &existing) {
             (Origin::Launch(id), _) => {
-                let (launch, _) = self.launches.get(id).ok_or_else(|| {
+                let (launch, _) = self.launches.get(id.as_str()).ok_or_else(|| {
                     Failure::new("the `byleave run` that started this agent has ended")
                         .hint("start the agent again")
                 })?;
@@ -111,9 +111,10 @@ impl State {
                 (Some(id.clone()), is_new.then(|| launch.options.clone()))
             }
             (Origin::Hook, Some(session)) if !session.ended => (session.launch.clone(), None),
-            (Origin::Hook, _) => {
-                (self.adopt_agent(&open.agent, open.process)?, Some(Options::default()))
-            }
+            (Origin::Hook, _) => (
+                self.adopt_agent(&open.agent, open.process)?.map(Into::into),
+                Some(Options::default()),
+            ),
             (Origin::Command { options, .. }, Some(session)) => {
                 self.require_approver(caller, "join another session")?;
                 let added = options
@@ -180,7 +181,7 @@ impl State {
         let id = random_id(10)?;
         Ok(Session {
             name: name.unwrap_or(&id).clone(),
-            id,
+            id: id.into(),
             owner,
             agent: agent.into(),
             project: workspace.clone(),
@@ -210,7 +211,7 @@ impl State {
                 .fold(Provenance::default(), |flags, other| flags.join(other.provenance)),
             project: git::project(&workspace).into(),
             started_in: byleave_host::path::resolve(&open.cwd).into(),
-            fleeting: open.name.is_none(),
+            ephemeral: open.name.is_none(),
             ..self.blank(
                 self.owner.clone(),
                 &open.agent,
@@ -252,7 +253,7 @@ impl State {
                     )?;
                     Session {
                         remote: true,
-                        fleeting: open.name.is_none(),
+                        ephemeral: open.name.is_none(),
                         mode: state.rulebook.policy(&blank, &state.store)?.settings.mode,
                         ..blank
                     }
@@ -297,7 +298,7 @@ impl State {
         let session =
             session.or(running.max_by_key(|job| job.started_at).map(|job| job.session.as_str()));
         match session.map(|session| self.find_session(session)).transpose()? {
-            Some(session) if !session.fleeting => Ok(session),
+            Some(session) if !session.ephemeral => Ok(session),
             Some(_) => Err(Failure::new("that command has a loopback to itself")
                 .hint("start it with `byleave exec --session NAME`")),
             None => Err(Failure::new("no command is running in this workspace")
@@ -310,7 +311,7 @@ impl State {
             self.end_turn(id, &last)?;
         }
         self.change_session(id, Durability::Lazy, |state, session| {
-            state.save_session(&Session { turn: Some(turn), stopped: Vec::new(), ..session })
+            state.save_session(&Session { turn: Some(turn.into()), stopped: Vec::new(), ..session })
         })
     }
 }

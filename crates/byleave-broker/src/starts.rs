@@ -42,7 +42,12 @@ impl Starts {
             self.0.drain(..(self.0.len() + 1).saturating_sub(MAX_REMEMBERED));
             let CallContext { session, call, .. } = grant.ask.asking.clone();
             let ticket = grant.ticket.clone();
-            self.0.push_back(Start { ticket, session, call, stage: Stage::Started });
+            self.0.push_back(Start {
+                ticket: ticket.into(),
+                session: session.into(),
+                call: call.into(),
+                stage: Stage::Started,
+            });
         }
     }
 

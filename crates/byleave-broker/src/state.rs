@@ -32,6 +32,7 @@ pub(crate) struct State {
     /// Of the waiting requests that were raised here.
     pub askers: HashMap<String, Arc<WaitingClient>>,
     pub follow_ups: FollowUps,
+    pub approved_writes: crate::approved_writes::ApprovedWrites,
     pub starts: Starts,
     /// Those on this machine, with descriptors that tell when their processes exit.
     pub launches: HashMap<String, (Launch, Arc<OwnedFd>)>,
@@ -85,6 +86,7 @@ impl State {
             owner,
             askers: HashMap::new(),
             follow_ups: FollowUps::default(),
+            approved_writes: Default::default(),
             starts: Starts::default(),
             launches: HashMap::new(),
             jobs: HashMap::new(),

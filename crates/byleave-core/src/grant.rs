@@ -3,6 +3,7 @@
 use crate::Timestamp;
 use crate::action::Target;
 use crate::effect::Effect;
+use crate::id::{CallId, JobId, RequestId, SessionId, Ticket, TurnId};
 use crate::mode::Mode;
 use crate::seal::Terms;
 use crate::session::Session;
@@ -17,9 +18,9 @@ pub const QUEUED_LIFETIME: jiff::SignedDuration = jiff::SignedDuration::from_hou
 /// Who asks, and how.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallContext {
-    pub session: String,
-    pub turn: String,
-    pub call: String,
+    pub session: SessionId,
+    pub turn: TurnId,
+    pub call: CallId,
     /// The mode for which the action was assessed.
     pub mode: Mode,
     /// Stands for the tool and its normalised input, by which later questions and reports find this call.
@@ -32,13 +33,13 @@ pub struct CallContext {
 
 /// An action on its way to being granted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ask {
+pub struct PendingAction {
     pub asking: CallContext,
     pub terms: Terms,
     /// The broker with which it dies. `None` if it has no waiting asker, and is durable.
     pub broker: Option<String>,
     /// The submitted job that it is for.
-    pub job: Option<String>,
+    pub job: Option<JobId>,
 }
 
 crate::named_enum! {
@@ -48,10 +49,10 @@ crate::named_enum! {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
-    pub ticket: String,
+    pub ticket: Ticket,
     /// The request that a person allowed. `None` if the policy did.
-    pub request: Option<String>,
-    pub ask: Ask,
+    pub request: Option<RequestId>,
+    pub ask: PendingAction,
     pub state: GrantState,
     pub expires_at: Timestamp,
 }
@@ -73,7 +74,12 @@ pub enum ClaimError {
 }
 
 impl Grant {
-    pub fn new(ticket: String, ask: Ask, request: Option<String>, now: Timestamp) -> Self {
+    pub fn new(
+        ticket: Ticket,
+        ask: PendingAction,
+        request: Option<RequestId>,
+        now: Timestamp,
+    ) -> Self {
         let expires_at = now + if ask.job.is_some() { QUEUED_LIFETIME } else { LIFETIME };
         Self { ticket, request, ask, state: GrantState::Unspent, expires_at }
     }

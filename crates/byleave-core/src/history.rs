@@ -2,6 +2,7 @@
 
 use crate::Timestamp;
 use crate::effect::Effect;
+use crate::id::{JobId, RequestId, SessionId};
 use crate::mode::Mode;
 use crate::session::Provenance;
 use serde::{Deserialize, Serialize};
@@ -26,13 +27,13 @@ crate::named_enum! {
 pub struct Entry {
     pub at: Timestamp,
     pub event: Event,
-    pub session: Option<String>,
+    pub session: Option<SessionId>,
     pub outcome: String,
     /// The deciding rule, mode or person.
     pub by: String,
     pub summary: String,
-    pub request: Option<String>,
-    pub job: Option<String>,
+    pub request: Option<RequestId>,
+    pub job: Option<JobId>,
     /// For a decision: what it was made from, so that it can be replayed against another policy.
     pub basis: Option<Basis>,
 }
@@ -57,7 +58,7 @@ impl Entry {
         Self {
             at,
             event,
-            session: session.map(str::to_owned),
+            session: session.map(SessionId::from),
             outcome: outcome.to_string(),
             by: by.to_owned(),
             summary: summary.to_string(),

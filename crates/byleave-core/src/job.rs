@@ -4,6 +4,7 @@ use crate::Timestamp;
 use crate::action::{Action, Confinement};
 use crate::effect::Effect;
 use crate::grant::CallContext;
+use crate::id::{CallId, JobId, RequestId, SessionId, TurnId};
 use crate::session::Process;
 use serde::{Deserialize, Serialize};
 
@@ -87,12 +88,12 @@ pub enum JobError {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
-    pub id: String,
-    pub session: String,
-    pub turn: String,
-    pub call: String,
+    pub id: JobId,
+    pub session: SessionId,
+    pub turn: TurnId,
+    pub call: CallId,
     /// The request that a person allowed, or is asked to. `None` if the policy did.
-    pub request: Option<String>,
+    pub request: Option<RequestId>,
     pub summary: String,
     pub effects: Vec<Effect>,
     pub confinement: Confinement,
@@ -120,7 +121,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn queued(id: String, asking: &CallContext, action: &Action, now: Timestamp) -> Self {
+    pub fn queued(id: JobId, asking: &CallContext, action: &Action, now: Timestamp) -> Self {
         Self {
             id,
             session: asking.session.clone(),

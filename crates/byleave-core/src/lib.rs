@@ -11,6 +11,7 @@ pub mod event;
 pub mod failure;
 pub mod grant;
 pub mod history;
+pub mod id;
 pub mod job;
 pub mod mode;
 pub mod page;

@@ -2,6 +2,7 @@
 
 use crate::action::Confinement;
 use crate::effect::Effect;
+use crate::id::{CallId, JobId, LaunchId, RequestId, SessionId, TurnId};
 use crate::rule::RuleSpec;
 use crate::seal::Terms;
 use crate::{Code, Failure, Timestamp};
@@ -73,15 +74,15 @@ pub struct Reason {
 /// A request as it is listed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
-    pub id: String,
-    pub session: String,
+    pub id: RequestId,
+    pub session: SessionId,
     /// The `byleave run` whose dock shows it.
-    pub launch: Option<String>,
-    pub turn: String,
+    pub launch: Option<LaunchId>,
+    pub turn: TurnId,
     /// The agent's id for the tool call.
-    pub call: String,
+    pub call: CallId,
     /// The submitted job that waits for it.
-    pub job: Option<String>,
+    pub job: Option<JobId>,
     pub agent: String,
     pub title: String,
     pub summary: String,

@@ -9,6 +9,7 @@ pub use path::PathPattern;
 use crate::Timestamp;
 use crate::decide::Verdict;
 use crate::effect::{Effect, Place};
+use crate::id::{SessionId, TurnId};
 use crate::request::Lifetime;
 use crate::text::{self, OsText};
 use serde::{Deserialize, Serialize};
@@ -70,8 +71,8 @@ pub struct SavedRule {
     pub owner: String,
     pub project: OsText,
     pub lifetime: Lifetime,
-    pub session: String,
-    pub turn: String,
+    pub session: SessionId,
+    pub turn: TurnId,
     pub created_at: Timestamp,
 }
 

@@ -1,6 +1,7 @@
 //! Everything that an approval covers, and its digest.
 
 use crate::action::Action;
+use crate::id::{SessionId, TurnId};
 use crate::mode::Mode;
 use crate::session::{Provenance, Session};
 use crate::text::OsText;
@@ -10,8 +11,8 @@ use sha2::{Digest, Sha256};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
     pub owner: String,
-    pub session: String,
-    pub turn: String,
+    pub session: SessionId,
+    pub turn: TurnId,
     pub workspace: OsText,
     pub mode: Mode,
     pub provenance: Provenance,
@@ -19,7 +20,7 @@ pub struct Terms {
 }
 
 impl Terms {
-    pub fn new(session: &Session, turn: String, action: Action) -> Self {
+    pub fn new(session: &Session, turn: TurnId, action: Action) -> Self {
         Self {
             owner: session.owner.clone(),
             session: session.id.clone(),

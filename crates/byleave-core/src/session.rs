@@ -2,6 +2,7 @@
 
 use crate::Timestamp;
 use crate::effect::{Effect, Place};
+use crate::id::{LaunchId, SessionId, TurnId};
 use crate::mode::Mode;
 use crate::rule::RuleSpec;
 use crate::text::OsText;
@@ -67,7 +68,7 @@ pub struct Options {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Session {
-    pub id: String,
+    pub id: SessionId,
     pub owner: String,
     pub agent: String,
     /// The agent's own id for the conversation, or the name given to `exec --session`.
@@ -83,11 +84,12 @@ pub struct Session {
     pub provenance: Provenance,
     pub options: Options,
     /// The `byleave run` that hosts it.
-    pub launch: Option<String>,
+    pub launch: Option<LaunchId>,
     /// The main conversation's current turn. Subagents have turns of their own.
-    pub turn: Option<String>,
+    pub turn: Option<TurnId>,
     /// A session with no name to resume it by. It needs no lasting `/tmp`, and is pruned once it has ended.
-    pub fleeting: bool,
+    #[serde(rename = "fleeting")]
+    pub ephemeral: bool,
     /// Whether its agent is elsewhere, and asks through the HTTP API.
     pub remote: bool,
     /// The broker that opened it.
@@ -95,7 +97,7 @@ pub struct Session {
     /// The server's admin who chose `full-access`, on whose role that mode depends.
     pub admin: Option<String>,
     /// The turns that a person has stopped.
-    pub stopped: Vec<String>,
+    pub stopped: Vec<TurnId>,
     pub ended: bool,
     pub created_at: Timestamp,
 }
@@ -110,7 +112,7 @@ pub struct Process {
 /// One `byleave run`, or an agent that was found running above an installed hook.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch {
-    pub id: String,
+    pub id: LaunchId,
     pub process: Process,
     pub options: Options,
 }

@@ -6,7 +6,7 @@
 use Guard::*;
 use byleave_core::Timestamp;
 use byleave_core::action::Action;
-use byleave_core::grant::{Ask, CallContext, Grant, GrantState};
+use byleave_core::grant::{CallContext, Grant, GrantState, PendingAction};
 use byleave_core::job::{Job, JobEvent, JobState, Lease};
 use byleave_core::mode::Mode;
 use byleave_core::request::{Answer, Request, RequestState};
@@ -94,7 +94,7 @@ fn session(mode: Mode) -> Session {
 }
 
 fn terms() -> Terms {
-    Terms::new(&session(Mode::Ask), String::new(), Action::default())
+    Terms::new(&session(Mode::Ask), Default::default(), Action::default())
 }
 
 fn lease(token: u64, until: u8) -> Lease {
@@ -139,9 +139,14 @@ impl Gate {
         else {
             return None;
         };
-        let ask = Ask { asking: CallContext::default(), terms: terms(), broker: None, job: None };
+        let ask = PendingAction {
+            asking: CallContext::default(),
+            terms: terms(),
+            broker: None,
+            job: None,
+        };
         let grant = Grant {
-            ticket: String::new(),
+            ticket: Default::default(),
             request: None,
             ask,
             state: self.shown(Unspent, read, GrantState::Unspent),
@@ -177,7 +182,8 @@ impl Gate {
     }
 
     fn job(&self, state: JobState, held: Option<(u64, u8)>) -> Job {
-        let queued = Job::queued(String::new(), &CallContext::default(), &Action::default(), at(0));
+        let queued =
+            Job::queued(Default::default(), &CallContext::default(), &Action::default(), at(0));
         Job { state, lease: held.map(|(token, until)| lease(token, until)), ..queued }
     }
 

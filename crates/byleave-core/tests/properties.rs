@@ -5,7 +5,7 @@ use byleave_core::Timestamp;
 use byleave_core::action::{Action, Exhibit, ExhibitKind, Profile, Program, Run, Target};
 use byleave_core::decide::{Situation, Verdict, decide};
 use byleave_core::effect::{Command, Effect, Place, Word, WordKind};
-use byleave_core::grant::{Ask, CallContext, ClaimError, Grant, GrantState};
+use byleave_core::grant::{CallContext, ClaimError, Grant, GrantState, PendingAction};
 
 use byleave_core::mode::Mode;
 use byleave_core::rule::{Rule, RuleSpec, Subject};
@@ -143,7 +143,7 @@ fn approved() -> (Session, Grant) {
         Grant {
             ticket: "k".into(),
             request: None,
-            ask: Ask { asking: CallContext::default(), terms, broker: None, job: None },
+            ask: PendingAction { asking: CallContext::default(), terms, broker: None, job: None },
             state: GrantState::Unspent,
             expires_at: Timestamp::MAX,
         },
@@ -155,8 +155,8 @@ fn changing_any_sealed_field_changes_the_seal_and_is_named() {
     type Change = fn(&mut Terms);
     let changes: [(&str, Change); 18] = [
         ("owner", |terms| terms.owner += "x"),
-        ("session", |terms| terms.session += "x"),
-        ("turn", |terms| terms.turn += "x"),
+        ("session", |terms| terms.session = format!("{}x", terms.session).into()),
+        ("turn", |terms| terms.turn = format!("{}x", terms.turn).into()),
         ("workspace", |terms| terms.workspace = "/x".into()),
         ("mode", |terms| terms.mode = Mode::Ask),
         ("provenance", |terms| terms.provenance.secret = true),

@@ -74,12 +74,12 @@ pub fn call<C: Call>(home: &Home, call: &C) -> Result<C::Reply> {
 
 /// `None` if the request has stopped waiting.
 pub fn open(home: &Home, request: &str, hints: &'static [&'static str]) -> Option<Prompt> {
-    let (request, terms) = call(home, &Show { request: request.to_owned() }).ok()?;
+    let (request, terms) = call(home, &Show { request: request.into() }).ok()?;
     Some(Prompt::new(FullRequest { request, terms: terms? }, hints))
 }
 
 pub fn show(home: &Home, request: &str) -> Result<Request> {
-    call(home, &Show { request: request.to_owned() }).map(|(request, _)| request)
+    call(home, &Show { request: request.into() }).map(|(request, _)| request)
 }
 
 /// Tells the prompt whether its request still waits. One with no waiting asker does so again after a restart.

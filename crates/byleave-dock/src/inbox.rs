@@ -252,7 +252,7 @@ impl App {
                 return set(session, Mode::FullAccess);
             }
             (Dialog::Cancel, Some(Item::Job(job)), Key::Char('y')) => {
-                return feed::call(&self.home, &Cancel { job: job.clone() }).map(drop);
+                return feed::call(&self.home, &Cancel { job: job.clone().into() }).map(drop);
             }
             _ => {}
         }

@@ -1,11 +1,13 @@
 //! The calls and their replies.
 
+use byleave_core::Timestamp;
 use byleave_core::action::{Action, Target};
 use byleave_core::checkpoint::{Report, Turn};
 use byleave_core::code::Language;
 use byleave_core::event::Event;
 pub use byleave_core::grant::CallContext;
 use byleave_core::history::Entry;
+use byleave_core::id::{CallId, JobId, LaunchId, RequestId, SessionId, Ticket, TurnId};
 use byleave_core::job::{Job, JobState, Port};
 use byleave_core::mode::Mode;
 use byleave_core::page::{Page, Query};
@@ -52,9 +54,9 @@ calls! {
     Stop {} -> ();
 
     /// Registers the caller as the host of an agent, under a random id. Its sessions end when it exits.
-    Register { launch: String, options: Options } -> ();
+    Register { launch: LaunchId, options: Options } -> ();
     /// Whether a launch, or a job of one of its sessions, is running above this process.
-    IsHosted { launch: String, process: u32 } -> bool;
+    IsHosted { launch: LaunchId, process: u32 } -> bool;
     /// Finds a session, or creates it.
     Open {
         agent: String,
@@ -69,40 +71,43 @@ calls! {
         process: u32,
     } -> Opened;
     /// Ends the main conversation's turn, and begins another.
-    BeginTurn { session: String, turn: String } -> ();
-    EndTurn { session: String, turn: String } -> ();
+    BeginTurn { session: SessionId, turn: TurnId } -> ();
+    EndTurn { session: SessionId, turn: TurnId } -> ();
     /// The user has stopped the agent, so the commands that have yet to claim do not run.
-    Interrupt { session: String } -> ();
-    EndSession { session: String } -> ();
+    Interrupt { session: SessionId } -> ();
+    EndSession { session: SessionId } -> ();
     /// Gives a session more directories to change.
-    AddRoots { session: String, roots: Vec<OsText> } -> ();
+    AddRoots { session: SessionId, roots: Vec<OsText> } -> ();
     /// Replaces the agent's own deny and ask rules.
-    SetOwnRules { session: String, rules: Vec<RuleSpec> } -> ();
-    ScanWorkspace { session: String, root: OsText } -> WorkspaceScan;
+    SetOwnRules { session: SessionId, rules: Vec<RuleSpec> } -> ();
+    ScanWorkspace { session: SessionId, root: OsText } -> WorkspaceScan;
 
     Submit { asking: CallContext, action: Action, pinned: bool } -> Outcome;
     /// Returns when a request that this connection raised has stopped waiting.
-    Wait { request: String } -> Outcome;
+    Wait { request: RequestId } -> Outcome;
     /// What a ticket would run. Spends nothing. Until this connection claims it or leaves, its grant outlives its turn.
-    GetGrant { ticket: String } -> GrantDetails;
+    GetGrant { ticket: Ticket } -> GrantDetails;
     /// Whose supervisor a claim has to go to.
-    SessionOfTicket { ticket: String } -> Session;
-    Claim { ticket: String, targets: Vec<Target> } -> Claimed;
+    SessionOfTicket { ticket: Ticket } -> Session;
+    Claim { ticket: Ticket, targets: Vec<Target> } -> Claimed;
     /// Claims the oldest approved job that this broker's workers may run. `None` if there is none.
     Take {} -> Option<(GrantDetails, Held)>;
-    Renew { job: String, token: u64 } -> JobState;
+    Renew { job: JobId, token: u64 } -> JobState;
     /// `end` is the offset after these bytes.
-    Append { job: String, token: u64, end: u64, bytes: OsText } -> ();
-    DescribeJob { job: String, token: u64, service: bool, ports: Vec<Port> } -> ();
-    Finish { job: String, token: u64, status: i32 } -> ();
+    Append { job: JobId, token: u64, end: u64, bytes: OsText } -> ();
+    DescribeJob { job: JobId, token: u64, service: bool, ports: Vec<Port> } -> ();
+    Finish { job: JobId, token: u64, status: i32 } -> ();
     /// Answers an agent's second question from the approval. `None` if there is none.
-    FollowUp { session: String, turn: String, ticket: Option<String>, call: Option<String>, key: String } -> Option<Outcome>;
+    FollowUp { session: SessionId, turn: TurnId, ticket: Option<Ticket>, call: Option<CallId>, key: String } -> Option<Outcome>;
     /// The agent has carried out a call, so no question about it is open any more.
-    Done { session: String, call: String, key: String } -> ();
+    Done { session: SessionId, call: CallId, key: String } -> ();
     /// The agent has started a command in the background, so its grant outlives its turn.
-    Started { ticket: String } -> ();
+    Started { ticket: Ticket } -> ();
     /// Whether any of a launch's commands is granted and not yet claimed.
-    AwaitsClaim { launch: String } -> bool;
+    AwaitsClaim { launch: LaunchId } -> bool;
+
+    /// The protected paths that were approved for writing since a time, in any session on this one's workspace.
+    ApprovedWrites { session: SessionId, since: Timestamp } -> Vec<OsText>;
 
     /// Notes the workspace before a call that can change it. Returns a warning if its work cannot be undone.
     /// `files` are all that it can write, if that is known.
@@ -117,12 +122,12 @@ calls! {
     /// Returns once the inbox differs from the edition that was `seen`.
     Watch { seen: Option<u64>, requests_only: bool } -> Inbox;
     /// The terms are kept only while the request waits.
-    Show { request: String } -> (Request, Option<Terms>);
-    Decide { request: String, answer: Answer } -> Request;
+    Show { request: RequestId } -> (Request, Option<Terms>);
+    Decide { request: RequestId, answer: Answer } -> Request;
     Sessions {} -> Vec<Session>;
     SetMode { session: String, mode: Mode, warned: bool } -> Session;
     Jobs {} -> Vec<Job>;
-    Cancel { job: String } -> Job;
+    Cancel { job: JobId } -> Job;
     /// The newest entries, oldest first.
     History { limit: u32, session: Option<String> } -> Vec<Entry>;
     Rules { workspace: OsText } -> StoredRules;
@@ -134,9 +139,9 @@ calls! {
     Probe { language: Language } -> ();
     /// Submits code. `asking.call` is the job's id. Also says whether the job is new.
     Queue { asking: CallContext, action: Action, key: Option<String>, digest: String } -> (Job, bool);
-    ShowJob { job: String } -> Job;
+    ShowJob { job: JobId } -> Job;
     /// Waits this long for output beyond the offset. The job is as it was before the output was read.
-    Output { job: String, offset: u64, seconds: u32 } -> (Job, OsText);
+    Output { job: JobId, offset: u64, seconds: u32 } -> (Job, OsText);
 
     /// From here on the connection has only the rights of this token.
     SignIn { token: String } -> User;
@@ -146,15 +151,15 @@ calls! {
     Serve {} -> ();
     /// Finds or creates the session of an agent that asks through the HTTP API.
     OpenRemote { agent: String, name: Option<String>, workspace: OsText, home: OsText, mode: Option<Mode>, warned: bool } -> Session;
-    ShowSession { session: String } -> Opened;
+    ShowSession { session: SessionId } -> Opened;
     /// Gives a session to another approver, or takes it back. Returns who has it.
-    Share { session: String, user: String, is_given: bool } -> Vec<String>;
+    Share { session: SessionId, user: String, is_given: bool } -> Vec<String>;
     /// As `Submit`, for a remote session. Its request is durable, and whatever is allowed has a ticket.
     AskRemote { asking: CallContext, action: Action } -> Outcome;
     /// Waits this long for a remote session's request to be settled. With the ticket, if it was allowed.
-    Await { request: String, seconds: u32 } -> (Request, Option<String>);
+    Await { request: RequestId, seconds: u32 } -> (Request, Option<Ticket>);
     /// Spends a remote session's ticket.
-    ClaimRemote { ticket: String } -> Action;
+    ClaimRemote { ticket: Ticket } -> Action;
     ListSessions { query: Query } -> Page<Session>;
     ListRequests { query: Query } -> Page<Request>;
     ListJobs { query: Query } -> Page<Job>;
@@ -163,7 +168,7 @@ calls! {
     /// Waits this long for events. Without `after` it says where the log ends, as a gap.
     Events { after: Option<u64>, seconds: u32 } -> EventBatch;
     /// Where to tell of a request. `None` if another server has, or it waits no more.
-    Push { request: String } -> Option<Vec<String>>;
+    Push { request: RequestId } -> Option<Vec<String>>;
     /// Fails for an agent or a job. `doing` completes "cannot …".
     RequireApprover { doing: String } -> ();
     Census {} -> Counts;
@@ -187,7 +192,7 @@ pub struct BrokerStatus {
 /// What a job's holder knows of its lease.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Held {
-    pub job: String,
+    pub job: JobId,
     pub token: u64,
     /// How long the lease lasts from each renewal. `None` if it needs none.
     pub lease: Option<std::time::Duration>,
@@ -212,13 +217,13 @@ pub struct Counts {
 /// Who chose a session's options.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Origin {
-    Launch(String),
+    Launch(LaunchId),
     /// An installed hook.
     Hook,
     /// A command line. Its turn ends with the connection.
     Command {
         options: Options,
-        turn: String,
+        turn: TurnId,
     },
 }
 
@@ -235,7 +240,7 @@ pub enum Outcome {
     /// The agent may carry it out.
     Allowed,
     Granted {
-        ticket: String,
+        ticket: Ticket,
     },
     /// It would ask, so it has to be submitted again with its files pinned.
     WouldAsk,

@@ -22,8 +22,8 @@ impl Queue {
             action: assess(&job)?,
             asking: CallContext {
                 session: session.id.clone(),
-                turn: job.clone(),
-                call: job,
+                turn: job.clone().into(),
+                call: job.into(),
                 wait: wait.or(Some(DEFAULT_WAIT_SECONDS)),
                 ..CallContext::default()
             },

@@ -1,6 +1,7 @@
 //! What a database has to offer.
 
 use crate::Durability;
+use byleave_core::id::{CallId, JobId, LaunchId, RequestId, SessionId, Ticket, TurnId};
 use byleave_core::{Result, Timestamp};
 
 pub(crate) trait Engine: Send {
@@ -49,3 +50,14 @@ convert! {
     Timestamp => |at| Self::Number(Some(at.as_millisecond()));
     Option<Timestamp> => |at| Self::Number(at.map(Timestamp::as_millisecond));
 }
+
+macro_rules! convert_ids {
+    ($($id:ty),*) => {$(
+        convert! {
+            &'a $id => |id| Self::Text(Some(id));
+            &'a Option<$id> => |id| Self::Text(id.as_deref());
+        }
+    )*};
+}
+
+convert_ids!(CallId, JobId, LaunchId, RequestId, SessionId, Ticket, TurnId);

@@ -3,7 +3,7 @@
 use crate::engine::{Value, values};
 use crate::{Store, json};
 use byleave_core::event::Topic;
-use byleave_core::grant::{Ask, Grant, GrantState};
+use byleave_core::grant::{Grant, GrantState, PendingAction};
 use byleave_core::request::{ClaimState, Request};
 use byleave_core::{Result, Timestamp};
 
@@ -40,7 +40,7 @@ impl<'a> Selector<'a> {
     }
 }
 
-fn turn(ask: &Ask) -> Option<&str> {
+fn turn(ask: &PendingAction) -> Option<&str> {
     (!ask.asking.of_job).then_some(&ask.asking.turn)
 }
 
@@ -50,7 +50,7 @@ impl Store {
     }
 
     /// `None` once the request has stopped waiting.
-    pub fn ask(&self, request: &str) -> Result<Option<Ask>> {
+    pub fn ask(&self, request: &str) -> Result<Option<PendingAction>> {
         self.one("SELECT body FROM asks WHERE request = ?1", values![request])
     }
 
@@ -71,7 +71,7 @@ impl Store {
         Ok(self.one(query, &[])?.unwrap_or_default())
     }
 
-    pub fn add_request(&self, request: &Request, ask: &Ask) -> Result<()> {
+    pub fn add_request(&self, request: &Request, ask: &PendingAction) -> Result<()> {
         let Request { id, session, call, expires_at, created_at, .. } = request;
         self.note(Topic::Request, id, session, request.state.name());
         self.guarded("INSERT INTO asks VALUES (?1, ?2)", values![id, &json(ask)?])?;

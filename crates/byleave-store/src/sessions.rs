@@ -46,11 +46,11 @@ impl Store {
     }
 
     pub fn put_session(&self, session: &Session, now: Timestamp) -> Result<()> {
-        let Session { id, owner, agent, name, ended, fleeting, .. } = session;
+        let Session { id, owner, agent, name, ended, ephemeral, .. } = session;
         self.note(Topic::Session, id, id, if *ended { "ended" } else { session.mode.name() });
         self.guarded(
             "INSERT INTO sessions (session, owner, agent, name, open, fleeting, at, body) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (session) DO UPDATE SET open = ?5, at = ?7, body = ?8",
-            values![id, owner, agent, name, !ended, *fleeting, now, &json(session)?],
+            values![id, owner, agent, name, !ended, *ephemeral, now, &json(session)?],
         )
     }
 

@@ -107,8 +107,8 @@ impl Gate {
         let session = &self.opened.session;
         CallContext {
             session: session.id.clone(),
-            turn,
-            call,
+            turn: turn.into(),
+            call: call.into(),
             mode: session.mode,
             key: None,
             wait: session.options.wait,
@@ -183,7 +183,9 @@ impl Gate {
             match submit(&self.client, Submit { asking: asking.clone(), action, pinned }, waiter)? {
                 Outcome::Allowed => return self.make_way(asking, summary, &writes),
                 Outcome::Refused(refusal) => return Ok(GateResult::Refused(refusal)),
-                Outcome::Granted { ticket } if is_run => return Ok(GateResult::Granted { ticket }),
+                Outcome::Granted { ticket } if is_run => {
+                    return Ok(GateResult::Granted { ticket: ticket.into() });
+                }
                 Outcome::Granted { ticket } => {
                     if let Claimed::Spent(_) =
                         self.client.call(&Claim { ticket, targets: pin::refresh(&targets)? })?
@@ -194,7 +196,8 @@ impl Gate {
                 Outcome::WouldAsk | Outcome::Waiting(_) => pinned = true,
                 Outcome::Stale => {
                     if let Origin::Command { options, .. } = &mut self.opening.origin {
-                        (options.mode, self.opening.name) = (None, Some(asking.session.clone()));
+                        (options.mode, self.opening.name) =
+                            (None, Some(asking.session.to_string()));
                     }
                     self.opened = self.client.call(&self.opening)?;
                     asking.mode = self.opened.session.mode;
@@ -211,7 +214,7 @@ fn keeps_changing() -> Failure {
 }
 
 pub fn scan_workspace(client: &Client, session: &str, root: &Path) -> Result<WorkspaceScan> {
-    client.call(&ScanWorkspace { session: session.to_owned(), root: root.into() })
+    client.call(&ScanWorkspace { session: session.into(), root: root.into() })
 }
 
 pub fn submit(client: &Client, submit: Submit, waiter: &mut Waiter<'_>) -> Result<Outcome> {
@@ -235,7 +238,7 @@ pub fn ask_again(
     action.exhibits.retain(|exhibit| exhibit.kind != ExhibitKind::Script);
     pin::pin(&mut action)?;
     match submit(client, Submit { asking, action, pinned: true }, waiter)? {
-        Outcome::Granted { ticket } => Ok(ticket),
+        Outcome::Granted { ticket } => Ok(ticket.into()),
         Outcome::Refused(refusal) => Err(Failure::refusal(refusal.reason)),
         _ => Err(keeps_changing()),
     }

@@ -107,7 +107,9 @@ fn follow(
             && (!app.config.push.is_empty()
                 || (is_team && client.call(&Users {})?.0.iter().any(|user| user.push.is_some())));
         for (_, event) in raised.filter(|_| has_targets) {
-            let Some(own) = client.call(&Push { request: event.id.clone() })? else { continue };
+            let Some(own) = client.call(&Push { request: event.id.clone().into() })? else {
+                continue;
+            };
             let own = own
                 .iter()
                 .filter_map(|target| target.parse().ok())

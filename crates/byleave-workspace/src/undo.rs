@@ -93,7 +93,7 @@ impl Checkpoints {
             let id = digest(format!("{} {turn}", session.id))[..8].to_owned();
             let turn = Turn {
                 id,
-                session: session.id.clone(),
+                session: session.id.to_string(),
                 name: turn.to_owned(),
                 summary: summary.to_owned(),
                 at: Timestamp::now(),
@@ -122,9 +122,11 @@ impl Checkpoints {
                 }
             }
         }
-        let (.., failure, told) =
-            self.failed.get_mut(&workspace).filter(|(.., told)| !told.contains(&session.id))?;
-        told.push(session.id.clone());
+        let (.., failure, told) = self
+            .failed
+            .get_mut(&workspace)
+            .filter(|(.., told)| !told.iter().any(|told| *told == session.id))?;
+        told.push(session.id.to_string());
         Some(format!("this work cannot be undone, because {failure}"))
     }
 

@@ -74,8 +74,8 @@ pub fn run(
     waiter: &mut Waiter<'_>,
 ) -> Result<Ended> {
     loop {
-        let peeked = client.call(&GetGrant { ticket: ticket.clone() })?;
-        let claim = Claim { ticket, targets: peeked.action.targets.clone() };
+        let peeked = client.call(&GetGrant { ticket: ticket.clone().into() })?;
+        let claim = Claim { ticket: ticket.into(), targets: peeked.action.targets.clone() };
         check_targets(client, &claim)?;
         let scan_workspace = |root: &Path| gate::scan_workspace(client, &peeked.session.id, root);
         let ready = Ready::new(

@@ -138,7 +138,7 @@ impl Proxy {
             .collect();
         gone.into_iter().for_each(|(_, shown)| self.withdraw(&shown, inbox));
         for session in
-            inbox.sessions.iter().filter(|session| session.launch.as_ref() == Some(&self.launch))
+            inbox.sessions.iter().filter(|session| session.launch.as_deref() == Some(&self.launch))
         {
             // The inbox may be older than a change that the editor has just made.
             let differs = lock(&self.state)
@@ -155,7 +155,7 @@ impl Proxy {
         for request in inbox
             .waiting
             .iter()
-            .filter(|request| !lock(&self.state).shown.contains_key(&request.id))
+            .filter(|request| !lock(&self.state).shown.contains_key(&*request.id))
         {
             if let Some(name) = name_of(&request.session)
                 && let Ok((request, Some(terms))) = self.call(&Show { request: request.id.clone() })
@@ -174,7 +174,7 @@ impl Proxy {
     pub(super) fn relay_update(&self, session: &str, call: &Value, is_final: bool, line: String) {
         let mut state = lock(&self.state);
         let asked = state.shown.values_mut().find(|shown| {
-            !shown.is_answered && shown.session == session && *call == shown.request.call
+            !shown.is_answered && shown.session == session && *call == *shown.request.call
         });
         match asked {
             Some(shown) if !is_final && shown.held.len() < MAX_HELD => shown.held.push(line),
@@ -207,7 +207,7 @@ impl Proxy {
             .collect();
         let is_byleaves = request.call.contains(' ') || full.terms.action.tool == "write_stdin";
         lock(&self.state).shown.insert(
-            request.id.clone(),
+            request.id.to_string(),
             Shown {
                 session: session.clone(),
                 request: request.clone(),
@@ -265,14 +265,14 @@ impl Proxy {
         };
         let session = shown.session.clone();
         drop(state);
-        match self.call(&Decide { request: request.to_owned(), answer }) {
+        match self.call(&Decide { request: request.into(), answer }) {
             Ok(request) if request.stop => {
                 self.agent.notify("session/cancel", json!({ "sessionId": session }))
             }
             Ok(_) => {}
             // The editor's prompt is gone, so nothing else would show why the turn does not go on.
             Err(failure)
-                if matches!(self.call(&Show { request: request.to_owned() }), Ok((_, Some(_)))) =>
+                if matches!(self.call(&Show { request: request.into() }), Ok((_, Some(_)))) =>
             {
                 let text = format!(
                     "your answer did not count: {}. Request {request} still waits; run `byleave` in a terminal to answer it.",
@@ -292,7 +292,7 @@ impl Proxy {
 
     /// Ends the turns in which the session's requests wait, and with them any unspent grant.
     pub(super) fn cancel(&self, session: &Session) -> Result<()> {
-        self.call(&Interrupt { session: session.id.clone() })?;
+        self.call(&Interrupt { session: session.id.clone().into() })?;
         let inbox = self.call(&Watch { seen: None, requests_only: false })?;
         let waiting = inbox
             .waiting
@@ -306,6 +306,6 @@ impl Proxy {
             .filter_map(|open| open.turn);
         waiting
             .chain(current)
-            .try_for_each(|turn| self.call(&EndTurn { session: session.id.clone(), turn }))
+            .try_for_each(|turn| self.call(&EndTurn { session: session.id.clone().into(), turn }))
     }
 }

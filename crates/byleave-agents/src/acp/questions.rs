@@ -54,7 +54,11 @@ impl Proxy {
     /// What changes after a call has ended is no longer its work. If this is lost, the turn's end says the same.
     pub(super) fn report_done(&self, name: &str, call: &Value) {
         if let (Ok(session), Some(call)) = (self.session(name), call.as_str()) {
-            let _ = self.call(&Done { session: session.id, call: call.into(), key: String::new() });
+            let _ = self.call(&Done {
+                session: session.id.into(),
+                call: call.into(),
+                key: String::new(),
+            });
         }
     }
 
@@ -100,14 +104,14 @@ impl Proxy {
         gate.reports_end = call["toolCallId"].is_string() && !self.setup.has_hooks();
         let turn = gate.opened.session.turn.clone().unwrap_or_default();
         let mut asking = gate.asking(
-            turn.clone(),
+            turn.to_string(),
             call["toolCallId"]
                 .as_str()
                 .map_or_else(|| format!("{method} {}", message.id), str::to_owned),
         );
         asking.key = acp_call::expected_key(&call);
         let follow_up = |call, key| FollowUp {
-            session: session.id.clone(),
+            session: session.id.clone().into(),
             turn: turn.clone(),
             ticket: None,
             call,

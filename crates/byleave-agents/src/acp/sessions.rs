@@ -99,7 +99,7 @@ impl Proxy {
             );
         }
         let session = Session {
-            id: stored.id.clone(),
+            id: stored.id.to_string(),
             cwd: opening.cwd.clone(),
             mode,
             turn: String::new(),
@@ -111,7 +111,7 @@ impl Proxy {
 
     pub(super) fn close(&self, name: &str) -> Result<()> {
         let closed = lock(&self.state).sessions.remove(name);
-        closed.map_or(Ok(()), |session| self.call(&EndSession { session: session.id }))
+        closed.map_or(Ok(()), |session| self.call(&EndSession { session: session.id.into() }))
     }
 
     pub(super) fn end_sessions(&self) {

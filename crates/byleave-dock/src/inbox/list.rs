@@ -23,7 +23,7 @@ pub enum Item {
 
 impl Item {
     pub fn request(request: &Request) -> Self {
-        Self::Request(request.id.clone())
+        Self::Request(request.id.to_string())
     }
 }
 
@@ -70,7 +70,7 @@ fn rows(inbox: &Inbox, clock: Timestamp) -> Vec<Row> {
         }
     });
     let sessions = inbox.sessions.iter().map(|session| Row {
-        item: Some(Item::Session(session.id.clone())),
+        item: Some(Item::Session(session.id.to_string())),
         label: format!("{:<7}{:<12}", session.agent, session.mode),
         text: format!(
             "{} ({}){}",
@@ -88,7 +88,7 @@ fn rows(inbox: &Inbox, clock: Timestamp) -> Vec<Row> {
             .find(|session| session.id == job.session)
             .map_or("", |session| &session.agent);
         Row {
-            item: Some(Item::Job(job.id.clone())),
+            item: Some(Item::Job(job.id.to_string())),
             label: format!("{agent:<7}{:<12}", job.state),
             text: format!("{host}{}", job.summary),
             style,

@@ -86,7 +86,7 @@ impl Outcome {
             RequestState::Allowed => (Status::Allowed, None),
             _ => (Status::Refused, Some(request.refusal())),
         };
-        Self { status, ticket, reason, stop: request.stop, request: Some(request.id) }
+        Self { status, ticket, reason, stop: request.stop, request: Some(request.id.into()) }
     }
 }
 
@@ -123,7 +123,7 @@ async fn ask(
     Path(id): Path<String>,
     Body(action): Body<Action>,
 ) -> Reply<Json<Outcome>> {
-    let opened = link.call(call::ShowSession { session: id.clone() }).await?;
+    let opened = link.call(call::ShowSession { session: id.clone().into() }).await?;
     if !action.is_within_limits() {
         let limits = format!(
             "a tool, a turn and a call have 1 to {MAX_NAME} bytes, and an action names up to {MAX_NAMED} paths and hosts of under {MAX_PATH} bytes"
@@ -135,15 +135,22 @@ async fn ask(
     }
     let call = action.call.clone().map_or_else(|| random_id(16), Ok)?;
     let turn = action.turn.clone().unwrap_or_else(|| call.clone());
-    let asking =
-        CallContext { session: id, turn, call, wait: action.wait, ..CallContext::default() };
+    let asking = CallContext {
+        session: id.into(),
+        turn: turn.into(),
+        call: call.into(),
+        wait: action.wait,
+        ..CallContext::default()
+    };
     let action = tokio::task::spawn_blocking(move || action.describe(&opened))
         .await
         .doing("read the action")??;
     let unasked =
         |status, ticket, reason, stop| Outcome { status, request: None, ticket, reason, stop };
     Ok(Json(match link.call(call::AskRemote { asking, action }).await? {
-        call::Outcome::Granted { ticket } => unasked(Status::Allowed, Some(ticket), None, false),
+        call::Outcome::Granted { ticket } => {
+            unasked(Status::Allowed, Some(ticket.into()), None, false)
+        }
         call::Outcome::Waiting(request) => Outcome::of(*request, None),
         call::Outcome::Refused(refusal) => {
             unasked(Status::Refused, None, Some(refusal.reason), refusal.stop)
@@ -167,8 +174,8 @@ async fn wait_for_outcome(
     Query(waiting): Query<Waiting>,
 ) -> Reply<Json<Outcome>> {
     let (request, ticket) =
-        link.wait(call::Await { request: id, seconds: seconds(waiting.wait) }).await?;
-    Ok(Json(Outcome::of(request, ticket)))
+        link.wait(call::Await { request: id.into(), seconds: seconds(waiting.wait) }).await?;
+    Ok(Json(Outcome::of(request, ticket.map(Into::into))))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -189,7 +196,7 @@ struct Claimed {
 /// Spends a ticket. One claim succeeds, and every other gets 409.
 #[utoipa::path(post, path = "/claims", request_body = Claim, responses((status = OK, body = Claimed), Problem))]
 async fn claim(mut link: Link, Body(Claim { ticket }): Body<Claim>) -> Reply<Json<Claimed>> {
-    let action = link.call(call::ClaimRemote { ticket }).await?;
+    let action = link.call(call::ClaimRemote { ticket: ticket.into() }).await?;
     Ok(Json(Claimed {
         command: action.line(),
         input: RawValue::from_string(action.input).doing("read the input")?,

@@ -48,7 +48,14 @@ struct Rule {
 
 impl From<SavedRule> for Rule {
     fn from(SavedRule { id, spec, project, lifetime, session, created_at, .. }: SavedRule) -> Self {
-        Self { id, scope: spec.into(), project: project.to_string(), lifetime, session, created_at }
+        Self {
+            id,
+            scope: spec.into(),
+            project: project.to_string(),
+            lifetime,
+            session: session.into(),
+            created_at,
+        }
     }
 }
 
@@ -75,12 +82,12 @@ impl From<history::Entry> for Entry {
         Self {
             at,
             event: event.to_string(),
-            session,
+            session: session.map(Into::into),
             outcome,
             by,
             summary: redact::text(&summary),
-            request,
-            job,
+            request: request.map(Into::into),
+            job: job.map(Into::into),
         }
     }
 }

@@ -73,9 +73,9 @@ impl From<job::Job> for Job {
             ..
         } = job;
         Self {
-            id,
-            session,
-            request,
+            id: id.into(),
+            session: session.into(),
+            request: request.map(Into::into),
             summary,
             confinement,
             submitted,
@@ -176,9 +176,10 @@ async fn submit(
             })
             .await?
             .id
+            .into()
         }
     };
-    let opened = link.call(call::ShowSession { session }).await?;
+    let opened = link.call(call::ShowSession { session: session.into() }).await?;
     if submission.capabilities.workspace != Access::None {
         let workspace = workspace
             .filter(|workspace| workspace == opened.session.workspace.path())
@@ -208,7 +209,7 @@ async fn submit(
 /// One job.
 #[utoipa::path(get, path = "/jobs/{id}", responses((status = OK, body = Job), Problem))]
 async fn show_job(mut link: Link, Path(id): Path<String>) -> Reply<Json<Job>> {
-    Ok(Json(link.call(call::ShowJob { job: id }).await?.into()))
+    Ok(Json(link.call(call::ShowJob { job: id.into() }).await?.into()))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -232,7 +233,7 @@ async fn read_output(
 ) -> Reply<Response> {
     let (job, bytes) = link
         .wait(call::Output {
-            job: id,
+            job: id.into(),
             offset: reading.offset.unwrap_or(0),
             seconds: seconds(reading.wait),
         })
@@ -244,5 +245,5 @@ async fn read_output(
 /// Kills a running job, or takes back a queued one. A job that has ended gives 409.
 #[utoipa::path(post, path = "/jobs/{id}/cancel", responses((status = OK, body = Job), Problem))]
 async fn cancel_job(mut link: Link, Path(id): Path<String>) -> Reply<Json<Job>> {
-    Ok(Json(link.call(call::Cancel { job: id }).await?.into()))
+    Ok(Json(link.call(call::Cancel { job: id.into() }).await?.into()))
 }

@@ -108,10 +108,10 @@ impl From<Scope> for RuleSpec {
 impl From<request::Request> for Request {
     fn from(request: request::Request) -> Self {
         Self {
-            id: request.id,
-            session: request.session,
+            id: request.id.into(),
+            session: request.session.into(),
             agent: request.agent,
-            job: request.job,
+            job: request.job.map(Into::into),
             title: request.title,
             summary: request.summary,
             effects: request.effects,
@@ -170,7 +170,7 @@ async fn list_requests(mut link: Link, Query(paging): Query<Paging>) -> Reply<Re
 /// One request. Looking changes nothing.
 #[utoipa::path(get, path = "/requests/{id}", responses((status = OK, body = Request), Problem))]
 async fn show_request(mut link: Link, Path(id): Path<String>) -> Reply<Json<Request>> {
-    Ok(Json(link.call(call::Show { request: id }).await?.0.into()))
+    Ok(Json(link.call(call::Show { request: id.into() }).await?.0.into()))
 }
 
 /// Everything that a waiting request's seal covers.
@@ -178,7 +178,7 @@ async fn show_request(mut link: Link, Path(id): Path<String>) -> Reply<Json<Requ
 /// The seal is the SHA-256, in hexadecimal, of `byleave seal 1`, a line feed, and the bytes of this body.
 #[utoipa::path(get, path = "/requests/{id}/terms", responses((status = OK, body = Object), Problem))]
 async fn show_terms(mut link: Link, Path(id): Path<String>) -> Reply<Json<Terms>> {
-    let (request, terms) = link.call(call::Show { request: id }).await?;
+    let (request, terms) = link.call(call::Show { request: id.into() }).await?;
     Ok(Json(terms.ok_or_else(|| Failure::from(AnswerError::Settled(request.state)))?))
 }
 
@@ -192,7 +192,7 @@ async fn answer(
     let scope: Vec<RuleSpec> = match answer.scope {
         Some(scope) => scope.into_iter().map(Into::into).collect(),
         None if answer.lifetime.is_some() => {
-            link.call(call::Show { request: id.clone() }).await?.0.scope
+            link.call(call::Show { request: id.clone().into() }).await?.0.scope
         }
         None => Vec::new(),
     };
@@ -222,5 +222,5 @@ async fn answer(
         },
         Decision::Reject => request::Answer::Reject { message: answer.message, stop: answer.stop },
     };
-    Ok(Json(link.call(call::Decide { request: id, answer }).await?.into()))
+    Ok(Json(link.call(call::Decide { request: id.into(), answer }).await?.into()))
 }

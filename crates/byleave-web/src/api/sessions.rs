@@ -69,7 +69,7 @@ impl From<session::Session> for Session {
         } = session;
         let provenance = Provenance { external: provenance.external, secret: provenance.secret };
         Self {
-            id,
+            id: id.into(),
             name,
             owner,
             agent,
@@ -152,13 +152,13 @@ async fn open_session(mut link: Link, Body(opening): Body<Opening>) -> Reply<Jso
 /// One session.
 #[utoipa::path(get, path = "/sessions/{id}", responses((status = OK, body = Session), Problem))]
 async fn show_session(mut link: Link, Path(id): Path<String>) -> Reply<Json<Session>> {
-    Ok(Json(link.call(call::ShowSession { session: id }).await?.session.into()))
+    Ok(Json(link.call(call::ShowSession { session: id.into() }).await?.session.into()))
 }
 
 /// Ends a session, with its requests, grants and jobs. Only its owner can.
 #[utoipa::path(delete, path = "/sessions/{id}", responses((status = NO_CONTENT), Problem))]
 async fn end_session(mut link: Link, Path(id): Path<String>) -> Reply<StatusCode> {
-    link.call(call::EndSession { session: id }).await.map(|()| StatusCode::NO_CONTENT)
+    link.call(call::EndSession { session: id.into() }).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Changes the mode, which ends the waiting requests. Anyone can tighten it.
@@ -178,7 +178,9 @@ async fn set_mode(
 /// Ends a turn, with its requests, its grants and the rules that were saved for it.
 #[utoipa::path(delete, path = "/sessions/{id}/turns/{turn}", responses((status = NO_CONTENT), Problem))]
 async fn end_turn(mut link: Link, Path((id, turn)): Path<(String, String)>) -> Reply<StatusCode> {
-    link.call(call::EndTurn { session: id, turn }).await.map(|()| StatusCode::NO_CONTENT)
+    link.call(call::EndTurn { session: id.into(), turn: turn.into() })
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Lets another user see the session and answer for it. Returns all who can, beside the owner.
@@ -187,7 +189,7 @@ async fn give_session(
     mut link: Link,
     Path((id, user)): Path<(String, String)>,
 ) -> Reply<Json<Vec<String>>> {
-    link.call(call::Share { session: id, user, is_given: true }).await.map(Json)
+    link.call(call::Share { session: id.into(), user, is_given: true }).await.map(Json)
 }
 
 /// Takes a session back from a user.
@@ -196,5 +198,5 @@ async fn take_session_back(
     mut link: Link,
     Path((id, user)): Path<(String, String)>,
 ) -> Reply<Json<Vec<String>>> {
-    link.call(call::Share { session: id, user, is_given: false }).await.map(Json)
+    link.call(call::Share { session: id.into(), user, is_given: false }).await.map(Json)
 }

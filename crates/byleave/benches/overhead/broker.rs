@@ -51,7 +51,9 @@ fn decide(world: &World, agent: usize, index: usize) {
     );
     assert!(!matches!(passage.unwrap(), GateResult::Refused(_)));
     if (index + 1).is_multiple_of(CALLS_IN_TURN) {
-        gate.client.call(&EndTurn { session: gate.opened.session.id.clone(), turn }).unwrap();
+        gate.client
+            .call(&EndTurn { session: gate.opened.session.id.clone(), turn: turn.into() })
+            .unwrap();
     }
 }
 

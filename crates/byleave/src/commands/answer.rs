@@ -40,7 +40,7 @@ pub struct Reject {
 impl Allow {
     pub fn run(self, home: &Home) -> Result<()> {
         let client = Client::start(home)?;
-        let (request, terms) = client.call(&Show { request: self.id.clone() })?;
+        let (request, terms) = client.call(&Show { request: self.id.clone().into() })?;
         let full = FullRequest {
             terms: terms.ok_or_else(|| Failure::refusal(AnswerError::Settled(request.state)))?,
             request,
@@ -81,7 +81,7 @@ impl Allow {
             }
         };
         let request = client.call(&Decide {
-            request: self.id,
+            request: self.id.into(),
             answer: Answer::Allow {
                 seal,
                 save: self.lifetime.map(|lifetime| Saving::new(lifetime, scope)),
@@ -116,7 +116,7 @@ fn await_claim(client: &Client, mut request: Request) -> Request {
 impl Reject {
     pub fn run(self, home: &Home) -> Result<()> {
         let request = Client::start(home)?.call(&Decide {
-            request: self.id,
+            request: self.id.into(),
             answer: Answer::Reject { message: self.message, stop: self.stop },
         })?;
         say(format!("Rejected: {}", shorten(&escape(&request.summary), 200)));

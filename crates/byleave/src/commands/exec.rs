@@ -56,7 +56,7 @@ impl Exec {
         let cwd = current_directory()?;
         let options = self.flags.options(&cwd)?;
         let turn = format!("{}-{}", std::process::id(), Timestamp::now().as_microsecond());
-        let origin = Origin::Command { options: options.clone(), turn: turn.clone() };
+        let origin = Origin::Command { options: options.clone(), turn: turn.clone().into() };
         let mut gate =
             Gate::open(home.clone(), "exec", self.session, cwd.clone().into(), origin, false)?;
         let session = &gate.opened.session;

@@ -44,7 +44,7 @@ impl Jobs {
             .filter(|(index, job)| *index >= first_shown || job.state.is_open());
         let rows = shown.map(|(_, job)| {
             [
-                job.id,
+                job.id.into(),
                 local_time(job.created_at),
                 job.state.to_string(),
                 job.confinement.to_string(),
@@ -109,6 +109,9 @@ pub fn print_output(home: &Home, job: &str, follow: bool) -> Result<u8> {
 }
 
 pub fn cancel(home: &Home, job: String) -> Result<()> {
-    say(format!("Cancelled job {}.", Client::start(home)?.call(&call::Cancel { job })?.id));
+    say(format!(
+        "Cancelled job {}.",
+        Client::start(home)?.call(&call::Cancel { job: job.into() })?.id
+    ));
     Ok(())
 }

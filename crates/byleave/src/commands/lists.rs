@@ -52,7 +52,7 @@ impl Pending {
         }
         let rows = waiting.into_iter().map(|request| {
             [
-                request.id,
+                request.id.into(),
                 request.agent,
                 time_left(request.expires_at, Timestamp::now()),
                 request.title,
@@ -85,7 +85,7 @@ pub fn sessions(home: &Home, format: Format) -> Result<()> {
             .collect::<Vec<_>>()
             .join("; ");
         [
-            session.id,
+            session.id.into(),
             session.agent,
             session.mode.to_string(),
             session.workspace.to_string(),
@@ -113,7 +113,7 @@ impl Log {
         let rows = entries.into_iter().map(|entry| {
             [
                 local_time(entry.at),
-                entry.session.unwrap_or_default(),
+                entry.session.unwrap_or_default().into(),
                 entry.event.to_string(),
                 entry.outcome,
                 entry.by,

@@ -59,7 +59,7 @@ impl Acp {
         let setup = Setup::new(agent, &self.command, &cwd, &home)?;
         setup.notes().iter().for_each(note);
         options.rules = setup.rules();
-        Client::start(&home)?.call(&Register { launch: setup.id.clone(), options })?;
+        Client::start(&home)?.call(&Register { launch: setup.id.clone().into(), options })?;
         byleave_agents::acp::serve(home, setup, mode, self.session.yes)
     }
 }
@@ -74,7 +74,7 @@ impl Mcp {
             .filter(|workspace| !cwd.starts_with(workspace))
             .map_or(cwd, |workspace| workspace.to_path_buf());
         let launch = byleave_host::id::random_id(16)?;
-        Client::start(&home)?.call(&Register { launch: launch.clone(), options })?;
+        Client::start(&home)?.call(&Register { launch: launch.clone().into(), options })?;
         byleave_agents::mcp::serve(home, launch, cwd, &self.server)
     }
 }

@@ -62,7 +62,7 @@ impl Run {
         }
         launch.notes.iter().for_each(note);
 
-        Client::start(&home)?.call(&Register { launch: launch.id.clone(), options })?;
+        Client::start(&home)?.call(&Register { launch: launch.id.clone().into(), options })?;
         let spec = Spec {
             env: std::env::vars_os().chain(launch.env.clone()).collect(),
             own_terminal: self.session.has_dock(),
@@ -71,7 +71,7 @@ impl Run {
         let child = Child::prepare(spec).map_err(job::explain)?;
         let ended = if child.has_terminal() {
             let id = launch.id.clone();
-            child.run(&mut Docked::new(home, move |request| request.launch.as_ref() == Some(&id)))
+            child.run(&mut Docked::new(home, move |request| request.launch.as_deref() == Some(&id)))
         } else {
             child.run(&mut ())
         };

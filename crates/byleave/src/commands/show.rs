@@ -18,7 +18,7 @@ pub struct Show {
 
 impl Show {
     pub fn run(self, home: &Home) -> Result<()> {
-        match Client::start(home)?.call(&call::Show { request: self.id })? {
+        match Client::start(home)?.call(&call::Show { request: self.id.into() })? {
             (request, Some(terms)) if self.format.json => {
                 return output::json(&FullRequest { request, terms });
             }

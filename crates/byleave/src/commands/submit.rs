@@ -88,7 +88,7 @@ impl Submit {
             home: user_home()?.into(),
             origin: Origin::Command {
                 options: Options::default(),
-                turn: byleave_host::id::random_id(10)?,
+                turn: byleave_host::id::random_id(10)?.into(),
             },
             continues: false,
             process: std::process::id(),

@@ -89,8 +89,8 @@ impl Users {
             Self::Remove { name } => {
                 client.call(&call::RemoveUser { name }).map(|()| say("The user is removed."))
             }
-            Self::Give { name, session } => share(name, session, true),
-            Self::TakeBack { name, session } => share(name, session, false),
+            Self::Give { name, session } => share(name, session.into(), true),
+            Self::TakeBack { name, session } => share(name, session.into(), false),
         }
     }
 }

@@ -98,7 +98,7 @@ impl Connections {
             ..Action::default()
         };
         let asking = CallContext {
-            call: format!("{} {destination}", self.asking.call),
+            call: format!("{} {destination}", self.asking.call).into(),
             key: None,
             unattended,
             ..self.asking.clone()

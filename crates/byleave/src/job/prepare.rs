@@ -75,7 +75,7 @@ pub fn prepare(
     let (confinement, env) = match &run.profile {
         None => (Confinement::Host, std::env::vars_os().collect()),
         Some(profile) => {
-            roll = (!session.fleeting && action.language().is_none())
+            roll = (!session.ephemeral && action.language().is_none())
                 .then(|| Roll::lock(home, &session.id))
                 .transpose()?;
             (Confinement::Sandbox, environment::for_sandbox(profile, &session.home))

@@ -87,7 +87,7 @@ impl Node {
             try_call(&world, &home, &open).unwrap(),
             try_call(&world, &home, &remote_session()).unwrap().id,
         );
-        Self { world, home, submitting, remote }
+        Self { world, home, submitting, remote: remote.into() }
     }
 
     /// Repeats the call, as a client would, until it is carried out or refused.
@@ -212,7 +212,8 @@ impl Fleet {
         } else {
             Answer::Reject { message: None, stop: false }
         };
-        round.is_answered = approver.insist(&call::Decide { request, answer }).is_ok();
+        round.is_answered =
+            approver.insist(&call::Decide { request: request.into(), answer }).is_ok();
         round.request = Some(id.into());
     }
 
@@ -283,7 +284,7 @@ impl Fleet {
                         .insist(&call::Cancel { job: job.id.clone() })
                         .is_ok();
                 }
-                round.job = Some(job.id);
+                round.job = Some(job.id.into());
             }
         }
         round
@@ -295,7 +296,7 @@ impl Fleet {
         let state = round
             .request
             .clone()
-            .map(|request| node.insist(&call::Show { request }).unwrap().0.state);
+            .map(|request| node.insist(&call::Show { request: request.into() }).unwrap().0.state);
         assert!(
             runs <= usize::from(round.is_allowed && state == Some(RequestState::Allowed)),
             "{runs} runs, {state:?}: {round:?}"
@@ -308,7 +309,8 @@ impl Fleet {
             );
         }
         self.count(format!("rounds with {runs} runs"));
-        if let Some(job) = round.job.clone().map(|job| node.insist(&call::ShowJob { job }).unwrap())
+        if let Some(job) =
+            round.job.clone().map(|job| node.insist(&call::ShowJob { job: job.into() }).unwrap())
         {
             assert!(!round.is_cancelled || job.state == JobState::Cancelled, "{job:?}");
             assert!(job.state != JobState::Succeeded || runs == 1, "{job:?}");

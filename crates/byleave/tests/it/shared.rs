@@ -57,7 +57,7 @@ fn sixty_four_claims_through_three_brokers_have_one_winner() {
             let claim = |_| {
                 barrier.wait();
                 let ticket = ticket.lock().unwrap().clone();
-                let claimed = client.call(&call::ClaimRemote { ticket });
+                let claimed = client.call(&call::ClaimRemote { ticket: ticket.into() });
                 barrier.wait();
                 claimed.map(drop).map_err(|failure| failure.code)
             };
@@ -78,7 +78,7 @@ fn sixty_four_claims_through_three_brokers_have_one_winner() {
                 let awaited =
                     clients[(round + 2) % 3].call(&call::Await { request: request.id, seconds: 0 });
                 *ticket.lock().unwrap() =
-                    awaited.ok().and_then(|(_, ticket)| ticket).unwrap_or_default();
+                    awaited.ok().and_then(|(_, ticket)| ticket).unwrap_or_default().into();
             }
             barrier.wait();
             barrier.wait();

@@ -4,7 +4,7 @@ use crate::support::cluster::Cluster;
 use crate::support::{World, contains};
 use byleave_core::action::Action;
 use byleave_core::event::Event;
-use byleave_core::grant::{Ask, CallContext, Grant, GrantState};
+use byleave_core::grant::{CallContext, Grant, GrantState, PendingAction};
 use byleave_core::history::{self, Entry};
 use byleave_core::job::{Job, JobEvent, JobState, Lease};
 use byleave_core::page::{Query, items};
@@ -102,7 +102,7 @@ fn add_session(store: &Store, id: &str, owner: &str) -> Session {
     change(store, || store.put_session(&session, Timestamp::now())).map(|()| session).unwrap()
 }
 
-fn ask(session: &Session, job: Option<&str>) -> Ask {
+fn ask(session: &Session, job: Option<&str>) -> PendingAction {
     let asking = CallContext {
         session: session.id.clone(),
         turn: "t".into(),
@@ -114,7 +114,7 @@ fn ask(session: &Session, job: Option<&str>) -> Ask {
         cwd: OsStr::from_bytes(b"/\xff").into(),
         ..Action::default()
     };
-    Ask {
+    PendingAction {
         asking,
         terms: Terms::new(session, "t".into(), action),
         broker: None,
@@ -248,6 +248,7 @@ fn pages_show_a_viewer_what_is_theirs_or_given(database: &Database) {
         items::<Request>(store.page(seen_by(viewer), &query).unwrap())
             .into_iter()
             .map(|request| request.id)
+            .map(String::from)
             .collect::<String>()
     };
     assert_eq!(ids(None, Query::open(99)), "012345678");

@@ -100,7 +100,7 @@ fn check(command: &str, directory: &Path) -> Result<()> {
         .hint("nothing ran; `byleave install claude` gates such agents too"));
     }
     let awaits_claim = match Client::connect(&hook.home)? {
-        Some(client) => client.call(&AwaitsClaim { launch })?,
+        Some(client) => client.call(&AwaitsClaim { launch: launch.into() })?,
         None => true,
     };
     if awaits_claim || refusal::is_undelivered(directory) {
