@@ -88,7 +88,7 @@ fn origin(agent: &dyn Agent, hook: &Hook) -> Result<Option<Origin>> {
     if let Some(launch) = &hook.launch {
         return Ok(Some(Origin::Launch(launch.clone().into())));
     }
-    let above = std::env::var(launch::VARIABLE).unwrap_or_default();
+    let above = byleave_host::caller::text_variable(launch::VARIABLE).unwrap_or_default();
     let Some((launched, launch)) = above.split_once(':') else { return Ok(Some(Origin::Hook)) };
     if !Client::start(&hook.home)?
         .call(&IsHosted { launch: launch.into(), process: std::process::id() })?
@@ -258,7 +258,7 @@ impl<'a> Event<'a> {
     fn version_notice(&self) -> Option<String> {
         // A command could have put a program of that name there.
         let workspace = &self.gate.opened.session.workspace;
-        let path = std::env::var_os("PATH")?;
+        let path = byleave_host::caller::variable("PATH")?;
         if std::env::split_paths(&path)
             .any(|entry| entry.is_relative() || entry.starts_with(workspace))
         {

@@ -47,7 +47,7 @@ pub struct Launch {
 
 /// Finds a program as a shell would.
 pub fn find_program(name: &Path) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
+    let path = byleave_host::caller::variable("PATH").unwrap_or_default();
     let candidates: Vec<PathBuf> = if name.components().count() > 1 {
         vec![name.to_owned()]
     } else {

@@ -1,6 +1,7 @@
 //! The shells in which agents run their commands, and the processes around a hook.
 
 use byleave_core::text::base_name;
+use byleave_host::os::{process, program};
 use rustix::process::Pid;
 use std::path::{Path, PathBuf};
 
@@ -25,35 +26,36 @@ pub fn touch() -> String {
 }
 
 pub fn in_variable(name: &str) -> Option<PathBuf> {
-    if_known(std::env::var_os(name)?)
+    if_known(byleave_host::caller::variable(name)?)
 }
 
-pub fn command_line(process: Pid) -> Vec<String> {
-    let line = std::fs::read(format!("/proc/{}/cmdline", process.as_raw_nonzero()));
-    String::from_utf8_lossy(&line.unwrap_or_default()).split('\0').map(str::to_owned).collect()
+/// The caller's parent, its grandparent, and so on.
+fn ancestors() -> impl Iterator<Item = u32> {
+    process::lineage(byleave_host::caller::pid()).skip(1).map(|found| found.process.pid)
 }
 
-fn parent_of(process: Pid) -> Option<Pid> {
-    let status = std::fs::read(format!("/proc/{}/status", process.as_raw_nonzero())).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    Pid::from_raw(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()?)
+pub fn parents_command_line() -> Option<Vec<String>> {
+    ancestors().next().map(program::command_line)
 }
 
-/// The agent that has started this process, by itself or through a shell.
+/// The agent that has started the caller, by itself or through a shell.
 pub fn calling_agent() -> Option<Pid> {
-    let parent = rustix::process::getppid()?;
-    match &command_line(parent)[..] {
-        [program, option, ..]
-            if base_name(program).ends_with("sh") && ["-c", "-lc"].contains(&option.as_str()) =>
-        {
-            parent_of(parent)
+    let is_shell = |pid: &u32| match &program::command_line(*pid)[..] {
+        [program, option, ..] => {
+            base_name(program).ends_with("sh") && ["-c", "-lc"].contains(&option.as_str())
         }
-        _ => Some(parent),
-    }
+        _ => false,
+    };
+    let mut ancestors = ancestors();
+    let parent = ancestors.next()?;
+    let agent = if is_shell(&parent) { ancestors.next()? } else { parent };
+    Pid::from_raw(agent.cast_signed())
 }
 
 /// Whether that agent's own command line mentions the launch.
 pub fn calling_agent_was_given(launch: &str) -> bool {
-    calling_agent()
-        .is_some_and(|agent| command_line(agent).iter().any(|word| word.contains(launch)))
+    calling_agent().is_some_and(|agent| {
+        let line = program::command_line(agent.as_raw_pid().cast_unsigned());
+        line.iter().any(|word| word.contains(launch))
+    })
 }

@@ -65,11 +65,14 @@ const SETTINGS: &[&str] =
     &[".npmrc", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".config/go/env"];
 
 fn variable_or(name: &str, default: PathBuf) -> PathBuf {
-    std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute()).unwrap_or(default)
+    byleave_host::caller::variable(name)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute())
+        .unwrap_or(default)
 }
 
 pub fn on_path() -> impl Iterator<Item = PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+    std::env::split_paths(&byleave_host::caller::variable("PATH").unwrap_or_default())
         .filter(|entry| entry.is_absolute())
         .collect::<Vec<_>>()
         .into_iter()

@@ -2,12 +2,14 @@
 
 use byleave_core::text::OsText;
 use byleave_core::{Context, Failure, Result};
+use serde::{Deserialize, Serialize};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "[OsText; 3]", into = "[OsText; 3]")]
 pub struct Home {
     /// The user's policy.
     pub config: PathBuf,
@@ -17,9 +19,24 @@ pub struct Home {
     pub cache: PathBuf,
 }
 
+impl From<[OsText; 3]> for Home {
+    fn from(directories: [OsText; 3]) -> Self {
+        let [config, state, cache] = directories.map(|directory| directory.to_path_buf());
+        Self { config, state, cache }
+    }
+}
+
+impl From<Home> for [OsText; 3] {
+    fn from(home: Home) -> Self {
+        home.directories().map(OsText::from)
+    }
+}
+
 /// The user's home directory, with symbolic links resolved.
 pub fn user_home() -> Result<PathBuf> {
-    let home = std::env::home_dir().filter(|home| home.is_absolute());
+    let named = crate::caller::variable("HOME").filter(|home| !home.is_empty());
+    let home =
+        named.map(PathBuf::from).or_else(std::env::home_dir).filter(|home| home.is_absolute());
     Ok(crate::path::resolve(
         &home.ok_or_else(|| Failure::new("the home directory is unknown").hint("set HOME"))?,
     ))

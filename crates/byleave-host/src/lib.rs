@@ -1,6 +1,8 @@
 //! The machine that byleave runs on: its home there, paths, processes and terminals.
 #![forbid(unsafe_code)]
 
+pub mod caller;
+pub mod channel;
 pub mod file;
 pub mod home;
 pub mod id;
@@ -8,6 +10,7 @@ pub mod path;
 pub mod placeholder;
 pub mod relay;
 pub mod terminal;
+pub mod wait;
 
 /// What another operating system would have to do in another way.
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]

@@ -15,6 +15,15 @@ pub fn is_interactive() -> bool {
     termios::isatty(stdout()) && termios::tcgetpgrp(stdin()) == Ok(rustix::process::getpgrp())
 }
 
+/// How a command is to get a terminal of its own, in the place of its asker's.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub struct TerminalUse {
+    /// Which of the standard streams are the terminal.
+    pub streams: [bool; 3],
+    /// Otherwise others share the terminal, as in a pipeline, and the command gets the keyboard only when it wants it.
+    pub is_interactive: bool,
+}
+
 pub struct Pty {
     pub master: OwnedFd,
     pub slave: OwnedFd,

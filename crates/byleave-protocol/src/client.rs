@@ -63,7 +63,7 @@ impl Client {
         let doing = || format!("reach the broker in {}", home.state.display());
         let stream = match socket::at(&home.state, |path| UnixStream::connect(path)) {
             Err(_) if byleave_host::os::confinement::is_inside() => {
-                return Err(Failure::new("byleave cannot be used from inside its own sandbox").hint("to ask for more, send `byleave exec --host -- …` or `byleave exec --write PATH -- …` as the whole command"));
+                return Err(inside_sandbox());
             }
             Err(error)
                 if matches!(
@@ -147,4 +147,11 @@ impl AsFd for Client {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.stream.as_fd()
     }
+}
+
+pub(crate) fn inside_sandbox() -> Failure {
+    Failure::new("byleave cannot be used from inside its own sandbox").hint(
+        "to ask for more, send `byleave exec --host -- …` or `byleave exec --write PATH -- …` \
+         as the whole command",
+    )
 }

@@ -1,9 +1,265 @@
-//! What byleave's processes say to a session's supervisor.
+//! What byleave's processes say to a session's supervisor. A connection carries one task.
 
+use crate::VERSION;
+use byleave_core::request::Request;
 use byleave_core::session::Session;
-use byleave_host::home::Home;
+use byleave_core::text::{OsText, digest};
+use byleave_core::{Context, Failure, Result};
+use byleave_host::caller::{self, Variables};
+use byleave_host::channel::Channel;
+use byleave_host::home::{self, Home};
+use byleave_host::os::attributes::Attributes;
+use byleave_host::os::{confinement, program, socket};
+use byleave_host::terminal::TerminalUse;
+use serde::{Deserialize, Serialize};
+use std::io::{self, ErrorKind};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::process::Stdio;
+
+/// A supervisor that is just leaving turns a task away. The next one takes it.
+const MAX_ATTEMPTS: usize = 5;
+
+/// The first message of a connection.
+#[derive(Serialize, Deserialize)]
+pub struct Assignment<T = Task> {
+    pub home: Home,
+    pub variables: Variables,
+    pub task: T,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    /// The arguments after `byleave hook`, and the hook's input.
+    Hook {
+        arguments: Vec<OsText>,
+        input: OsText,
+    },
+    /// This and the next come with the three standard streams.
+    Claim {
+        ticket: String,
+        run: RunOptions,
+    },
+    Exec {
+        command: Command,
+        run: RunOptions,
+    },
+    /// Opens a port for the rest of the session. With no `to`, it keeps its number if that is free.
+    OpenPort {
+        port: u16,
+        to: Option<u16>,
+    },
+    /// Opens a port for as long as this connection lasts.
+    ForwardPort {
+        port: u16,
+        to: u16,
+    },
+    ClosePort {
+        port: u16,
+    },
+}
+
+/// A command from `byleave exec`.
+#[derive(Serialize, Deserialize)]
+pub struct Command {
+    pub session: String,
+    pub turn: String,
+    pub argv: Vec<OsText>,
+    pub cwd: OsText,
+    pub intent: Option<String>,
+    pub host: bool,
+    pub read: Vec<OsText>,
+    pub write: Vec<OsText>,
+    pub wait: Option<u32>,
+    pub unattended: bool,
+}
+
+/// What the process that asks for a command has a say in. None of it is what an approval covers.
+#[derive(Serialize, Deserialize)]
+pub struct RunOptions {
+    /// Whether to learn in which directory the shell ends.
+    pub reports_directory: bool,
+    pub terminal: Option<TerminalUse>,
+    pub attributes: Attributes,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Update {
+    /// The supervisor is leaving, and has done nothing.
+    Retired,
+    Failed(Failure),
+    /// For the asker's standard error.
+    Note(String),
+    Waiting(Box<Request>),
+    /// What a hook has to print.
+    HookAnswer(Option<String>),
+    /// The grant is spent. If the command's terminal comes with this, the command waits for `Control::Start`.
+    Starting {
+        max_output: u64,
+    },
+    Stopped,
+    WantsTerminal,
+    Ended(Ended),
+    /// With its number on the host.
+    PortOpened(u16),
+    PortClosed,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Ended {
+    /// As a shell reports it: 128 plus the number for a signal.
+    pub status: u8,
+    pub was_signalled: bool,
+    /// Where the shell ended, if that is elsewhere. `/` stands for any place outside the directories that it may change.
+    pub directory: Option<OsText>,
+}
+
+/// Where one session's supervisor listens.
+pub struct Address {
+    directory: PathBuf,
+    name: String,
+}
+
+impl Address {
+    /// A hook knows a session only by its agent and its name. The version keeps this program from reaching a supervisor
+    /// that would not understand it.
+    pub fn new(home: &Home, agent: &str, session_name: &str) -> Self {
+        let name = digest(format!("{VERSION} {agent} {session_name}"))[..32].to_owned();
+        Self { directory: home.state.join("supervisors"), name }
+    }
+
+    pub fn of(home: &Home, session: &Session) -> Self {
+        Self::new(home, &session.agent, &session.name)
+    }
+
+    fn path(&self) -> PathBuf {
+        self.directory.join(&self.name)
+    }
+
+    /// `None` if no supervisor is running.
+    fn connect(&self) -> io::Result<Option<UnixStream>> {
+        match socket::at(&self.directory, &self.name, |path| UnixStream::connect(path)) {
+            Ok(stream) => Ok(Some(stream)),
+            Err(error) => match error.kind() {
+                ErrorKind::NotFound | ErrorKind::ConnectionRefused => Ok(None),
+                _ => Err(error),
+            },
+        }
+    }
+
+    fn connect_or_start(&self, home: &Home) -> Result<Channel> {
+        let doing = || format!("reach the session's supervisor in {}", self.directory.display());
+        let stream = match self.connect().map_err(|error| error.to_string()) {
+            Ok(Some(stream)) => stream,
+            _ if confinement::is_inside() => return Err(crate::client::inside_sandbox()),
+            Ok(None) => {
+                home::make_private(&home.state)
+                    .and_then(|()| home::make_private(&self.directory))?;
+                self.start().doing(doing())?
+            }
+            Err(error) => return Err(error).doing(doing()),
+        };
+        // Another user's supervisor would get this process's environment and streams.
+        if socket::peer(&stream).is_none() {
+            return Err(Failure::new(format!("{} belongs to another user", home.state.display()))
+                .hint("set BYLEAVE_HOME to a directory of your own"));
+        }
+        Ok(stream.into())
+    }
+
+    /// The new supervisor gets its socket ready made, so nobody has to wait for it to listen.
+    fn start(&self) -> io::Result<UnixStream> {
+        let lock = std::fs::File::open(&self.directory)?;
+        lock.lock()?;
+        if let Some(stream) = self.connect()? {
+            return Ok(stream);
+        }
+        let _ = std::fs::remove_file(self.path());
+        let listener = socket::at(&self.directory, &self.name, |path| UnixListener::bind(path))?;
+        let stream = self.connect()?.ok_or(ErrorKind::ConnectionRefused)?;
+        drop(lock);
+        program::own_command()
+            .arg("supervise")
+            .arg(self.path())
+            .env_clear()
+            // More heaps would only hold more memory.
+            .env("MALLOC_ARENA_MAX", "2")
+            .current_dir("/")
+            .stdin(OwnedFd::from(listener))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status()?;
+        Ok(stream)
+    }
+
+    /// Hands over a task, starting the supervisor if need be. Returns once `receive` has its first update.
+    pub fn assign(
+        &self,
+        home: &Home,
+        task: &Task,
+        fds: &[BorrowedFd<'_>],
+    ) -> Result<(Channel, Received)> {
+        for _ in 0..MAX_ATTEMPTS {
+            let channel = self.connect_or_start(home)?;
+            // A task that did not arrive whole has not been begun.
+            if send_task(&channel, home, task, fds).is_err() {
+                continue;
+            }
+            match receive(&channel)? {
+                (Update::Retired, _) => {}
+                first => return Ok((channel, first)),
+            }
+        }
+        Err(Failure::new("the session's supervisor does not start")
+            .hint("nothing ran; `byleave doctor` checks this machine"))
+    }
+}
+
+pub type Received = (Update, Vec<OwnedFd>);
+
+pub fn send_task(
+    channel: &Channel,
+    home: &Home,
+    task: &Task,
+    fds: &[BorrowedFd<'_>],
+) -> io::Result<()> {
+    channel.send_with(&Assignment { home: home.clone(), variables: caller::variables(), task }, fds)
+}
+
+/// The next update. One that reports a failure is an error.
+pub fn receive(channel: &Channel) -> Result<Received> {
+    match channel.receive_with() {
+        Ok((Update::Failed(failure), _)) => Err(failure),
+        Ok(received) => Ok(received),
+        Err(_) => Err(Failure::new("the session's supervisor has died, and its commands with it")
+            .hint("nothing runs twice; the next action starts a new supervisor")),
+    }
+}
+
+pub fn unexpected() -> Failure {
+    Failure::new("the session's supervisor gave an answer that does not fit")
+        .hint("run `byleave broker stop`; the next action starts a new one")
+}
+
+/// Opens a session's port on this machine's loopback until the session ends, and returns its number there.
+pub fn open_port(home: &Home, session: &Session, port: u16, to: Option<u16>) -> Result<u16> {
+    match Address::of(home, session).assign(home, &Task::OpenPort { port, to }, &[])? {
+        (_, (Update::PortOpened(opened), _)) => Ok(opened),
+        _ => Err(unexpected()),
+    }
+}
+
+pub fn close_port(home: &Home, session: &Session, port: u16) -> Result<()> {
+    Address::of(home, session).assign(home, &Task::ClosePort { port }, &[]).map(drop)
+}
 
 /// Tells a session's supervisor, if it has one, that the session has ended. This never waits.
 pub fn retire(home: &Home, session: &Session) {
-    let _ = std::fs::remove_file(home.network_roll(&session.id));
+    let address = Address::of(home, session);
+    // It wakes when this connection closes, and finds that its socket is gone.
+    let _ = socket::at(&address.directory, &address.name, |path| {
+        let connection = socket::connect_without_waiting(path);
+        std::fs::remove_file(path).map(|()| drop(connection))
+    });
 }

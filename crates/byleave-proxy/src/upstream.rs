@@ -8,9 +8,9 @@ use std::net::TcpStream;
 pub(super) struct Upstream(url::Url);
 
 fn variable(name: &str) -> Option<String> {
-    [name.to_owned(), name.to_uppercase()]
-        .iter()
-        .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    [name.to_owned(), name.to_uppercase()].iter().find_map(|name| {
+        byleave_host::caller::text_variable(name).filter(|value| !value.is_empty())
+    })
 }
 
 fn is_exempt(destination: &Destination) -> bool {

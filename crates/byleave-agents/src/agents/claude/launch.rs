@@ -93,7 +93,9 @@ fn take_settings(launch: &mut Launch) -> Result<Value> {
 }
 
 fn prepare(launch: &mut Launch, users: &Value) -> Result<()> {
-    let is_set = |name: &&str| std::env::var(name).is_ok_and(|value| settings::is_on(&value));
+    let is_set = |name: &&str| {
+        byleave_host::caller::text_variable(name).is_some_and(|value| settings::is_on(&value))
+    };
     if let Some(name) = settings::HOOKLESS_MODES.into_iter().find(is_set) {
         return Err(Failure::new(format!("{name} turns Claude Code's hooks off")).hint("unset it"));
     }

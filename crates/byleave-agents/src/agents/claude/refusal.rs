@@ -27,7 +27,7 @@ fn reason_file(payload: &Payload, hook: &Hook) -> Option<PathBuf> {
 /// The input that replaces the call's. `None` if the call has to be denied.
 pub fn as_command(payload: &Payload, hook: &Hook, reason: &str) -> Option<Value> {
     let guard = hook.launch_directory()?.join(settings::GUARD);
-    let is_guarded = std::env::var_os(settings::GUARD_VARIABLE)? == guard;
+    let is_guarded = byleave_host::caller::variable(settings::GUARD_VARIABLE)? == guard;
     if payload.tool_name != "Bash" || !is_guarded {
         return None;
     }

@@ -31,7 +31,8 @@ const EVENTS: &[&str] = &[
 ];
 
 pub fn directory(home: &Path) -> PathBuf {
-    std::env::var_os("CLAUDE_CONFIG_DIR").map_or_else(|| home.join(".claude"), PathBuf::from)
+    byleave_host::caller::variable("CLAUDE_CONFIG_DIR")
+        .map_or_else(|| home.join(".claude"), PathBuf::from)
 }
 
 /// An organisation's settings, as far as they are files. They outrank a launch's.

@@ -1,7 +1,7 @@
 //! The shell in which Claude Code runs a command, and the script that it puts around one.
 
 use crate::agent::ShellSetup;
-use crate::shell::{command_line, in_variable, system_program};
+use crate::shell::{in_variable, parents_command_line, system_program};
 use byleave_core::text::quote;
 use std::path::PathBuf;
 
@@ -31,9 +31,7 @@ pub fn command_in(script: &str) -> Option<String> {
 /// The snapshot that the calling shell has loaded. It has the user's aliases, functions and options, and leads `grep`,
 /// `find` and `rg` to the versions inside Claude Code's own program.
 pub fn setup() -> Option<ShellSetup> {
-    let script = command_line(rustix::process::getppid()?)
-        .into_iter()
-        .find(|word| word.starts_with("source "))?;
+    let script = parents_command_line()?.into_iter().find(|word| word.starts_with("source "))?;
     let snapshot = PathBuf::from(shlex::Shlex::new(&script).nth(1)?).canonicalize().ok()?;
     let snapshots =
         super::settings::directory(&byleave_host::home::user_home().ok()?).join("shell-snapshots");
@@ -41,7 +39,7 @@ pub fn setup() -> Option<ShellSetup> {
         return None;
     }
     let script = format!("source {} 2>/dev/null; {PLAIN_GLOBS}", quote(snapshot.to_str()?));
-    let program = std::env::var_os("CLAUDE_CODE_EXECPATH")
+    let program = byleave_host::caller::variable("CLAUDE_CODE_EXECPATH")
         .and_then(|program| PathBuf::from(program).canonicalize().ok())
         .filter(|program| program.is_file());
     Some(ShellSetup { script, files: [snapshot].into_iter().chain(program).collect() })

@@ -142,8 +142,9 @@ fn own_directories(payload: &Payload, home: &Path) -> Result<Vec<PathBuf>> {
         .and_then(Path::parent)
         .filter(|project| is_one_name && project.parent() == Some(&config.join("projects")))
     {
-        let temporary = std::env::var_os("CLAUDE_CODE_TMPDIR")
-            .map_or_else(std::env::temp_dir, PathBuf::from)
+        let temporary = byleave_host::caller::variable("CLAUDE_CODE_TMPDIR")
+            .or_else(|| byleave_host::caller::variable("TMPDIR"))
+            .map_or_else(|| "/tmp".into(), PathBuf::from)
             .join(format!("claude-{}", rustix::process::getuid().as_raw()));
         let session =
             temporary.join(project.file_name().unwrap_or_default()).join(&payload.session_id);

@@ -24,7 +24,7 @@ pub fn codex_of(adapter: &Path) -> Result<PathBuf> {
             .map(|above| above.join("node_modules/@openai/codex/bin/codex.js"))
             .find(|codex| codex.exists())
     };
-    let chosen = std::env::var_os("CODEX_PATH")
+    let chosen = byleave_host::caller::variable("CODEX_PATH")
         .map(PathBuf::from)
         .or_else(bundled)
         .unwrap_or_else(|| "codex".into());

@@ -22,7 +22,7 @@ pub const EVENTS: &[&str] = &[
 ];
 
 pub fn directory(home: &Path) -> PathBuf {
-    std::env::var_os("CODEX_HOME").map_or_else(|| home.join(".codex"), PathBuf::from)
+    byleave_host::caller::variable("CODEX_HOME").map_or_else(|| home.join(".codex"), PathBuf::from)
 }
 
 pub fn handlers(hook: &Hook) -> Result<Vec<(&'static str, Value)>> {

@@ -162,7 +162,8 @@ fn make_mirror(launch: &Launch, name: &str, copy: &Value, except: &[&str]) -> Re
 /// Gemini names its memory by a path in the mirror, which lies among byleave's own files. Returns the path that such a
 /// one stands for. The copy of the settings stands for nothing, since it holds the hooks.
 pub fn behind_mirror(path: &Path, state: &Path) -> Option<PathBuf> {
-    let mirror = PathBuf::from(std::env::var_os(settings::HOME_VARIABLE)?).join(".gemini");
+    let mirror =
+        PathBuf::from(byleave_host::caller::variable(settings::HOME_VARIABLE)?).join(".gemini");
     let inside = path.strip_prefix(&mirror).ok().filter(|_| mirror.starts_with(state))?;
     if inside.starts_with(settings::FILE) || inside.iter().any(|part| part == "..") {
         return None;

@@ -140,7 +140,8 @@ impl Agent for Gemini {
     }
 
     fn has_hooks_of(&self, launch: &str) -> bool {
-        std::env::var(settings::HOME_VARIABLE).is_ok_and(|home| home.contains(launch))
+        byleave_host::caller::text_variable(settings::HOME_VARIABLE)
+            .is_some_and(|home| home.contains(launch))
     }
 
     fn install(&self, hook: &Hook) -> Result<Vec<PathBuf>> {

@@ -22,11 +22,13 @@ pub const EVENTS: &[(&str, &str)] = &[
 ];
 
 pub fn directory(home: &Path) -> PathBuf {
-    std::env::var_os(HOME_VARIABLE).map_or_else(|| home.to_owned(), PathBuf::from).join(".gemini")
+    byleave_host::caller::variable(HOME_VARIABLE)
+        .map_or_else(|| home.to_owned(), PathBuf::from)
+        .join(".gemini")
 }
 
 pub fn system_file() -> PathBuf {
-    std::env::var_os("GEMINI_CLI_SYSTEM_SETTINGS_PATH")
+    byleave_host::caller::variable("GEMINI_CLI_SYSTEM_SETTINGS_PATH")
         .map_or_else(|| "/etc/gemini-cli/settings.json".into(), PathBuf::from)
 }
 
@@ -73,5 +75,5 @@ pub fn has_sandbox(settings: &Value) -> bool {
         *sandbox == true || sandbox["enabled"] == true || sandbox.as_str().is_some_and(is_on);
     by_settings
         || settings["security"]["toolSandboxing"] == true
-        || std::env::var("GEMINI_SANDBOX").is_ok_and(|value| is_on(&value))
+        || byleave_host::caller::text_variable("GEMINI_SANDBOX").is_some_and(|value| is_on(&value))
 }

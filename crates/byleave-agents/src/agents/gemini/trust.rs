@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 /// Whether Gemini will trust the directory.
 pub fn is_trusted(cwd: &Path, is_told_to: bool, home: &Path) -> Result<bool> {
-    let variable = |name| std::env::var(name).unwrap_or_default();
+    let variable = |name| byleave_host::caller::text_variable(name).unwrap_or_default();
     match (&*variable("GEMINI_RESTRICTED_MODE"), &*variable("GEMINI_CLI_TRUST_WORKSPACE")) {
         ("true", _) | (_, "false") => return Ok(false),
         (_, told) if told == "true" || is_told_to => return Ok(true),
@@ -23,7 +23,7 @@ pub fn is_trusted(cwd: &Path, is_told_to: bool, home: &Path) -> Result<bool> {
     if is_on(settings::system_file())?.or(is_on(config.join(settings::FILE))?) == Some(false) {
         return Ok(true);
     }
-    let file = std::env::var_os("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
+    let file = byleave_host::caller::variable("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
         .map_or_else(|| config.join("trustedFolders.json"), PathBuf::from);
     let folders = read_json(&file)?.unwrap_or_default();
     let covering = folders.as_object().into_iter().flatten().filter(|(folder, level)| {

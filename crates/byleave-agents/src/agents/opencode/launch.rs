@@ -37,7 +37,7 @@ pub fn prepare(launch: &mut Launch) -> Result<()> {
 }
 
 fn object_in(variable: &str) -> Result<Map<String, Value>> {
-    match std::env::var(variable).ok().filter(|text| !text.is_empty()) {
+    match byleave_host::caller::text_variable(variable).filter(|text| !text.is_empty()) {
         Some(text) => jsonc_parser::parse_to_serde_value(&text, &Default::default())
             .doing(format_args!("read {variable}")),
         None => Ok(Map::new()),

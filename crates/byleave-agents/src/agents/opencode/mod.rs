@@ -98,7 +98,8 @@ impl Agent for OpenCode {
     }
 
     fn has_hooks_of(&self, launch: &str) -> bool {
-        std::env::var(launch::CONFIG).is_ok_and(|config| config.contains(launch))
+        byleave_host::caller::text_variable(launch::CONFIG)
+            .is_some_and(|config| config.contains(launch))
     }
 
     fn install(&self, hook: &Hook) -> Result<Vec<PathBuf>> {

@@ -23,7 +23,7 @@ struct Written {
 }
 
 pub fn config_directory(home: &Path) -> PathBuf {
-    std::env::var_os("XDG_CONFIG_HOME")
+    byleave_host::caller::variable("XDG_CONFIG_HOME")
         .map_or_else(|| home.join(".config"), PathBuf::from)
         .join("opencode")
 }
@@ -38,7 +38,9 @@ pub fn files(project: &Project) -> Vec<PathBuf> {
         .iter()
         .flat_map(|directory| ["opencode.json", "opencode.jsonc"].map(|name| directory.join(name)))
         .chain(
-            std::env::var_os("OPENCODE_CONFIG").filter(|file| !file.is_empty()).map(PathBuf::from),
+            byleave_host::caller::variable("OPENCODE_CONFIG")
+                .filter(|file| !file.is_empty())
+                .map(PathBuf::from),
         )
         .collect()
 }

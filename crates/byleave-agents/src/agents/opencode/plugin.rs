@@ -24,7 +24,7 @@ pub fn run_as_shell(arguments: &[std::ffi::OsString]) -> Option<Result<u8>> {
     if arguments.get(1)? != "-c" {
         return None;
     }
-    let wrapper = std::env::var_os(WRAPPER_VARIABLE)?;
+    let wrapper = byleave_host::caller::variable(WRAPPER_VARIABLE)?;
     let mut shell = std::process::Command::new("/bin/sh");
     Some(
         Err(shell.arg("-c").arg(wrapper).env_remove(WRAPPER_VARIABLE).exec())

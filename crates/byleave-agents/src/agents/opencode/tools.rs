@@ -33,8 +33,8 @@ const TALK: &[&str] = &[
 
 /// Where it has the model read long output and that of background commands, and write plans.
 fn own_directories(home: &Path) -> Vec<PathBuf> {
-    let data =
-        std::env::var_os("XDG_DATA_HOME").map_or_else(|| home.join(".local/share"), PathBuf::from);
+    let data = byleave_host::caller::variable("XDG_DATA_HOME")
+        .map_or_else(|| home.join(".local/share"), PathBuf::from);
     let own = ["tool-output", "shell", "plans"].map(|name| data.join("opencode").join(name));
     own.iter().chain([&home.join(".opencode/plan")]).map(|directory| resolve(directory)).collect()
 }

@@ -1,0 +1,63 @@
+//! What a program inherits from the process that starts it, beside its environment and descriptors.
+
+use rustix::process::{Resource, Rlimit};
+use serde::{Deserialize, Serialize};
+
+const RESOURCES: [Resource; 9] = [
+    Resource::Cpu,
+    Resource::Fsize,
+    Resource::Data,
+    Resource::Stack,
+    Resource::Core,
+    Resource::Nproc,
+    Resource::Nofile,
+    Resource::Memlock,
+    Resource::As,
+];
+
+/// A supervisor starts a command with those of the process that asked for it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attributes {
+    umask: u32,
+    niceness: i32,
+    limits: [(Option<u64>, Option<u64>); RESOURCES.len()],
+    /// One bit for each, from signal 1 on.
+    pub ignored_signals: u64,
+}
+
+impl Attributes {
+    pub fn of_this_process() -> std::io::Result<Self> {
+        let status = std::fs::read("/proc/self/status")?;
+        let status = String::from_utf8_lossy(&status);
+        let field = |name: &str, radix| {
+            let text = status.lines().find_map(|line| line.strip_prefix(name));
+            u64::from_str_radix(text.unwrap_or_default().trim(), radix)
+                .map_err(std::io::Error::other)
+        };
+        Ok(Self {
+            umask: field("Umask:", 8)? as u32,
+            niceness: rustix::process::getpriority_process(None)?,
+            limits: RESOURCES.map(rustix::process::getrlimit).map(|it| (it.current, it.maximum)),
+            ignored_signals: field("SigIgn:", 16)?,
+        })
+    }
+
+    /// Takes on all but the signals, as far as this process's own hard limits and niceness let it. This allocates
+    /// nothing, so it can be called between `fork` and `exec`.
+    pub fn adopt(&self) {
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(self.umask));
+        let _ = rustix::process::setpriority_process(None, self.niceness);
+        for (resource, (current, maximum)) in RESOURCES.into_iter().zip(self.limits) {
+            let ceiling = rustix::process::getrlimit(resource).maximum;
+            let within = |limit: Option<u64>| [limit, ceiling].into_iter().flatten().min();
+            let limit = Rlimit { current: within(current), maximum: within(maximum) };
+            let _ = rustix::process::setrlimit(resource, limit);
+        }
+    }
+}
+
+/// Lets this process open as many descriptors as it may.
+pub fn raise_descriptor_limit() {
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+}

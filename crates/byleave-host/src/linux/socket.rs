@@ -1,0 +1,32 @@
+//! Unix sockets.
+
+use rustix::fs::{Mode, OFlags};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
+
+/// Hands `act` a short name for a socket in a directory, since a socket address holds only 107 bytes.
+pub fn at<T>(
+    directory: &Path,
+    name: &str,
+    act: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let directory = rustix::fs::open(directory, flags, Mode::empty())?;
+    act(Path::new(&format!("/proc/self/fd/{}/{name}", directory.as_raw_fd())))
+}
+
+/// The process at the other end. `None` if it is another user's.
+pub fn peer(socket: impl AsFd) -> Option<u32> {
+    let peer = rustix::net::sockopt::socket_peercred(socket).ok()?;
+    (peer.uid == rustix::process::geteuid()).then(|| peer.pid.as_raw_pid().unsigned_abs())
+}
+
+/// Fails if the listener has too many connections waiting, as one that is stopped may.
+pub fn connect_without_waiting(path: &Path) -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+    Ok(socket)
+}
