@@ -74,10 +74,8 @@ impl Drop for Connection<'_> {
             state.workers.servers -= usize::from(self.is_server);
         }
         self.broker.usage().leave();
-        if !self.commands.is_empty() {
-            self.broker
-                .checkpoints()
-                .end(|window| self.commands.iter().any(|(_, turn, _)| window.call == *turn));
+        for (session, turn, _) in &self.commands {
+            self.broker.workspaces.end_call(&session.as_str().into(), &turn.as_str().into());
         }
     }
 }

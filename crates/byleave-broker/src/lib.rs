@@ -15,6 +15,7 @@ mod grants;
 mod inbox;
 mod jobs;
 mod launches;
+mod lock;
 mod modes;
 mod notify;
 mod queue;
@@ -31,6 +32,7 @@ mod state;
 mod usage;
 mod users;
 mod watchers;
+mod workspaces;
 
 pub use server::serve;
 

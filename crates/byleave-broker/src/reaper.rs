@@ -133,10 +133,8 @@ fn launch_gone(broker: &Broker, id: &String) -> Result<()> {
     let sessions = state.store.open_sessions()?;
     state.end_launch(id)?;
     drop(state);
-    broker.checkpoints().end(|window| {
-        sessions.iter().any(|session| {
-            session.id == window.turn.session && session.launch.as_deref() == Some(id)
-        })
-    });
+    for session in sessions.iter().filter(|session| session.launch.as_deref() == Some(id)) {
+        broker.workspaces.end_all_turns(&session.id);
+    }
     Ok(())
 }

@@ -80,13 +80,13 @@ impl Connection<'_> {
             EndTurn { session, turn } => {
                 broker.state().own_session(caller, &session)?;
                 broker.state().end_turn(&session, &turn)?;
-                broker.checkpoints().end(|window| window.turn.session == session && window.turn.name == turn);
+                broker.workspaces.end_turn(&session, &turn);
                 Ok(())
             },
             EndSession { session } => {
                 broker.state().own_session(caller, &session)?;
                 broker.state().end_session(&session)?;
-                broker.checkpoints().end(|window| window.turn.session == session);
+                broker.workspaces.end_all_turns(&session);
                 Ok(())
             },
             AskRemote { asking, action } => {
@@ -152,29 +152,26 @@ impl Connection<'_> {
             IsHosted { launch, process } => broker.state().is_hosted(&launch, process),
             BeginTurn { session, turn } => {
                 let begun = broker.state().begin_turn(&session, turn.into());
-                broker.checkpoints().end(|window| window.turn.session == session);
+                broker.workspaces.end_all_turns(&session);
                 begun
             },
             Interrupt { session } => broker.state().interrupt(session.into()),
             Checkpoint { asking, summary, files } => {
                 let (session, policy) = broker.state().session_and_policy(&asking.session)?;
-                // What a subagent changes is part of the work that the prompt started.
-                let turn = if session.agent == "exec" { &asking.turn } else { session.turn.as_ref().unwrap_or(&asking.turn) };
-                let warning = broker.checkpoints().begin(&session, &policy.settings, turn, &asking.call, &summary, files);
+                let warning = broker.workspaces.begin_call(&session, &policy.settings, call::Checkpoint { asking: asking.clone(), summary, files });
                 // The turn's end may have come and gone, and what changes after it may be the user's.
                 if broker.state().starts.is_left_behind(&session.id, &asking.call) {
-                    broker.checkpoints().end(|window| window.turn.session == session.id && window.call == asking.call);
+                    broker.workspaces.end_call(&session.id, &asking.call);
                 }
                 Ok(warning)
             },
-            Turns { workspace } => broker.checkpoints().turns(&workspace),
-            Changes { workspace, turn, with_diffs } => broker.checkpoints().report(&workspace, turn.as_deref(), with_diffs),
+            Turns { workspace } => broker.workspaces.turns(&workspace),
+            Changes { workspace, turn, with_diffs } => broker.workspaces.report(&workspace, turn.as_deref(), with_diffs),
             Undo { workspace, turn } => self.undo(&workspace, &turn, caller),
             Reach { session, workspace } => broker.state().reach(session.as_deref(), &workspace, caller),
             ScanWorkspace { session, root } => {
                 let (session, policy) = broker.state().session_and_policy(&session)?;
-                let guarded = policy.settings.guarded_in(&session);
-                broker.scans().scan(root, session.home, guarded)
+                broker.workspaces.scan(&session, &policy.settings, root)
             },
             Wait { request } => self.wait(request.into()),
             GetGrant { ticket } => broker.state().peek(self.peeked.insert(ticket.into())),
@@ -242,7 +239,7 @@ impl Connection<'_> {
 
     fn undo(&self, workspace: &std::path::Path, turn: &str, caller: &Caller) -> Result<Report> {
         self.broker.state().require_approver(caller, "undo a turn")?;
-        let report = self.broker.checkpoints().undo(workspace, turn)?;
+        let report = self.broker.workspaces.undo(workspace, turn)?;
         let mut state = self.broker.state();
         let entry = Entry::new(
             Timestamp::now(),

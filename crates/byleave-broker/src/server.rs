@@ -1,13 +1,13 @@
 //! Starts the broker, accepts connections, and stops it.
 
-use crate::scans::Scans;
+use crate::lock::lock;
 use crate::state::State;
 use crate::usage::Usage;
+use crate::workspaces::Workspaces;
 use crate::{connection, reaper};
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{self, Home};
 use byleave_protocol::socket;
-use byleave_workspace::undo::Checkpoints;
 use rustix::process::{Resource, Rlimit};
 use std::fs::{File, TryLockError};
 use std::os::unix::net::UnixListener;
@@ -18,29 +18,14 @@ use std::time::Duration;
 pub(crate) struct Broker {
     pub home: Home,
     state: Mutex<State>,
-    /// Under a lock of its own, since walking a large tree must not hold up decisions.
-    scans: Mutex<Scans>,
-    checkpoints: Mutex<Checkpoints>,
+    pub workspaces: Workspaces,
     /// Apart from the state, so that coming and going does not queue behind decisions.
     usage: Mutex<Usage>,
-}
-
-/// After a panic the state cannot be trusted. Stopping refuses whatever is waiting, and the next call starts afresh.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|_| std::process::exit(125))
 }
 
 impl Broker {
     pub fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
-    }
-
-    pub fn scans(&self) -> MutexGuard<'_, Scans> {
-        lock(&self.scans)
-    }
-
-    pub fn checkpoints(&self) -> MutexGuard<'_, Checkpoints> {
-        lock(&self.checkpoints)
     }
 
     /// Stops recording a call's changes, unless a command of that name goes on: one in the background is reported as
@@ -51,7 +36,7 @@ impl Broker {
             || state.jobs.values().any(|(job, _)| job.session == session && job.call == call);
         drop(state);
         if !goes_on {
-            self.checkpoints().end(|window| window.turn.session == session && window.call == call);
+            self.workspaces.end_call(&session.into(), &call.into());
         }
     }
 
@@ -73,15 +58,14 @@ pub fn serve(home: Home) -> Result<()> {
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     home::make_private(&home.state)?;
     let _only_broker = lock_out_others(&home)?;
-    let (state, scans) = (State::recover(&home)?, Scans::new(&home)?);
+    let (state, workspaces) = (State::recover(&home)?, Workspaces::new(&home)?);
     let _ = std::fs::remove_file(home.state.join(socket::NAME));
     let listener = socket::at(&home.state, |path| UnixListener::bind(path))
         .doing("listen on the broker's socket")?;
     let broker = Arc::new(Broker {
-        checkpoints: Mutex::new(Checkpoints::new(home.state.join("checkpoints.db"))),
         home,
         state: Mutex::new(state),
-        scans: Mutex::new(scans),
+        workspaces,
         usage: Mutex::new(Usage::new()),
     });
     reaper::start(Arc::clone(&broker))?;

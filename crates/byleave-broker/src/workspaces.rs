@@ -1,0 +1,83 @@
+//! All that the broker asks about workspaces: their scans, and the checkpoints behind `undo`.
+//!
+//! No session is locked while these run, so a walk of a large tree holds up no decision.
+
+use crate::lock::lock;
+use crate::scans::Scans;
+use byleave_core::Result;
+use byleave_core::checkpoint::{Report, Turn};
+use byleave_core::id::{CallId, SessionId, TurnId};
+use byleave_core::scan::WorkspaceScan;
+use byleave_core::session::Session;
+use byleave_core::settings::Settings;
+use byleave_core::text::OsText;
+use byleave_host::home::Home;
+use byleave_protocol::call::Checkpoint;
+use byleave_workspace::undo::Checkpoints;
+use std::path::Path;
+use std::sync::Mutex;
+
+pub(crate) struct Workspaces {
+    scans: Mutex<Scans>,
+    checkpoints: Mutex<Checkpoints>,
+}
+
+impl Workspaces {
+    pub fn new(home: &Home) -> Result<Self> {
+        Ok(Self {
+            scans: Mutex::new(Scans::new(home)?),
+            checkpoints: Mutex::new(Checkpoints::new(home.state.join("checkpoints.db"))),
+        })
+    }
+
+    pub fn scan(
+        &self,
+        session: &Session,
+        settings: &Settings,
+        root: OsText,
+    ) -> Result<WorkspaceScan> {
+        lock(&self.scans).scan(root, session.home.clone(), settings.guarded_in(session))
+    }
+
+    /// Starts recording a call's changes. Returns a warning if they cannot be undone.
+    pub fn begin_call(
+        &self,
+        session: &Session,
+        settings: &Settings,
+        checkpoint: Checkpoint,
+    ) -> Option<String> {
+        let Checkpoint { asking, summary, files } = checkpoint;
+        // What a subagent changes is part of the work that the prompt started.
+        let turn = match &session.turn {
+            Some(turn) if session.agent != "exec" => turn,
+            _ => &asking.turn,
+        };
+        lock(&self.checkpoints).begin(session, settings, turn, &asking.call, &summary, files)
+    }
+
+    pub fn end_call(&self, session: &SessionId, call: &CallId) {
+        lock(&self.checkpoints)
+            .end(|window| window.turn.session == *session && window.call == *call);
+    }
+
+    pub fn end_turn(&self, session: &SessionId, turn: &TurnId) {
+        lock(&self.checkpoints)
+            .end(|window| window.turn.session == *session && window.turn.name == *turn);
+    }
+
+    pub fn end_all_turns(&self, session: &SessionId) {
+        lock(&self.checkpoints).end(|window| window.turn.session == *session);
+    }
+
+    pub fn turns(&self, workspace: &Path) -> Result<Vec<Turn>> {
+        lock(&self.checkpoints).turns(workspace)
+    }
+
+    pub fn report(&self, workspace: &Path, turn: Option<&str>, with_diffs: bool) -> Result<Report> {
+        lock(&self.checkpoints).report(workspace, turn, with_diffs)
+    }
+
+    pub fn undo(&self, workspace: &Path, turn: &str) -> Result<Report> {
+        lock(&self.checkpoints).undo(workspace, turn)
+    }
+}
