@@ -190,7 +190,8 @@ impl<'a> Assessor<'a> {
         }
         let path = OsText::from(resolved);
         // The sandbox makes such a directory read-only as a whole, so its ordinary files have to be opened one by one.
-        let is_beside_settings = writes && resolved.ancestors().any(crate::guard::holds_settings);
+        let is_beside_settings =
+            writes && resolved.ancestors().any(crate::sensitive_paths::holds_settings);
         if secret
             || !is_usual
             || is_beside_settings
@@ -215,8 +216,8 @@ impl<'a> Assessor<'a> {
 
     fn is_protected(&self, named: &Path, resolved: &Path) -> Result<bool> {
         let root = self.places.root_of(resolved);
-        if self.places.guard().is_protected(resolved, root)
-            || self.places.guard().names_protected(named)
+        if self.places.sensitive().is_protected(resolved, root)
+            || self.places.sensitive().names_protected(named)
         {
             return Ok(true);
         }
@@ -225,7 +226,7 @@ impl<'a> Assessor<'a> {
         // Hooks run this program on the host.
         let is_byleave = byleave_host::home::own_program().is_ok_and(|program| program == resolved);
         Ok(is_byleave
-            || scan.protected.iter().any(|path| self.places.guard().extends_to(path, resolved)))
+            || scan.protected.iter().any(|path| self.places.sensitive().extends_to(path, resolved)))
     }
 
     /// Adds a command that byleave will run.
@@ -389,7 +390,7 @@ impl<'a> Assessor<'a> {
                 }) {
                     let Some(path) = locate(Some(name), cwd) else { continue };
                     let is_harmless = || {
-                        self.places.guard().may_be_secret(&path)
+                        self.places.sensitive().may_be_secret(&path)
                             && self.places.root_of(&resolve(&path)).is_some()
                             && operands::leaves_unread(&arguments, name, path.exists())
                     };

@@ -134,13 +134,14 @@ impl Assessor<'_> {
             .or_else(|| list(&range.replacen("..", "..origin/", 1)))
             .unwrap_or_default();
         let listed = &self.scan(&session.workspace)?.protected;
-        let guard = self.places.guard();
+        let sensitive = self.places.sensitive();
         let outermost = |name: &[u8]| {
             let path = session.workspace.join(OsStr::from_bytes(name));
             let is_protected = |above: &&Path| {
-                (guard.names_protected(above)
+                (sensitive.names_protected(above)
                     || listed.iter().any(|listed| listed.path() == *above))
-                    && (guard.extends_to(above, &path) || crate::guard::holds_settings(above))
+                    && (sensitive.extends_to(above, &path)
+                        || crate::sensitive_paths::holds_settings(above))
             };
             path.ancestors()
                 .take_while(|above| *above != session.workspace.path())

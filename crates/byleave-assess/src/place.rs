@@ -1,6 +1,6 @@
 //! Says where a path lies.
 
-use crate::guard::SensitivePaths;
+use crate::sensitive_paths::SensitivePaths;
 use crate::toolchain;
 use byleave_core::effect::Place;
 use byleave_core::session::Session;
@@ -35,7 +35,7 @@ pub struct Places<'a> {
     pub home: &'a Home,
     /// Directories that belong to the agent, such as its notes, beside the session's `/tmp`.
     pub scratch: Vec<PathBuf>,
-    guard: OnceCell<SensitivePaths>,
+    sensitive: OnceCell<SensitivePaths>,
     toolchains: OnceCell<Vec<PathBuf>>,
 }
 
@@ -46,13 +46,13 @@ impl<'a> Places<'a> {
             settings,
             home,
             scratch: Vec::new(),
-            guard: OnceCell::new(),
+            sensitive: OnceCell::new(),
             toolchains: OnceCell::new(),
         }
     }
 
-    pub fn guard(&self) -> &SensitivePaths {
-        self.guard.get_or_init(|| SensitivePaths::new(&self.settings.guarded))
+    pub fn sensitive(&self) -> &SensitivePaths {
+        self.sensitive.get_or_init(|| SensitivePaths::new(&self.settings.guarded))
     }
 
     pub fn tmp(&self) -> Option<PathBuf> {
@@ -104,7 +104,7 @@ impl<'a> Places<'a> {
 
     /// A link called `.env` holds a secret wherever it leads, so both spellings count.
     pub fn is_secret(&self, named: &Path, resolved: &Path) -> bool {
-        self.guard().is_secret(resolved, self.root_of(resolved))
-            || (named != resolved && self.guard().names_secret(named))
+        self.sensitive().is_secret(resolved, self.root_of(resolved))
+            || (named != resolved && self.sensitive().names_secret(named))
     }
 }

@@ -1,6 +1,6 @@
 //! Builds the action of an agent on another machine, from its description alone. No file here is looked at.
 
-use crate::guard::SensitivePaths;
+use crate::sensitive_paths::SensitivePaths;
 use byleave_core::action::{Action, Exhibit, ExhibitKind};
 use byleave_core::effect::{Command, Effect, Place};
 use byleave_core::rule::PathPattern;
@@ -22,7 +22,7 @@ const MAX_EFFECTS: usize = 1000;
 
 pub struct Describer<'a> {
     session: &'a Session,
-    guard: SensitivePaths,
+    sensitive: SensitivePaths,
     /// What deny and ask rules keep from being read.
     restricted: Vec<PathPattern>,
     action: Action,
@@ -38,8 +38,9 @@ impl<'a> Describer<'a> {
         let action = Action { cwd: session.workspace.clone(), described: true, ..blank };
         // The policy that these come from has been checked.
         let restricted = settings.unsearchable.iter().flat_map(|text| PathPattern::new(text));
-        let (guard, restricted) = (SensitivePaths::new(&settings.guarded), restricted.collect());
-        Self { session, guard, restricted, action }
+        let (sensitive, restricted) =
+            (SensitivePaths::new(&settings.guarded), restricted.collect());
+        Self { session, sensitive, restricted, action }
     }
 
     /// A relative path is in the workspace. An absolute one is outside, since the workspace's own path is this machine's.
@@ -55,7 +56,7 @@ impl<'a> Describer<'a> {
         let path: PathBuf = self.whole(named).components().collect();
         let is_inside = named.is_relative() && !named.starts_with("~");
         let plain = if is_inside { Place::Workspace } else { Place::Outside };
-        let is_secret = named.ancestors().any(|above| self.guard.may_be_secret(above));
+        let is_secret = named.ancestors().any(|above| self.sensitive.may_be_secret(above));
         if !writes || is_secret {
             let place = if is_secret { Place::Secret } else { plain };
             self.action.effects.push(Effect::Read { path: path.clone().into(), place });
@@ -63,7 +64,7 @@ impl<'a> Describer<'a> {
         if writes {
             let is_protected = named
                 .ancestors()
-                .any(|above| self.guard.names_protected(above) || above.ends_with(".git"));
+                .any(|above| self.sensitive.names_protected(above) || above.ends_with(".git"));
             let place = if is_protected { Place::Protected } else { plain };
             self.action.effects.push(Effect::Write { path: path.into(), place });
         }
@@ -117,8 +118,9 @@ impl<'a> Describer<'a> {
 
     /// Whether a word names a file cannot be looked up here. So it counts as one only where a read would be stopped.
     fn operands(&mut self, arguments: &[Argument]) {
-        let is_secret =
-            |word: &&str| tidy(Path::new(word)).ancestors().any(|it| self.guard.may_be_secret(it));
+        let is_secret = |word: &&str| {
+            tidy(Path::new(word)).ancestors().any(|it| self.sensitive.may_be_secret(it))
+        };
         let is_restricted = |word: &&str| {
             let path = tidy(&self.whole(Path::new(word)));
             self.restricted.iter().any(|rule| rule.matches(&path, &self.session.workspace, true))

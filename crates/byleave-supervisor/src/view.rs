@@ -2,7 +2,7 @@
 
 mod caches;
 
-use byleave_assess::guard::SensitivePaths;
+use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_assess::{git, toolchain};
 use byleave_core::action::{Action, Profile};
 use byleave_core::scan::WorkspaceScan;

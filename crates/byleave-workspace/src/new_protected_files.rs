@@ -1,6 +1,6 @@
 //! Protected files that appeared while a command ran, where no placeholder could stand.
 
-use byleave_assess::guard::{SensitivePaths, holds_settings};
+use byleave_assess::sensitive_paths::{SensitivePaths, holds_settings};
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::text::OsText;
 use byleave_host::placeholder::Placeholder;

@@ -7,7 +7,7 @@ mod tree;
 pub use known_secrets::KnownSecrets;
 
 use byleave_assess::git;
-use byleave_assess::guard::SensitivePaths;
+use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::settings::PathLists;
 use byleave_core::text::OsText;

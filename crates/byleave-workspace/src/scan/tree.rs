@@ -2,7 +2,7 @@
 
 use super::KnownSecrets;
 use crate::watch::{Interest, Watch, remove_tree};
-use byleave_assess::guard::SensitivePaths;
+use byleave_assess::sensitive_paths::SensitivePaths;
 use std::collections::{BTreeMap, VecDeque};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, FileTypeExt};
@@ -86,7 +86,7 @@ impl Tree {
         let by_name = !in_dependency && !in_refs;
         let holds_protected = (in_git && directory.ends_with("hooks"))
             || guard.is_protected(&directory.join("-"), Some(&self.root)) && !in_git
-            || byleave_assess::guard::holds_settings(&directory);
+            || byleave_assess::sensitive_paths::holds_settings(&directory);
         let has = |name: &str| entries.iter().any(|entry| entry.file_name() == name);
         let is_denied = directory != self.root && guard.is_denied(&directory, true);
         let mut found = Vec::new();

@@ -2,7 +2,7 @@
 
 use super::disk;
 use crate::watch::{Interest, Watch, remove_tree};
-use byleave_assess::guard::SensitivePaths;
+use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::checkpoint::{Change, Version};
 use byleave_core::settings::PathLists;
 use byleave_core::{Failure, Result, Timestamp};

@@ -1,6 +1,6 @@
 //! Deals with the protected files that appeared during a job.
 
-use byleave_assess::guard::SensitivePaths;
+use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::action::Profile;
 use byleave_core::effect::{Effect, Place};
 use byleave_core::history::{Entry, Event};
