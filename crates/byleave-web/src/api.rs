@@ -6,9 +6,9 @@ mod jobs;
 mod requests;
 mod sessions;
 
+use crate::app::Shared;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
-use crate::server::Shared;
 use axum::extract::{FromRequest, Request};
 use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};

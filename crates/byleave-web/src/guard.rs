@@ -1,13 +1,14 @@
 //! Keeps other sites out: checks Host and Origin, and tells browsers what the page may do.
 
+use crate::app::Shared;
+use crate::config::is_loopback;
 use crate::problem::Problem;
-use crate::server::Shared;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use byleave_core::Code;
-use url::{Host, Url};
+use url::Url;
 
 const HEADERS: &[(&str, &str)] = &[
     (
@@ -21,15 +22,6 @@ const HEADERS: &[(&str, &str)] = &[
     ("cross-origin-resource-policy", "same-origin"),
     ("cache-control", "no-store"),
 ];
-
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
-}
 
 fn refusal(app: &Shared, request: &Request) -> Option<&'static str> {
     let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());

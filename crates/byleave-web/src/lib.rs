@@ -2,13 +2,19 @@
 #![forbid(unsafe_code)]
 
 mod api;
+mod app;
+mod config;
 mod guard;
+mod limits;
 mod link;
+mod metrics;
 mod observe;
 mod problem;
 mod push;
+mod push_target;
 mod server;
 mod tray;
 
-pub use push::Target;
-pub use server::{Audience, Config, serve};
+pub use config::{Audience, Config};
+pub use push_target::PushTarget;
+pub use server::serve;

@@ -1,74 +1,25 @@
 //! One HTTP call's connection to the broker, with the rights of its token.
 
+use crate::app::Shared;
+use crate::config::Audience;
 use crate::problem::{Problem, Reply};
-use crate::server::{Audience, Shared};
 use axum::extract::FromRequestParts;
 use axum::http::header;
 use axum::http::request::Parts;
 use byleave_core::text::digest;
-use byleave_core::user::{Role, User};
+use byleave_core::user::User;
 use byleave_core::{Code, Context, Failure, Result};
 use byleave_protocol::call::{Call, SignIn, Whoami};
 use byleave_protocol::{Client, decode, encode, lost};
-use governor::{DefaultKeyedRateLimiter, Quota};
-use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::num::NonZeroU32;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 
-/// Calls under way, waits and event streams included. Each has a thread in the broker.
-const MAX_OPEN: usize = 900;
-/// Agents leave these to approvers.
-const KEPT_FOR_APPROVERS: usize = 200;
-const MAX_OPEN_FOR_USER: usize = 256;
 /// Above the longest wait that a call can ask for.
 const TIMEOUT: Duration = Duration::from_secs(90);
-const BURST_SECONDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(4);
-
-/// A user's agents share a key, and cannot use up what their approver has. `None` is everyone with a bad token.
-type Key = Option<(String, Role)>;
-
-pub(crate) struct Limits {
-    rates: DefaultKeyedRateLimiter<Key>,
-    open: Arc<Semaphore>,
-    open_by_user: Mutex<HashMap<Key, Arc<Semaphore>>>,
-}
-
-fn too_many_open() -> Failure {
-    Failure::refusal("too many calls are open at once").code(Code::TooMany)
-}
-
-fn permit(semaphore: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {
-    Arc::clone(semaphore).try_acquire_owned().map_err(|_| too_many_open())
-}
-
-impl Limits {
-    pub fn new(rate: NonZeroU32) -> Self {
-        let quota = Quota::per_second(rate).allow_burst(rate.saturating_mul(BURST_SECONDS));
-        Self {
-            rates: DefaultKeyedRateLimiter::keyed(quota),
-            open: Semaphore::new(MAX_OPEN).into(),
-            open_by_user: Mutex::default(),
-        }
-    }
-
-    fn admit(&self, key: Key) -> Result<OwnedSemaphorePermit> {
-        self.rates
-            .check_key(&key)
-            .map_err(|_| Failure::refusal("too many calls in a short time").code(Code::TooMany))?;
-        if matches!(key, Some((_, Role::Agent)))
-            && self.open.available_permits() < KEPT_FOR_APPROVERS
-        {
-            return Err(too_many_open());
-        }
-        let mut open = self.open_by_user.lock().unwrap_or_else(PoisonError::into_inner);
-        permit(open.entry(key).or_insert_with(|| Semaphore::new(MAX_OPEN_FOR_USER).into()))
-    }
-}
 
 /// Dropping it ends a wait in the broker.
 pub(crate) struct Line {
@@ -79,7 +30,8 @@ pub(crate) struct Line {
 impl Line {
     /// With the rights of the broker's own user.
     pub async fn open(app: &Shared) -> Result<Self> {
-        let (permit, home) = (permit(&app.limits.open)?, app.config.home.clone());
+        let permit = app.limits.admit_connection()?;
+        let home = app.config.home.clone();
         let client = tokio::task::spawn_blocking(move || Client::start(&home))
             .await
             .doing("reach the broker")?;

@@ -1,8 +1,8 @@
 //! Health, metrics and logs. None of them holds a token, a ticket or an agent's text.
 
+use crate::app::Shared;
 use crate::link::{Line, Link};
 use crate::problem::{Problem, Reply};
-use crate::server::Shared;
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::header;
 use axum::middleware::Next;
@@ -10,30 +10,9 @@ use axum::response::{IntoResponse, Response};
 use byleave_core::user::Role;
 use byleave_core::{Code, Context};
 use byleave_protocol::call::{Census, Events};
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use std::time::Instant;
-
-type Labels = Vec<(&'static str, String)>;
-
-pub(crate) struct Metrics {
-    calls: Family<Labels, Counter>,
-    seconds: Family<Labels, Histogram>,
-}
-
-impl Default for Metrics {
-    fn default() -> Self {
-        Self {
-            calls: Family::default(),
-            seconds: Family::new_with_constructor(|| {
-                Histogram::new(exponential_buckets(0.001, 4.0, 9))
-            }),
-        }
-    }
-}
 
 /// One JSON object a line, on standard error. A person's own tray reports only what goes wrong.
 pub(crate) fn start_logging(logs_calls: bool) {

@@ -1,6 +1,7 @@
 //! Errors, as RFC 9457 problem JSON.
 
-use crate::server::{Audience, Shared};
+use crate::app::Shared;
+use crate::config::Audience;
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};

@@ -1,102 +1,22 @@
 //! Listens, and stops when it is told to.
 
-use crate::link::Limits;
-use crate::observe::{self, Metrics};
-use crate::{api, guard, problem, push, tray};
+use crate::app::{App, Shared};
+use crate::config::{Audience, Config};
+use crate::limits::CallLimits;
+use crate::metrics::Metrics;
+use crate::{api, guard, observe, problem, push, tray};
 use axum::routing::get;
 use axum::{Router, middleware};
 use axum_server::tls_rustls::RustlsConfig;
-use byleave_assess::toolchain::SYSTEM;
-use byleave_core::{Context, Failure, Result};
-use byleave_host::home::{Home, user_home};
-use byleave_host::path::resolve;
-use std::net::{SocketAddr, TcpListener};
-use std::num::NonZeroU32;
-use std::path::PathBuf;
+use byleave_core::{Context, Result};
+use byleave_host::home::user_home;
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use url::Url;
 
 const GRACE: Duration = Duration::from_secs(10);
-
-pub enum Audience {
-    /// The broker's own user, who has the token in this file. Submitted code can reach this workspace.
-    Personal { token_file: PathBuf, workspace: Option<PathBuf> },
-    /// The users in the database. Each has a workspace in this directory.
-    Team { workspaces: Option<PathBuf> },
-}
-
-pub struct Config {
-    pub home: Home,
-    pub audience: Audience,
-    pub listen: SocketAddr,
-    /// Where browsers find it, if that is not where it listens.
-    pub url: Option<String>,
-    /// The certificate chain and its key.
-    pub tls: Option<(PathBuf, PathBuf)>,
-    pub is_behind_proxy: bool,
-    pub push: Vec<push::Target>,
-    /// Calls a second, for each user and role.
-    pub rate: NonZeroU32,
-}
-
-pub(crate) struct App {
-    pub config: Config,
-    pub url: Url,
-    pub user_home: PathBuf,
-    pub limits: Limits,
-    pub metrics: Metrics,
-    pub is_stopping: tokio::sync::watch::Sender<bool>,
-}
-
-pub(crate) type Shared = Arc<App>;
-
-impl Config {
-    fn check(&self) -> Result<Option<Url>> {
-        let url = self.url.as_deref().map(Url::parse).transpose().doing("read --url")?;
-        if let Audience::Team { workspaces } = &self.audience {
-            let is_open_to_jobs = |path: &&PathBuf| {
-                SYSTEM.iter().any(|system| {
-                    resolve(&std::path::absolute(path).unwrap_or_default()).starts_with(system)
-                })
-            };
-            if let Some(path) =
-                workspaces.iter().chain(self.tls.iter().map(|(_, key)| key)).find(is_open_to_jobs)
-            {
-                return Err(Failure::new(format!(
-                    "every user's jobs could read {}, since it is in a system directory",
-                    path.display()
-                ))
-                .hint("keep it under /srv, /var/lib or the server's home directory"));
-            }
-        }
-        let is_loopback = self.listen.ip().to_canonical().is_loopback();
-        if !is_loopback && self.tls.is_none() && !self.is_behind_proxy {
-            return Err(Failure::new(format!(
-                "{} is not loopback, so tokens would cross the network in the clear",
-                self.listen.ip()
-            ))
-            .hint(
-                "pass --tls-cert and --tls-key, or --behind-proxy if a proxy in front ends TLS",
-            ));
-        }
-        match &url {
-            None if self.is_behind_proxy || self.listen.ip().is_unspecified() => {
-                Err(Failure::new("it is not known under which name browsers reach this server")
-                    .hint("pass --url https://NAME"))
-            }
-            Some(url)
-                if url.path() != "/"
-                    || !url.has_host()
-                    || (url.scheme() != "https" && !guard::is_loopback(url)) =>
-            {
-                Err(Failure::new("--url is https://NAME or https://NAME:PORT, with no path"))
-            }
-            _ => Ok(url),
-        }
-    }
-}
 
 /// Calls `announce` with the tray's address once it listens, and returns after SIGINT or SIGTERM.
 pub fn serve(config: Config, announce: impl FnOnce(&str)) -> Result<()> {
@@ -118,7 +38,7 @@ pub fn serve(config: Config, announce: impl FnOnce(&str)) -> Result<()> {
     let _ = rustls::crypto::ring::default_provider().install_default();
     observe::start_logging(matches!(config.audience, Audience::Team { .. }));
     let app = Arc::new(App {
-        limits: Limits::new(config.rate),
+        limits: CallLimits::new(config.rate),
         config,
         url,
         user_home: user_home()?,

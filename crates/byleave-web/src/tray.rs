@@ -1,6 +1,6 @@
 //! The tray's files. They hold no data, so they need no token.
 
-use crate::server::Shared;
+use crate::app::Shared;
 use axum::Router;
 use axum::http::header;
 use axum::routing::get;

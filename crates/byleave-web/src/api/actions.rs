@@ -1,9 +1,9 @@
 //! Ask, wait and claim, for an application that runs its own tools.
 
 use super::{Body, seconds};
+use crate::app::Shared;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
-use crate::server::Shared;
 use axum::Json;
 use axum::extract::{Path, Query};
 use byleave_assess::remote::Describer;

@@ -2,9 +2,9 @@
 
 use super::requests::Scope;
 use super::{Paging, listed};
+use crate::app::Shared;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
-use crate::server::Shared;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, Sse};

@@ -2,9 +2,10 @@
 
 use super::sessions::Opening;
 use super::{Body, Paging, listed, seconds};
+use crate::app::Shared;
+use crate::config::Audience;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
-use crate::server::{Audience, Shared};
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};

@@ -1,9 +1,9 @@
 //! Requests, and answers to them.
 
 use super::{Body, Paging, listed};
+use crate::app::Shared;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
-use crate::server::Shared;
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::response::Response;

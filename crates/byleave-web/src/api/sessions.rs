@@ -1,9 +1,10 @@
 //! Sessions, their modes, and who answers for them.
 
 use super::{Body, Paging, listed};
+use crate::app::Shared;
+use crate::config::Audience;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
-use crate::server::{Audience, Shared};
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;

@@ -56,7 +56,7 @@ impl Users {
             if let Some(Err(why)) = push
                 .as_ref()
                 .filter(|url| !url.is_empty())
-                .map(|url| url.parse::<byleave_web::Target>())
+                .map(|url| url.parse::<byleave_web::PushTarget>())
             {
                 return Err(Failure::new(why));
             }

@@ -5,7 +5,7 @@ use byleave_core::{Context, Result};
 use byleave_host::home::{self, Home};
 use byleave_host::id::random_id;
 use byleave_protocol::{Client, call};
-use byleave_web::{Audience, Config, Target};
+use byleave_web::{Audience, Config, PushTarget};
 use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -30,7 +30,7 @@ struct Listening {
     behind_proxy: bool,
     /// Send a link for each request to this webhook, or to ntfy:https://SERVER/TOPIC
     #[arg(long, value_name = "URL", env = "BYLEAVE_PUSH", hide_env_values = true)]
-    push: Vec<Target>,
+    push: Vec<PushTarget>,
     /// Calls a second that each user can make, in bursts of five times as many
     #[arg(long, value_name = "N", default_value = "200")]
     rate: NonZeroU32,

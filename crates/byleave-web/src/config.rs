@@ -1,0 +1,87 @@
+//! How a server is set up, and the setups that it refuses.
+
+use crate::push_target::PushTarget;
+use byleave_assess::toolchain::SYSTEM;
+use byleave_core::{Context, Failure, Result};
+use byleave_host::home::Home;
+use byleave_host::path::resolve;
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use url::{Host, Url};
+
+pub enum Audience {
+    /// The broker's own user, who has the token in this file. Submitted code can reach this workspace.
+    Personal { token_file: PathBuf, workspace: Option<PathBuf> },
+    /// The users in the database. Each has a workspace in this directory.
+    Team { workspaces: Option<PathBuf> },
+}
+
+pub struct Config {
+    pub home: Home,
+    pub audience: Audience,
+    pub listen: SocketAddr,
+    /// Where browsers find it, if that is not where it listens.
+    pub url: Option<String>,
+    /// The certificate chain and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    pub is_behind_proxy: bool,
+    pub push: Vec<PushTarget>,
+    /// Calls a second, for each user and role.
+    pub rate: NonZeroU32,
+}
+
+impl Config {
+    pub(crate) fn check(&self) -> Result<Option<Url>> {
+        let url = self.url.as_deref().map(Url::parse).transpose().doing("read --url")?;
+        if let Audience::Team { workspaces } = &self.audience {
+            let is_open_to_jobs = |path: &&PathBuf| {
+                SYSTEM.iter().any(|system| {
+                    resolve(&std::path::absolute(path).unwrap_or_default()).starts_with(system)
+                })
+            };
+            if let Some(path) =
+                workspaces.iter().chain(self.tls.iter().map(|(_, key)| key)).find(is_open_to_jobs)
+            {
+                return Err(Failure::new(format!(
+                    "every user's jobs could read {}, since it is in a system directory",
+                    path.display()
+                ))
+                .hint("keep it under /srv, /var/lib or the server's home directory"));
+            }
+        }
+        let is_loopback = self.listen.ip().to_canonical().is_loopback();
+        if !is_loopback && self.tls.is_none() && !self.is_behind_proxy {
+            return Err(Failure::new(format!(
+                "{} is not loopback, so tokens would cross the network in the clear",
+                self.listen.ip()
+            ))
+            .hint(
+                "pass --tls-cert and --tls-key, or --behind-proxy if a proxy in front ends TLS",
+            ));
+        }
+        match &url {
+            None if self.is_behind_proxy || self.listen.ip().is_unspecified() => {
+                Err(Failure::new("it is not known under which name browsers reach this server")
+                    .hint("pass --url https://NAME"))
+            }
+            Some(url)
+                if url.path() != "/"
+                    || !url.has_host()
+                    || (url.scheme() != "https" && !is_loopback(url)) =>
+            {
+                Err(Failure::new("--url is https://NAME or https://NAME:PORT, with no path"))
+            }
+            _ => Ok(url),
+        }
+    }
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
