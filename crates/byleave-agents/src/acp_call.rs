@@ -59,10 +59,10 @@ pub(crate) fn assess(call: &Value, assessor: &mut Assessor<'_>, shown: bool) -> 
                 };
                 tool::add_change(assessor, field(change, "path")?, edit, shown)?;
             }
-            locations(call).try_for_each(|path| assessor.file(Path::new(path), true).map(drop))?;
+            locations(call).try_for_each(|path| assessor.add_write(Path::new(path)).map(drop))?;
         }
         Some("read") => {
-            locations(call).try_for_each(|path| assessor.file(Path::new(path), false).map(drop))?
+            locations(call).try_for_each(|path| assessor.add_read(Path::new(path)).map(drop))?
         }
         Some("think") if assessor.action.effects.is_empty() => {
             assessor.add(Effect::Talk { tool: title.to_owned() })

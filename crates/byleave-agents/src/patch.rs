@@ -117,8 +117,8 @@ pub(crate) fn add(
     // A leading `~` may or may not be expanded.
     paths.iter().try_for_each(|(path, _)| {
         assessor
-            .file(&payload.cwd.join(path), true)
-            .and(assessor.file(Path::new(path), true))
+            .add_write(&payload.cwd.join(path))
+            .and(assessor.add_write(Path::new(path)))
             .map(drop)
     })?;
     assessor.action.exhibits.extend(shown.then(|| Exhibit {

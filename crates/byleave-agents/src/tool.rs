@@ -33,7 +33,7 @@ pub(crate) fn add_change(
     change: Change<'_>,
     shown: bool,
 ) -> Result<PathBuf> {
-    let file = assessor.file(Path::new(path), true)?;
+    let file = assessor.add_write(Path::new(path))?;
     if !shown {
         return Ok(file);
     }
@@ -77,7 +77,7 @@ pub(crate) fn add_host_line(assessor: &mut Assessor<'_>, line: &str) -> Result<(
         path: None,
         text: line.to_owned(),
     });
-    assessor.command(&Program::Line(line.to_owned()), true)
+    assessor.command(&Program::Line(line.to_owned()), Confinement::Host)
 }
 
 /// Adds a shell line that runs in a directory of the model's choosing.
@@ -103,7 +103,7 @@ pub(crate) fn add_listing(
         .iter()
         .take_while(|part| !part.to_string_lossy().contains(['*', '?', '[', '{']))
         .collect();
-    assessor.file(&Path::new(directory.unwrap_or(".")).join(fixed), false).map(drop)
+    assessor.add_read(&Path::new(directory.unwrap_or(".")).join(fixed)).map(drop)
 }
 
 pub(crate) fn connection(address: Option<&str>) -> Result<Effect> {
@@ -120,7 +120,7 @@ pub(crate) fn add_resource(assessor: &mut Assessor<'_>, payload: &Payload) -> Re
     assessor.add(Effect::Search { tool: payload.tool_name.clone() });
     let address = payload.field("uri")?;
     match url::Url::parse(address).map(|url| (url.scheme() == "file", url.to_file_path())) {
-        Ok((true, Ok(file))) => _ = assessor.file(&file, false)?,
+        Ok((true, Ok(file))) => _ = assessor.add_read(&file)?,
         // A server may fetch these, or take them for a path.
         _ if ["file:", "http", "/", ".", "~"]
             .iter()

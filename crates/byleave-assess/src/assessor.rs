@@ -1,18 +1,23 @@
 //! Builds an action's effects, targets and profile.
 
-use crate::place::{Places, is_harmless_device};
-use byleave_core::action::{Action, Profile, Program, Run, Target};
-use byleave_core::effect::{Command, Effect, Place};
+mod checkout;
+mod command;
+mod search;
+
+pub use search::Exclude;
+
+use crate::place::Places;
+use crate::sensitive_paths::holds_settings;
+use byleave_core::action::{Action, Confinement, Profile, Program, Run, Target};
+use byleave_core::effect::{Effect, Place};
 use byleave_core::mode::Mode;
 use byleave_core::scan::WorkspaceScan;
-use byleave_core::text::{OsText, shorten};
+use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
-use byleave_host::path::resolve;
-use byleave_shell::operands;
-use byleave_shell::{self as shell, Argument, Part, Role};
+use byleave_host::os::paths::depends_on_opener;
+use byleave_host::path::{resolve, tidy};
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -34,14 +39,20 @@ pub struct ExtraAccess {
 }
 
 const MAX_PATH: usize = 4096;
-/// The file that says what a task runner will do.
-const TASK_FILES: &[(&str, &str)] = &[
-    ("make", "Makefile"),
-    ("just", "justfile"),
-    ("npm", "package.json"),
-    ("pnpm", "package.json"),
-    ("yarn", "package.json"),
-];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum FileAccess {
+    Read,
+    Write,
+}
+
+/// Whether an action can go ahead without a file that the sandbox would keep from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Need {
+    Required,
+    /// A sandboxed command only names the file.
+    Optional,
+}
 
 pub struct Assessor<'a> {
     pub places: Places<'a>,
@@ -50,7 +61,7 @@ pub struct Assessor<'a> {
     scan_workspace: &'a ScanSource<'a>,
     scans: RefCell<HashMap<PathBuf, Rc<WorkspaceScan>>>,
     granted: Profile,
-    seen: HashSet<(PathBuf, bool)>,
+    seen: HashSet<(PathBuf, FileAccess)>,
     /// Whether a command goes without the hidden paths that it names, instead of asking for them.
     pub forgoes_hidden: bool,
     /// Whether a command gets the workspace read-only.
@@ -77,29 +88,28 @@ impl<'a> Assessor<'a> {
         }
     }
 
-    pub(crate) fn scan_once(&self, directory: &Path) -> Result<WorkspaceScan> {
+    fn scan_once(&self, directory: &Path) -> Result<WorkspaceScan> {
         (self.scan_workspace)(directory, ScanKind::Once)
     }
 
-    pub(crate) fn scan(&self, root: &Path) -> Result<Rc<WorkspaceScan>> {
-        let known = self.scans.borrow().get(root).cloned();
-        let scan =
-            known.map_or_else(|| (self.scan_workspace)(root, ScanKind::Kept).map(Rc::new), Ok)?;
+    fn scan(&self, root: &Path) -> Result<Rc<WorkspaceScan>> {
+        if let Some(known) = self.scans.borrow().get(root) {
+            return Ok(Rc::clone(known));
+        }
+        let scan = Rc::new((self.scan_workspace)(root, ScanKind::Kept)?);
         self.scans.borrow_mut().insert(root.to_owned(), Rc::clone(&scan));
         Ok(scan)
     }
 
-    /// By its name, or because sandboxes hide it, as they do a secret that was moved or is linked to.
+    /// A file is a secret by its name, or because sandboxes hide it, as they do one that was moved or is linked to.
     fn is_secret(&self, named: &Path, resolved: &Path) -> Result<bool> {
-        let root = self
-            .places
-            .root_of(resolved)
-            .filter(|_| resolved.exists())
-            .map(|root| self.scan(root))
-            .transpose()?;
-        Ok(self.places.is_secret(named, resolved)
-            || root
-                .is_some_and(|scan| scan.hidden.iter().any(|hidden| resolved.starts_with(hidden))))
+        let is_hidden = match self.places.root_of(resolved) {
+            Some(root) if resolved.exists() => {
+                self.scan(root)?.hidden.iter().any(|hidden| resolved.starts_with(hidden))
+            }
+            _ => false,
+        };
+        Ok(is_hidden || self.places.is_secret(named, resolved))
     }
 
     /// Whether the user wants this file hidden, and sandboxes show it all the same.
@@ -118,34 +128,37 @@ impl<'a> Assessor<'a> {
             .map_or_else(|_| self.action.cwd.join(path), |rest| self.places.session.home.join(rest))
     }
 
-    /// Adds the reading or changing of a file, and returns its real path.
-    pub fn file(&mut self, path: &Path, writes: bool) -> Result<PathBuf> {
+    /// Adds the reading of a file, and returns its real path.
+    pub fn add_read(&mut self, path: &Path) -> Result<PathBuf> {
+        self.add_file(path, FileAccess::Read)
+    }
+
+    /// Adds the changing of a file, and returns its real path.
+    pub fn add_write(&mut self, path: &Path) -> Result<PathBuf> {
+        self.add_file(path, FileAccess::Write)
+    }
+
+    fn add_file(&mut self, path: &Path, access: FileAccess) -> Result<PathBuf> {
         let named = self.absolute(path);
         if named.as_os_str().len() >= MAX_PATH {
-            return Err(Failure::refusal(format!(
-                "a path has to be shorter than {MAX_PATH} bytes"
-            )));
+            let cause = format!("a path has to be shorter than {MAX_PATH} bytes");
+            return Err(Failure::refusal(cause));
         }
         let resolved = resolve(&named);
-        if resolved.starts_with("/proc")
-            && resolved.iter().any(|part| {
-                ["root", "cwd", "exe", "fd", "map_files", ".."].iter().any(|link| part == *link)
-            })
-        {
-            return Err(Failure::refusal(format!(
-                "where {} leads depends on the process that opens it",
-                named.display()
-            ))
-            .hint("name the file itself"));
+        if depends_on_opener(&resolved) {
+            let cause =
+                format!("where {} leads depends on the process that opens it", named.display());
+            return Err(Failure::refusal(cause).hint("name the file itself"));
         }
-        self.touch(&named, &resolved, writes, false)?;
+        self.add_target(&named, &resolved, access, Need::Required)?;
         // Tools differ: some drop `..` before they follow links, and some replace a link instead of writing through it.
-        let tidied = byleave_host::path::tidy(&named);
+        let tidied = tidy(&named);
         if resolve(&tidied) != resolved {
-            self.touch(&tidied, &resolve(&tidied), writes, false)?;
+            self.add_target(&tidied, &resolve(&tidied), access, Need::Required)?;
         }
-        if let Some((directory, name)) =
-            named.parent().zip(named.file_name()).filter(|_| writes && named.is_symlink())
+        if access == FileAccess::Write
+            && named.is_symlink()
+            && let (Some(directory), Some(name)) = (named.parent(), named.file_name())
         {
             let link = resolve(directory).join(name);
             let place = match self.places.plain_place(&link) {
@@ -157,58 +170,58 @@ impl<'a> Assessor<'a> {
         Ok(resolved)
     }
 
-    fn touch(&mut self, named: &Path, resolved: &Path, writes: bool, optional: bool) -> Result<()> {
-        if !self.seen.insert((named.to_owned(), writes)) {
+    /// Adds one spelling of a file: its effects, its target, and whatever the sandbox has to open for it.
+    fn add_target(
+        &mut self,
+        named: &Path,
+        resolved: &Path,
+        access: FileAccess,
+        need: Need,
+    ) -> Result<()> {
+        if !self.seen.insert((named.to_owned(), access)) {
             return Ok(());
         }
+        let writes = access == FileAccess::Write;
         let plain = self.places.plain_place(resolved);
-        let secret = plain != Place::Own
-            && plain != Place::Scratch
+        let can_be_sensitive = !matches!(plain, Place::Own | Place::Scratch);
+        let is_secret = can_be_sensitive
             && (!writes || resolved.exists())
             && self.is_secret(named, resolved)?;
-        let place = match writes {
-            true if plain != Place::Own
-                && plain != Place::Scratch
-                && self.is_protected(named, resolved)? =>
-            {
+        let place = match access {
+            FileAccess::Write if can_be_sensitive && self.is_protected(named, resolved)? => {
                 Place::Protected
             }
-            false if secret => Place::Secret,
+            FileAccess::Read if is_secret => Place::Secret,
             _ => plain,
         };
         let is_usual = matches!(place, Place::Workspace | Place::Scratch)
             || (place == Place::System && !writes);
+        let is_withheld = is_secret || !is_usual;
         // Nothing hides a protected file that does not exist, so the command would not go without it.
         let is_covered = place != Place::Own && (place != Place::Protected || resolved.exists());
-        if optional
-            && self.forgoes_hidden
-            && (secret || !is_usual)
-            && is_covered
-            && !self.is_exposed(resolved)?
-        {
+        let can_be_forgone = need == Need::Optional && self.forgoes_hidden;
+        if can_be_forgone && is_withheld && is_covered && !self.is_exposed(resolved)? {
             return Ok(());
         }
         let path = OsText::from(resolved);
-        // The sandbox makes such a directory read-only as a whole, so its ordinary files have to be opened one by one.
-        let is_beside_settings =
-            writes && resolved.ancestors().any(crate::sensitive_paths::holds_settings);
-        if secret
-            || !is_usual
-            || is_beside_settings
-            || (writes && place == Place::Workspace && self.is_read_only)
-        {
-            if writes { &mut self.granted.granted_write } else { &mut self.granted.granted_read }
-                .push(path.clone());
-        }
         if writes {
+            // The sandbox makes a directory of settings read-only as a whole, so its ordinary files have to be opened
+            // one by one.
+            let is_beside_settings = resolved.ancestors().any(holds_settings);
+            let is_in_read_only_workspace = place == Place::Workspace && self.is_read_only;
+            if is_withheld || is_beside_settings || is_in_read_only_workspace {
+                self.granted.granted_write.push(path.clone());
+            }
             self.add(Effect::Write { path: path.clone(), place });
-        }
-        // Whoever may change a secret can read it too.
-        if !writes || secret {
-            self.add(Effect::Read {
-                path: path.clone(),
-                place: if secret { Place::Secret } else { place },
-            });
+            // Whoever may change a secret can read it too.
+            if is_secret {
+                self.add(Effect::Read { path: path.clone(), place: Place::Secret });
+            }
+        } else {
+            if is_withheld {
+                self.granted.granted_read.push(path.clone());
+            }
+            self.add(Effect::Read { path: path.clone(), place });
         }
         self.action.targets.push(Target { named: named.into(), resolved: path, content: None });
         Ok(())
@@ -232,14 +245,18 @@ impl<'a> Assessor<'a> {
     /// Adds a command that byleave will run.
     pub fn run(&mut self, program: Program, extra_access: &ExtraAccess) -> Result<()> {
         let session = self.places.session;
-        let host = extra_access.host || (session.mode == Mode::FullAccess && !self.is_read_only);
-        for (paths, writes) in [(&extra_access.write, true), (&extra_access.read, false)] {
-            paths.iter().try_for_each(|path| self.file(path, writes).map(drop))?;
+        let on_host = extra_access.host || (session.mode == Mode::FullAccess && !self.is_read_only);
+        let confinement = if on_host { Confinement::Host } else { Confinement::Sandbox };
+        for path in &extra_access.write {
+            self.add_write(path)?;
         }
-        self.command(&program, host)?;
+        for path in &extra_access.read {
+            self.add_read(path)?;
+        }
+        self.command(&program, confinement)?;
         let cwd = self.action.cwd.clone();
         if self.places.root_of(&resolve(&cwd)).is_none() {
-            self.named(&cwd, false, host)?;
+            self.add_named_path(&cwd, FileAccess::Read, confinement)?;
         }
         let settings = self.places.settings;
         let writable = self.places.writable().map(OsText::from);
@@ -248,213 +265,23 @@ impl<'a> Assessor<'a> {
         } else {
             (writable.collect(), settings.read.clone())
         };
+        let mut env = settings.env.clone();
+        env.extend(self.variables.iter().map(|name| (*name).to_owned()));
         let profile = Profile {
             read,
             write,
             scratch: self.places.tmp().map(OsText::from),
-            env: settings
-                .env
-                .iter()
-                .cloned()
-                .chain(self.variables.iter().map(|name| (*name).into()))
-                .collect(),
+            env,
             guarded: settings.guarded_in(session),
             ..std::mem::take(&mut self.granted)
         };
         let shell = self.shell.clone().filter(|_| matches!(program, Program::Line(_)));
         self.action.run = Some(Run {
             program,
-            profile: (!host).then_some(profile),
+            profile: (!on_host).then_some(profile),
             limits: settings.limits,
             shell: shell.map(OsText::from),
         });
         Ok(())
     }
-
-    /// Adds the effects of a command, whoever runs it.
-    pub fn command(&mut self, program: &Program, host: bool) -> Result<()> {
-        let (cwd, home) = (self.action.cwd.clone(), &self.places.session.home);
-        let is_zsh = self.shell.as_ref().is_some_and(|shell| shell.ends_with("zsh"));
-        let parts = match program {
-            Program::Line(line) if is_zsh => shell::analyse_zsh_line(line, &cwd, home),
-            Program::Line(line) => shell::analyse_line(line, &cwd, home),
-            Program::Source { .. } => return Err(Failure::new("submitted code is not a command")),
-            Program::Argv(argv) => shell::analyse_argv(
-                &argv.iter().map(OsText::to_string).collect::<Vec<_>>(),
-                &cwd,
-                home,
-            ),
-        };
-        for part in parts {
-            self.part(part, host)?;
-        }
-        let opaque = |why: &str| Effect::Opaque {
-            text: shorten(&program.shown(), 300),
-            why: why.into(),
-            host,
-        };
-        if matches!(program, Program::Argv(argv) if argv.iter().any(|word| word.to_str().is_none()))
-        {
-            self.add(opaque("has an argument that is not UTF-8"));
-        } else if host && !self.action.effects.iter().any(Effect::is_judged) {
-            self.add(opaque("runs no program that a rule could name"));
-        } else if self.action.effects.is_empty() {
-            self.add(Effect::Command(Command {
-                words: vec![Argument::literal(":").word],
-                host,
-                needs_rule: false,
-                fed: false,
-            }));
-        }
-        Ok(())
-    }
-
-    fn part(&mut self, part: Part, host: bool) -> Result<()> {
-        match part {
-            Part::Opaque { text, why } => self.add(Effect::Opaque { text, why, host }),
-            Part::Assignment { name } if shell::steers(&name, host) => self.add(Effect::Opaque {
-                text: format!("{name}="),
-                why: "sets a variable that can change what runs".into(),
-                host,
-            }),
-            Part::Assignment { .. } => {}
-            Part::Redirect { target, writes, cwd } => {
-                match locate(target.value.as_deref(), cwd.as_deref()) {
-                    Some(path) if path.starts_with("/dev/tcp") || path.starts_with("/dev/udp") => {
-                        self.add(Effect::Opaque {
-                            text: target.word.text,
-                            why: "opens a connection".into(),
-                            host,
-                        })
-                    }
-                    Some(path) => self.named(&path, writes, host)?,
-                    None if writes || host => self.add(Effect::Opaque {
-                        text: target.word.text,
-                        why: "redirects to a computed path".into(),
-                        host,
-                    }),
-                    None => {}
-                }
-            }
-            Part::Command { arguments, role, fed, cwd } => {
-                if host && matches!(role, Role::Cd(_)) {
-                    // Which branch runs, and so where later paths lead, is only a guess, and no sandbox stands behind it.
-                    self.add(Effect::Opaque {
-                        text: "cd".into(),
-                        why: "changes directory".into(),
-                        host,
-                    });
-                }
-                let needs_rule = match &role {
-                    Role::Cd(target) => target
-                        .as_deref()
-                        .is_none_or(|target| self.places.root_of(&resolve(target)).is_none()),
-                    other => *other == Role::Program,
-                };
-                self.add(Effect::Command(Command {
-                    words: arguments.iter().map(|argument| argument.word.clone()).collect(),
-                    host,
-                    needs_rule,
-                    fed,
-                }));
-                if let Some(cwd) = cwd
-                    .as_deref()
-                    .filter(|_| !host && role == Role::Program && arguments[0].text() == "git")
-                {
-                    self.foresee_checkout(&arguments, cwd)?;
-                }
-                let mut names = if needs_rule || (host && role == Role::Started) {
-                    operands::possible_paths(&arguments)
-                } else {
-                    Vec::new()
-                };
-                if host {
-                    names.extend(
-                        TASK_FILES
-                            .iter()
-                            .filter(|(runner, _)| *runner == arguments[0].text())
-                            .map(|(_, file)| *file),
-                    );
-                }
-                // A script is better sealed on a guess than not at all.
-                let guesses = if host {
-                    vec![self.action.cwd.to_path_buf(), self.places.session.workspace.to_path_buf()]
-                } else {
-                    Vec::new()
-                };
-                for (name, cwd) in names.iter().flat_map(|name| {
-                    [cwd.as_deref()]
-                        .into_iter()
-                        .chain(guesses.iter().map(|guess| Some(guess.as_path())))
-                        .map(move |cwd| (*name, cwd))
-                }) {
-                    let Some(path) = locate(Some(name), cwd) else { continue };
-                    let is_harmless = || {
-                        self.places.sensitive().may_be_secret(&path)
-                            && self.places.root_of(&resolve(&path)).is_some()
-                            && operands::leaves_unread(&arguments, name, path.exists())
-                    };
-                    if host || !is_harmless() {
-                        self.named(&path, false, host)?;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// A path that a command spells out.
-    fn named(&mut self, named: &Path, writes: bool, host: bool) -> Result<()> {
-        if is_harmless_device(named) {
-            return Ok(());
-        }
-        let resolved = resolve(named);
-        let place = self.places.plain_place(&resolved);
-        let is_kernels = resolved.starts_with("/proc")
-            || resolved.starts_with("/dev")
-            || resolved == Path::new("/");
-        let reads_its_own = !host && !writes && is_kernels && place == Place::Outside;
-        if is_harmless_device(&resolved) || reads_its_own {
-            return Ok(());
-        }
-        if !host && place == Place::Outside && self.is_sandboxes_own(&resolved) {
-            if writes {
-                self.add(Effect::Write { path: resolved.into(), place: Place::Scratch });
-            }
-            return Ok(());
-        }
-        if writes
-            || place == Place::Own
-            || resolved.exists()
-            || self.places.is_secret(named, &resolved)
-        {
-            self.touch(named, &resolved, writes, !host)?;
-        }
-        Ok(())
-    }
-
-    /// Whether a path means the sandbox's own temporary space or cache, rather than something of the host's.
-    fn is_sandboxes_own(&self, path: &Path) -> bool {
-        let cache = self.places.session.home.join(".cache");
-        let Some(base) = [Path::new("/tmp"), Path::new("/var/tmp"), Path::new("/dev/shm"), &cache]
-            .into_iter()
-            .rfind(|base| path.starts_with(base))
-        else {
-            return false;
-        };
-        let relative = path.strip_prefix(base).unwrap_or(path);
-        let Some(top) = relative.iter().next() else { return true };
-        let own = self
-            .places
-            .tmp()
-            .filter(|_| base == Path::new("/tmp"))
-            .and_then(|tmp| tmp.join(top).symlink_metadata().ok());
-        own.is_some_and(|own| own.mode() & byleave_host::placeholder::PLACEHOLDER_BIT == 0)
-            || !base.join(top).exists()
-    }
-}
-
-fn locate(name: Option<&str>, cwd: Option<&Path>) -> Option<PathBuf> {
-    let path = Path::new(name.filter(|name| !name.is_empty() && name.len() < MAX_PATH)?);
-    if path.is_absolute() { Some(path.to_owned()) } else { Some(cwd?.join(path)) }
 }

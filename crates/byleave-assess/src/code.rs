@@ -15,14 +15,20 @@ use serde_json::json;
 const MAX_COMMANDS: usize = 1000;
 const MAX_INTENT: usize = 10_000;
 
-/// `may_reach_inward` says whether an address on this machine or its network can be approved.
-pub fn action(
-    job: &str,
-    submission: &Submission,
-    session: &Session,
-    settings: &Settings,
-    may_reach_inward: bool,
-) -> Result<Action> {
+const NOT_PLAIN_SCRIPT: &str = "the script has carriage returns (CRLF) or a byte-order mark, \
+    which bash would take for parts of its commands";
+const HOW_TO_NAME_A_HOST: &str = "write `example.com` for port 443, or `example.com:80`, \
+    with no wildcard, scheme or path";
+
+/// Which hosts a person can approve for submitted code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reachable {
+    AnyHost,
+    /// No address on this machine or its network.
+    PublicHosts,
+}
+
+fn check(submission: &Submission) -> Result<()> {
     let Submission { language, source, intent, capabilities } = submission;
     if source.len() > MAX_SOURCE
         || capabilities.hosts.len() > MAX_HOSTS
@@ -40,11 +46,41 @@ pub fn action(
     if *language == Language::Shell
         && (source.starts_with('\u{feff}') || first_line_end == Some("\r"))
     {
-        let cause = "the script has carriage returns (CRLF) or a byte-order mark, which bash would take for parts of its commands";
-        return Err(Failure::refusal(cause)
+        return Err(Failure::refusal(NOT_PLAIN_SCRIPT)
             .hint("save it as plain UTF-8 with LF line ends")
             .code(Code::Invalid));
     }
+    Ok(())
+}
+
+fn connection(host: &str, reachable: Reachable) -> Result<Effect> {
+    let Some(destination) = Destination::parse(host) else {
+        let cause = format!("`{host}` is not one host");
+        return Err(Failure::unenforceable(cause).hint(HOW_TO_NAME_A_HOST));
+    };
+    if destination.is_private() && reachable == Reachable::PublicHosts {
+        let cause = format!("a server lets no job reach {host}, which is on its own network");
+        return Err(Failure::unenforceable(cause));
+    }
+    Ok(Effect::Connect { domain: destination.host, port: destination.port })
+}
+
+/// A script's commands need no rule. They are effects only so that deny and ask rules see them.
+fn command_in_script(part: Part) -> Option<Effect> {
+    let Part::Command { arguments, fed, .. } = part else { return None };
+    let words = arguments.into_iter().map(|argument| argument.word).collect();
+    Some(Effect::Command(Command { words, host: false, needs_rule: false, fed }))
+}
+
+pub fn action(
+    job: &str,
+    submission: &Submission,
+    session: &Session,
+    settings: &Settings,
+    reachable: Reachable,
+) -> Result<Action> {
+    check(submission)?;
+    let Submission { language, source, intent, capabilities } = submission;
     let (workspace, place) = (session.workspace.clone(), Place::Workspace);
     let mut profile = Profile { guarded: settings.guarded.clone(), ..Profile::default() };
     let mut effects = vec![Effect::Submit];
@@ -53,49 +89,32 @@ pub fn action(
         Access::Read => profile.read.push(workspace.clone()),
         Access::Write => profile.write.push(workspace.clone()),
     }
-    effects.extend(
-        (capabilities.workspace != Access::None)
-            .then(|| Effect::Read { path: workspace.clone(), place }),
-    );
-    effects.extend(profile.can_write().then(|| Effect::Write { path: workspace.clone(), place }));
+    if capabilities.workspace != Access::None {
+        effects.push(Effect::Read { path: workspace.clone(), place });
+    }
+    if profile.can_write() {
+        effects.push(Effect::Write { path: workspace.clone(), place });
+    }
     for host in &capabilities.hosts {
-        let Some(destination) = Destination::parse(host) else {
-            return Err(Failure::unenforceable(format!("`{host}` is not one host"))
-                .hint("write `example.com` for port 443, or `example.com:80`, with no wildcard, scheme or path"));
-        };
-        if destination.is_private() && !may_reach_inward {
-            return Err(Failure::unenforceable(format!(
-                "a server lets no job reach {host}, which is on its own network"
-            )));
-        }
-        effects.push(Effect::Connect { domain: destination.host, port: destination.port });
+        effects.push(connection(host, reachable)?);
     }
     let cwd = if capabilities.workspace == Access::None { "/tmp".into() } else { workspace };
     if *language == Language::Shell {
-        // Only so that deny and ask rules see them.
-        let commands =
-            shell::analyse_line(source, &cwd, &session.home).into_iter().filter_map(|part| {
-                match part {
-                    Part::Command { arguments, fed, .. } => {
-                        let words = arguments.into_iter().map(|argument| argument.word).collect();
-                        Some(Effect::Command(Command {
-                            words,
-                            host: false,
-                            needs_rule: false,
-                            fed,
-                        }))
-                    }
-                    _ => None,
-                }
-            });
-        effects.extend(commands.take(MAX_COMMANDS));
+        let parts = shell::analyse_line(source, &cwd, &session.home);
+        effects.extend(parts.into_iter().filter_map(command_in_script).take(MAX_COMMANDS));
     }
     let limits =
         Limits { output_mib: settings.limits.output_mib.min(MAX_OUTPUT_MIB), ..settings.limits };
     let program = Program::Source { language: *language, source: source.clone() };
+    let input = json!({
+        "job": job,
+        "language": language,
+        "source_sha256": digest(source),
+        "capabilities": capabilities,
+    });
     Ok(Action {
         tool: "submit".into(),
-        input: json!({ "job": job, "language": language, "source_sha256": digest(source), "capabilities": capabilities }).to_string(),
+        input: input.to_string(),
         intent: intent.clone(),
         cwd,
         effects,

@@ -3,13 +3,11 @@
 #![forbid(unsafe_code)]
 
 pub mod assessor;
-mod checkout;
 pub mod code;
 pub mod git;
 pub mod pin;
 pub mod place;
 pub mod policy;
 pub mod remote;
-pub mod search;
 pub mod sensitive_paths;
 pub mod toolchain;

@@ -6,27 +6,10 @@ use byleave_core::effect::Place;
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_host::home::Home;
+use byleave_host::os::paths::is_harmless_device;
 use byleave_host::path::resolve;
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
-
-pub fn is_harmless_device(path: &Path) -> bool {
-    let devices = [
-        "/dev/null",
-        "/dev/zero",
-        "/dev/full",
-        "/dev/random",
-        "/dev/urandom",
-        "/dev/tty",
-        "/dev/stdin",
-        "/dev/stdout",
-        "/dev/stderr",
-    ];
-    devices.iter().any(|device| path == Path::new(device))
-        || ["/dev/fd", "/proc/self/fd"]
-            .iter()
-            .any(|descriptors| path.parent() == Some(Path::new(descriptors)))
-}
 
 /// The places of one session.
 pub struct Places<'a> {

@@ -1,7 +1,8 @@
 //! Builds the action of an agent on another machine, from its description alone. No file here is looked at.
 
+use crate::assessor::FileAccess;
 use crate::sensitive_paths::SensitivePaths;
-use byleave_core::action::{Action, Exhibit, ExhibitKind};
+use byleave_core::action::{Action, Confinement, Exhibit, ExhibitKind};
 use byleave_core::effect::{Command, Effect, Place};
 use byleave_core::rule::PathPattern;
 use byleave_core::session::Session;
@@ -38,13 +39,22 @@ impl<'a> Describer<'a> {
         let action = Action { cwd: session.workspace.clone(), described: true, ..blank };
         // The policy that these come from has been checked.
         let restricted = settings.unsearchable.iter().flat_map(|text| PathPattern::new(text));
-        let (sensitive, restricted) =
-            (SensitivePaths::new(&settings.guarded), restricted.collect());
-        Self { session, sensitive, restricted, action }
+        let sensitive = SensitivePaths::new(&settings.guarded);
+        Self { session, sensitive, restricted: restricted.collect(), action }
     }
 
-    /// A relative path is in the workspace. An absolute one is outside, since the workspace's own path is this machine's.
-    pub fn file(&mut self, named: &Path, writes: bool) -> Result<()> {
+    pub fn add_read(&mut self, named: &Path) -> Result<()> {
+        self.add_file(named, FileAccess::Read)
+    }
+
+    pub fn add_write(&mut self, named: &Path) -> Result<()> {
+        self.add_file(named, FileAccess::Write)
+    }
+
+    /// A relative path is in the workspace. An absolute one is outside, since the workspace's own path is this
+    /// machine's.
+    fn add_file(&mut self, named: &Path, access: FileAccess) -> Result<()> {
+        let writes = access == FileAccess::Write;
         if named.components().any(|part| part == Component::ParentDir) {
             let cause =
                 format!("where {} leads depends on files that byleave cannot see", named.display());
@@ -71,31 +81,39 @@ impl<'a> Describer<'a> {
         Ok(())
     }
 
-    /// Nothing of byleave's confines it, so it is a host command.
-    pub fn command(&mut self, line: &str) {
+    /// Nothing of byleave's confines the line, so it is a host command.
+    pub fn add_command(&mut self, line: &str) -> Result<()> {
+        if line.len() > shell::MAX_LINE {
+            let cause = "a command has to be shorter than 128 KiB";
+            return Err(Failure::refusal(cause).code(Code::TooLarge));
+        }
         let workspace = &self.session.workspace;
         for part in shell::analyse_line(line, workspace, Path::new(HOME)) {
             match part {
                 Part::Opaque { text, why } => self.action.effects.push(opaque(&text, &why)),
-                Part::Assignment { name } if shell::steers(&name, true) => {
+                Part::Assignment { name } if shell::steers(&name, Confinement::Host) => {
                     self.action
                         .effects
                         .push(opaque(&name, "sets a variable that can change what runs"));
                 }
                 Part::Assignment { .. } => {}
-                Part::Redirect { target, writes, .. } => match target.value.as_deref() {
-                    Some("/dev/null") => {}
-                    Some(path) if self.file(Path::new(path), writes).is_ok() => {}
-                    _ => self.action.effects.push(opaque(
-                        &target.word.text,
-                        "redirects to a path that cannot be judged",
-                    )),
-                },
+                Part::Redirect { target, writes, .. } => {
+                    let access = if writes { FileAccess::Write } else { FileAccess::Read };
+                    let is_judged = match target.value.as_deref() {
+                        Some("/dev/null") => true,
+                        Some(path) => self.add_file(Path::new(path), access).is_ok(),
+                        None => false,
+                    };
+                    if !is_judged {
+                        let why = "redirects to a path that cannot be judged";
+                        self.action.effects.push(opaque(&target.word.text, why));
+                    }
+                }
                 Part::Command { role: Role::Cd(_), .. } => {
                     self.action.effects.push(opaque("cd", "changes directory"))
                 }
                 Part::Command { arguments, role, fed, .. } => {
-                    self.operands(&arguments);
+                    self.add_operands(&arguments);
                     let words = arguments.into_iter().map(|argument| argument.word).collect();
                     self.action.effects.push(Effect::Command(Command {
                         words,
@@ -114,10 +132,11 @@ impl<'a> Describer<'a> {
             path: None,
             text: line.into(),
         });
+        Ok(())
     }
 
     /// Whether a word names a file cannot be looked up here. So it counts as one only where a read would be stopped.
-    fn operands(&mut self, arguments: &[Argument]) {
+    fn add_operands(&mut self, arguments: &[Argument]) {
         let is_secret = |word: &&str| {
             tidy(Path::new(word)).ancestors().any(|it| self.sensitive.may_be_secret(it))
         };
@@ -133,7 +152,7 @@ impl<'a> Describer<'a> {
         let globs = computed.iter().map(|argument| argument.text());
         let restricted = possible.iter().copied().chain(globs).filter(is_restricted);
         for word in secrets.chain(restricted).collect::<BTreeSet<_>>() {
-            if self.file(Path::new(word), false).is_err() {
+            if self.add_read(Path::new(word)).is_err() {
                 self.action.effects.push(opaque(word, "names a secret or restricted path"));
             }
         }
@@ -145,7 +164,7 @@ impl<'a> Describer<'a> {
             .map_or_else(|_| self.session.workspace.join(named), |rest| Path::new(HOME).join(rest))
     }
 
-    pub fn connect(&mut self, host: &str) -> Result<()> {
+    pub fn add_connection(&mut self, host: &str) -> Result<()> {
         let Destination { host: domain, port } = Destination::parse(host).ok_or_else(|| {
             Failure::refusal(format!("`{host}` is not `host` or `host:port`")).code(Code::Invalid)
         })?;
@@ -153,7 +172,7 @@ impl<'a> Describer<'a> {
         Ok(())
     }
 
-    pub fn diff(&mut self, text: String) {
+    pub fn add_diff(&mut self, text: String) {
         self.action.exhibits.push(Exhibit { kind: ExhibitKind::Patch, path: None, text });
     }
 

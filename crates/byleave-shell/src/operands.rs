@@ -55,18 +55,23 @@ pub fn possible_paths(arguments: &[Argument]) -> Vec<&str> {
     paths
 }
 
-/// Whether the command does its job without seeing into this secret, so that asking for it would be needless.
-pub fn leaves_unread(arguments: &[Argument], name: &str, exists: bool) -> bool {
+/// Whether the command does its job without seeing into the secrets that it names, so that asking would be needless.
+pub fn leaves_unread(arguments: &[Argument]) -> bool {
     match base_name(arguments[0].text()) {
         "test" | "[" | "ls" | "stat" => true,
         "git" => arguments.get(1).is_some_and(|subcommand| {
             ["add", "diff", "log", "status", "check-ignore", "ls-files", "commit"]
                 .contains(&subcommand.text())
         }),
-        "touch" | "tee" | "rm" => !exists,
-        "cp" | "mv" => {
-            !exists && arguments.last().is_some_and(|last| last.value.as_deref() == Some(name))
-        }
+        _ => false,
+    }
+}
+
+/// Whether all that the command does to the named file is to make it or remove it.
+pub fn only_makes_or_removes(arguments: &[Argument], name: &str) -> bool {
+    match base_name(arguments[0].text()) {
+        "touch" | "tee" | "rm" => true,
+        "cp" | "mv" => arguments.last().is_some_and(|last| last.value.as_deref() == Some(name)),
         _ => false,
     }
 }

@@ -1,5 +1,6 @@
 //! The ways in which a variable changes what a line runs.
 
+use byleave_core::action::Confinement;
 use std::collections::BTreeSet;
 
 /// Variables that choose a program, load code, or move the files that do.
@@ -83,7 +84,8 @@ const HARMLESS: &[&str] = &[
 ];
 
 /// Whether assigning this variable can change what runs.
-pub fn steers(name: &str, on_host: bool) -> bool {
+pub fn steers(name: &str, confinement: Confinement) -> bool {
+    let on_host = confinement == Confinement::Host;
     // By convention a script's own variables are in lower case. These few are read by programs all the same.
     let lower_case = name != name.to_ascii_uppercase()
         && !name.starts_with("npm_config_")

@@ -1,7 +1,7 @@
 //! How a server is set up, and the setups that it refuses.
 
+use crate::assess::Assess;
 use crate::push_target::PushTarget;
-use byleave_assess::toolchain::SYSTEM;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use byleave_host::path::resolve;
@@ -20,6 +20,7 @@ pub enum Audience {
 pub struct Config {
     pub home: Home,
     pub audience: Audience,
+    pub assess: Box<dyn Assess>,
     pub listen: SocketAddr,
     /// Where browsers find it, if that is not where it listens.
     pub url: Option<String>,
@@ -32,26 +33,30 @@ pub struct Config {
 }
 
 impl Config {
-    pub(crate) fn check(&self) -> Result<Option<Url>> {
-        let url = self.url.as_deref().map(Url::parse).transpose().doing("read --url")?;
-        if let Audience::Team { workspaces } = &self.audience {
-            let is_open_to_jobs = |path: &&PathBuf| {
-                SYSTEM.iter().any(|system| {
-                    resolve(&std::path::absolute(path).unwrap_or_default()).starts_with(system)
-                })
-            };
-            if let Some(path) =
-                workspaces.iter().chain(self.tls.iter().map(|(_, key)| key)).find(is_open_to_jobs)
-            {
-                return Err(Failure::new(format!(
+    /// Refuses a team's server whose workspaces or key every user's jobs could read.
+    fn check_privacy(&self) -> Result<()> {
+        let Audience::Team { workspaces } = &self.audience else { return Ok(()) };
+        let key = self.tls.as_ref().map(|(_, key)| key);
+        for path in workspaces.iter().chain(key) {
+            let resolved = resolve(&std::path::absolute(path).unwrap_or_default());
+            if self.assess.is_readable_by_every_job(&resolved) {
+                let cause = format!(
                     "every user's jobs could read {}, since it is in a system directory",
                     path.display()
-                ))
-                .hint("keep it under /srv, /var/lib or the server's home directory"));
+                );
+                return Err(Failure::new(cause)
+                    .hint("keep it under /srv, /var/lib or the server's home directory"));
             }
         }
-        let is_loopback = self.listen.ip().to_canonical().is_loopback();
-        if !is_loopback && self.tls.is_none() && !self.is_behind_proxy {
+        Ok(())
+    }
+
+    /// Refuses a setup that is not safe. Returns the address that browsers use, if one was given.
+    pub(crate) fn check(&self) -> Result<Option<Url>> {
+        let url = self.url.as_deref().map(Url::parse).transpose().doing("read --url")?;
+        self.check_privacy()?;
+        let listens_on_loopback = self.listen.ip().to_canonical().is_loopback();
+        if !listens_on_loopback && self.tls.is_none() && !self.is_behind_proxy {
             return Err(Failure::new(format!(
                 "{} is not loopback, so tokens would cross the network in the clear",
                 self.listen.ip()

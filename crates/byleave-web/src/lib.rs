@@ -3,6 +3,7 @@
 
 mod api;
 mod app;
+mod assess;
 mod config;
 mod guard;
 mod limits;
@@ -15,6 +16,7 @@ mod push_target;
 mod server;
 mod tray;
 
+pub use assess::{Assess, Description};
 pub use config::{Audience, Config};
 pub use push_target::PushTarget;
 pub use server::serve;

@@ -140,9 +140,7 @@ impl Proxy {
             ..Action::default()
         };
         let mut build = |assessor: &mut Assessor<'_>, shown| match method {
-            "fs/read_text_file" => {
-                assessor.file(Path::new(field(params, "path")?), false).map(drop)
-            }
+            "fs/read_text_file" => assessor.add_read(Path::new(field(params, "path")?)).map(drop),
             "fs/write_text_file" => tool::add_change(
                 assessor,
                 field(params, "path")?,

@@ -88,7 +88,7 @@ pub(super) fn assess(
                 .run(Program::Line(payload.field("command")?.to_owned()), &extra_access)
                 .map(|()| None)
         }
-        "read_file" => assessor.file(Path::new(payload.field("path")?), false).map(Some),
+        "read_file" => assessor.add_read(Path::new(payload.field("path")?)).map(Some),
         "write_file" | "edit_file" => {
             tool::add_change(assessor, payload.field("path")?, change(payload)?, shown).map(Some)
         }

@@ -1,5 +1,6 @@
 pub mod attributes;
 pub mod confinement;
+pub mod paths;
 pub mod process;
 pub mod program;
 pub mod signals;

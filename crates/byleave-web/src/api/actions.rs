@@ -2,17 +2,18 @@
 
 use super::{Body, seconds};
 use crate::app::Shared;
+use crate::assess::Description;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
 use axum::Json;
 use axum::extract::{Path, Query};
-use byleave_assess::remote::Describer;
 use byleave_core::request::{Request, RequestState};
-use byleave_core::{Code, Context, Result, action};
+use byleave_core::{Code, Context};
 use byleave_host::id::random_id;
-use byleave_protocol::call::{self, CallContext, Opened};
+use byleave_protocol::call::{self, CallContext};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use std::sync::Arc;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -102,17 +103,17 @@ impl Action {
             && named().all(|name| (1..MAX_PATH).contains(&name.len()))
     }
 
-    fn describe(self, Opened { session, settings, .. }: &Opened) -> Result<action::Action> {
-        let input = self.input.map_or("{}".into(), |input| input.get().to_owned());
-        let blank =
-            action::Action { tool: self.tool, input, intent: self.intent, ..Default::default() };
-        let mut describer = Describer::new(session, settings, blank);
-        self.command.iter().for_each(|line| describer.command(line));
-        self.reads.iter().try_for_each(|path| describer.file(path.as_ref(), false))?;
-        self.writes.iter().try_for_each(|path| describer.file(path.as_ref(), true))?;
-        self.connects.iter().try_for_each(|host| describer.connect(host))?;
-        self.diff.into_iter().for_each(|diff| describer.diff(diff));
-        describer.finish()
+    fn into_description(self) -> Description {
+        Description {
+            tool: self.tool,
+            input: self.input.map_or("{}".into(), |input| input.get().to_owned()),
+            intent: self.intent,
+            command: self.command,
+            reads: self.reads,
+            writes: self.writes,
+            connects: self.connects,
+            diff: self.diff,
+        }
     }
 }
 
@@ -126,12 +127,10 @@ async fn ask(
     let opened = link.call(call::ShowSession { session: id.clone().into() }).await?;
     if !action.is_within_limits() {
         let limits = format!(
-            "a tool, a turn and a call have 1 to {MAX_NAME} bytes, and an action names up to {MAX_NAMED} paths and hosts of under {MAX_PATH} bytes"
+            "a tool, a turn and a call have 1 to {MAX_NAME} bytes, and an action names up to \
+             {MAX_NAMED} paths and hosts of under {MAX_PATH} bytes"
         );
         return Err(Problem::new(Code::Invalid, limits));
-    }
-    if action.command.as_ref().is_some_and(|line| line.len() > byleave_shell::MAX_LINE) {
-        return Err(Problem::new(Code::TooLarge, "a command has to be shorter than 128 KiB"));
     }
     let call = action.call.clone().map_or_else(|| random_id(16), Ok)?;
     let turn = action.turn.clone().unwrap_or_else(|| call.clone());
@@ -142,9 +141,9 @@ async fn ask(
         wait: action.wait,
         ..CallContext::default()
     };
-    let action = tokio::task::spawn_blocking(move || action.describe(&opened))
-        .await
-        .doing("read the action")??;
+    let app = Arc::clone(&link.app);
+    let assess = move || app.config.assess.described_call(action.into_description(), &opened);
+    let action = tokio::task::spawn_blocking(assess).await.doing("read the action")??;
     let unasked =
         |status, ticket, reason, stop| Outcome { status, request: None, ticket, reason, stop };
     Ok(Json(match link.call(call::AskRemote { asking, action }).await? {

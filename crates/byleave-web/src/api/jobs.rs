@@ -3,7 +3,6 @@
 use super::sessions::Opening;
 use super::{Body, Paging, listed, seconds};
 use crate::app::Shared;
-use crate::config::Audience;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
 use axum::Json;
@@ -18,6 +17,7 @@ use byleave_core::{Code, Context, Failure, Timestamp};
 use byleave_protocol::call::{self, Queue};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -191,16 +191,10 @@ async fn submit(
         std::fs::create_dir_all(&workspace)
             .doing(format_args!("create {}", workspace.display()))?;
     }
-    let is_personal = matches!(link.app.config.audience, Audience::Personal { .. });
+    let app = Arc::clone(&link.app);
     let queue = tokio::task::spawn_blocking(move || {
         Queue::new(&submission, &opened.session, key, body.wait, |job| {
-            byleave_assess::code::action(
-                job,
-                &submission,
-                &opened.session,
-                &opened.settings,
-                is_personal,
-            )
+            app.config.assess.submitted_code(job, &submission, &opened)
         })
     });
     let (job, is_new) = link.call(queue.await.doing("read the code")??).await?;

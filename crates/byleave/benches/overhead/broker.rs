@@ -44,7 +44,7 @@ fn decide(world: &World, agent: usize, index: usize) {
         asking,
         &blank,
         &mut |assessor, _| match index % 2 {
-            0 => assessor.file(Path::new("README.md"), false).map(drop),
+            0 => assessor.add_read(Path::new("README.md")).map(drop),
             _ => assessor.run(Program::Line("cargo test".into()), &ExtraAccess::default()),
         },
         &mut wait_quietly,

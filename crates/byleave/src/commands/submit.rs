@@ -4,6 +4,7 @@ use super::jobs;
 use crate::flags::Format;
 use crate::local::current_directory;
 use crate::output::{self, note, say};
+use byleave_assess::code::{self, Reachable};
 use byleave_core::code::{Access, Capabilities, Language, MAX_SOURCE, Submission};
 use byleave_core::request::MAX_WAIT_SECONDS;
 use byleave_core::session::Options;
@@ -106,12 +107,12 @@ impl Submit {
             self.key,
             self.wait,
             |job| {
-                byleave_assess::code::action(
+                code::action(
                     job,
                     &submission,
                     &opened.session,
                     &opened.settings,
-                    true,
+                    Reachable::AnyHost,
                 )
             },
         )?)?;

@@ -1,6 +1,10 @@
 //! `byleave web` and `byleave serve`
 
+mod assessment;
+
 use crate::output::{note, say};
+use assessment::Assessment;
+use byleave_assess::code::Reachable;
 use byleave_core::{Context, Result};
 use byleave_host::home::{self, Home};
 use byleave_host::id::random_id;
@@ -63,9 +67,14 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 impl Listening {
     fn config(self, home: Home, audience: Audience) -> Config {
         let Self { listen, url, tls_cert, tls_key, behind_proxy, push, rate } = self;
+        let reachable = match audience {
+            Audience::Personal { .. } => Reachable::AnyHost,
+            Audience::Team { .. } => Reachable::PublicHosts,
+        };
         Config {
             home,
             audience,
+            assess: Box::new(Assessment { reachable }),
             listen,
             url,
             tls: tls_cert.zip(tls_key),

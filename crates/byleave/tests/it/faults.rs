@@ -265,7 +265,13 @@ impl Fleet {
                     None,
                     |job| {
                         let call::Opened { session, settings, .. } = &node.submitting;
-                        byleave_assess::code::action(job, &code, session, settings, false)
+                        byleave_assess::code::action(
+                            job,
+                            &code,
+                            session,
+                            settings,
+                            byleave_assess::code::Reachable::PublicHosts,
+                        )
                     },
                 )
                 .unwrap();

@@ -6,7 +6,7 @@ use crate::escalation;
 use crate::payload::Payload;
 use crate::settings::read_json;
 use crate::tool::{self, Change, add_host_line, connection};
-use byleave_assess::assessor::Assessor;
+use byleave_assess::assessor::{Assessor, Exclude};
 use byleave_core::action::{Confinement, Exhibit, ExhibitKind};
 use byleave_core::effect::Effect;
 use byleave_core::text::shorten;
@@ -88,15 +88,13 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Val
             });
             assessor.action.exhibits.push(Exhibit { kind: ExhibitKind::Command, path: None, text });
         }
-        "Read" => _ = assessor.file(path("file_path")?, false)?,
-        "LSP" => {
-            _ = assessor.file(Path::new(payload.optional("filePath").unwrap_or(".")), false)?
-        }
+        "Read" => _ = assessor.add_read(path("file_path")?)?,
+        "LSP" => _ = assessor.add_read(Path::new(payload.optional("filePath").unwrap_or(".")))?,
         "SendUserFile" if payload.input["files"].is_array() => {
             for file in payload.input["files"].as_array().into_iter().flatten() {
                 let file =
                     file.as_str().ok_or_else(|| Failure::new("a file to send is not a path"))?;
-                assessor.file(Path::new(file), false)?;
+                assessor.add_read(Path::new(file))?;
             }
         }
         "Glob" => {
@@ -111,8 +109,8 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Val
             let change = Change::replacing(payload, ["old_string", "new_string", "replace_all"])?;
             tool::add_change(assessor, payload.field("file_path")?, change, call.is_shown)?;
         }
-        "MultiEdit" => _ = assessor.file(path("file_path")?, true)?,
-        "NotebookEdit" => _ = assessor.file(path("notebook_path")?, true)?,
+        "MultiEdit" => _ = assessor.add_write(path("file_path")?)?,
+        "NotebookEdit" => _ = assessor.add_write(path("notebook_path")?)?,
         "WebFetch" => assessor.add(connection(payload.optional("url"))?),
         "WebSearch" => assessor.add(Effect::Search { tool }),
         "ReadMcpResourceTool" | "ReadMcpResourceDirTool" => tool::add_resource(assessor, payload)?,
@@ -178,12 +176,14 @@ fn is_for_own_subagent(payload: &Payload) -> bool {
 }
 
 fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value>> {
-    let root = assessor.file(Path::new(payload.optional("path").unwrap_or(".")), false)?;
+    let root = assessor.add_read(Path::new(payload.optional("path").unwrap_or(".")))?;
     if !root.is_dir() {
         return Ok(None);
     }
-    let excluded =
-        assessor.search_exclusions(&root, true)?.into_iter().map(|glob| format!("!{glob}"));
+    let excluded = assessor
+        .search_exclusions(&root, Exclude::PresentAndByName)?
+        .into_iter()
+        .map(|glob| format!("!{glob}"));
     let mut input = payload
         .input
         .as_object()

@@ -65,7 +65,7 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<()> {
             add_typing(payload, (call.jobs)()?.into_iter().rfind(is_parent).as_ref(), assessor)?
         }
         "apply_patch" => patch::add(payload, payload.field("command")?, assessor, call.is_shown)?,
-        "view_image" => _ = assessor.file(Path::new(payload.field("path")?), false)?,
+        "view_image" => _ = assessor.add_read(Path::new(payload.field("path")?))?,
         "read_mcp_resource" => tool::add_resource(assessor, payload)?,
         name if TALK.iter().any(|talk| wildcard_match(talk, name)) => {
             assessor.add(Effect::Talk { tool })
@@ -151,22 +151,19 @@ pub fn is_interrupt(payload: &Payload) -> bool {
 /// Typed text can do whatever the job can, so it is judged as a command with the job's reach.
 fn add_typing(payload: &Payload, job: Option<&Job>, assessor: &mut Assessor<'_>) -> Result<()> {
     let text = payload.field("chars")?;
-    let host = job.is_none_or(|job| job.confinement == Confinement::Host);
+    let confinement = job.map_or(Confinement::Host, |job| job.confinement);
     assessor.forgoes_hidden = true;
-    assessor.command(&Program::Line(text.to_owned()), host)?;
+    assessor.command(&Program::Line(text.to_owned()), confinement)?;
     let into = job.map_or("a running command", |job| &job.summary);
     assessor.add(Effect::Opaque {
         text: shorten(text, 300),
         why: format!("is typed into `{}`", shorten(into, 200)),
-        host,
+        host: confinement == Confinement::Host,
     });
-    assessor.action.effects.extend(
-        job.filter(|job| job.widened)
-            .into_iter()
-            .flat_map(|job| &job.effects)
-            .filter(|effect| effect.path().is_some())
-            .cloned(),
-    );
+    if let Some(job) = job.filter(|job| job.widened) {
+        let files = job.effects.iter().filter(|effect| effect.path().is_some());
+        assessor.action.effects.extend(files.cloned());
+    }
     assessor.action.exhibits.push(Exhibit {
         kind: ExhibitKind::Command,
         path: None,

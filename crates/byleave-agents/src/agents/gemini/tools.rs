@@ -78,7 +78,7 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<()> {
             assessor.shell = shell::system_program("bash");
             tool::add_line_in(assessor, directory()?.as_deref(), payload.field("command")?)?
         }
-        "read_file" => _ = assessor.file(Path::new(&file()?), false)?,
+        "read_file" => _ = assessor.add_read(Path::new(&file()?))?,
         "write_file" => {
             _ = tool::add_change(
                 assessor,

@@ -4,7 +4,7 @@ use crate::agent::Call;
 use crate::payload::Payload;
 use crate::tool::{self, Change};
 use crate::{patch, shell};
-use byleave_assess::assessor::Assessor;
+use byleave_assess::assessor::{Assessor, Exclude};
 use byleave_core::effect::Effect;
 use byleave_core::{Failure, Result};
 use byleave_host::path::resolve;
@@ -59,7 +59,7 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Val
                 super::permissions::apply_command_rules(patterns, assessor)?;
             }
         }
-        "read" | "lsp" => _ = assessor.file(Path::new(file()?), false)?,
+        "read" | "lsp" => _ = assessor.add_read(Path::new(file()?))?,
         "write" => {
             tool::add_change(
                 assessor,
@@ -92,13 +92,13 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Val
 
 /// It takes one glob, which can pick files or leave them out, but not both.
 fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value>> {
-    let root = assessor.file(Path::new(payload.optional("path").unwrap_or(".")), false)?;
+    let root = assessor.add_read(Path::new(payload.optional("path").unwrap_or(".")))?;
     // Given a file, it searches the directory around it.
     let root =
-        if root.is_dir() { root } else { assessor.file(root.parent().unwrap_or(&root), false)? };
+        if root.is_dir() { root } else { assessor.add_read(root.parent().unwrap_or(&root))? };
     let Some(include) = payload.optional("include") else {
         return Ok(Some(
-            json!({ "include": format!("!{{{}}}", Vec::from_iter(assessor.search_exclusions(&root, true)?).join(",")) }),
+            json!({ "include": format!("!{{{}}}", Vec::from_iter(assessor.search_exclusions(&root, Exclude::PresentAndByName)?).join(",")) }),
         ));
     };
     // Braces anywhere but around the endings could name any file.
@@ -106,7 +106,7 @@ fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value
         .rsplit_once("*.")
         .filter(|(start, _)| !start.contains(['!', '{', '[', '\\']))
         .map(|(_, endings)| endings.trim_matches(['{', '}']).split(','));
-    let kept_out = assessor.search_exclusions(&root, false)?;
+    let kept_out = assessor.search_exclusions(&root, Exclude::Present)?;
     let is_safe = |ending: &str| {
         ending.chars().all(char::is_alphanumeric)
             && !kept_out

@@ -3,7 +3,9 @@
 //! Git goes on when it cannot write one file, and would leave the tree half changed. Asking first lets it finish, or
 //! not start.
 
-use crate::assessor::Assessor;
+use super::Assessor;
+use crate::git;
+use crate::sensitive_paths::holds_settings;
 use byleave_core::Result;
 use byleave_shell::Argument;
 use std::collections::BTreeSet;
@@ -11,7 +13,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// Without the options before the subcommand. `None` if they lead to another repository.
+/// The options with which a comparison prints only names, and starts no program.
+const LIST_NAMES: &[&str] =
+    &["--name-only", "-z", "--no-renames", "--no-ext-diff", "--ignore-submodules"];
+
+/// The words from the subcommand on. `None` if the options before it lead to another repository.
 fn from_subcommand<'w, 's>(words: &'w [&'s str]) -> Option<&'w [&'s str]> {
     match words {
         ["-c", _, rest @ ..] | ["-C", ".", rest @ ..] | ["--no-pager" | "-P", rest @ ..] => {
@@ -39,7 +45,7 @@ fn git_files(words: &[&str], has_submodules: impl Fn() -> bool) -> Vec<String> {
         }
         _ => false,
     };
-    configures.then(|| ".git/config".into()).into_iter().collect()
+    if configures { vec![".git/config".into()] } else { Vec::new() }
 }
 
 /// The revisions between which the command changes the work tree.
@@ -80,7 +86,7 @@ fn range(words: &[&str]) -> Option<String> {
 }
 
 impl Assessor<'_> {
-    pub(crate) fn foresee_checkout(&mut self, arguments: &[Argument], cwd: &Path) -> Result<()> {
+    pub(super) fn foresee_checkout(&mut self, arguments: &[Argument], cwd: &Path) -> Result<()> {
         let session = self.places.session;
         let words: Option<Vec<&str>> =
             arguments.iter().skip(1).map(|argument| argument.value.as_deref()).collect();
@@ -100,34 +106,18 @@ impl Assessor<'_> {
             byleave_host::file::read_text(&config, 1 << 20)
                 .is_ok_and(|text| text.contains("[submodule "))
         };
-        for file in git_files(words, has_submodules).iter().filter(|_| config.exists()) {
-            self.file(
-                &if file.starts_with(".git/") {
-                    session.workspace.join(file)
-                } else {
-                    cwd.join(file)
-                },
-                true,
-            )?;
+        if config.exists() {
+            for file in git_files(words, has_submodules) {
+                let base = if file.starts_with(".git/") { session.workspace.path() } else { cwd };
+                self.add_write(&base.join(file))?;
+            }
         }
         let Some(range) = range(words) else { return Ok(()) };
         // Comparing with the work tree would run filters, so uncommitted changes are found by their times alone.
         let command = if range == "HEAD" { "diff-index" } else { "diff" };
         let list = |range: &str| {
-            crate::git::output(
-                &session.workspace,
-                &session.home,
-                [
-                    command,
-                    "--name-only",
-                    "-z",
-                    "--no-renames",
-                    "--no-ext-diff",
-                    "--ignore-submodules",
-                    range,
-                    "--",
-                ],
-            )
+            let arguments = [&[command], LIST_NAMES, &[range, "--"]].concat();
+            git::output(&session.workspace, &session.home, arguments)
         };
         // A branch that exists only on the remote is checked out by its bare name.
         let changed = list(&range)
@@ -140,8 +130,7 @@ impl Assessor<'_> {
             let is_protected = |above: &&Path| {
                 (sensitive.names_protected(above)
                     || listed.iter().any(|listed| listed.path() == *above))
-                    && (sensitive.extends_to(above, &path)
-                        || crate::sensitive_paths::holds_settings(above))
+                    && (sensitive.extends_to(above, &path) || holds_settings(above))
             };
             path.ancestors()
                 .take_while(|above| *above != session.workspace.path())
@@ -151,6 +140,9 @@ impl Assessor<'_> {
         };
         let protected: BTreeSet<PathBuf> =
             changed.split(|byte| *byte == 0).filter_map(outermost).collect();
-        protected.iter().try_for_each(|path| self.file(path, true).map(drop))
+        for path in &protected {
+            self.add_write(path)?;
+        }
+        Ok(())
     }
 }

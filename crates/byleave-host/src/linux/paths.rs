@@ -1,0 +1,33 @@
+//! The paths that Linux gives a meaning of its own.
+
+use std::path::Path;
+
+/// Whether reading or writing this path reaches nothing that the process does not have already.
+pub fn is_harmless_device(path: &Path) -> bool {
+    let devices = [
+        "/dev/null",
+        "/dev/zero",
+        "/dev/full",
+        "/dev/random",
+        "/dev/urandom",
+        "/dev/tty",
+        "/dev/stdin",
+        "/dev/stdout",
+        "/dev/stderr",
+    ];
+    devices.iter().any(|device| path == Path::new(device))
+        || ["/dev/fd", "/proc/self/fd"]
+            .iter()
+            .any(|descriptors| path.parent() == Some(Path::new(descriptors)))
+}
+
+/// Whether this path is a device, or describes a process.
+pub fn is_made_by_kernel(path: &Path) -> bool {
+    path.starts_with("/proc") || path.starts_with("/dev")
+}
+
+/// Whether this path can lead to different files for different processes.
+pub fn depends_on_opener(path: &Path) -> bool {
+    let links = ["root", "cwd", "exe", "fd", "map_files", ".."];
+    path.starts_with("/proc") && path.iter().any(|part| links.iter().any(|link| part == *link))
+}
