@@ -5,36 +5,18 @@
 //! that has locked their session, so any number of brokers can share a database.
 #![forbid(unsafe_code)]
 
-mod approved_writes;
 mod caller;
-mod connection;
-mod endings;
-mod follow_ups;
 mod gate;
-mod grants;
-mod inbox;
 mod jobs;
-mod launches;
 mod lock;
-mod modes;
-mod notify;
-mod queue;
-mod reaper;
-mod recovery;
-mod routes;
-mod rules;
 mod scans;
-mod scopes;
 mod server;
 mod sessions;
-mod starts;
 mod state;
-mod usage;
-mod users;
-mod watchers;
+mod team;
 mod workspaces;
 
-pub use server::serve;
+pub use server::listen::serve;
 
 /// To the broker's log. Unlike `eprintln!`, this does not panic when the disk is full.
 fn report(text: impl std::fmt::Display) {

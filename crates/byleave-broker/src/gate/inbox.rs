@@ -1,7 +1,7 @@
 //! Waiting requests, and their answers.
 
 use crate::caller::Caller;
-use crate::endings::Ending;
+use crate::sessions::endings::Ending;
 use crate::state::{State, not_found};
 use byleave_core::decide::Verdict;
 use byleave_core::history::{Entry, Event};

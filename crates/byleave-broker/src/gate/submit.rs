@@ -1,7 +1,7 @@
 //! Decides an action, and acts on the verdict.
 
-use crate::inbox::WaitingClient;
-use crate::rules::context;
+use crate::gate::inbox::WaitingClient;
+use crate::gate::rules::context;
 use crate::state::State;
 use byleave_core::action::Action;
 use byleave_core::decide::{Decision, Verdict, decide};
@@ -126,7 +126,7 @@ impl State {
             return;
         }
         let (asker, notify) = (Arc::new(asker), self.rulebook.own_settings().notify);
-        crate::notify::announce(request, notify, &session.home, Arc::downgrade(&asker));
+        crate::gate::notify::announce(request, notify, &session.home, Arc::downgrade(&asker));
         self.askers.insert(request.id.to_string(), asker);
     }
 

@@ -1,10 +1,10 @@
 //! Submitted code: its way into the queue, and the workers that take it out.
 
 use crate::caller::Caller;
-use crate::gate::RequestSource;
-use crate::grants::Spending;
-use crate::inbox::WaitingClient;
-use crate::server::Broker;
+use crate::gate::claims::Spending;
+use crate::gate::inbox::WaitingClient;
+use crate::gate::submit::RequestSource;
+use crate::server::listen::Broker;
 use crate::state::State;
 use byleave_core::code::Language;
 use byleave_core::grant::CallContext;

@@ -1,12 +1,16 @@
 //! What the broker knows, and how it changes it.
 
-use crate::endings::Ending;
-use crate::follow_ups::FollowUps;
-use crate::inbox::WaitingClient;
-use crate::queue::Workers;
-use crate::rules::Rulebook;
-use crate::starts::Starts;
-use crate::watchers::Watchers;
+pub(crate) mod approved_writes;
+pub(crate) mod usage;
+pub(crate) mod watchers;
+
+use crate::gate::follow_ups::FollowUps;
+use crate::gate::inbox::WaitingClient;
+use crate::gate::rules::Rulebook;
+use crate::gate::starts::Starts;
+use crate::jobs::queue::Workers;
+use crate::sessions::endings::Ending;
+use crate::state::watchers::Watchers;
 use byleave_core::history::Entry;
 use byleave_core::job::Job;
 use byleave_core::session::{Launch, Session};
@@ -32,7 +36,7 @@ pub(crate) struct State {
     /// Of the waiting requests that were raised here.
     pub askers: HashMap<String, Arc<WaitingClient>>,
     pub follow_ups: FollowUps,
-    pub approved_writes: crate::approved_writes::ApprovedWrites,
+    pub approved_writes: crate::state::approved_writes::ApprovedWrites,
     pub starts: Starts,
     /// Those on this machine, with descriptors that tell when their processes exit.
     pub launches: HashMap<String, (Launch, Arc<OwnedFd>)>,
@@ -138,7 +142,7 @@ impl State {
         self.in_transaction = false;
         let (value, has_events) = self.store.end(outcome).inspect_err(|_| self.rulebook.doubt())?;
         self.changes += 1;
-        if self.changes == crate::reaper::PRUNE_AFTER {
+        if self.changes == crate::server::reaper::PRUNE_AFTER {
             self.reaper.wake();
         }
         if has_events {

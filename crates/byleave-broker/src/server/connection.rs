@@ -1,9 +1,9 @@
 //! One client: reads its calls, lets it wait, and ends what depended on it when it leaves.
 
-use crate::endings::Ending;
-use crate::server::Broker;
+use crate::server::listen::Broker;
+use crate::sessions::endings::Ending;
 use crate::state::State;
-use crate::watchers::Interest;
+use crate::state::watchers::Interest;
 use byleave_core::request::RequestState;
 use byleave_core::{Failure, Result};
 use byleave_protocol::socket;

@@ -1,7 +1,7 @@
 //! An agent's own second question about a call, which the call's approval answers. These stay in memory: forgetting
 //! one can only ask.
 
-use crate::endings::Ending;
+use crate::sessions::endings::Ending;
 use crate::state::State;
 use byleave_core::Result;
 use byleave_core::decide::Verdict;

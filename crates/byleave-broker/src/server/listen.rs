@@ -1,10 +1,10 @@
 //! Starts the broker, accepts connections, and stops it.
 
+use super::{connection, reaper};
 use crate::lock::lock;
 use crate::state::State;
-use crate::usage::Usage;
+use crate::state::usage::Usage;
 use crate::workspaces::Workspaces;
-use crate::{connection, reaper};
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{self, Home};
 use byleave_protocol::socket;

@@ -1,7 +1,7 @@
 //! The commands that an agent has started, and that have yet to claim. An agent does not wait for every command, so its
 //! turn can end first; like a job, such a grant outlives the turn. These stay in memory: forgetting one can only refuse.
 
-use crate::endings::Ending;
+use crate::sessions::endings::Ending;
 use crate::state::State;
 use byleave_core::Result;
 use byleave_core::decide::Verdict;

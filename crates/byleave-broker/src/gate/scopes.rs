@@ -1,7 +1,7 @@
 //! Saves the scope of an answer as rules.
 
 use crate::caller::Caller;
-use crate::rules::context;
+use crate::gate::rules::context;
 use crate::state::State;
 use byleave_core::history::{Entry, Event};
 use byleave_core::request::{Request, Saving};

@@ -1,6 +1,6 @@
 //! What a dead broker, a dead worker or a passed deadline leaves behind.
 
-use crate::endings::Ending;
+use crate::sessions::endings::Ending;
 use crate::state::State;
 use byleave_core::grant::Grant;
 use byleave_core::job::JobEvent;

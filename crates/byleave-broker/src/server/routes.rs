@@ -1,11 +1,11 @@
 //! Which call does what, and which of them a server's users can make.
 
 use crate::caller::Caller;
-use crate::connection::Connection;
-use crate::endings::Ending;
-use crate::gate::RequestSource;
+use crate::gate::submit::RequestSource;
+use crate::server::connection::Connection;
+use crate::sessions::endings::Ending;
 use crate::state::State;
-use crate::watchers::Interest;
+use crate::state::watchers::Interest;
 use byleave_core::checkpoint::Report;
 use byleave_core::history::{Entry, Event};
 use byleave_core::page::{Query, items};
@@ -104,7 +104,7 @@ impl Connection<'_> {
             ClaimRemote { ticket } => broker.state().claim_remote(&ticket, caller),
             Show { request } => broker.state().show(&request, caller),
             Decide { request, answer } => broker.state().answer(&request, &answer, caller),
-            Probe { language } => crate::queue::probe(broker, language),
+            Probe { language } => crate::jobs::queue::probe(broker, language),
             Queue { asking, action, key, digest } => broker.state().queue(call::Queue { asking, action, key, digest }, caller),
             ShowJob { job } => broker.state().seen_job(caller, &job),
             Output { job, offset, seconds } => self.wait_for(Interest::Only(job.to_ascii_lowercase()), Some(seconds), |state, is_late| {

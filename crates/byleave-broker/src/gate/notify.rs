@@ -21,7 +21,7 @@ pub(crate) fn announce(
     request: &Request,
     notify: Notify,
     home: &Path,
-    waiting: Weak<crate::inbox::WaitingClient>,
+    waiting: Weak<crate::gate::inbox::WaitingClient>,
 ) {
     if RUNNING.fetch_add(1, Ordering::Relaxed) >= MAX_AT_ONCE {
         RUNNING.fetch_sub(1, Ordering::Relaxed);

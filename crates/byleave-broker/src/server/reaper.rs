@@ -1,7 +1,7 @@
 //! Notices what no call reports: a deadline, a process that has exited, a job that is ready, a long idle time, a
 //! removed socket.
 
-use crate::server::Broker;
+use crate::server::listen::Broker;
 use crate::state::State;
 use byleave_core::job::JobEvent;
 use byleave_core::{Context, Result};

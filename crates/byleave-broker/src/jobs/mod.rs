@@ -1,0 +1,4 @@
+//! Jobs, and the queue of submitted code.
+
+pub(crate) mod leases;
+pub(crate) mod queue;

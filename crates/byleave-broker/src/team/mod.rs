@@ -1,0 +1,3 @@
+//! A server's users.
+
+pub(crate) mod users;
