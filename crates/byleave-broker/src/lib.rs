@@ -9,7 +9,6 @@ mod caller;
 mod gate;
 mod jobs;
 mod lock;
-mod scans;
 mod server;
 mod sessions;
 mod state;

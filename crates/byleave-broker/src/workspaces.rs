@@ -2,8 +2,6 @@
 //!
 //! No session is locked while these run, so a walk of a large tree holds up no decision.
 
-use crate::lock::lock;
-use crate::scans::Scans;
 use byleave_core::Result;
 use byleave_core::checkpoint::{Report, Turn};
 use byleave_core::id::{CallId, SessionId, TurnId};
@@ -13,21 +11,13 @@ use byleave_core::settings::Settings;
 use byleave_core::text::OsText;
 use byleave_host::home::Home;
 use byleave_protocol::call::Checkpoint;
-use byleave_workspace::undo::Checkpoints;
 use std::path::Path;
-use std::sync::Mutex;
 
-pub(crate) struct Workspaces {
-    scans: Mutex<Scans>,
-    checkpoints: Mutex<Checkpoints>,
-}
+pub(crate) struct Workspaces(byleave_workspace::Workspaces);
 
 impl Workspaces {
     pub fn new(home: &Home) -> Result<Self> {
-        Ok(Self {
-            scans: Mutex::new(Scans::new(home)?),
-            checkpoints: Mutex::new(Checkpoints::new(home.state.join("checkpoints.db"))),
-        })
+        byleave_workspace::Workspaces::new(&home.state).map(Self)
     }
 
     pub fn scan(
@@ -36,7 +26,7 @@ impl Workspaces {
         settings: &Settings,
         root: OsText,
     ) -> Result<WorkspaceScan> {
-        lock(&self.scans).scan(root, session.home.clone(), settings.guarded_in(session))
+        self.0.scan(&root, &session.home, &settings.guarded_in(session))
     }
 
     /// Starts recording a call's changes. Returns a warning if they cannot be undone.
@@ -52,32 +42,30 @@ impl Workspaces {
             Some(turn) if session.agent != "exec" => turn,
             _ => &asking.turn,
         };
-        lock(&self.checkpoints).begin(session, settings, turn, &asking.call, &summary, files)
+        self.0.begin(session, settings, turn, &asking.call, &summary, files)
     }
 
     pub fn end_call(&self, session: &SessionId, call: &CallId) {
-        lock(&self.checkpoints)
-            .end(|window| window.turn.session == *session && window.call == *call);
+        self.0.end(|window| window.turn.session == *session && window.call == *call);
     }
 
     pub fn end_turn(&self, session: &SessionId, turn: &TurnId) {
-        lock(&self.checkpoints)
-            .end(|window| window.turn.session == *session && window.turn.name == *turn);
+        self.0.end(|window| window.turn.session == *session && window.turn.name == *turn);
     }
 
     pub fn end_all_turns(&self, session: &SessionId) {
-        lock(&self.checkpoints).end(|window| window.turn.session == *session);
+        self.0.end(|window| window.turn.session == *session);
     }
 
     pub fn turns(&self, workspace: &Path) -> Result<Vec<Turn>> {
-        lock(&self.checkpoints).turns(workspace)
+        self.0.turns(workspace)
     }
 
     pub fn report(&self, workspace: &Path, turn: Option<&str>, with_diffs: bool) -> Result<Report> {
-        lock(&self.checkpoints).report(workspace, turn, with_diffs)
+        self.0.report(workspace, turn, with_diffs)
     }
 
     pub fn undo(&self, workspace: &Path, turn: &str) -> Result<Report> {
-        lock(&self.checkpoints).undo(workspace, turn)
+        self.0.undo(workspace, turn)
     }
 }

@@ -8,10 +8,25 @@ use byleave_core::checkpoint::{Change, Turn, Version};
 use byleave_core::text::OsText;
 use rusqlite::{Connection, Params, params};
 use serde::de::DeserializeOwned;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Format N is what the first N of these make. A released one never changes.
 const MIGRATIONS: &[&str] = &[include_str!("migrations/checkpoints-1.sql")];
+
+const TURNS_WITH_CHANGES: &str = "
+    SELECT body FROM turns
+    WHERE workspace = ? AND id IN (SELECT turn FROM changes) ORDER BY rowid DESC";
+const BYTES_USED: &str = "
+    SELECT json((page_count - freelist_count) * page_size)
+    FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+const FORGET_OLDER_TURNS: &str = "
+    DELETE FROM turns WHERE rowid IN (
+        SELECT rowid FROM turns ORDER BY rowid LIMIT (SELECT count(*) / 2 FROM turns))";
+const DROP_UNUSED_OBJECTS: &str = "
+    DELETE FROM objects WHERE digest NOT IN (
+        SELECT digest FROM files WHERE digest NOTNULL
+        UNION SELECT before FROM changes WHERE before NOTNULL
+        UNION SELECT after FROM changes WHERE after NOTNULL)";
 
 pub struct Store(Sqlite);
 
@@ -57,6 +72,7 @@ impl Records<'_> {
         let mut statement = self.0.prepare_cached(statement).map_err(failure)?;
         statement.execute(values).map_err(failure)
     }
+
     pub fn put_object(&self, digest: &str, content: &[u8]) -> Result<()> {
         self.write("INSERT OR IGNORE INTO objects VALUES (?, ?)", params![digest, content])
             .map(drop)
@@ -68,9 +84,15 @@ impl Records<'_> {
             .map_err(failure)
     }
 
-    /// Each with the size and times that it had.
-    pub fn files(&self, workspace: &Path) -> Result<Vec<(OsText, String, Version)>> {
-        self.all("SELECT body FROM files WHERE workspace = ?", [bytes(workspace)])
+    /// The next page of a workspace's files, each with its stamp. The empty path comes before the first.
+    pub fn files_after(
+        &self,
+        workspace: &Path,
+        last: &Path,
+    ) -> Result<Vec<(OsText, String, Version)>> {
+        let query =
+            "SELECT body FROM files WHERE workspace = ? AND path > ? ORDER BY path LIMIT 1000";
+        self.all(query, [bytes(workspace), bytes(last)])
     }
 
     pub fn put_file(
@@ -99,7 +121,7 @@ impl Records<'_> {
 
     /// The one that changed something last comes first.
     pub fn turns(&self, workspace: &Path) -> Result<Vec<Turn>> {
-        self.all("SELECT body FROM turns WHERE workspace = ? AND id IN (SELECT turn FROM changes) ORDER BY rowid DESC", [bytes(workspace)])
+        self.all(TURNS_WITH_CHANGES, [bytes(workspace)])
     }
 
     pub fn put_turn(&self, workspace: &Path, turn: &Turn) -> Result<()> {
@@ -144,18 +166,18 @@ impl Records<'_> {
     }
 
     pub fn bytes_used(&self) -> Result<u64> {
-        Ok(self.one("SELECT json((page_count - freelist_count) * page_size) FROM pragma_page_count, pragma_freelist_count, pragma_page_size", [])?.unwrap_or(0))
+        Ok(self.one(BYTES_USED, [])?.unwrap_or(0))
     }
 
     /// Forgets the older half of the turns, but never the last. False if there is none to forget.
     pub fn forget_old_turns(&self) -> Result<bool> {
-        let forgotten = self.write("DELETE FROM turns WHERE rowid IN (SELECT rowid FROM turns ORDER BY rowid LIMIT (SELECT count(*) / 2 FROM turns))", [])?;
+        let forgotten = self.write(FORGET_OLDER_TURNS, [])?;
         self.write("DELETE FROM changes WHERE turn NOT IN (SELECT id FROM turns)", [])
             .map(|_| forgotten > 0)
     }
 
     /// Their turns stay, and they are read again when they are next used.
-    pub fn forget_workspaces_but(&self, kept: &[&Path]) -> Result<()> {
+    pub fn forget_workspaces_but(&self, kept: &[PathBuf]) -> Result<()> {
         let kept: Vec<String> = kept
             .iter()
             .map(|path| bytes(path).iter().map(|byte| format!("{byte:02X}")).collect())
@@ -168,7 +190,6 @@ impl Records<'_> {
     }
 
     pub fn drop_unused_objects(&self) -> Result<()> {
-        let used = "SELECT digest FROM files WHERE digest NOTNULL UNION SELECT before FROM changes WHERE before NOTNULL UNION SELECT after FROM changes WHERE after NOTNULL";
-        self.write(&format!("DELETE FROM objects WHERE digest NOT IN ({used})"), []).map(drop)
+        self.write(DROP_UNUSED_OBJECTS, []).map(drop)
     }
 }

@@ -16,7 +16,6 @@ use byleave_protocol::call::{
     CallContext, Checkpoint, Claim, Claimed, Open, Opened, Origin, Outcome, Refusal, ScanWorkspace,
     Submit, Wait,
 };
-use byleave_workspace::scan::{KnownSecrets, Scanner};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::path::Path;
 
@@ -136,8 +135,7 @@ impl Gate {
         let Opened { session, settings, .. } = &self.opened;
         let scan = |root: &Path, kind| match kind {
             ScanKind::Kept => scan_workspace(&self.client, &asking.session, root),
-            ScanKind::Once => Scanner::once(root, &session.home, &settings.guarded)
-                .scan(&mut KnownSecrets::default()),
+            ScanKind::Once => byleave_workspace::scan::once(root, &session.home, &settings.guarded),
         };
         let mut assessor =
             Assessor::new(Places::new(session, settings, &self.home), blank.clone(), &scan);

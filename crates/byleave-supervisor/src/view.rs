@@ -14,7 +14,6 @@ use byleave_host::home::{self, Home};
 use byleave_host::path::{resolve, resolve_noting};
 use byleave_host::placeholder::Placeholder;
 use byleave_sandbox::{Mount, View};
-use byleave_workspace::scan::{KnownSecrets, Scanner};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -154,8 +153,7 @@ pub fn plan(
         if is_new && path.is_dir() && !planner.guard.is_secret(path, None) {
             scans.push((
                 path,
-                Scanner::once(path, &session.home, &profile.guarded)
-                    .scan(&mut KnownSecrets::default())?,
+                byleave_workspace::scan::once(path, &session.home, &profile.guarded)?,
             ));
         }
         if is_new || (writable && planner.access(path) == Some(false)) {

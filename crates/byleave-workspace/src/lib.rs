@@ -3,5 +3,9 @@
 
 pub mod new_protected_files;
 pub mod scan;
-pub mod undo;
-pub mod watch;
+mod tree;
+mod undo;
+mod workspaces;
+
+pub use undo::Window;
+pub use workspaces::Workspaces;

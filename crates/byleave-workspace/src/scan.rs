@@ -1,136 +1,167 @@
 //! Finds what a sandbox has to hide or protect in a tree, and keeps that current without walking the tree again.
 
+mod candidates;
 mod denied;
+mod git_cache;
 mod known_secrets;
-mod tree;
 
-pub use known_secrets::KnownSecrets;
+pub(crate) use known_secrets::KnownSecrets;
 
-use byleave_assess::git;
+use crate::tree::{Budget, Tree};
 use byleave_assess::sensitive_paths::SensitivePaths;
+use byleave_core::Result;
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::settings::PathLists;
 use byleave_core::text::OsText;
-use byleave_core::{Failure, Result};
+use byleave_host::os::bound_sockets;
 use byleave_host::path::resolve;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use byleave_host::placeholder::Placeholder;
+use candidates::{Candidates, Kind, SizeLimit};
+use git_cache::GitCache;
+use known_secrets::Remember;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use tree::{Kind, Tree};
+use std::sync::Arc;
 
-const MAX_ENTRIES: usize = 10_000_000;
-/// In a directory that is looked at for one command, what lies beyond this many entries is hidden instead.
-const MAX_ENTRIES_ONCE: usize = 200_000;
+const KEPT_LIMIT: SizeLimit = SizeLimit::Refuse(10_000_000);
+const ONCE_LIMIT: SizeLimit = SizeLimit::HideTheRest(200_000);
 
-type Paths = Vec<PathBuf>;
-
-/// Changes whenever a file does.
-type Stamp = Option<(u64, u64, i64, i64)>;
-
-fn stamp(path: &Path) -> Stamp {
-    path.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+/// Scans a directory for one command. Nothing is watched or remembered.
+pub fn once(root: &Path, home: &Path, lists: &PathLists) -> Result<WorkspaceScan> {
+    let mut tree = Tree::new(root, Arc::new(Budget::new(0, 0)));
+    Scanner::with_limit(&mut tree, root, home, lists, ONCE_LIMIT)
+        .scan(&mut tree, &KnownSecrets::default())
 }
 
-/// The answer to a question put to git, and the files that it depends on.
-struct Cached<T>(Vec<(PathBuf, Stamp)>, T);
-
-impl<T> Cached<T> {
-    fn holds(&self) -> bool {
-        self.0.iter().all(|(path, then)| stamp(path) == *then)
-    }
-}
-
-fn stamps(paths: impl IntoIterator<Item = PathBuf>) -> Vec<(PathBuf, Stamp)> {
-    paths.into_iter().map(|path| (stamp(&path), path)).map(|(stamp, path)| (path, stamp)).collect()
-}
-
-pub struct Scanner {
+pub(crate) struct Scanner {
     root: PathBuf,
     home: PathBuf,
+    lists: PathLists,
     guard: SensitivePaths,
-    tree: Tree,
-    config: Option<Cached<git::Config>>,
-    /// For each work tree: the secrets that were asked about, and those of them to hide.
-    untracked: HashMap<PathBuf, Cached<(Paths, Paths)>>,
+    candidates: Candidates,
+    git: GitCache,
+    /// The inodes of the hidden files whose other names have been searched for.
+    hard_linked: HashSet<u64>,
+}
+
+/// The files to hide unless git tracks them.
+#[derive(Default)]
+struct Unreadable {
+    secrets: BTreeSet<PathBuf>,
+    /// The secrets that are so only for as long as a link with a secret's name leads to them.
+    link_targets: HashSet<PathBuf>,
+    denied: BTreeSet<PathBuf>,
 }
 
 impl Scanner {
-    /// One that is asked again and again.
-    pub fn watching(root: &Path, home: &Path, guarded: &PathLists) -> Self {
-        Self { tree: Tree::new(root, true, MAX_ENTRIES), ..Self::once(root, home, guarded) }
+    pub fn new(tree: &mut Tree, root: &Path, home: &Path, lists: &PathLists) -> Self {
+        Self::with_limit(tree, root, home, lists, KEPT_LIMIT)
     }
 
-    pub fn once(root: &Path, home: &Path, guarded: &PathLists) -> Self {
-        let tree = Tree::new(root, false, MAX_ENTRIES_ONCE);
+    fn with_limit(
+        tree: &mut Tree,
+        root: &Path,
+        home: &Path,
+        lists: &PathLists,
+        limit: SizeLimit,
+    ) -> Self {
         Self {
             root: root.to_owned(),
             home: home.to_owned(),
-            guard: SensitivePaths::new(guarded),
-            tree,
-            config: None,
-            untracked: HashMap::new(),
+            lists: lists.clone(),
+            guard: SensitivePaths::new(lists),
+            candidates: Candidates::new(root, tree, limit),
+            git: GitCache::new(home),
+            hard_linked: HashSet::new(),
         }
     }
 
-    pub fn scan(&mut self, memory: &mut KnownSecrets) -> Result<WorkspaceScan> {
-        if !self.tree.update(&self.guard, memory) {
-            return Err(Failure::new(format!(
-                "{} has more than {MAX_ENTRIES} files",
-                self.root.display()
-            ))
-            .hint("choose a smaller directory with --workspace"));
+    pub fn is_for(&self, home: &Path, lists: &PathLists) -> bool {
+        self.home == home && self.lists == *lists
+    }
+
+    pub fn scan(&mut self, tree: &mut Tree, known: &KnownSecrets) -> Result<WorkspaceScan> {
+        let mut scan = self.scan_changes(tree, known)?;
+        if self.note_hard_links(&scan) {
+            // The walk may have passed a secret's other name before it knew the secret.
+            self.candidates.restart(tree);
+            scan = self.scan_changes(tree, known)?;
         }
-        let mut scan = WorkspaceScan::default();
-        let mut secrets: BTreeMap<PathBuf, Vec<PathBuf>> = BTreeMap::new();
-        let (mut host_sockets, mut linked) = (None, Vec::new());
-        let mut denied = BTreeSet::new();
-        for (path, kind) in self.tree.found() {
+        self.add_git_config(&mut scan);
+        scan.protected.dedup();
+        Ok(scan)
+    }
+
+    /// Says whether a hidden file with several names is new.
+    fn note_hard_links(&mut self, scan: &WorkspaceScan) -> bool {
+        let before = self.hard_linked.len();
+        let files = scan.hidden.iter().filter_map(|path| path.symlink_metadata().ok());
+        let linked = files.filter(|file| file.is_file() && file.nlink() > 1);
+        self.hard_linked.extend(linked.map(|file| file.ino()));
+        self.hard_linked.len() > before
+    }
+
+    fn scan_changes(&mut self, tree: &mut Tree, known: &KnownSecrets) -> Result<WorkspaceScan> {
+        self.candidates.update(tree, &self.guard, known)?;
+        let (mut scan, mut unreadable) = (WorkspaceScan::default(), Unreadable::default());
+        let host_sockets = LazyCell::new(bound_sockets::file_names);
+        for (path, kind) in self.candidates.iter() {
             match kind {
                 Kind::Unlisted => scan.hidden.push(path.clone().into()),
                 Kind::Socket => {
-                    let bound = host_sockets
-                        .get_or_insert_with(|| std::fs::read("/proc/net/unix").unwrap_or_default());
-                    let name = path.file_name().unwrap_or_default().as_bytes();
-                    scan.hidden.extend(
-                        bound
-                            .split(|byte| *byte == b'\n')
-                            .any(|line| line.ends_with(name))
-                            .then(|| path.clone().into()),
-                    );
-                }
-                Kind::GitDirectory => scan.git_directories.push(path.clone().into()),
-                Kind::Protected if byleave_host::placeholder::Placeholder::stands_at(path) => {}
-                Kind::Protected => {
-                    scan.protected.extend([path.clone().into(), resolve(path).into()])
-                }
-                Kind::Secret if self.guard.names_secret(path) || memory.knows(path) => {
-                    let real = resolve(path);
-                    if real == *path || self.guard.may_be_secret(&real) || !is_template(&real) {
-                        linked.extend((real != *path).then(|| real.clone()));
-                        secrets.entry(self.work_tree_of(&real)).or_default().push(real);
+                    if path.file_name().is_some_and(|name| host_sockets.contains(name)) {
+                        scan.hidden.push(path.clone().into());
                     }
                 }
-                Kind::Secret => {}
-                Kind::Denied => denied.extend(denied::files_at(path)),
+                Kind::GitDirectory => scan.git_directories.push(path.clone().into()),
+                Kind::Protected if Placeholder::stands_at(path) => {}
+                Kind::Protected => {
+                    scan.protected.extend([path.clone().into(), resolve(path).into()]);
+                }
+                Kind::Secret => self.add_if_secret(path, known, &mut unreadable),
+                Kind::Denied => unreadable.denied.extend(denied::files_at(path)),
             }
         }
-        for secret in secrets.values().flatten() {
-            denied.remove(secret);
+        self.hide_untracked(unreadable, known, &mut scan)?;
+        Ok(scan)
+    }
+
+    fn add_if_secret(&self, path: &Path, known: &KnownSecrets, unreadable: &mut Unreadable) {
+        if !self.guard.names_secret(path) && !known.knows(path) {
+            return;
         }
-        for file in &denied {
-            secrets.entry(self.work_tree_of(file)).or_default().push(file.clone());
+        let real = resolve(path);
+        if real != path {
+            if is_template(&real) && !self.guard.may_be_secret(&real) {
+                return;
+            }
+            unreadable.link_targets.insert(real.clone());
         }
-        for (tree, mut files) in secrets {
-            let hidden = self.split_around_tracked(&tree, &mut files, &mut denied, memory);
+        unreadable.secrets.insert(real);
+    }
+
+    fn hide_untracked(
+        &mut self,
+        unreadable: Unreadable,
+        known: &KnownSecrets,
+        scan: &mut WorkspaceScan,
+    ) -> Result<()> {
+        let Unreadable { secrets, link_targets, mut denied } = unreadable;
+        denied.retain(|file| !secrets.contains(file));
+        let mut by_work_tree: BTreeMap<PathBuf, Vec<PathBuf>> = BTreeMap::new();
+        for file in secrets.iter().chain(&denied) {
+            by_work_tree.entry(self.work_tree_of(file)).or_default().push(file.clone());
+        }
+        for (work_tree, mut files) in by_work_tree {
+            let hidden = self.split_around_tracked(&work_tree, &mut files, &mut denied, known);
             for file in files {
                 let (is_hidden, is_denied) = (hidden.contains(&file), denied.contains(&file));
                 if is_denied {
-                    memory.set_place_hidden(&file, is_hidden)?;
-                } else if !linked.contains(&file) {
-                    // What a link leads to is a secret only for as long as the link is there.
-                    memory.set_hidden(&file, is_hidden)?;
+                    known.set_hidden(&file, Remember::PathOnly, is_hidden)?;
+                } else if !link_targets.contains(&file) {
+                    known.set_hidden(&file, Remember::FileAndPath, is_hidden)?;
                 }
                 if is_hidden && is_denied {
                     scan.denied.push(file.into());
@@ -141,30 +172,30 @@ impl Scanner {
                 }
             }
         }
-        self.add_git_config(&mut scan);
-        scan.protected.dedup();
-        Ok(scan)
+        Ok(())
     }
 
     /// Returns the files to hide. A denied directory with a tracked file in it is replaced by its entries.
     fn split_around_tracked(
         &mut self,
-        tree: &Path,
+        work_tree: &Path,
         files: &mut Vec<PathBuf>,
         denied: &mut BTreeSet<PathBuf>,
-        memory: &KnownSecrets,
+        known: &KnownSecrets,
     ) -> BTreeSet<PathBuf> {
         let mut room = denied::MAX_BESIDE_TRACKED;
         loop {
-            let hidden =
-                BTreeSet::from_iter(self.untracked(tree.to_owned(), files.clone(), memory));
+            let hidden = self.git.untracked(work_tree, files, known);
             let mut added = Vec::new();
-            files.retain(|file| {
-                let is_exposed = denied.contains(file) && !hidden.contains(file);
-                let entries = is_exposed.then(|| denied::entries_of(file, room)).flatten();
-                room -= entries.as_ref().map_or(0, Vec::len);
-                entries.map(|entries| added.extend(entries)).is_none()
-            });
+            for file in std::mem::take(files) {
+                let is_exposed = denied.contains(&file) && !hidden.contains(&file);
+                if is_exposed && let Some(entries) = denied::entries_of(&file, room) {
+                    room -= entries.len();
+                    added.extend(entries);
+                } else {
+                    files.push(file);
+                }
+            }
             if added.is_empty() {
                 return hidden;
             }
@@ -174,94 +205,20 @@ impl Scanner {
     }
 
     fn work_tree_of(&self, file: &Path) -> PathBuf {
-        let tree = file.ancestors().skip(1).find(|above| above.join(".git").exists());
-        tree.unwrap_or(&self.root).to_owned()
-    }
-
-    /// Hiding a tracked file would show it as changed, and git prints it anyway. But a command can add any name to
-    /// the index, so a secret that was once hidden counts as tracked only if the index has its very content.
-    fn untracked(
-        &mut self,
-        tree: PathBuf,
-        secrets: Vec<PathBuf>,
-        memory: &KnownSecrets,
-    ) -> Vec<PathBuf> {
-        if let Some(Cached(_, (_, hidden))) =
-            self.untracked.get(&tree).filter(|cached| cached.1.0 == secrets && cached.holds())
-        {
-            return hidden.clone();
-        }
-        let git = |arguments: &[&str], paths: &[PathBuf]| {
-            git::output(
-                &tree,
-                &self.home,
-                arguments.iter().map(OsStr::new).chain(paths.iter().map(|path| path.as_os_str())),
-            )
-            .unwrap_or_default()
-        };
-        let index = match tree.join(".git") {
-            directory if directory.is_dir() => directory.join("index"),
-            _ => tree.join(OsStr::from_bytes(
-                git(&["rev-parse", "--git-path", "index"], &[]).trim_ascii_end(),
-            )),
-        };
-        let depends_on = stamps(secrets.iter().cloned().chain([index]));
-        let listing: Vec<u8> = secrets
-            .chunks(200)
-            .flat_map(|chunk| git(&["ls-files", "--stage", "-z", "--"], chunk))
-            .collect();
-        let staged = listing.split(|byte| *byte == 0).filter_map(|entry| {
-            let (details, name) = entry.split_at(entry.iter().position(|byte| *byte == b'\t')?);
-            Some((
-                tree.join(OsStr::from_bytes(&name[1..])),
-                details.split(|byte| *byte == b' ').nth(1)?,
-            ))
-        });
-        let staged: BTreeMap<PathBuf, &[u8]> = staged.collect();
-        let is_tracked = |secret: &PathBuf| match staged.range(secret.clone()..).next() {
-            Some((path, blob)) if path == secret && memory.was_hidden(secret) => {
-                git(&["hash-object", "--no-filters", "--"], std::slice::from_ref(secret))
-                    .trim_ascii()
-                    == *blob
-            }
-            Some((path, _)) => path.starts_with(secret) && !memory.was_hidden(secret),
-            None => false,
-        };
-        let hidden: Vec<PathBuf> =
-            secrets.iter().filter(|secret| !is_tracked(secret)).cloned().collect();
-        self.untracked.insert(tree, Cached(depends_on, (secrets, hidden.clone())));
-        hidden
+        let work_tree = file.ancestors().skip(1).find(|above| above.join(".git").exists());
+        work_tree.unwrap_or(&self.root).to_owned()
     }
 
     fn add_git_config(&mut self, scan: &mut WorkspaceScan) {
-        let config = match &mut self.config {
-            Some(cached) if cached.holds() && !cached.1.is_guess => &cached.1,
-            stale => {
-                let config = git::Config::read(&self.root, &self.home);
-                &stale.insert(Cached(stamps(config.sources.clone()), config)).1
-            }
-        };
-        let in_root = |path: &&PathBuf| {
-            path.starts_with(&self.root)
-                && **path != self.root
-                && !path.starts_with(self.root.join(".git"))
-        };
+        let (root, config) = (&self.root, self.git.config(&self.root));
         // Husky's generated hooks in `.husky/_` run the scripts one level up.
-        let husky = config
-            .hooks
-            .iter()
-            .filter(|hooks| hooks.ends_with("_"))
-            .filter_map(|hooks| Some(hooks.parent()?.to_owned()))
-            .collect::<Vec<_>>();
-        scan.protected.extend(
-            config
-                .sources
-                .iter()
-                .chain(&config.hooks)
-                .chain(&husky)
-                .filter(in_root)
-                .map(|path| path.clone().into()),
-        );
+        let generated = config.hooks.iter().filter(|hooks| hooks.ends_with("_"));
+        let husky = generated.filter_map(|hooks| hooks.parent());
+        for path in config.sources.iter().chain(&config.hooks).map(PathBuf::as_path).chain(husky) {
+            if path.starts_with(root) && path != root && !path.starts_with(root.join(".git")) {
+                scan.protected.push(path.into());
+            }
+        }
         scan.hooks = config.hooks.iter().cloned().map(OsText::from).collect();
         scan.git_config = config.carried.clone();
         scan.git_ignore =

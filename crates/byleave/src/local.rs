@@ -10,7 +10,6 @@ use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{Home, user_home};
 use byleave_protocol::Client;
 use byleave_protocol::call::{self, StoredRules};
-use byleave_workspace::scan::{KnownSecrets, Scanner};
 use std::path::{Path, PathBuf};
 
 pub fn current_directory() -> Result<PathBuf> {
@@ -79,6 +78,5 @@ pub fn exposure(workspace: &Path, settings: &Settings) -> Result<Option<String>>
     if guarded.denied.is_none() && guarded.secrets.paths.is_empty() {
         return Ok(None);
     }
-    let mut scanner = Scanner::once(workspace, &user_home()?, &guarded);
-    Ok(scanner.scan(&mut KnownSecrets::default())?.warning())
+    Ok(byleave_workspace::scan::once(workspace, &user_home()?, &guarded)?.warning())
 }

@@ -1,5 +1,8 @@
 pub mod attributes;
+pub mod bound_sockets;
 pub mod confinement;
+pub mod file_events;
+pub mod mounts;
 pub mod paths;
 pub mod process;
 pub mod program;

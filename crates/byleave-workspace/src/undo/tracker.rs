@@ -1,15 +1,20 @@
-//! One workspace as it was last seen. An update costs as much as has changed.
+//! Brings one workspace's checkpoint up to date. That costs as much as has changed.
 
+use super::archive::Archive;
+use super::batch::{Batch, FileUpdate};
 use super::disk;
-use crate::watch::{Interest, Watch, remove_tree};
+use super::ignores::Ignores;
+use super::snapshot::{SeenFile, Snapshot};
+use super::windows::Window;
+use crate::tree::{ReaderId, Stale, Tree};
 use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::checkpoint::{Change, Version};
 use byleave_core::settings::PathLists;
 use byleave_core::{Failure, Result, Timestamp};
-use byleave_store::checkpoints::Records;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use byleave_host::os::file_events::Coverage;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ffi::OsString;
+use std::fs::Metadata;
+use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -21,275 +26,275 @@ const DISPOSABLE: &[&str] = &["CACHEDIR.TAG", "pyvenv.cfg"];
 /// A file this fresh can change again without its times showing it.
 const CLOCK_STEP_NANOS: i128 = 20_000_000;
 
-/// By name: a stamp, and the version that it stands for.
-type Listing = HashMap<OsString, (String, Version)>;
-
 pub struct Tracker {
     root: PathBuf,
     /// byleave's own state, in case it lies in the workspace.
     own: PathBuf,
-    pub guarded: PathLists,
-    pub quota: u64,
+    pub lists: PathLists,
     guard: SensitivePaths,
-    watch: Watch,
-    seen: BTreeMap<PathBuf, Listing>,
-    excludes: [PathBuf; 2],
-    /// By directory: the text of its ignore files, and their rules.
-    ignores: BTreeMap<PathBuf, (String, Gitignore)>,
+    reader: ReaderId,
+    snapshot: Snapshot,
+    ignores: Ignores,
 }
 
-/// What a look at the changed directories found.
+/// The files that may have changed.
 #[derive(Default)]
-struct Look {
-    /// What was there, for the directories that were looked at again.
-    before: BTreeMap<PathBuf, Listing>,
-    files: Vec<(PathBuf, std::fs::Metadata)>,
+struct Suspects {
+    before: HashMap<PathBuf, SeenFile>,
+    now: BTreeMap<PathBuf, Metadata>,
 }
 
-fn changed_at(file: &std::fs::Metadata) -> i128 {
-    i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec())
+/// The state of one update, while it goes through the suspects.
+struct Comparison<'a> {
+    batch: Batch<'a>,
+    /// When the newest action began, if one is running.
+    action_began: Option<Timestamp>,
+    /// From before any suspect was looked at.
+    started: Timestamp,
+    is_over_quota: bool,
+    /// The inodes and digests of the files that have gone.
+    removed: HashSet<String>,
 }
 
 impl Tracker {
     pub fn load(
         root: &Path,
         home: &Path,
-        own: PathBuf,
-        guarded: &PathLists,
-        records: &Records<'_>,
+        lists: &PathLists,
+        tree: &mut Tree,
+        archive: &Archive,
     ) -> Result<Self> {
-        let mut seen: BTreeMap<PathBuf, Listing> = BTreeMap::new();
-        for (path, stamp, version) in records.files(root)? {
-            let path = root.join(path);
-            seen.entry(path.parent().unwrap_or(root).to_owned())
-                .or_default()
-                .insert(path.file_name().unwrap_or_default().to_owned(), (stamp, version));
+        archive.loaded().insert(root.to_owned());
+        let (mut snapshot, mut last) = (Snapshot::default(), PathBuf::new());
+        loop {
+            let page = archive.read(|records| records.files_after(root, &last))?;
+            let Some((path, ..)) = page.last() else { break };
+            last = path.to_path_buf();
+            for (path, stamp, version) in page {
+                // The first update looks at every file, and learns its size.
+                snapshot.insert(&root.join(path), SeenFile { stamp, version, size: 0 });
+            }
         }
-        let excludes = [home.join(".config/git/ignore"), root.join(".git/info/exclude")];
         Ok(Self {
             root: root.to_owned(),
-            own,
-            guarded: guarded.clone(),
-            quota: 0,
-            guard: SensitivePaths::new(guarded),
-            watch: Watch::new(root, Interest::Contents),
-            seen,
-            excludes,
-            ignores: BTreeMap::new(),
+            own: archive.directory().to_owned(),
+            lists: lists.clone(),
+            guard: SensitivePaths::new(lists),
+            reader: tree.add_reader(Coverage::NamesAndContents),
+            snapshot,
+            ignores: Ignores::new(root, home),
         })
     }
 
-    /// Says whether the directory's rules have changed.
-    fn read_ignores(&mut self, directory: &Path, has_file: bool) -> bool {
-        let own = directory.join(".gitignore");
-        let files =
-            self.excludes.iter().filter(|_| directory == self.root).chain(has_file.then_some(&own));
-        let text: String = files
-            .filter_map(|file| byleave_host::file::read_text(file, 1 << 20).ok())
-            .map(|text| format!("{}\n", text.trim_start_matches('\u{feff}')))
-            .collect();
-        if self.ignores.get(directory).map_or("", |(known, _)| known) == text {
-            return false;
-        }
-        let mut builder = GitignoreBuilder::new(directory);
-        // Git passes over a pattern that it cannot read, too.
-        text.lines().for_each(|line| _ = builder.add_line(None, line));
-        self.ignores.insert(
-            directory.to_owned(),
-            (text, builder.build().unwrap_or_else(|_| Gitignore::empty())),
-        );
-        true
-    }
-
-    fn look(&mut self, look: &mut Look) -> Result<()> {
-        let stale = self.watch.take_stale();
-        let mut queue = stale.changed;
-        for directory in stale.forgotten {
-            look.before.extend(remove_tree(&mut self.seen, &directory));
-        }
-        while let Some(directory) = queue.pop() {
-            let was_known = self.watch.knows(&directory);
-            look.before.extend(self.seen.remove_entry(&directory));
-            let entries = self.watch.list(&directory).unwrap_or_default();
-            let has = |name: &str| entries.iter().any(|entry| entry.file_name() == name);
-            if self.read_ignores(&directory, has(".gitignore")) && was_known {
-                look.files.clear();
-                self.watch.forget_all();
-                return self.look(look);
-            }
-            if directory != self.root && DISPOSABLE.iter().any(|name| has(name)) {
-                continue;
-            }
-            let rules: Vec<&Gitignore> = directory
-                .ancestors()
-                .filter_map(|above| Some(&self.ignores.get(above)?.1))
-                .collect();
-            for entry in entries {
-                let (path, is_directory) = (
-                    directory.join(entry.file_name()),
-                    entry.file_type().is_ok_and(|kind| kind.is_dir()),
-                );
-                let is_ignored = rules
-                    .iter()
-                    .map(|rules| rules.matched(&path, is_directory))
-                    .find(|found| !found.is_none())
-                    .is_some_and(|found| found.is_ignore());
-                let is_known = !is_directory
-                    && look
-                        .before
-                        .get(&directory)
-                        .and_then(|listing| listing.get(&entry.file_name()))
-                        .is_some();
-                // A known file's name has been judged. Its content is, again, if it has changed.
-                if is_ignored
-                    || NEVER.iter().any(|name| entry.file_name() == *name)
-                    || path == self.own
-                    || (!is_known && self.guard.names_secret(&path))
-                {
-                    continue;
-                }
-                if !is_directory {
-                    look.files.extend(entry.metadata().ok().map(|metadata| (path, metadata)));
-                } else if !self.watch.knows(&path) {
-                    queue.push(path);
-                }
-            }
-            if look.files.len() > MAX_FILES {
-                return Err(Failure::new(format!(
-                    "{} has more than {MAX_FILES} files that git does not ignore",
-                    self.root.display()
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    /// Stores what is new, and returns what differs from last time. `since` is when the present action began.
+    /// Stores what is new, and gives each change to one of the windows. After a failure the tracker is ahead of what
+    /// was stored, and has to be dropped.
     pub fn update(
         &mut self,
-        records: &Records<'_>,
-        since: Option<Timestamp>,
-    ) -> Result<Vec<Change>> {
-        let mut look = Look::default();
-        self.look(&mut look)?;
-        let size: u64 = look
-            .files
-            .iter()
-            .map(|(_, file)| file.len())
-            .filter(|length| *length <= disk::MAX_FILE)
-            .sum();
+        tree: &mut Tree,
+        archive: &Archive,
+        windows: &[Window],
+        quota: u64,
+    ) -> Result<()> {
+        let started = Timestamp::now();
+        let Suspects { mut before, now } = self.find_suspects(tree)?;
+        let size = self.snapshot.size() + now.values().map(kept_size).sum::<u64>();
+        let is_over_quota = size > quota / 2;
         // Within an action, the files that were there before must still be restorable.
-        let is_too_large = size > self.quota / 2;
-        if is_too_large && since.is_none() {
-            let cause = format!(
-                "{} holds {} MiB that git does not ignore, and half of the checkpoints' quota is {} MiB",
-                self.root.display(),
-                size >> 20,
-                self.quota >> 21
-            );
-            return Err(Failure::new(cause)
-                .hint("ignore large files, or raise `checkpoints_mib` under [limits]"));
+        if is_over_quota && windows.is_empty() {
+            return Err(too_large(&self.root, size, quota));
         }
-        let (mut changes, now) = (Vec::new(), Timestamp::now().as_nanosecond());
-        let (mut older, mut removed) = (Vec::new(), HashSet::new());
-        let relative = |path: &Path| path.strip_prefix(&self.root).unwrap_or(path).to_owned();
-        for (path, metadata) in look.files {
-            let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else { continue };
-            let stamp = disk::stamp(&metadata);
-            let listing = look.before.get_mut(directory);
-            let is_same = listing
-                .as_ref()
-                .and_then(|listing| listing.get(name))
-                .is_some_and(|(known, _)| *known == stamp);
-            let is_new = listing.as_ref().is_none_or(|listing| !listing.contains_key(name));
-            let fresh = match () {
-                () if is_same || self.guard.names_secret(&path) => None,
-                () if is_too_large && is_new => Some((Version::Unkept(stamp.clone()), Vec::new())),
-                () => disk::read(&path),
-            };
-            let before = listing
-                .filter(|_| is_same || fresh.is_some())
-                .and_then(|listing| listing.remove(name));
-            let entry = match (before, fresh) {
-                (Some(same), None) => same,
-                (None, None) => continue,
-                (before, Some((version, content))) => {
-                    version
-                        .digest()
-                        .map_or(Ok(()), |digest| records.put_object(digest, &content))?;
-                    let entry = (
-                        if now - changed_at(&metadata) < CLOCK_STEP_NANOS {
-                            String::new()
-                        } else {
-                            stamp
-                        },
-                        version,
-                    );
-                    records.put_file(&self.root, &relative(&path), Some(&entry))?;
-                    let before = before.map(|(_, version)| version);
-                    let predates = |at: i128| {
-                        before.is_none()
-                            && since
-                                .is_some_and(|since| at + CLOCK_STEP_NANOS < since.as_nanosecond())
-                    };
-                    let is_older = metadata
-                        .created()
-                        .ok()
-                        .and_then(|born| Timestamp::try_from(born).ok())
-                        .is_some_and(|born| predates(born.as_nanosecond()));
-                    let is_untouched = predates(changed_at(&metadata));
-                    let change = Change {
-                        path: relative(&path).into(),
-                        before,
-                        after: Some(entry.1.clone()),
-                        shared: false,
-                    };
-                    if is_older || is_untouched {
-                        older.push((change, metadata.ino().to_string(), is_untouched));
-                    } else if change.before != change.after {
-                        changes.push(change);
-                    }
-                    entry
-                }
-            };
-            self.seen.entry(directory.to_owned()).or_default().insert(name.to_owned(), entry);
+        let root = self.root.clone();
+        let mut comparison = Comparison {
+            batch: Batch::new(archive, &root, windows),
+            action_began: windows.last().map(|window| window.turn.at),
+            started,
+            is_over_quota,
+            removed: HashSet::new(),
+        };
+        // Removals come first, so that a file that was moved can be recognised.
+        for (path, seen) in before.extract_if(|path, _| !now.contains_key(path)) {
+            self.drop_file(&path, seen, &mut comparison)?;
         }
-        for (directory, listing) in look.before {
-            for (name, (stamp, version)) in listing {
-                let path = directory.join(name);
-                records.put_file(&self.root, &relative(&path), None)?;
-                // One that is still there has only come to be left out.
-                if !path.symlink_metadata().is_ok_and(|file| !file.is_dir()) {
-                    removed.extend(
-                        stamp
-                            .split(' ')
-                            .next()
-                            .into_iter()
-                            .chain(version.digest())
-                            .map(str::to_owned),
-                    );
-                    changes.push(Change {
-                        path: relative(&path).into(),
-                        before: Some(version),
-                        after: None,
-                        shared: false,
-                    });
-                }
+        for (path, metadata) in &now {
+            self.compare_file(path, metadata, before.remove(path), &mut comparison)?;
+        }
+        comparison.batch.finish(quota)
+    }
+
+    fn find_suspects(&mut self, tree: &mut Tree) -> Result<Suspects> {
+        let mut suspects = Suspects::default();
+        // The root's rules come from files that are not watched.
+        if self.ignores.reload(&self.root) {
+            tree.restart(&self.reader);
+        }
+        while self.walk_changes(tree, &mut suspects)?.is_break() {
+            suspects.now.clear();
+            tree.restart(&self.reader);
+        }
+        Ok(suspects)
+    }
+
+    /// Breaks off if ignore rules have changed, since everything then has to be judged again.
+    fn walk_changes(&mut self, tree: &mut Tree, found: &mut Suspects) -> Result<ControlFlow<()>> {
+        let changes = tree.take_changes(&self.reader);
+        for directory in &changes.forgotten {
+            self.snapshot.take_tree(directory, &mut found.before);
+        }
+        let mut queue = Vec::from_iter(changes.stale);
+        while let Some((directory, mut stale)) = queue.pop() {
+            if stale.includes_any(&[".gitignore"])
+                && self.ignores.reload(&directory)
+                && tree.has_listed(&self.reader, &directory)
+            {
+                return Ok(ControlFlow::Break(()));
+            }
+            if stale.includes_any(DISPOSABLE) {
+                stale = Stale::All;
+            }
+            self.snapshot.take(&directory, &stale, &mut found.before);
+            let new_directories = self.read_directory(tree, &directory, &stale, found);
+            queue.extend(new_directories.into_iter().map(|path| (path, Stale::All)));
+            if found.now.len() > MAX_FILES {
+                let root = self.root.display();
+                let cause =
+                    format!("{root} has more than {MAX_FILES} files that git does not ignore");
+                return Err(Failure::new(cause));
             }
         }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Adds the stale files that are not left out to the suspects. Returns the directories that are new.
+    fn read_directory(
+        &self,
+        tree: &mut Tree,
+        directory: &Path,
+        stale: &Stale,
+        suspects: &mut Suspects,
+    ) -> Vec<PathBuf> {
+        let entries = tree.read(&self.reader, directory, stale).unwrap_or_default();
+        let has = |name: &&str| match stale {
+            Stale::All => entries.iter().any(|entry| entry.path.ends_with(name)),
+            Stale::Names(_) => directory.join(name).symlink_metadata().is_ok(),
+        };
+        if directory != self.root && DISPOSABLE.iter().any(has) {
+            return Vec::new();
+        }
+        let (ignores, mut new_directories) = (self.ignores.in_directory(directory), Vec::new());
+        for entry in entries {
+            // A known file's name has been judged. Its content is judged again if it has changed.
+            let is_known = !entry.kind.is_dir() && suspects.before.contains_key(&entry.path);
+            let is_left_out = ignores.cover(&entry)
+                || NEVER.iter().any(|name| entry.path.ends_with(name))
+                || entry.path == self.own
+                || (!is_known && self.guard.names_secret(&entry.path));
+            if is_left_out {
+                continue;
+            }
+            if entry.kind.is_dir() {
+                if !tree.has_listed(&self.reader, &entry.path) {
+                    new_directories.push(entry.path);
+                }
+            } else if let Ok(metadata) = entry.path.symlink_metadata() {
+                suspects.now.insert(entry.path, metadata);
+            }
+        }
+        new_directories
+    }
+
+    fn relative(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(&self.root).unwrap_or(path).to_owned()
+    }
+
+    /// Stops recording a file. One that is still there has only come to be left out, which is no change.
+    fn drop_file(&self, path: &Path, seen: SeenFile, comparison: &mut Comparison) -> Result<()> {
+        let mut change = None;
+        if !path.symlink_metadata().is_ok_and(|file| !file.is_dir()) {
+            let inode = seen.stamp.split(' ').next();
+            let marks = inode.into_iter().chain(seen.version.digest());
+            comparison.removed.extend(marks.map(str::to_owned));
+            let (path, before) = (self.relative(path).into(), Some(seen.version));
+            change = Some(Change { path, before, after: None, shared: false });
+        }
+        let path = self.relative(path);
+        comparison.batch.push(FileUpdate { path, seen: None, content: Vec::new(), change })
+    }
+
+    fn compare_file(
+        &mut self,
+        path: &Path,
+        metadata: &Metadata,
+        mut before: Option<SeenFile>,
+        comparison: &mut Comparison,
+    ) -> Result<()> {
+        let (mut stamp, size) = (disk::stamp(metadata), kept_size(metadata));
+        if let Some(same) = before.take_if(|before| before.stamp == stamp) {
+            self.snapshot.insert(path, SeenFile { size, ..same });
+            return Ok(());
+        }
+        let read = if self.guard.names_secret(path) {
+            None
+        } else if comparison.is_over_quota && before.is_none() {
+            Some((Version::Unkept(stamp.clone()), Vec::new()))
+        } else {
+            disk::read(path)
+        };
+        let Some((version, content)) = read else {
+            return before.map_or(Ok(()), |before| self.drop_file(path, before, comparison));
+        };
+        if comparison.started.as_nanosecond() - changed_at(metadata) < CLOCK_STEP_NANOS {
+            stamp = format!("{} fresh", metadata.ino());
+        }
+        let relative = self.relative(path);
+        let before = before.map(|before| before.version);
+        let change = comparison.change_to(&relative, metadata, before, &version);
+        let seen = Some((stamp.clone(), version.clone()));
+        self.snapshot.insert(path, SeenFile { stamp, version, size });
+        comparison.batch.push(FileUpdate { path: relative, seen, content, change })
+    }
+}
+
+impl Comparison<'_> {
+    fn predates_action(&self, nanoseconds: i128) -> bool {
+        self.action_began.is_some_and(|at| nanoseconds + CLOCK_STEP_NANOS < at.as_nanosecond())
+    }
+
+    /// What the running action has done to a file that exists now, if anything.
+    fn change_to(
+        &self,
+        relative: &Path,
+        file: &Metadata,
+        before: Option<Version>,
+        after: &Version,
+    ) -> Option<Change> {
+        if before.as_ref() == Some(after) {
+            return None;
+        }
+        let born = file.created().ok().and_then(|born| Timestamp::try_from(born).ok());
+        let is_older = born.is_some_and(|born| self.predates_action(born.as_nanosecond()));
+        let was_moved = self.removed.contains(&file.ino().to_string())
+            || after.digest().is_some_and(|digest| self.removed.contains(digest));
         // A file from before the action is its work only if it was moved here. Any other has just stopped being left
         // out, and an undo must not delete it.
-        for (change, inode, is_untouched) in older {
-            let was_moved = removed.contains(&inode)
-                || change
-                    .after
-                    .as_ref()
-                    .and_then(Version::digest)
-                    .is_some_and(|digest| removed.contains(digest));
-            changes.extend(
-                (was_moved || !is_untouched).then_some(Change { shared: !was_moved, ..change }),
-            );
+        let has_surfaced = before.is_none() && !was_moved;
+        if has_surfaced && self.predates_action(changed_at(file)) {
+            return None;
         }
-        Ok(changes)
+        let (path, after) = (relative.into(), Some(after.clone()));
+        Some(Change { path, before, after, shared: has_surfaced && is_older })
     }
+}
+
+fn changed_at(file: &Metadata) -> i128 {
+    i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec())
+}
+
+fn kept_size(file: &Metadata) -> u64 {
+    if file.len() <= disk::MAX_FILE { file.len() } else { 0 }
+}
+
+fn too_large(root: &Path, size: u64, quota: u64) -> Failure {
+    let holds = format!("{} holds {} MiB that git does not ignore", root.display(), size >> 20);
+    Failure::new(format!("{holds}, and half of the checkpoints' quota is {} MiB", quota >> 21))
+        .hint("ignore large files, or raise `checkpoints_mib` under [limits]")
 }

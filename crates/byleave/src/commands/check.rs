@@ -15,7 +15,6 @@ use byleave_core::rule::{Rule, RuleSpec};
 use byleave_core::session::Session;
 use byleave_core::{Result, scope};
 use byleave_host::home::{Home, user_home};
-use byleave_workspace::scan::{KnownSecrets, Scanner};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 
@@ -55,8 +54,7 @@ impl Check {
             ..Session::default()
         };
         let scan = |root: &Path, _| {
-            Scanner::once(root, &session.home, &policy.settings.guarded)
-                .scan(&mut KnownSecrets::default())
+            byleave_workspace::scan::once(root, &session.home, &policy.settings.guarded)
         };
 
         let mut assessor = Assessor::new(
