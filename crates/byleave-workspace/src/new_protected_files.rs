@@ -4,6 +4,7 @@ use byleave_assess::sensitive_paths::{SensitivePaths, holds_settings};
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::text::OsText;
 use byleave_host::placeholder::Placeholder;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -41,11 +42,11 @@ pub fn set_aside(
         )
         .is_some_and(|listed| !listed.is_empty())
     };
-    if !guard.names_protected(path)
-        || started.elapsed().ok()? > BRIEF
-        || (is_new && is_committed())
-        || (!is_new && was_moved_with_its_directory(&file, started))
-    {
+    if !guard.names_protected(path) || started.elapsed().ok()? > BRIEF {
+        return None;
+    }
+    let stays = if is_new { is_committed() } else { was_moved_with_its_directory(&file, started) };
+    if stays {
         return None;
     }
     let names = (0..100).map(|attempt| {
@@ -57,11 +58,8 @@ pub fn set_aside(
 
 /// Renaming the file itself would have touched it.
 fn was_moved_with_its_directory(file: &std::fs::Metadata, started: SystemTime) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    SystemTime::UNIX_EPOCH
-        + Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32)
-        + CLOCK_STEP
-        < started
+    let changed = Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32);
+    SystemTime::UNIX_EPOCH + changed + CLOCK_STEP < started
 }
 
 #[cfg(test)]
@@ -70,7 +68,7 @@ mod tests {
     use std::os::unix::fs::DirBuilderExt;
 
     #[test]
-    fn a_placeholder_that_another_job_made_after_the_survey_is_no_arrival() {
+    fn a_placeholder_that_another_job_made_after_the_scan_is_not_new() {
         let root = tempfile::tempdir().unwrap();
         let [standing, filled, plain, gone] =
             [".claude", ".codex", ".gemini", ".envrc"].map(|name| root.path().join(name));

@@ -9,6 +9,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 pub const MAX_FILE: u64 = 32 << 20;
+/// The name under which a file is written, until it is whole.
+const DRAFT: &str = ".byleave-undo";
 
 /// Changes whenever the file does.
 pub fn stamp(file: &Metadata) -> String {
@@ -26,21 +28,28 @@ pub fn read(path: &Path) -> Option<(Version, Vec<u8>)> {
     if metadata.is_symlink() {
         return Some((Version::Link(path.read_link().ok()?.into()), Vec::new()));
     }
-    let mut content = Vec::new();
-    let mut load = || {
-        open(path, OFlags::RDONLY | OFlags::NONBLOCK)?.take(MAX_FILE + 1).read_to_end(&mut content)
-    };
-    match metadata.is_file().then(|| {
-        metadata.len() <= MAX_FILE && load().is_ok_and(|length| length as u64 <= MAX_FILE)
-    })? {
-        true => Some((
-            Version::File { digest: digest(&content), mode: metadata.mode() & 0o777 },
-            content,
-        )),
-        false => Some((Version::Unkept(stamp(&metadata)), Vec::new())),
+    if !metadata.is_file() {
+        return None;
     }
+    let Some(content) = content_to_keep(path, &metadata) else {
+        return Some((Version::Unkept(stamp(&metadata)), Vec::new()));
+    };
+    Some((Version::File { digest: digest(&content), mode: metadata.mode() & 0o777 }, content))
 }
 
+/// `None` if the file is too large or unreadable.
+fn content_to_keep(path: &Path, metadata: &Metadata) -> Option<Vec<u8>> {
+    if metadata.len() > MAX_FILE {
+        return None;
+    }
+    let file = open(path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
+    let mut content = Vec::with_capacity(metadata.len() as usize + 1);
+    // It may have grown since.
+    let length = file.take(MAX_FILE + 1).read_to_end(&mut content).ok()?;
+    (length as u64 <= MAX_FILE).then_some(content)
+}
+
+/// Opens a directory, after making it and those above it if they are missing.
 fn directory(path: &Path) -> io::Result<File> {
     match (open(path, OFlags::PATH | OFlags::DIRECTORY), path.parent().zip(path.file_name())) {
         (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
@@ -63,36 +72,38 @@ pub fn write(
 ) -> io::Result<()> {
     let path = workspace.join(relative);
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    let (holder, new) = (directory(parent)?, ".byleave-undo");
-    let _ = fs::unlinkat(&holder, new, AtFlags::empty());
+    let holder = directory(parent)?;
+    let _ = fs::unlinkat(&holder, DRAFT, AtFlags::empty());
     match version {
         None => {
             fs::unlinkat(&holder, name, AtFlags::empty())?;
-            let remove = |empty: &Path| {
-                fs::unlinkat(
-                    directory(empty.parent()?).ok()?,
-                    empty.file_name()?,
-                    AtFlags::REMOVEDIR,
-                )
-                .ok()
-            };
-            let _ = parent.ancestors().take_while(|above| *above != workspace).try_for_each(remove);
+            remove_empty_directories(parent, workspace);
             return Ok(());
         }
         Some(Version::File { mode, .. }) => {
-            let mut file = File::from(fs::openat(
-                &holder,
-                new,
-                OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
-                Mode::RUSR,
-            )?);
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let mut file = File::from(fs::openat(&holder, DRAFT, flags, Mode::RUSR)?);
             file.write_all(content)?;
             fs::fchmod(file, Mode::from_raw_mode(*mode))?;
         }
-        Some(Version::Link(target)) => fs::symlinkat(target.path(), &holder, new)?,
+        Some(Version::Link(target)) => fs::symlinkat(target.path(), &holder, DRAFT)?,
         Some(Version::Unkept(_)) => return Err(io::Error::other("it was too large to keep")),
     }
+    // An empty directory may stand in the file's place.
     let _ = fs::unlinkat(&holder, name, AtFlags::REMOVEDIR);
-    Ok(fs::renameat(&holder, new, &holder, name)
-        .inspect_err(|_| _ = fs::unlinkat(&holder, new, AtFlags::empty()))?)
+    let renamed = fs::renameat(&holder, DRAFT, &holder, name);
+    if renamed.is_err() {
+        let _ = fs::unlinkat(&holder, DRAFT, AtFlags::empty());
+    }
+    Ok(renamed?)
+}
+
+fn remove_empty_directories(deepest: &Path, workspace: &Path) {
+    for path in deepest.ancestors().take_while(|above| *above != workspace) {
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return };
+        let Ok(holder) = directory(parent) else { return };
+        if fs::unlinkat(holder, name, AtFlags::REMOVEDIR).is_err() {
+            return;
+        }
+    }
 }
