@@ -439,14 +439,24 @@ impl Planner<'_> {
             self.profile.granted_read.iter().chain(&self.profile.granted_write).any(opens);
         let hides = !is_granted && self.access(path).is_some();
         if hides {
-            self.plan.view.retain(|inner, _| !inner.starts_with(path));
-            self.plan.view.insert(path.to_owned(), Mount::Hide);
+            self.cover(path);
         } else if is_granted
             && !self.profile.granted_write.iter().any(|granted| path.starts_with(granted))
         {
             self.mount_read_only(path);
         }
         hides
+    }
+
+    /// Hides a path, in place of every mount at or below it.
+    fn cover(&mut self, path: &Path) {
+        let from_here = self.plan.view.range(path.to_owned()..).map(|(inner, _)| inner);
+        let covered: Vec<PathBuf> =
+            from_here.take_while(|inner| inner.starts_with(path)).cloned().collect();
+        for inner in covered {
+            self.plan.view.remove(&inner);
+        }
+        self.plan.view.insert(path.to_owned(), Mount::Hide);
     }
 
     fn hide_always(&mut self, own: &Home) {
@@ -458,8 +468,7 @@ impl Planner<'_> {
                 // What does not exist cannot be covered, and a command could create it.
                 let _ = home::make_private(directory);
                 directory.ancestors().skip(1).for_each(|above| self.fix_in_place(above));
-                self.plan.view.retain(|inner, _| !inner.starts_with(directory));
-                self.plan.view.insert(directory.to_owned(), Mount::Hide);
+                self.cover(directory);
             }
         }
     }
