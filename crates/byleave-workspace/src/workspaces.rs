@@ -187,3 +187,6 @@ impl Workspaces {
         (gives_way || kept.len() >= MAX_KEPT).then(|| root.clone())
     }
 }
+
+#[cfg(test)]
+mod tests;

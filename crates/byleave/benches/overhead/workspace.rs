@@ -1,7 +1,9 @@
 //! Commands in a large workspace.
 
 use crate::measure::{TRUE, alone, compare, time};
-use crate::support::World;
+use crate::support::{BYLEAVE, Running, SECRET, World};
+use std::path::Path;
+use std::time::Duration;
 
 pub fn run() {
     let (empty, mut large) = (World::with_git(), World::with_git());
@@ -36,4 +38,51 @@ pub fn run() {
             (timed(&format!("byleave exec --session S -- {line}")), timed(line))
         });
     }
+    beside_first_scan(&empty, &large.project);
+    ten_times("Ten times the secrets", 250, |world, index| {
+        world.write(&format!("s{index}/.env"), SECRET);
+    });
+    ten_times("Ten times the nested repositories", 100, |world, index| {
+        world.host(&format!("git init -q --template= r{index}"));
+    });
+}
+
+/// Each round takes the mean of the commands that start during the scan, so that a single stall counts.
+fn beside_first_scan(world: &World, large: &Path) {
+    let timed = || time(world, TRUE, "README.md");
+    let (mut large, mut round) = (large.to_owned(), 0);
+    compare("A command beside another workspace's first scan", "its usual time", 5, || {
+        let usual = mean(&[(); 50].map(|()| timed()));
+        // Under a new name, it is a workspace that the broker has not seen.
+        round += 1;
+        let session = format!("large-{round}");
+        let moved = world.home.join(&session);
+        std::fs::rename(std::mem::replace(&mut large, moved), &large).unwrap();
+        let mut command = world.program(BYLEAVE);
+        command.current_dir(&large).args(["exec", "--session", &session, "--", "true"]);
+        let (mut first, mut beside) = (Running::start(&mut command, b""), Vec::new());
+        while !first.has_ended() {
+            beside.push(timed());
+        }
+        first.done().ok();
+        (mean(&beside), usual)
+    });
+}
+
+fn mean(times: &[Duration]) -> Duration {
+    times.iter().sum::<Duration>() / times.len() as u32
+}
+
+fn ten_times(name: &str, few: usize, add: impl Fn(&World, usize)) {
+    let [many_world, few_world] = [few * 10, few].map(|count| {
+        let world = World::with_git();
+        for index in 0..count {
+            add(&world, index);
+        }
+        time(&world, TRUE, "README.md");
+        world
+    });
+    compare(name, &format!("with {few}"), 11, || {
+        (time(&many_world, TRUE, "README.md"), time(&few_world, TRUE, "README.md"))
+    });
 }

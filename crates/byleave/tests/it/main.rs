@@ -41,3 +41,4 @@ mod tray;
 mod undo;
 mod wording;
 mod workday;
+mod workspace;
