@@ -4,7 +4,7 @@
 //! up, the program's output is held back and the emulator shows its screen above the prompt. Closing restores the
 //! screen as it was and then plays the held output, so the terminal ends up as if the prompt had never been there.
 
-use crate::feed::{self, Feed};
+use crate::feed::{self, Content, Feed};
 use crate::input::{Input, Key, Reader};
 use crate::prompt::{Outcome, Prompt, REPEAT, REPEAT_DELAY};
 use crate::sequence::Sequence;
@@ -15,6 +15,7 @@ use byleave_core::text::shorten;
 use byleave_host::home::Home;
 use byleave_host::relay::{EventHandler, Flow};
 use byleave_host::terminal;
+use ratatui::layout::Rect;
 use std::num::NonZeroU16;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
@@ -51,6 +52,7 @@ pub struct Docked {
     newest: Option<Timestamp>,
     /// The prompt is to be drawn by then.
     due: Option<Instant>,
+    /// Whether the next drawing rings the bell.
     rings: bool,
     /// Until then, keys may be the tail of an answer: one held down, an Enter out of habit, a second click.
     answered_until: Option<Instant>,
@@ -70,7 +72,7 @@ impl Docked {
     pub fn new(home: Home, is_ours: impl Fn(&Request) -> bool + 'static) -> Self {
         let (rows, columns) = size();
         Self {
-            feed: Feed::new(home.clone(), true),
+            feed: Feed::new(home.clone(), Content::WaitingRequests),
             home,
             is_ours: Box::new(is_ours),
             reader: Reader::default(),
@@ -127,7 +129,9 @@ impl Docked {
         }
         let latest = waiting.last().map(|request| request.created_at);
         if latest > self.newest {
-            (self.newest, self.is_hidden, self.rings) = (latest, false, true);
+            self.newest = latest;
+            self.is_hidden = false;
+            self.rings = true;
         }
         self.due = Some(now);
         let Some(prompt) = &mut self.prompt else { return self.close() };
@@ -177,7 +181,8 @@ impl Docked {
             }
         };
         prompt.linger = REFUSAL_LINGER;
-        (self.is_hidden, self.rings) = (false, true);
+        self.is_hidden = false;
+        self.rings = true;
     }
 
     fn take(&mut self, input: Input, typed: &mut Vec<u8>, now: Instant) {
@@ -225,7 +230,7 @@ impl Docked {
             if self.due.is_some_and(|due| now < due + TIMEOUT) {
                 return;
             }
-            // Cancelled now, and begun again afterwards.
+            // The unfinished sequence is cancelled now, and begun again after the prompt.
             let _ = terminal::write(b"\x18");
             self.held = self.unfinished.clone();
         }
@@ -235,35 +240,34 @@ impl Docked {
         let screen = self.emulator.screen();
         let surface = self.surface.get_or_insert_with(|| Surface::over(screen));
         let area = surface::bottom(prompt.height(surface::screen().width, now));
-        // Agents keep their input box at the bottom, so gaps are closed to leave more of the conversation in view.
-        let mut rows: Vec<String> = screen
-            .rows_formatted(0, area.width)
-            .zip(screen.rows(0, area.width))
-            .map(
-                |(formatted, plain)| {
-                    if plain.trim().is_empty() { String::new() } else { formatted }
-                },
-            )
-            .collect();
-        rows.dedup_by(|row, above| row.is_empty() && above.is_empty());
-        let shown: Vec<String> = rows[rows.len().saturating_sub(area.y.into())..]
-            .iter()
-            .cloned()
-            .chain(std::iter::repeat(String::new()))
-            .take(area.y.into())
-            .collect();
+        let shown = rows_above_prompt(screen, area);
         let changed =
             shown.iter().enumerate().filter(|(row, text)| self.backdrop.get(*row) != Some(text));
         let backdrop: String = changed
             .map(|(row, text)| format!("\x1b[{};1H\x1b[m\x1b[2K{}", row + 1, within_row(text)))
             .collect();
         surface.draw(area, &backdrop, |buffer| prompt.draw(area, buffer, now, Timestamp::now()));
-        surface.set_title(
-            &format!("byleave: {}?", prompt.full.request.title),
-            std::mem::take(&mut self.rings),
-        );
-        (self.backdrop, self.due) = (shown, Some(prompt.deadline(now)));
+        surface.set_title(&format!("byleave: {}?", prompt.full.request.title));
+        if std::mem::take(&mut self.rings) {
+            surface.ring();
+        }
+        self.backdrop = shown;
+        self.due = Some(prompt.deadline(now));
     }
+}
+
+/// The end of the program's screen, as one formatted text for each row above the prompt's area.
+fn rows_above_prompt(screen: &vt100::Screen, area: Rect) -> Vec<String> {
+    let mut rows: Vec<String> = Vec::new();
+    for (formatted, plain) in screen.rows_formatted(0, area.width).zip(screen.rows(0, area.width)) {
+        rows.push(if plain.trim().is_empty() { String::new() } else { formatted });
+    }
+    // Agents keep their input box at the bottom, so gaps are closed to leave more of the conversation in view.
+    rows.dedup_by(|row, above| row.is_empty() && above.is_empty());
+    let room = usize::from(area.y);
+    rows.drain(..rows.len().saturating_sub(room));
+    rows.resize(room, String::new());
+    rows
 }
 
 /// The program waits for the terminal's reply to these, so they cannot be held back.
@@ -306,7 +310,9 @@ impl EventHandler for Docked {
 
     fn step(&mut self, ready: &[bool], typed: &mut Vec<u8>) -> Flow {
         let now = Instant::now();
-        if self.feed.update(ready.first() == Some(&true), now) {
+        self.feed.reconnect_if_due(now);
+        if ready.first() == Some(&true) {
+            self.feed.receive(now);
             self.follow_claims(now);
             self.follow_inbox(now);
         }
@@ -333,9 +339,12 @@ impl EventHandler for Docked {
             || is_release
             || matches!(inputs[..], [Input::Key(Key::Char('1'..='5') | Key::Enter)]);
         if self.is_up {
-            inputs.into_iter().for_each(|input| self.take(input, typed, now));
+            for input in inputs {
+                self.take(input, typed, now);
+            }
         } else if self.prompt.is_some() && inputs == [Input::Key(Key::Control(']'))] {
-            (self.is_hidden, self.due) = (false, Some(now));
+            self.is_hidden = false;
+            self.due = Some(now);
         } else if let Some(until) =
             self.answered_until.as_mut().filter(|until| now < **until && is_answer)
         {
@@ -385,7 +394,9 @@ impl EventHandler for Docked {
         let (rows, columns) = size();
         self.emulator.set_size(rows, columns);
         self.backdrop.clear();
-        self.surface.iter_mut().for_each(Surface::forget);
+        if let Some(surface) = &mut self.surface {
+            surface.forget();
+        }
         self.due = Some(Instant::now());
     }
 

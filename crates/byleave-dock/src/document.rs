@@ -45,6 +45,12 @@ pub fn wrapped(text: &str, width: usize, style: Style) -> Vec<Line<'static>> {
     wrap(text, width).into_iter().map(|row| Line::styled(text[row].to_owned(), style)).collect()
 }
 
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Forwards,
+    Backwards,
+}
+
 #[derive(Clone)]
 pub struct Row {
     /// An index into the body, or past it into the facts.
@@ -99,18 +105,19 @@ impl Document {
     }
 
     /// The first row at or after `from` in which a match begins, going round at the end. Letter case is ignored.
-    pub fn find(&self, wanted: &str, from: usize, backwards: bool) -> Option<usize> {
-        let (wanted, count) = (wanted.to_ascii_lowercase(), self.rows.len());
+    pub fn find(&self, wanted: &str, from: usize, direction: Direction) -> Option<usize> {
+        let wanted = wanted.to_ascii_lowercase();
+        let count = self.rows.len();
         let begins_in = |row: &Row| {
             let text = self.text(row.line);
-            text[row.range.start
-                ..text.ceil_char_boundary(row.range.end + wanted.len().saturating_sub(1))]
-                .to_ascii_lowercase()
-                .contains(&wanted)
+            let end = text.ceil_char_boundary(row.range.end + wanted.len().saturating_sub(1));
+            text[row.range.start..end].to_ascii_lowercase().contains(&wanted)
         };
-        (0..count)
-            .map(|step| if backwards { from + count - step } else { from + step } % count)
-            .find(|index| begins_in(&self.rows[*index]))
+        let row_after = |steps: usize| match direction {
+            Direction::Forwards => (from + steps) % count,
+            Direction::Backwards => (from + count - steps) % count,
+        };
+        (0..count).map(row_after).find(|index| begins_in(&self.rows[*index]))
     }
 
     /// Every row of the body stands behind a gutter, so that no text of the agent's can pass for the dock's own.
@@ -163,7 +170,9 @@ impl Document {
 
 /// Colour is only an aid to reading, so a rough lexer will do.
 fn highlight(line: &str, marked: &[Vec<String>]) -> Vec<Style> {
-    let (mut quote, mut in_program, mut before) = (None, true, b' ');
+    let mut quote = None;
+    let mut in_program = true;
+    let mut before = b' ';
     let mut style_of = |byte: u8| {
         let before = std::mem::replace(&mut before, byte);
         match (quote, byte) {

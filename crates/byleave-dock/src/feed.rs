@@ -12,24 +12,27 @@ use std::time::{Duration, Instant};
 /// A dock never starts the broker again, or `broker stop` would not stop it.
 const RETRY: Duration = Duration::from_millis(250);
 
+/// How much of the inbox a feed gets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    WaitingRequests,
+    Everything,
+}
+
 pub struct Feed {
     home: Home,
-    requests_only: bool,
+    content: Content,
+    /// A connection on which the broker will send the next inbox.
     watch: Option<Client>,
     retry_at: Instant,
     pub inbox: Inbox,
 }
 
 impl Feed {
-    pub fn new(home: Home, requests_only: bool) -> Self {
-        let mut feed = Self {
-            home,
-            requests_only,
-            watch: None,
-            retry_at: Instant::now(),
-            inbox: Inbox::default(),
-        };
-        feed.update(false, feed.retry_at);
+    pub fn new(home: Home, content: Content) -> Self {
+        let now = Instant::now();
+        let mut feed = Self { home, content, watch: None, retry_at: now, inbox: Inbox::default() };
+        feed.reconnect_if_due(now);
         feed
     }
 
@@ -41,30 +44,33 @@ impl Feed {
         self.watch.is_none().then_some(self.retry_at)
     }
 
-    /// Says whether the inbox has changed.
-    pub fn update(&mut self, is_readable: bool, now: Instant) -> bool {
-        let watch = |client: Client, seen| {
-            client.send(&Watch { seen, requests_only: self.requests_only }).ok().map(|()| client)
-        };
-        match self.watch.take_if(|_| is_readable) {
-            Some(client) => {
-                let inbox = client.receive::<Watch>().ok();
-                self.watch = inbox.as_ref().and_then(|inbox| watch(client, Some(inbox.edition)));
-                (self.inbox, self.retry_at) = (inbox.unwrap_or_default(), now + RETRY);
-                return true;
-            }
-            None if self.watch.is_none() && now >= self.retry_at => {
-                (self.watch, self.retry_at) = (
-                    Client::connect(&self.home)
-                        .ok()
-                        .flatten()
-                        .and_then(|client| watch(client, None)),
-                    now + RETRY,
-                );
-            }
-            None => {}
+    /// Takes the next inbox, once the source is readable. If the broker has gone, the inbox becomes empty.
+    pub fn receive(&mut self, now: Instant) {
+        self.retry_at = now + RETRY;
+        self.inbox = Inbox::default();
+        if let Some(client) = self.watch.take()
+            && let Ok(inbox) = client.receive::<Watch>()
+        {
+            self.ask_for_next(client, Some(inbox.edition));
+            self.inbox = inbox;
         }
-        false
+    }
+
+    pub fn reconnect_if_due(&mut self, now: Instant) {
+        if self.watch.is_some() || now < self.retry_at {
+            return;
+        }
+        self.retry_at = now + RETRY;
+        if let Ok(Some(client)) = Client::connect(&self.home) {
+            self.ask_for_next(client, None);
+        }
+    }
+
+    fn ask_for_next(&mut self, client: Client, seen: Option<u64>) {
+        let requests_only = self.content == Content::WaitingRequests;
+        if client.send(&Watch { seen, requests_only }).is_ok() {
+            self.watch = Some(client);
+        }
     }
 }
 

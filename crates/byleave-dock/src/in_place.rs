@@ -51,7 +51,8 @@ impl Console {
 
     /// Does what the terminal would have done for a key, which is to signal any script around this process too.
     pub fn press(&mut self, signal: Signal) -> Result<()> {
-        (self.surface, self.raw) = (None, None);
+        self.surface = None;
+        self.raw = None;
         let _ = rustix::process::kill_current_process_group(signal);
         self.obey(signal)
     }
@@ -64,7 +65,8 @@ impl Console {
             byleave_host::os::signals::die_by(signal.as_raw());
         }
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::STOP);
-        RawMode::enter().map(|raw| self.raw = Some(raw)).doing("set up the terminal")
+        self.raw = Some(RawMode::enter().doing("set up the terminal")?);
+        Ok(())
     }
 
     pub fn wait(
@@ -97,7 +99,11 @@ impl Console {
             wakeup.inputs.clear();
         }
         while let Some((signal, _)) = self.signals.take() {
-            if signal == Signal::WINCH { wakeup.is_resized = true } else { self.obey(signal)? }
+            if signal == Signal::WINCH {
+                wakeup.is_resized = true;
+            } else {
+                self.obey(signal)?;
+            }
         }
         Ok(wakeup)
     }
@@ -108,7 +114,8 @@ impl Console {
 pub fn ask_in_place(home: &Home, request: &str, outcome: BorrowedFd<'_>) -> Result<()> {
     let Some(mut prompt) = feed::open(home, request, &["Ctrl+C cancel"]) else { return Ok(()) };
     let mut console = Console::open()?;
-    let (mut rows, mut rings) = (0, true);
+    let mut rows = 0;
+    let mut rings = true;
     loop {
         let (now, screen) = (Instant::now(), surface::screen());
         if prompt.can_close(now) {
@@ -125,10 +132,10 @@ pub fn ask_in_place(home: &Home, request: &str, outcome: BorrowedFd<'_>) -> Resu
             if area == screen { Surface::whole() } else { Surface::below_cursor(area.height) }
         });
         surface.draw(area, "", |buffer| prompt.draw(area, buffer, now, Timestamp::now()));
-        surface.set_title(
-            &format!("byleave: {}?", prompt.full.request.title),
-            std::mem::take(&mut rings),
-        );
+        surface.set_title(&format!("byleave: {}?", prompt.full.request.title));
+        if std::mem::take(&mut rings) {
+            surface.ring();
+        }
         let source = (!prompt.has_ended()).then_some(outcome);
         let wakeup = console.wait(source, [Some(prompt.deadline(now)), None])?;
         if wakeup.is_readable {

@@ -5,12 +5,13 @@ mod reports;
 mod typing;
 
 use crate::document::wrapped;
-use crate::feed::{self, Feed};
+use crate::feed::{self, Content, Feed};
 use crate::in_place::Console;
 use crate::input::{Input, Key};
 use crate::prompt::{Outcome, Prompt, REPEAT_DELAY, rule};
 use crate::surface::{self, Surface};
 use crate::theme;
+use byleave_core::id::SessionId;
 use byleave_core::mode::Mode;
 use byleave_core::request::{Request, RequestState};
 use byleave_core::text::escape;
@@ -23,7 +24,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::Line;
 use reports::Reports;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use typing::Typing;
 
 const HINTS: &[&str] = &["↑/↓ list", "n next", "q quit"];
@@ -35,6 +36,12 @@ enum Dialog {
     Mode,
     FullAccess,
     Cancel,
+}
+
+#[derive(PartialEq, Eq)]
+enum Next {
+    GoOn,
+    Quit,
 }
 
 struct App {
@@ -54,7 +61,7 @@ struct App {
 pub fn inbox(home: Home) -> Result<()> {
     let _starts_the_broker = byleave_protocol::Client::start(&home)?;
     let mut app = App {
-        feed: Feed::new(home.clone(), false),
+        feed: Feed::new(home.clone(), Content::Everything),
         home,
         list: List::default(),
         prompt: None,
@@ -72,28 +79,31 @@ pub fn inbox(home: Home) -> Result<()> {
         surface.draw(screen, "", |buffer| app.draw(screen, buffer, now));
         let waiting = &app.feed.inbox.waiting;
         let latest = waiting.last().map(|request| request.created_at);
-        surface.set_title(
-            &if waiting.is_empty() {
-                "byleave".into()
-            } else {
-                format!("({}) byleave", waiting.len())
-            },
-            latest > newest,
-        );
-        newest = newest.max(latest);
-
-        let tick = app
-            .prompt
-            .as_ref()
-            .map(|prompt| prompt.deadline(now))
-            .or(latest.map(|_| now + std::time::Duration::from_secs(1)));
-        let wakeup = console.wait(app.feed.source(), [tick, app.feed.deadline()])?;
-        console.surface.iter_mut().filter(|_| wakeup.is_resized).for_each(Surface::forget);
-        // Keys first: they were meant for what is on screen.
-        if !wakeup.inputs.iter().all(|input| app.take(input)) {
-            return Ok(());
+        match waiting.len() {
+            0 => surface.set_title("byleave"),
+            count => surface.set_title(&format!("({count}) byleave")),
         }
-        if app.feed.update(wakeup.is_readable, Instant::now()) {
+        if latest > newest {
+            surface.ring();
+            newest = latest;
+        }
+
+        let wakeup =
+            console.wait(app.feed.source(), [app.next_drawing(now), app.feed.deadline()])?;
+        if wakeup.is_resized
+            && let Some(surface) = &mut console.surface
+        {
+            surface.forget();
+        }
+        // Keys come first, because they were meant for what is on screen.
+        for input in &wakeup.inputs {
+            if app.take(input) == Next::Quit {
+                return Ok(());
+            }
+        }
+        app.feed.reconnect_if_due(Instant::now());
+        if wakeup.is_readable {
+            app.feed.receive(Instant::now());
             app.follow_inbox();
         }
     }
@@ -114,6 +124,15 @@ fn draw_above(row: u16, lines: &[Line<'_>], buffer: &mut Buffer) -> u16 {
 }
 
 impl App {
+    /// When the screen changes by itself, as it does while a request's time runs out.
+    fn next_drawing(&self, now: Instant) -> Option<Instant> {
+        match &self.prompt {
+            Some(prompt) => Some(prompt.deadline(now)),
+            None if self.feed.inbox.waiting.is_empty() => None,
+            None => Some(now + Duration::from_secs(1)),
+        }
+    }
+
     fn follow_inbox(&mut self) {
         let inbox = &self.feed.inbox;
         let is_listed = |id: &str| inbox.waiting.iter().any(|request| request.id == id);
@@ -152,25 +171,26 @@ impl App {
             && self.prompt.as_ref().is_none_or(Prompt::has_ended)
     }
 
-    /// False to quit.
-    fn take(&mut self, input: &Input) -> bool {
+    fn take(&mut self, input: &Input) -> Next {
         let now = Instant::now();
         match input {
-            Input::Key(Key::Control('c')) => return false,
+            Input::Key(Key::Control('c')) => return Next::Quit,
             Input::Key(key) if self.prompt.as_ref().is_none_or(Prompt::is_choosing) => {
                 return self.take_key(*key, now);
             }
-            _ => _ = self.pass_to_prompt(input, now),
+            _ => {
+                self.pass_to_prompt(input, now);
+            }
         }
-        true
+        Next::GoOn
     }
 
-    /// For a key that is not for something open in the prompt. False to quit.
-    fn take_key(&mut self, key: Key, now: Instant) -> bool {
+    /// For a key that is not for something open in the prompt.
+    fn take_key(&mut self, key: Key, now: Instant) -> Next {
         match key {
             Key::Char(_) | Key::Backspace | Key::Enter if self.typing.is_under_way(now) => {
                 self.note_stray(now);
-                return true;
+                return Next::GoOn;
             }
             Key::Escape | Key::Tab | Key::Up | Key::Down | Key::Click(..) => {
                 self.typing = Typing::default()
@@ -184,11 +204,11 @@ impl App {
             if matches!(key, Key::Char(c) if !matches!(c, '1'..='5' | 'y' | 'n')) {
                 self.note_stray(now);
             }
-            return true;
+            return Next::GoOn;
         }
         let inbox = &self.feed.inbox;
         match (&self.list.selected, key) {
-            (_, Key::Char('q')) => return false,
+            (_, Key::Char('q')) => return Next::Quit,
             (_, Key::Escape) => self.reports.dismiss(),
             (_, Key::Up | Key::Char('k') | Key::Wheel(..0)) => self.list.step(inbox, -1),
             (_, Key::Down | Key::Char('j') | Key::Wheel(_)) => self.list.step(inbox, 1),
@@ -207,7 +227,7 @@ impl App {
             }
         }
         self.follow_selection();
-        true
+        Next::GoOn
     }
 
     fn note_stray(&mut self, now: Instant) {
@@ -229,7 +249,8 @@ impl App {
             Outcome::Answer(answer) => {
                 let answered = feed::answer(&self.home, prompt, answer)?;
                 self.reports.add(answered.clone());
-                (self.prompt, self.just_answered) = (None, Some(answered));
+                self.prompt = None;
+                self.just_answered = Some(answered);
                 None
             }
         }
@@ -237,8 +258,8 @@ impl App {
 
     /// Any other key closes the dialog.
     fn answer_dialog(&mut self, dialog: Dialog, key: Key) -> Result<()> {
-        let set = |session: &String, mode| {
-            feed::call(&self.home, &SetMode { session: session.clone(), mode, warned: true })
+        let set = |session: &SessionId, mode| {
+            feed::call(&self.home, &SetMode { session: session.to_string(), mode, warned: true })
                 .map(drop)
         };
         match (dialog, &self.list.selected, key) {
@@ -252,7 +273,7 @@ impl App {
                 return set(session, Mode::FullAccess);
             }
             (Dialog::Cancel, Some(Item::Job(job)), Key::Char('y')) => {
-                return feed::call(&self.home, &Cancel { job: job.clone().into() }).map(drop);
+                return feed::call(&self.home, &Cancel { job: job.clone() }).map(drop);
             }
             _ => {}
         }
@@ -261,11 +282,10 @@ impl App {
 
     fn foot(&self, width: usize) -> Vec<Line<'static>> {
         let text = |text: &str, style| paragraph(text, width, style);
-        let mut lines = self
-            .problem
-            .iter()
-            .flat_map(|problem| text(problem, theme::DANGER))
-            .collect::<Vec<_>>();
+        let mut lines = match &self.problem {
+            Some(problem) => text(problem, theme::DANGER),
+            None => Vec::new(),
+        };
         let hints = match (&self.dialog, &self.list.selected) {
             (Some(Dialog::Mode), _) => {
                 lines.push(rule("Change the mode", width, theme::ACCENT));
@@ -323,12 +343,6 @@ impl App {
             .flat_map(|(text, style)| paragraph(text, screen.width.into(), *style))
             .collect();
         let top = draw_above(top, &notes, buffer);
-        self.list.draw(
-            &self.feed.inbox,
-            self.feed.source().is_some(),
-            Rect { height: top, ..screen },
-            buffer,
-            clock,
-        );
+        self.list.draw(&self.feed, Rect { height: top, ..screen }, buffer, clock);
     }
 }

@@ -67,7 +67,9 @@ impl Reader {
         }
         for &byte in bytes {
             if std::mem::take(&mut self.escape_is_spent) && !b"[]P_^".contains(&byte) {
-                (self.sequence, self.held, self.passed) = (Sequence::Outside, Vec::new(), 0);
+                self.sequence = Sequence::Outside;
+                self.held = Vec::new();
+                self.passed = 0;
             }
             if self.held.len() >= MAX_HELD {
                 self.held.drain(MAX_HELD / 2..MAX_HELD - PASTE_END.len());
@@ -76,7 +78,8 @@ impl Reader {
             if self.is_pasting {
                 if let Some(text) = self.held.strip_suffix(PASTE_END) {
                     inputs.push(Input::Paste(String::from_utf8_lossy(text).into()));
-                    (self.is_pasting, self.held) = (false, Vec::new());
+                    self.is_pasting = false;
+                    self.held = Vec::new();
                 }
                 continue;
             }

@@ -31,6 +31,11 @@ const MAX_TYPED: usize = 4000;
 
 pub const CHOICES: [&str; 5] =
     ["Allow once", "Allow always", "Reject", "Reject with a message", "Reject and stop"];
+/// Indices into [`CHOICES`].
+const ALLOW_ONCE: usize = 0;
+const ALLOW_ALWAYS: usize = 1;
+const REJECT_WITH_MESSAGE: usize = 3;
+const REJECT_AND_STOP: usize = 4;
 
 enum Stage {
     Choose,
@@ -162,8 +167,8 @@ impl Prompt {
         let can_allow = self.seal.is_some() && self.is_legible;
         match choice {
             _ if self.has_ended() => false,
-            0 => can_allow,
-            1 => can_allow && !self.full.request.scope.is_empty(),
+            ALLOW_ONCE => can_allow,
+            ALLOW_ALWAYS => can_allow && !self.full.request.scope.is_empty(),
             _ => true,
         }
     }
@@ -222,7 +227,8 @@ impl Prompt {
             (_, Key::Char(_)) if !is_armed => return self.hold_off(now, TYPING),
             (Stage::Scope { editing: editing @ Some(_), .. }, Key::Enter) => *editing = None,
             (Stage::Scope { rules, editing: editing @ Some(_), .. }, Key::Escape) => {
-                (*rules, *editing) = (self.full.request.scope.clone(), None)
+                *rules = self.full.request.scope.clone();
+                *editing = None;
             }
             (Stage::Scope { rules, editing, .. }, Key::Char('e') | Key::Tab) => {
                 *editing = Some(editing.map_or(0, |index| (index + 1) % rules.len()))
@@ -251,7 +257,10 @@ impl Prompt {
                     stop: false,
                 }));
             }
-            (_, Key::Escape) => (self.stage, self.problem) = (Stage::Choose, None),
+            (_, Key::Escape) => {
+                self.stage = Stage::Choose;
+                self.problem = None;
+            }
             (_, Key::Char(_)) => return self.hold_off(now, TYPING),
             _ => {}
         }
@@ -266,7 +275,7 @@ impl Prompt {
     pub fn show_failure(&mut self, answer: Answer, failure: Failure) {
         self.problem = match (failure.code, answer) {
             (Code::WideScope, Answer::Allow { save: Some(saving), .. }) => {
-                // It can be accepted only once it has been drawn.
+                // The warning can be accepted only once it has been drawn.
                 self.is_legible = false;
                 self.stage = Stage::Warning { saving, warning: failure.cause };
                 None
@@ -278,8 +287,9 @@ impl Prompt {
 
     /// Someone is typing to the agent and has not noticed the prompt. A digit in their sentence must not answer it.
     fn hold_off(&mut self, now: Instant, delay: Duration) -> Option<Outcome> {
-        (self.armed_at, self.selected, self.delay) =
-            (self.armed_at.map(|at| at.max(now + delay)), None, delay.min(GUARD));
+        self.armed_at = self.armed_at.map(|at| at.max(now + delay));
+        self.selected = None;
+        self.delay = delay.min(GUARD);
         None
     }
 
@@ -317,14 +327,20 @@ impl Prompt {
         };
         match choice {
             _ if !self.is_enabled(choice) => {}
-            0 => return self.allow(None),
+            ALLOW_ONCE => return self.allow(None),
             // Enter saves only once the scope has been drawn.
-            1 => {
+            ALLOW_ALWAYS => {
                 let offered = Saving::new(Lifetime::Always, self.full.request.scope.clone());
-                (self.stage, self.is_legible) = (Stage::scope(&offered), false);
+                self.stage = Stage::scope(&offered);
+                self.is_legible = false;
             }
-            3 => self.stage = Stage::Message(String::new()),
-            _ => return Some(Outcome::Answer(Answer::Reject { message: None, stop: choice == 4 })),
+            REJECT_WITH_MESSAGE => self.stage = Stage::Message(String::new()),
+            _ => {
+                return Some(Outcome::Answer(Answer::Reject {
+                    message: None,
+                    stop: choice == REJECT_AND_STOP,
+                }));
+            }
         }
         None
     }
@@ -342,7 +358,9 @@ fn edit(text: &mut String, input: &Input) -> bool {
         Input::Paste(pasted) => {
             text.extend(pasted.chars().map(|c| if c.is_control() { ' ' } else { c }))
         }
-        Input::Key(Key::Backspace) => _ = text.pop(),
+        Input::Key(Key::Backspace) => {
+            text.pop();
+        }
         Input::Key(Key::Control('u')) => text.clear(),
         Input::Key(Key::Control('w')) => {
             text.truncate(text.trim_end().rfind(' ').map_or(0, |space| space + 1))

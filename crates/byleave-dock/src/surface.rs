@@ -80,7 +80,9 @@ impl Surface {
             Self::whole()
         };
         surface.give_back += &program.input_mode_formatted();
-        surface.give_back += if program.hide_cursor() { "\x1b[?25l" } else { "" };
+        if program.hide_cursor() {
+            surface.give_back += "\x1b[?25l";
+        }
         surface
     }
 
@@ -89,18 +91,16 @@ impl Surface {
         self.drawn = None;
     }
 
-    pub fn set_title(&mut self, title: &str, rings: bool) {
-        if rings || self.title != title {
+    pub fn set_title(&mut self, title: &str) {
+        if self.title != title {
             self.title = title.to_owned();
-            let _ = terminal::write(
-                format!(
-                    "\x1b]2;{}\x1b\\{}",
-                    shorten(&escape(title), 100),
-                    if rings { "\x07" } else { "" }
-                )
-                .as_bytes(),
-            );
+            let shown = shorten(&escape(title), 100);
+            let _ = terminal::write(format!("\x1b]2;{shown}\x1b\\").as_bytes());
         }
+    }
+
+    pub fn ring(&self) {
+        let _ = terminal::write(b"\x07");
     }
 
     /// Writes `backdrop` as it is, then whatever has changed in the area.
@@ -108,7 +108,9 @@ impl Surface {
         let mut buffer = Buffer::empty(area);
         draw(&mut buffer);
         if !self.has_colour {
-            buffer.content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+            for cell in &mut buffer.content {
+                cell.fg = Color::Reset;
+            }
         }
         let mut bytes = format!("\x1b[?2026h{backdrop}{PLAIN_TEXT}").into_bytes();
         let before = self.drawn.take().filter(|drawn| drawn.area == area).unwrap_or_else(|| {

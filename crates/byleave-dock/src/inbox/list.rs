@@ -1,11 +1,15 @@
 //! The inbox's list. The selection is an id, so it stays on its item however the list changes.
 
+use crate::feed::Feed;
 use crate::theme;
 use byleave_core::Timestamp;
 use byleave_core::action::Confinement;
 use byleave_core::display::time_left;
+use byleave_core::id::{JobId, RequestId, SessionId};
+use byleave_core::job::Job;
 use byleave_core::mode::Mode;
 use byleave_core::request::{ClaimState, Request};
+use byleave_core::session::Session;
 use byleave_core::text::{escape, shorten};
 use byleave_protocol::call::Inbox;
 use ratatui::buffer::Buffer;
@@ -16,14 +20,14 @@ use unicode_width::UnicodeWidthStr;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Item {
-    Request(String),
-    Session(String),
-    Job(String),
+    Request(RequestId),
+    Session(SessionId),
+    Job(JobId),
 }
 
 impl Item {
     pub fn request(request: &Request) -> Self {
-        Self::Request(request.id.to_string())
+        Self::Request(request.id.clone())
     }
 }
 
@@ -42,75 +46,105 @@ struct Row {
     style: Style,
 }
 
-fn rows(inbox: &Inbox, clock: Timestamp) -> Vec<Row> {
-    let on = |confinement| {
-        if confinement == Some(Confinement::Host) {
-            ("HOST ", theme::DANGER)
-        } else {
-            ("", theme::PLAIN)
-        }
-    };
-    let request = |request: &Request, state: String, style: Option<Style>| {
-        let (host, by_place) = on(request.confinement);
-        Row {
+/// What stands before a command that runs in this way, and the style of its row.
+fn marking(confinement: Option<Confinement>) -> (&'static str, Style) {
+    match confinement {
+        Some(Confinement::Host) => ("HOST ", theme::DANGER),
+        _ => ("", theme::PLAIN),
+    }
+}
+
+impl Row {
+    fn heading(name: &str) -> Self {
+        Self { item: None, label: name.into(), text: String::new(), style: theme::ACCENT.bold() }
+    }
+
+    fn request(request: &Request, state: &str) -> Self {
+        let (host, style) = marking(request.confinement);
+        Self {
             item: Some(Item::request(request)),
             label: format!("{:<7}{state:<12}", request.agent),
             text: format!("{host}{}", request.summary),
-            style: style.unwrap_or(by_place),
+            style,
         }
-    };
-    let waiting = inbox.waiting.iter().map(|waiting| {
-        request(waiting, format!("{} left", time_left(waiting.expires_at, clock)), None)
-    });
-    let history = inbox.settled.iter().map(|settled| {
-        if settled.claim == Some(ClaimState::Refused) {
-            request(settled, "not run".into(), Some(theme::STRONG))
+    }
+
+    fn waiting(request: &Request, clock: Timestamp) -> Self {
+        Self::request(request, &format!("{} left", time_left(request.expires_at, clock)))
+    }
+
+    fn settled(request: &Request) -> Self {
+        if request.claim == Some(ClaimState::Refused) {
+            Self { style: theme::STRONG, ..Self::request(request, "not run") }
         } else {
-            request(settled, settled.state.name().replace('_', " "), Some(theme::QUIET))
+            let state = request.state.name().replace('_', " ");
+            Self { style: theme::QUIET, ..Self::request(request, &state) }
         }
-    });
-    let sessions = inbox.sessions.iter().map(|session| Row {
-        item: Some(Item::Session(session.id.to_string())),
-        label: format!("{:<7}{:<12}", session.agent, session.mode),
-        text: format!(
-            "{} ({}){}",
-            session.workspace,
-            shorten(&session.name, 14),
-            session.provenance.description().map(|flags| format!(", {flags}")).unwrap_or_default()
-        ),
-        style: if session.mode == Mode::FullAccess { theme::DANGER } else { theme::PLAIN },
-    });
-    let jobs = inbox.jobs.iter().map(|job| {
-        let (host, style) = on(Some(job.confinement));
-        let agent = inbox
-            .sessions
-            .iter()
-            .find(|session| session.id == job.session)
-            .map_or("", |session| &session.agent);
-        Row {
-            item: Some(Item::Job(job.id.to_string())),
+    }
+
+    fn session(session: &Session) -> Self {
+        let mut text = format!("{} ({})", session.workspace, shorten(&session.name, 14));
+        if let Some(provenance) = session.provenance.description() {
+            text += &format!(", {provenance}");
+        }
+        Self {
+            item: Some(Item::Session(session.id.clone())),
+            label: format!("{:<7}{:<12}", session.agent, session.mode),
+            text,
+            style: if session.mode == Mode::FullAccess { theme::DANGER } else { theme::PLAIN },
+        }
+    }
+
+    fn job(job: &Job, inbox: &Inbox) -> Self {
+        let (host, style) = marking(Some(job.confinement));
+        let session = inbox.sessions.iter().find(|session| session.id == job.session);
+        let agent = session.map_or("", |session| &session.agent);
+        Self {
+            item: Some(Item::Job(job.id.clone())),
             label: format!("{agent:<7}{:<12}", job.state),
             text: format!("{host}{}", job.summary),
             style,
         }
-    });
+    }
+
+    fn is_selected(&self, selected: Option<&Item>) -> bool {
+        self.item.is_some() && self.item.as_ref() == selected
+    }
+
+    fn line(&self, selected: Option<&Item>, width: usize) -> Line<'static> {
+        let (pointer, style) = if self.is_selected(selected) {
+            ('›', self.style.reversed())
+        } else {
+            (' ', self.style)
+        };
+        let start = match self.item {
+            Some(_) => format!(" {pointer} {} ", escape(&self.label)),
+            None => format!(" {}", self.label),
+        };
+        let room = width.saturating_sub(start.width() + 1);
+        let whole = escape(&self.text);
+        // A character can be two columns wide.
+        let mut shortened = (0..=room).rev().map(|limit| shorten(&whole, limit));
+        let text = shortened.find(|text| text.width() <= room).unwrap_or_default();
+        Line::styled(format!("{start}{text} "), style)
+    }
+}
+
+fn rows(inbox: &Inbox, clock: Timestamp) -> Vec<Row> {
     let sections: [(&str, Vec<Row>); 4] = [
-        ("Waiting", waiting.collect()),
-        ("Sessions", sessions.collect()),
-        ("Running", jobs.collect()),
-        ("History", history.collect()),
+        ("Waiting", inbox.waiting.iter().map(|request| Row::waiting(request, clock)).collect()),
+        ("Sessions", inbox.sessions.iter().map(Row::session).collect()),
+        ("Running", inbox.jobs.iter().map(|job| Row::job(job, inbox)).collect()),
+        ("History", inbox.settled.iter().map(Row::settled).collect()),
     ];
-    let heading = |name: &str| Row {
-        item: None,
-        label: name.into(),
-        text: String::new(),
-        style: theme::ACCENT.bold(),
-    };
-    sections
-        .into_iter()
-        .filter(|(_, rows)| !rows.is_empty())
-        .flat_map(|(name, rows)| [heading(name)].into_iter().chain(rows))
-        .collect()
+    let mut rows = Vec::new();
+    for (name, section) in sections {
+        if !section.is_empty() {
+            rows.push(Row::heading(name));
+            rows.extend(section);
+        }
+    }
+    rows
 }
 
 fn items(inbox: &Inbox) -> Vec<Item> {
@@ -166,64 +200,49 @@ impl List {
     }
 
     pub fn click(&mut self, row: u16) {
-        self.selected =
-            self.shown.get(usize::from(row)).cloned().flatten().or(self.selected.take());
+        if let Some(Some(item)) = self.shown.get(usize::from(row)) {
+            self.selected = Some(item.clone());
+        }
     }
 
-    pub fn draw(
-        &mut self,
-        inbox: &Inbox,
-        is_connected: bool,
-        area: Rect,
-        buffer: &mut Buffer,
-        clock: Timestamp,
-    ) {
-        let status = match inbox.waiting.len() {
-            _ if !is_connected => Span::styled("the broker is not running", theme::DANGER),
-            0 => Span::styled("nothing is waiting", theme::QUIET),
-            count => Span::styled(format!(" {count} waiting "), theme::SELECTED),
-        };
-        let mut lines = vec![Line::from(vec![Span::styled(" byleave  ", theme::STRONG), status])];
-        let (rows, room) = (rows(inbox, clock), usize::from(area.height).saturating_sub(1));
-        if let Some(index) =
-            rows.iter().position(|row| row.item.is_some() && row.item == self.selected)
-        {
+    /// Scrolls as little as it takes to show the selected row and the one above it.
+    fn scroll(&mut self, rows: &[Row], room: usize) {
+        if let Some(index) = rows.iter().position(|row| row.is_selected(self.selected.as_ref())) {
             self.top = self.top.min(index.saturating_sub(1)).max((index + 1).saturating_sub(room));
         }
         self.top = self.top.min(rows.len().saturating_sub(room));
-        let more = [('↑', self.top), ('↓', rows.len().saturating_sub(self.top + room))]
-            .into_iter()
-            .filter(|(_, count)| *count > 0);
-        more.for_each(|(arrow, count)| {
-            lines[0].push_span(Span::styled(format!("  {arrow} {count} more"), theme::QUIET))
-        });
+    }
+
+    pub fn draw(&mut self, feed: &Feed, area: Rect, buffer: &mut Buffer, clock: Timestamp) {
+        let rows = rows(&feed.inbox, clock);
+        let room = usize::from(area.height).saturating_sub(1);
+        self.scroll(&rows, room);
+
+        let status = match feed.inbox.waiting.len() {
+            _ if feed.source().is_none() => {
+                Span::styled("the broker is not running", theme::DANGER)
+            }
+            0 => Span::styled("nothing is waiting", theme::QUIET),
+            count => Span::styled(format!(" {count} waiting "), theme::SELECTED),
+        };
+        let mut header = Line::from(vec![Span::styled(" byleave  ", theme::STRONG), status]);
+        for (arrow, count) in [('↑', self.top), ('↓', rows.len().saturating_sub(self.top + room))]
+        {
+            if count > 0 {
+                header.push_span(Span::styled(format!("  {arrow} {count} more"), theme::QUIET));
+            }
+        }
+        let mut lines = vec![header];
         self.shown = vec![None];
-        lines.extend(
-            rows.is_empty()
-                .then(|| Line::styled(" Start an agent: byleave run -- claude", theme::QUIET)),
-        );
+        if rows.is_empty() {
+            lines.push(Line::styled(" Start an agent: byleave run -- claude", theme::QUIET));
+        }
         for row in rows.into_iter().skip(self.top).take(room) {
-            let is_selected = row.item.is_some() && row.item == self.selected;
-            let start = if row.item.is_none() {
-                format!(" {}", row.label)
-            } else {
-                format!(" {} {} ", if is_selected { '›' } else { ' ' }, escape(&row.label))
-            };
-            let (text, room) =
-                (escape(&row.text), usize::from(area.width).saturating_sub(start.width() + 1));
-            let text = (0..=room)
-                .rev()
-                .map(|limit| shorten(&text, limit))
-                .find(|text| text.width() <= room)
-                .unwrap_or_default();
-            lines.push(Line::styled(
-                format!("{start}{text} "),
-                if is_selected { row.style.reversed() } else { row.style },
-            ));
+            lines.push(row.line(self.selected.as_ref(), area.width.into()));
             self.shown.push(row.item);
         }
-        area.rows()
-            .zip(&lines)
-            .for_each(|(row, line)| _ = buffer.set_line(0, row.y, line, row.width));
+        for (row, line) in area.rows().zip(&lines) {
+            buffer.set_line(0, row.y, line, row.width);
+        }
     }
 }

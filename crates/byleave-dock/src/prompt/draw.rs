@@ -19,6 +19,11 @@ use unicode_width::UnicodeWidthStr;
 const STACKED_BELOW: usize = 60;
 const MIN_BODY: usize = 3;
 const MAX_BODY: usize = 14;
+/// How each hint that is also a button starts, and its key.
+const CLICKABLE_HINTS: [(&str, Key); 3] =
+    [("Ctrl+F", Key::Control('f')), ("Enter save", Key::Enter), ("Esc back", Key::Escape)];
+const BROKEN_SEAL: &str =
+    "What is shown does not match the request's seal, so it can only be rejected.";
 
 /// A heading across the whole width.
 pub fn rule(title: &str, width: usize, style: Style) -> Line<'static> {
@@ -32,6 +37,9 @@ pub fn rule(title: &str, width: usize, style: Style) -> Line<'static> {
     .into()
 }
 
+/// Some text, and the key that a click on it stands for.
+type Item = (Span<'static>, Option<Key>);
+
 /// Rows, and the buttons in them by row and column.
 #[derive(Default)]
 struct Block {
@@ -40,63 +48,62 @@ struct Block {
 }
 
 impl Block {
+    /// Adds an item to the last row. With a key, it is a button.
+    fn append(&mut self, item: Span<'static>, key: Option<Key>) {
+        let row = self.lines.len() - 1;
+        if let Some(key) = key {
+            let column = self.lines[row].width() as u16;
+            self.buttons.push((Rect::new(column, row as u16, item.width() as u16, 1), key));
+        }
+        self.lines[row].push_span(item);
+    }
+
     /// Puts items side by side, as many to a row as fit whole.
-    fn flow(
-        &mut self,
-        items: impl IntoIterator<Item = (Span<'static>, Option<Key>)>,
-        gap: &'static str,
-        width: usize,
-        stacked: bool,
-    ) {
+    fn flow(&mut self, items: impl IntoIterator<Item = Item>, gap: &'static str, width: usize) {
         for (index, (item, key)) in items.into_iter().enumerate() {
-            match self.lines.last_mut().filter(|line| {
-                index > 0 && !stacked && line.width() + gap.width() + item.width() <= width
-            }) {
-                Some(line) => line.push_span(Span::styled(gap, theme::QUIET)),
-                None => self.lines.push(Line::default()),
+            match self.lines.last_mut() {
+                Some(line) if index > 0 && line.width() + gap.width() + item.width() <= width => {
+                    line.push_span(Span::styled(gap, theme::QUIET));
+                }
+                _ => self.lines.push(Line::default()),
             }
-            let row = self.lines.len() - 1;
-            self.buttons.extend(key.map(|key| {
-                (Rect::new(self.lines[row].width() as u16, row as u16, item.width() as u16, 1), key)
-            }));
-            self.lines[row].push_span(item);
+            self.append(item, key);
+        }
+    }
+
+    /// Puts each item in a row of its own.
+    fn stack(&mut self, items: impl IntoIterator<Item = Item>) {
+        for (item, key) in items {
+            self.lines.push(Line::default());
+            self.append(item, key);
         }
     }
 
     fn hints(&mut self, hints: &[&str], width: usize) {
-        let key = |hint: &str| {
-            [("Ctrl+F", Key::Control('f')), ("Enter save", Key::Enter), ("Esc back", Key::Escape)]
-                .into_iter()
-                .find(|(start, _)| hint.starts_with(start))
-                .map(|(_, key)| key)
+        let item = |hint: &&str| {
+            let style = if hint.starts_with("Ctrl+F") { theme::ACCENT } else { theme::QUIET };
+            let button = CLICKABLE_HINTS.iter().find(|(start, _)| hint.starts_with(start));
+            (Span::styled((*hint).to_owned(), style), button.map(|(_, key)| *key))
         };
-        self.flow(
-            hints.iter().map(|hint| {
-                (
-                    Span::styled(
-                        (*hint).to_owned(),
-                        if hint.starts_with("Ctrl+F") { theme::ACCENT } else { theme::QUIET },
-                    ),
-                    key(hint),
-                )
-            }),
-            " · ",
-            width,
-            false,
-        );
+        self.flow(hints.iter().map(item), " · ", width);
     }
 
     fn numbered<'n>(&mut self, labels: impl IntoIterator<Item = (&'n str, Style)>, width: usize) {
         let items = labels.into_iter().zip('1'..).map(|((label, style), digit)| {
             (Span::styled(format!(" {digit}. {label} "), style), Some(Key::Char(digit)))
         });
-        self.flow(items, " ", width, width < STACKED_BELOW);
+        if width < STACKED_BELOW {
+            self.stack(items);
+        } else {
+            self.flow(items, " ", width);
+        }
     }
 }
 
 impl Prompt {
     fn head(&self, width: usize, clock: Timestamp) -> Vec<Line<'static>> {
-        let (sheet, request) = (&self.document.sheet, &self.full.request);
+        let sheet = &self.document.sheet;
+        let request = &self.full.request;
         let style = if sheet.confinement == Some(Confinement::Host) {
             theme::DANGER
         } else {
@@ -128,47 +135,72 @@ impl Prompt {
             badge.into_iter().chain(facts).chain(others).map(|span| (span, None)),
             " · ",
             width,
-            false,
         );
         block.lines
     }
 
+    fn choice_style(&self, choice: usize, now: Instant) -> Style {
+        if !self.is_enabled(choice) {
+            theme::DISABLED
+        } else if !self.is_armed(now) {
+            theme::QUIET
+        } else if self.selected == Some(choice) {
+            theme::SELECTED
+        } else {
+            theme::STRONG
+        }
+    }
+
+    fn hints_of_stage(&self) -> Vec<&'static str> {
+        match &self.stage {
+            Stage::Choose => {
+                let mut hints = Vec::new();
+                if !self.is_legible && !self.has_ended() {
+                    hints.push("too small to allow");
+                }
+                if self.is_cut {
+                    hints.push("Ctrl+F show all");
+                }
+                if !self.has_ended() {
+                    hints.push("1-5, or ←/→ and Enter");
+                }
+                hints.extend(self.hints);
+                hints
+            }
+            Stage::Whole(_) => vec!["↑/↓ PgUp PgDn Home End", "/ search", "n/N next", "Esc back"],
+            Stage::Scope { editing: Some(_), rules, .. } if rules.len() > 1 => {
+                vec!["Enter done", "Tab next pattern", "Esc undo"]
+            }
+            Stage::Scope { editing: Some(_), .. } => vec!["Enter done", "Esc undo"],
+            _ if self.has_ended() => vec!["Esc back"],
+            Stage::Scope { .. } if self.is_legible => {
+                vec!["Enter save and allow", "1-3 choose", "e edit", "Esc back"]
+            }
+            Stage::Scope { .. } => vec!["too small to save", "Esc back"],
+            Stage::Warning { .. } if self.is_legible => vec!["y accept", "Esc back"],
+            Stage::Warning { .. } => vec!["too small to accept", "Esc back"],
+            Stage::Message(_) => vec!["Enter reject", "Esc back"],
+        }
+    }
+
     fn foot(&self, width: usize, now: Instant) -> Block {
         let mut block = Block::default();
-        let broken = self.seal.is_none().then_some(
-            "What is shown does not match the request's seal, so it can only be rejected.",
-        );
-        for problem in [self.notice.as_deref(), broken.or(self.problem.as_deref())].iter().flatten()
-        {
-            block.lines.extend(wrapped(&escape(problem), width, theme::DANGER));
+        let problem = if self.seal.is_none() { Some(BROKEN_SEAL) } else { self.problem.as_deref() };
+        for text in [self.notice.as_deref(), problem].into_iter().flatten() {
+            block.lines.extend(wrapped(&escape(text), width, theme::DANGER));
         }
         if let Some(ended) = &self.ended {
             block.lines.extend(wrapped(&escape(&ended.report), width, theme::SELECTED));
         }
         match &self.stage {
             Stage::Choose => {
-                let style = |choice| match () {
-                    () if !self.is_enabled(choice) => theme::DISABLED,
-                    () if !self.is_armed(now) => theme::QUIET,
-                    () if self.selected == Some(choice) => theme::SELECTED,
-                    () => theme::STRONG,
-                };
-                block.numbered(
-                    CHOICES.iter().enumerate().map(|(choice, label)| (*label, style(choice))),
-                    width,
-                );
-                let small = (!self.is_legible && !self.has_ended()).then_some("too small to allow");
-                let hints: Vec<&str> = small
-                    .into_iter()
-                    .chain(self.is_cut.then_some("Ctrl+F show all"))
-                    .chain((!self.has_ended()).then_some("1-5, or ←/→ and Enter"))
-                    .chain(self.hints.iter().copied())
-                    .collect();
-                block.hints(&hints, width);
+                let styles = (0..).map(|choice| self.choice_style(choice, now));
+                block.numbered(CHOICES.into_iter().zip(styles), width);
             }
             Stage::Scope { lifetime, rules, editing } => {
+                let project = escape(&self.full.request.project.to_string());
                 block.lines.extend(wrapped(
-                    &format!("In {}, also allow:", escape(&self.full.request.project.to_string())),
+                    &format!("In {project}, also allow:"),
                     width,
                     theme::PLAIN,
                 ));
@@ -178,66 +210,32 @@ impl Prompt {
                     } else {
                         format!("  {}", rule.shown())
                     };
-                    block.lines.extend(wrapped(
-                        &escape(&text),
-                        width,
-                        if rule.host { theme::DANGER } else { theme::ACCENT.bold() },
-                    ));
+                    let style = if rule.host { theme::DANGER } else { theme::ACCENT.bold() };
+                    block.lines.extend(wrapped(&escape(&text), width, style));
                 }
                 block.lines.push(Line::default());
+                let styles = (0..)
+                    .map(|index| if index == *lifetime { theme::SELECTED } else { theme::PLAIN });
                 block.numbered(
-                    ["This turn", "This session", "Always"].into_iter().enumerate().map(
-                        |(index, label)| {
-                            (label, if index == *lifetime { theme::SELECTED } else { theme::PLAIN })
-                        },
-                    ),
+                    ["This turn", "This session", "Always"].into_iter().zip(styles),
                     width,
                 );
-                let hints: &[&str] = match editing {
-                    Some(_) if rules.len() > 1 => &["Enter done", "Tab next pattern", "Esc undo"],
-                    Some(_) => &["Enter done", "Esc undo"],
-                    None if self.has_ended() => &["Esc back"],
-                    None if self.is_legible => {
-                        &["Enter save and allow", "1-3 choose", "e edit", "Esc back"]
-                    }
-                    None => &["too small to save", "Esc back"],
-                };
-                block.hints(hints, width);
             }
             Stage::Warning { saving, warning } => {
                 let lifetime = saving.lifetime.description();
                 let text = format!("Save this {lifetime}? Warning: {}.", escape(warning));
                 block.lines.extend(wrapped(&text, width, theme::DANGER));
-                let hints: &[&str] = match () {
-                    () if self.has_ended() => &["Esc back"],
-                    () if self.is_legible => &["y accept", "Esc back"],
-                    () => &["too small to accept", "Esc back"],
-                };
-                block.hints(hints, width);
             }
             Stage::Message(text) => {
                 block.lines.push(Line::styled("Tell the agent why, or what to do:", theme::STRONG));
                 let typed = wrapped(&format!("> {}█", escape(text)), width, theme::PLAIN);
                 block.lines.extend_from_slice(&typed[typed.len().saturating_sub(3)..]);
-                let hints: &[&str] =
-                    if self.has_ended() { &["Esc back"] } else { &["Enter reject", "Esc back"] };
-                block.hints(hints, width);
             }
             Stage::Whole(pager) => {
-                let total = self.document.rows.len();
-                let status = match () {
-                    () if pager.is_typing => format!("/{}█", escape(&pager.sought)),
-                    () if pager.is_missing => "Not found".to_owned(),
-                    () => format!(
-                        "Rows {}-{} of {total}",
-                        pager.top + 1,
-                        (pager.top + pager.page).min(total)
-                    ),
-                };
-                block.lines.push(Line::styled(status, theme::ACCENT));
-                block.hints(&["↑/↓ PgUp PgDn Home End", "/ search", "n/N next", "Esc back"], width);
+                block.lines.push(Line::styled(pager.status(&self.document), theme::ACCENT));
             }
         }
+        block.hints(&self.hints_of_stage(), width);
         block
     }
 
@@ -269,7 +267,9 @@ impl Prompt {
                     (start + count - tail..start + count).map(|row| document.draw(row, "")),
                 );
             }
-            lines.extend((start + count == body && count > 0 && for_facts > 0).then(Line::default));
+            if start + count == body && count > 0 && for_facts > 0 {
+                lines.push(Line::default());
+            }
         };
         add(0, command, for_command, for_command / 3);
         add(command, body - command, for_body - for_command, (for_body - for_command) / 3);
@@ -291,7 +291,8 @@ impl Prompt {
     pub fn height(&mut self, width: u16, now: Instant) -> u16 {
         let width = usize::from(width).saturating_sub(2);
         self.document.fit(width);
-        let (body, all) = (self.document.body_rows, self.document.rows.len());
+        let body = self.document.body_rows;
+        let all = self.document.rows.len();
         let middle = match self.stage {
             Stage::Whole(_) => return u16::MAX,
             Stage::Choose => {
@@ -299,68 +300,52 @@ impl Prompt {
             }
             _ => body.min(MIN_BODY + 1),
         };
-        (self.is_cut, self.is_legible) = (body > MAX_BODY || all - body > MAX_BODY, true);
-        u16::try_from(
-            self.head(width, self.full.request.created_at).len()
-                + middle
-                + self.foot(width, now).lines.len()
-                + 2,
-        )
-        .unwrap_or(u16::MAX)
+        self.is_cut = body > MAX_BODY || all - body > MAX_BODY;
+        self.is_legible = true;
+        let head = self.head(width, self.full.request.created_at).len();
+        let foot = self.foot(width, now).lines.len();
+        u16::try_from(head + middle + foot + 2).unwrap_or(u16::MAX)
     }
 
     pub fn draw(&mut self, area: Rect, buffer: &mut Buffer, now: Instant, clock: Timestamp) {
-        let (width, height) = (usize::from(area.width).saturating_sub(2), usize::from(area.height));
+        let width = usize::from(area.width).saturating_sub(2);
+        let height = usize::from(area.height);
         self.armed_at.get_or_insert(now + self.guard);
         self.document.fit(width);
         let head = self.head(width, clock);
         let mut middle = Vec::new();
-        (self.is_cut, self.is_legible) = (false, true);
+        self.is_cut = false;
+        self.is_legible = true;
         // The hints depend on what fits, and what fits on the hints, which only grow.
         for _ in 0..3 {
             let room = height.saturating_sub(head.len() + self.foot(width, now).lines.len() + 2);
             self.is_legible &= width >= 24 && room >= self.least_room();
             if let Stage::Whole(pager) = &mut self.stage {
-                (pager.page, pager.top) =
-                    (room, pager.top.min(self.document.rows.len().saturating_sub(room)));
+                pager.page = room;
+                pager.top = pager.top.min(self.document.rows.len().saturating_sub(room));
                 middle = (pager.top..self.document.rows.len())
                     .take(room)
                     .map(|row| self.document.draw(row, &pager.sought))
                     .collect();
             } else {
                 let (lines, is_cut) = self.middle(room);
-                (middle, self.is_cut) = (lines, self.is_cut || is_cut);
+                middle = lines;
+                self.is_cut |= is_cut;
             }
         }
         let foot = self.foot(width, now);
         let foot_top = height.saturating_sub(foot.lines.len());
-        let top =
-            head.into_iter().chain([Line::default()]).chain(middle).take(foot_top).enumerate();
-        for (row, line) in top
-            .chain(foot.lines.into_iter().enumerate().map(|(row, line)| (foot_top + row, line)))
-            .filter(|(row, _)| *row < height)
-        {
-            let indent = u16::from(row > 0);
-            buffer.set_line(
-                area.x + indent,
-                area.y + row as u16,
-                &line,
-                area.width.saturating_sub(indent),
-            );
+        let mut lines = [head, vec![Line::default()], middle].concat();
+        lines.resize(foot_top, Line::default());
+        lines.extend(foot.lines);
+        for (y, line) in (area.top()..area.bottom()).zip(&lines) {
+            let indent = u16::from(y > area.y);
+            buffer.set_line(area.x + indent, y, line, area.width.saturating_sub(indent));
         }
-        self.buttons = foot
-            .buttons
-            .into_iter()
-            .map(|(button, key)| {
-                (
-                    Rect {
-                        x: area.x + 1 + button.x,
-                        y: area.y + foot_top as u16 + button.y,
-                        ..button
-                    },
-                    key,
-                )
-            })
-            .collect();
+        self.buttons = foot.buttons;
+        for (button, _) in &mut self.buttons {
+            button.x += area.x + 1;
+            button.y += area.y + foot_top as u16;
+        }
     }
 }

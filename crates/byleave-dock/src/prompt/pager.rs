@@ -1,7 +1,8 @@
 //! The whole of a request, to scroll through and search.
 
-use crate::document::Document;
+use crate::document::{Direction, Document};
 use crate::input::Key;
+use byleave_core::text::escape;
 
 #[derive(Default)]
 pub struct Pager {
@@ -10,17 +11,43 @@ pub struct Pager {
     pub page: usize,
     pub sought: String,
     pub is_typing: bool,
-    pub is_missing: bool,
+    is_missing: bool,
     found: Option<usize>,
 }
 
 impl Pager {
-    /// False when the key closes it.
+    pub fn status(&self, document: &Document) -> String {
+        if self.is_typing {
+            format!("/{}█", escape(&self.sought))
+        } else if self.is_missing {
+            "Not found".to_owned()
+        } else {
+            let total = document.rows.len();
+            format!("Rows {}-{} of {total}", self.top + 1, (self.top + self.page).min(total))
+        }
+    }
+
+    fn search(&mut self, document: &Document, direction: Direction) {
+        let from = match (self.found, direction) {
+            (None, _) => self.top,
+            (Some(found), Direction::Forwards) => found + 1,
+            (Some(found), Direction::Backwards) => found + document.rows.len() - 1,
+        };
+        self.found = document.find(&self.sought, from, direction);
+        self.is_typing = false;
+        self.is_missing = self.found.is_none();
+        if let Some(found) = self.found {
+            self.top = found.saturating_sub(2);
+        }
+    }
+
+    /// Says whether the pager stays open after this key.
     pub fn take(&mut self, key: Key, document: &Document) -> bool {
         let page = self.page.max(2) as isize - 1;
         let step = match key {
             Key::Escape if self.is_typing => {
-                (self.is_typing, self.sought) = (false, String::new());
+                self.is_typing = false;
+                self.sought = String::new();
                 0
             }
             Key::Escape | Key::Char('q') | Key::Control('f') => return false,
@@ -29,13 +56,9 @@ impl Pager {
                 0
             }
             Key::Enter | Key::Char('n' | 'N') if self.is_typing || !self.sought.is_empty() => {
-                let backwards = key == Key::Char('N');
-                let from = self.found.map_or(self.top, |found| {
-                    if backwards { found + document.rows.len() - 1 } else { found + 1 }
-                });
-                self.found = document.find(&self.sought, from, backwards);
-                (self.is_typing, self.is_missing) = (false, self.found.is_none());
-                self.top = self.found.map_or(self.top, |found| found.saturating_sub(2));
+                let direction =
+                    if key == Key::Char('N') { Direction::Backwards } else { Direction::Forwards };
+                self.search(document, direction);
                 0
             }
             Key::Up | Key::Char('k') => -1,

@@ -1,7 +1,9 @@
 use super::*;
 use crate::theme;
 use byleave_core::Timestamp;
-use byleave_core::action::{Action, Exhibit, ExhibitKind, Profile, Program, Run, Target};
+use byleave_core::action::{
+    Action, Confinement, Exhibit, ExhibitKind, Profile, Program, Run, Target,
+};
 use byleave_core::decide::{Situation, decide};
 use byleave_core::effect::{Command, Effect, Place, Word};
 use byleave_core::mode::Mode;
@@ -16,8 +18,8 @@ const PROJECT: &str = "/home/user/shop";
 fn request(mode: Mode, provenance: Provenance, action: Action) -> FullRequest {
     let session = Session { workspace: PROJECT.into(), mode, provenance, ..Session::default() };
     let terms = Terms::new(&session, "t".into(), Action { cwd: PROJECT.into(), ..action });
-    let (action, context) =
-        (&terms.action, Situation { mode, provenance, workspace: &session.workspace });
+    let action = &terms.action;
+    let context = Situation { mode, provenance, workspace: &session.workspace };
     let request = Request {
         job: None,
         answered_by: None,
@@ -52,7 +54,8 @@ fn request(mode: Mode, provenance: Provenance, action: Action) -> FullRequest {
     FullRequest { request, terms }
 }
 
-fn command(line: &str, host: bool) -> Action {
+fn command(line: &str, confinement: Confinement) -> Action {
+    let host = confinement == Confinement::Host;
     let simple = |text: &str| {
         Effect::Command(Command {
             words: text.split_whitespace().map(Word::literal).collect(),
@@ -109,7 +112,7 @@ fn kinds() -> Vec<(&'static str, FullRequest)> {
             "command",
             ask(Action {
                 intent: Some("Run the tests".into()),
-                ..command("cd api && cargo test --workspace", false)
+                ..command("cd api && cargo test --workspace", Confinement::Sandbox)
             }),
         ),
         (
@@ -117,17 +120,21 @@ fn kinds() -> Vec<(&'static str, FullRequest)> {
             request(
                 Mode::Sandbox,
                 Provenance { external: true, secret: true },
-                Action { exhibits: vec![script], ..command("./deploy.sh production", true) },
+                Action {
+                    exhibits: vec![script],
+                    ..command("./deploy.sh production", Confinement::Host)
+                },
             ),
         ),
-        ("long", ask(command(&long, false))),
+        ("long", ask(command(&long, Confinement::Sandbox))),
         (
             "edit",
             ask(file(
                 "/home/user/shop/src/価格.rs",
                 Place::Workspace,
                 ExhibitKind::Diff,
-                "@@ -1,2 +1,2 @@\n // 税込みの価格を計算して、端数を切り捨ててから返します\n-let rate = 8;\n+let rate = 10;\n",
+                "@@ -1,2 +1,2 @@\n // 税込みの価格を計算して、端数を切り捨ててから返します\n\
+                 -let rate = 8;\n+let rate = 10;\n",
             )),
         ),
         (
