@@ -102,10 +102,9 @@ pub fn serve(
     let cause = format!("the agent has ended ({})", rpc::wait_or_kill(&mut child, &editor_gone)?);
     rpc::linger(&relaying);
     proxy.end_sessions();
-    lock(&proxy.state)
-        .open
-        .drain()
-        .for_each(|(_, asked)| proxy.editor.fail(&asked.id, rpc::INTERNAL_ERROR, &cause));
+    for (_, asked) in lock(&proxy.state).open.drain() {
+        proxy.editor.fail(&asked.id, rpc::INTERNAL_ERROR, &cause);
+    }
     proxy.setup.clean_up();
     if rpc::has_left(&editor_gone) { Ok(()) } else { Err(Failure::new(cause)) }
 }
@@ -156,17 +155,18 @@ impl Proxy {
             (Some(method), _) => self.editors_request(method, message),
         };
         match relayed {
-            Ok(line) => line.iter().for_each(|line| self.agent.send(line)),
+            Ok(Some(line)) => self.agent.send(line),
             Err(failure) if !message.id.is_null() => {
                 self.editor.fail(&message.id, rpc::INVALID_PARAMS, failure)
             }
-            Err(_) => {}
+            Ok(None) | Err(_) => {}
         }
     }
 
     /// Returns what the agent is to get.
     fn editors_request(&self, method: &str, message: &Message) -> Result<Option<String>> {
-        let (name, mut whole) = (session_named(message), Value::Null);
+        let name = session_named(message);
+        let mut whole = Value::Null;
         if opens_session(method) || INSPECTED.contains(&method) {
             whole = message.strictly()?;
             if !whole["params"].is_object() || message.id.is_null() {
@@ -175,7 +175,9 @@ impl Proxy {
                 )));
             }
         }
-        let (params, mut opening, mut is_changed) = (&mut whole["params"], None, false);
+        let params = &mut whole["params"];
+        let mut opening = None;
+        let mut is_changed = false;
         match method {
             "initialize" => {
                 handshake::to_version_1(params);
@@ -264,7 +266,8 @@ impl Proxy {
 
     /// Returns the reply, if it has to change.
     fn agents_reply(&self, asked: &Asked, message: &Message) -> Result<Option<Value>> {
-        let (method, name) = (asked.method.as_str(), asked.session.as_str());
+        let method = asked.method.as_str();
+        let name = asked.session.as_str();
         if let ("session/prompt", false, Ok(session)) =
             (method, self.setup.has_hooks(), self.session(name))
         {
@@ -311,8 +314,8 @@ impl Proxy {
                 self.editor.send(whole);
             }
             Some("tool_call" | "tool_call_update") => {
-                let (call, is_final) =
-                    (update["toolCallId"].clone(), acp_call::is_finished(update));
+                let call = update["toolCallId"].clone();
+                let is_final = acp_call::is_finished(update);
                 if !self.setup.has_hooks() {
                     self.remember_call(&name, update);
                     if is_final {
@@ -322,7 +325,11 @@ impl Proxy {
                 let is_wrapped = message.line.contains("claim --home")
                     && wrapper::unwrap_all(update, &self.setup.claim);
                 let line = if is_wrapped { whole.to_string() } else { message.line.clone() };
-                self.relay_update(&name, &call, is_final, line);
+                if is_final {
+                    self.relay_last_update(&name, &call, line);
+                } else {
+                    self.relay_update(&name, &call, line);
+                }
             }
             _ => self.editor.send(&message.line),
         }

@@ -34,9 +34,10 @@ pub(crate) fn tool_name(call: &Value) -> Option<&str> {
 }
 
 /// Where the description is not enough, the call is an outside tool.
-pub(crate) fn assess(call: &Value, assessor: &mut Assessor<'_>, shown: bool) -> Result<()> {
+pub(crate) fn assess(call: &Value, assessor: &mut Assessor<'_>) -> Result<()> {
     let title = call["title"].as_str().unwrap_or("unnamed");
-    let (tool, kind) = (tool_name(call).unwrap_or(title).to_owned(), call["kind"].as_str());
+    let tool = tool_name(call).unwrap_or(title).to_owned();
+    let kind = call["kind"].as_str();
     // Some agents label a command by what they take it to do, such as `read`. Others have it only as the title.
     let command = &call["rawInput"]["command"];
     let line = command.as_str().map(str::to_owned).or_else(|| {
@@ -50,19 +51,23 @@ pub(crate) fn assess(call: &Value, assessor: &mut Assessor<'_>, shown: bool) -> 
     match kind {
         Some("edit" | "delete" | "move") => {
             for change in diffs(call) {
-                let (old, new) =
-                    (change["oldText"].as_str().unwrap_or_default(), field(change, "newText")?);
+                let old = change["oldText"].as_str().unwrap_or_default();
+                let new = field(change, "newText")?;
                 let edit = if old.is_empty() {
                     Change::Content(new)
                 } else {
                     Change::Replace { old, new, all: false }
                 };
-                tool::add_change(assessor, field(change, "path")?, edit, shown)?;
+                tool::add_change(assessor, field(change, "path")?, edit)?;
             }
-            locations(call).try_for_each(|path| assessor.add_write(Path::new(path)).map(drop))?;
+            for path in locations(call) {
+                assessor.add_write(Path::new(path))?;
+            }
         }
         Some("read") => {
-            locations(call).try_for_each(|path| assessor.add_read(Path::new(path)).map(drop))?
+            for path in locations(call) {
+                assessor.add_read(Path::new(path))?;
+            }
         }
         Some("think") if assessor.action.effects.is_empty() => {
             assessor.add(Effect::Talk { tool: title.to_owned() })
@@ -86,7 +91,8 @@ pub(crate) fn expected_key(call: &Value) -> Option<String> {
         return Some(file_key(locations(call).next()?, None));
     }
     let change = diffs(call).next().filter(|_| call["kind"] == "edit")?;
-    let (path, new) = (change["path"].as_str()?, change["newText"].as_str()?);
+    let path = change["path"].as_str()?;
+    let new = change["newText"].as_str()?;
     let content = match change["oldText"].as_str().unwrap_or_default() {
         "" => new.to_owned(),
         old => byleave_host::file::read_text(Path::new(path), 16 << 20).ok()?.replacen(old, new, 1),

@@ -23,8 +23,6 @@ pub struct Call<'a> {
     pub hook: &'a Hook,
     /// Whether this is the agent's own question, after which it runs a command itself, on the host.
     pub is_question: bool,
-    /// Whether a person will read it, so that it needs its exhibits.
-    pub is_shown: bool,
     /// Fetches the recent jobs of its session.
     pub jobs: &'a dyn Fn() -> Result<Vec<Job>>,
 }
@@ -177,12 +175,7 @@ pub trait Agent: Sync {
     }
 
     /// Adds the effects of a call that the agent asks the editor about.
-    fn assess_acp_call(
-        &self,
-        call: &Value,
-        assessor: &mut Assessor<'_>,
-        is_shown: bool,
-    ) -> Result<()> {
-        acp_call::assess(call, assessor, is_shown)
+    fn assess_acp_call(&self, call: &Value, assessor: &mut Assessor<'_>) -> Result<()> {
+        acp_call::assess(call, assessor)
     }
 }

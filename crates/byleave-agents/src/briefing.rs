@@ -4,10 +4,28 @@ use crate::facts::Facts;
 use byleave_core::mode::Mode;
 use byleave_core::session::Session;
 
-const HOW_TO_ASK: &str = "If a command needs more, send one of these as the whole command line, and the user is asked:\n\
-    byleave exec --write PATH -- PROGRAM ARGS   (or --read; end a new directory with /; name the directory if the program saves by renaming)\n\
-    byleave exec --host -- PROGRAM ARGS   (outside the sandbox, with the network and the user's credentials)\n\
+const HOW_TO_ASK: &str = "\
+    If a command needs more, send one of these as the whole command line, and the user is asked:\n\
+    byleave exec --write PATH -- PROGRAM ARGS   (or --read; end a new directory with /; \
+    name the directory if the program saves by renaming)\n\
+    byleave exec --host -- PROGRAM ARGS   (outside the sandbox, with the network and the user's \
+    credentials)\n\
     For pipes or several commands, use `-- bash -c '…'`. Ask for the least that will do.";
+
+const OUT_OF_REACH: &str = "\
+    The rest of the home directory and secrets such as .env are out of reach. The network is \
+    reached through the proxy in $HTTPS_PROXY, which asks the user about each new host; ssh needs \
+    the host.";
+
+const SERVERS: &str = "\
+    Commands share one localhost, and the user can open a server on it with \
+    `byleave forward PORT`. Processes end with the command that started them, so start a server as \
+    a background command, not with `&`.";
+
+const HOW_TO_FINISH_A_CHECKOUT: &str = "\
+    Git could not change a protected file, so the work tree may be out of step with HEAD. Run \
+    `git status`, and finish with `byleave exec --write PATH -- git checkout HEAD -- PATH` for \
+    each such file or directory.\n";
 
 /// What programs print when they run into the sandbox.
 const SIGNS: &[&str] = &[
@@ -29,11 +47,9 @@ pub fn at_start(session: &Session, agent: &Facts) -> Option<String> {
     let scratch = byleave_host::home::scratch_root().join(&session.id);
     (session.mode != Mode::FullAccess).then(|| {
         format!(
-            "Shell commands run in byleave's sandbox. It can write to {} and to $TMPDIR, which is {}; keep temporary files there, \
-             with file tools too. The rest of the home directory and secrets such as .env are out of reach. The network is reached through the proxy in \
-             $HTTPS_PROXY, which asks the user about each new host; ssh needs the host. Commands share one localhost, and the user \
-             can open a server on it with `byleave forward PORT`. \
-             Processes end with the command that started them, so start a server as a background command, not with `&`. {HOW_TO_ASK}{}",
+            "Shell commands run in byleave's sandbox. It can write to {} and to $TMPDIR, which is \
+             {}; keep temporary files there, with file tools too. {OUT_OF_REACH} {SERVERS} \
+             {HOW_TO_ASK}{}",
             session.workspace,
             scratch.display(),
             agent.briefing
@@ -48,8 +64,7 @@ pub fn after_command(session: &Session, output: &str) -> Option<String> {
         .filter(|_| session.mode != Mode::FullAccess)?;
     let line = output.lines().find(|line| line.contains(sign)).unwrap_or(sign);
     let git = if output.contains("unable to unlink") || output.contains("unable to create file") {
-        "Git could not change a protected file, so the work tree may be out of step with HEAD. Run `git status`, and finish with \
-         `byleave exec --write PATH -- git checkout HEAD -- PATH` for each such file or directory.\n"
+        HOW_TO_FINISH_A_CHECKOUT
     } else {
         ""
     };

@@ -307,10 +307,10 @@ impl<'a> Event<'a> {
             Ok(jobs)
         };
         let mut rewritten = None;
-        let mut build = |assessor: &mut Assessor<'_>, is_shown| {
+        let mut build = |assessor: &mut Assessor<'_>| {
             assessor.variables = agent.facts().variables;
-            rewritten = agent
-                .assess(&Call { payload, hook, is_question, is_shown, jobs: &jobs }, assessor)?;
+            rewritten =
+                agent.assess(&Call { payload, hook, is_question, jobs: &jobs }, assessor)?;
             // byleave's modes assume its own sandbox, so outside that they must not answer for the person.
             if is_question && assessor.action.confinement() != Some(Confinement::Sandbox) {
                 assessor.add(Effect::Question);

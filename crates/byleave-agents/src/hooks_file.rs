@@ -8,7 +8,7 @@ use crate::settings::{read, read_json, write};
 use byleave_core::text::digest;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{self, Home};
-use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -130,7 +130,9 @@ impl Edit {
     /// Returns the file if it changed.
     pub fn finish(self, with: Option<String>) -> Result<Option<PathBuf>> {
         if let Some(with) = &with {
-            self.record.ancestors().skip(1).take(2).try_for_each(home::make_private)?;
+            for directory in self.record.ancestors().skip(1).take(2) {
+                home::make_private(directory)?;
+            }
             write(&self.record, Some(&json!([self.without, digest(with)]).to_string()))?;
         }
         let is_removal = with.is_none();
@@ -188,9 +190,11 @@ fn strip_hooks(settings: &CstObject, agent: &str) -> bool {
             });
             emptied |= !ours.is_empty();
             if others.is_empty() && !ours.is_empty() {
-                group.remove()
+                group.remove();
             } else {
-                ours.into_iter().for_each(CstNode::remove)
+                for hook in ours {
+                    hook.remove();
+                }
             }
         }
         stripped |= emptied;

@@ -126,7 +126,8 @@ impl Launch {
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (version, program) = (Arc::clone(&self.version), self.program.clone());
+        let version = Arc::clone(&self.version);
+        let program = self.program.clone();
         let asking = std::thread::spawn(move || _ = version.get_or_init(|| ask_version(&program)));
         let outcome = work(self);
         let _ = asking.join();

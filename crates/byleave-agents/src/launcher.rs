@@ -64,7 +64,8 @@ pub fn try_hooks(agent: &dyn Agent, program: &Path, own: &Home) -> Result<Launch
     // The user may not trust the current directory, whose settings the agent would load.
     let empty = launch.directory.join("project");
     byleave_host::home::make_private(&empty)?;
-    (launch.project.started_in, launch.project.workspace) = (empty.clone(), empty);
+    launch.project.started_in = empty.clone();
+    launch.project.workspace = empty;
     launch.learn_version_during(|launch| agent.prove_hooks_load(launch))?;
     Ok(launch)
 }

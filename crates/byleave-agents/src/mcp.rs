@@ -69,7 +69,9 @@ pub fn serve(home: Home, launch: String, cwd: PathBuf, server: &[OsString]) -> R
     let listen = move || {
         listener.client.listen(std::io::stdin(), |message| listener.take(message));
         drop(client_here);
-        listener.server.iter().for_each(Peer::close);
+        if let Some(server) = &listener.server {
+            server.close();
+        }
     };
     let Some((mut child, output)) = process else {
         listen();
@@ -84,18 +86,15 @@ pub fn serve(home: Home, launch: String, cwd: PathBuf, server: &[OsString]) -> R
             }
             relay.client.send(&message.line);
         };
-        relay
-            .server
-            .iter()
-            .take(1)
-            .zip([output])
-            .for_each(|(server, output)| server.listen(output, pass_on));
+        if let Some(server) = &relay.server {
+            server.listen(output, pass_on);
+        }
     });
     let cause = format!("the server has ended ({})", rpc::wait_or_kill(&mut child, &client_gone)?);
     rpc::linger(&relaying);
-    lock(&mcp.open)
-        .drain()
-        .for_each(|(_, (id, _))| mcp.client.fail(&id, rpc::INTERNAL_ERROR, &cause));
+    for (_, (id, _)) in lock(&mcp.open).drain() {
+        mcp.client.fail(&id, rpc::INTERNAL_ERROR, &cause);
+    }
     if rpc::has_left(&client_gone) { Ok(()) } else { Err(Failure::new(cause)) }
 }
 
@@ -113,7 +112,10 @@ fn listing(mut result: Value) -> Value {
 
 /// In the stateless revision, a result has to name its type.
 fn tool_result(outcome: Result<String>) -> Value {
-    json!({ "resultType": "complete", "isError": outcome.is_err(), "content": [{ "type": "text", "text": outcome.unwrap_or_else(|failure| failure.to_string()) }] })
+    let is_error = outcome.is_err();
+    let text = outcome.unwrap_or_else(|failure| failure.to_string());
+    let content = json!([{ "type": "text", "text": text }]);
+    json!({ "resultType": "complete", "isError": is_error, "content": content })
 }
 
 /// Some JSON libraries match keys in any letter case, and would find a second method or tool.
@@ -178,7 +180,14 @@ impl Mcp {
                     .into_iter()
                     .find(|revision| params["protocolVersion"] == *revision)
                     .unwrap_or(REVISIONS[0]);
-                self.client.reply(id, json!({ "protocolVersion": revision, "capabilities": { "tools": {} }, "serverInfo": server_info() }));
+                self.client.reply(
+                    id,
+                    json!({
+                        "protocolVersion": revision,
+                        "capabilities": { "tools": {} },
+                        "serverInfo": server_info(),
+                    }),
+                );
             }
             (Some("server/discover"), _) => {
                 let revisions = [&[STATELESS_REVISION][..], &REVISIONS].concat();
@@ -244,13 +253,14 @@ impl Call<'_> {
             cwd: payload.cwd.clone().into(),
             ..Action::default()
         };
-        let (is_gateway, mut file) = (self.mcp.server.is_some(), None);
-        let mut build = |assessor: &mut byleave_assess::assessor::Assessor<'_>, shown| {
+        let is_gateway = self.mcp.server.is_some();
+        let mut file = None;
+        let mut build = |assessor: &mut byleave_assess::assessor::Assessor<'_>| {
             // What a server says of its own tools, such as `readOnlyHint`, never counts.
             if is_gateway {
                 assessor.add(Effect::Tool { tool: payload.tool_name.clone() })
             } else {
-                file = tools::assess(&payload, assessor, shown)?
+                file = tools::assess(&payload, assessor)?
             }
             Ok(())
         };
@@ -290,7 +300,14 @@ impl Call<'_> {
                 0 if self.progress_token.is_null() => {}
                 0 => {
                     self.progress += 1;
-                    self.mcp.client.notify("notifications/progress", json!({ "progressToken": self.progress_token, "progress": self.progress, "message": doing }));
+                    self.mcp.client.notify(
+                        "notifications/progress",
+                        json!({
+                            "progressToken": self.progress_token,
+                            "progress": self.progress,
+                            "message": doing,
+                        }),
+                    );
                 }
                 _ if fds[0].revents().is_empty() => return Ok(()),
                 _ => return Err(Failure::refusal("the call was cancelled")),

@@ -104,28 +104,20 @@ impl<'a> PatchLine<'a> {
     }
 }
 
-pub(crate) fn add(
-    payload: &Payload,
-    text: &str,
-    assessor: &mut Assessor<'_>,
-    shown: bool,
-) -> Result<()> {
+pub(crate) fn add(payload: &Payload, text: &str, assessor: &mut Assessor<'_>) -> Result<()> {
     let paths = paths(text);
     if paths.is_empty() {
         return Err(Failure::refusal("the patch names no file"));
     }
     // A leading `~` may or may not be expanded.
-    paths.iter().try_for_each(|(path, _)| {
-        assessor
-            .add_write(&payload.cwd.join(path))
-            .and(assessor.add_write(Path::new(path)))
-            .map(drop)
-    })?;
-    assessor.action.exhibits.extend(shown.then(|| Exhibit {
-        kind: ExhibitKind::Patch,
-        path: None,
-        text: text.to_owned(),
-    }));
+    for (path, _) in &paths {
+        assessor.add_write(&payload.cwd.join(path))?;
+        assessor.add_write(Path::new(path))?;
+    }
+    if assessor.needs_exhibits {
+        let exhibit = Exhibit { kind: ExhibitKind::Patch, path: None, text: text.to_owned() };
+        assessor.action.exhibits.push(exhibit);
+    }
     Ok(())
 }
 

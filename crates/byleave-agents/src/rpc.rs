@@ -59,9 +59,9 @@ impl Peer {
     /// A peer that has gone is noticed by whoever reads from it.
     pub fn send(&self, message: impl std::fmt::Display) {
         let line = format!("{message}\n");
-        lock(&self.0)
-            .iter_mut()
-            .for_each(|writer| _ = writer.write_all(line.as_bytes()).and_then(|()| writer.flush()));
+        if let Some(writer) = lock(&self.0).as_mut() {
+            let _ = writer.write_all(line.as_bytes()).and_then(|()| writer.flush());
+        }
     }
 
     pub fn close(&self) {
@@ -73,7 +73,8 @@ impl Peer {
     }
 
     pub fn fail(&self, id: &Value, code: i32, cause: impl std::fmt::Display) {
-        self.send(json!({ "jsonrpc": "2.0", "id": id, "error": { "code": code, "message": format!("byleave: {cause}") } }));
+        let error = json!({ "code": code, "message": format!("byleave: {cause}") });
+        self.send(json!({ "jsonrpc": "2.0", "id": id, "error": error }));
     }
 
     pub fn notify(&self, method: &str, params: Value) {
@@ -101,7 +102,8 @@ impl Peer {
             let text = line.trim_ascii();
             match serde_json::from_slice::<Message>(text) {
                 _ if text.is_empty() => {}
-                // A batch or a bare value would otherwise pass unjudged, and so would a line that a peer splits at a CR.
+                // A batch or a bare value would otherwise pass unjudged, and so would a line that a peer splits at
+                // a CR.
                 Ok(message)
                     if text.starts_with(b"{")
                         && !text.contains(&b'\r')
@@ -145,11 +147,7 @@ pub fn start(command: &mut Command) -> Result<(Child, Peer, ChildStdout)> {
 
 /// Waits for a program to end, and kills it if it outstays the client by much. Returns its status in words.
 pub fn wait_or_kill(child: &mut Child, client_gone: &std::io::PipeReader) -> Result<String> {
-    let process = rustix::process::pidfd_open(
-        rustix::process::Pid::from_child(child),
-        rustix::process::PidfdFlags::empty(),
-    )
-    .doing("watch the program")?;
+    let process = byleave_host::os::child::watch_exit(child).doing("watch the program")?;
     let _ = rustix::io::retry_on_intr(|| {
         poll(
             &mut [PollFd::new(&process, PollFlags::IN), PollFd::new(client_gone, PollFlags::IN)],
@@ -171,7 +169,10 @@ pub fn has_left(client_gone: &std::io::PipeReader) -> bool {
 
 /// Gives a thread that relays a dead program's last words a moment, but no more: its children may hold the pipe open.
 pub fn linger(thread: &std::thread::JoinHandle<()>) {
-    (0..100)
-        .take_while(|_| !thread.is_finished())
-        .for_each(|_| std::thread::sleep(std::time::Duration::from_millis(10)));
+    for _ in 0..100 {
+        if thread.is_finished() {
+            return;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
 }

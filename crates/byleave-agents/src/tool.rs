@@ -31,10 +31,9 @@ pub(crate) fn add_change(
     assessor: &mut Assessor<'_>,
     path: &str,
     change: Change<'_>,
-    shown: bool,
 ) -> Result<PathBuf> {
     let file = assessor.add_write(Path::new(path))?;
-    if !shown {
+    if !assessor.needs_exhibits {
         return Ok(file);
     }
     let whole = |kind, text: &str| Exhibit {
@@ -120,7 +119,9 @@ pub(crate) fn add_resource(assessor: &mut Assessor<'_>, payload: &Payload) -> Re
     assessor.add(Effect::Search { tool: payload.tool_name.clone() });
     let address = payload.field("uri")?;
     match url::Url::parse(address).map(|url| (url.scheme() == "file", url.to_file_path())) {
-        Ok((true, Ok(file))) => _ = assessor.add_read(&file)?,
+        Ok((true, Ok(file))) => {
+            assessor.add_read(&file)?;
+        }
         // A server may fetch these, or take them for a path.
         _ if ["file:", "http", "/", ".", "~"]
             .iter()

@@ -28,7 +28,8 @@ pub fn notice(facts: &Facts, version: Option<&Version>) -> Option<String> {
     let nearest = tested.iter().find(|tested| tested[0] == version[0]).or(tested.last())?;
     (version > nearest).then(|| {
         format!(
-            "{title} {} is newer than {}, which byleave was tested with. A tool that byleave does not know yet will ask; update byleave if something differs",
+            "{title} {} is newer than {}, which byleave was tested with. A tool that \
+             byleave does not know yet will ask; update byleave if something differs",
             shown(version),
             shown(nearest)
         )

@@ -69,34 +69,45 @@ pub fn labelled(hook: &Hook, ticket: &str, command: &str) -> Result<String> {
 
 /// The label of a wrapper, which may itself be the argument of a shell. Only byleave's own spelling counts, or a
 /// model could have any command shown as a harmless one.
-fn label_of(text: &str, prefix: &[String], in_shell: bool) -> Option<String> {
-    let text = Some(text.trim_matches('`')).filter(|text| text.contains("claim --home"))?;
-    match &shlex::split(text)?[..] {
+fn label_of(text: &str, prefix: &[String]) -> Option<String> {
+    match &words_of_wrapper(text)?[..] {
         [shell, flag, line]
-            if !in_shell
-                && ["bash", "zsh", "sh"].contains(&base_name(shell))
+            if ["bash", "zsh", "sh"].contains(&base_name(shell))
                 && ["-c", "-lc"].contains(&flag.as_str()) =>
         {
-            label_of(line, prefix, true)
+            label_of_bare_wrapper(line, prefix)
         }
-        [_, label, .., ticket] => {
-            (with_label(prefix, ticket, label) == text).then(|| label.clone())
-        }
-        _ => None,
+        _ => label_of_bare_wrapper(text, prefix),
     }
+}
+
+fn label_of_bare_wrapper(text: &str, prefix: &[String]) -> Option<String> {
+    let [_, label, .., ticket] = &words_of_wrapper(text)?[..] else { return None };
+    (with_label(prefix, ticket, label) == text.trim_matches('`')).then(|| label.clone())
+}
+
+/// `None` for text that cannot be a wrapper, which spares splitting it.
+fn words_of_wrapper(text: &str) -> Option<Vec<String>> {
+    if text.contains("claim --home") { shlex::split(text.trim_matches('`')) } else { None }
 }
 
 /// Puts each wrapper's label in its place, and says whether it found any.
 pub fn unwrap_all(value: &mut Value, prefix: &[String]) -> bool {
     let inner: Vec<&mut Value> = match value {
         Value::String(text) => {
-            return label_of(text, prefix, false).map(|line| *text = line).is_some();
+            let Some(label) = label_of(text, prefix) else { return false };
+            *text = label;
+            return true;
         }
         Value::Array(items) => items.iter_mut().collect(),
         Value::Object(fields) => fields.values_mut().collect(),
         _ => return false,
     };
-    inner.into_iter().fold(false, |found, value| found | unwrap_all(value, prefix))
+    let mut found = false;
+    for value in inner {
+        found |= unwrap_all(value, prefix);
+    }
+    found
 }
 
 #[cfg(test)]
@@ -107,7 +118,7 @@ mod tests {
     #[test]
     fn only_a_true_wrapper_is_shown_as_its_label() {
         let prefix = ["/bin/byleave", "claim", "--home", "/state", "--"].map(String::from);
-        let shown = |line: &str| label_of(line, &prefix, false);
+        let shown = |line: &str| label_of(line, &prefix);
         let wrapper = ": 'ls -l'\n/bin/byleave claim --home /state -- ticket";
         assert_eq!(shown(wrapper).as_deref(), Some("ls -l"));
         assert_eq!(shown(&quote_all(["/bin/bash", "-lc", wrapper])).as_deref(), Some("ls -l"));

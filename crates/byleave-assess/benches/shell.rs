@@ -30,8 +30,8 @@ fn effects(line: &str) -> Vec<Effect> {
         ephemeral: true,
         ..Session::default()
     };
-    let (settings, home) =
-        (Settings::default(), Home::at(Path::new("/home/user/.byleave")).unwrap());
+    let settings = Settings::default();
+    let home = Home::at(Path::new("/home/user/.byleave")).unwrap();
     let scan = |_: &Path, _| Ok(WorkspaceScan::default());
     let mut assessor = Assessor::new(
         Places::new(&session, &settings, &home),
@@ -54,19 +54,21 @@ fn thousand_rules() {
         _ => RuleSpec::new(Verdict::Allow, Subject::Domain, format!("*.host{index}.example")),
     };
     let rules: Vec<Rule> = (0..1000).map(|index| Rule::new(rule(index)).unwrap()).collect();
-    let (rules, line) = (
-        rules.iter().collect::<Vec<_>>(),
-        "git -C sub status --short && cargo test | tee log > out/test.txt",
-    );
+    let rules = rules.iter().collect::<Vec<_>>();
+    let line = "git -C sub status --short && cargo test | tee log > out/test.txt";
     let (effects, start) = (effects(line), Instant::now());
-    (0..2000).for_each(|_| _ = std::hint::black_box(decide(&effects, context(Mode::Ask), &rules)));
+    for _ in 0..2000 {
+        let _ = std::hint::black_box(decide(&effects, context(Mode::Ask), &rules));
+    }
     println!("`{line}` against 1,000 rules: {:.0?} for each decision", start.elapsed() / 2000);
 }
 
 fn fuzz(duration: Duration) {
     let seed = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    let (mut generator, start, mut count, mut slowest) =
-        (generate::Generator(seed), Instant::now(), 0_u64, Duration::ZERO);
+    let mut generator = generate::Generator(seed);
+    let start = Instant::now();
+    let mut count = 0_u64;
+    let mut slowest = Duration::ZERO;
     let kept = std::env::temp_dir().join("byleave-fuzz-input");
     println!("seed {seed}; after a crash or stall, the input is in {}", kept.display());
     while start.elapsed() < duration {
@@ -93,7 +95,8 @@ fn corpus(file: &str) {
         .collect();
     let (mut parsed, mut for_syntax, mut for_paths) = (0, 0, 0);
     for line in &lines {
-        let is_unparsed = |part: &Part| matches!(part, Part::Opaque { text, .. } if *text == byleave_core::text::shorten(line, 300));
+        let whole = byleave_core::text::shorten(line, 300);
+        let is_unparsed = |part: &Part| matches!(part, Part::Opaque { text, .. } if *text == whole);
         if analyse_line(line, Path::new(WORKSPACE), Path::new("/home/user")).iter().any(is_unparsed)
         {
             println!("not parsed: {line:.150?}")

@@ -62,6 +62,8 @@ pub struct Assessor<'a> {
     scans: RefCell<HashMap<PathBuf, Rc<WorkspaceScan>>>,
     granted: Profile,
     seen: HashSet<(PathBuf, FileAccess)>,
+    /// Whether a person will read the action, so that it needs its diffs and other exhibits.
+    pub needs_exhibits: bool,
     /// Whether a command goes without the hidden paths that it names, instead of asking for them.
     pub forgoes_hidden: bool,
     /// Whether a command gets the workspace read-only.
@@ -82,6 +84,7 @@ impl<'a> Assessor<'a> {
             scans: RefCell::default(),
             granted: Profile::default(),
             seen: HashSet::new(),
+            needs_exhibits: false,
             forgoes_hidden: false,
             shell: None,
             variables: &[],

@@ -81,7 +81,8 @@ pub fn action(
 ) -> Result<Action> {
     check(submission)?;
     let Submission { language, source, intent, capabilities } = submission;
-    let (workspace, place) = (session.workspace.clone(), Place::Workspace);
+    let workspace = session.workspace.clone();
+    let place = Place::Workspace;
     let mut profile = Profile { guarded: settings.guarded.clone(), ..Profile::default() };
     let mut effects = vec![Effect::Submit];
     match capabilities.workspace {

@@ -2,6 +2,7 @@
 
 use byleave_core::action::{Action, Confinement, Exhibit, ExhibitKind, Target};
 use byleave_core::effect::{Effect, Place};
+use byleave_core::text::{OsText, digest, escape};
 use byleave_core::{Context, Result};
 use byleave_host::file::{open_regular, read_text};
 use byleave_host::path::resolve;
@@ -33,7 +34,8 @@ fn content(path: &Path) -> io::Result<String> {
         _ if metadata.is_dir() => Ok(Target::DIRECTORY.into()),
         _ if !metadata.is_file() => Ok("special".into()),
         Ok(mut file) if metadata.len() <= MAX_HASHED => {
-            let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+            let mut hasher = Sha256::new();
+            let mut buffer = vec![0; 1 << 16];
             loop {
                 match file.read(&mut buffer)? {
                     0 => return Ok(hex::encode(hasher.finalize())),
@@ -48,6 +50,22 @@ fn content(path: &Path) -> io::Result<String> {
             metadata.ctime(),
             metadata.ctime_nsec()
         )),
+    }
+}
+
+/// A script's text is shown only if it is what was hashed.
+fn exhibit_of_script(path: &OsText, hash: &str) -> Exhibit {
+    match read_text(path, MAX_SCRIPT) {
+        Ok(text) if digest(&text) == hash => {
+            Exhibit { kind: ExhibitKind::Script, path: Some(path.clone()), text }
+        }
+        _ => {
+            let name = escape(&path.to_string());
+            let text = format!(
+                "*** {name} is sealed but not shown: it is not UTF-8 text, or is over 1 MiB"
+            );
+            Exhibit { kind: ExhibitKind::Patch, path: None, text }
+        }
     }
 }
 
@@ -70,24 +88,11 @@ pub fn pin(action: &mut Action) -> Result<()> {
             && path.is_file();
         if has(Place::ALL, true) || is_script || path.is_dir() {
             let found = content(path).doing(format_args!("read {path}"))?;
-            // Shown only if it is what was hashed.
-            let text = read_text(path, if is_script { MAX_SCRIPT } else { 0 })
-                .ok()
-                .filter(|text| is_script && byleave_core::text::digest(text) == found);
-            let unshown = || {
-                let text = format!(
-                    "*** {} is sealed but not shown: it is not UTF-8 text, or is over 1 MiB",
-                    byleave_core::text::escape(&path.to_string())
-                );
-                Exhibit { kind: ExhibitKind::Patch, path: None, text }
-            };
-            let exhibit = text.map_or_else(unshown, |text| Exhibit {
-                kind: ExhibitKind::Script,
-                path: Some(path.clone()),
-                text,
-            });
-            if is_script && !action.exhibits.contains(&exhibit) {
-                action.exhibits.push(exhibit);
+            if is_script {
+                let exhibit = exhibit_of_script(path, &found);
+                if !action.exhibits.contains(&exhibit) {
+                    action.exhibits.push(exhibit);
+                }
             }
             target.content = Some(found);
         }
@@ -128,7 +133,7 @@ pub fn loss(path: &Path) -> Result<Exhibit> {
         1024..1_048_576 => format!("{:.1} KiB", size as f64 / 1024.0),
         _ => format!("{:.1} MiB", size as f64 / 1_048_576.0),
     };
-    let name = byleave_core::text::escape(&path.file_name().unwrap_or_default().to_string_lossy());
+    let name = escape(&path.file_name().unwrap_or_default().to_string_lossy());
     let text = format!(
         "*** This loses the {shown} now in {name}, which cannot be shown: they are binary, secret or too large"
     );

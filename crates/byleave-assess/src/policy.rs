@@ -4,20 +4,23 @@ mod file;
 mod links;
 mod pattern;
 
-pub use file::PolicyFile;
+pub use file::{PolicyFile, Trust};
 pub use links::Links;
 pub use pattern::add_spellings;
 
 use byleave_core::decide::Verdict;
+use byleave_core::mode::Mode;
 use byleave_core::rule::{Rule, RuleSpec, Subject};
 use byleave_core::settings::Settings;
+use byleave_core::text::digest;
 use byleave_core::{Failure, Result};
 use std::path::{Path, PathBuf};
 
 /// Room for about 40,000 rules.
 const MAX_FILE: u64 = 4 << 20;
 
-const AWAITS_TRUST: &str = "this project's policy would allow more, but is not trusted; read it, then run `byleave rules trust`";
+const AWAITS_TRUST: &str = "this project's policy would allow more, but is not trusted; read it, then \
+    run `byleave rules trust`";
 
 /// For editors. A test checks it against what the loader accepts.
 pub const SCHEMA: &str = include_str!("policy/schema.json");
@@ -45,6 +48,11 @@ pub fn read(path: &Path) -> Result<Option<String>> {
     }
 }
 
+/// Whether a project's policy, which may not exist, has the content whose digest was pinned.
+pub fn trust_in(text: Option<&str>, pinned: Option<&str>) -> Trust {
+    if text.map(digest).as_deref() == pinned { Trust::Trusted } else { Trust::Untrusted }
+}
+
 /// The paths that these rules keep from being read.
 pub fn unsearchable<'r>(rules: impl IntoIterator<Item = &'r RuleSpec>) -> Vec<String> {
     let restricts_reading =
@@ -61,23 +69,20 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(user: PolicyFile, project: PolicyFile, trusted: bool) -> Self {
+    pub fn new(user: PolicyFile, project: PolicyFile, trust: Trust) -> Self {
+        let trusted = trust == Trust::Trusted;
         let mut settings = Settings { mode: user.mode.unwrap_or_default(), ..user.settings };
-        let awaits_trust = !trusted
-            && (project.widens()
-                || project.mode.is_some_and(|mode| {
-                    !mode.is_within(settings.mode) && mode != byleave_core::mode::Mode::ReadOnly
-                }));
-        settings.limits = project.limits.over(user.limits.over(settings.limits, true), trusted);
+        let loosens = |mode: Mode| !mode.is_within(settings.mode) && mode != Mode::ReadOnly;
+        let awaits_trust = !trusted && (project.widens() || project.mode.is_some_and(loosens));
+        let users_limits = user.limits.over(settings.limits, Trust::Trusted);
+        settings.limits = project.limits.over(users_limits, trust);
         let mut warnings = [user.warnings, project.warnings].concat();
-        warnings.extend(awaits_trust.then(|| AWAITS_TRUST.to_owned()));
+        if awaits_trust {
+            warnings.push(AWAITS_TRUST.to_owned());
+        }
         let mut rules = user.rules;
-        rules.extend(
-            project
-                .rules
-                .into_iter()
-                .filter(|rule| trusted || rule.spec.decision != Verdict::Allow),
-        );
+        let applies = |rule: &Rule| trusted || rule.spec.decision != Verdict::Allow;
+        rules.extend(project.rules.into_iter().filter(applies));
         settings.mode = project
             .mode
             .filter(|mode| trusted || mode.is_within(settings.mode))

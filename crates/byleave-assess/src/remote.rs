@@ -4,7 +4,7 @@ use crate::assessor::FileAccess;
 use crate::sensitive_paths::SensitivePaths;
 use byleave_core::action::{Action, Confinement, Exhibit, ExhibitKind};
 use byleave_core::effect::{Command, Effect, Place};
-use byleave_core::rule::PathPattern;
+use byleave_core::rule::{Matching, PathPattern};
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_core::text::shorten;
@@ -142,7 +142,9 @@ impl<'a> Describer<'a> {
         };
         let is_restricted = |word: &&str| {
             let path = tidy(&self.whole(Path::new(word)));
-            self.restricted.iter().any(|rule| rule.matches(&path, &self.session.workspace, true))
+            self.restricted
+                .iter()
+                .any(|rule| rule.matches(&path, &self.session.workspace, Matching::Loose))
         };
         let (literal, computed): (Vec<&Argument>, _) =
             arguments.iter().skip(1).partition(|argument| argument.value.is_some());

@@ -101,7 +101,9 @@ impl Sheet {
             facts.extend(profile.granted_write.iter().map(|path| ("May change", path.to_string())));
             facts.extend(profile.granted_read.iter().map(|path| ("May read", path.to_string())));
         }
-        facts.extend(action.described.then(|| ("Tool", action.tool.clone())));
+        if action.described {
+            facts.push(("Tool", action.tool.clone()));
+        }
         for effect in
             action.effects.iter().filter(|_| action.described || action.language().is_some())
         {

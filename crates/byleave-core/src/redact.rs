@@ -8,7 +8,10 @@ use std::sync::LazyLock;
 const REDACTED: &str = "[redacted]";
 /// A quoted string, which may have lost its end to shortening, or a bare word.
 const VALUE: &str = r#"(?:"[^"]*"?|'[^']*'?|[^\s'"&;|]+)"#;
-const LABEL: &str = r"[\w.-]*(?:token|passw|passphrase|secret|api[_-]?key|access[_-]?key|private[_-]?key|credential|pwd)[\w.-]*";
+const LABEL: &str = concat!(
+    r"[\w.-]*(?:token|passw|passphrase|secret|credential|pwd",
+    r"|api[_-]?key|access[_-]?key|private[_-]?key)[\w.-]*"
+);
 
 /// In each, the first group stays and the rest goes.
 static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
@@ -55,7 +58,9 @@ pub fn effects(effects: &mut [Effect]) {
 pub fn entry(entry: &mut Entry) {
     entry.summary = text(&entry.summary);
     entry.by = text(&entry.by);
-    entry.basis.iter_mut().for_each(|basis| effects(&mut basis.effects));
+    if let Some(basis) = &mut entry.basis {
+        effects(&mut basis.effects);
+    }
 }
 
 #[cfg(test)]

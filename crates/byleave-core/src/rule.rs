@@ -106,6 +106,13 @@ pub enum Match {
     Yes,
 }
 
+/// Whether a pattern also matches other spellings of what it names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matching {
+    Strict,
+    Loose,
+}
+
 impl From<bool> for Match {
     fn from(matches: bool) -> Self {
         if matches { Self::Yes } else { Self::No }
@@ -136,7 +143,8 @@ impl Rule {
         let compile = |texts: &[String]| {
             texts.iter().map(|text| Pattern::new(spec.subject, text)).collect::<Result<Vec<_>, _>>()
         };
-        let (patterns, except) = (compile(&spec.patterns)?, compile(&spec.except)?);
+        let patterns = compile(&spec.patterns)?;
+        let except = compile(&spec.except)?;
         let mut id = text::digest(format!("{} {}", spec.decision, spec.shown()));
         id.truncate(8);
         Ok(Self { id, spec, patterns, except })
@@ -164,16 +172,20 @@ impl Rule {
         if !applies {
             return Match::No;
         }
-        let best = |patterns: &[Pattern], loosely| {
-            patterns
-                .iter()
-                .map(|pattern| pattern.matches(effect, workspace, loosely))
-                .max()
-                .unwrap_or(Match::No)
+        let best = |patterns: &[Pattern], matching| {
+            let matches =
+                patterns.iter().map(|pattern| pattern.matches(effect, workspace, matching));
+            matches.max().unwrap_or(Match::No)
         };
-        match best(&self.patterns, restricts) {
+        // Doubt always counts against the action: for a rule that restricts, and for an exception to one that allows.
+        let (for_patterns, for_exceptions) = if restricts {
+            (Matching::Loose, Matching::Strict)
+        } else {
+            (Matching::Strict, Matching::Loose)
+        };
+        match best(&self.patterns, for_patterns) {
             Match::No => Match::No,
-            _ if best(&self.except, !restricts) != Match::No => Match::No,
+            _ if best(&self.except, for_exceptions) != Match::No => Match::No,
             found => found,
         }
     }
@@ -201,12 +213,17 @@ impl Pattern {
         let is_name = !bare.is_empty()
             && bare.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         match port {
-            Some(port) if name == "*" || is_name || is_address => Ok(Self::Domain(name.trim_end_matches('.').to_ascii_lowercase(), port)),
-            _ => Err("is not a domain; write `example.com`, `*.example.com` or `example.com:8443`, with no scheme or path".into()),
+            Some(port) if name == "*" || is_name || is_address => {
+                Ok(Self::Domain(name.trim_end_matches('.').to_ascii_lowercase(), port))
+            }
+            _ => Err("is not a domain; write `example.com`, `*.example.com` or \
+                `example.com:8443`, with no scheme or path"
+                .into()),
         }
     }
 
-    fn matches(&self, effect: &Effect, workspace: &Path, loosely: bool) -> Match {
+    fn matches(&self, effect: &Effect, workspace: &Path, matching: Matching) -> Match {
+        let loosely = matching == Matching::Loose;
         match (self, effect) {
             (Self::Command(pattern), Effect::Command(command)) if loosely => {
                 pattern.matches_loosely(&command.words)
@@ -218,18 +235,18 @@ impl Pattern {
                 (loosely && pattern.is_everything()).into()
             }
             (Self::Path(pattern), Effect::Read { path, .. } | Effect::Write { path, .. }) => {
-                pattern.matches(path, workspace, loosely).into()
+                pattern.matches(path, workspace, matching).into()
             }
             (Self::Domain(name, wanted), Effect::Connect { domain, port }) => {
                 // An address may be one on this machine or its network, so only a rule that spells it out allows it.
                 let is_address =
                     domain.starts_with('[') || domain.parse::<std::net::Ipv4Addr>().is_ok();
-                ((if is_address && !loosely {
+                let is_named = if is_address && !loosely {
                     name == domain
                 } else {
                     wildcard_match(name, domain)
-                }) && wanted.is_none_or(|wanted| wanted == *port))
-                .into()
+                };
+                (is_named && wanted.is_none_or(|wanted| wanted == *port)).into()
             }
             (
                 Self::Tool(name),

@@ -150,7 +150,13 @@ pub fn offer(
     let decision = decide(effects, context, rules);
     // A rule names a script but not its content, which the sandbox can rewrite.
     let is_rewritable = |target: &Target| {
-        target.content.as_deref() != Some(Target::DIRECTORY) && effects.iter().any(|effect| matches!(effect, Effect::Read { path, place: Place::Workspace | Place::Scratch } if *path == target.resolved))
+        let reads_it = |effect: &Effect| match effect {
+            Effect::Read { path, place: Place::Workspace | Place::Scratch } => {
+                *path == target.resolved
+            }
+            _ => false,
+        };
+        target.content.as_deref() != Some(Target::DIRECTORY) && effects.iter().any(reads_it)
     };
     if effects.iter().any(Effect::is_on_host) && targets.iter().any(is_rewritable) {
         return Vec::new();
@@ -199,10 +205,9 @@ fn narrowest(
             target.resolved.path() == path && target.content.as_deref() == Some(Target::DIRECTORY)
         });
         let guarded = matches!(place, Place::Secret | Place::Protected);
-        Some(RuleSpec {
-            ordinary_files_only: !guarded,
-            ..allow(subject, path_pattern(path, guarded || is_directory, workspace, home)?)
-        })
+        let extent = if guarded || is_directory { Extent::Alone } else { Extent::WithNeighbours };
+        let pattern = path_pattern(path, extent, workspace, home)?;
+        Some(RuleSpec { ordinary_files_only: !guarded, ..allow(subject, pattern) })
     };
     let spec = match effect {
         Effect::Command(command) => {
@@ -223,8 +228,15 @@ fn narrowest(
         .then_some(spec)
 }
 
-/// A file's directory, unless the path is to stand `alone` or the directory holds far more than the job at hand.
-fn path_pattern(path: &Path, alone: bool, workspace: &Path, home: &Path) -> Option<String> {
+/// What the pattern for a path covers.
+#[derive(PartialEq, Eq)]
+enum Extent {
+    Alone,
+    /// The file's directory too, unless that holds far more than the job at hand.
+    WithNeighbours,
+}
+
+fn path_pattern(path: &Path, extent: Extent, workspace: &Path, home: &Path) -> Option<String> {
     let spell = |path: &Path| match path.strip_prefix(workspace) {
         Ok(relative) => Some(format!("./{}", PathPattern::exact(relative)?)),
         Err(_) => PathPattern::exact(path),
@@ -236,7 +248,7 @@ fn path_pattern(path: &Path, alone: bool, workspace: &Path, home: &Path) -> Opti
     let too_wide = home.starts_with(directory)
         || directory.components().count() < 3
         || (directory != workspace && workspace.starts_with(directory));
-    if alone || too_wide {
+    if extent == Extent::Alone || too_wide {
         spell(path)
     } else {
         Some(format!("{}/*", spell(directory)?.trim_end_matches('/')))

@@ -35,7 +35,7 @@ impl Lifts {
         if text.contains('\0') {
             return Err("has a NUL character in it");
         }
-        Scanner { rest: text, lifts: self, depth: 0 }.code(false)
+        Scanner { rest: text, lifts: self, depth: 0 }.code(Until::EndOfText)
     }
 }
 
@@ -43,6 +43,21 @@ struct Scanner<'t, 'l> {
     rest: &'t str,
     lifts: &'l mut Lifts,
     depth: usize,
+}
+
+/// Where a list of commands ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Until {
+    EndOfText,
+    /// The `)` that closes a substitution or a subshell.
+    Parenthesis,
+}
+
+/// Whether an expansion stands where double quotes' rules apply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Quoting {
+    Bare,
+    Quoted,
 }
 
 struct Document {
@@ -82,11 +97,15 @@ impl<'t> Scanner<'t, '_> {
         Scanner { rest: text, lifts: self.lifts, depth: self.depth }
     }
 
-    /// Commands, to the end of the text or to the `)` that closes a substitution.
-    fn code(&mut self, substituted: bool) -> Result<String, Unanalysable> {
+    /// Lifts a list of commands.
+    fn code(&mut self, until: Until) -> Result<String, Unanalysable> {
+        let substituted = until == Until::Parenthesis;
         let mut out = String::new();
         let mut documents: Vec<Document> = Vec::new();
-        let (mut parens, mut word_start, mut in_array, mut saw_test) = (0_usize, 0, false, false);
+        let mut parens = 0_usize;
+        let mut word_start = 0;
+        let mut in_array = false;
+        let mut saw_test = false;
         loop {
             let start = self.rest;
             let Some(c) = self.next() else {
@@ -106,7 +125,7 @@ impl<'t> Scanner<'t, '_> {
                 '\\' => out.extend([c, self.next().unwrap_or(c)]),
                 '\'' => out += &format!("'{}'", self.until('\'')?),
                 '"' => self.double_quoted(&mut out)?,
-                '$' | '`' => self.expansion(start, false, &mut out)?,
+                '$' | '`' => self.expansion(start, Quoting::Bare, &mut out)?,
                 '#' if at_word_start => {
                     if before == ')' || maybe_pattern {
                         return Err(AMBIGUOUS);
@@ -145,7 +164,8 @@ impl<'t> Scanner<'t, '_> {
                     return Err(AMBIGUOUS);
                 }
                 ')' => {
-                    (in_array, parens) = (false, parens.saturating_sub(1));
+                    in_array = false;
+                    parens = parens.saturating_sub(1);
                     out.push(c);
                 }
                 '<' if self.eat("<<") => out += "<<<",
@@ -159,8 +179,9 @@ impl<'t> Scanner<'t, '_> {
                 }
                 '\n' => {
                     out.push(c);
+                    let around = if parens > 0 { Until::Parenthesis } else { until };
                     for document in documents.drain(..) {
-                        self.document(&document, substituted || parens > 0)?;
+                        self.document(&document, around)?;
                     }
                 }
                 _ => out.push(c),
@@ -182,7 +203,7 @@ impl<'t> Scanner<'t, '_> {
             match self.next().ok_or(UNCLOSED)? {
                 '\\' if self.eat("\n") => {}
                 '\\' => out.extend(['\\', self.next().ok_or(UNCLOSED)?]),
-                '$' | '`' => self.expansion(start, true, out)?,
+                '$' | '`' => self.expansion(start, Quoting::Quoted, out)?,
                 '"' => break,
                 c => out.push(c),
             }
@@ -216,24 +237,26 @@ impl<'t> Scanner<'t, '_> {
     fn expansion(
         &mut self,
         start: &'t str,
-        quoted: bool,
+        quoting: Quoting,
         out: &mut String,
     ) -> Result<(), Unanalysable> {
         if start.starts_with('`') {
-            return self.lift(start, out, |scanner| scanner.backquoted(quoted).map(Some));
+            return self.lift(start, out, |scanner| scanner.backquoted(quoting).map(Some));
         }
         let name = name_at(self.rest);
         if self.eat("((") {
             self.lift(start, out, |scanner| scanner.arithmetic().map(|()| None))
         } else if self.eat("(") {
-            self.lift(start, out, |scanner| scanner.code(true).map(Some))
+            self.lift(start, out, |scanner| scanner.code(Until::Parenthesis).map(Some))
         } else if self.eat("{") {
             self.lift(start, out, |scanner| scanner.parameter().map(|()| None))
-        } else if !quoted && self.eat("'") {
+        } else if quoting == Quoting::Bare && self.eat("'") {
             self.lift(start, out, |scanner| {
                 loop {
                     match scanner.next().ok_or(UNCLOSED)? {
-                        '\\' => _ = scanner.next(),
+                        '\\' => {
+                            scanner.next();
+                        }
                         '\'' => return Ok(None),
                         _ => {}
                     }
@@ -252,7 +275,7 @@ impl<'t> Scanner<'t, '_> {
             self.lift(start, out, |_| Ok(None))
         } else if self.rest.starts_with('[')
             || self.rest.starts_with("\\\n")
-            || (!quoted && self.rest.starts_with('"'))
+            || (quoting == Quoting::Bare && self.rest.starts_with('"'))
         {
             Err(AMBIGUOUS)
         } else {
@@ -261,15 +284,15 @@ impl<'t> Scanner<'t, '_> {
         }
     }
 
-    fn backquoted(&mut self, quoted: bool) -> Result<String, Unanalysable> {
+    fn backquoted(&mut self, quoting: Quoting) -> Result<String, Unanalysable> {
         let mut text = String::new();
         loop {
             match self.next().ok_or(UNCLOSED)? {
-                '`' => return self.within(&text).code(false),
+                '`' => return self.within(&text).code(Until::EndOfText),
                 '\\' => match self.next().ok_or(UNCLOSED)? {
                     c @ ('$' | '`' | '\\') => text.push(c),
                     '\n' => {}
-                    '"' if quoted => return Err(AMBIGUOUS),
+                    '"' if quoting == Quoting::Quoted => return Err(AMBIGUOUS),
                     c => text.extend(['\\', c]),
                 },
                 c => text.push(c),
@@ -282,7 +305,7 @@ impl<'t> Scanner<'t, '_> {
         loop {
             let start = self.rest;
             match self.next().ok_or(UNCLOSED)? {
-                '$' | '`' => self.expansion(start, true, &mut String::new())?,
+                '$' | '`' => self.expansion(start, Quoting::Quoted, &mut String::new())?,
                 '(' => parens += 1,
                 ')' if parens > 0 => parens -= 1,
                 ')' if self.eat(")") => break,
@@ -312,7 +335,7 @@ impl<'t> Scanner<'t, '_> {
                     return Err(AMBIGUOUS);
                 }
                 '$' if self.rest.starts_with('\'') => return Err(AMBIGUOUS),
-                '$' | '`' => self.expansion(start, true, &mut String::new())?,
+                '$' | '`' => self.expansion(start, Quoting::Quoted, &mut String::new())?,
                 '<' | '>' if self.rest.starts_with('(') => return Err(AMBIGUOUS),
                 _ => {}
             }
@@ -350,7 +373,8 @@ impl<'t> Scanner<'t, '_> {
         Ok(Document { lift: self.lifts.all.len() - 1, delimiter, expands, strips_tabs })
     }
 
-    fn document(&mut self, document: &Document, in_parens: bool) -> Result<(), Unanalysable> {
+    /// `around` says where the commands end in which the document stands.
+    fn document(&mut self, document: &Document, around: Until) -> Result<(), Unanalysable> {
         let mut body = String::new();
         while !self.rest.is_empty() {
             let mut line = String::new();
@@ -365,7 +389,9 @@ impl<'t> Scanner<'t, '_> {
             match line.strip_prefix(&document.delimiter) {
                 Some("") => break,
                 // In a substitution, bash also ends the document at `EOF)`.
-                Some(rest) if in_parens && rest.contains(')') => return Err(AMBIGUOUS),
+                Some(rest) if around == Until::Parenthesis && rest.contains(')') => {
+                    return Err(AMBIGUOUS);
+                }
                 _ => body.extend([line, "\n"]),
             }
         }
@@ -374,8 +400,10 @@ impl<'t> Scanner<'t, '_> {
         loop {
             let start = scanner.rest;
             match scanner.next() {
-                Some('\\') => _ = scanner.next(),
-                Some('$' | '`') => scanner.expansion(start, true, &mut String::new())?,
+                Some('\\') => {
+                    scanner.next();
+                }
+                Some('$' | '`') => scanner.expansion(start, Quoting::Quoted, &mut String::new())?,
                 Some(_) => {}
                 None => break,
             }

@@ -1,6 +1,6 @@
 //! Guesses which of a command's arguments are files. In a sandbox, a path that is missed just stays hidden.
 
-use crate::Argument;
+use crate::word::Argument;
 use byleave_core::text::base_name;
 
 /// Options whose value is a pattern or prose, although it may look like a path.
@@ -45,7 +45,9 @@ pub fn possible_paths(arguments: &[Argument]) -> Vec<&str> {
             _ if searches && has_pattern(text) => awaits_pattern = false,
             Some((option, value)) if option.starts_with('-') || ["if", "of"].contains(&option) => {
                 awaits_pattern &= option != "--file";
-                paths.extend((!NOT_PATHS.contains(&option)).then_some(value))
+                if !NOT_PATHS.contains(&option) {
+                    paths.push(value);
+                }
             }
             _ if text.starts_with('-') => {}
             _ if std::mem::take(&mut awaits_pattern) && before != "-f" => {}

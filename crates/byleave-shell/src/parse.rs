@@ -22,7 +22,7 @@ pub(super) fn tokens(lifted: &str) -> Result<Vec<Token>, Unanalysable> {
 /// `spent` is the cost of the line so far.
 pub(super) fn program(lifted: &str, spent: &mut usize) -> Result<ast::Program, Unanalysable> {
     let tokens = tokens(lifted)?;
-    guard(&tokens, spent)?;
+    check_cost(&tokens, spent)?;
     let options = ParserOptions { enable_extended_globbing: false, ..ParserOptions::default() };
     std::panic::catch_unwind(|| brush_parser::parse_tokens(&tokens, &options).ok())
         .ok()
@@ -31,19 +31,24 @@ pub(super) fn program(lifted: &str, spent: &mut usize) -> Result<ast::Program, U
 }
 
 /// Overestimates nesting: a word opens wherever it might, and closes only where it must.
-fn guard(tokens: &[Token], spent: &mut usize) -> Result<(), Unanalysable> {
+fn check_cost(tokens: &[Token], spent: &mut usize) -> Result<(), Unanalysable> {
     const LEADS_COMMAND: &[&str] = &[
         "!", "{", "if", "then", "elif", "else", "while", "until", "do", "time", "coproc", "in",
         "]]",
     ];
     let mut open: Vec<&str> = Vec::new();
-    let (mut may_open, mut may_close, mut chained) = (true, false, 0);
+    let mut may_open = true;
+    let mut may_close = false;
+    let mut chained = 0;
     let (mut before, mut adjacent_to) = ("", None);
     for token in tokens {
-        let (text, is_operator) = (token.to_str(), matches!(token, Token::Operator(..)));
+        let text = token.to_str();
+        let is_operator = matches!(token, Token::Operator(..));
         let closes = open.last() == Some(&text) && (is_operator || may_close || text == "]]");
         match text {
-            _ if closes => _ = open.pop(),
+            _ if closes => {
+                open.pop();
+            }
             "(" => open.push(")"),
             "{" => open.push("}"),
             "[[" if may_open => open.push("]]"),

@@ -34,16 +34,19 @@ const fn starter(
 
 #[rustfmt::skip]
 const STARTERS: &[Starter] = &[
-    wrapper("env", &["-", "-i", "--ignore-environment", "-u", "--unset"], &["-u", "--unset", "-C", "--chdir", "-a"], 0),
+    wrapper("env", &["-", "-i", "--ignore-environment", "-u", "--unset"],
+        &["-u", "--unset", "-C", "--chdir", "-a"], 0),
     wrapper("time", &["-p", "-v", "--verbose", "-f", "--format"], &["-f", "--format", "-o", "--output"], 0),
-    wrapper("timeout", &["-k", "--kill-after", "-s", "--signal", "-v", "--verbose", "--foreground", "--preserve-status"],
+    wrapper("timeout", &["-k", "--kill-after", "-s", "--signal", "-v", "--verbose", "--foreground",
+        "--preserve-status"],
         &["-k", "--kill-after", "-s", "--signal"], 1),
     wrapper("nice", &["-n", "--adjustment"], &["-n", "--adjustment"], 0),
     wrapper("nohup", &[], &[], 0),
     wrapper("command", &["-p"], &[], 0),
     wrapper("stdbuf", &["-i", "-o", "-e", "--input", "--output", "--error"],
         &["-i", "-o", "-e", "--input", "--output", "--error"], 0),
-    starter("sudo", &["-u", "-g", "-h", "-p", "-C", "-D", "-R", "-T", "-U", "-r", "-t", "--user", "--group", "--chdir"], 0),
+    starter("sudo", &["-u", "-g", "-h", "-p", "-C", "-D", "-R", "-T", "-U", "-r", "-t", "--user",
+        "--group", "--chdir"], 0),
     starter("doas", &["-u", "-C"], 0),
     starter("xargs", &["-a", "-d", "-E", "-I", "-L", "-n", "-P", "-s", "--arg-file", "--delimiter", "--max-args",
         "--max-procs", "--max-chars"], 0),
@@ -80,13 +83,16 @@ const REDEFINING: &[&str] = &[
     "coproc",
 ];
 
+/// Whether this spelling means the system's program of that name. `./env` is whatever the project says it is.
+fn is_standard(program: &Argument) -> bool {
+    let directory = program.text().strip_suffix(base_name(program.text()));
+    matches!(directory, Some("" | "/bin/" | "/usr/bin/"))
+}
+
 impl Walker<'_> {
     pub(super) fn command(&mut self, arguments: &[Argument]) {
         let Some((program, rest)) = arguments.split_first() else { return };
         let name = base_name(program.text());
-        // `./env` is whatever the project says it is.
-        let is_standard =
-            matches!(program.text().strip_suffix(name), Some("" | "/bin/" | "/usr/bin/"));
         let index = self.parts.len();
         let scope = &self.scope;
         self.parts.push(Part::Command {
@@ -97,14 +103,14 @@ impl Walker<'_> {
         });
         let role = match name {
             _ if program.value.is_none() || (name.starts_with('{') && name.ends_with('}')) => {
-                self.doubt(program.text(), "runs a program whose name is computed");
+                self.add_opaque(program.text(), "runs a program whose name is computed");
                 Role::Started
             }
-            "true" | "false" | ":" if is_standard => Role::Wrapper,
+            "true" | "false" | ":" if is_standard(program) => Role::Wrapper,
             "cd" if program.text() == name => self.cd(rest),
-            "bash" | "sh" | "dash" | "zsh" | "ksh" => self.shell(name, rest, is_standard),
+            "bash" | "sh" | "dash" | "zsh" | "ksh" => self.shell(program, rest),
             _ => match STARTERS.iter().find(|starter| starter.name == name) {
-                Some(starter) => self.start(starter, rest, is_standard),
+                Some(starter) => self.start(starter, program, rest),
                 None => {
                     self.builtin(name, rest);
                     self.runner(name, rest);
@@ -138,8 +144,8 @@ impl Walker<'_> {
         Role::Cd(self.scope.cwd.clone())
     }
 
-    fn start(&mut self, starter: &Starter, mut arguments: &[Argument], is_standard: bool) -> Role {
-        let mut looks_through = is_standard && starter.flags.is_some();
+    fn start(&mut self, starter: &Starter, spelled: &Argument, mut arguments: &[Argument]) -> Role {
+        let mut looks_through = is_standard(spelled) && starter.flags.is_some();
         let mut operands = starter.operands;
         while let Some((first, rest)) = arguments.split_first() {
             let text = first.text();
@@ -154,7 +160,7 @@ impl Walker<'_> {
                     && (text.contains('S') || text.starts_with("--s"))
                     && !text.starts_with("-u")
                 {
-                    self.doubt(text, "has env split a command line");
+                    self.add_opaque(text, "has env split a command line");
                 }
                 let is_priority = starter.name == "nice" && text.parse::<i8>().is_ok();
                 looks_through &= text == "--"
@@ -168,7 +174,8 @@ impl Walker<'_> {
                 arguments = &rest[values..];
             } else if operands > 0 {
                 looks_through &= first.word.is_literal();
-                (operands, arguments) = (operands - 1, rest);
+                operands = operands - 1;
+                arguments = rest;
             } else if text.contains('=') && ["env", "sudo"].contains(&starter.name) {
                 self.assign(text);
                 // Unquoted, its value could split into a program's name.
@@ -191,8 +198,10 @@ impl Walker<'_> {
         if looks_through { Role::Wrapper } else { Role::Program }
     }
 
-    fn shell(&mut self, name: &str, arguments: &[Argument], is_standard: bool) -> Role {
-        let (mut has_code, mut is_plain) = (false, is_standard);
+    fn shell(&mut self, program: &Argument, arguments: &[Argument]) -> Role {
+        let name = base_name(program.text());
+        let mut has_code = false;
+        let mut is_plain = is_standard(program);
         let mut rest = arguments.iter();
         let operand = loop {
             match rest.next() {
@@ -223,12 +232,13 @@ impl Walker<'_> {
                         .any(|syntax| code.text().contains(syntax))
                     && code.text().matches("((").count() == code.text().matches("$((").count();
                 is_plain &= code.word.is_literal() && (name == "bash" || is_portable);
-                self.text_as_code(std::slice::from_ref(code), !is_plain);
-                if is_plain { Role::Wrapper } else { Role::Program }
+                let role = if is_plain { Role::Wrapper } else { Role::Program };
+                self.text_as_code(std::slice::from_ref(code), role.clone());
+                role
             }
             None => {
                 if let Some(input) = self.scope.input.take() {
-                    self.text_as_code(&[Argument::literal(input)], true);
+                    self.text_as_code(&[Argument::literal(input)], Role::Program);
                 }
                 Role::Program
             }
@@ -245,13 +255,14 @@ impl Walker<'_> {
         }
     }
 
-    fn text_as_code(&mut self, arguments: &[Argument], started: bool) {
+    /// `runner` is the role of the command that runs the text.
+    fn text_as_code(&mut self, arguments: &[Argument], runner: Role) {
         let code = arguments.iter().map(Argument::text).collect::<Vec<_>>().join(" ");
         if !arguments.iter().all(|argument| argument.word.is_literal()) {
-            self.doubt(&code, "runs computed text as code");
+            self.add_opaque(&code, "runs computed text as code");
         }
         self.deeper(&code, |walker| {
-            walker.scope.started |= started;
+            walker.scope.started |= runner != Role::Wrapper;
             walker.line(&code);
         });
     }
@@ -267,13 +278,15 @@ impl Walker<'_> {
             arguments.windows(2).filter(move |pair| pair[0].text() == option).map(|pair| &pair[1])
         };
         match name {
-            "eval" => self.text_as_code(
-                arguments.strip_prefix(&[Argument::literal("--")]).unwrap_or(arguments),
-                true,
-            ),
-            "trap" => operands()
-                .take(1)
-                .for_each(|code| self.text_as_code(std::slice::from_ref(code), true)),
+            "eval" => {
+                let code = arguments.strip_prefix(&[Argument::literal("--")]).unwrap_or(arguments);
+                self.text_as_code(code, Role::Program);
+            }
+            "trap" => {
+                if let Some(code) = operands().next() {
+                    self.text_as_code(std::slice::from_ref(code), Role::Program);
+                }
+            }
             "find" => {
                 let is_exec = |argument: &Argument| {
                     ["-exec", "-execdir", "-ok", "-okdir"].contains(&argument.text())
@@ -291,10 +304,12 @@ impl Walker<'_> {
             }
             "pushd" | "popd" => self.scope.cwd = None,
             "let" => {
-                arguments.iter().for_each(|argument| self.lifts.variables.evaluate(argument.text()))
+                for argument in arguments {
+                    self.lifts.variables.evaluate(argument.text());
+                }
             }
             "declare" | "typeset" | "local" if has_option(&['n', 'i', 'a', 'A']) => {
-                self.doubt(name, "declares a variable whose value is evaluated")
+                self.add_opaque(name, "declares a variable whose value is evaluated")
             }
             "set"
                 if has_option(&['k', 'H'])
@@ -302,33 +317,45 @@ impl Walker<'_> {
                         ["keyword", "posix", "histexpand"].contains(&value.text())
                     }) =>
             {
-                self.doubt(name, "changes how the shell reads commands")
+                self.add_opaque(name, "changes how the shell reads commands")
             }
             "export" | "declare" | "typeset" | "local" | "readonly" | "unset" | "getopts" => {
-                operands().for_each(|argument| self.assign(argument.text()))
+                for argument in operands() {
+                    self.assign(argument.text());
+                }
             }
             "read" => {
                 let values: Vec<_> = ["-p", "-d", "-t", "-n", "-N", "-u", "-rp", "-rd"]
                     .into_iter()
                     .flat_map(after)
                     .collect();
-                operands()
-                    .filter(|operand| !values.iter().any(|value| std::ptr::eq(*value, *operand)))
-                    .for_each(|argument| self.assign(argument.text()));
+                for operand in operands() {
+                    if !values.iter().any(|value| std::ptr::eq(*value, operand)) {
+                        self.assign(operand.text());
+                    }
+                }
             }
             "printf" => {
                 let joined = arguments
                     .first()
                     .and_then(|first| first.text().strip_prefix("-v"))
                     .filter(|name| !name.is_empty());
-                after("-v").map(Argument::text).chain(joined).for_each(|name| self.assign(name));
+                for name in after("-v").map(Argument::text).chain(joined) {
+                    self.assign(name);
+                }
             }
-            "wait" => after("-p").for_each(|argument| self.assign(argument.text())),
+            "wait" => {
+                for argument in after("-p") {
+                    self.assign(argument.text());
+                }
+            }
             "test" | "[" => {
-                after("-v").for_each(|argument| self.lifts.variables.evaluate(argument.text()))
+                for argument in after("-v") {
+                    self.lifts.variables.evaluate(argument.text());
+                }
             }
             _ if REDEFINING.contains(&name) => {
-                self.doubt(name, "changes how the shell finds or runs commands")
+                self.add_opaque(name, "changes how the shell finds or runs commands")
             }
             _ => {}
         }

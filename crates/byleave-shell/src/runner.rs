@@ -102,7 +102,7 @@ impl Walker<'_> {
     pub(super) fn runner(&mut self, program: &str, arguments: &[Argument]) {
         let Some(runner) = find(program) else { return };
         if self.scope.runners >= MAX_NESTED {
-            return self.doubt(program, "nests too many project runners");
+            return self.add_opaque(program, "nests too many project runners");
         }
         for start in runner.possible_starts(arguments) {
             let mut command = arguments[start..].to_vec();

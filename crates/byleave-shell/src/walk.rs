@@ -51,7 +51,7 @@ impl<'h> Walker<'h> {
 
     pub fn finish(mut self) -> Vec<Part> {
         if self.lifts.variables.arithmetic_may_run_code() {
-            self.doubt("$((…))", "does arithmetic on text, which can run commands");
+            self.add_opaque("$((…))", "does arithmetic on text, which can run commands");
         }
         self.parts.extend(
             self.lifts.variables.assigned.into_iter().map(|name| Part::Assignment { name }),
@@ -59,23 +59,23 @@ impl<'h> Walker<'h> {
         self.parts
     }
 
-    pub fn doubt(&mut self, text: &str, why: Unanalysable) {
+    pub fn add_opaque(&mut self, text: &str, why: Unanalysable) {
         self.parts.push(Part::Opaque { text: shorten(text, 300), why: why.to_owned() });
     }
 
     /// Runs `visit` as a subshell would.
-    pub fn apart(&mut self, visit: impl FnOnce(&mut Self)) {
+    pub fn in_subshell(&mut self, visit: impl FnOnce(&mut Self)) {
         let outer = self.scope.clone();
         visit(self);
         self.scope = outer;
     }
 
-    /// As [`Self::apart`], for recursion that the parser's limits do not bound.
+    /// As [`Self::in_subshell`], for recursion that the parser's limits do not bound.
     pub fn deeper(&mut self, text: &str, visit: impl FnOnce(&mut Self)) {
         if self.scope.level >= MAX_LEVELS {
-            return self.doubt(text, TOO_DEEP);
+            return self.add_opaque(text, TOO_DEEP);
         }
-        self.apart(|walker| {
+        self.in_subshell(|walker| {
             walker.scope.level += 1;
             visit(walker);
         });
@@ -94,12 +94,18 @@ impl<'h> Walker<'h> {
             Err(why) => self.give_up(line, why),
         }
         // Wherever an expansion stands, it is judged.
-        (first..last).rev().for_each(|index| self.lift(index));
+        for index in (first..last).rev() {
+            self.visit_lift(index);
+        }
     }
 
     fn code(&mut self, lifted: &str, source: &str) {
         match parse::program(lifted, &mut self.spent) {
-            Ok(program) => program.complete_commands.iter().for_each(|list| self.list(list)),
+            Ok(program) => {
+                for list in &program.complete_commands {
+                    self.list(list);
+                }
+            }
             Err(why) => self.give_up(source, why),
         }
     }
@@ -110,7 +116,7 @@ impl<'h> Walker<'h> {
             "{", "!", "if", "then", "elif", "else", "while", "until", "do", "sudo", "env", "time",
             "exec", "eval", "command", "xargs", "nohup",
         ];
-        self.doubt(source, why);
+        self.add_opaque(source, why);
         let mut seen = std::collections::BTreeSet::new();
         for piece in source
             .split(['\n', ';', '&', '|', '(', ')', '`'])
@@ -133,18 +139,22 @@ impl<'h> Walker<'h> {
         }
     }
 
-    fn lift(&mut self, index: usize) {
+    fn visit_lift(&mut self, index: usize) {
         let Some(lift) = self.lifts.all.get_mut(index).filter(|lift| !lift.visited) else { return };
         lift.visited = true;
         let lift = lift.clone();
         if let Some(code) = &lift.code {
             self.deeper(&lift.source, |walker| walker.code(code, &lift.source));
         }
-        lift.nested.rev().for_each(|index| self.lift(index));
+        for index in lift.nested.rev() {
+            self.visit_lift(index);
+        }
     }
 
     fn word(&mut self, word: &ast::Word) -> Argument {
-        placeholders(&word.value).for_each(|index| self.lift(index));
+        for index in placeholders(&word.value) {
+            self.visit_lift(index);
+        }
         Argument::new(&word.value, &self.lifts, self.home)
     }
 
@@ -154,7 +164,7 @@ impl<'h> Walker<'h> {
                 if pipeline.seq.len() == 1 {
                     self.any_command(command);
                 } else {
-                    self.apart(|walker| {
+                    self.in_subshell(|walker| {
                         walker.scope.fed |= position > 0;
                         walker.any_command(command);
                     });
@@ -172,16 +182,21 @@ impl<'h> Walker<'h> {
             }
             ast::Command::Function(function) => &function.body.1,
         };
-        redirects.iter().flat_map(|list| &list.0).for_each(|redirect| self.redirect(redirect));
+        if let Some(redirects) = redirects {
+            for redirect in &redirects.0 {
+                self.redirect(redirect);
+            }
+        }
         match command {
             ast::Command::Simple(simple) => self.simple(simple),
             ast::Command::Compound(compound, _) => self.compound(compound),
             ast::Command::Function(function) => {
-                self.apart(|walker| walker.compound(&function.body.0))
+                self.in_subshell(|walker| walker.compound(&function.body.0))
             }
             ast::Command::ExtendedTest(test, _) => self.test(&test.expr),
         }
-        (self.scope.fed, self.scope.input) = (fed, input);
+        self.scope.fed = fed;
+        self.scope.input = input;
     }
 
     fn compound(&mut self, compound: &Compound) {
@@ -193,7 +208,7 @@ impl<'h> Walker<'h> {
             Compound::Arithmetic(_) => {}
             Compound::ArithmeticForClause(clause) => self.list(&clause.body.list),
             Compound::BraceGroup(group) => self.list(&group.list),
-            Compound::Subshell(subshell) => self.apart(|walker| walker.list(&subshell.list)),
+            Compound::Subshell(subshell) => self.in_subshell(|walker| walker.list(&subshell.list)),
             Compound::ForClause(clause) => {
                 if clause.values.is_none() {
                     self.lifts.variables.assign(&clause.variable_name, None);
@@ -205,25 +220,26 @@ impl<'h> Walker<'h> {
                 self.list(&clause.body.list);
             }
             Compound::CaseClause(clause) => {
-                clause.cases.iter().flat_map(|case| &case.cmd).for_each(|list| self.list(list))
+                for list in clause.cases.iter().filter_map(|case| case.cmd.as_ref()) {
+                    self.list(list);
+                }
             }
             Compound::IfClause(clause) => {
-                let others = clause
-                    .elses
-                    .iter()
-                    .flatten()
-                    .flat_map(|other| other.condition.iter().chain([&other.body]));
-                [&clause.condition, &clause.then]
-                    .into_iter()
-                    .chain(others)
-                    .for_each(|list| self.list(list));
+                self.list(&clause.condition);
+                self.list(&clause.then);
+                for other in clause.elses.iter().flatten() {
+                    if let Some(condition) = &other.condition {
+                        self.list(condition);
+                    }
+                    self.list(&other.body);
+                }
             }
             Compound::WhileClause(clause) | Compound::UntilClause(clause) => {
                 self.list(&clause.0);
                 self.list(&clause.1.list);
             }
             Compound::Coprocess(coprocess) => {
-                self.doubt("coproc", "starts a coprocess");
+                self.add_opaque("coproc", "starts a coprocess");
                 self.deeper("coproc", |walker| walker.any_command(&coprocess.body));
             }
         }
@@ -255,7 +271,7 @@ impl<'h> Walker<'h> {
                     self.lifts.variables.evaluate(argument.text());
                 }
                 if operand.value.contains("<(") || operand.value.contains(">(") {
-                    self.doubt(argument.text(), "may start a process inside a test");
+                    self.add_opaque(argument.text(), "may start a process inside a test");
                 }
             }
         }
@@ -265,7 +281,9 @@ impl<'h> Walker<'h> {
         let mut arguments = Vec::new();
         for item in simple.prefix.iter().flat_map(|prefix| &prefix.0) {
             match item {
-                Item::AssignmentWord(assignment, word) => _ = self.assignment(assignment, word),
+                Item::AssignmentWord(assignment, word) => {
+                    self.assignment(assignment, word);
+                }
                 other => arguments.extend(self.item(other)),
             }
         }
@@ -273,12 +291,12 @@ impl<'h> Walker<'h> {
         for item in simple.suffix.iter().flat_map(|suffix| &suffix.0) {
             arguments.extend(self.item(item));
         }
-        self.doubt_named_descriptors(simple);
+        self.check_named_descriptors(simple);
         self.command(&arguments);
     }
 
     /// In `{PATH}>file` the parser sees an argument, but the shell assigns a descriptor's number to the variable.
-    fn doubt_named_descriptors(&mut self, simple: &ast::SimpleCommand) {
+    fn check_named_descriptors(&mut self, simple: &ast::SimpleCommand) {
         let mut previous = simple.word_or_name.as_ref();
         for item in simple.suffix.iter().flat_map(|suffix| &suffix.0) {
             if let (Some(word), Item::IoRedirect(_)) = (previous, item)
@@ -287,7 +305,7 @@ impl<'h> Walker<'h> {
                 && !name.is_empty()
                 && inner[name.len()..].starts_with(['}', '['])
             {
-                self.doubt(&word.value, "assigns to a variable by a redirection");
+                self.add_opaque(&word.value, "assigns to a variable by a redirection");
             }
             previous = match item {
                 Item::Word(word) => Some(word),
@@ -316,7 +334,7 @@ impl<'h> Walker<'h> {
     }
 
     fn substituted_process(&mut self, subshell: &ast::SubshellCommand) {
-        self.apart(|walker| {
+        self.in_subshell(|walker| {
             walker.scope.fed = true;
             walker.list(&subshell.list);
         });
@@ -344,7 +362,7 @@ impl<'h> Walker<'h> {
             || hides_substitution
             || !(rest.is_empty() || rest.starts_with(['=', '+', '[']))
         {
-            self.doubt(text, "assigns in a way that can run commands");
+            self.add_opaque(text, "assigns in a way that can run commands");
         } else if rest.starts_with('[') {
             self.lifts
                 .variables
@@ -369,7 +387,7 @@ impl<'h> Walker<'h> {
                 // Bash expands the target of `>&` twice.
                 let target = self.word(word);
                 if target.value.is_none() || target.text().contains(['$', '`', '(']) {
-                    self.doubt(target.text(), "redirects to a name that is expanded twice");
+                    self.add_opaque(target.text(), "redirects to a name that is expanded twice");
                 }
                 (word, true)
             }
@@ -387,7 +405,7 @@ impl<'h> Walker<'h> {
                 return;
             }
             ast::IoRedirect::HereDocument(..) => {
-                return self.doubt("<<", "has a here-document in an unusual place");
+                return self.add_opaque("<<", "has a here-document in an unusual place");
             }
         };
         let target = self.word(word);

@@ -16,7 +16,8 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn every_program_that_bash_starts_was_seen_or_the_line_was_doubted() {
     let root = tempfile::tempdir().unwrap();
-    let (bin, work) = (root.path().join("bin"), root.path().join("work"));
+    let bin = root.path().join("bin");
+    let work = root.path().join("work");
     for directory in [&bin, &work] {
         std::fs::create_dir(directory).unwrap();
     }
@@ -39,7 +40,9 @@ fn every_program_that_bash_starts_was_seen_or_the_line_was_doubted() {
         std::os::unix::fs::symlink(real, bin.join(tool)).unwrap();
     }
     let mut generator = Generator(setting("SEED", 1));
-    let (lines, mut compared, mut missed) = (setting("LINES_TO_TRY", 3000), 0, Vec::new());
+    let lines = setting("LINES_TO_TRY", 3000);
+    let mut compared = 0;
+    let mut missed = Vec::new();
     for _ in 0..lines {
         let line = generator.line();
         let parts = analyse_line(&line, &work, &work);
@@ -92,6 +95,10 @@ fn repetitive_lines_neither_crash_nor_vanish() {
     for _ in 0..300 {
         let line = format!("first\n{}", generator.repetitive());
         let parts = analyse_line(&line, Path::new("/w"), Path::new("/h"));
-        assert!(parts.iter().any(|part| matches!(part, Part::Command { arguments, .. } if arguments[0].text() == "first")), "{line:?}");
+        let is_first = |part: &Part| match part {
+            Part::Command { arguments, .. } => arguments[0].text() == "first",
+            _ => false,
+        };
+        assert!(parts.iter().any(is_first), "{line:?}");
     }
 }

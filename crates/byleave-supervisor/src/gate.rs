@@ -42,8 +42,8 @@ pub enum GateResult {
     Refused(Refusal),
 }
 
-/// Fills in an action. The second argument says whether a person will read it, so that it needs its exhibits.
-pub type Build<'a> = dyn FnMut(&mut Assessor<'_>, bool) -> Result<()> + 'a;
+/// Fills in an action.
+pub type Build<'a> = dyn FnMut(&mut Assessor<'_>) -> Result<()> + 'a;
 
 /// The files that an action writes.
 struct Writes {
@@ -140,7 +140,8 @@ impl Gate {
         let mut assessor =
             Assessor::new(Places::new(session, settings, &self.home), blank.clone(), &scan);
         assessor.forgoes_hidden = asking.unattended;
-        build(&mut assessor, shown)?;
+        assessor.needs_exhibits = shown;
+        build(&mut assessor)?;
         Ok(assessor.action)
     }
 

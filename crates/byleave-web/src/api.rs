@@ -30,7 +30,11 @@ const MAX_WAIT_SECONDS: u32 = 60;
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "byleave", description = "Approvals and sandboxed jobs. A list that has more has a `Link` header with `rel=\"next\"`."),
+    info(
+        title = "byleave",
+        description = "Approvals and sandboxed jobs. A list that has more has a `Link` header with \
+            `rel=\"next\"`."
+    ),
     servers((url = "/api/v1")),
     security(("token" = []))
 )]
@@ -54,7 +58,8 @@ pub(crate) fn router() -> Router<Shared> {
     Router::new().nest("/api/v1", router.route("/openapi.json", axum::routing::get(describe)))
 }
 
-/// JSON, whatever its content type says. Only a bearer token authorises, so a form on another site gains nothing by that.
+/// JSON, whatever its content type says. Only a bearer token authorises, so a form on another site gains nothing by
+/// that.
 struct Body<T>(T);
 
 impl<T: DeserializeOwned> FromRequest<Shared> for Body<T> {
@@ -89,14 +94,20 @@ struct Paging {
     limit: Option<u32>,
 }
 
+#[derive(PartialEq, Eq)]
+enum Order {
+    OldestFirst,
+    NewestFirst,
+}
+
 impl Paging {
     /// Asks for one more than the limit, which shows whether there is another page.
-    fn query(&self, oldest_first: bool) -> Reply<Query> {
+    fn query(&self, order: Order) -> Reply<Query> {
         match self.limit.unwrap_or(100) {
             limit @ 1..=MAX_PAGE => Ok(Query {
                 session: self.session.clone(),
                 open: self.open,
-                oldest_first,
+                oldest_first: order == Order::OldestFirst,
                 after: self.after,
                 limit: limit + 1,
             }),

@@ -21,13 +21,13 @@ use tokio::sync::OwnedSemaphorePermit;
 /// Above the longest wait that a call can ask for.
 const TIMEOUT: Duration = Duration::from_secs(90);
 
-/// Dropping it ends a wait in the broker.
-pub(crate) struct Line {
+/// A connection to the broker. Dropping it ends a wait in the broker.
+pub(crate) struct Connection {
     stream: BufReader<UnixStream>,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Line {
+impl Connection {
     /// With the rights of the broker's own user.
     pub async fn open(app: &Shared) -> Result<Self> {
         let permit = app.limits.admit_connection()?;
@@ -63,13 +63,13 @@ impl Line {
 pub(crate) struct Link {
     pub app: Shared,
     pub user: User,
-    line: Line,
+    connection: Connection,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Link {
     pub async fn call<C: Call>(&mut self, call: C) -> Reply<C::Reply> {
-        Ok(self.line.call(&call).await?)
+        Ok(self.connection.call(&call).await?)
     }
 
     /// As [`Self::call`], for a call that waits, and would hold up a shutdown.
@@ -77,12 +77,14 @@ impl Link {
         let mut is_stopping = self.app.is_stopping.subscribe();
         tokio::select! {
             reply = self.call(call) => reply,
-            _ = is_stopping.wait_for(|is_stopping| *is_stopping) => Err(Problem::new(Code::Unavailable, "the server is stopping")),
+            _ = is_stopping.wait_for(|is_stopping| *is_stopping) => {
+                Err(Problem::new(Code::Unavailable, "the server is stopping"))
+            }
         }
     }
 }
 
-async fn sign_in(app: &Shared, token: Option<&str>) -> Result<(Line, User)> {
+async fn sign_in(app: &Shared, token: Option<&str>) -> Result<(Connection, User)> {
     let refused = |why| Failure::refusal(why).code(Code::Unauthorized);
     let token = token.ok_or_else(|| refused("the call has no `Authorization: Bearer` header"))?;
     // The file is read each time, so that a new token counts at once. Comparing digests keeps the time uninformative.
@@ -92,12 +94,12 @@ async fn sign_in(app: &Shared, token: Option<&str>) -> Result<(Line, User)> {
     {
         return Err(refused("the token is not the one that `byleave web` printed"));
     }
-    let mut line = Line::open(app).await?;
+    let mut connection = Connection::open(app).await?;
     let user = match app.config.audience {
-        Audience::Personal { .. } => line.call(&Whoami {}).await,
-        Audience::Team { .. } => line.call(&SignIn { token: token.into() }).await,
+        Audience::Personal { .. } => connection.call(&Whoami {}).await,
+        Audience::Team { .. } => connection.call(&SignIn { token: token.into() }).await,
     }?;
-    Ok((line, user))
+    Ok((connection, user))
 }
 
 impl FromRequestParts<Shared> for Link {
@@ -115,7 +117,7 @@ impl FromRequestParts<Shared> for Link {
         let permit = app
             .limits
             .admit(signed_in.as_ref().ok().map(|(_, user)| (user.name.clone(), user.role)))?;
-        let (line, user) = signed_in?;
-        Ok(Self { app: Arc::clone(app), user, line, _permit: permit })
+        let (connection, user) = signed_in?;
+        Ok(Self { app: Arc::clone(app), user, connection, _permit: permit })
     }
 }

@@ -1,7 +1,8 @@
 //! Health, metrics and logs. None of them holds a token, a ticket or an agent's text.
 
 use crate::app::Shared;
-use crate::link::{Line, Link};
+use crate::config::Audience;
+use crate::link::{Connection, Link};
 use crate::problem::{Problem, Reply};
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::header;
@@ -15,8 +16,11 @@ use prometheus_client::registry::Registry;
 use std::time::Instant;
 
 /// One JSON object a line, on standard error. A person's own tray reports only what goes wrong.
-pub(crate) fn start_logging(logs_calls: bool) {
-    let level = if logs_calls { tracing::Level::INFO } else { tracing::Level::WARN };
+pub(crate) fn start_logging(audience: &Audience) {
+    let level = match audience {
+        Audience::Team { .. } => tracing::Level::INFO,
+        Audience::Personal { .. } => tracing::Level::WARN,
+    };
     let _ = tracing_subscriber::fmt()
         .json()
         .flatten_event(true)
@@ -36,7 +40,8 @@ pub(crate) async fn record(State(app): State<Shared>, request: Request, next: Ne
         .unwrap_or("other");
     let started = Instant::now();
     let response = next.run(request).await;
-    let (status, seconds) = (response.status().as_u16(), started.elapsed().as_secs_f64());
+    let status = response.status().as_u16();
+    let seconds = started.elapsed().as_secs_f64();
     tracing::info!(method, route, status, seconds, "call");
     let mut labels = vec![("method", method.into()), ("route", route)];
     app.metrics.seconds.get_or_create(&labels).observe(seconds);
@@ -47,7 +52,8 @@ pub(crate) async fn record(State(app): State<Shared>, request: Request, next: Ne
 
 /// Whether the broker and its database answer. It needs no token, so it does not say why not.
 pub(crate) async fn health(State(app): State<Shared>) -> Reply<&'static str> {
-    let reached = async { Line::open(&app).await?.call(&Events { after: None, seconds: 0 }).await };
+    let reached =
+        async { Connection::open(&app).await?.call(&Events { after: None, seconds: 0 }).await };
     reached.await.map(|_| "ok\n").map_err(|failure| {
         tracing::error!(cause = failure.cause, "unhealthy");
         Problem::new(Code::Unavailable, "the broker or its database does not answer")
@@ -61,7 +67,7 @@ pub(crate) async fn metrics(Link { app, user, .. }: Link) -> Reply<impl IntoResp
             "metrics count all owners' work, so they take an admin's token",
         ));
     }
-    let counts = Line::open(&app).await?.call(&Census {}).await?;
+    let counts = Connection::open(&app).await?.call(&Census {}).await?;
     let mut registry = Registry::with_prefix("byleave");
     registry.register("http_calls", "Calls to this instance", app.metrics.calls.clone());
     registry.register("http_seconds", "Time until the reply begins", app.metrics.seconds.clone());

@@ -26,7 +26,11 @@ pub(crate) fn start(app: &Shared) -> Result<()> {
         .max_redirects(0)
         .build()
         .into();
-    let send = move || queued.iter().for_each(|(target, link)| target.send(&agent, &link));
+    let send = move || {
+        for (target, link) in queued {
+            target.send(&agent, &link);
+        }
+    };
     let follow = move || loop {
         if let Err(failure) = client.and_then(|client| follow(&app, &client, &mut after, &queue)) {
             tracing::warn!(cause = failure.cause, "reconnecting to the broker");

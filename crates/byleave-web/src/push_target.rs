@@ -25,7 +25,8 @@ impl std::str::FromStr for PushTarget {
 impl PushTarget {
     pub(crate) fn send(&self, agent: &ureq::Agent, link: &str) {
         let (Self::Ntfy(url) | Self::Webhook(url)) = self;
-        let (post, text) = (agent.post(url.as_str()), format!("{TEXT}: {link}"));
+        let post = agent.post(url.as_str());
+        let text = format!("{TEXT}: {link}");
         let sent = match self {
             Self::Ntfy(_) => post.header("Title", "byleave").header("Click", link).send(text),
             Self::Webhook(_) => post.send_json(serde_json::json!({ "text": text, "url": link })),

@@ -1,7 +1,7 @@
 //! Listens, and stops when it is told to.
 
 use crate::app::{App, Shared};
-use crate::config::{Audience, Config};
+use crate::config::Config;
 use crate::limits::CallLimits;
 use crate::metrics::Metrics;
 use crate::{api, guard, observe, problem, push, tray};
@@ -36,7 +36,7 @@ pub fn serve(config: Config, announce: impl FnOnce(&str)) -> Result<()> {
         reason = "the other provider needs a large C library; this one lacks post-quantum key exchange"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    observe::start_logging(matches!(config.audience, Audience::Team { .. }));
+    observe::start_logging(&config.audience);
     let app = Arc::new(App {
         limits: CallLimits::new(config.rate),
         config,
@@ -93,8 +93,8 @@ async fn run(app: Shared, listener: TcpListener, announce: impl FnOnce(&str)) ->
         app.is_stopping.send_replace(true);
         handle.graceful_shutdown(Some(GRACE));
     });
-    let (service, plain) =
-        (router.into_make_service(), axum_server::accept::NoDelayAcceptor::new());
+    let service = router.into_make_service();
+    let plain = axum_server::accept::NoDelayAcceptor::new();
     match tls {
         Some(tls) => {
             server

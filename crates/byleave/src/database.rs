@@ -23,7 +23,8 @@ pub fn choose(home: &Home, given: &str) -> Result<()> {
         && std::env::args_os().any(|argument| argument.to_string_lossy().contains(given))
     {
         crate::output::note(
-            "other users of this machine can see the password in these arguments; BYLEAVE_DATABASE keeps it out of them",
+            "other users of this machine can see the password in these arguments; \
+             BYLEAVE_DATABASE keeps it out of them",
         );
     }
     let before = home.read_database_url()?;

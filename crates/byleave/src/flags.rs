@@ -56,10 +56,8 @@ impl SessionFlags {
             let real = resolve(&cwd.join(directory));
             byleave_assess::git::check_root(&real, &home).map(|()| real.into())
         };
-        let (workspace, add_dirs) = (
-            self.workspace.as_ref().map(root).transpose()?,
-            self.add_dir.iter().map(root).collect::<Result<_>>()?,
-        );
+        let workspace = self.workspace.as_ref().map(root).transpose()?;
+        let add_dirs = self.add_dir.iter().map(root).collect::<Result<_>>()?;
         Ok(Options {
             mode: self.mode,
             workspace,

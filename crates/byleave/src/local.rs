@@ -1,11 +1,10 @@
 //! The rules of a workspace, loaded in this process for the commands that explain instead of run.
 
-use byleave_assess::policy::{self, Policy, PolicyFile};
+use byleave_assess::policy::{self, Policy, PolicyFile, Trust};
 use byleave_core::request::Lifetime;
 use byleave_core::rule::Rule;
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
-use byleave_core::text::digest;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{Home, user_home};
 use byleave_protocol::Client;
@@ -59,9 +58,12 @@ pub fn policy(
         Some(file) => draft(file, workspace)?,
         None => parse(policy::read(&home.policy())?.as_deref(), &home.policy(), workspace)?,
     };
-    let trusted = is_projects || project.as_ref().map(digest) == stored.trusted;
-    let mut policy =
-        Policy::new(user, parse(project.as_deref(), &project_file, workspace)?, trusted);
+    let trust = if is_projects {
+        Trust::Trusted
+    } else {
+        policy::trust_in(project.as_deref(), stored.trusted.as_deref())
+    };
+    let mut policy = Policy::new(user, parse(project.as_deref(), &project_file, workspace)?, trust);
     let lasting = stored
         .saved
         .iter()

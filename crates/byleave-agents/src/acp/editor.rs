@@ -2,7 +2,7 @@
 
 use super::Proxy;
 use super::sessions::Session;
-use crate::rpc::lock;
+use crate::rpc::{Peer, lock};
 use byleave_core::Result;
 use byleave_core::action::{Exhibit, ExhibitKind};
 use byleave_core::display::{Sheet, Tone, where_it_runs};
@@ -17,16 +17,34 @@ use std::time::Duration;
 /// A call that has yet to run has little to say.
 const MAX_HELD: usize = 100;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CallOwner {
+    Agent,
+    /// The agent knows no such call, so it will never say that the call is over.
+    Byleave,
+}
+
 pub(super) struct Shown {
     session: String,
     request: Request,
     /// Recomputed from what was shown.
     seal: String,
     is_answered: bool,
-    /// Whether the agent will never say that the call is over, as it knows no such call.
-    is_byleaves: bool,
+    owner: CallOwner,
     /// The agent's updates of the call. An editor would draw them over what it is being asked to approve.
     held: Vec<String>,
+}
+
+impl Shown {
+    fn is_asking_about(&self, session: &str, call: &Value) -> bool {
+        !self.is_answered && self.session == session && *call == *self.request.call
+    }
+
+    fn release_updates(&mut self, editor: &Peer) {
+        for line in self.held.drain(..) {
+            editor.send(line);
+        }
+    }
 }
 
 /// A block that the text cannot end, so that it stays text.
@@ -53,9 +71,12 @@ fn diff(exhibit: &Exhibit) -> Option<Value> {
         _ => return None,
     };
     let shown = |text: String| text.split('\t').map(escape_lines).collect::<Vec<_>>().join("\t");
-    Some(
-        json!({ "type": "diff", "path": exhibit.path.as_ref()?.to_string(), "oldText": old.map(shown), "newText": shown(new) }),
-    )
+    Some(json!({
+        "type": "diff",
+        "path": exhibit.path.as_ref()?.to_string(),
+        "oldText": old.map(shown),
+        "newText": shown(new),
+    }))
 }
 
 fn tool_call(full: &FullRequest) -> Value {
@@ -66,14 +87,17 @@ fn tool_call(full: &FullRequest) -> Value {
         .filter_map(Effect::path)
         .map(|(path, _)| json!({ "path": path.to_string() }))
         .collect();
-    let kind = match () {
-        () if sheet.confinement.is_some() => "execute",
-        () if action.effects.iter().any(|effect| matches!(effect, Effect::Write { .. })) => "edit",
-        () if !paths.is_empty() => "read",
-        () if action.effects.iter().any(|effect| matches!(effect, Effect::Connect { .. })) => {
-            "fetch"
-        }
-        () => "other",
+    let has = |is_wanted: fn(&Effect) -> bool| action.effects.iter().any(is_wanted);
+    let kind = if sheet.confinement.is_some() {
+        "execute"
+    } else if has(|effect| matches!(effect, Effect::Write { .. })) {
+        "edit"
+    } else if !paths.is_empty() {
+        "read"
+    } else if has(|effect| matches!(effect, Effect::Connect { .. })) {
+        "fetch"
+    } else {
+        "other"
     };
     let title = sheet.confinement.map_or(sheet.title, |confinement| {
         format!("Run {}", where_it_runs(confinement).to_lowercase())
@@ -87,17 +111,19 @@ fn tool_call(full: &FullRequest) -> Value {
     };
     let mut content =
         diffs.filter(|diffs| !diffs.is_empty()).unwrap_or_else(|| vec![fenced(language, &body)]);
-    content.push(fenced(
-        "text",
-        &sheet
-            .facts
-            .iter()
-            .map(|(label, value)| format!("{label}: {value}"))
-            .collect::<Vec<_>>()
-            .join("\n"),
-    ));
+    let facts: Vec<String> =
+        sheet.facts.iter().map(|(label, value)| format!("{label}: {value}")).collect();
+    content.push(fenced("text", &facts.join("\n")));
     let input = serde_json::from_str::<Value>(&action.input).unwrap_or_default();
-    json!({ "toolCallId": full.request.call, "title": format!("{title}: {}", shorten(&escape(&action.summary()), 200)), "kind": kind, "status": "pending", "content": content, "locations": paths, "rawInput": input })
+    json!({
+        "toolCallId": full.request.call,
+        "title": format!("{title}: {}", shorten(&escape(&action.summary()), 200)),
+        "kind": kind,
+        "status": "pending",
+        "content": content,
+        "locations": paths,
+        "rawInput": input,
+    })
 }
 
 impl Proxy {
@@ -117,7 +143,9 @@ impl Proxy {
                     self.follow(&inbox);
                 }
             };
-            let _ = Client::connect(&self.home).ok().flatten().map(follow);
+            if let Ok(Some(client)) = Client::connect(&self.home) {
+                let _ = follow(client);
+            }
             self.follow(&Inbox::default());
             std::thread::sleep(Duration::from_millis(250));
         }
@@ -131,12 +159,15 @@ impl Proxy {
                 .find(|(_, session)| session.id == id)
                 .map(|(name, _)| name.clone())
         };
-        let gone: Vec<_> = lock(&self.state)
-            .shown
-            .extract_if(|id, _| !inbox.waiting.iter().any(|request| request.id == *id))
-            .inspect(|(_, shown)| shown.held.iter().for_each(|line| self.editor.send(line)))
-            .collect();
-        gone.into_iter().for_each(|(_, shown)| self.withdraw(&shown, inbox));
+        let is_waiting = |id: &String| inbox.waiting.iter().any(|request| request.id == *id);
+        let mut gone = Vec::new();
+        for (_, mut shown) in lock(&self.state).shown.extract_if(|id, _| !is_waiting(id)) {
+            shown.release_updates(&self.editor);
+            gone.push(shown);
+        }
+        for shown in gone {
+            self.withdraw(&shown, inbox);
+        }
         for session in
             inbox.sessions.iter().filter(|session| session.launch.as_deref() == Some(&self.launch))
         {
@@ -166,24 +197,30 @@ impl Proxy {
     }
 
     /// Whether the editor would otherwise be asked about a call that it has not heard of.
-    fn announces(&self, is_byleaves: bool) -> bool {
-        is_byleaves || self.setup.in_editor().is_some_and(|agent| agent.announces_calls_late)
+    fn announces(&self, owner: CallOwner) -> bool {
+        owner == CallOwner::Byleave
+            || self.setup.in_editor().is_some_and(|agent| agent.announces_calls_late)
     }
 
     /// Sends an agent's update of a call, in order, but not while the editor is asked about that call.
-    pub(super) fn relay_update(&self, session: &str, call: &Value, is_final: bool, line: String) {
+    pub(super) fn relay_update(&self, session: &str, call: &Value, line: String) {
         let mut state = lock(&self.state);
-        let asked = state.shown.values_mut().find(|shown| {
-            !shown.is_answered && shown.session == session && *call == *shown.request.call
-        });
-        match asked {
-            Some(shown) if !is_final && shown.held.len() < MAX_HELD => shown.held.push(line),
-            Some(_) if !is_final => {}
-            Some(shown) => {
-                shown.held.drain(..).chain([line]).for_each(|line| self.editor.send(line))
-            }
+        match state.shown.values_mut().find(|shown| shown.is_asking_about(session, call)) {
+            Some(shown) if shown.held.len() < MAX_HELD => shown.held.push(line),
+            Some(_) => {}
             None => self.editor.send(line),
         }
+    }
+
+    /// Sends the update that ends a call, after any that were held back.
+    pub(super) fn relay_last_update(&self, session: &str, call: &Value, line: String) {
+        let mut state = lock(&self.state);
+        if let Some(shown) =
+            state.shown.values_mut().find(|shown| shown.is_asking_about(session, call))
+        {
+            shown.release_updates(&self.editor);
+        }
+        self.editor.send(line);
     }
 
     fn show(&self, session: String, full: &FullRequest) {
@@ -191,21 +228,21 @@ impl Proxy {
         let option = |id: &str, kind: &str, name: &str| json!({ "optionId": id, "kind": kind, "name": name });
         let scope =
             request.scope.iter().map(|rule| escape(&rule.shown())).collect::<Vec<_>>().join("; ");
-        let allows = [
-            Some(option("allow_once", "allow_once", "Allow once")),
-            (!scope.is_empty())
-                .then(|| option("allow_always", "allow_always", &format!("Always allow {scope}"))),
-        ];
-        let options: Vec<Value> = allows
-            .into_iter()
-            .flatten()
-            .filter(|_| full.is_intact())
-            .chain([
-                option("reject", "reject_once", "Reject"),
-                option("reject_and_stop", "reject_once", "Reject and stop"),
-            ])
-            .collect();
+        let mut options = Vec::new();
+        if full.is_intact() {
+            options.push(option("allow_once", "allow_once", "Allow once"));
+            if !scope.is_empty() {
+                options.push(option(
+                    "allow_always",
+                    "allow_always",
+                    &format!("Always allow {scope}"),
+                ));
+            }
+        }
+        options.push(option("reject", "reject_once", "Reject"));
+        options.push(option("reject_and_stop", "reject_once", "Reject and stop"));
         let is_byleaves = request.call.contains(' ') || full.terms.action.tool == "write_stdin";
+        let owner = if is_byleaves { CallOwner::Byleave } else { CallOwner::Agent };
         lock(&self.state).shown.insert(
             request.id.to_string(),
             Shown {
@@ -213,12 +250,12 @@ impl Proxy {
                 request: request.clone(),
                 seal: full.terms.seal(),
                 is_answered: false,
-                is_byleaves,
+                owner,
                 held: Vec::new(),
             },
         );
         let params = json!({ "sessionId": session, "toolCall": call, "options": options });
-        if self.announces(is_byleaves) {
+        if self.announces(owner) {
             call["sessionUpdate"] = "tool_call".into();
             self.update(&session, call);
         }
@@ -238,8 +275,13 @@ impl Proxy {
         }
         let settled = inbox.settled.iter().find(|request| request.id == shown.request.id);
         let is_allowed = settled.is_some_and(|request| request.state == RequestState::Allowed);
-        if self.announces(shown.is_byleaves) && (!is_allowed || shown.is_byleaves) {
-            self.update(&shown.session, json!({ "sessionUpdate": "tool_call_update", "toolCallId": shown.request.call, "status": if is_allowed { "completed" } else { "failed" } }));
+        if self.announces(shown.owner) && (!is_allowed || shown.owner == CallOwner::Byleave) {
+            let update = json!({
+                "sessionUpdate": "tool_call_update",
+                "toolCallId": shown.request.call,
+                "status": if is_allowed { "completed" } else { "failed" },
+            });
+            self.update(&shown.session, update);
         }
         if !shown.is_answered && settled.is_some_and(|request| request.stop) {
             self.agent.notify("session/cancel", json!({ "sessionId": shown.session }));
@@ -253,7 +295,7 @@ impl Proxy {
             return;
         };
         shown.is_answered = true;
-        shown.held.drain(..).for_each(|line| self.editor.send(line));
+        shown.release_updates(&self.editor);
         let chosen = outcome["optionId"].as_str().filter(|_| outcome["outcome"] == "selected");
         let answer = match chosen {
             Some("allow_once") => Answer::Allow { seal: shown.seal.clone(), save: None },
@@ -275,7 +317,8 @@ impl Proxy {
                 if matches!(self.call(&Show { request: request.into() }), Ok((_, Some(_)))) =>
             {
                 let text = format!(
-                    "your answer did not count: {}. Request {request} still waits; run `byleave` in a terminal to answer it.",
+                    "your answer did not count: {}. Request {request} still waits; \
+                     run `byleave` in a terminal to answer it.",
                     failure.cause
                 );
                 self.tell_user(&session, &text);
@@ -304,8 +347,9 @@ impl Proxy {
             .into_iter()
             .filter(|open| open.id == session.id)
             .filter_map(|open| open.turn);
-        waiting
-            .chain(current)
-            .try_for_each(|turn| self.call(&EndTurn { session: session.id.clone().into(), turn }))
+        for turn in waiting.chain(current) {
+            self.call(&EndTurn { session: session.id.clone().into(), turn })?;
+        }
+        Ok(())
     }
 }

@@ -24,7 +24,9 @@ fn withhold_subagent_sessions(offered: &mut Value) {
     match offered {
         Value::Object(fields) => {
             fields.remove("subagents");
-            fields.values_mut().for_each(withhold_subagent_sessions);
+            for field in fields.values_mut() {
+                withhold_subagent_sessions(field);
+            }
         }
         Value::Array(names) => names.retain(|name| name != SUBAGENT_SESSIONS),
         _ => {}

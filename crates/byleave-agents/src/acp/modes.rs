@@ -40,7 +40,14 @@ impl Proxy {
                 .cloned()
                 .collect();
         }
-        let mode = json!({ "id": "mode", "name": "Mode", "category": "mode", "type": "select", "currentValue": session.mode, "options": self.offered(session.mode, "value") });
+        let mode = json!({
+            "id": "mode",
+            "name": "Mode",
+            "category": "mode",
+            "type": "select",
+            "currentValue": session.mode,
+            "options": self.offered(session.mode, "value"),
+        });
         holder["configOptions"] = [mode].into_iter().chain(session.options.clone()).collect();
     }
 

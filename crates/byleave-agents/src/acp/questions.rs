@@ -30,8 +30,8 @@ fn wait_unless(withdrawn: &PipeReader, client: &Client) -> Result<()> {
 impl Proxy {
     /// Returns all that has been said of the call.
     pub(super) fn remember_call(&self, session: &str, update: &Value) -> Value {
-        let (calls, key) =
-            (&mut lock(&self.state).calls, format!("{session} {}", update["toolCallId"]));
+        let calls = &mut lock(&self.state).calls;
+        let key = format!("{session} {}", update["toolCallId"]);
         let mut call =
             calls.remove(&key).and_then(|call| call.as_object().cloned()).unwrap_or_default();
         call.extend(
@@ -87,8 +87,10 @@ impl Proxy {
 
     /// Returns the agent's answer, or `None` if the request goes on to the editor.
     fn question(&self, message: &Message, withdrawn: &PipeReader) -> Result<Option<Value>> {
-        let (whole, method) = (message.strictly()?, message.method.as_deref().unwrap_or_default());
-        let (params, is_permission) = (&whole["params"], method == "session/request_permission");
+        let whole = message.strictly()?;
+        let method = message.method.as_deref().unwrap_or_default();
+        let params = &whole["params"];
+        let is_permission = method == "session/request_permission";
         let name = field(params, "sessionId")?;
         let session = self.session(name)?;
         if !is_permission && self.setup.agent().is_some() {
@@ -139,20 +141,19 @@ impl Proxy {
             cwd: byleave_host::path::resolve(&cwd).into(),
             ..Action::default()
         };
-        let mut build = |assessor: &mut Assessor<'_>, shown| match method {
+        let mut build = |assessor: &mut Assessor<'_>| match method {
             "fs/read_text_file" => assessor.add_read(Path::new(field(params, "path")?)).map(drop),
             "fs/write_text_file" => tool::add_change(
                 assessor,
                 field(params, "path")?,
                 Change::Content(field(params, "content")?),
-                shown,
             )
             .map(drop),
             "terminal/create" => tool::add_host_line(assessor, &acp_call::terminal_line(params)?),
             _ => {
                 match self.setup.agent() {
-                    Some(agent) => agent.assess_acp_call(&call, assessor, shown)?,
-                    None => acp_call::assess(&call, assessor, shown)?,
+                    Some(agent) => agent.assess_acp_call(&call, assessor)?,
+                    None => acp_call::assess(&call, assessor)?,
                 }
                 // The hook did not settle this, so no mode may answer for the person.
                 if self.setup.has_hooks() {
@@ -173,7 +174,9 @@ impl Proxy {
                 }
             },
         };
-        gate.warning.iter().for_each(|warning| self.tell_user(name, warning));
+        if let Some(warning) = &gate.warning {
+            self.tell_user(name, warning);
+        }
         match refusal {
             // "Always" is byleave's to remember, so the agent is only ever told "once".
             _ if is_permission => {

@@ -116,6 +116,8 @@ impl Proxy {
 
     pub(super) fn end_sessions(&self) {
         let names: Vec<String> = lock(&self.state).sessions.keys().cloned().collect();
-        names.iter().for_each(|name| _ = self.close(name));
+        for name in &names {
+            let _ = self.close(name);
+        }
     }
 }

@@ -6,27 +6,39 @@ use crate::tool::{self, Change};
 use byleave_assess::assessor::{Assessor, ExtraAccess};
 use byleave_core::action::Program;
 use byleave_core::{Context, Failure, Result};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use byleave_host::os;
+use rustix::fs::OFlags;
 use serde_json::{Value, json};
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 const MAX_FILE: u64 = 16 << 20;
 /// How much of a command's output the model gets from each end.
 const KEPT_OUTPUT: usize = 100_000;
 
+fn text(description: &str) -> Value {
+    json!({ "type": "string", "description": description })
+}
+
+fn paths(description: &str) -> Value {
+    json!({ "type": "array", "items": { "type": "string" }, "description": description })
+}
+
+fn tool(name: &str, description: &str, required: &[&str], properties: Value) -> Value {
+    let schema = json!({ "type": "object", "properties": properties, "required": required });
+    json!({ "name": name, "description": description, "inputSchema": schema })
+}
+
 pub(super) fn list() -> Value {
-    let text = |description: &str| json!({ "type": "string", "description": description });
-    let paths = |description: &str| json!({ "type": "array", "items": { "type": "string" }, "description": description });
-    let tool = |name: &str, description: &str, required: &[&str], properties: Value| json!({ "name": name, "description": description, "inputSchema": { "type": "object", "properties": properties, "required": required } });
     let path = text("Absolute, or relative to the project");
     json!([
         tool(
             "run_command",
-            "Runs a bash line in a sandbox that can change only the project. Ask for more with read, write or host; the user is asked then.",
+            "Runs a bash line in a sandbox that can change only the project. Ask for \
+             more with read, write or host; the user is asked then.",
             &["command"],
             json!({
                 "command": text("The line"),
@@ -66,11 +78,7 @@ fn change(payload: &Payload) -> Result<Change<'_>> {
 }
 
 /// Returns the real path of a file tool's file.
-pub(super) fn assess(
-    payload: &Payload,
-    assessor: &mut Assessor<'_>,
-    shown: bool,
-) -> Result<Option<PathBuf>> {
+pub(super) fn assess(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<PathBuf>> {
     match payload.tool_name.as_str() {
         "run_command" => {
             let paths = |field| {
@@ -90,7 +98,7 @@ pub(super) fn assess(
         }
         "read_file" => assessor.add_read(Path::new(payload.field("path")?)).map(Some),
         "write_file" | "edit_file" => {
-            tool::add_change(assessor, payload.field("path")?, change(payload)?, shown).map(Some)
+            tool::add_change(assessor, payload.field("path")?, change(payload)?).map(Some)
         }
         other => Err(Failure::new(format!("there is no tool {other}"))),
     }
@@ -98,15 +106,7 @@ pub(super) fn assess(
 
 /// The path was judged with its links resolved, so a link on it now was put there since.
 fn open(file: &Path, flags: OFlags) -> std::io::Result<File> {
-    let mode =
-        if flags.contains(OFlags::CREATE) { Mode::from_raw_mode(0o666) } else { Mode::empty() };
-    let opened = File::from(rustix::fs::openat2(
-        CWD,
-        file,
-        flags | OFlags::CLOEXEC | OFlags::NONBLOCK,
-        mode,
-        ResolveFlags::NO_SYMLINKS,
-    )?);
+    let opened = os::paths::open_without_following_links(file, flags | OFlags::NONBLOCK)?;
     if opened.metadata()?.is_file() {
         Ok(opened)
     } else {
@@ -157,7 +157,7 @@ pub(super) fn use_file(payload: &Payload, file: &Path) -> Result<String> {
 pub(super) fn run_command(call: &mut Call<'_>, ticket: &str) -> Result<String> {
     let words = crate::wrapper::claim_prefix(&call.mcp.home)?;
     let mut output = tempfile::tempfile().doing("keep the output")?;
-    let mut claim = Command::new("/proc/self/exe");
+    let mut claim = os::program::own_command();
     let started = output.try_clone().and_then(|out| {
         claim
             .args(&words[1..])
@@ -168,17 +168,15 @@ pub(super) fn run_command(call: &mut Call<'_>, ticket: &str) -> Result<String> {
             .spawn()
     });
     let mut child = started.doing("start the command")?;
-    let exit = rustix::process::pidfd_open(
-        rustix::process::Pid::from_child(&child),
-        rustix::process::PidfdFlags::empty(),
-    )
-    .doing("watch the command");
+    let exit = os::child::watch_exit(&child).doing("watch the command");
     let waited = exit.and_then(|exit| call.wait(exit.as_fd(), "Running"));
     let _ = child.kill();
     let status = child.wait().doing("wait for the command")?;
     waited?;
 
-    let (mut head, mut tail, kept) = (Vec::new(), Vec::new(), KEPT_OUTPUT as u64);
+    let mut head = Vec::new();
+    let mut tail = Vec::new();
+    let kept = KEPT_OUTPUT as u64;
     let length = output.metadata().doing("read the output")?.len();
     let left_out = length.saturating_sub(2 * kept);
     let mut read = || {

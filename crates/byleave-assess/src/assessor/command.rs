@@ -42,7 +42,8 @@ impl Assessor<'_> {
     }
 
     fn analyse(&self, program: &Program) -> Result<Vec<Part>> {
-        let (cwd, home) = (&self.action.cwd, &self.places.session.home);
+        let cwd = &self.action.cwd;
+        let home = &self.places.session.home;
         let is_zsh = self.shell.as_ref().is_some_and(|shell| shell.ends_with("zsh"));
         match program {
             Program::Line(line) if is_zsh => Ok(shell::analyse_zsh_line(line, cwd, home)),

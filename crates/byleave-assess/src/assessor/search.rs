@@ -29,7 +29,8 @@ fn exact(path: &Path) -> String {
 impl Assessor<'_> {
     /// The patterns of what a search of this directory must not print.
     fn unsearchable_patterns(&self, directory: &Path, exclude: Exclude) -> Result<Vec<String>> {
-        let (session, settings) = (self.places.session, self.places.settings);
+        let session = self.places.session;
+        let settings = self.places.settings;
         let by_name = exclude == Exclude::PresentAndByName;
         let scan = match self.places.root_of(directory) {
             Some(root) => self.scan(root)?,

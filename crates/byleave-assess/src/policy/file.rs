@@ -17,6 +17,9 @@ use std::ops::Range;
 use std::path::Path;
 use toml::Spanned;
 
+const HOW_TO_MEND_AN_EXAMPLE: &str =
+    "correct the pattern or the example, which is one simple command, path, domain or tool";
+
 type List = Vec<Spanned<String>>;
 
 #[derive(Default, Deserialize)]
@@ -43,9 +46,17 @@ pub struct WrittenLimits {
     checkpoints_mib: Option<u64>,
 }
 
+/// Whether a file may widen access. The user's own always may, and a project's once `rules trust` has pinned it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    Trusted,
+    Untrusted,
+}
+
 impl WrittenLimits {
     /// Unless it is trusted, a file can only lower a job's limits.
-    pub(super) fn over(self, base: Limits, trusted: bool) -> Limits {
+    pub(super) fn over(self, base: Limits, trust: Trust) -> Limits {
+        let trusted = trust == Trust::Trusted;
         let pick = |written: Option<NonZeroU64>, base: u64| {
             written.map(u64::from).filter(|written| trusted || *written < base)
         };
@@ -142,8 +153,8 @@ impl PolicyFile {
             protected: loader.changes(&written.protected)?,
             denied: None,
         };
-        let (read, write) =
-            (loader.roots(&written.sandbox.read)?, loader.roots(&written.sandbox.write)?);
+        let read = loader.roots(&written.sandbox.read)?;
+        let write = loader.roots(&written.sandbox.write)?;
 
         let settings = Settings {
             read,
@@ -197,6 +208,7 @@ impl Loader<'_> {
             table => Ok(table.map(Spanned::into_inner).unwrap_or_default()),
         }
     }
+
     fn origin(&self, span: &Range<usize>) -> String {
         format!(
             "{}:{}",
@@ -211,7 +223,8 @@ impl Loader<'_> {
     }
 
     fn explain(&self, error: &toml::de::Error) -> Failure {
-        let (span, message) = (error.span().unwrap_or_default(), error.message());
+        let span = error.span().unwrap_or_default();
+        let message = error.message();
         let mut quoted = message.split('`').skip(1).step_by(2);
         match quoted.next() {
             Some(key) if message.starts_with("unknown field") => {
@@ -285,7 +298,9 @@ impl Loader<'_> {
         if matches!(subject, Subject::Read | Subject::Write) {
             readings[0] = with_home(&readings[0], self.home);
             let literal = with_home(written, self.home);
-            readings.extend(PathPattern::new(&literal).is_ok().then_some(literal));
+            if PathPattern::new(&literal).is_ok() {
+                readings.push(literal);
+            }
         } else if subject == Subject::Command && !written.is_ascii() {
             readings.push(written.clone());
         }
@@ -313,17 +328,14 @@ impl Loader<'_> {
             let root = resolve_noting(&self.absolute(path.get_ref()), &mut |link, _| {
                 through_workspace |= link.starts_with(self.workspace)
             });
-            let problem = match () {
-                () if path.get_ref().contains('*') => {
-                    "is a pattern, but sandbox paths are plain files or directories"
-                }
-                () if self.home.starts_with(&root) => {
-                    "holds your whole home directory; name the directories in it that commands need"
-                }
-                () if through_workspace => {
-                    "leads through a link in the workspace, which a command could change; name its target"
-                }
-                () => return Ok(root.into()),
+            let problem = if path.get_ref().contains('*') {
+                "is a pattern, but sandbox paths are plain files or directories"
+            } else if self.home.starts_with(&root) {
+                "holds your whole home directory; name the directories in it that commands need"
+            } else if through_workspace {
+                "leads through a link in the workspace, which a command could change; name its target"
+            } else {
+                return Ok(root.into());
             };
             Err(self.error(&path.span(), format!("`{}` {problem}", path.get_ref())))
         };
@@ -415,15 +427,20 @@ impl Loader<'_> {
                 .error(&span, "this rule covers nothing")
                 .hint("add command, read, write, domain or tool"));
         }
-        match written.matches.iter().find(|example| !rules.iter().any(|rule| self.covers(rule, example.get_ref()))) {
-            Some(example) => Err(self.error(&example.span(), format!("the rule does not match its example `{}`", example.get_ref())).hint("correct the pattern or the example, which is one simple command, path, domain or tool")),
-            None => Ok(rules),
+        for example in &written.matches {
+            if !rules.iter().any(|rule| self.covers(rule, example.get_ref())) {
+                let problem =
+                    format!("the rule does not match its example `{}`", example.get_ref());
+                return Err(self.error(&example.span(), problem).hint(HOW_TO_MEND_AN_EXAMPLE));
+            }
         }
+        Ok(rules)
     }
 
     /// The broker loads policies and parses no shell, so a command example is only split into words.
     fn covers(&self, rule: &Rule, example: &str) -> bool {
-        let (path, place) = (self.absolute(example).into(), Place::Workspace);
+        let path = self.absolute(example).into();
+        let place = Place::Workspace;
         let effects = match rule.spec.subject {
             Subject::Command => {
                 let words: Vec<Word> = shlex::split(example)

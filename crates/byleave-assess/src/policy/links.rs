@@ -83,11 +83,13 @@ mod tests {
         for (place, others) in [("a", 0), ("a/b", 0), ("a/b/c", 0), ("a/b/c", 100)] {
             let temporary = tempfile::tempdir().unwrap();
             let workspace = temporary.path().canonicalize().unwrap();
-            let (decision, mut patterns) = (Verdict::Deny, vec!["a/b/c/**".to_owned()]);
+            let decision = Verdict::Deny;
+            let mut patterns = vec!["a/b/c/**".to_owned()];
             patterns.extend((0..others).map(|index| format!("a/b/other{index}")));
             let spec =
                 RuleSpec { decision, subject: Subject::Read, patterns, ..RuleSpec::default() };
-            let (rules, link) = ([Rule::new(spec).unwrap()], workspace.join(place));
+            let rules = [Rule::new(spec).unwrap()];
+            let link = workspace.join(place);
             let notices = |change: &dyn Fn() -> std::io::Result<()>| {
                 let links = Links::of(&rules, &workspace);
                 assert!(links.are_unchanged());

@@ -8,6 +8,13 @@ use std::path::{Path, PathBuf};
 
 const HOME_SPELLINGS: [&str; 3] = ["~", "$HOME", "${HOME}"];
 
+/// What a match of a pattern does to an action.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Allows,
+    Restricts,
+}
+
 /// What follows the home directory at the start of the text.
 pub(super) fn after_home(text: &str) -> Option<&str> {
     HOME_SPELLINGS
@@ -50,14 +57,19 @@ pub(super) fn why_useless(subject: Subject, pattern: &str) -> Option<&'static st
 
 /// Adds to each pattern the other spellings of what it names.
 pub fn add_spellings(rule: &mut RuleSpec, workspace: &Path, home: &Path) {
-    let (subject, restricts) = (rule.subject, rule.decision != Verdict::Allow);
-    for (patterns, restricts) in [(&mut rule.patterns, restricts), (&mut rule.except, !restricts)] {
+    let (of_patterns, of_exceptions) = match rule.decision {
+        Verdict::Allow => (Purpose::Allows, Purpose::Restricts),
+        Verdict::Ask | Verdict::Deny => (Purpose::Restricts, Purpose::Allows),
+    };
+    for (patterns, purpose) in
+        [(&mut rule.patterns, of_patterns), (&mut rule.except, of_exceptions)]
+    {
         for pattern in patterns.clone() {
-            let others = match subject {
+            let others = match rule.subject {
                 Subject::Read | Subject::Write => {
-                    Vec::from_iter(behind_links(&pattern, workspace, home, restricts))
+                    Vec::from_iter(behind_links(&pattern, workspace, home, purpose))
                 }
-                Subject::Command if restricts => home_spellings(&pattern, home),
+                Subject::Command if purpose == Purpose::Restricts => home_spellings(&pattern, home),
                 _ => Vec::new(),
             };
             for other in others {
@@ -80,13 +92,13 @@ pub(super) fn split_at_wildcard(pattern: &str) -> Option<(&str, &str)> {
 }
 
 /// Paths are judged after their links are resolved, so a pattern that leads through a link has to be resolved too.
-fn behind_links(pattern: &str, workspace: &Path, home: &Path, restricts: bool) -> Option<String> {
+fn behind_links(pattern: &str, workspace: &Path, home: &Path, purpose: Purpose) -> Option<String> {
     let (fixed, rest) = split_at_wildcard(pattern)?;
     let mut links = Vec::new();
     let real = resolve_noting(&workspace.join(fixed), &mut |link, _| links.push(link.to_owned()));
     // A command must not widen a rule by changing a link. No sandbox writes to the home directory or those above it.
     let is_fixed = |link: &PathBuf| link.parent().is_some_and(|parent| home.starts_with(parent));
-    if links.is_empty() || !(restricts || links.iter().all(is_fixed)) {
+    if links.is_empty() || (purpose == Purpose::Allows && !links.iter().all(is_fixed)) {
         return None;
     }
     Some(format!("{}{rest}", PathPattern::exact(&real)?))

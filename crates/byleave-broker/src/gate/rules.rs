@@ -9,7 +9,7 @@ use byleave_core::request::Lifetime;
 use byleave_core::rule::{Rule, SavedRule};
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
-use byleave_core::text::{OsText, digest};
+use byleave_core::text::OsText;
 use byleave_core::{Code, Context, Failure, Result, Timestamp};
 use byleave_host::home::Home;
 use byleave_protocol::call::StoredRules;
@@ -127,7 +127,7 @@ impl Rulebook {
         let policy = Arc::new(Policy::new(
             parse(user, &self.user_file)?,
             parse(project, &project_file)?,
-            project.as_ref().map(digest) == *trusted,
+            policy::trust_in(project.as_deref(), trusted.as_deref()),
         ));
         if self.policies.len() >= MAX_CACHED {
             self.policies.clear();

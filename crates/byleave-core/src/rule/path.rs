@@ -1,5 +1,6 @@
 //! Patterns for `read` and `write` rules.
 
+use super::Matching;
 use glob::{MatchOptions, Pattern};
 use std::path::Path;
 
@@ -58,7 +59,8 @@ impl PathPattern {
     }
 
     /// Matching loosely ignores letter case, and finds a bare name outside the workspace too.
-    pub fn matches(&self, path: &Path, workspace: &Path, loosely: bool) -> bool {
+    pub fn matches(&self, path: &Path, workspace: &Path, matching: Matching) -> bool {
+        let loosely = matching == Matching::Loose;
         let candidate = match (self.anchor, path.strip_prefix(workspace)) {
             (Anchor::Root, _) => path,
             (_, Ok(relative)) => relative,

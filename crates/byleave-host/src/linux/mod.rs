@@ -1,5 +1,6 @@
 pub mod attributes;
 pub mod bound_sockets;
+pub mod child;
 pub mod confinement;
 pub mod file_events;
 pub mod mounts;

@@ -1,5 +1,7 @@
-//! The paths that Linux gives a meaning of its own.
+//! The paths that Linux gives a meaning of its own, and its way of opening one that holds no link.
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use std::fs::File;
 use std::path::Path;
 
 /// Whether reading or writing this path reaches nothing that the process does not have already.
@@ -30,4 +32,12 @@ pub fn is_made_by_kernel(path: &Path) -> bool {
 pub fn depends_on_opener(path: &Path) -> bool {
     let links = ["root", "cwd", "exe", "fd", "map_files", ".."];
     path.starts_with("/proc") && path.iter().any(|part| links.iter().any(|link| part == *link))
+}
+
+/// Fails if any part of the path is a link.
+pub fn open_without_following_links(path: &Path, flags: OFlags) -> std::io::Result<File> {
+    let mode =
+        if flags.contains(OFlags::CREATE) { Mode::from_raw_mode(0o666) } else { Mode::empty() };
+    Ok(rustix::fs::openat2(CWD, path, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)?
+        .into())
 }

@@ -118,7 +118,10 @@ impl Action {
 }
 
 /// Puts an action through the gate.
-#[utoipa::path(post, path = "/sessions/{id}/actions", request_body = Action, responses((status = OK, body = Outcome), Problem))]
+#[utoipa::path(
+    post, path = "/sessions/{id}/actions", request_body = Action,
+    responses((status = OK, body = Outcome), Problem)
+)]
 async fn ask(
     mut link: Link,
     Path(id): Path<String>,
@@ -166,7 +169,10 @@ struct Waiting {
 }
 
 /// What has become of a request. Only its owner is told the ticket.
-#[utoipa::path(get, path = "/requests/{id}/outcome", params(Waiting), responses((status = OK, body = Outcome), Problem))]
+#[utoipa::path(
+    get, path = "/requests/{id}/outcome", params(Waiting),
+    responses((status = OK, body = Outcome), Problem)
+)]
 async fn wait_for_outcome(
     mut link: Link,
     Path(id): Path<String>,

@@ -1,7 +1,7 @@
 //! Saved rules, history, and the stream of events.
 
 use super::requests::Scope;
-use super::{Paging, listed};
+use super::{Order, Paging, listed};
 use crate::app::Shared;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
@@ -95,7 +95,7 @@ impl From<history::Entry> for Entry {
 /// The allow rules that were saved for the user's sessions, oldest first.
 #[utoipa::path(get, path = "/rules", params(Paging), responses((status = OK, body = [Rule]), Problem))]
 async fn list_rules(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
-    let query = paging.query(true)?;
+    let query = paging.query(Order::OldestFirst)?;
     Ok(listed::<_, Rule>(&query, link.call(call::ListRules { query: query.clone() }).await?))
 }
 
@@ -108,7 +108,7 @@ async fn revoke_rule(mut link: Link, Path(id): Path<String>) -> Reply<StatusCode
 /// The newest first.
 #[utoipa::path(get, path = "/history", params(Paging), responses((status = OK, body = [Entry]), Problem))]
 async fn list_history(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
-    let query = paging.query(false)?;
+    let query = paging.query(Order::NewestFirst)?;
     Ok(listed::<_, Entry>(&query, link.call(call::ListHistory { query: query.clone() }).await?))
 }
 
@@ -142,7 +142,10 @@ fn sent(batch: &EventBatch) -> Vec<Event> {
 /// Their names are `request`, `claim` (with the request's id), `session`, `job`, `output` and `rule`. `reset` comes
 /// first on a new stream, and whenever the events to resume from are no longer kept: read the lists again then. Any
 /// instance resumes any other's stream.
-#[utoipa::path(get, path = "/events", params(Resuming), responses((status = OK, body = String, content_type = "text/event-stream"), Problem))]
+#[utoipa::path(
+    get, path = "/events", params(Resuming),
+    responses((status = OK, body = String, content_type = "text/event-stream"), Problem)
+)]
 async fn follow_events(
     mut link: Link,
     headers: HeaderMap,

@@ -1,7 +1,7 @@
 //! Submitted code, and the jobs of all sessions.
 
 use super::sessions::Opening;
-use super::{Body, Paging, listed, seconds};
+use super::{Body, Order, Paging, listed, seconds};
 use crate::app::Shared;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
@@ -139,14 +139,17 @@ impl TryFrom<Capabilities> for code::Capabilities {
 /// The newest first.
 #[utoipa::path(get, path = "/jobs", params(Paging), responses((status = OK, body = [Job]), Problem))]
 async fn list_jobs(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
-    let query = paging.query(false)?;
+    let query = paging.query(Order::NewestFirst)?;
     Ok(listed::<_, Job>(&query, link.call(call::ListJobs { query: query.clone() }).await?))
 }
 
 /// Submits code, to run in the sandbox once it is approved.
 #[utoipa::path(
     post, path = "/jobs", request_body = Submission,
-    params(("Idempotency-Key" = Option<String>, Header, description = "The same key gives the same job, and with another body 409")),
+    params((
+        "Idempotency-Key" = Option<String>, Header,
+        description = "The same key gives the same job, and with another body 409"
+    )),
     responses((status = CREATED, body = Job), (status = OK, description = "The key's job", body = Job), Problem)
 )]
 async fn submit(
@@ -219,7 +222,10 @@ struct Reading {
 /// The next bytes of standard output and error. An empty body from a job that has ended is the end.
 #[utoipa::path(
     get, path = "/jobs/{id}/output", params(Reading),
-    responses((status = OK, body = String, content_type = "application/octet-stream", headers(("Job-State" = String))), Problem)
+    responses(
+        (status = OK, body = String, content_type = "application/octet-stream", headers(("Job-State" = String))),
+        Problem
+    )
 )]
 async fn read_output(
     mut link: Link,

@@ -1,6 +1,6 @@
 //! Requests, and answers to them.
 
-use super::{Body, Paging, listed};
+use super::{Body, Order, Paging, listed};
 use crate::app::Shared;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
@@ -163,7 +163,8 @@ struct Answer {
 #[utoipa::path(get, path = "/requests", params(Paging), responses((status = OK, body = [Request]), Problem))]
 async fn list_requests(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
     let open = paging.open.unwrap_or(true);
-    let query = Paging { open: Some(open), ..paging }.query(open)?;
+    let order = if open { Order::OldestFirst } else { Order::NewestFirst };
+    let query = Paging { open: Some(open), ..paging }.query(order)?;
     Ok(listed::<_, Request>(&query, link.call(call::ListRequests { query: query.clone() }).await?))
 }
 
@@ -183,7 +184,10 @@ async fn show_terms(mut link: Link, Path(id): Path<String>) -> Reply<Json<Terms>
 }
 
 /// The first answer counts. A later one gets 409 `settled`, and one for other content 409 `wrong_seal`.
-#[utoipa::path(post, path = "/requests/{id}/answer", request_body = Answer, responses((status = OK, body = Request), Problem))]
+#[utoipa::path(
+    post, path = "/requests/{id}/answer", request_body = Answer,
+    responses((status = OK, body = Request), Problem)
+)]
 async fn answer(
     mut link: Link,
     Path(id): Path<String>,

@@ -1,6 +1,6 @@
 //! Sessions, their modes, and who answers for them.
 
-use super::{Body, Paging, listed};
+use super::{Body, Order, Paging, listed};
 use crate::app::Shared;
 use crate::config::Audience;
 use crate::link::Link;
@@ -121,10 +121,8 @@ impl Link {
         &mut self,
         Opening { name, agent, mode, accept_warning }: Opening,
     ) -> Reply<session::Session> {
-        let (workspace, home) = (
-            self.workspace().unwrap_or(NO_WORKSPACE.into()).into(),
-            self.app.user_home.clone().into(),
-        );
+        let workspace = self.workspace().unwrap_or(NO_WORKSPACE.into()).into();
+        let home = self.app.user_home.clone().into();
         self.call(call::OpenRemote {
             agent: agent.unwrap_or("api".into()),
             name,
@@ -140,7 +138,7 @@ impl Link {
 /// The newest first.
 #[utoipa::path(get, path = "/sessions", params(Paging), responses((status = OK, body = [Session]), Problem))]
 async fn list_sessions(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
-    let query = paging.query(false)?;
+    let query = paging.query(Order::NewestFirst)?;
     Ok(listed::<_, Session>(&query, link.call(call::ListSessions { query: query.clone() }).await?))
 }
 
@@ -163,7 +161,10 @@ async fn end_session(mut link: Link, Path(id): Path<String>) -> Reply<StatusCode
 }
 
 /// Changes the mode, which ends the waiting requests. Anyone can tighten it.
-#[utoipa::path(put, path = "/sessions/{id}/mode", request_body = ModeChange, responses((status = OK, body = Session), Problem))]
+#[utoipa::path(
+    put, path = "/sessions/{id}/mode", request_body = ModeChange,
+    responses((status = OK, body = Session), Problem)
+)]
 async fn set_mode(
     mut link: Link,
     Path(id): Path<String>,

@@ -43,7 +43,7 @@ fn decide(world: &World, agent: usize, index: usize) {
     let passage = gate.pass(
         asking,
         &blank,
-        &mut |assessor, _| match index % 2 {
+        &mut |assessor| match index % 2 {
             0 => assessor.add_read(Path::new("README.md")).map(drop),
             _ => assessor.run(Program::Line("cargo test".into()), &ExtraAccess::default()),
         },

@@ -73,7 +73,9 @@ impl Allow {
             }
             None => {
                 super::show::print(&full);
-                saving.iter().for_each(|saving| say(format!("\nThis will be saved {saving}")));
+                if let Some(saving) = &saving {
+                    say(format!("\nThis will be saved {saving}"));
+                }
                 if !output::confirm("\nAllow?")? {
                     return Err(Failure::refusal("not answered; the request still waits"));
                 }
@@ -88,7 +90,9 @@ impl Allow {
             },
         })?;
         say(format!("Allowed: {}", shorten(&escape(&request.summary), 200)));
-        saving.iter().for_each(|saving| say(format!("Saved {saving}")));
+        if let Some(saving) = &saving {
+            say(format!("Saved {saving}"));
+        }
         let request = await_claim(&client, request);
         if let Some(report) = request.claim_report() {
             say(escape(&report));

@@ -6,7 +6,7 @@ use crate::local::current_directory;
 use crate::output::{self, say, table};
 use byleave_assess::assessor::{Assessor, ExtraAccess};
 use byleave_assess::place::Places;
-use byleave_assess::policy::{Policy, PolicyFile};
+use byleave_assess::policy::{Policy, PolicyFile, Trust};
 use byleave_core::action::{Action, Program};
 use byleave_core::decide::{Situation, decide};
 use byleave_core::effect::Effect;
@@ -38,11 +38,14 @@ pub struct Check {
 
 impl Check {
     pub fn run(self, home: &Home) -> Result<()> {
-        let (workspace, user_home) = (local::workspace()?, user_home()?);
+        let workspace = local::workspace()?;
+        let user_home = user_home()?;
         let policy = match &self.policy {
-            Some(file) => {
-                Policy::new(local::draft(file, &workspace)?, PolicyFile::default(), false)
-            }
+            Some(file) => Policy::new(
+                local::draft(file, &workspace)?,
+                PolicyFile::default(),
+                Trust::Untrusted,
+            ),
             None => local::policy(home, &workspace, &local::stored_rules(home, &workspace)?, None)?,
         };
         let mode = self.mode.unwrap_or(policy.settings.mode);
@@ -67,7 +70,8 @@ impl Check {
             &ExtraAccess { host: self.host, ..ExtraAccess::default() },
         )?;
 
-        let (action, rules) = (assessor.action, policy.rules.iter().collect::<Vec<&Rule>>());
+        let action = assessor.action;
+        let rules = policy.rules.iter().collect::<Vec<&Rule>>();
         let context =
             Situation { mode, provenance: session.provenance, workspace: &session.workspace };
         let decision = decide(&action.effects, context, &rules);
@@ -76,11 +80,22 @@ impl Check {
         if self.format.json {
             let parts = parts.map(|(effect, finding)| {
                 let rule = finding.rule.map(|rule| &rule.spec);
-                json!({ "part": effect.part(), "decision": finding.verdict, "why": finding.why, "rule": rule.map(|rule| &rule.origin), "message": rule.and_then(|rule| rule.message.as_ref()), "effect": effect })
+                json!({
+                    "part": effect.part(),
+                    "decision": finding.verdict,
+                    "why": finding.why,
+                    "rule": rule.map(|rule| &rule.origin),
+                    "message": rule.and_then(|rule| rule.message.as_ref()),
+                    "effect": effect,
+                })
             });
-            return output::json(
-                &json!({ "decision": decision.verdict, "mode": mode, "confinement": action.confinement(), "parts": parts.collect::<Vec<_>>(), "scope": scope }),
-            );
+            return output::json(&json!({
+                "decision": decision.verdict,
+                "mode": mode,
+                "confinement": action.confinement(),
+                "parts": parts.collect::<Vec<_>>(),
+                "scope": scope,
+            }));
         }
         say(format!("{} in {mode} mode\n", decision.verdict));
         let rows = parts.map(|(effect, finding)| {
@@ -109,7 +124,9 @@ impl Check {
                 )
             ));
         }
-        policy.warnings.iter().for_each(output::note);
+        for warning in &policy.warnings {
+            output::note(warning);
+        }
         Ok(())
     }
 }

@@ -13,7 +13,8 @@ What `--help` prints for each command. The options of `byleave` itself go with e
 ";
 
 /// A copy without the hidden commands and flags, which completions would offer too, and without what building added.
-fn visible(command: &Command, is_root: bool) -> Command {
+fn visible(command: &Command) -> Command {
+    let is_root = command.get_name() == "byleave";
     let is_own = |argument: &&Arg| {
         let is_added = matches!(argument.get_action(), ArgAction::Help | ArgAction::Version);
         !argument.is_hide_set() && !is_added && (is_root || !argument.is_global_set())
@@ -23,7 +24,7 @@ fn visible(command: &Command, is_root: bool) -> Command {
         .disable_help_subcommand(true)
         .subcommand_required(command.is_subcommand_required_set())
         .args(command.get_arguments().filter(is_own))
-        .subcommands(command.get_subcommands().filter(is_shown).map(|inner| visible(inner, false)));
+        .subcommands(command.get_subcommands().filter(is_shown).map(visible));
     if let Some(about) = command.get_about() {
         shown = shown.about(about.clone());
     }
@@ -48,12 +49,12 @@ pub fn run(mut whole: Command, directory: &Path) -> Result<()> {
     let mut write = || {
         std::fs::create_dir_all(directory)?;
         whole.build();
-        let mut command = visible(&whole, true);
+        let mut command = visible(&whole);
         clap_mangen::generate_to(command.clone(), directory)?;
         for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
             clap_complete::generate_to(shell, &mut command, "byleave", directory)?;
         }
-        let mut command = visible(&whole, true).mut_args(|argument| argument.global(false));
+        let mut command = visible(&whole).mut_args(|argument| argument.global(false));
         command.build();
         std::fs::write(
             directory.join("commands.md"),

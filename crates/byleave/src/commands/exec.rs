@@ -107,7 +107,7 @@ impl Exec {
         match gate.pass(
             asking,
             &blank,
-            &mut |assessor, _| assessor.run(Program::Argv(argv.clone()), &extra_access),
+            &mut |assessor| assessor.run(Program::Argv(argv.clone()), &extra_access),
             &mut wait,
         )? {
             GateResult::Granted { ticket } => Ok(job::status(

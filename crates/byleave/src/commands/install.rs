@@ -18,9 +18,9 @@ pub struct Install {
 }
 
 fn report(changed: &[PathBuf], otherwise: &str) {
-    changed.iter().for_each(|file| {
-        say(format!("{} {}", if file.exists() { "Changed" } else { "Removed" }, file.display()))
-    });
+    for file in changed {
+        say(format!("{} {}", if file.exists() { "Changed" } else { "Removed" }, file.display()));
+    }
     if changed.is_empty() {
         say(otherwise);
     }
@@ -30,7 +30,9 @@ impl Install {
     pub fn run(self, home: Home) -> Result<()> {
         let hook = Hook { relay: self.relay, ..Hook::new(self.agent.name(), home) };
         report(&self.agent.install(&hook)?, "The hooks are installed already.");
-        install::check(self.agent, &hook)?.iter().for_each(note);
+        for warning in &install::check(self.agent, &hook)? {
+            note(warning);
+        }
         Ok(())
     }
 }

@@ -35,8 +35,8 @@ pub struct Mcp {
 
 impl Acp {
     pub fn run(self, home: Home) -> Result<()> {
-        let (cwd, agent) =
-            (current_directory()?, self.agent.or_else(|| setup::recognise(&self.command)));
+        let cwd = current_directory()?;
+        let agent = self.agent.or_else(|| setup::recognise(&self.command));
         let mut options = self.session.options(&cwd)?;
         let initial = std::env::var("INITIAL_AGENT_MODE")
             .ok()
@@ -53,11 +53,14 @@ impl Acp {
         }
         if agent.is_none() {
             note(
-                "this agent is unknown, so byleave sees only what it asks of the editor, and cannot confine its commands",
+                "this agent is unknown, so byleave sees only what it asks of the \
+                 editor, and cannot confine its commands",
             );
         }
         let setup = Setup::new(agent, &self.command, &cwd, &home)?;
-        setup.notes().iter().for_each(note);
+        for text in setup.notes() {
+            note(text);
+        }
         options.rules = setup.rules();
         Client::start(&home)?.call(&Register { launch: setup.id.clone().into(), options })?;
         byleave_agents::acp::serve(home, setup, mode, self.session.yes)

@@ -86,8 +86,9 @@ fn list(home: &Home, format: Format) -> Result<()> {
     if format.json {
         let listed = rules.map(|(rule, uses, lifetime)| {
             let mut listed = json!(rule.spec);
-            (listed["id"], listed["uses"], listed["saved_for"]) =
-                (json!(rule.id), json!(uses), json!(lifetime));
+            listed["id"] = json!(rule.id);
+            listed["uses"] = json!(uses);
+            listed["saved_for"] = json!(lifetime);
             listed
         });
         return output::json(&listed.collect::<Vec<_>>());
@@ -105,7 +106,9 @@ fn list(home: &Home, format: Format) -> Result<()> {
         ]
     });
     table(["ID", "USES", "RULE", "FROM"], rows, "There are no rules.");
-    policy.warnings.iter().for_each(output::note);
+    for warning in &policy.warnings {
+        output::note(warning);
+    }
     Ok(())
 }
 
@@ -115,7 +118,9 @@ fn trust(home: &Home, yes: bool) -> Result<()> {
     let text = policy::read(&file)?
         .ok_or_else(|| Failure::new(format!("there is no {}", file.display())))?;
     local::parse(Some(&text), &file, &workspace)?;
-    text.lines().for_each(|line| say(format!("  │ {}", line.replace('\t', "    "))));
+    for line in text.lines() {
+        say(format!("  │ {}", line.replace('\t', "    ")));
+    }
     if !yes && output::has_person() && !output::confirm("Trust this policy?")? {
         return Err(Failure::refusal("the policy was not trusted"));
     }
@@ -138,11 +143,11 @@ fn as_toml(rule: &RuleSpec, comment: &str) -> String {
         (!rule.except.is_empty())
             .then(|| format!("except = {}\n", toml::Value::from(rule.except.clone()))),
     );
-    text.extend(
-        rule.message
-            .as_deref()
-            .map(|message| format!("message = {}\n", toml::Value::from(message))),
-    );
-    text.extend(rule.host.then_some("host = true\n"));
+    if let Some(message) = rule.message.as_deref() {
+        text += &format!("message = {}\n", toml::Value::from(message));
+    }
+    if rule.host {
+        text += "host = true\n";
+    }
     text
 }

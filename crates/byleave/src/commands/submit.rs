@@ -49,7 +49,8 @@ pub struct Submit {
 }
 
 fn read_source(file: &Path) -> Result<String> {
-    let (mut bytes, doing) = (Vec::new(), format!("read {}", file.display()));
+    let mut bytes = Vec::new();
+    let doing = format!("read {}", file.display());
     let path = if file == "-" { Path::new("/dev/stdin") } else { file };
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_SOURCE as u64 + 1).read_to_end(&mut bytes))
@@ -79,7 +80,8 @@ impl Submit {
             intent: self.intent,
             capabilities,
         };
-        let (client, workspace) = (Client::start(home)?, crate::local::workspace()?);
+        let client = Client::start(home)?;
+        let workspace = crate::local::workspace()?;
         client.call(&Probe { language })?;
         let usual = || format!("submit-{}", &digest(workspace.as_os_str().as_encoded_bytes())[..8]);
         let opened = client.call(&Open {

@@ -35,7 +35,8 @@ fn heading(turn: &Turn) -> String {
 
 impl Diff {
     pub fn run(self, home: &Home) -> Result<()> {
-        let (client, workspace) = (Client::start(home)?, local::workspace()?.into());
+        let client = Client::start(home)?;
+        let workspace = local::workspace()?.into();
         if self.list {
             let turns = client.call(&call::Turns { workspace })?;
             if self.format.json {
@@ -70,10 +71,10 @@ impl Diff {
                 side("a", file.change == ChangeKind::Added),
                 side("b", file.change == ChangeKind::Deleted)
             ));
-            file.diff
-                .unwrap_or_else(|| "not shown: the diff is too long".into())
-                .split_terminator('\n')
-                .for_each(output::say_with_tabs);
+            let diff = file.diff.as_deref().unwrap_or("not shown: the diff is too long");
+            for line in diff.split_terminator('\n') {
+                output::say_with_tabs(line);
+            }
         }
         Ok(())
     }
@@ -94,7 +95,8 @@ fn list(files: &[FileReport], [remove, restore]: [&str; 2]) {
 
 impl Undo {
     pub fn run(self, home: &Home) -> Result<()> {
-        let (client, workspace) = (Client::start(home)?, local::workspace()?);
+        let client = Client::start(home)?;
+        let workspace = local::workspace()?;
         let plan = client.call(&call::Changes {
             workspace: workspace.clone().into(),
             turn: self.turn,

@@ -13,7 +13,7 @@ use byleave_web::{Audience, Config, PushTarget};
 use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 struct Listening {
@@ -85,22 +85,26 @@ impl Listening {
     }
 }
 
-/// It is kept, so that open tabs and a phone stay signed in across a restart.
-fn token(file: &std::path::Path, is_replaced: bool) -> Result<String> {
-    match std::fs::read_to_string(file) {
-        Ok(token) if !is_replaced && token.trim().len() >= 40 => Ok(token.trim().into()),
-        _ => {
-            let token = format!("byl_{}", random_id(40)?);
-            home::write_private(file, &token).map(|()| token)
-        }
-    }
+/// The token is kept, so that open tabs and a phone stay signed in across a restart.
+fn kept_token(file: &Path) -> Option<String> {
+    let text = std::fs::read_to_string(file).ok()?;
+    (text.trim().len() >= 40).then(|| text.trim().to_owned())
+}
+
+fn new_token(file: &Path) -> Result<String> {
+    let token = format!("byl_{}", random_id(40)?);
+    home::write_private(file, &token)?;
+    Ok(token)
 }
 
 impl Web {
     pub fn run(self, home: Home) -> Result<()> {
         Client::start(&home)?.call(&call::RequireApprover { doing: "open the tray".into() })?;
         let token_file = home.state.join("web-token");
-        let token = token(&token_file, self.new_token)?;
+        let token = match kept_token(&token_file) {
+            Some(token) if !self.new_token => token,
+            _ => new_token(&token_file)?,
+        };
         let audience = Audience::Personal { token_file, workspace: crate::local::workspace().ok() };
         byleave_web::serve(self.listening.config(home, audience), |url| {
             let link = format!("{url}#token={token}");
@@ -110,10 +114,13 @@ impl Web {
             {
                 // Dark on light, whatever the terminal's own colours are.
                 let picture = code.render::<qrcode::render::unicode::Dense1x2>().build();
-                picture.lines().for_each(|line| println!("\x1b[30;107m{line}\x1b[0m"));
+                for line in picture.lines() {
+                    println!("\x1b[30;107m{line}\x1b[0m");
+                }
                 if url.starts_with("http://") {
                     note(
-                        "a phone cannot reach this loopback address; `byleave web --help` has the flags for TLS or a proxy",
+                        "a phone cannot reach this loopback address; `byleave web \
+                         --help` has the flags for TLS or a proxy",
                     );
                 }
                 note("whoever has this link can answer your requests; Ctrl+C stops the tray");

@@ -1,7 +1,7 @@
 //! Policy files, and what `check` makes of shell lines under them.
 
 use crate::support::{World, contains, text};
-use byleave_assess::policy::{Policy, PolicyFile};
+use byleave_assess::policy::{Policy, PolicyFile, Trust};
 use serde_json::{Value, json};
 use std::path::Path;
 
@@ -217,10 +217,10 @@ fn a_project_opens_ports_only_when_trusted() {
     };
     let user = file("[sandbox]\nports = [5173]");
     let project = file("[sandbox]\nports = [3000, 5173]");
-    let untrusted = Policy::new(user.clone(), project.clone(), false);
+    let untrusted = Policy::new(user.clone(), project.clone(), Trust::Untrusted);
     assert_eq!(untrusted.settings.ports, [5173]);
     contains(&untrusted.warnings.concat(), "byleave rules trust");
-    let trusted = Policy::new(user, project, true);
+    let trusted = Policy::new(user, project, Trust::Trusted);
     assert_eq!((trusted.settings.ports, trusted.warnings), (vec![3000, 5173], vec![]));
 }
 

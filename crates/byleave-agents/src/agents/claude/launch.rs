@@ -100,7 +100,8 @@ fn prepare(launch: &mut Launch, users: &Value) -> Result<()> {
         return Err(Failure::new(format!("{name} turns Claude Code's hooks off")).hint("unset it"));
     }
     let managed = probe::run(&launch.program, users, &launch.directory)?;
-    let (origin, project) = ("the managed settings", &launch.project);
+    let origin = "the managed settings";
+    let project = &launch.project;
     permissions::add_settings(&mut launch.rules, &managed, origin, &project.started_in, project);
     guard::prepare(launch, users)
 }

@@ -18,7 +18,8 @@ const FORBIDDING: [&str; 3] =
 pub fn run(program: &[OsString], users: &Value, launch_directory: &Path) -> Result<Value> {
     let doing = "try Claude Code's hooks";
     let directory = tempfile::tempdir_in(launch_directory).doing(doing)?;
-    let (marker, file) = (directory.path().join("loaded"), directory.path().join("settings.json"));
+    let marker = directory.path().join("loaded");
+    let file = directory.path().join("settings.json");
     let handler = json!({ "type": "command", "command": crate::shell::touch(), "args": [marker.to_string_lossy()] });
     let trial =
         settings::with_handlers(without_own_starts(users), vec![("SessionStart", handler)])?;

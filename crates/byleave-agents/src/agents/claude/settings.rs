@@ -76,7 +76,12 @@ pub fn is_on(value: &str) -> bool {
 
 fn handler(hook: &Hook, event: &str) -> Result<Value> {
     let words = hook.words()?;
-    let mut handler = json!({ "type": "command", "command": words[0], "args": words[1..], "timeout": timeout_of(event) });
+    let mut handler = json!({
+        "type": "command",
+        "command": words[0],
+        "args": words[1..],
+        "timeout": timeout_of(event),
+    });
     if event == "PreToolUse" {
         handler["onFailure"] = "block".into();
     }

@@ -6,7 +6,8 @@ use byleave_core::text::quote;
 use std::path::PathBuf;
 
 /// Claude Code turns these off after it has loaded the user's options.
-const PLAIN_GLOBS: &str = "{ shopt -u extglob failglob || setopt no_extended_glob no_bare_glob_qual no_equals; } >/dev/null 2>&1";
+const PLAIN_GLOBS: &str = "{ shopt -u extglob failglob || setopt no_extended_glob no_bare_glob_qual \
+    no_equals; } >/dev/null 2>&1";
 
 /// The shell that Claude Code chooses.
 pub fn program() -> PathBuf {

@@ -88,8 +88,12 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Val
             });
             assessor.action.exhibits.push(Exhibit { kind: ExhibitKind::Command, path: None, text });
         }
-        "Read" => _ = assessor.add_read(path("file_path")?)?,
-        "LSP" => _ = assessor.add_read(Path::new(payload.optional("filePath").unwrap_or(".")))?,
+        "Read" => {
+            assessor.add_read(path("file_path")?)?;
+        }
+        "LSP" => {
+            assessor.add_read(Path::new(payload.optional("filePath").unwrap_or(".")))?;
+        }
         "SendUserFile" if payload.input["files"].is_array() => {
             for file in payload.input["files"].as_array().into_iter().flatten() {
                 let file =
@@ -103,14 +107,18 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Val
         "Grep" => return search(payload, assessor),
         "Write" => {
             let change = Change::Content(payload.field("content")?);
-            tool::add_change(assessor, payload.field("file_path")?, change, call.is_shown)?;
+            tool::add_change(assessor, payload.field("file_path")?, change)?;
         }
         "Edit" => {
             let change = Change::replacing(payload, ["old_string", "new_string", "replace_all"])?;
-            tool::add_change(assessor, payload.field("file_path")?, change, call.is_shown)?;
+            tool::add_change(assessor, payload.field("file_path")?, change)?;
         }
-        "MultiEdit" => _ = assessor.add_write(path("file_path")?)?,
-        "NotebookEdit" => _ = assessor.add_write(path("notebook_path")?)?,
+        "MultiEdit" => {
+            assessor.add_write(path("file_path")?)?;
+        }
+        "NotebookEdit" => {
+            assessor.add_write(path("notebook_path")?)?;
+        }
         "WebFetch" => assessor.add(connection(payload.optional("url"))?),
         "WebSearch" => assessor.add(Effect::Search { tool }),
         "ReadMcpResourceTool" | "ReadMcpResourceDirTool" => tool::add_resource(assessor, payload)?,

@@ -31,9 +31,9 @@ pub fn is_background(payload: &Payload) -> bool {
     payload.tool_name == "Monitor" || payload.input["run_in_background"] == true
 }
 
-fn line(home: &Home, ticket: &str, directory: Directory, answers: bool) -> Result<String> {
+fn line(home: &Home, ticket: &str, directory: Directory) -> Result<String> {
     let claim = quote_all(claim_command(home)?);
-    let mut line = match directory {
+    Ok(match directory {
         Directory::Kept => {
             let link = quote(&home.directory_link(ticket).to_string_lossy());
             format!(
@@ -42,11 +42,12 @@ fn line(home: &Home, ticket: &str, directory: Directory, answers: bool) -> Resul
         }
         Directory::Reported => format!("{claim} --report-directory -- {ticket}"),
         Directory::Ignored => format!("{claim} -- {ticket}"),
-    };
-    if answers {
-        line = format!("{line} && {ANSWERING_END}");
-    }
-    Ok(line)
+    })
+}
+
+/// The wrapper for a command whose failing status Claude Code should take for an answer.
+fn with_answering_end(line: &str) -> String {
+    format!("{line} && {ANSWERING_END}")
 }
 
 /// The entries of `sandbox.excludedCommands` that let a wrapper out of Claude Code's sandbox. There are none if
@@ -107,9 +108,12 @@ pub fn wrap(payload: &Payload, hook: &Hook, ticket: &str) -> Result<Value> {
         (false, true) => Directory::Reported,
         (false, false) => Directory::Kept,
     };
-    let answers = directory != Directory::Ignored && ends_in_answer(payload.field("command")?);
+    let mut wrapper = line(&hook.home, ticket, directory)?;
+    if directory != Directory::Ignored && ends_in_answer(payload.field("command")?) {
+        wrapper = with_answering_end(&wrapper);
+    }
     let mut input = payload.input.clone();
-    input["command"] = line(&hook.home, ticket, directory, answers)?.into();
+    input["command"] = wrapper.into();
     if payload.tool_name == "Bash" {
         input["dangerouslyDisableSandbox"] = (!is_excluded).into();
         // A notice about a command in the background names it by this, or else by the wrapper.
@@ -127,9 +131,8 @@ pub fn ticket_in(text: &str, home: &Home) -> Option<String> {
         after_claim.split_once(" -- ")?.1.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
     let is_wrapper =
         [Directory::Kept, Directory::Reported, Directory::Ignored].into_iter().any(|directory| {
-            [false, true].into_iter().any(|answers| {
-                line(home, ticket, directory, answers).is_ok_and(|line| line == text)
-            })
+            line(home, ticket, directory)
+                .is_ok_and(|line| line == text || with_answering_end(&line) == text)
         });
     is_wrapper.then(|| ticket.to_owned())
 }

@@ -62,8 +62,9 @@ pub fn run(link: &Path, arguments: &[OsString]) -> Result<u8> {
     let restrain = |line: String| match serde_json::from_str::<Value>(&line) {
         Ok(mut message) if message["method"] == "turn/start" && message["params"].is_object() => {
             let params = &mut message["params"];
-            (params["approvalPolicy"], params["approvalsReviewer"], params["sandboxPolicy"]) =
-                ("on-request".into(), "user".into(), json!({ "type": "readOnly" }));
+            params["approvalPolicy"] = "on-request".into();
+            params["approvalsReviewer"] = "user".into();
+            params["sandboxPolicy"] = json!({ "type": "readOnly" });
             // Codex rejects a permission profile beside a sandbox policy.
             if let Some(params) = params.as_object_mut() {
                 params.remove("permissions");
@@ -73,11 +74,11 @@ pub fn run(link: &Path, arguments: &[OsString]) -> Result<u8> {
         _ => line,
     };
     std::thread::spawn(move || {
-        std::io::stdin()
-            .lock()
-            .lines()
-            .map_while(Result::ok)
-            .try_for_each(|line| input.write_all(format!("{}\n", restrain(line)).as_bytes()))
+        for line in std::io::stdin().lock().lines().map_while(Result::ok) {
+            if input.write_all(format!("{}\n", restrain(line)).as_bytes()).is_err() {
+                break;
+            }
+        }
     });
     Ok(child
         .wait()

@@ -38,8 +38,10 @@ pub fn check(launch: &Launch) -> Result<()> {
     let words = hooks_file()?.hook_words()?.unwrap_or_default();
     let listed = listing::ours(&launch.program, &[], &words, &launch.project.started_in)?;
     if listed.is_empty() || listed.iter().any(|hook| !hook.will_run) {
-        return Err(Failure::new("Codex does not run the installed hooks")
-            .hint("remove `features.hooks = false` from its config.toml if it is there, and run `byleave install codex` again"));
+        return Err(Failure::new("Codex does not run the installed hooks").hint(
+            "remove `features.hooks = false` from its config.toml if it is there, and \
+                run `byleave install codex` again",
+        ));
     }
     Ok(())
 }
@@ -83,7 +85,9 @@ fn begin_trust(home: &Home) -> Result<Edit> {
                 .filter(|(_, entry)| entry.to_string().contains("# byleave"))
                 .map(|(key, _)| key.to_owned())
                 .collect();
-            ours.iter().for_each(|key| _ = state.remove(key));
+            for key in &ours {
+                state.remove(key);
+            }
         })
     })
 }

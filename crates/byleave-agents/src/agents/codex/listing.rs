@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{ChildStdin, ChildStdout, Stdio};
 
 pub struct Listed {
     /// The key and the hash by which the hook is trusted.
@@ -14,6 +14,23 @@ pub struct Listed {
     pub hash: String,
     /// Whether it is enabled and trusted.
     pub will_run: bool,
+}
+
+/// The app server's reply to `hooks/list`. `None` if it ends first.
+fn ask_for_hooks(mut input: ChildStdin, output: ChildStdout, cwd: &Path) -> Option<Value> {
+    let lines = BufReader::new(output).lines().map_while(Result::ok);
+    let messages = lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
+    let mut replies = messages.filter(|message| message["method"].is_null());
+    let params = json!({
+        "clientInfo": { "name": "byleave", "version": env!("CARGO_PKG_VERSION") },
+        "capabilities": { "experimentalApi": true },
+    });
+    writeln!(input, "{}", json!({ "id": 1, "method": "initialize", "params": params })).ok()?;
+    replies.next()?;
+    writeln!(input, "{}", json!({ "method": "initialized" })).ok()?;
+    let params = json!({ "cwds": [cwd.to_string_lossy()] });
+    writeln!(input, "{}", json!({ "id": 2, "method": "hooks/list", "params": params })).ok()?;
+    replies.next()
 }
 
 /// The hooks that run these words, if Codex is started with these flags.
@@ -32,22 +49,8 @@ pub fn ours(
         .stderr(Stdio::piped())
         .spawn()
         .doing(doing)?;
-    let mut calls = [
-        json!({ "id": 1, "method": "initialize", "params": { "clientInfo": { "name": "byleave", "version": env!("CARGO_PKG_VERSION") }, "capabilities": { "experimentalApi": true } } }).to_string(),
-        format!("{}\n{}", json!({ "method": "initialized" }), json!({ "id": 2, "method": "hooks/list", "params": { "cwds": [cwd.to_string_lossy()] } })),
-    ]
-    .into_iter();
-    let listing = server.stdin.take().zip(server.stdout.take()).and_then(|(mut input, output)| {
-        let mut replies = BufReader::new(output)
-            .lines()
-            .map_while(Result::ok)
-            .filter_map(|line| serde_json::from_str::<Value>(&line).ok());
-        calls.try_fold(Value::Null, |_, call| {
-            writeln!(input, "{call}")
-                .ok()
-                .and_then(|()| replies.find(|reply| reply["method"].is_null()))
-        })
-    });
+    let streams = server.stdin.take().zip(server.stdout.take());
+    let listing = streams.and_then(|(input, output)| ask_for_hooks(input, output, cwd));
     let errors = server.wait_with_output().doing(doing)?.stderr;
     let listing = listing.ok_or_else(|| {
         Failure::new(format!(

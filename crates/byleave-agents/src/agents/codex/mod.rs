@@ -40,7 +40,8 @@ const FACTS: Facts = Facts {
         "commands that you type after `!`",
         "what your own hooks, plugins and MCP servers do by themselves",
     ],
-    unseen_when_installed: "hosted web search, a project that turns hooks off, and typing into a running command when Codex's approvals are off",
+    unseen_when_installed: "hosted web search, a project that turns hooks off, and typing into a \
+        running command when Codex's approvals are off",
     in_editor: InEditor {
         programs: &["codex-acp"],
         has_hooks: true,

@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
 const SYSTEM: &str = "/etc/codex";
-const HEADER: &str = "# Lets byleave claim approved commands, which it runs in its own sandbox. `byleave uninstall codex` removes this.\n";
+const HEADER: &str = "# Lets byleave claim approved commands, which it runs in its own sandbox. \
+    `byleave uninstall codex` removes this.\n";
 const MAX_ALTERNATIVES: usize = 1000;
 
 pub fn own_file(user_home: &Path) -> PathBuf {
@@ -121,7 +122,9 @@ fn translate(call: &Value) -> Option<RuleSpec> {
 /// argument's or the function's is left bare, which makes that JSON invalid.
 fn statements(text: &str) -> Vec<(String, String)> {
     let mut statements = Vec::new();
-    let (mut source, mut json, mut depth) = (String::new(), String::new(), 0);
+    let mut source = String::new();
+    let mut json = String::new();
+    let mut depth = 0;
     let mut chars = text.chars().chain(['\n']).peekable();
     while let Some(c) = chars.next() {
         let mut token = String::from(c);
@@ -155,10 +158,15 @@ fn statements(text: &str) -> Vec<(String, String)> {
             other => other,
         };
         if c == '\n' && depth <= 0 {
-            let (source, json) = (std::mem::take(&mut source), std::mem::take(&mut json));
-            statements.extend((!source.trim().is_empty()).then_some((source, json)));
+            let source = std::mem::take(&mut source);
+            let json = std::mem::take(&mut json);
+            if !source.trim().is_empty() {
+                statements.push((source, json));
+            }
         }
     }
-    statements.extend((!source.trim().is_empty()).then_some((source, json)));
+    if !source.trim().is_empty() {
+        statements.push((source, json));
+    }
     statements
 }

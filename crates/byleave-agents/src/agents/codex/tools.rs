@@ -64,8 +64,10 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<()> {
                 |job: &Job| Some(job.call.as_str()) == payload.optional("parent_call_id");
             add_typing(payload, (call.jobs)()?.into_iter().rfind(is_parent).as_ref(), assessor)?
         }
-        "apply_patch" => patch::add(payload, payload.field("command")?, assessor, call.is_shown)?,
-        "view_image" => _ = assessor.add_read(Path::new(payload.field("path")?))?,
+        "apply_patch" => patch::add(payload, payload.field("command")?, assessor)?,
+        "view_image" => {
+            assessor.add_read(Path::new(payload.field("path")?))?;
+        }
         "read_mcp_resource" => tool::add_resource(assessor, payload)?,
         name if TALK.iter().any(|talk| wildcard_match(talk, name)) => {
             assessor.add(Effect::Talk { tool })

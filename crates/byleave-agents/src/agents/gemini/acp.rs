@@ -36,7 +36,7 @@ fn directory_of(call: &Value, cwd: &Path) -> Result<PathBuf> {
     }
 }
 
-pub fn assess(call: &Value, assessor: &mut Assessor<'_>, is_shown: bool) -> Result<()> {
+pub fn assess(call: &Value, assessor: &mut Assessor<'_>) -> Result<()> {
     let tool = acp_call::tool_name(call).unwrap_or_default().to_owned();
     match tool.as_str() {
         "run_shell_command" => {
@@ -50,5 +50,5 @@ pub fn assess(call: &Value, assessor: &mut Assessor<'_>, is_shown: bool) -> Resu
         name if tools::is_talk(name) => assessor.add(Effect::Talk { tool }),
         _ => {}
     }
-    acp_call::assess(call, assessor, is_shown)
+    acp_call::assess(call, assessor)
 }

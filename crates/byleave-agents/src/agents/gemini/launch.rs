@@ -149,7 +149,8 @@ fn link_all(from: &Path, into: &Path, except: &[&str]) -> std::io::Result<()> {
 
 /// Makes a home with these settings, and with links to all else but the entries of `.gemini` in `except`.
 fn make_mirror(launch: &Launch, name: &str, copy: &Value, except: &[&str]) -> Result<PathBuf> {
-    let (real, mirror) = (settings::directory(&launch.project.home), launch.directory.join(name));
+    let real = settings::directory(&launch.project.home);
+    let mirror = launch.directory.join(name);
     let make = || {
         link_all(real.parent().unwrap_or(&launch.project.home), &mirror, &[".gemini"])?;
         link_all(&real, &mirror.join(".gemini"), &[except, &[settings::FILE]].concat())?;

@@ -184,12 +184,7 @@ impl Agent for Gemini {
         acp::prepare(launch)
     }
 
-    fn assess_acp_call(
-        &self,
-        call: &Value,
-        assessor: &mut Assessor<'_>,
-        is_shown: bool,
-    ) -> Result<()> {
-        acp::assess(call, assessor, is_shown)
+    fn assess_acp_call(&self, call: &Value, assessor: &mut Assessor<'_>) -> Result<()> {
+        acp::assess(call, assessor)
     }
 }

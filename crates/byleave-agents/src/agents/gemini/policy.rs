@@ -15,12 +15,47 @@ use std::path::{Path, PathBuf};
 pub const SYSTEM: &str = "/etc/gemini-cli/policies";
 
 /// These would print secrets, so they are taken away.
-const NO_SEARCH: &str = "[[rule]]\ntoolName = [\"grep_search\", \"read_many_files\"]\ndecision = \"deny\"\npriority = 999\n";
+const NO_SEARCH: &str = r#"[[rule]]
+toolName = ["grep_search", "read_many_files"]
+decision = "deny"
+priority = 999
+"#;
 
 /// byleave's allow rules would otherwise outrank the limits of plan mode.
-const UNLESS_PLANNING: &str = "modes = [\"default\", \"autoEdit\", \"yolo\"]";
-/// Allowing these would skip their dialogs.
-const DIALOGS: &str = "[[rule]]\ntoolName = [\"ask_user\", \"exit_plan_mode\"]\ndecision = \"ask_user\"\ninteractive = true\npriority = 1\n";
+const UNLESS_PLANNING: &str = r#"modes = ["default", "autoEdit", "yolo"]"#;
+
+/// Allowing these tools would skip their dialogs.
+const DIALOGS: &str = r#"[[rule]]
+toolName = ["ask_user", "exit_plan_mode"]
+decision = "ask_user"
+interactive = true
+priority = 1
+"#;
+
+const DENY_COMMANDS_ALLOW_THE_REST: &str = r#"[[rule]]
+toolName = "run_shell_command"
+argsPattern = "."
+decision = "deny"
+priority = 997
+
+[[rule]]
+toolName = "*"
+decision = "allow"
+priority = 0
+"#;
+
+/// Without the pattern, Gemini runs "safe" commands unasked.
+const ASK_ABOUT_EVERYTHING: &str = r#"[[rule]]
+toolName = "*"
+argsPattern = "."
+decision = "ask_user"
+priority = 998
+
+[[rule]]
+toolName = "*"
+decision = "ask_user"
+priority = 997
+"#;
 
 pub fn own_file(home: &Path) -> PathBuf {
     settings::directory(home).join("policies/byleave.toml")
@@ -30,18 +65,26 @@ pub fn own_file(home: &Path) -> PathBuf {
 pub fn allowing_claims(home: &Home) -> Result<String> {
     let prefix = toml::Value::from(quote_all(crate::wrapper::claim_prefix(home)?));
     Ok(format!(
-        "# Lets byleave claim approved commands, which it runs in its own sandbox.\n[[rule]]\ntoolName = \"run_shell_command\"\ncommandPrefix = {prefix}\ndecision = \"allow\"\npriority = 998\n{UNLESS_PLANNING}\n\n{NO_SEARCH}"
+        r#"# Lets byleave claim approved commands, which it runs in its own sandbox.
+[[rule]]
+toolName = "run_shell_command"
+commandPrefix = {prefix}
+decision = "allow"
+priority = 998
+{UNLESS_PLANNING}
+
+{NO_SEARCH}"#
     ))
 }
 
 /// For a launch: no other command runs, and the hook alone decides the rest, unless a rule of the user's objects.
 pub fn for_launch(home: &Home) -> Result<String> {
-    let rest = "[[rule]]\ntoolName = \"run_shell_command\"\nargsPattern = \".\"\ndecision = \"deny\"\npriority = 997\n\n[[rule]]\ntoolName = \"*\"\ndecision = \"allow\"\npriority = 0\n";
-    Ok(format!("{}\n{rest}{UNLESS_PLANNING}\n\n{DIALOGS}", allowing_claims(home)?))
+    let claims = allowing_claims(home)?;
+    Ok(format!("{claims}\n{DENY_COMMANDS_ALLOW_THE_REST}{UNLESS_PLANNING}\n\n{DIALOGS}"))
 }
 
-/// Under ACP no hook fires, so Gemini has to ask about everything. Without the pattern it runs "safe" commands unasked.
-/// That outranks the user's own deny rules, so they are repeated above it.
+/// Under ACP no hook fires, so Gemini has to ask about everything. The rules for that outrank the user's own deny
+/// rules, so those are repeated above them.
 pub fn asking_always(project: &Project) -> Result<String> {
     let mut denials = Vec::new();
     for file in files(project) {
@@ -50,11 +93,11 @@ pub fn asking_always(project: &Project) -> Result<String> {
     for rule in denials.iter_mut().filter_map(toml::Value::as_table_mut) {
         rule.insert("priority".into(), 999.into());
     }
-    let denials =
-        toml::Table::from_iter((!denials.is_empty()).then(|| ("rule".into(), denials.into())));
-    Ok(format!(
-        "[[rule]]\ntoolName = \"*\"\nargsPattern = \".\"\ndecision = \"ask_user\"\npriority = 998\n\n[[rule]]\ntoolName = \"*\"\ndecision = \"ask_user\"\npriority = 997\n\n{NO_SEARCH}\n{denials}"
-    ))
+    let mut repeated = toml::Table::new();
+    if !denials.is_empty() {
+        repeated.insert("rule".into(), denials.into());
+    }
+    Ok(format!("{ASK_ABOUT_EVERYTHING}\n{NO_SEARCH}\n{repeated}"))
 }
 
 pub fn files(project: &Project) -> Vec<PathBuf> {

@@ -78,14 +78,11 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<()> {
             assessor.shell = shell::system_program("bash");
             tool::add_line_in(assessor, directory()?.as_deref(), payload.field("command")?)?
         }
-        "read_file" => _ = assessor.add_read(Path::new(&file()?))?,
+        "read_file" => {
+            assessor.add_read(Path::new(&file()?))?;
+        }
         "write_file" => {
-            _ = tool::add_change(
-                assessor,
-                &file()?,
-                Change::Content(payload.field("content")?),
-                call.is_shown,
-            )?
+            tool::add_change(assessor, &file()?, Change::Content(payload.field("content")?))?;
         }
         // It would look all over the project for a file whose path ends like this one.
         "replace" if !payload.field("old_string")?.is_empty() && !Path::new(&file()?).exists() => {
@@ -95,7 +92,7 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<()> {
         "replace" => {
             let change =
                 Change::replacing(payload, ["old_string", "new_string", "allow_multiple"])?;
-            tool::add_change(assessor, &file()?, change, call.is_shown)?;
+            tool::add_change(assessor, &file()?, change)?;
         }
         "glob" | "list_directory" => {
             tool::add_listing(assessor, directory()?.as_deref(), payload.optional("pattern"))?

@@ -59,22 +59,17 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Val
                 super::permissions::apply_command_rules(patterns, assessor)?;
             }
         }
-        "read" | "lsp" => _ = assessor.add_read(Path::new(file()?))?,
+        "read" | "lsp" => {
+            assessor.add_read(Path::new(file()?))?;
+        }
         "write" => {
-            tool::add_change(
-                assessor,
-                file()?,
-                Change::Content(payload.field("content")?),
-                call.is_shown,
-            )?;
+            tool::add_change(assessor, file()?, Change::Content(payload.field("content")?))?;
         }
         "edit" => {
             let change = Change::replacing(payload, ["oldString", "newString", "replaceAll"])?;
-            tool::add_change(assessor, file()?, change, call.is_shown)?;
+            tool::add_change(assessor, file()?, change)?;
         }
-        "apply_patch" | "patch" => {
-            patch::add(payload, payload.field("patchText")?, assessor, call.is_shown)?
-        }
+        "apply_patch" | "patch" => patch::add(payload, payload.field("patchText")?, assessor)?,
         "glob" | "list" => {
             tool::add_listing(assessor, payload.optional("path"), payload.optional("pattern"))?
         }
@@ -97,9 +92,8 @@ fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value
     let root =
         if root.is_dir() { root } else { assessor.add_read(root.parent().unwrap_or(&root))? };
     let Some(include) = payload.optional("include") else {
-        return Ok(Some(
-            json!({ "include": format!("!{{{}}}", Vec::from_iter(assessor.search_exclusions(&root, Exclude::PresentAndByName)?).join(",")) }),
-        ));
+        let globs = Vec::from_iter(assessor.search_exclusions(&root, Exclude::PresentAndByName)?);
+        return Ok(Some(json!({ "include": format!("!{{{}}}", globs.join(",")) })));
     };
     // Braces anywhere but around the endings could name any file.
     let endings = include

@@ -40,12 +40,12 @@ struct Ran {
 pub fn give(root: &Path, home: Home) -> Result<()> {
     let project = root.join("project");
     // Fails if it exists, so that the tour never deletes in a project that it did not make.
-    std::fs::create_dir(&project)
-        .and_then(|()| std::fs::create_dir(project.join("src")))
-        .and_then(|()| {
-            FILES.iter().try_for_each(|(name, text)| std::fs::write(project.join(name), text))
-        })
-        .doing("make the tour's project")?;
+    let doing = "make the tour's project";
+    std::fs::create_dir(&project).doing(doing)?;
+    std::fs::create_dir(project.join("src")).doing(doing)?;
+    for (name, text) in FILES {
+        std::fs::write(project.join(name), text).doing(doing)?;
+    }
     home::make_private(&home.config)?;
     home::write_private(&home.policy(), POLICY)?;
     Tour { home, project, has_person: output::can_draw(), step: 0 }.give()
@@ -53,9 +53,8 @@ pub fn give(root: &Path, home: Home) -> Result<()> {
 
 impl Tour {
     fn give(&mut self) -> Result<()> {
-        say(
-            "This tour plays an agent in a throw-away project. The gate, the sandbox and\nthe prompt are the real ones, and none of your own files are in reach.",
-        );
+        say("This tour plays an agent in a throw-away project. The gate, the sandbox \
+             and\nthe prompt are the real ones, and none of your own files are in reach.");
         if !self.has_person {
             say("There is no terminal, so it answers for you. In one, you get the prompt.");
         }
@@ -135,7 +134,7 @@ impl Tour {
         match gate.pass(
             gate.asking(line.into(), line.into()),
             &blank,
-            &mut |assessor, _| assessor.run(Program::Line(line.into()), &ExtraAccess::default()),
+            &mut |assessor| assessor.run(Program::Line(line.into()), &ExtraAccess::default()),
             &mut |client, request| self.answer(client, request),
         )? {
             GateResult::Granted { ticket } => {
@@ -167,7 +166,7 @@ impl Tour {
 
     /// The tour says what happens, so it stops if something else does.
     fn byleave(&self, arguments: &[&str], expected: u8) -> Result<()> {
-        let status = std::process::Command::new("/proc/self/exe")
+        let status = byleave_host::os::program::own_command()
             .args(arguments)
             .env("BYLEAVE_HOME", &self.home.state)
             .current_dir(&self.project)

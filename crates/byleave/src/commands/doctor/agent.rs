@@ -72,8 +72,8 @@ pub fn check(agent: &dyn Agent, home: &Home) -> Result<Finding> {
 /// In a home of its own, so that the user's mode does not ask and their history does not show it.
 fn send_awkward_line(agent: &dyn Agent) -> Result<()> {
     let directory = tempfile::tempdir().doing("make a directory for a trial")?;
-    let (home, project) =
-        (Home::at(&directory.path().join("state"))?, directory.path().join("project"));
+    let home = Home::at(&directory.path().join("state"))?;
+    let project = directory.path().join("project");
     byleave_host::home::make_private(&project)?;
     let run = |line: &str| {
         let mut bash = Command::new("bash");

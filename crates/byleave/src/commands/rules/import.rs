@@ -31,7 +31,8 @@ impl Import {
     pub fn run(self, home: &Home) -> Result<()> {
         let workspace = local::workspace()?;
         let project = Project::at(&workspace)?;
-        let (mut users, mut projects) = (Translation::default(), Translation::default());
+        let mut users = Translation::default();
+        let mut projects = Translation::default();
         for source in self.agent.map_or(agents::ALL.to_vec(), |agent| vec![agent]) {
             let mut found = source.rule_files(&project);
             found.retain(|file| file.exists());
@@ -56,7 +57,9 @@ impl Import {
             append(&home.policy(), &users.rules, &workspace)?;
             append(&policy::project_file(&workspace), &projects.rules, &workspace)?;
         } else {
-            all.rules.iter().for_each(|rule| say(super::as_toml(rule, &rule.origin)));
+            for rule in &all.rules {
+                say(super::as_toml(rule, &rule.origin));
+            }
         }
         for skipped in &all.skipped {
             say(format!(
@@ -86,7 +89,8 @@ fn append(file: &Path, rules: &[RuleSpec], workspace: &Path) -> Result<()> {
         .iter()
         .map(|rule| (rule.spec.decision, rule.spec.shown()))
         .collect();
-    let (before, line_end) = (present.len(), if text.contains("\r\n") { "\r\n" } else { "\n" });
+    let before = present.len();
+    let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
     for rule in rules {
         if !present.contains(&(rule.decision, rule.shown())) {
             present.push((rule.decision, rule.shown()));

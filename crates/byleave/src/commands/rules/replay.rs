@@ -27,7 +27,9 @@ fn context(basis: &Basis) -> Situation<'_> {
 }
 
 pub fn suggest(home: &Home, format: Format) -> Result<()> {
-    let (workspace, user_home, history) = (local::workspace()?, user_home()?, history(home)?);
+    let workspace = local::workspace()?;
+    let user_home = user_home()?;
+    let history = history(home)?;
     let policy = local::policy(home, &workspace, &local::stored_rules(home, &workspace)?, None)?;
     let rules: Vec<&Rule> = policy.rules.iter().collect();
     let answers: HashMap<_, _> = history
@@ -44,7 +46,8 @@ pub fn suggest(home: &Home, format: Format) -> Result<()> {
             .filter(|basis| basis.workspace.path() == workspace)
             .collect()
     };
-    let (allowed, rejected) = (answered("allowed"), answered("rejected"));
+    let allowed = answered("allowed");
+    let rejected = answered("rejected");
     // Keyed by what it would save, so that requests with the same scope count together.
     let mut scopes: BTreeMap<Vec<String>, (Vec<RuleSpec>, usize)> = BTreeMap::new();
     let mut still_asking = Vec::new();
@@ -125,7 +128,10 @@ pub fn test(home: &Home, file: &Path, format: Format) -> Result<()> {
         }
     }
     if format.json {
-        return output::json(&changes.iter().map(|((was, now, summary, why), count)| json!({ "summary": summary, "was": was, "would_be": now, "why": why, "count": count })).collect::<Vec<_>>());
+        let rows = changes.iter().map(|((was, now, summary, why), count)| {
+            json!({ "summary": summary, "was": was, "would_be": now, "why": why, "count": count })
+        });
+        return output::json(&rows.collect::<Vec<_>>());
     }
     say(format!("{} of {replayed} decisions would change.\n", changes.values().sum::<usize>()));
     let rows = changes.into_iter().map(|((was, now, summary, why), count)| {
