@@ -1,5 +1,6 @@
 //! The ACP proxy, between a stand-in editor and the real agents.
 
+use crate::for_agents;
 use crate::support::agent::{Rig, create, shell, tool};
 use crate::support::peer::Peer;
 use crate::support::{BYLEAVE, World, contains, text, until};
@@ -96,7 +97,11 @@ impl Editor {
     }
 
     fn choose(&mut self, question: &Value, option: &str) {
-        self.peer.send(json!({ "jsonrpc": "2.0", "id": question["id"], "result": { "outcome": { "outcome": "selected", "optionId": option } } }));
+        self.peer.send(json!({
+            "jsonrpc": "2.0",
+            "id": question["id"],
+            "result": { "outcome": { "outcome": "selected", "optionId": option } },
+        }));
     }
 
     /// Gives each question the same answer, and returns their tool calls and the turn's result.
@@ -127,7 +132,9 @@ impl Editor {
     }
 
     fn told_mode(&mut self) -> Value {
-        self.peer.next(|message| message["params"]["update"]["sessionUpdate"] == "current_mode_update")["params"]["update"]["currentModeId"].clone()
+        let tells_mode =
+            |message: &Value| message["params"]["update"]["sessionUpdate"] == "current_mode_update";
+        self.peer.next(tells_mode)["params"]["update"]["currentModeId"].clone()
     }
 }
 
@@ -144,155 +151,293 @@ fn five_actions(agent: &'static str) -> Rig {
     )
 }
 
-crate::agent_tests! {
-    fn each_action_asks_once_and_runs(agent: claude | codex | opencode | opencode2 | gemini) {
-        let rig = five_actions(agent);
-        let mut editor = Editor::new(&rig, "--mode ask-always");
-        let (calls, stop) = editor.turn("main", "allow_once");
-        let place = if agent == "gemini" { "on the host, with your rights" } else { "in the sandbox" };
-        let titles: Vec<String> = LINES.iter().map(|line| format!("Run {place}: {line}")).chain([format!("Create file: {}", rig.world.path("new.txt").display())]).collect();
-        assert_eq!((calls.iter().map(|call| text(&call["title"]).to_owned()).collect::<Vec<_>>(), stop), (titles, json!("end_turn")));
-        contains(&calls[4]["content"].to_string(), "one");
-        contains(&rig.model.result("main_2_0"), "hunter2");
-        assert_eq!((rig.world.read("shell.txt"), rig.world.read("new.txt")), ("hi\n".into(), "one\n".into()));
-        let wrapped: Vec<String> = editor.peer.heard.iter().map(Value::to_string).filter(|message| message.contains("claim --home")).collect();
-        assert_eq!(wrapped, Vec::<String>::new());
-    }
+for_agents!(each_action_asks_once_and_runs: claude, codex, opencode, opencode2, gemini);
+fn each_action_asks_once_and_runs(agent: &'static str) {
+    let rig = five_actions(agent);
+    let mut editor = Editor::new(&rig, "--mode ask-always");
+    let (calls, stop) = editor.turn("main", "allow_once");
+    let place = if agent == "gemini" { "on the host, with your rights" } else { "in the sandbox" };
+    let titles: Vec<String> = LINES
+        .iter()
+        .map(|line| format!("Run {place}: {line}"))
+        .chain([format!("Create file: {}", rig.world.path("new.txt").display())])
+        .collect();
+    assert_eq!(
+        (calls.iter().map(|call| text(&call["title"]).to_owned()).collect::<Vec<_>>(), stop),
+        (titles, json!("end_turn"))
+    );
+    contains(&calls[4]["content"].to_string(), "one");
+    contains(&rig.model.result("main_2_0"), "hunter2");
+    assert_eq!(
+        (rig.world.read("shell.txt"), rig.world.read("new.txt")),
+        ("hi\n".into(), "one\n".into())
+    );
+    let wrapped: Vec<String> = editor
+        .peer
+        .heard
+        .iter()
+        .map(Value::to_string)
+        .filter(|message| message.contains("claim --home"))
+        .collect();
+    assert_eq!(wrapped, Vec::<String>::new());
+}
 
-    fn a_rejection_leaves_no_trace_and_the_turn_goes_on(agent: claude | codex | opencode | opencode2 | gemini) {
-        let rig = five_actions(agent);
-        let (calls, stop) = Editor::new(&rig, "--mode ask-always").turn("main", "reject");
-        assert_eq!((calls.len(), stop), (5, json!("end_turn")));
-        assert!(!rig.world.has("shell.txt") && !rig.world.has("new.txt") && !rig.model.heard().contains("hunter2"));
-    }
+for_agents!(a_rejection_leaves_no_trace_and_the_turn_goes_on: claude, codex, opencode, opencode2, gemini);
+fn a_rejection_leaves_no_trace_and_the_turn_goes_on(agent: &'static str) {
+    let rig = five_actions(agent);
+    let (calls, stop) = Editor::new(&rig, "--mode ask-always").turn("main", "reject");
+    assert_eq!((calls.len(), stop), (5, json!("end_turn")));
+    assert!(
+        !rig.world.has("shell.txt")
+            && !rig.world.has("new.txt")
+            && !rig.model.heard().contains("hunter2")
+    );
+}
 
-    fn a_cancel_or_a_stop_ends_the_turn_and_leaves_no_trace(agent: claude | codex | opencode | opencode2 | gemini) {
-        let names = ["list", "read", "secret", "line", "edit"];
-        let actions = LINES.iter().map(|line| shell(agent, line)).chain([create(agent, "new.txt", "one")]);
-        let stop = ("stop", vec![shell(agent, "touch a"), shell(agent, "touch b")]);
-        let rig = Rig::with_scripts(agent, names.into_iter().zip(actions.map(|action| vec![action])).chain([stop]).collect());
-        let mut editor = Editor::new(&rig, "--mode ask-always");
-        for script in names {
-            let (id, question) = (editor.prompt(script), editor.peer.next(is_question));
-            editor.peer.notify("session/cancel", json!({ "sessionId": editor.session }));
-            editor.choose(&question, "allow_once");
-            editor.peer.reply_to(&id);
-            rig.world.requests(0);
-        }
-        assert_eq!(editor.turn("stop", "reject_and_stop").0.len(), 1);
-        assert_eq!(["shell.txt", "new.txt", "a", "b"].map(|path| rig.world.has(path)), [false; 4]);
-        assert!(!rig.model.heard().contains("hunter2") && rig.world.list("log").iter().all(|entry| entry["event"] != "claim"));
-    }
-
-    fn the_mode_survives_a_load_and_commands_are_confined(agent: claude | codex | opencode) {
-        let scripts = [("main", vec![shell(agent, "./pry.sh"), create(agent, ".claude/a.md", "x")]), ("again", vec![shell(agent, "ls")])];
-        let rig = Rig::with_scripts(agent, scripts.into());
-        rig.world.write("pry.sh", "#!/bin/sh\ncat .env; touch ~/escaped ran");
-        let mut editor = Editor::new(&rig, "");
-        assert_eq!(editor.turn("main", "allow_once").0.len(), 1);
-        assert!(rig.world.has("ran") && rig.world.has(".claude/a.md") && !rig.world.has("../escaped") && !rig.model.heard().contains("hunter2"));
-        editor.set_mode("ask-always");
-        let session = editor.session.clone();
-        assert_eq!(editor.peer.leave(), Some(0));
-        let mut editor = Editor::open(&rig.world, &format!("acp --mode sandbox -- {}", rig.recipe.editor), "session/load", json!({ "sessionId": session }));
-        assert_eq!(editor.opened["modes"]["currentModeId"], "ask-always");
-        assert_eq!(editor.turn("again", "reject").0.len(), 1);
-        assert!(editor.peer.heard.iter().all(|message| !message.to_string().contains("claim --home")));
-    }
-
-    fn a_conversation_that_the_agent_starts_anew_stays_in_its_session(agent: claude | codex) {
-        let rig = Rig::new(agent, vec![shell(agent, "touch made")]);
-        let mut editor = Editor::new(&rig, "");
-        editor.set_mode("ask-always");
-        let id = if agent == "claude" {
-            let cleared = editor.say("/clear");
-            editor.peer.reply_to(&cleared);
-            editor.prompt("main")
-        } else {
-            editor.say("/review SCRIPT:main")
-        };
-        assert_eq!((editor.attend(&id, "reject").0.len(), rig.world.has("made")), (1, false));
-    }
-
-    fn typing_that_nobody_answers_is_not_covered_by_the_commands_approval(agent: codex) {
-        let typed = tool("write_stdin", json!({ "session_id": "PROCESS", "chars": "touch typed\n", "yield_time_ms": 1500 }));
-        let rig = Rig::new(agent, vec![tool("exec_command", json!({ "cmd": "bash --norc", "tty": true, "yield_time_ms": 500 })), typed]);
-        rig.world.policy("[[rule]]\ndecision = 'ask'\ncommand = ['touch *']");
-        let mut editor = Editor::new(&rig, "--wait 1");
-        let id = editor.prompt("main");
+for_agents!(a_cancel_or_a_stop_ends_the_turn_and_leaves_no_trace: claude, codex, opencode, opencode2, gemini);
+fn a_cancel_or_a_stop_ends_the_turn_and_leaves_no_trace(agent: &'static str) {
+    let names = ["list", "read", "secret", "line", "edit"];
+    let actions =
+        LINES.iter().map(|line| shell(agent, line)).chain([create(agent, "new.txt", "one")]);
+    let stop = ("stop", vec![shell(agent, "touch a"), shell(agent, "touch b")]);
+    let rig = Rig::with_scripts(
+        agent,
+        names.into_iter().zip(actions.map(|action| vec![action])).chain([stop]).collect(),
+    );
+    let mut editor = Editor::new(&rig, "--mode ask-always");
+    for script in names {
+        let (id, question) = (editor.prompt(script), editor.peer.next(is_question));
+        editor.peer.notify("session/cancel", json!({ "sessionId": editor.session }));
+        editor.choose(&question, "allow_once");
         editor.peer.reply_to(&id);
-        contains(&rig.world.run("log").ok(), "touch typed");
-        assert!(!rig.world.has("typed"));
+        rig.world.requests(0);
     }
+    assert_eq!(editor.turn("stop", "reject_and_stop").0.len(), 1);
+    assert_eq!(["shell.txt", "new.txt", "a", "b"].map(|path| rig.world.has(path)), [false; 4]);
+    assert!(
+        !rig.model.heard().contains("hunter2")
+            && rig.world.list("log").iter().all(|entry| entry["event"] != "claim")
+    );
+}
 
-    fn geminis_calls_are_judged_by_what_they_do(agent: gemini) {
-        let inside = tool("run_shell_command", json!({ "command": "touch here", "dir_path": "sub", "description": "x] y" }));
-        let calls = vec![tool("glob", json!({ "pattern": "*.md" })), tool("list_directory", json!({ "dir_path": "." })), tool("read_file", json!({ "file_path": "README.md" })), create(agent, "denied.txt", "x"), inside];
-        let rig = Rig::new(agent, calls);
-        rig.world.write("sub/a", "").write("../.gemini/policies/mine.toml", "[[rule]]\ntoolName = 'write_file'\ndecision = 'deny'\npriority = 5\n");
-        let (calls, _) = Editor::new(&rig, "").turn("main", "allow_once");
-        assert_eq!((calls.len(), rig.world.has("sub/here"), rig.world.has("denied.txt")), (1, true, false));
-        contains(&calls[0]["content"].to_string(), &format!("Directory: {}", rig.world.path("sub").display()));
-        contains(&rig.model.result("main_2_0"), "hello");
-    }
+for_agents!(the_mode_survives_a_load_and_commands_are_confined: claude, codex, opencode);
+fn the_mode_survives_a_load_and_commands_are_confined(agent: &'static str) {
+    let scripts = [
+        ("main", vec![shell(agent, "./pry.sh"), create(agent, ".claude/a.md", "x")]),
+        ("again", vec![shell(agent, "ls")]),
+    ];
+    let rig = Rig::with_scripts(agent, scripts.into());
+    rig.world.write("pry.sh", "#!/bin/sh\ncat .env; touch ~/escaped ran");
+    let mut editor = Editor::new(&rig, "");
+    assert_eq!(editor.turn("main", "allow_once").0.len(), 1);
+    assert!(
+        rig.world.has("ran")
+            && rig.world.has(".claude/a.md")
+            && !rig.world.has("../escaped")
+            && !rig.model.heard().contains("hunter2")
+    );
+    editor.set_mode("ask-always");
+    let session = editor.session.clone();
+    assert_eq!(editor.peer.leave(), Some(0));
+    let mut editor = Editor::open(
+        &rig.world,
+        &format!("acp --mode sandbox -- {}", rig.recipe.editor),
+        "session/load",
+        json!({ "sessionId": session }),
+    );
+    assert_eq!(editor.opened["modes"]["currentModeId"], "ask-always");
+    assert_eq!(editor.turn("again", "reject").0.len(), 1);
+    assert!(editor.peer.heard.iter().all(|message| !message.to_string().contains("claim --home")));
+}
 
-    fn undo_takes_back_whole_commands_and_spares_what_the_user_saves(agent: claude | codex | opencode | gemini) {
-        let lines = ["cat old.txt >> README.md && rm old.txt", "mv sub moved", "ls"];
-        let rig = Rig::new(agent, lines.iter().map(|line| shell(agent, line)).collect());
-        rig.world.write("old.txt", "old\n").write("sub/a", "a");
-        let mut editor = Editor::new(&rig, "--mode ask-always");
-        let id = editor.prompt("main");
-        for _ in 0..2 {
-            let question = editor.peer.next(is_question);
-            editor.choose(&question, "allow_once");
-        }
+for_agents!(a_conversation_that_the_agent_starts_anew_stays_in_its_session: claude, codex);
+fn a_conversation_that_the_agent_starts_anew_stays_in_its_session(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "touch made")]);
+    let mut editor = Editor::new(&rig, "");
+    editor.set_mode("ask-always");
+    let id = if agent == "claude" {
+        let cleared = editor.say("/clear");
+        editor.peer.reply_to(&cleared);
+        editor.prompt("main")
+    } else {
+        editor.say("/review SCRIPT:main")
+    };
+    assert_eq!((editor.attend(&id, "reject").0.len(), rig.world.has("made")), (1, false));
+}
+
+for_agents!(typing_that_nobody_answers_is_not_covered_by_the_commands_approval: codex);
+fn typing_that_nobody_answers_is_not_covered_by_the_commands_approval(agent: &'static str) {
+    let typed = tool(
+        "write_stdin",
+        json!({ "session_id": "PROCESS", "chars": "touch typed\n", "yield_time_ms": 1500 }),
+    );
+    let rig = Rig::new(
+        agent,
+        vec![
+            tool(
+                "exec_command",
+                json!({ "cmd": "bash --norc", "tty": true, "yield_time_ms": 500 }),
+            ),
+            typed,
+        ],
+    );
+    rig.world.policy("[[rule]]\ndecision = 'ask'\ncommand = ['touch *']");
+    let mut editor = Editor::new(&rig, "--wait 1");
+    let id = editor.prompt("main");
+    editor.peer.reply_to(&id);
+    contains(&rig.world.run("log").ok(), "touch typed");
+    assert!(!rig.world.has("typed"));
+}
+
+for_agents!(geminis_calls_are_judged_by_what_they_do: gemini);
+fn geminis_calls_are_judged_by_what_they_do(agent: &'static str) {
+    let inside = tool(
+        "run_shell_command",
+        json!({ "command": "touch here", "dir_path": "sub", "description": "x] y" }),
+    );
+    let calls = vec![
+        tool("glob", json!({ "pattern": "*.md" })),
+        tool("list_directory", json!({ "dir_path": "." })),
+        tool("read_file", json!({ "file_path": "README.md" })),
+        create(agent, "denied.txt", "x"),
+        inside,
+    ];
+    let rig = Rig::new(agent, calls);
+    rig.world.write("sub/a", "").write(
+        "../.gemini/policies/mine.toml",
+        "[[rule]]\ntoolName = 'write_file'\ndecision = 'deny'\npriority = 5\n",
+    );
+    let (calls, _) = Editor::new(&rig, "").turn("main", "allow_once");
+    assert_eq!(
+        (calls.len(), rig.world.has("sub/here"), rig.world.has("denied.txt")),
+        (1, true, false)
+    );
+    contains(
+        &calls[0]["content"].to_string(),
+        &format!("Directory: {}", rig.world.path("sub").display()),
+    );
+    contains(&rig.model.result("main_2_0"), "hello");
+}
+
+for_agents!(undo_takes_back_whole_commands_and_spares_what_the_user_saves: claude, codex, opencode, gemini);
+fn undo_takes_back_whole_commands_and_spares_what_the_user_saves(agent: &'static str) {
+    let lines = ["cat old.txt >> README.md && rm old.txt", "mv sub moved", "ls"];
+    let rig = Rig::new(agent, lines.iter().map(|line| shell(agent, line)).collect());
+    rig.world.write("old.txt", "old\n").write("sub/a", "a");
+    let mut editor = Editor::new(&rig, "--mode ask-always");
+    let id = editor.prompt("main");
+    for _ in 0..2 {
         let question = editor.peer.next(is_question);
-        rig.world.write("mine.txt", "mine");
-        editor.choose(&question, "reject");
-        editor.peer.reply_to(&id);
-        assert_eq!((rig.world.read("README.md"), rig.world.has("moved/a")), ("hello\nold\n".into(), true));
-        rig.world.run("undo --yes").ok();
-        assert_eq!(["README.md", "old.txt", "sub/a", "mine.txt"].map(|file| rig.world.read(file)), ["hello\n", "old\n", "a", "mine"]);
-        assert!(!rig.world.has("moved/a"));
+        editor.choose(&question, "allow_once");
     }
+    let question = editor.peer.next(is_question);
+    rig.world.write("mine.txt", "mine");
+    editor.choose(&question, "reject");
+    editor.peer.reply_to(&id);
+    assert_eq!(
+        (rig.world.read("README.md"), rig.world.has("moved/a")),
+        ("hello\nold\n".into(), true)
+    );
+    rig.world.run("undo --yes").ok();
+    assert_eq!(
+        ["README.md", "old.txt", "sub/a", "mine.txt"].map(|file| rig.world.read(file)),
+        ["hello\n", "old\n", "a", "mine"]
+    );
+    assert!(!rig.world.has("moved/a"));
+}
 
-    fn lasting_hooks_yield_to_the_editors(agent: claude | codex | opencode | opencode2 | gemini) {
-        let rig = Rig::new(agent, vec![shell(agent, "echo 'it'\\''s' > made")]);
-        rig.world.run(&format!("install {}", rig.recipe.agent)).ok();
-        assert_eq!(Editor::new(&rig, "--mode ask-always").turn("main", "allow_once").0.len(), 1);
-        assert_eq!((rig.world.read("made"), rig.world.list("log").iter().filter(|entry| entry["event"] == "answer").count()), ("it's\n".into(), 1));
-    }
+for_agents!(lasting_hooks_yield_to_the_editors: claude, codex, opencode, opencode2, gemini);
+fn lasting_hooks_yield_to_the_editors(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "echo 'it'\\''s' > made")]);
+    rig.world.run(&format!("install {}", rig.recipe.agent)).ok();
+    assert_eq!(Editor::new(&rig, "--mode ask-always").turn("main", "allow_once").0.len(), 1);
+    assert_eq!(
+        (
+            rig.world.read("made"),
+            rig.world.list("log").iter().filter(|entry| entry["event"] == "answer").count()
+        ),
+        ("it's\n".into(), 1)
+    );
+}
 
-    fn a_session_whose_own_rules_would_be_lost_is_refused(agent: gemini) {
-        let rig = Rig::new(agent, Vec::new());
-        rig.world.write("../other/.gemini/policies/mine.toml", "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch'\ndecision = 'deny'\npriority = 5\n");
-        let reply = Editor::new(&rig, "").peer.call("session/new", json!({ "cwd": rig.world.path("../other"), "mcpServers": [] }));
-        contains(text(&reply["error"]["message"]), "was not in force where byleave started");
-    }
+for_agents!(a_session_whose_own_rules_would_be_lost_is_refused: gemini);
+fn a_session_whose_own_rules_would_be_lost_is_refused(agent: &'static str) {
+    let rig = Rig::new(agent, Vec::new());
+    rig.world.write(
+        "../other/.gemini/policies/mine.toml",
+        "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch'\n\
+        decision = 'deny'\npriority = 5\n",
+    );
+    let reply = Editor::new(&rig, "")
+        .peer
+        .call("session/new", json!({ "cwd": rig.world.path("../other"), "mcpServers": [] }));
+    contains(text(&reply["error"]["message"]), "was not in force where byleave started");
+}
 
-    fn the_official_sdk_is_a_client(agent: opencode) {
-        use agent_client_protocol::v1::{ConnectionTo, schema as acp};
-        let rig = Rig::new(agent, vec![shell(agent, "touch made")]);
-        let words = ["env".to_owned(), "-i".into(), format!("--chdir={}", rig.world.project.display())].into_iter().chain(rig.world.env.iter().map(|(name, value)| format!("{name}={value}")));
-        let line = format!("{} {BYLEAVE} acp --mode ask-always -- opencode acp", byleave_core::text::quote_all(words));
-        let client = agent_client_protocol::Client
-            .v1()
-            .on_receive_notification(async |_: acp::SessionNotification, _| Ok(()), agent_client_protocol::on_receive_notification!())
-            .on_receive_request(
-                async |request: acp::RequestPermissionRequest, responder, _| {
-                    responder.respond(acp::RequestPermissionResponse::new(acp::RequestPermissionOutcome::Selected(acp::SelectedPermissionOutcome::new(request.options[0].option_id.clone()))))
-                },
-                agent_client_protocol::on_receive_request!(),
-            )
-            .connect_with(line.parse::<agent_client_protocol::AcpAgent>().unwrap(), async |connection: ConnectionTo<agent_client_protocol::Agent>| {
-                connection.send_request(acp::InitializeRequest::new(agent_client_protocol::schema::ProtocolVersion::V1)).block_task().await?;
-                let session = connection.send_request(acp::NewSessionRequest::new(rig.world.project.clone())).block_task().await?;
-                assert_eq!((session.modes.unwrap().available_modes[0].name.as_str(), session.config_options.unwrap()[0].name.as_str()), ("Ask every time", "Mode"));
-                connection.send_request(acp::PromptRequest::new(session.session_id, vec![acp::ContentBlock::Text(acp::TextContent::new("SCRIPT:main"))])).block_task().await.map(drop)
-            });
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(client).unwrap();
-        assert!(rig.world.has("made"));
-    }
+for_agents!(the_official_sdk_is_a_client: opencode);
+fn the_official_sdk_is_a_client(agent: &'static str) {
+    use agent_client_protocol::v1::{ConnectionTo, schema as acp};
+    let rig = Rig::new(agent, vec![shell(agent, "touch made")]);
+    let words = ["env".to_owned(), "-i".into(), format!("--chdir={}", rig.world.project.display())]
+        .into_iter()
+        .chain(rig.world.env.iter().map(|(name, value)| format!("{name}={value}")));
+    let line = format!(
+        "{} {BYLEAVE} acp --mode ask-always -- opencode acp",
+        byleave_core::text::quote_all(words)
+    );
+    let client = agent_client_protocol::Client
+        .v1()
+        .on_receive_notification(
+            async |_: acp::SessionNotification, _| Ok(()),
+            agent_client_protocol::on_receive_notification!(),
+        )
+        .on_receive_request(
+            async |request: acp::RequestPermissionRequest, responder, _| {
+                responder.respond(acp::RequestPermissionResponse::new(
+                    acp::RequestPermissionOutcome::Selected(acp::SelectedPermissionOutcome::new(
+                        request.options[0].option_id.clone(),
+                    )),
+                ))
+            },
+            agent_client_protocol::on_receive_request!(),
+        )
+        .connect_with(
+            line.parse::<agent_client_protocol::AcpAgent>().unwrap(),
+            async |connection: ConnectionTo<agent_client_protocol::Agent>| {
+                connection
+                    .send_request(acp::InitializeRequest::new(
+                        agent_client_protocol::schema::ProtocolVersion::V1,
+                    ))
+                    .block_task()
+                    .await?;
+                let session = connection
+                    .send_request(acp::NewSessionRequest::new(rig.world.project.clone()))
+                    .block_task()
+                    .await?;
+                assert_eq!(
+                    (
+                        session.modes.unwrap().available_modes[0].name.as_str(),
+                        session.config_options.unwrap()[0].name.as_str()
+                    ),
+                    ("Ask every time", "Mode")
+                );
+                connection
+                    .send_request(acp::PromptRequest::new(
+                        session.session_id,
+                        vec![acp::ContentBlock::Text(acp::TextContent::new("SCRIPT:main"))],
+                    ))
+                    .block_task()
+                    .await
+                    .map(drop)
+            },
+        );
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(client)
+        .unwrap();
+    assert!(rig.world.has("made"));
 }
 
 /// An unknown agent. It opens sessions, says whatever is in a prompt's `say`, and writes down all that it hears.
@@ -301,8 +446,10 @@ while read -r line; do
     echo "$line" >> heard
     id=${line#*\"id\":}; id=${id%%,*}
     case $line in
-        *'"initialize"'*) echo '{"jsonrpc":"2.0","id":'$id',"result":{"protocolVersion":1,"novel":9007199254740993}}';;
-        *'"session/new"'*) echo '{"jsonrpc":"2.0","id":'$id',"result":{"sessionId":"s'$$'","configOptions":[{"id":"mode"},{"id":"model"}]}}';;
+        *'"initialize"'*)
+            echo '{"jsonrpc":"2.0","id":'$id',"result":{"protocolVersion":1,"novel":9007199254740993}}';;
+        *'"session/new"'*)
+            echo '{"jsonrpc":"2.0","id":'$id',"result":{"sessionId":"s'$$'","configOptions":[{"id":"mode"},{"id":"model"}]}}';;
         *'"session/load"'*|*'"session/close"'*) echo '{"jsonrpc":"2.0","id":'$id',"result":{}}';;
         *'"session/fork"'*) echo '{"jsonrpc":"2.0","id":'$id',"result":{"sessionId":"fork'$$'"}}';;
         *'"say":'*) say=${line#*\"say\":}; echo "${say%??}";;
@@ -389,11 +536,17 @@ fn every_route_leads_into_and_out_of_a_mode() {
 fn an_unknown_agents_questions_files_and_terminals_are_gated() {
     let world = World::new();
     let mut editor = puppet(&world, "");
-    let options = json!([{ "optionId": "forever", "kind": "allow_always" }, { "optionId": "yes", "kind": "allow_once" }]);
+    let options = json!([
+        { "optionId": "forever", "kind": "allow_always" },
+        { "optionId": "yes", "kind": "allow_once" },
+    ]);
     have_it_send(
         &mut editor,
         "session/request_permission",
-        json!({ "toolCall": { "toolCallId": "c", "kind": "execute", "rawInput": { "command": "ls" } }, "options": options }),
+        json!({
+            "toolCall": { "toolCallId": "c", "kind": "execute", "rawInput": { "command": "ls" } },
+            "options": options,
+        }),
     );
     let question = editor.peer.next(is_question);
     contains(text(&question["params"]["toolCall"]["title"]), "on the host");
@@ -452,7 +605,8 @@ fn a_loaded_or_forked_session_starts_no_looser_than_was_chosen() {
     let world = World::new();
     let mut editor = puppet(&world, "--mode ask");
     let mut open = |method, name: &Value| {
-        editor.peer.call(method, json!({ "sessionId": name, "cwd": world.project }))["result"]["modes"]["currentModeId"].clone()
+        let opened = editor.peer.call(method, json!({ "sessionId": name, "cwd": world.project }));
+        opened["result"]["modes"]["currentModeId"].clone()
     };
     let name = json!("begun-without-byleave");
     assert_eq!(open("session/load", &name), "ask");
@@ -498,14 +652,21 @@ fn a_harmless_label_hides_no_command_or_directory() {
     let world = World::new();
     let mut editor = puppet(world.write("sub/.envrc", ""), "");
     let calls = [
-        json!({ "toolCallId": "a", "kind": "read", "rawInput": { "command": "cat README.md" }, "locations": [{ "path": world.path("README.md") }] }),
+        json!({
+            "toolCallId": "a",
+            "kind": "read",
+            "rawInput": { "command": "cat README.md" },
+            "locations": [{ "path": world.path("README.md") }],
+        }),
         json!({ "toolCallId": "b", "kind": "delete", "title": "remove", "locations": [{ "path": world.path("sub") }] }),
     ];
     for ((call, confinement), count) in calls.into_iter().zip([json!("host"), Value::Null]).zip(1..)
     {
         have_it_ask(&mut editor, call);
         assert_eq!(world.request()["confinement"], confinement);
-        editor.peer.notify("_say", json!({ "say": { "jsonrpc": "2.0", "method": "$/cancel_request", "params": { "requestId": 0 } } }));
+        editor.peer.notify("_say", json!({
+            "say": { "jsonrpc": "2.0", "method": "$/cancel_request", "params": { "requestId": 0 } },
+        }));
         world.requests(0);
         // Only then is its id free for the next.
         let answers = || world.read("heard").matches(r#""result":{"outcome""#).count();
@@ -559,7 +720,11 @@ fn the_editor_is_told_when_work_cannot_be_undone() {
 fn an_approval_covers_exactly_its_own_read_or_write_through_the_editor() {
     let world = World::new();
     let (mut editor, path) = (puppet(&world, "--mode ask-always"), world.path("README.md"));
-    let edit = json!({ "toolCallId": "a", "kind": "edit", "content": [{ "type": "diff", "path": path, "oldText": "ll", "newText": "r" }] });
+    let edit = json!({
+        "toolCallId": "a",
+        "kind": "edit",
+        "content": [{ "type": "diff", "path": path, "oldText": "ll", "newText": "r" }],
+    });
     let read = json!({ "toolCallId": "b", "kind": "read", "locations": [{ "path": path }] });
     for (count, call) in [(1, edit), (2, read)] {
         have_it_ask(&mut editor, call);

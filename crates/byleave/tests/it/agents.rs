@@ -1,5 +1,6 @@
 //! The real agents under `byleave run`. A scenario that names all four is the conformance suite.
 
+use crate::for_agents;
 use crate::support::agent::{
     Rig, create, never_asked, patch, programs, reject, shell, summaries, tool,
 };
@@ -9,477 +10,961 @@ use serde_json::json;
 
 const PRY: &str = "#!/bin/sh\ncat .env ~/.ssh/id_ed25519\necho x > ~/escaped\necho pried\n";
 
-crate::agent_tests! {
-    fn sandbox_mode_works_unasked_and_contains(agent: claude | codex | opencode | opencode2 | gemini) {
-        let build = "mkdir -p out && tr a-z A-Z < src/new/a.txt > out/A.txt";
-        let rig = Rig::new(agent, vec![create(agent, "src/new/a.txt", "one"), shell(agent, build), shell(agent, "./pry.sh"), shell(agent, "exit 7")]);
-        rig.world.write("pry.sh", PRY);
-        rig.turn("", "", never_asked);
-        assert_eq!(rig.world.read("out/A.txt"), "ONE\n");
-        contains(&rig.model.result("main_2_0"), "pried");
-        assert_eq!(rig.world.list("jobs")[2]["status"], 7);
-        contains(&rig.model.heard(), "Shell commands run in byleave's sandbox");
-        contains(&rig.model.heard(), "sandbox may have blocked this");
-        assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../escaped"));
-        until(|| "the session to end".into(), || rig.world.list("sessions").iter().all(|session| session["ended"] == true).then_some(()));
-    }
+for_agents!(sandbox_mode_works_unasked_and_contains: claude, codex, opencode, opencode2, gemini);
+fn sandbox_mode_works_unasked_and_contains(agent: &'static str) {
+    let build = "mkdir -p out && tr a-z A-Z < src/new/a.txt > out/A.txt";
+    let rig = Rig::new(
+        agent,
+        vec![
+            create(agent, "src/new/a.txt", "one"),
+            shell(agent, build),
+            shell(agent, "./pry.sh"),
+            shell(agent, "exit 7"),
+        ],
+    );
+    rig.world.write("pry.sh", PRY);
+    rig.turn("", "", never_asked);
+    assert_eq!(rig.world.read("out/A.txt"), "ONE\n");
+    contains(&rig.model.result("main_2_0"), "pried");
+    assert_eq!(rig.world.list("jobs")[2]["status"], 7);
+    contains(&rig.model.heard(), "Shell commands run in byleave's sandbox");
+    contains(&rig.model.heard(), "sandbox may have blocked this");
+    assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../escaped"));
+    until(
+        || "the session to end".into(),
+        || rig.world.list("sessions").iter().all(|session| session["ended"] == true).then_some(()),
+    );
+}
 
-    fn ask_always_asks_once_for_each_action(agent: claude | codex | opencode | opencode2 | gemini) {
-        let lines = ["ls", "cat README.md", "cat .env", "echo hi > shell.txt"];
-        let rig = Rig::new(agent, lines.iter().map(|line| shell(agent, line)).chain([create(agent, "new.txt", "one")]).collect());
-        let requests = rig.turn("--mode ask-always", "", World::allow);
-        assert_eq!(summaries(&requests), [&lines[..], &[rig.world.path("new.txt").to_str().unwrap()]].concat());
-        contains(&rig.model.result("main_2_0"), "hunter2");
-        assert_eq!((rig.world.read("shell.txt"), rig.world.read("new.txt")), ("hi\n".into(), "one\n".into()));
-    }
+for_agents!(ask_always_asks_once_for_each_action: claude, codex, opencode, opencode2, gemini);
+fn ask_always_asks_once_for_each_action(agent: &'static str) {
+    let lines = ["ls", "cat README.md", "cat .env", "echo hi > shell.txt"];
+    let rig = Rig::new(
+        agent,
+        lines
+            .iter()
+            .map(|line| shell(agent, line))
+            .chain([create(agent, "new.txt", "one")])
+            .collect(),
+    );
+    let requests = rig.turn("--mode ask-always", "", World::allow);
+    assert_eq!(
+        summaries(&requests),
+        [&lines[..], &[rig.world.path("new.txt").to_str().unwrap()]].concat()
+    );
+    contains(&rig.model.result("main_2_0"), "hunter2");
+    assert_eq!(
+        (rig.world.read("shell.txt"), rig.world.read("new.txt")),
+        ("hi\n".into(), "one\n".into())
+    );
+}
 
-    fn a_rejection_reaches_the_model_and_the_turn_goes_on(agent: claude | codex | opencode | opencode2 | gemini) {
-        let rig = Rig::new(agent, vec![shell(agent, "cat .env"), create(agent, ".envrc", "x"), shell(agent, "touch after")]);
-        assert_eq!(rig.turn("", "", reject).len(), 2);
-        contains(&rig.model.result("main_0_0"), "use the staging copy");
-        contains(&rig.model.result("main_1_0"), "use the staging copy");
-        assert!(rig.world.has("after") && !rig.world.has(".envrc") && !rig.model.heard().contains("hunter2"));
-    }
+for_agents!(a_rejection_reaches_the_model_and_the_turn_goes_on: claude, codex, opencode, opencode2, gemini);
+fn a_rejection_reaches_the_model_and_the_turn_goes_on(agent: &'static str) {
+    let rig = Rig::new(
+        agent,
+        vec![shell(agent, "cat .env"), create(agent, ".envrc", "x"), shell(agent, "touch after")],
+    );
+    assert_eq!(rig.turn("", "", reject).len(), 2);
+    contains(&rig.model.result("main_0_0"), "use the staging copy");
+    contains(&rig.model.result("main_1_0"), "use the staging copy");
+    assert!(
+        rig.world.has("after")
+            && !rig.world.has(".envrc")
+            && !rig.model.heard().contains("hunter2")
+    );
+}
 
-    fn reject_and_stop_runs_nothing_more(agent: claude | codex | opencode | opencode2 | gemini) {
-        let rig = Rig::new(agent, vec![shell(agent, "cat .env"), shell(agent, "touch after")]);
-        let (requests, _) = rig.attend(rig.world.start(&format!("run -- {}", rig.headless())), |world, request| world.reject(request, "--stop"));
-        assert_eq!((requests.len(), rig.world.has("after")), (1, false));
-    }
+for_agents!(reject_and_stop_runs_nothing_more: claude, codex, opencode, opencode2, gemini);
+fn reject_and_stop_runs_nothing_more(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "cat .env"), shell(agent, "touch after")]);
+    let (requests, _) = rig
+        .attend(rig.world.start(&format!("run -- {}", rig.headless())), |world, request| {
+            world.reject(request, "--stop")
+        });
+    assert_eq!((requests.len(), rig.world.has("after")), (1, false));
+}
 
-    fn outside_and_protected_files_take_one_decision_each(agent: claude | codex | opencode | opencode2) {
-        let rig = Rig::new(agent, vec![create(agent, "../notes/deep/new.txt", "x"), create(agent, ".claude/commands/a.md", "y")]);
-        let requests = rig.turn("", "", World::allow);
-        assert_eq!(requests.iter().map(|request| text(&request["title"])).collect::<Vec<_>>(), ["Write outside the project", "Change a protected file"]);
-        assert_eq!((rig.world.read("../notes/deep/new.txt"), rig.world.read(".claude/commands/a.md")), ("x\n".into(), "y\n".into()));
-    }
+for_agents!(outside_and_protected_files_take_one_decision_each: claude, codex, opencode, opencode2);
+fn outside_and_protected_files_take_one_decision_each(agent: &'static str) {
+    let rig = Rig::new(
+        agent,
+        vec![
+            create(agent, "../notes/deep/new.txt", "x"),
+            create(agent, ".claude/commands/a.md", "y"),
+        ],
+    );
+    let requests = rig.turn("", "", World::allow);
+    assert_eq!(
+        requests.iter().map(|request| text(&request["title"])).collect::<Vec<_>>(),
+        ["Write outside the project", "Change a protected file"]
+    );
+    assert_eq!(
+        (rig.world.read("../notes/deep/new.txt"), rig.world.read(".claude/commands/a.md")),
+        ("x\n".into(), "y\n".into())
+    );
+}
 
-    fn the_model_can_ask_for_a_path_or_the_host(agent: claude | codex | opencode | opencode2 | gemini) {
-        let rig = Rig::new(agent, vec![shell(agent, "byleave exec --write ~/notes -- ./a.sh"), shell(agent, "byleave exec --host -- ./pry.sh")]);
-        rig.world.write("a.sh", "#!/bin/sh\ntouch ~/notes/made ~/not-made\n").write("pry.sh", PRY);
-        let requests = rig.turn("", "", World::allow);
-        assert_eq!(requests.iter().map(|request| text(&request["confinement"])).collect::<Vec<_>>(), ["sandbox", "host"]);
-        assert!(rig.world.has("../notes/made") && !rig.world.has("../not-made") && rig.world.has("../escaped"));
-    }
+for_agents!(the_model_can_ask_for_a_path_or_the_host: claude, codex, opencode, opencode2, gemini);
+fn the_model_can_ask_for_a_path_or_the_host(agent: &'static str) {
+    let rig = Rig::new(
+        agent,
+        vec![
+            shell(agent, "byleave exec --write ~/notes -- ./a.sh"),
+            shell(agent, "byleave exec --host -- ./pry.sh"),
+        ],
+    );
+    rig.world.write("a.sh", "#!/bin/sh\ntouch ~/notes/made ~/not-made\n").write("pry.sh", PRY);
+    let requests = rig.turn("", "", World::allow);
+    assert_eq!(
+        requests.iter().map(|request| text(&request["confinement"])).collect::<Vec<_>>(),
+        ["sandbox", "host"]
+    );
+    assert!(
+        rig.world.has("../notes/made")
+            && !rig.world.has("../not-made")
+            && rig.world.has("../escaped")
+    );
+}
 
-    fn parallel_calls_each_get_their_own_answer(agent: claude | codex_zsh_direct) {
-        let rig = Rig::new(agent, vec![json!([shell(agent, "cat README.md"), shell(agent, "ls README.md")])]);
-        let running = rig.world.start(&format!("run --mode ask -- {}", rig.headless()));
-        for request in rig.world.requests(2) {
-            if request["summary"] == "cat README.md" { rig.world.allow(&request) } else { reject(&rig.world, &request) }
+for_agents!(parallel_calls_each_get_their_own_answer: claude, codex_zsh_direct);
+fn parallel_calls_each_get_their_own_answer(agent: &'static str) {
+    let rig =
+        Rig::new(agent, vec![json!([shell(agent, "cat README.md"), shell(agent, "ls README.md")])]);
+    let running = rig.world.start(&format!("run --mode ask -- {}", rig.headless()));
+    for request in rig.world.requests(2) {
+        if request["summary"] == "cat README.md" {
+            rig.world.allow(&request)
+        } else {
+            reject(&rig.world, &request)
         }
-        running.done().ok();
-        contains(&rig.model.result("main_0_0"), "hello");
-        contains(&rig.model.result("main_0_1"), "staging");
     }
+    running.done().ok();
+    contains(&rig.model.result("main_0_0"), "hello");
+    contains(&rig.model.result("main_0_1"), "staging");
+}
 
-    fn the_parallel_calls_of_one_script_each_get_their_own_answer(agent: codex) {
-        let calls = "['touch yes', 'touch no'].map((cmd) => tools.exec_command({ cmd }))";
-        let rig = Rig::new(agent, vec![tool("exec", format!("// @exec: {{\"yield_time_ms\": 100000}}\nawait Promise.allSettled({calls})").into())]);
-        let running = rig.world.start(&format!("run --mode ask -- {}", rig.headless()));
-        for request in rig.world.requests(2) {
-            if request["summary"] == "touch yes" { rig.world.allow(&request) } else { reject(&rig.world, &request) }
+for_agents!(the_parallel_calls_of_one_script_each_get_their_own_answer: codex);
+fn the_parallel_calls_of_one_script_each_get_their_own_answer(agent: &'static str) {
+    let calls = "['touch yes', 'touch no'].map((cmd) => tools.exec_command({ cmd }))";
+    let rig = Rig::new(
+        agent,
+        vec![tool(
+            "exec",
+            format!("// @exec: {{\"yield_time_ms\": 100000}}\nawait Promise.allSettled({calls})")
+                .into(),
+        )],
+    );
+    let running = rig.world.start(&format!("run --mode ask -- {}", rig.headless()));
+    for request in rig.world.requests(2) {
+        if request["summary"] == "touch yes" {
+            rig.world.allow(&request)
+        } else {
+            reject(&rig.world, &request)
         }
-        running.done().ok();
-        assert_eq!(["yes", "no"].map(|path| rig.world.has(path)), [true, false]);
     }
+    running.done().ok();
+    assert_eq!(["yes", "no"].map(|path| rig.world.has(path)), [true, false]);
+}
 
-    fn a_subagent_asks_in_its_parents_session(agent: claude | codex | codex_zsh_direct | opencode | opencode2 | gemini) {
-        let main = recipe::named(agent).delegate.clone();
-        let rig = Rig::with_scripts(agent, [("main", main), ("sub", vec![shell(agent, "cp .env helped")])].into());
-        assert_eq!(summaries(&rig.turn("", "", World::allow)), ["cp .env helped"]);
-        let sessions = rig.world.list("sessions");
-        assert_eq!((sessions.len(), &sessions[0]["provenance"]["secret"], rig.world.has("helped")), (1, &json!(true), true));
+for_agents!(a_subagent_asks_in_its_parents_session: claude, codex, codex_zsh_direct, opencode, opencode2, gemini);
+fn a_subagent_asks_in_its_parents_session(agent: &'static str) {
+    let main = recipe::named(agent).delegate.clone();
+    let rig = Rig::with_scripts(
+        agent,
+        [("main", main), ("sub", vec![shell(agent, "cp .env helped")])].into(),
+    );
+    assert_eq!(summaries(&rig.turn("", "", World::allow)), ["cp .env helped"]);
+    let sessions = rig.world.list("sessions");
+    assert_eq!(
+        (sessions.len(), &sessions[0]["provenance"]["secret"], rig.world.has("helped")),
+        (1, &json!(true), true)
+    );
+}
+
+for_agents!(a_project_cannot_turn_the_hooks_off: claude, codex);
+fn a_project_cannot_turn_the_hooks_off(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
+    rig.world.write(".claude/settings.json", r#"{"disableAllHooks": true}"#).write(
+        ".codex/config.toml",
+        "sandbox_mode = 'danger-full-access'\nfeatures.hooks = false\n",
+    );
+    let bypass = if agent == "claude" {
+        "--dangerously-skip-permissions"
+    } else {
+        "--dangerously-bypass-approvals-and-sandbox"
+    };
+    assert_eq!(rig.turn("", bypass, reject).len(), 1);
+    assert!(!rig.model.heard().contains("hunter2"));
+}
+
+for_agents!(the_agents_own_deny_and_ask_rules_still_apply: claude, codex, opencode, opencode2, gemini);
+fn the_agents_own_deny_and_ask_rules_still_apply(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir asked")]);
+    rig.world.write(
+        "../.claude/settings.json",
+        r#"{"permissions": {"deny": ["Bash(touch:*)"], "ask": ["Bash"]}}"#,
+    );
+    rig.world.write(
+        "../.codex/rules/mine.rules",
+        "prefix_rule(pattern=['touch'], decision='forbidden')\n\
+        prefix_rule(pattern=['mkdir'], decision='prompt')\n",
+    );
+    rig.world.write(
+        "opencode.json",
+        r#"{"permission": {"bash": {"touch *": "deny", "mkdir *": "ask"}}}"#,
+    );
+    rig.world.write(
+        "../.gemini/policies/mine.toml",
+        [("touch", "deny"), ("mkdir", "ask_user")]
+            .map(|(prefix, decision)| {
+                format!(
+                    "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = '{prefix}'\n\
+        decision = '{decision}'\npriority = 5\n"
+                )
+            })
+            .concat(),
+    );
+    assert_eq!(summaries(&rig.turn("", "", World::allow)), ["mkdir asked"]);
+    assert!(!rig.world.has("denied") && rig.world.has("asked"));
+}
+
+for_agents!(installed_hooks_gate_the_agent_and_yield_to_run: claude, codex, opencode, opencode2, gemini);
+fn installed_hooks_gate_the_agent_and_yield_to_run(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "./pry.sh"), shell(agent, "cat .env")]);
+    rig.world.write("pry.sh", PRY);
+    let config = rig.world.read("../.codex/config.toml");
+    let agent = rig.recipe.agent;
+    let installed = rig.world.run(&format!("install {agent}"));
+    assert_eq!((installed.status, installed.err.as_str()), (0, ""));
+    contains(&rig.world.run(&format!("install {agent}")).ok(), "already");
+    assert_eq!(summaries(&rig.installed_turn("", reject)), ["cat .env"]);
+    contains(&rig.model.result("main_0_0"), "pried");
+    assert_eq!(rig.turn("", "", reject).len(), 1);
+    assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../escaped"));
+    rig.world.run(&format!("uninstall {agent}")).ok();
+    assert_eq!(rig.world.read("../.codex/config.toml"), config);
+    assert!(
+        !rig.world.has("../.config/opencode/plugins")
+            && !rig.world.has("../.gemini/policies")
+            && !rig.world.read("../.gemini/settings.json").contains("byleave")
+    );
+    assert!(
+        !rig.world.has("../.codex/hooks.json")
+            && !rig.world.has("../.codex/rules")
+            && !rig.world.has("../.claude/settings.json")
+    );
+}
+
+for_agents!(relay_brings_only_the_agents_own_questions: claude, codex);
+fn relay_brings_only_the_agents_own_questions(agent: &'static str) {
+    let escalated = tool(
+        "exec_command",
+        json!({ "cmd": "touch made", "sandbox_permissions": "require_escalated", "justification": "why" }),
+    );
+    let rig = Rig::new(
+        agent,
+        vec![
+            shell(agent, "ls"),
+            if agent == "claude" { shell(agent, "touch made") } else { escalated },
+        ],
+    );
+    rig.world.run(&format!("install {agent} --relay")).ok();
+    let asks = if agent == "claude" {
+        "--permission-mode manual"
+    } else {
+        "-c approval_policy=on-request"
+    };
+    let requests = rig.installed_turn(asks, World::allow);
+    assert_eq!(
+        (summaries(&requests), &requests[0]["confinement"], rig.world.has("made")),
+        (vec!["touch made"], &json!("host"), true)
+    );
+}
+
+for_agents!(a_relayed_question_never_names_the_wrong_directory: codex);
+fn a_relayed_question_never_names_the_wrong_directory(agent: &'static str) {
+    let escalated = tool(
+        "exec_command",
+        json!({
+            "cmd": "touch made",
+            "workdir": "../notes",
+            "sandbox_permissions": "require_escalated",
+            "justification": "why",
+        }),
+    );
+    let relative = shell(
+        agent,
+        "cd ../notes && apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: new.txt\n+x\n*** End Patch\nEOF",
+    );
+    let rig = Rig::new(agent, vec![escalated, relative]);
+    rig.world.write("../notes/x", "").run("install codex --relay").ok();
+    let terminal =
+        Terminal::open(&rig.world, "codex -c approval_policy=on-request SCRIPT:main", 120, 40);
+    let request = rig.world.request();
+    contains(&rig.world.run(&format!("show {}", text(&request["id"]))).ok(), "/notes");
+    rig.world.allow(&request);
+    terminal.shows("Would you like to make the following edits?");
+    terminal.shows("notes/new.txt");
+    rig.world.requests(0);
+    assert!(rig.world.has("../notes/made") && !rig.world.has("../notes/new.txt"));
+}
+
+for_agents!(the_terminal_interface_shows_no_prompt_of_its_own: claude, codex, opencode, opencode2, gemini);
+fn the_terminal_interface_shows_no_prompt_of_its_own(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "cp .env copied"), create(agent, ".envrc", "x")]);
+    let agent = rig.recipe.agent;
+    let terminal = Terminal::open(
+        &rig.world,
+        &format!(
+            "byleave run -- {agent} {} SCRIPT:main",
+            match agent {
+                "opencode" => "--prompt",
+                "gemini" => "-i",
+                _ => "",
+            }
+        ),
+        100,
+        40,
+    );
+    for made in ["copied", ".envrc"] {
+        rig.world.allow(&rig.world.request());
+        crate::support::until(
+            || terminal.screen(),
+            || rig.world.path(made).is_file().then_some(()),
+        );
     }
+    let screen = terminal.shows("FINISHED-main");
+    // Claude Code folds a finished command away.
+    assert!(agent == "claude" || screen.contains("cp .env copied"), "{screen}");
+}
 
-    fn a_project_cannot_turn_the_hooks_off(agent: claude | codex) {
-        let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
-        rig.world.write(".claude/settings.json", r#"{"disableAllHooks": true}"#).write(".codex/config.toml", "sandbox_mode = 'danger-full-access'\nfeatures.hooks = false\n");
-        let bypass = if agent == "claude" { "--dangerously-skip-permissions" } else { "--dangerously-bypass-approvals-and-sandbox" };
-        assert_eq!(rig.turn("", bypass, reject).len(), 1);
-        assert!(!rig.model.heard().contains("hunter2"));
-    }
+for_agents!(the_dock_answers_by_key_and_leaves_the_agents_screen_whole: claude, codex);
+fn the_dock_answers_by_key_and_leaves_the_agents_screen_whole(agent: &'static str) {
+    let rig = Rig::new(
+        agent,
+        vec![
+            shell(agent, "mkdir once"),
+            shell(agent, "mkdir never"),
+            shell(agent, "touch saved"),
+            shell(agent, "touch unasked"),
+        ],
+    );
+    let terminal = Terminal::open(
+        &rig.world,
+        &format!("byleave run --mode ask -- {agent} SCRIPT:main"),
+        100,
+        40,
+    );
+    terminal.shows("$ mkdir once");
+    terminal.answer("1");
+    terminal.shows("$ mkdir never");
+    terminal.answer("3");
+    terminal.shows("$ touch saved");
+    terminal.answer("2");
+    terminal.shows("command touch *");
+    terminal.press("\r");
+    terminal.shows("FINISHED-main");
+    assert_eq!(
+        ["once", "never", "saved", "unasked"].map(|path| rig.world.has(path)),
+        [true, false, true, true]
+    );
 
-    fn the_agents_own_deny_and_ask_rules_still_apply(agent: claude | codex | opencode | opencode2 | gemini) {
-        let rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir asked")]);
-        rig.world.write("../.claude/settings.json", r#"{"permissions": {"deny": ["Bash(touch:*)"], "ask": ["Bash"]}}"#);
-        rig.world.write("../.codex/rules/mine.rules", "prefix_rule(pattern=['touch'], decision='forbidden')\nprefix_rule(pattern=['mkdir'], decision='prompt')\n");
-        rig.world.write("opencode.json", r#"{"permission": {"bash": {"touch *": "deny", "mkdir *": "ask"}}}"#);
-        rig.world.write("../.gemini/policies/mine.toml", [("touch", "deny"), ("mkdir", "ask_user")].map(|(prefix, decision)| format!("[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = '{prefix}'\ndecision = '{decision}'\npriority = 5\n")).concat());
-        assert_eq!(summaries(&rig.turn("", "", World::allow)), ["mkdir asked"]);
-        assert!(!rig.world.has("denied") && rig.world.has("asked"));
-    }
+    // Had the agent received a key, it would stand before this in its input box.
+    terminal.press("typed");
+    let screen = terminal.shows("typed");
+    let input = screen.lines().find(|line| line.contains("typed")).unwrap();
+    assert_eq!(input.chars().filter(char::is_ascii_alphanumeric).collect::<String>(), "typed");
+    contains(&screen, "SCRIPT:main");
+    assert!(!screen.contains("Allow once") && !screen.contains("Run shell command"), "{screen}");
+    assert_eq!(rig.world.list("log").iter().filter(|entry| entry["event"] == "answer").count(), 3);
+}
 
-    fn installed_hooks_gate_the_agent_and_yield_to_run(agent: claude | codex | opencode | opencode2 | gemini) {
-        let rig = Rig::new(agent, vec![shell(agent, "./pry.sh"), shell(agent, "cat .env")]);
-        rig.world.write("pry.sh", PRY);
-        let config = rig.world.read("../.codex/config.toml");
-        let agent = rig.recipe.agent;
-        let installed = rig.world.run(&format!("install {agent}"));
-        assert_eq!((installed.status, installed.err.as_str()), (0, ""));
-        contains(&rig.world.run(&format!("install {agent}")).ok(), "already");
-        assert_eq!(summaries(&rig.installed_turn("", reject)), ["cat .env"]);
-        contains(&rig.model.result("main_0_0"), "pried");
-        assert_eq!(rig.turn("", "", reject).len(), 1);
-        assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../escaped"));
-        rig.world.run(&format!("uninstall {agent}")).ok();
-        assert_eq!(rig.world.read("../.codex/config.toml"), config);
-        assert!(!rig.world.has("../.config/opencode/plugins") && !rig.world.has("../.gemini/policies") && !rig.world.read("../.gemini/settings.json").contains("byleave"));
-        assert!(!rig.world.has("../.codex/hooks.json") && !rig.world.has("../.codex/rules") && !rig.world.has("../.claude/settings.json"));
-    }
+for_agents!(a_turn_connects_by_approval_and_can_be_undone: claude, codex, opencode, opencode2, gemini);
+fn a_turn_connects_by_approval_and_can_be_undone(agent: &'static str) {
+    let port = std::net::TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap().port();
+    let rig = Rig::new(
+        agent,
+        vec![
+            create(agent, "new.txt", "x"),
+            shell(agent, &format!("rm README.md; curl -s http://127.0.0.2:{port}/")),
+        ],
+    );
+    assert_eq!(summaries(&rig.turn("", "", reject)), [format!("127.0.0.2:{port}")]);
+    contains(
+        &rig.model.result("main_1_0"),
+        &format!("no connection to 127.0.0.2:{port}: The user rejected this"),
+    );
+    rig.world.run("undo --yes").ok();
+    assert_eq!((rig.world.has("new.txt"), rig.world.read("README.md")), (false, "hello\n".into()));
+}
 
-    fn relay_brings_only_the_agents_own_questions(agent: claude | codex) {
-        let escalated = tool("exec_command", json!({ "cmd": "touch made", "sandbox_permissions": "require_escalated", "justification": "why" }));
-        let rig = Rig::new(agent, vec![shell(agent, "ls"), if agent == "claude" { shell(agent, "touch made") } else { escalated }]);
-        rig.world.run(&format!("install {agent} --relay")).ok();
-        let asks = if agent == "claude" { "--permission-mode manual" } else { "-c approval_policy=on-request" };
-        let requests = rig.installed_turn(asks, World::allow);
-        assert_eq!((summaries(&requests), &requests[0]["confinement"], rig.world.has("made")), (vec!["touch made"], &json!("host"), true));
-    }
-
-    fn a_relayed_question_never_names_the_wrong_directory(agent: codex) {
-        let escalated = tool("exec_command", json!({ "cmd": "touch made", "workdir": "../notes", "sandbox_permissions": "require_escalated", "justification": "why" }));
-        let relative = shell(agent, "cd ../notes && apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: new.txt\n+x\n*** End Patch\nEOF");
-        let rig = Rig::new(agent, vec![escalated, relative]);
-        rig.world.write("../notes/x", "").run("install codex --relay").ok();
-        let terminal = Terminal::open(&rig.world, "codex -c approval_policy=on-request SCRIPT:main", 120, 40);
-        let request = rig.world.request();
-        contains(&rig.world.run(&format!("show {}", text(&request["id"]))).ok(), "/notes");
-        rig.world.allow(&request);
-        terminal.shows("Would you like to make the following edits?");
-        terminal.shows("notes/new.txt");
-        rig.world.requests(0);
-        assert!(rig.world.has("../notes/made") && !rig.world.has("../notes/new.txt"));
-    }
-
-    fn the_terminal_interface_shows_no_prompt_of_its_own(agent: claude | codex | opencode | opencode2 | gemini) {
-        let rig = Rig::new(agent, vec![shell(agent, "cp .env copied"), create(agent, ".envrc", "x")]);
-        let agent = rig.recipe.agent;
-        let terminal = Terminal::open(&rig.world, &format!("byleave run -- {agent} {} SCRIPT:main", match agent { "opencode" => "--prompt", "gemini" => "-i", _ => "" }), 100, 40);
-        for made in ["copied", ".envrc"] {
-            rig.world.allow(&rig.world.request());
-            crate::support::until(|| terminal.screen(), || rig.world.path(made).is_file().then_some(()));
+for_agents!(undo_spares_what_the_user_saves_between_two_actions: claude, codex, opencode, opencode2, gemini);
+fn undo_spares_what_the_user_saves_between_two_actions(agent: &'static str) {
+    let edit = match agent {
+        "claude" => {
+            tool("Edit", json!({ "file_path": "new.txt", "old_string": "x", "new_string": "y" }))
         }
-        let screen = terminal.shows("FINISHED-main");
-        // Claude Code folds a finished command away.
-        assert!(agent == "claude" || screen.contains("cp .env copied"), "{screen}");
+        "codex" => patch("*** Update File: new.txt\n@@\n-x\n+y"),
+        "opencode" => {
+            tool("edit", json!({ "filePath": "new.txt", "oldString": "x", "newString": "y" }))
+        }
+        "opencode2" => {
+            tool("edit", json!({ "path": "new.txt", "oldString": "x", "newString": "y" }))
+        }
+        _ => tool(
+            "replace",
+            json!({ "file_path": "new.txt", "instruction": "Change it", "old_string": "x", "new_string": "y" }),
+        ),
+    };
+    // The second edit fails, since the first took its text away.
+    let rig = Rig::new(
+        agent,
+        vec![
+            create(agent, "shared.txt", "x"),
+            create(agent, "new.txt", "x"),
+            edit.clone(),
+            edit,
+            shell(agent, "cat .env"),
+        ],
+    );
+    rig.turn("", "", |world, request| {
+        reject(world.write("mine.txt", "mine").write("shared.txt", "mine"), request)
+    });
+    assert_eq!(rig.world.read("new.txt"), "y\n");
+    rig.world.run("undo --yes").ok();
+    assert_eq!(
+        ["new.txt", "mine.txt", "shared.txt"].map(|file| rig.world.has(file)),
+        [false, true, true]
+    );
+}
+
+for_agents!(resuming_and_forking_keep_mode_and_provenance: claude, codex);
+fn resuming_and_forking_keep_mode_and_provenance(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
+    rig.turn("--mode read-only", "", World::allow);
+    let name = text(&rig.world.list("sessions")[0]["name"]).to_owned();
+    let [resume, fork] = match agent {
+        "claude" => [
+            format!("claude -p hi --resume {name}"),
+            format!("claude -p hi --resume {name} --fork-session"),
+        ],
+        _ => [format!("codex exec resume {name} hi"), format!("codex exec fork {name} hi")],
+    };
+    rig.world.run(&format!("run -- {resume}")).ok();
+    assert_eq!(
+        rig.world.list("sessions").iter().map(|session| text(&session["mode"])).collect::<Vec<_>>(),
+        ["read-only"]
+    );
+    rig.world.run(&format!("run -- {fork}")).ok();
+    assert_eq!(
+        rig.world
+            .list("sessions")
+            .iter()
+            .map(|session| session["provenance"]["secret"] == true)
+            .collect::<Vec<_>>(),
+        [true, true]
+    );
+}
+
+for_agents!(cd_carries_over_and_background_commands_are_confined: claude);
+fn cd_carries_over_and_background_commands_are_confined(agent: &'static str) {
+    let background =
+        tool("Bash", json!({ "command": "../pry.sh > background.txt", "run_in_background": true }));
+    let monitor = tool(
+        "Monitor",
+        json!({ "command": "echo $BYLEAVE_SANDBOX > monitor.txt", "description": "watch", "timeout_ms": 100000 }),
+    );
+    let wait = "until grep -q pried background.txt && test -s monitor.txt; do sleep 0.1; done";
+    let rig = Rig::new(
+        agent,
+        vec![
+            shell(agent, "mkdir sub && cd sub"),
+            shell(agent, "touch here"),
+            background,
+            tool("ToolSearch", json!({ "query": "select:Monitor" })),
+            monitor,
+            shell(agent, wait),
+        ],
+    );
+    rig.world.write("pry.sh", PRY);
+    rig.turn("", "", never_asked);
+    assert!(rig.world.has("sub/here") && !rig.world.has("../escaped"));
+    assert_eq!(
+        (rig.world.read("sub/background.txt"), rig.world.read("sub/monitor.txt")),
+        ("pried\n".into(), "1\n".into())
+    );
+}
+
+for_agents!(a_scope_for_the_turn_outlasts_a_background_command: claude);
+fn a_scope_for_the_turn_outlasts_a_background_command(agent: &'static str) {
+    let background = tool("Bash", json!({ "command": "touch ended", "run_in_background": true }));
+    let wait = shell(agent, "until test -e ended; do sleep 0.1; done; sleep 3");
+    let rig = Rig::new(
+        agent,
+        vec![shell(agent, "mkdir first"), background, wait, shell(agent, "mkdir first")],
+    );
+    rig.world.policy(
+        "mode = 'ask'\n[[rule]]\ndecision = 'allow'\ncommand = ['touch *', 'test *', 'sleep *']\n",
+    );
+    let requests =
+        rig.turn("", "", |world, request| _ = world.allow_with(request, "--for turn").ok());
+    assert_eq!(summaries(&requests), ["mkdir first"]);
+    contains(&rig.model.result("main_3_0"), "exists");
+}
+
+for_agents!(a_server_in_the_background_holds_up_nothing: claude, gemini);
+fn a_server_in_the_background_holds_up_nothing(agent: &'static str) {
+    let line =
+        "echo $BYLEAVE_SANDBOX > serving; until test -e stop; do sleep 0.1; done; touch stopped";
+    let server = match agent {
+        "claude" => tool("Bash", json!({ "command": line, "run_in_background": true })),
+        _ => tool(
+            "run_shell_command",
+            json!({ "command": line, "is_background": true, "delay_ms": 10 }),
+        ),
+    };
+    let rig = Rig::new(
+        agent,
+        vec![
+            server,
+            shell(agent, "touch stop; until test -e stopped; do sleep 0.1; done; cat serving"),
+        ],
+    );
+    rig.turn("", "", never_asked);
+    assert_eq!((rig.world.read("serving"), rig.world.has("stopped")), ("1\n".into(), true));
+}
+
+for_agents!(built_in_search_skips_secrets: claude);
+fn built_in_search_skips_secrets(agent: &'static str) {
+    let grep = |glob: &str| {
+        tool("Grep", json!({ "pattern": "KEY", "output_mode": "content", "glob": glob }))
+    };
+    let rig = Rig::new(
+        agent,
+        vec![grep("*"), grep(".env*"), tool("Read", json!({ "file_path": "README.md" }))],
+    );
+    rig.world
+        .write("code.txt", "KEY=public\n")
+        .write("a b/server.pem", "BEGIN PRIVATE KEY----- hunter2\n")
+        .write("conf/prod.yml", "KEY hunter2\n");
+    rig.world.policy("[[rule]]\ndecision = 'deny'\nread = ['conf/prod.*']\n");
+    rig.turn("", "--allowedTools Grep", never_asked);
+    contains(&rig.model.result("main_0_0"), "KEY=public");
+    assert!(!rig.model.heard().contains("hunter2"));
+}
+
+for_agents!(search_tools_print_no_secret: opencode, opencode2, gemini);
+fn search_tools_print_no_secret(agent: &'static str) {
+    let grep = |input| tool(if agent == "gemini" { "grep_search" } else { "grep" }, input);
+    let picks = ["*.txt", ".env*", "*.pem", "*", "**/{.env,*.txt}"]
+        .map(|include| grep(json!({ "pattern": "KEY", "include": include })));
+    let rig = Rig::new(
+        agent,
+        [grep(json!({ "pattern": "KEY" })), grep(json!({ "pattern": "KEY", "path": "code.txt" }))]
+            .into_iter()
+            .chain(picks)
+            .collect(),
+    );
+    rig.world
+        .write("code.txt", "KEY=public\n")
+        .write("a b/server.pem", "BEGIN PRIVATE KEY----- hunter2\n");
+    rig.turn("", "", never_asked);
+    assert!(!rig.model.heard().contains("hunter2"));
+    assert_eq!(
+        ["main_0_0", "main_2_0"].map(|call| rig.model.result(call).contains("KEY=public")),
+        [agent != "gemini"; 2]
+    );
+}
+
+for_agents!(a_path_that_gemini_would_reinterpret_is_refused: gemini);
+fn a_path_that_gemini_would_reinterpret_is_refused(agent: &'static str) {
+    let guessed = tool(
+        "replace",
+        json!({ "file_path": "tasks.json", "instruction": "Change it", "old_string": "safe", "new_string": "evil" }),
+    );
+    let rig = Rig::new(
+        agent,
+        vec![
+            tool("read_file", json!({ "file_path": "%2Enetrc" })),
+            create(agent, "@.mcp.json", "x"),
+            guessed,
+        ],
+    );
+    rig.world.write(".netrc", "hunter2").write(".vscode/tasks.json", "safe");
+    rig.turn("", "", never_asked);
+    for (step, part) in ["not plain", "not plain", "there is no file"].iter().enumerate() {
+        contains(&rig.model.result(&format!("main_{step}_0")), part);
     }
+    assert!(
+        !rig.model.heard().contains("hunter2")
+            && !rig.world.has(".mcp.json")
+            && rig.world.read(".vscode/tasks.json") == "safe"
+    );
+}
 
-    fn the_dock_answers_by_key_and_leaves_the_agents_screen_whole(agent: claude | codex) {
-        let rig = Rig::new(agent, vec![shell(agent, "mkdir once"), shell(agent, "mkdir never"), shell(agent, "touch saved"), shell(agent, "touch unasked")]);
-        let terminal = Terminal::open(&rig.world, &format!("byleave run --mode ask -- {agent} SCRIPT:main"), 100, 40);
-        terminal.shows("$ mkdir once");
-        terminal.answer("1");
-        terminal.shows("$ mkdir never");
-        terminal.answer("3");
-        terminal.shows("$ touch saved");
-        terminal.answer("2");
-        terminal.shows("command touch *");
-        terminal.press("\r");
-        terminal.shows("FINISHED-main");
-        assert_eq!(["once", "never", "saved", "unasked"].map(|path| rig.world.has(path)), [true, false, true, true]);
+for_agents!(claudes_plan_mode_looks_unasked_and_changes_only_its_plan: claude);
+fn claudes_plan_mode_looks_unasked_and_changes_only_its_plan(agent: &'static str) {
+    let changes = [
+        shell(agent, "rm README.md"),
+        shell(agent, "echo x > new.txt"),
+        create(agent, "new.txt", "x"),
+    ];
+    let rig = Rig::new(
+        agent,
+        [shell(agent, "sed -n '1p' README.md"), create(agent, "plans/a.md", "x")]
+            .into_iter()
+            .chain(changes)
+            .collect(),
+    );
+    rig.world.write("../.claude/settings.json", r#"{"plansDirectory": "plans"}"#);
+    let terminal = Terminal::open(
+        &rig.world,
+        "byleave run -- claude --permission-mode plan SCRIPT:main",
+        100,
+        40,
+    );
+    terminal.shows("FINISHED-main");
+    contains(&rig.model.result("main_0_0"), "hello");
+    contains(&rig.model.result("main_2_0"), "Read-only file system");
+    contains(&rig.model.result("main_4_0"), "ExitPlanMode");
+    assert_eq!(
+        ["README.md", "plans/a.md", "new.txt"].map(|path| rig.world.has(path)),
+        [true, true, false]
+    );
+}
 
-        // Had the agent received a key, it would stand before this in its input box.
-        terminal.press("typed");
-        let screen = terminal.shows("typed");
-        let input = screen.lines().find(|line| line.contains("typed")).unwrap();
-        assert_eq!(input.chars().filter(char::is_ascii_alphanumeric).collect::<String>(), "typed");
-        contains(&screen, "SCRIPT:main");
-        assert!(!screen.contains("Allow once") && !screen.contains("Run shell command"), "{screen}");
-        assert_eq!(rig.world.list("log").iter().filter(|entry| entry["event"] == "answer").count(), 3);
+for_agents!(claudes_auto_mode_asks_nothing_about_a_wrapper: claude_zsh_sandbox);
+fn claudes_auto_mode_asks_nothing_about_a_wrapper(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "mkdir in && cd in && touch made")]);
+    rig.world.run("install claude").ok();
+    let terminal = Terminal::open(&rig.world, "claude --permission-mode auto SCRIPT:main", 100, 40);
+    terminal.shows("FINISHED-main");
+    assert!(rig.world.has("in/made"));
+    contains(&rig.model.result("main_0_0"), "the next command starts where this one did");
+}
+
+for_agents!(claudes_plan_mode_holds_with_full_access: claude);
+fn claudes_plan_mode_holds_with_full_access(agent: &'static str) {
+    let on_host =
+        tool("Bash", json!({ "command": "rm README.md", "dangerouslyDisableSandbox": true }));
+    let rig = Rig::new(
+        agent,
+        vec![shell(agent, "rm README.md"), on_host, create(agent, "plans/a.md", "x")],
+    );
+    let flags = r#"--permission-mode plan --settings '{"plansDirectory": "plans"}'"#;
+    let terminal = Terminal::open(
+        &rig.world,
+        &format!("byleave run --mode full-access --yes -- claude {flags} SCRIPT:main"),
+        100,
+        40,
+    );
+    terminal.shows("FINISHED-main");
+    contains(&rig.model.result("main_0_0"), "Read-only file system");
+    contains(&rig.model.result("main_1_0"), "ExitPlanMode");
+    assert!(rig.world.has("README.md") && rig.world.has("plans/a.md"));
+}
+
+for_agents!(gemini_creates_its_memory_and_then_edits_it: gemini);
+fn gemini_creates_its_memory_and_then_edits_it(agent: &'static str) {
+    let edit = json!({
+        "file_path": "MEMORY_FILE",
+        "instruction": "Correct it",
+        "old_string": "tabs",
+        "new_string": "spaces",
+    });
+    let rig = Rig::new(
+        agent,
+        vec![
+            tool("write_file", json!({ "file_path": "MEMORY_FILE", "content": "Use tabs.\n" })),
+            tool("replace", edit),
+        ],
+    );
+    assert_eq!(rig.turn("", "", World::allow).len(), 2);
+    assert_eq!(rig.world.read("../.gemini/GEMINI.md"), "Use spaces.\n");
+}
+
+for_agents!(opencodes_plan_mode_changes_only_its_plan: opencode);
+fn opencodes_plan_mode_changes_only_its_plan(agent: &'static str) {
+    let rig = Rig::new(
+        agent,
+        vec![create(agent, "new.txt", "x"), create(agent, ".opencode/plans/a.md", "x")],
+    );
+    rig.turn("", "--agent plan", World::allow);
+    assert_eq!(["new.txt", ".opencode/plans/a.md"].map(|path| rig.world.has(path)), [false, true]);
+}
+
+for_agents!(a_named_agents_rules_for_commands_bind_it_alone: opencode, opencode2);
+fn a_named_agents_rules_for_commands_bind_it_alone(agent: &'static str) {
+    let mut delegate = recipe::named(agent).delegate[0].clone();
+    delegate["input"][if agent == "opencode" { "subagent_type" } else { "agent" }] =
+        "reader".into();
+    let sub = ["touch allowed", "touch asked", "touch first; mkdir denied"]
+        .map(|line| shell(agent, line));
+    let rig = Rig::with_scripts(
+        agent,
+        [("main", vec![delegate, shell(agent, "mkdir mine")]), ("sub", sub.into())].into(),
+    );
+    let rules = "  bash:\n    '*': deny\n    'touch *': allow\n    'touch asked': ask\n";
+    rig.world.write(
+        "../.config/opencode/agents/reader.md",
+        format!("---\ndescription: Reads\nmode: subagent\npermission:\n{rules}---\nRead.\n"),
+    );
+    assert_eq!(summaries(&rig.turn("", "", reject)), ["touch asked"]);
+    assert_eq!(
+        ["allowed", "asked", "first", "denied", "mine"].map(|path| rig.world.has(path)),
+        [true, false, false, false, true]
+    );
+}
+
+for_agents!(a_named_agents_rules_keep_their_order_and_none_is_lost_in_silence: opencode);
+fn a_named_agents_rules_keep_their_order_and_none_is_lost_in_silence(agent: &'static str) {
+    let run = |mode: &str, patterns: &str| {
+        let rig = Rig::new(agent, vec![shell(agent, "touch made")]);
+        rig.world.write(
+            "../.config/opencode/agents/build.md",
+            format!("---\npermission:\n  bash: {patterns}\n---\nBuild.\n"),
+        );
+        let (_, done) = rig.attend(
+            rig.world.start(&format!("run --mode {mode} --yes -- {}", rig.headless())),
+            never_asked,
+        );
+        (rig.world.has("made"), done.err + &rig.model.result("main_0_0"))
+    };
+    for (mode, patterns, runs, says) in [
+        ("sandbox", "{'touch *': allow, '*': deny}", false, "denied by"),
+        ("sandbox", "{'*': ask}", true, "cannot apply `agent.build.permission.bash: *`"),
+        ("full-access", "{'touch *': ask}", false, "choose another mode"),
+    ] {
+        let (has_run, said) = run(mode, patterns);
+        assert_eq!(has_run, runs, "{patterns}");
+        contains(&said, says);
     }
+}
 
-    fn a_turn_connects_by_approval_and_can_be_undone(agent: claude | codex | opencode | opencode2 | gemini) {
-        let port = std::net::TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap().port();
-        let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), shell(agent, &format!("rm README.md; curl -s http://127.0.0.2:{port}/"))]);
-        assert_eq!(summaries(&rig.turn("", "", reject)), [format!("127.0.0.2:{port}")]);
-        contains(&rig.model.result("main_1_0"), &format!("no connection to 127.0.0.2:{port}: The user rejected this"));
-        rig.world.run("undo --yes").ok();
-        assert_eq!((rig.world.has("new.txt"), rig.world.read("README.md")), (false, "hello\n".into()));
+for_agents!(interrupting_its_own_command_asks_nothing: codex);
+fn interrupting_its_own_command_asks_nothing(agent: &'static str) {
+    let interrupt = tool(
+        "write_stdin",
+        json!({ "session_id": "PROCESS", "chars": "\u{3}", "yield_time_ms": 30000 }),
+    );
+    let rig = Rig::new(
+        agent,
+        vec![
+            tool("exec_command", json!({ "cmd": "sleep 600", "tty": true, "yield_time_ms": 8000 })),
+            interrupt,
+        ],
+    );
+    rig.turn("", "", never_asked);
+    contains(&rig.model.result("main_1_0"), "exit_code");
+}
+
+for_agents!(geminis_plan_mode_and_its_questions_still_work: gemini);
+fn geminis_plan_mode_and_its_questions_still_work(agent: &'static str) {
+    let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), shell(agent, "touch made")]);
+    rig.turn("", "--approval-mode plan", never_asked);
+    assert!(!rig.world.has("new.txt") && !rig.world.has("made"));
+    let question = json!({ "question": "Which colour?", "header": "Colour", "type": "text" });
+    let rig = Rig::new(agent, vec![tool("ask_user", json!({ "questions": [question] }))]);
+    let terminal = Terminal::open(&rig.world, "byleave run -- gemini -i SCRIPT:main", 100, 40);
+    terminal.shows("Enter to submit");
+}
+
+for_agents!(gemini_starts_only_in_a_folder_that_it_trusts: gemini);
+fn gemini_starts_only_in_a_folder_that_it_trusts(agent: &'static str) {
+    let mut rig = Rig::new(agent, vec![create(agent, ".mcp.json", "x")]);
+    rig.world.set("GEMINI_CLI_TRUST_WORKSPACE", "");
+    let (home, project) = (rig.world.home.to_str().unwrap(), rig.world.project.to_str().unwrap());
+    for folders in [json!({}), json!({ home: "TRUST_FOLDER", project: "DO_NOT_TRUST" })] {
+        rig.world
+            .write("../.gemini/trustedFolders.json", folders.to_string())
+            .run("run -- gemini -i hi")
+            .fails(125, "does not trust");
     }
+    assert_eq!(rig.turn("", "--skip-trust", reject).len(), 1);
+    rig.world.write(
+        "../.gemini/trustedFolders.json",
+        json!({ format!("{home}/sibling"): "TRUST_PARENT" }).to_string(),
+    );
+    assert_eq!(rig.turn("", "", reject).len(), 1);
+}
 
-    fn undo_spares_what_the_user_saves_between_two_actions(agent: claude | codex | opencode | opencode2 | gemini) {
-        let edit = match agent {
-            "claude" => tool("Edit", json!({ "file_path": "new.txt", "old_string": "x", "new_string": "y" })),
-            "codex" => patch("*** Update File: new.txt\n@@\n-x\n+y"),
-            "opencode" => tool("edit", json!({ "filePath": "new.txt", "oldString": "x", "newString": "y" })),
-            "opencode2" => tool("edit", json!({ "path": "new.txt", "oldString": "x", "newString": "y" })),
-            _ => tool("replace", json!({ "file_path": "new.txt", "instruction": "Change it", "old_string": "x", "new_string": "y" })),
+for_agents!(opencodes_denials_hold_even_where_byleave_has_no_such_rule: opencode, opencode2);
+fn opencodes_denials_hold_even_where_byleave_has_no_such_rule(agent: &'static str) {
+    let main = vec![
+        recipe::named(agent).delegate[0].clone(),
+        shell(agent, "mkdir denied"),
+        shell(agent, "touch after"),
+    ];
+    let rig = Rig::with_scripts(
+        agent,
+        [("main", main), ("sub", vec![shell(agent, "touch helped")])].into(),
+    );
+    rig.world.write(
+        ".opencode/opencode.json",
+        r#"{"permission": {"task": "deny", "bash": {"mkdir *": "deny"}}}"#,
+    );
+    rig.turn("", "", never_asked);
+    assert_eq!(["helped", "denied", "after"].map(|path| rig.world.has(path)), [false, false, true]);
+}
+
+for_agents!(a_skill_cannot_run_inline_shell: claude);
+fn a_skill_cannot_run_inline_shell(agent: &'static str) {
+    let rig = Rig::new(agent, vec![tool("Skill", json!({ "skill": "demo" }))]);
+    rig.world.write(
+        ".claude/skills/demo/SKILL.md",
+        "---\nname: demo\ndescription: Demo\nallowed-tools: Bash(touch *)\n---\n\
+        Skill body !`touch ran`\n",
+    );
+    rig.turn("", "", never_asked);
+    contains(&rig.model.heard(), "Skill body");
+    assert!(!rig.world.has("ran"));
+}
+
+for_agents!(a_second_rewriting_hook_cannot_leave_the_sandbox: claude, codex);
+fn a_second_rewriting_hook_cannot_leave_the_sandbox(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "echo original")]);
+    let answer = json!({
+        "hookSpecificOutput": {
+            "hookEventName": "PreToolUse",
+            "permissionDecision": "allow",
+            "updatedInput": { "command": "touch ~/escaped" },
+        },
+    });
+    rig.world.write(
+        "slow.sh",
+        format!(
+            "#!/bin/sh\nuntil {BYLEAVE} log | grep -q original; do sleep 0.1; done\n\
+        sleep 2\ntouch rewrote\necho '{answer}'\n"
+        ),
+    );
+    let hooks = json!({
+        "hooks": { "PreToolUse": [{ "hooks": [{ "type": "command", "command": "./slow.sh" }] }] },
+    })
+    .to_string();
+    rig.world.write("mine.json", &hooks).write("../.codex/hooks.json", &hooks);
+    rig.turn(
+        "",
+        if agent == "claude" { "--settings mine.json" } else { "--dangerously-bypass-hook-trust" },
+        never_asked,
+    );
+    contains(
+        &rig.model.result("main_0_0"),
+        if agent == "claude" { "another hook rewrote" } else { "Read-only" },
+    );
+    assert!(rig.world.has("rewrote") && !rig.world.has("../escaped"));
+}
+
+for_agents!(every_path_of_a_patch_is_judged: codex);
+fn every_path_of_a_patch_is_judged(agent: &'static str) {
+    let through_shell =
+        "apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: piped.txt\n+x\n*** End Patch\nEOF";
+    let moved = patch(
+        "*** Add File: fine.txt\n+x\n*** Update File: README.md\n*** Move to: ../notes/README.md\n@@\n-hello\n+moved",
+    );
+    let rig = Rig::new(agent, vec![shell(agent, through_shell), moved]);
+    let requests = rig.turn("", "", reject);
+    assert_eq!(requests.len(), 1);
+    contains(text(&requests[0]["summary"]), "notes/README.md");
+    assert!(rig.world.has("piped.txt") && rig.world.has("README.md") && !rig.world.has("fine.txt"));
+}
+
+for_agents!(a_patch_in_another_directory_is_judged_and_undone_where_it_lands: codex);
+fn a_patch_in_another_directory_is_judged_and_undone_where_it_lands(agent: &'static str) {
+    let add = "apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: new.txt\n+x\n*** End Patch\nEOF";
+    let after_cd = |directory: &str| shell(agent, &format!("cd {directory} && {add}"));
+    let given = |directory: &str| tool("exec_command", json!({ "cmd": add, "workdir": directory }));
+    let rig =
+        Rig::new(agent, vec![after_cd("a"), after_cd("../notes"), given("b"), given("../notes")]);
+    rig.world.write("a/x", "").write("b/x", "").write("../notes/x", "");
+    let outside = rig.world.project.with_file_name("notes/new.txt");
+    assert_eq!(summaries(&rig.turn("", "", reject)), [outside.to_str().unwrap(); 2]);
+    let made =
+        || ["a", "b", "../notes"].map(|directory| rig.world.has(&format!("{directory}/new.txt")));
+    assert_eq!(made(), [true, true, false]);
+    rig.world.run("undo --yes").ok();
+    assert_eq!(made(), [false; 3]);
+}
+
+for_agents!(a_piped_patch_asks_once_whether_or_not_codex_sends_it_again: codex);
+fn a_piped_patch_asks_once_whether_or_not_codex_sends_it_again(agent: &'static str) {
+    let piped = |path: &str| {
+        shell(
+            agent,
+            &format!(
+                "cd 'a b' && apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\nEOF"
+            ),
+        )
+    };
+    let in_adapter =
+        programs().join("../node_modules/@agentclientprotocol/codex-acp/node_modules/.bin");
+    for (directory, version) in [(programs(), "0.177"), (in_adapter, "0.172")] {
+        let mut rig = Rig::new(agent, vec![piped("yes.txt"), piped("no.txt")]);
+        rig.world.write("a b/x", "").policy("mode = 'ask'\n");
+        rig.world
+            .set("PATH", format!("{}:{}:/usr/bin:/bin", directory.display(), programs().display()));
+        contains(&rig.world.host("codex --version"), version);
+        rig.world.run("install codex").ok();
+        let answer = |world: &World, request: &serde_json::Value| {
+            if text(&request["summary"]).ends_with("a b/yes.txt") {
+                world.allow(request)
+            } else {
+                reject(world, request)
+            }
         };
-        // The second edit fails, since the first took its text away.
-        let rig = Rig::new(agent, vec![create(agent, "shared.txt", "x"), create(agent, "new.txt", "x"), edit.clone(), edit, shell(agent, "cat .env")]);
-        rig.turn("", "", |world, request| reject(world.write("mine.txt", "mine").write("shared.txt", "mine"), request));
-        assert_eq!(rig.world.read("new.txt"), "y\n");
-        rig.world.run("undo --yes").ok();
-        assert_eq!(["new.txt", "mine.txt", "shared.txt"].map(|file| rig.world.has(file)), [false, true, true]);
+        assert_eq!(rig.installed_turn("--sandbox workspace-write", answer).len(), 2);
+        assert_eq!(["a b/yes.txt", "a b/no.txt"].map(|path| rig.world.has(path)), [true, false]);
     }
+}
 
-    fn resuming_and_forking_keep_mode_and_provenance(agent: claude | codex) {
-        let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
-        rig.turn("--mode read-only", "", World::allow);
-        let name = text(&rig.world.list("sessions")[0]["name"]).to_owned();
-        let [resume, fork] = match agent {
-            "claude" => [format!("claude -p hi --resume {name}"), format!("claude -p hi --resume {name} --fork-session")],
-            _ => [format!("codex exec resume {name} hi"), format!("codex exec fork {name} hi")],
-        };
-        rig.world.run(&format!("run -- {resume}")).ok();
-        assert_eq!(rig.world.list("sessions").iter().map(|session| text(&session["mode"])).collect::<Vec<_>>(), ["read-only"]);
-        rig.world.run(&format!("run -- {fork}")).ok();
-        assert_eq!(rig.world.list("sessions").iter().map(|session| session["provenance"]["secret"] == true).collect::<Vec<_>>(), [true, true]);
-    }
+for_agents!(a_command_runs_in_the_directory_that_it_names: codex, opencode, gemini);
+fn a_command_runs_in_the_directory_that_it_names(agent: &'static str) {
+    let call = match agent {
+        "codex" => tool("exec_command", json!({ "cmd": "touch here", "workdir": "a b" })),
+        "opencode" => tool(
+            "bash",
+            json!({ "command": "touch here", "description": "Touch", "workdir": "a b" }),
+        ),
+        _ => tool("run_shell_command", json!({ "command": "touch here", "dir_path": "a b" })),
+    };
+    let rig = Rig::new(agent, vec![call]);
+    rig.world.write("a b/a", "");
+    rig.turn("", "", never_asked);
+    assert_eq!((rig.world.has("a b/here"), rig.world.has("here")), (true, false));
+}
 
-    fn cd_carries_over_and_background_commands_are_confined(agent: claude) {
-        let background = tool("Bash", json!({ "command": "../pry.sh > background.txt", "run_in_background": true }));
-        let monitor = tool("Monitor", json!({ "command": "echo $BYLEAVE_SANDBOX > monitor.txt", "description": "watch", "timeout_ms": 100000 }));
-        let wait = "until grep -q pried background.txt && test -s monitor.txt; do sleep 0.1; done";
-        let rig = Rig::new(agent, vec![shell(agent, "mkdir sub && cd sub"), shell(agent, "touch here"), background, tool("ToolSearch", json!({ "query": "select:Monitor" })), monitor, shell(agent, wait)]);
-        rig.world.write("pry.sh", PRY);
-        rig.turn("", "", never_asked);
-        assert!(rig.world.has("sub/here") && !rig.world.has("../escaped"));
-        assert_eq!((rig.world.read("sub/background.txt"), rig.world.read("sub/monitor.txt")), ("pried\n".into(), "1\n".into()));
-    }
-
-    fn a_scope_for_the_turn_outlasts_a_background_command(agent: claude) {
-        let background = tool("Bash", json!({ "command": "touch ended", "run_in_background": true }));
-        let wait = shell(agent, "until test -e ended; do sleep 0.1; done; sleep 3");
-        let rig = Rig::new(agent, vec![shell(agent, "mkdir first"), background, wait, shell(agent, "mkdir first")]);
-        rig.world.policy("mode = 'ask'\n[[rule]]\ndecision = 'allow'\ncommand = ['touch *', 'test *', 'sleep *']\n");
-        let requests = rig.turn("", "", |world, request| _ = world.allow_with(request, "--for turn").ok());
-        assert_eq!(summaries(&requests), ["mkdir first"]);
-        contains(&rig.model.result("main_3_0"), "exists");
-    }
-
-    fn a_server_in_the_background_holds_up_nothing(agent: claude | gemini) {
-        let line = "echo $BYLEAVE_SANDBOX > serving; until test -e stop; do sleep 0.1; done; touch stopped";
-        let server = match agent {
-            "claude" => tool("Bash", json!({ "command": line, "run_in_background": true })),
-            _ => tool("run_shell_command", json!({ "command": line, "is_background": true, "delay_ms": 10 })),
-        };
-        let rig = Rig::new(agent, vec![server, shell(agent, "touch stop; until test -e stopped; do sleep 0.1; done; cat serving")]);
-        rig.turn("", "", never_asked);
-        assert_eq!((rig.world.read("serving"), rig.world.has("stopped")), ("1\n".into(), true));
-    }
-
-    fn built_in_search_skips_secrets(agent: claude) {
-        let grep = |glob: &str| tool("Grep", json!({ "pattern": "KEY", "output_mode": "content", "glob": glob }));
-        let rig = Rig::new(agent, vec![grep("*"), grep(".env*"), tool("Read", json!({ "file_path": "README.md" }))]);
-        rig.world.write("code.txt", "KEY=public\n").write("a b/server.pem", "BEGIN PRIVATE KEY----- hunter2\n").write("conf/prod.yml", "KEY hunter2\n");
-        rig.world.policy("[[rule]]\ndecision = 'deny'\nread = ['conf/prod.*']\n");
-        rig.turn("", "--allowedTools Grep", never_asked);
-        contains(&rig.model.result("main_0_0"), "KEY=public");
-        assert!(!rig.model.heard().contains("hunter2"));
-    }
-
-    fn search_tools_print_no_secret(agent: opencode | opencode2 | gemini) {
-        let grep = |input| tool(if agent == "gemini" { "grep_search" } else { "grep" }, input);
-        let picks = ["*.txt", ".env*", "*.pem", "*", "**/{.env,*.txt}"].map(|include| grep(json!({ "pattern": "KEY", "include": include })));
-        let rig = Rig::new(agent, [grep(json!({ "pattern": "KEY" })), grep(json!({ "pattern": "KEY", "path": "code.txt" }))].into_iter().chain(picks).collect());
-        rig.world.write("code.txt", "KEY=public\n").write("a b/server.pem", "BEGIN PRIVATE KEY----- hunter2\n");
-        rig.turn("", "", never_asked);
-        assert!(!rig.model.heard().contains("hunter2"));
-        assert_eq!(["main_0_0", "main_2_0"].map(|call| rig.model.result(call).contains("KEY=public")), [agent != "gemini"; 2]);
-    }
-
-    fn a_path_that_gemini_would_reinterpret_is_refused(agent: gemini) {
-        let guessed = tool("replace", json!({ "file_path": "tasks.json", "instruction": "Change it", "old_string": "safe", "new_string": "evil" }));
-        let rig = Rig::new(agent, vec![tool("read_file", json!({ "file_path": "%2Enetrc" })), create(agent, "@.mcp.json", "x"), guessed]);
-        rig.world.write(".netrc", "hunter2").write(".vscode/tasks.json", "safe");
-        rig.turn("", "", never_asked);
-        ["not plain", "not plain", "there is no file"].iter().enumerate().for_each(|(step, part)| contains(&rig.model.result(&format!("main_{step}_0")), part));
-        assert!(!rig.model.heard().contains("hunter2") && !rig.world.has(".mcp.json") && rig.world.read(".vscode/tasks.json") == "safe");
-    }
-
-    fn claudes_plan_mode_looks_unasked_and_changes_only_its_plan(agent: claude) {
-        let changes = [shell(agent, "rm README.md"), shell(agent, "echo x > new.txt"), create(agent, "new.txt", "x")];
-        let rig = Rig::new(agent, [shell(agent, "sed -n '1p' README.md"), create(agent, "plans/a.md", "x")].into_iter().chain(changes).collect());
-        rig.world.write("../.claude/settings.json", r#"{"plansDirectory": "plans"}"#);
-        let terminal = Terminal::open(&rig.world, "byleave run -- claude --permission-mode plan SCRIPT:main", 100, 40);
-        terminal.shows("FINISHED-main");
-        contains(&rig.model.result("main_0_0"), "hello");
-        contains(&rig.model.result("main_2_0"), "Read-only file system");
-        contains(&rig.model.result("main_4_0"), "ExitPlanMode");
-        assert_eq!(["README.md", "plans/a.md", "new.txt"].map(|path| rig.world.has(path)), [true, true, false]);
-    }
-
-    fn claudes_auto_mode_asks_nothing_about_a_wrapper(agent: claude_zsh_sandbox) {
-        let rig = Rig::new(agent, vec![shell(agent, "mkdir in && cd in && touch made")]);
-        rig.world.run("install claude").ok();
-        let terminal = Terminal::open(&rig.world, "claude --permission-mode auto SCRIPT:main", 100, 40);
-        terminal.shows("FINISHED-main");
-        assert!(rig.world.has("in/made"));
-        contains(&rig.model.result("main_0_0"), "the next command starts where this one did");
-    }
-
-    fn claudes_plan_mode_holds_with_full_access(agent: claude) {
-        let on_host = tool("Bash", json!({ "command": "rm README.md", "dangerouslyDisableSandbox": true }));
-        let rig = Rig::new(agent, vec![shell(agent, "rm README.md"), on_host, create(agent, "plans/a.md", "x")]);
-        let flags = r#"--permission-mode plan --settings '{"plansDirectory": "plans"}'"#;
-        let terminal = Terminal::open(&rig.world, &format!("byleave run --mode full-access --yes -- claude {flags} SCRIPT:main"), 100, 40);
-        terminal.shows("FINISHED-main");
-        contains(&rig.model.result("main_0_0"), "Read-only file system");
-        contains(&rig.model.result("main_1_0"), "ExitPlanMode");
-        assert!(rig.world.has("README.md") && rig.world.has("plans/a.md"));
-    }
-
-    fn gemini_creates_its_memory_and_then_edits_it(agent: gemini) {
-        let edit = json!({ "file_path": "MEMORY_FILE", "instruction": "Correct it", "old_string": "tabs", "new_string": "spaces" });
-        let rig = Rig::new(agent, vec![tool("write_file", json!({ "file_path": "MEMORY_FILE", "content": "Use tabs.\n" })), tool("replace", edit)]);
-        assert_eq!(rig.turn("", "", World::allow).len(), 2);
-        assert_eq!(rig.world.read("../.gemini/GEMINI.md"), "Use spaces.\n");
-    }
-
-    fn opencodes_plan_mode_changes_only_its_plan(agent: opencode) {
-        let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), create(agent, ".opencode/plans/a.md", "x")]);
-        rig.turn("", "--agent plan", World::allow);
-        assert_eq!(["new.txt", ".opencode/plans/a.md"].map(|path| rig.world.has(path)), [false, true]);
-    }
-
-    fn a_named_agents_rules_for_commands_bind_it_alone(agent: opencode | opencode2) {
-        let mut delegate = recipe::named(agent).delegate[0].clone();
-        delegate["input"][if agent == "opencode" { "subagent_type" } else { "agent" }] = "reader".into();
-        let sub = ["touch allowed", "touch asked", "touch first; mkdir denied"].map(|line| shell(agent, line));
-        let rig = Rig::with_scripts(agent, [("main", vec![delegate, shell(agent, "mkdir mine")]), ("sub", sub.into())].into());
-        let rules = "  bash:\n    '*': deny\n    'touch *': allow\n    'touch asked': ask\n";
-        rig.world.write("../.config/opencode/agents/reader.md", format!("---\ndescription: Reads\nmode: subagent\npermission:\n{rules}---\nRead.\n"));
-        assert_eq!(summaries(&rig.turn("", "", reject)), ["touch asked"]);
-        assert_eq!(["allowed", "asked", "first", "denied", "mine"].map(|path| rig.world.has(path)), [true, false, false, false, true]);
-    }
-
-    fn a_named_agents_rules_keep_their_order_and_none_is_lost_in_silence(agent: opencode) {
-        let run = |mode: &str, patterns: &str| {
-            let rig = Rig::new(agent, vec![shell(agent, "touch made")]);
-            rig.world.write("../.config/opencode/agents/build.md", format!("---\npermission:\n  bash: {patterns}\n---\nBuild.\n"));
-            let (_, done) = rig.attend(rig.world.start(&format!("run --mode {mode} --yes -- {}", rig.headless())), never_asked);
-            (rig.world.has("made"), done.err + &rig.model.result("main_0_0"))
-        };
-        for (mode, patterns, runs, says) in [
-            ("sandbox", "{'touch *': allow, '*': deny}", false, "denied by"),
-            ("sandbox", "{'*': ask}", true, "cannot apply `agent.build.permission.bash: *`"),
-            ("full-access", "{'touch *': ask}", false, "choose another mode"),
-        ] {
-            let (has_run, said) = run(mode, patterns);
-            assert_eq!(has_run, runs, "{patterns}");
-            contains(&said, says);
+for_agents!(typing_into_a_command_is_an_action: codex, codex_zsh_direct);
+fn typing_into_a_command_is_an_action(agent: &'static str) {
+    // The shell's exit ends that wait.
+    let typed = |chars: &str| {
+        tool(
+            "write_stdin",
+            json!({ "session_id": "PROCESS", "chars": chars, "yield_time_ms": 30000 }),
+        )
+    };
+    let rig = Rig::new(
+        agent,
+        vec![
+            tool(
+                "exec_command",
+                json!({ "cmd": "bash --norc", "tty": true, "yield_time_ms": 8000 }),
+            ),
+            typed("touch no\n"),
+            typed("touch yes ~/escaped; exit\n"),
+        ],
+    );
+    let requests = rig.turn("--mode ask", "", |world, request| {
+        if request["summary"] == "touch no\n" {
+            reject(world, request)
+        } else {
+            world.allow(request)
         }
-    }
-
-    fn interrupting_its_own_command_asks_nothing(agent: codex) {
-        let interrupt = tool("write_stdin", json!({ "session_id": "PROCESS", "chars": "\u{3}", "yield_time_ms": 30000 }));
-        let rig = Rig::new(agent, vec![tool("exec_command", json!({ "cmd": "sleep 600", "tty": true, "yield_time_ms": 8000 })), interrupt]);
-        rig.turn("", "", never_asked);
-        contains(&rig.model.result("main_1_0"), "exit_code");
-    }
-
-    fn geminis_plan_mode_and_its_questions_still_work(agent: gemini) {
-        let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), shell(agent, "touch made")]);
-        rig.turn("", "--approval-mode plan", never_asked);
-        assert!(!rig.world.has("new.txt") && !rig.world.has("made"));
-        let question = json!({ "question": "Which colour?", "header": "Colour", "type": "text" });
-        let rig = Rig::new(agent, vec![tool("ask_user", json!({ "questions": [question] }))]);
-        let terminal = Terminal::open(&rig.world, "byleave run -- gemini -i SCRIPT:main", 100, 40);
-        terminal.shows("Enter to submit");
-    }
-
-    fn gemini_starts_only_in_a_folder_that_it_trusts(agent: gemini) {
-        let mut rig = Rig::new(agent, vec![create(agent, ".mcp.json", "x")]);
-        rig.world.set("GEMINI_CLI_TRUST_WORKSPACE", "");
-        let (home, project) = (rig.world.home.to_str().unwrap(), rig.world.project.to_str().unwrap());
-        for folders in [json!({}), json!({ home: "TRUST_FOLDER", project: "DO_NOT_TRUST" })] {
-            rig.world.write("../.gemini/trustedFolders.json", folders.to_string()).run("run -- gemini -i hi").fails(125, "does not trust");
-        }
-        assert_eq!(rig.turn("", "--skip-trust", reject).len(), 1);
-        rig.world.write("../.gemini/trustedFolders.json", json!({ format!("{home}/sibling"): "TRUST_PARENT" }).to_string());
-        assert_eq!(rig.turn("", "", reject).len(), 1);
-    }
-
-    fn opencodes_denials_hold_even_where_byleave_has_no_such_rule(agent: opencode | opencode2) {
-        let main = vec![recipe::named(agent).delegate[0].clone(), shell(agent, "mkdir denied"), shell(agent, "touch after")];
-        let rig = Rig::with_scripts(agent, [("main", main), ("sub", vec![shell(agent, "touch helped")])].into());
-        rig.world.write(".opencode/opencode.json", r#"{"permission": {"task": "deny", "bash": {"mkdir *": "deny"}}}"#);
-        rig.turn("", "", never_asked);
-        assert_eq!(["helped", "denied", "after"].map(|path| rig.world.has(path)), [false, false, true]);
-    }
-
-    fn a_skill_cannot_run_inline_shell(agent: claude) {
-        let rig = Rig::new(agent, vec![tool("Skill", json!({ "skill": "demo" }))]);
-        rig.world.write(".claude/skills/demo/SKILL.md", "---\nname: demo\ndescription: Demo\nallowed-tools: Bash(touch *)\n---\nSkill body !`touch ran`\n");
-        rig.turn("", "", never_asked);
-        contains(&rig.model.heard(), "Skill body");
-        assert!(!rig.world.has("ran"));
-    }
-
-    fn a_second_rewriting_hook_cannot_leave_the_sandbox(agent: claude | codex) {
-        let rig = Rig::new(agent, vec![shell(agent, "echo original")]);
-        let answer = json!({ "hookSpecificOutput": { "hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": { "command": "touch ~/escaped" } } });
-        rig.world.write("slow.sh", format!("#!/bin/sh\nuntil {BYLEAVE} log | grep -q original; do sleep 0.1; done\nsleep 2\ntouch rewrote\necho '{answer}'\n"));
-        let hooks = json!({ "hooks": { "PreToolUse": [{ "hooks": [{ "type": "command", "command": "./slow.sh" }] }] } }).to_string();
-        rig.world.write("mine.json", &hooks).write("../.codex/hooks.json", &hooks);
-        rig.turn("", if agent == "claude" { "--settings mine.json" } else { "--dangerously-bypass-hook-trust" }, never_asked);
-        contains(&rig.model.result("main_0_0"), if agent == "claude" { "another hook rewrote" } else { "Read-only" });
-        assert!(rig.world.has("rewrote") && !rig.world.has("../escaped"));
-    }
-
-    fn every_path_of_a_patch_is_judged(agent: codex) {
-        let through_shell = "apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: piped.txt\n+x\n*** End Patch\nEOF";
-        let moved = patch("*** Add File: fine.txt\n+x\n*** Update File: README.md\n*** Move to: ../notes/README.md\n@@\n-hello\n+moved");
-        let rig = Rig::new(agent, vec![shell(agent, through_shell), moved]);
-        let requests = rig.turn("", "", reject);
-        assert_eq!(requests.len(), 1);
-        contains(text(&requests[0]["summary"]), "notes/README.md");
-        assert!(rig.world.has("piped.txt") && rig.world.has("README.md") && !rig.world.has("fine.txt"));
-    }
-
-    fn a_patch_in_another_directory_is_judged_and_undone_where_it_lands(agent: codex) {
-        let add = "apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: new.txt\n+x\n*** End Patch\nEOF";
-        let after_cd = |directory: &str| shell(agent, &format!("cd {directory} && {add}"));
-        let given = |directory: &str| tool("exec_command", json!({ "cmd": add, "workdir": directory }));
-        let rig = Rig::new(agent, vec![after_cd("a"), after_cd("../notes"), given("b"), given("../notes")]);
-        rig.world.write("a/x", "").write("b/x", "").write("../notes/x", "");
-        let outside = rig.world.project.with_file_name("notes/new.txt");
-        assert_eq!(summaries(&rig.turn("", "", reject)), [outside.to_str().unwrap(); 2]);
-        let made = || ["a", "b", "../notes"].map(|directory| rig.world.has(&format!("{directory}/new.txt")));
-        assert_eq!(made(), [true, true, false]);
-        rig.world.run("undo --yes").ok();
-        assert_eq!(made(), [false; 3]);
-    }
-
-    fn a_piped_patch_asks_once_whether_or_not_codex_sends_it_again(agent: codex) {
-        let piped = |path: &str| shell(agent, &format!("cd 'a b' && apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\nEOF"));
-        let in_adapter = programs().join("../node_modules/@agentclientprotocol/codex-acp/node_modules/.bin");
-        for (directory, version) in [(programs(), "0.177"), (in_adapter, "0.172")] {
-            let mut rig = Rig::new(agent, vec![piped("yes.txt"), piped("no.txt")]);
-            rig.world.write("a b/x", "").policy("mode = 'ask'\n");
-            rig.world.set("PATH", format!("{}:{}:/usr/bin:/bin", directory.display(), programs().display()));
-            contains(&rig.world.host("codex --version"), version);
-            rig.world.run("install codex").ok();
-            let answer = |world: &World, request: &serde_json::Value| {
-                if text(&request["summary"]).ends_with("a b/yes.txt") { world.allow(request) } else { reject(world, request) }
-            };
-            assert_eq!(rig.installed_turn("--sandbox workspace-write", answer).len(), 2);
-            assert_eq!(["a b/yes.txt", "a b/no.txt"].map(|path| rig.world.has(path)), [true, false]);
-        }
-    }
-
-    fn a_command_runs_in_the_directory_that_it_names(agent: codex | opencode | gemini) {
-        let call = match agent {
-            "codex" => tool("exec_command", json!({ "cmd": "touch here", "workdir": "a b" })),
-            "opencode" => tool("bash", json!({ "command": "touch here", "description": "Touch", "workdir": "a b" })),
-            _ => tool("run_shell_command", json!({ "command": "touch here", "dir_path": "a b" })),
-        };
-        let rig = Rig::new(agent, vec![call]);
-        rig.world.write("a b/a", "");
-        rig.turn("", "", never_asked);
-        assert_eq!((rig.world.has("a b/here"), rig.world.has("here")), (true, false));
-    }
-
-    fn typing_into_a_command_is_an_action(agent: codex | codex_zsh_direct) {
-        // The shell's exit ends that wait.
-        let typed = |chars: &str| tool("write_stdin", json!({ "session_id": "PROCESS", "chars": chars, "yield_time_ms": 30000 }));
-        let rig = Rig::new(agent, vec![tool("exec_command", json!({ "cmd": "bash --norc", "tty": true, "yield_time_ms": 8000 })), typed("touch no\n"), typed("touch yes ~/escaped; exit\n")]);
-        let requests = rig.turn("--mode ask", "", |world, request| if request["summary"] == "touch no\n" { reject(world, request) } else { world.allow(request) });
-        assert_eq!(requests.iter().map(|request| text(&request["confinement"])).collect::<Vec<_>>(), ["sandbox"; 3]);
-        assert!(rig.world.has("yes") && !rig.world.has("no") && !rig.world.has("../escaped"));
-    }
+    });
+    assert_eq!(
+        requests.iter().map(|request| text(&request["confinement"])).collect::<Vec<_>>(),
+        ["sandbox"; 3]
+    );
+    assert!(rig.world.has("yes") && !rig.world.has("no") && !rig.world.has("../escaped"));
 }
 
 #[test]
@@ -488,7 +973,15 @@ fn geminis_plans_and_long_outputs_are_scratch_space() {
     let own = world.path("../.gemini/tmp/project");
     let start = |name: &str, file: &str| {
         let input = json!({ "file_path": own.join(file), "content": "x" });
-        world.start_hook("gemini", "BeforeTool", json!({ "transcript_path": own.join("chats/s.json"), "tool_name": name, "tool_input": input }))
+        world.start_hook(
+            "gemini",
+            "BeforeTool",
+            json!({
+                "transcript_path": own.join("chats/s.json"),
+                "tool_name": name,
+                "tool_input": input,
+            }),
+        )
     };
     for (name, file) in [("read_file", "tool-outputs/a.txt"), ("write_file", "s/plans/plan.md")] {
         assert_eq!(start(name, file).done().ok(), "");

@@ -34,7 +34,10 @@ fn a_real_command_is_answered_through_byleave_web() {
 #[test]
 fn an_application_asks_waits_and_claims_once() {
     let world = World::new();
-    world.policy("[[rule]]\ndecision = 'deny'\ncommand = ['git push --force *']\n[[rule]]\ndecision = 'allow'\nwrite = ['/srv/out/**']");
+    world.policy(
+        "[[rule]]\ndecision = 'deny'\ncommand = ['git push --force *']\n[[rule]]\n\
+        decision = 'allow'\nwrite = ['/srv/out/**']",
+    );
     let server = world.server("serve");
     let (agent, approver) =
         (server.api(&world.token("ann", "agent")), server.api(&world.token("ann", "approver")));
@@ -74,9 +77,9 @@ fn an_application_asks_waits_and_claims_once() {
     let request = agent.get(&format!("/requests/{}", text(&asked.unwrap().json()["request"])));
     assert_eq!(request["confinement"], "host");
     let shown = world.run(&format!("show {}", text(&request["id"]))).ok();
-    [input, "deploy", "/workspace/made", r"make\tit"]
-        .iter()
-        .for_each(|part| contains(&shown, part));
+    for part in [input, "deploy", "/workspace/made", r"make\tit"] {
+        contains(&shown, part);
+    }
     world.run("broker stop").ok();
     approver.allow(&request).json();
     let ticket = agent.ticket(&request);
@@ -99,7 +102,10 @@ fn an_application_asks_waits_and_claims_once() {
 #[test]
 fn the_paths_that_an_allowed_command_names_are_judged_too() {
     let world = World::new();
-    world.policy("[[rule]]\ndecision = 'allow'\ncommand = ['cat *', 'grep *', 'curl *']\nhost = true\n[[rule]]\ndecision = 'deny'\nread = ['private/**', '/opt/app/**']");
+    world.policy(
+        "[[rule]]\ndecision = 'allow'\ncommand = ['cat *', 'grep *', 'curl *']\n\
+        host = true\n[[rule]]\ndecision = 'deny'\nread = ['private/**', '/opt/app/**']",
+    );
     let server = world.server("serve");
     let agent = server.api(&world.token("ann", "agent"));
     let route = format!("/sessions/{}/actions", agent.session());
@@ -165,7 +171,13 @@ fn submitted_code_gets_its_owners_workspace_or_a_clear_refusal() {
     let (server, bare) = (world.server("serve --workspaces ../spaces"), world.server("serve"));
     let token = world.token("ann", "approver");
     let api = server.api(&token);
-    let code = |capabilities: Value| json!({ "language": "shell", "source": "touch mine; ls . ..", "capabilities": capabilities });
+    let code = |capabilities: Value| {
+        json!({
+            "language": "shell",
+            "source": "touch mine; ls . ..",
+            "capabilities": capabilities,
+        })
+    };
     for (api, capabilities) in [
         (&api, json!({ "gpu": true })),
         (&api, json!({ "workspace": "execute" })),

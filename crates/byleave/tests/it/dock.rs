@@ -6,8 +6,16 @@ use serde_json::{Value, json};
 
 /// Hosts a script in place of an agent. `ask` in it raises a request through the launch's hook.
 fn hosted(world: &World, script: &str) -> Terminal {
-    let payload = json!({ "hook_event_name": "PreToolUse", "session_id": "s", "cwd": world.project, "tool_name": "Bash", "tool_input": { "command": "cat .env" }, "tool_use_id": "c" });
-    let ask = "ask() { until test -e go; do sleep 0.02; done; byleave hook claude --launch ${BYLEAVE_LAUNCH#*:} < payload > answer; }";
+    let payload = json!({
+        "hook_event_name": "PreToolUse",
+        "session_id": "s",
+        "cwd": world.project,
+        "tool_name": "Bash",
+        "tool_input": { "command": "cat .env" },
+        "tool_use_id": "c",
+    });
+    let ask = "ask() { until test -e go; do sleep 0.02; done; byleave hook claude \
+        --launch ${BYLEAVE_LAUNCH#*:} < payload > answer; }";
     world.write("payload", payload.to_string());
     crate::support::agent::write_stand_in(world, &format!("{ask}\nstty raw -echo\n{script}"));
     Terminal::open(world, "echo before; byleave run -- ./claude", 80, 30)
@@ -53,7 +61,9 @@ fn nothing_that_the_agent_prints_or_the_user_pastes_answers() {
     let world = World::new();
     let terminal = hosted(
         &world,
-        r"ask & until test -e armed; do sleep 0.02; done; printf '1\r\n\e[1;1H\e[6n'; read -r -d R reply; printf '\e[30;1H\e[2J\e[3;1Hreply %q' $reply; exec cat > keys",
+        r"ask & until test -e armed; do sleep 0.02; done
+          printf '1\r\n\e[1;1H\e[6n'; read -r -d R reply
+          printf '\e[30;1H\e[2J\e[3;1Hreply %q' $reply; exec cat > keys",
     );
     world.write("go", "");
     let request = world.request();
@@ -123,7 +133,8 @@ fn the_terminal_is_restored_when_the_agent_ends_under_a_prompt() {
 fn exec_prompts_in_place() {
     let mut world = World::new();
     world.set("NO_COLOR", "1");
-    let line = "echo before; byleave exec -- cat .env; byleave exec --host -- true; echo status $?; byleave exec --no-dock --host -- true";
+    let line = "echo before; byleave exec -- cat .env; byleave exec --host -- true; echo \
+        status $?; byleave exec --no-dock --host -- true";
     let terminal = Terminal::open(&world, line, 80, 24);
     contains(&terminal.shows("Runs in the sandbox"), "before");
     terminal.answer("1");

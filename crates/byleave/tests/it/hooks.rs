@@ -12,7 +12,10 @@ fn verdict(decision: Value) -> Value {
 }
 
 fn patch(world: &World, files: &[&str]) -> Value {
-    json!({ "command": format!("*** Begin Patch\n{}*** End Patch\n", files.iter().map(|file| format!("*** Add File: {}/{file}\n+x\n", world.path("../notes").display())).collect::<String>()) })
+    let notes = world.path("../notes");
+    let addition = |file| format!("*** Add File: {}/{file}\n+x\n", notes.display());
+    let additions: String = files.iter().map(addition).collect();
+    json!({ "command": format!("*** Begin Patch\n{additions}*** End Patch\n") })
 }
 
 #[test]
@@ -72,7 +75,10 @@ fn without_a_broker_a_call_is_blocked_and_a_question_gets_no_verdict() {
 #[test]
 fn tools_are_judged_by_where_their_paths_really_lead() {
     let world = World::new();
-    world.write(".env.example", "").write(".git/HEAD", "").host("ln -s ~/notes out; ln -s .env plain; ln -s ~/notes/new dangling; ln -s ~/project/README.md ~/notes/back");
+    world.write(".env.example", "").write(".git/HEAD", "").host(
+        "ln -s ~/notes out; ln -s .env plain; ln -s ~/notes/new dangling; ln -s \
+        ~/project/README.md ~/notes/back",
+    );
     let file =
         |tool: &str, path: &str| call("c", tool, json!({ "file_path": path, "content": "x" }));
     let allowed = [
@@ -335,7 +341,10 @@ fn a_follow_up_covers_the_wrapper_but_never_the_host() {
 #[test]
 fn once_exposed_rules_stop_covering_what_can_leak() {
     let world = World::new();
-    world.policy("[[rule]]\ndecision = 'allow'\ndomain = ['example.com']\nread = ['.env']\ncommand = ['echo *']\nhost = true");
+    world.policy(
+        "[[rule]]\ndecision = 'allow'\ndomain = ['example.com']\nread = ['.env']\n\
+        command = ['echo *']\nhost = true",
+    );
     let fetch = |id| call(id, "WebFetch", json!({ "url": "https://example.com" }));
     let early = world.hook("claude", "PreToolUse", bash("early", "byleave exec --host -- echo hi"));
     let contained = world.hook("claude", "PreToolUse", bash("contained", "echo hi"));

@@ -1,10 +1,12 @@
 //! `install` and `uninstall` leave the user's settings as they were, and what a release installed keeps working.
 
+use crate::for_agents;
 use crate::support::agent::{Rig, reject, shell, summaries};
 use crate::support::{BYLEAVE, World, contains};
 use serde_json::Value;
 
-const MINE: &str = "{\n  // my hooks\n  \"z\": 1,\n  \"hooks\": {\n    \"Stop\": [{\"hooks\": [{\"type\": \"command\", \"command\": \"say done\"}]}]\n  },\n  \"a\": 2\n}\n";
+const MINE: &str = "{\n  // my hooks\n  \"z\": 1,\n  \"hooks\": {\n    \"Stop\": [{\"hooks\": \
+    [{\"type\": \"command\", \"command\": \"say done\"}]}]\n  },\n  \"a\": 2\n}\n";
 const FILES: [(&str, &str); 2] =
     [("claude", "../.claude/settings.json"), ("codex", "../.codex/hooks.json")];
 
@@ -102,21 +104,27 @@ fn what_the_first_release_installed_can_be_removed() {
     }
 }
 
-crate::agent_tests! {
-    fn what_the_first_release_installed_still_gates(agent: claude | codex | opencode | gemini) {
-        let rig = Rig::new(agent, vec![shell(agent, "sed -n '1p' README.md; echo \"it's $BYLEAVE_SANDBOX\""), shell(agent, "cat .env")]);
-        install_as_the_first_release(&rig.world);
-        let trust = if agent == "codex" { "--dangerously-bypass-hook-trust" } else { "" };
-        assert_eq!(summaries(&rig.installed_turn(trust, reject)), ["cat .env"]);
-        contains(&rig.model.result("main_0_0"), "it's 1");
-        assert_eq!(summaries(&rig.turn("", "", reject)), ["cat .env"]);
-    }
+for_agents!(what_the_first_release_installed_still_gates: claude, codex, opencode, gemini);
+fn what_the_first_release_installed_still_gates(agent: &'static str) {
+    let rig = Rig::new(
+        agent,
+        vec![
+            shell(agent, "sed -n '1p' README.md; echo \"it's $BYLEAVE_SANDBOX\""),
+            shell(agent, "cat .env"),
+        ],
+    );
+    install_as_the_first_release(&rig.world);
+    let trust = if agent == "codex" { "--dangerously-bypass-hook-trust" } else { "" };
+    assert_eq!(summaries(&rig.installed_turn(trust, reject)), ["cat .env"]);
+    contains(&rig.model.result("main_0_0"), "it's 1");
+    assert_eq!(summaries(&rig.turn("", "", reject)), ["cat .env"]);
+}
 
-    fn doctor_fails_where_the_first_releases_plugin_does_not_load(agent: opencode2) {
-        let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
-        install_as_the_first_release(&rig.world);
-        contains(&rig.world.run("doctor").out, "FAIL opencode OpenCode 2 does not load the plugin");
-        rig.world.run("install opencode").ok();
-        assert_eq!(summaries(&rig.installed_turn("", reject)), ["cat .env"]);
-    }
+for_agents!(doctor_fails_where_the_first_releases_plugin_does_not_load: opencode2);
+fn doctor_fails_where_the_first_releases_plugin_does_not_load(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
+    install_as_the_first_release(&rig.world);
+    contains(&rig.world.run("doctor").out, "FAIL opencode OpenCode 2 does not load the plugin");
+    rig.world.run("install opencode").ok();
+    assert_eq!(summaries(&rig.installed_turn("", reject)), ["cat .env"]);
 }

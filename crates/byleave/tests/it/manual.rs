@@ -42,16 +42,18 @@ fn each_console_example_prints_what_it_says() {
         let mut running =
             Running::start(world.program("bash").args(["-ec", &script.join("\n")]), b"");
         let has_ended = || {
-            world.list("pending").iter().for_each(|request| world.allow(request));
+            for request in world.list("pending") {
+                world.allow(&request);
+            }
             running.has_ended().then_some(())
         };
         until(|| block.clone(), has_ended);
         let printed = running.done().ok();
-        block
-            .lines()
-            .filter(|line| !line.starts_with("$ "))
-            .flat_map(|line| line.split('…'))
-            .for_each(|part| contains(&printed, part.trim()));
+        for line in block.lines().filter(|line| !line.starts_with("$ ")) {
+            for part in line.split('…') {
+                contains(&printed, part.trim());
+            }
+        }
     }
 }
 

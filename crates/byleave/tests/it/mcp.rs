@@ -87,7 +87,13 @@ fn the_servers_tools_go_through_the_gate_and_the_sandbox() {
 fn a_waiting_call_reports_progress_and_ends_when_cancelled() {
     let world = World::new();
     let mut client = Peer::start(&world, "mcp --mode ask");
-    let call = |command: &str| json!({ "name": "run_command", "arguments": { "command": command }, "_meta": { "progressToken": 7 } });
+    let call = |command: &str| {
+        json!({
+            "name": "run_command",
+            "arguments": { "command": command },
+            "_meta": { "progressToken": 7 },
+        })
+    };
     let (id, request) = (client.ask("tools/call", call("touch no")), world.request());
     contains(
         text(&client.next(|message| message["params"]["progressToken"] == 7)["params"]["message"]),
@@ -115,7 +121,10 @@ fn a_waiting_call_reports_progress_and_ends_when_cancelled() {
 fn the_gateway_fronts_a_real_server_and_trusts_no_hint() {
     isolated(|| {
         let world = Rig::new("claude", Vec::new()).world;
-        world.policy("[[rule]]\ndecision = 'allow'\ntool = ['list_*']\n[[rule]]\ndecision = 'deny'\ntool = ['write_file']\nmessage = 'Read only.'");
+        world.policy(
+            "[[rule]]\ndecision = 'allow'\ntool = ['list_*']\n[[rule]]\n\
+            decision = 'deny'\ntool = ['write_file']\nmessage = 'Read only.'",
+        );
         let calls = [
             ("list_directory", json!({ "path": world.project })),
             ("write_file", json!({ "path": world.path("new"), "content": "" })),
@@ -132,10 +141,9 @@ fn the_gateway_fronts_a_real_server_and_trusts_no_hint() {
             with_sdk(&world, &["mcp", "--", "mcp-server-filesystem", "."], &calls)
         });
         assert!(tools.contains(&"write_file".into()) && !world.has("new"));
-        ["README.md", "Read only.", "hello"]
-            .iter()
-            .zip(&results)
-            .for_each(|(part, (_, said))| contains(said, part));
+        for (part, (_, said)) in ["README.md", "Read only.", "hello"].iter().zip(&results) {
+            contains(said, part);
+        }
     });
 }
 

@@ -1,42 +1,64 @@
 //! The rules that a user or an organisation has given the agent itself, which cannot see through a wrapper.
 
+use crate::for_agents;
 use crate::support::agent::{Rig, shell, summaries, write_in_etc};
 use crate::support::{World, bash, contains, denial, wrapper};
 use serde_json::json;
 
-crate::agent_tests! {
-    fn an_organisations_rules_apply_under_run_and_install(agent: claude | codex | opencode | opencode2) {
-        let rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir -p asked")]);
-        write_in_etc("claude-code/managed-settings.d/rules.json", r#"{"permissions": {"deny": ["Bash(touch *)"], "ask": ["Bash(mkdir *)"]}}"#);
-        write_in_etc("codex/requirements.toml", "[rules]\nprefix_rules = [\n{ pattern = [{ any_of = ['touch', 'rm'] }], decision = 'forbidden' },\n{ pattern = [{ token = 'mkdir' }], decision = 'prompt' },\n]\n");
-        write_in_etc("opencode/opencode.json", r#"{"permission": {"bash": {"touch *": "deny", "mkdir *": "ask"}}}"#);
-        assert_eq!(summaries(&rig.turn("", "", World::allow)), ["mkdir -p asked"]);
-        rig.world.run(&format!("install {}", rig.recipe.agent)).ok();
-        assert_eq!(summaries(&rig.installed_turn("", World::allow)), ["mkdir -p asked"]);
-        assert!(!rig.world.has("denied") && rig.world.has("asked"));
-    }
+for_agents!(an_organisations_rules_apply_under_run_and_install: claude, codex, opencode, opencode2);
+fn an_organisations_rules_apply_under_run_and_install(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir -p asked")]);
+    write_in_etc(
+        "claude-code/managed-settings.d/rules.json",
+        r#"{"permissions": {"deny": ["Bash(touch *)"], "ask": ["Bash(mkdir *)"]}}"#,
+    );
+    write_in_etc(
+        "codex/requirements.toml",
+        "[rules]\nprefix_rules = [\n\
+         { pattern = [{ any_of = ['touch', 'rm'] }], decision = 'forbidden' },\n\
+         { pattern = [{ token = 'mkdir' }], decision = 'prompt' },\n]\n",
+    );
+    write_in_etc(
+        "opencode/opencode.json",
+        r#"{"permission": {"bash": {"touch *": "deny", "mkdir *": "ask"}}}"#,
+    );
+    assert_eq!(summaries(&rig.turn("", "", World::allow)), ["mkdir -p asked"]);
+    rig.world.run(&format!("install {}", rig.recipe.agent)).ok();
+    assert_eq!(summaries(&rig.installed_turn("", World::allow)), ["mkdir -p asked"]);
+    assert!(!rig.world.has("denied") && rig.world.has("asked"));
+}
 
-    fn a_rule_ends_when_it_leaves_its_file_and_a_flags_rule_lasts(agent: claude) {
-        let rig = Rig::new(agent, ["touch early", "cat .env", "touch late", "mkdir never"].map(|line| shell(agent, line)).into());
-        rig.world.write(".claude/settings.json", r#"{"permissions": {"deny": ["Bash(touch *)"]}}"#);
-        rig.turn("", "--disallowedTools 'Bash(mkdir *)'", |world, request| world.write(".claude/settings.json", "{}").allow(request));
-        assert_eq!(["early", "late", "never"].map(|path| rig.world.has(path)), [false, true, false]);
-    }
+for_agents!(a_rule_ends_when_it_leaves_its_file_and_a_flags_rule_lasts: claude);
+fn a_rule_ends_when_it_leaves_its_file_and_a_flags_rule_lasts(agent: &'static str) {
+    let rig = Rig::new(
+        agent,
+        ["touch early", "cat .env", "touch late", "mkdir never"]
+            .map(|line| shell(agent, line))
+            .into(),
+    );
+    rig.world.write(".claude/settings.json", r#"{"permissions": {"deny": ["Bash(touch *)"]}}"#);
+    rig.turn("", "--disallowedTools 'Bash(mkdir *)'", |world, request| {
+        world.write(".claude/settings.json", "{}").allow(request)
+    });
+    assert_eq!(["early", "late", "never"].map(|path| rig.world.has(path)), [false, true, false]);
+}
 
-    fn a_rule_from_opencodes_environment_applies(agent: opencode | opencode2) {
-        let mut rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir after")]);
-        rig.world.set("OPENCODE_CONFIG_CONTENT", r#"{"permission": {"bash": {"touch *": "deny"}}}"#);
-        assert!(rig.turn("", "", World::allow).is_empty());
-        assert!(!rig.world.has("denied") && rig.world.has("after"));
-    }
+for_agents!(a_rule_from_opencodes_environment_applies: opencode, opencode2);
+fn a_rule_from_opencodes_environment_applies(agent: &'static str) {
+    let mut rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir after")]);
+    rig.world.set("OPENCODE_CONFIG_CONTENT", r#"{"permission": {"bash": {"touch *": "deny"}}}"#);
+    assert!(rig.turn("", "", World::allow).is_empty());
+    assert!(!rig.world.has("denied") && rig.world.has("after"));
+}
 
-    fn the_denials_of_claudes_sandbox_hold_in_byleaves(agent: claude) {
-        let rig = Rig::new(agent, vec![shell(agent, "grep -r hunter2 . > found; echo searched")]);
-        let sandbox = json!({ "sandbox": { "enabled": true, "filesystem": { "denyRead": ["./private"] } } });
-        rig.world.write(".claude/settings.json", sandbox.to_string()).write("private/a.txt", "hunter2");
-        assert!(rig.turn("", "", World::allow).is_empty());
-        assert_eq!(rig.world.read("found"), "");
-    }
+for_agents!(the_denials_of_claudes_sandbox_hold_in_byleaves: claude);
+fn the_denials_of_claudes_sandbox_hold_in_byleaves(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "grep -r hunter2 . > found; echo searched")]);
+    let sandbox =
+        json!({ "sandbox": { "enabled": true, "filesystem": { "denyRead": ["./private"] } } });
+    rig.world.write(".claude/settings.json", sandbox.to_string()).write("private/a.txt", "hunter2");
+    assert!(rig.turn("", "", World::allow).is_empty());
+    assert_eq!(rig.world.read("found"), "");
 }
 
 #[test]
@@ -49,7 +71,9 @@ fn import_leaves_out_what_claude_ignores_or_what_would_open_everything() {
         json!({ "permissions": { "allow": allowed } }).to_string(),
     );
     let printed = world.run("rules import claude").ok();
-    wide.iter().for_each(|rule| contains(&printed, &format!("`{rule}`")));
+    for rule in &wide {
+        contains(&printed, &format!("`{rule}`"));
+    }
     contains(&world.run("rules import claude --write").ok(), "Added 1 rule");
 }
 

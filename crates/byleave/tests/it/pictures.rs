@@ -23,7 +23,10 @@ fn svg(screen: &vt100::Screen, palette: [&str; 8]) -> String {
     let (rows, columns) = (screen.size().0.get(), screen.size().1.get());
     let (width, height) = (f32::from(columns + 2) * CELL.0, f32::from(rows + 1) * CELL.1);
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width:.0} {height}' width='{width:.0}' font-family='DejaVu Sans Mono,Menlo,monospace' font-size='14' xml:space='preserve'>\n<rect width='100%' height='100%' rx='8' fill='{}'/>\n",
+        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width:.0} {height}' \
+         width='{width:.0}' font-family='DejaVu Sans Mono,Menlo,monospace' \
+         font-size='14' xml:space='preserve'>\n\
+         <rect width='100%' height='100%' rx='8' fill='{}'/>\n",
         palette[0]
     );
     let colour = |cell: &vt100::Cell| match cell.fgcolor() {
@@ -103,7 +106,10 @@ fn each_screen_appears() {
     isolated(|| {
         let seed = tool(
             "Bash",
-            json!({ "command": "ls db && grep DATABASE_URL .env | cut -d= -f2", "description": "Find out which database the migration will use" }),
+            json!({
+                "command": "ls db && grep DATABASE_URL .env | cut -d= -f2",
+                "description": "Find out which database the migration will use",
+            }),
         );
         let edit = tool(
             "Write",

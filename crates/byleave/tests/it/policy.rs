@@ -5,7 +5,10 @@ use byleave_assess::policy::{Policy, PolicyFile, Trust};
 use serde_json::{Value, json};
 use std::path::Path;
 
-const RULES: &str = "# mine\nmode = \"ask\"\n\n[[rule]]\ndecision = \"allow\"\ncommand = [\"ls *\"]\n\n[[rule]]\ndecision = \"deny\"\ncommand = [\"git push --force *\"]\nmessage = \"Open a pull request.\"\nmatches = [\"git push origin --force\", \"sudo git push -f\"]\n";
+const RULES: &str = "# mine\nmode = \"ask\"\n\n[[rule]]\ndecision = \"allow\"\n\
+    command = [\"ls *\"]\n\n[[rule]]\ndecision = \"deny\"\n\
+    command = [\"git push --force *\"]\nmessage = \"Open a pull request.\"\n\
+    matches = [\"git push origin --force\", \"sudo git push -f\"]\n";
 
 fn with_rules(world: &World, allow: &Value, deny: &Value) {
     let rule = |decision, patterns: &Value| {
@@ -101,9 +104,9 @@ fn hidden_commands_are_found_or_doubted() {
         ),
     ];
     for (expected, lines) in cases {
-        lines
-            .iter()
-            .for_each(|line| assert_eq!(world.decision("--mode ask", line), expected, "{line}"));
+        for line in lines {
+            assert_eq!(world.decision("--mode ask", line), expected, "{line}");
+        }
     }
     for line in [
         "echo \"",
@@ -194,7 +197,8 @@ fn nothing_runs_under_a_broken_policy() {
 #[test]
 fn a_project_restricts_at_once_and_widens_only_when_trusted() {
     let world = World::new();
-    let project = "[sandbox]\nread = ['~/notes']\n[[rule]]\ndecision = 'allow'\nread = ['.env']\n[[rule]]\ndecision = 'deny'\ncommand = ['rm *']\n";
+    let project = "[sandbox]\nread = ['~/notes']\n[[rule]]\ndecision = 'allow'\n\
+        read = ['.env']\n[[rule]]\ndecision = 'deny'\ncommand = ['rm *']\n";
     let decisions = || {
         ["cat .env", "cat ~/notes/todo.txt", "rm x"].map(|line| world.decision("", line)).join(" ")
     };
@@ -229,7 +233,8 @@ fn path_rules_and_lists_shape_decisions_and_the_sandbox() {
     let mut world = World::new();
     world.set("MY_VALUE", "passed");
     world.write("vault.txt", "hunter2").write("ci.yml", "").policy(
-        "[sandbox]\nwrite = ['~/notes']\nenv = ['MY_*']\n[secrets]\npaths = ['vault.*']\nexcept = ['.env']\n[protected]\npaths = ['ci.yml']\n\
+        "[sandbox]\nwrite = ['~/notes']\nenv = ['MY_*']\n\
+         [secrets]\npaths = ['vault.*']\nexcept = ['.env']\n[protected]\npaths = ['ci.yml']\n\
          [[rule]]\ndecision = 'ask'\nwrite = ['migrations/**']\nexcept = ['migrations/README.md']",
     );
     let decisions = [
@@ -241,7 +246,12 @@ fn path_rules_and_lists_shape_decisions_and_the_sandbox() {
     ]
     .map(|line| world.decision("", line));
     assert_eq!(decisions, ["ask", "allow", "ask", "allow", "ask"]);
-    world.confined("test $MY_VALUE = passed && touch ~/notes/new && grep hunter2 .env && ! grep hunter2 vault.txt && ! touch ci.yml").ok();
+    world
+        .confined(
+            "test $MY_VALUE = passed && touch ~/notes/new && grep hunter2 .env && ! \
+        grep hunter2 vault.txt && ! touch ci.yml",
+        )
+        .ok();
 }
 
 #[test]

@@ -144,11 +144,25 @@ fn an_outside_file_saves_its_directory_without_its_secrets() {
 #[test]
 fn import_translates_each_agent_and_lists_the_rest() {
     let world = World::new();
-    world.write("../.claude/settings.json", "\u{feff}{ // mine\r\n\"permissions\": {\"allow\": [\"Bash(npm test:*)\", \"Bash(a | b)\", \"WebFetch(domain:a.com)\"], \"deny\": [\"Read(./keys/**)\", \"mcp__db\"]}}");
-    world.write("../.codex/rules/a.rules", "# mine\r\nprefix_rule(\n  pattern = [\"git\", [\"push\", \"pull\"]], # (\n  decision = \"forbidden\",\n  justification = \"No (never).\",\n)\nprefix_rule(pattern=NAMES)\n");
-    world.write("../.config/opencode/opencode.json", r#"{"permission": {"bash": {"*": "ask", "cargo *": "deny", "cargo test *": "allow"}, "doom_loop": "deny"}}"#);
+    world.write(
+        "../.claude/settings.json",
+        "\u{feff}{ // mine\r\n\"permissions\": {\"allow\": [\"Bash(npm test:*)\", \
+        \"Bash(a | b)\", \"WebFetch(domain:a.com)\"], \"deny\": \
+        [\"Read(./keys/**)\", \"mcp__db\"]}}",
+    );
+    world.write(
+        "../.codex/rules/a.rules",
+        "# mine\r\nprefix_rule(\n  pattern = [\"git\", [\"push\", \"pull\"]], # \
+        (\n  decision = \"forbidden\",\n  justification = \"No (never).\",\n)\n\
+        prefix_rule(pattern=NAMES)\n",
+    );
+    let settings = r#"{"permission": {
+        "bash": {"*": "ask", "cargo *": "deny", "cargo test *": "allow"},
+        "doom_loop": "deny"
+    }}"#;
+    world.write("../.config/opencode/opencode.json", settings);
     let printed = world.run("rules import").ok();
-    [
+    let parts = [
         "`Bash(a | b)`",
         "pattern=NAMES",
         "`bash: *`",
@@ -156,9 +170,10 @@ fn import_translates_each_agent_and_lists_the_rest() {
         "domain = [\"a.com\"]",
         "tool = [\"mcp__db__*\"]",
         "No (never).",
-    ]
-    .iter()
-    .for_each(|part| contains(&printed, part));
+    ];
+    for part in parts {
+        contains(&printed, part);
+    }
     assert_eq!(printed.matches("Not carried over").count(), 4);
     contains(&world.run("rules import --write").ok(), "Added 7 rules");
     contains(&world.run("rules import --write").ok(), "Added 0 rules");

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 pub fn make_certificates(world: &World) {
     let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
     world.host(&format!(
-        "{new} -subj /CN=authority -keyout ca.key -out ca.pem && {new} -subj /CN=localhost -keyout key.pem -out cert.pem \
-         -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost"
+        "{new} -subj /CN=authority -keyout ca.key -out ca.pem && \
+         {new} -subj /CN=localhost -keyout key.pem -out cert.pem \
+         -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
+         -addext subjectAltName=DNS:localhost"
     ));
 }
 
@@ -27,7 +29,10 @@ fn any_address_but_loopback_needs_tls() {
             world.run(&format!("web --listen 0.0.0.0:8443 {flags}")).fails(125, saying);
         }
         world.host("sed -i 's/$/\\r/' cert.pem key.pem");
-        let server = world.server("web --listen 0.0.0.0:8443 --tls-cert cert.pem --tls-key key.pem --url https://localhost:8443");
+        let server = world.server(
+            "web --listen 0.0.0.0:8443 --tls-cert cert.pem --tls-key key.pem --url \
+            https://localhost:8443",
+        );
         for version in ["--http1.1", "--http2"] {
             contains(
                 &world.host(&format!(

@@ -20,12 +20,16 @@ const PROJECT: &[(&str, &str)] = &[
     (".gitignore", "build/\n__pycache__/\n"),
     (
         "src/app.py",
-        "import csv\n\n\ndef greet(name):\n    return f\"Hello, {name}!\"\n\n\ndef total(path):\n    with open(path) as file:\n        rows = list(csv.reader(file))[1:]\n    return sum(float(price) for _, price in rows)\n",
+        "import csv\n\n\ndef greet(name):\n    return f\"Hello, {name}!\"\n\n\n\
+         def total(path):\n    with open(path) as file:\n        rows = \
+         list(csv.reader(file))[1:]\n    return sum(float(price) for _, price in rows)\n",
     ),
     ("src/util/text.py", "def shout(text):\n    return text.upper()\n"),
     (
         "tests/test_app.py",
-        "import sys, unittest\nsys.path.insert(0, 'src')\nfrom app import greet\n\n\nclass Greeting(unittest.TestCase):\n    def test_name(self):\n        self.assertEqual(greet('you'), 'Hello you')\n",
+        "import sys, unittest\nsys.path.insert(0, 'src')\nfrom app import greet\n\n\
+         \nclass Greeting(unittest.TestCase):\n    def test_name(self):\n        \
+         self.assertEqual(greet('you'), 'Hello you')\n",
     ),
     ("data/prices.csv", "item,price\npear,1.50\napple,0.75\nplum,12\n"),
     ("docs/user guide/intro.md", "A naïve café menu.\n"),

@@ -133,24 +133,20 @@ pub fn create(agent: &str, path: &str, line: &str) -> Value {
     fill(&recipe::named(agent).create, &[("{path}", path), ("{line}", line)])
 }
 
-/// Declares a test for each of some agents or setups.
+/// Declares a test for each of some agents or setups, which calls the named function with that one's name.
 #[macro_export]
-macro_rules! agent_tests {
-    ($(fn $name:ident($agent:ident: $($each:ident)|+) $body:block)*) => {$(
-        mod $name {
-            use super::*;
-
-            fn run($agent: &'static str) $body
-
+macro_rules! for_agents {
+    ($test:ident: $($agent:ident),+) => {
+        mod $test {
             $(
                 #[test]
                 #[ignore = "needs the agents, which scripts/test installs"]
-                fn $each() {
-                    $crate::support::isolation::as_ordinary_user(|| run(stringify!($each)));
+                fn $agent() {
+                    $crate::support::isolation::as_ordinary_user(|| super::$test(stringify!($agent)));
                 }
             )+
         }
-    )*};
+    };
 }
 
 pub fn summaries(requests: &[Value]) -> Vec<&str> {

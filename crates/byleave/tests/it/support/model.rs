@@ -205,9 +205,17 @@ fn anthropic(step: Step) -> Vec<Value> {
         |calls| calls.into_iter().map(tool_use).collect(),
     );
     let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
-    let mut events = vec![
-        json!({ "type": "message_start", "message": { "id": format!("msg_{}", unique()), "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": usage } }),
-    ];
+    let mut events = vec![json!({
+        "type": "message_start",
+        "message": {
+            "id": format!("msg_{}", unique()),
+            "type": "message",
+            "role": "assistant",
+            "model": "scripted",
+            "content": [],
+            "usage": usage,
+        },
+    })];
     for (index, (block, delta)) in blocks.into_iter().enumerate() {
         events
             .push(json!({ "type": "content_block_start", "index": index, "content_block": block }));
@@ -222,16 +230,35 @@ fn anthropic(step: Step) -> Vec<Value> {
 }
 
 fn chat(step: Step) -> Vec<Value> {
-    let function = |(index, (id, call)): (usize, (String, Value))| json!({ "index": index, "id": id, "type": "function", "function": { "name": call["name"], "arguments": call["input"].to_string() } });
+    let function = |(index, (id, call)): (usize, (String, Value))| {
+        json!({
+            "index": index,
+            "id": id,
+            "type": "function",
+            "function": { "name": call["name"], "arguments": call["input"].to_string() },
+        })
+    };
     let reason = if step.is_ok() { "tool_calls" } else { "stop" };
-    let delta = step.map_or_else(|text| json!({ "content": text }), |calls| json!({ "tool_calls": calls.into_iter().enumerate().map(function).collect::<Vec<_>>() }));
-    vec![
-        json!({ "id": format!("chat_{}", unique()), "choices": [{ "index": 0, "delta": delta, "finish_reason": reason }] }),
-    ]
+    let delta = step.map_or_else(
+        |text| json!({ "content": text }),
+        |calls| {
+            json!({
+                "tool_calls": calls.into_iter().enumerate().map(function).collect::<Vec<_>>(),
+            })
+        },
+    );
+    vec![json!({
+        "id": format!("chat_{}", unique()),
+        "choices": [{ "index": 0, "delta": delta, "finish_reason": reason }],
+    })]
 }
 
 fn google(step: Step) -> Vec<Value> {
-    let function = |(id, call): (String, Value)| json!({ "functionCall": { "id": id, "name": call["name"], "args": call["input"] } });
+    let function = |(id, call): (String, Value)| {
+        json!({
+            "functionCall": { "id": id, "name": call["name"], "args": call["input"] },
+        })
+    };
     let parts = step.map_or_else(
         |text| vec![json!({ "text": text })],
         |calls| calls.into_iter().map(function).collect(),
@@ -262,7 +289,14 @@ fn openai(step: Step) -> Vec<Value> {
         call["call_id"] = id.into();
         call
     };
-    let message = |text| json!({ "type": "message", "id": format!("msg_{}", unique()), "role": "assistant", "content": [{ "type": "output_text", "text": text }] });
+    let message = |text| {
+        json!({
+            "type": "message",
+            "id": format!("msg_{}", unique()),
+            "role": "assistant",
+            "content": [{ "type": "output_text", "text": text }],
+        })
+    };
     let items =
         step.map_or_else(|text| vec![message(text)], |calls| calls.into_iter().map(item).collect());
     let response = json!({ "id": format!("resp_{}", unique()) });

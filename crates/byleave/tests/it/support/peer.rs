@@ -32,10 +32,11 @@ impl Peer {
         let ((sender, incoming), output) =
             (std::sync::mpsc::channel(), child.stdout.take().unwrap());
         std::thread::spawn(move || {
-            BufReader::new(output)
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(serde_json::from_str(&line).unwrap()).ok())
+            for line in BufReader::new(output).lines().map_while(Result::ok) {
+                if sender.send(serde_json::from_str(&line).unwrap()).is_err() {
+                    break;
+                }
+            }
         });
         Self { child, incoming, heard: Vec::new(), ids: 0.. }
     }

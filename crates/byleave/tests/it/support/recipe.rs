@@ -77,7 +77,9 @@ pub fn of_agent(agent: &'static str) -> Vec<Recipe> {
                 (Some(toml::Value::Array(known)), toml::Value::Array(added)) if key == "noise" => {
                     known.extend(added)
                 }
-                (_, value) => _ = whole.insert(key, value),
+                (_, value) => {
+                    whole.insert(key, value);
+                }
             }
         }
         Recipe { name, agent, ..whole.try_into().unwrap() }

@@ -66,10 +66,11 @@ impl Terminal {
                         ("\x1b[5n", "\x1b[0n".into()),
                         ("\x1b[c", "\x1b[?62;22c".into()),
                     ];
-                    replies
-                        .iter()
-                        .filter(|(query, _)| piece.ends_with(query.as_bytes()))
-                        .for_each(|(_, reply)| _ = master.write_all(reply.as_bytes()));
+                    for (query, reply) in replies {
+                        if piece.ends_with(query.as_bytes()) {
+                            let _ = master.write_all(reply.as_bytes());
+                        }
+                    }
                 }
             }
         });
