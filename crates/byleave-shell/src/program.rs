@@ -174,7 +174,7 @@ impl Walker<'_> {
                 arguments = &rest[values..];
             } else if operands > 0 {
                 looks_through &= first.word.is_literal();
-                operands = operands - 1;
+                operands -= 1;
                 arguments = rest;
             } else if text.contains('=') && ["env", "sudo"].contains(&starter.name) {
                 self.assign(text);
