@@ -19,7 +19,7 @@ use byleave_protocol::Client;
 use byleave_protocol::call::{BeginTurn, Call, EndTurn, Origin};
 use byleave_supervisor::gate::Gate;
 use serde_json::{Value, json};
-use sessions::{Opening, Session, opens_session};
+use sessions::{EditorSession, Opening, opens_session};
 use setup::Setup;
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -29,7 +29,7 @@ use std::sync::{Arc, Mutex};
 const INSPECTED: &[&str] = &["initialize", "session/set_mode", "session/set_config_option"];
 
 /// One of the editor's requests that the agent has yet to answer.
-struct Asked {
+struct OpenMessage {
     id: Value,
     method: String,
     /// The agent's id for the session that it names.
@@ -40,13 +40,13 @@ struct Asked {
 #[derive(Default)]
 struct State {
     /// By the agent's id.
-    sessions: HashMap<String, Session>,
+    sessions: HashMap<String, EditorSession>,
     /// By id.
-    open: HashMap<String, Asked>,
+    open: HashMap<String, OpenMessage>,
     /// The agent's requests that are in the gate, by id. Dropping a pipe withdraws one.
     questions: HashMap<String, std::io::PipeWriter>,
     /// byleave's requests that the editor is showing, by id.
-    shown: HashMap<String, editor::Shown>,
+    shown: HashMap<String, editor::ShownRequest>,
     /// What an agent without hooks has said of its open tool calls, by session and id.
     calls: HashMap<String, Value>,
 }
@@ -225,8 +225,12 @@ impl Proxy {
             _ => {}
         }
         if !message.id.is_null() {
-            let asked =
-                Asked { id: message.id.clone(), method: method.to_owned(), session: name, opening };
+            let asked = OpenMessage {
+                id: message.id.clone(),
+                method: method.to_owned(),
+                session: name,
+                opening,
+            };
             lock(&self.state).open.insert(message.id.to_string(), asked);
         }
         Ok(Some(if is_changed { whole.to_string() } else { message.line.clone() }))
@@ -265,7 +269,7 @@ impl Proxy {
     }
 
     /// Returns the reply, if it has to change.
-    fn agents_reply(&self, asked: &Asked, message: &Message) -> Result<Option<Value>> {
+    fn agents_reply(&self, asked: &OpenMessage, message: &Message) -> Result<Option<Value>> {
         let method = asked.method.as_str();
         let name = asked.session.as_str();
         if let ("session/prompt", false, Ok(session)) =

@@ -1,7 +1,7 @@
 //! What byleave has to know of an agent, as far as that is not code.
 
 pub struct Facts {
-    /// Its program's name, which is also its name on byleave's command line.
+    /// The name of the agent's program, which is also its name on byleave's command line.
     pub name: &'static str,
     /// What its makers call it.
     pub title: &'static str,

@@ -18,7 +18,7 @@ pub const VARIABLE: &str = "BYLEAVE_LAUNCH";
 /// In the launch's directory, if byleave has stopped the agent. It holds the reason.
 const STOPPED: &str = "stopped";
 
-/// There too: the rules from its flags and its probe, which a hook could not read again.
+/// The file in a launch's directory that has the rules from its flags and its probe, which a hook cannot read again.
 const GIVEN_RULES: &str = "given-rules.json";
 
 /// Variables for the agent.
@@ -56,7 +56,7 @@ pub fn find_program(name: &Path) -> Option<PathBuf> {
     let found = candidates.into_iter().find(|file| {
         file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
     });
-    // It is also started in other directories.
+    // The path has to be absolute, since the program is also started in other directories.
     std::path::absolute(found?).ok()
 }
 

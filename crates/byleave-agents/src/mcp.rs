@@ -41,7 +41,7 @@ struct Mcp {
 }
 
 /// One `tools/call` on its way through the gate.
-struct Call<'m> {
+struct ToolCall<'m> {
     mcp: &'m Mcp,
     cancelled: PipeReader,
     progress_token: Value,
@@ -219,7 +219,8 @@ impl Mcp {
         open.insert(key.clone(), (message.id.clone(), Some(wanted)));
         let mcp = Arc::clone(self);
         let work = move || {
-            let outcome = Call { mcp: &mcp, cancelled, progress_token, progress: 0 }.run(&message);
+            let outcome =
+                ToolCall { mcp: &mcp, cancelled, progress_token, progress: 0 }.run(&message);
             let mut open = lock(&mcp.open);
             let Some((id, _)) = open.remove(&key) else { return };
             match (outcome, &mcp.server) {
@@ -235,7 +236,7 @@ impl Mcp {
     }
 }
 
-impl Call<'_> {
+impl ToolCall<'_> {
     fn run(&mut self, message: &Message) -> Result<String> {
         #[derive(serde::Deserialize)]
         struct Params {

@@ -125,7 +125,7 @@ fn holds_marker(path: &Path) -> bool {
         Ok(_) => {
             SECRET_MARKERS.iter().any(|marker| String::from_utf8_lossy(&start).contains(marker))
         }
-        // Its owner could make it readable again.
+        // A file that cannot be read counts as a secret, since its owner could make it readable again.
         Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,
     }
 }

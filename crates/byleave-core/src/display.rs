@@ -37,7 +37,7 @@ pub fn where_it_runs(confinement: Confinement) -> &'static str {
     }
 }
 
-/// As `m:ss`, or in hours.
+/// The time until the deadline, as `m:ss` or in hours.
 pub fn time_left(deadline: Timestamp, now: Timestamp) -> String {
     match deadline.duration_since(now).as_secs().max(0) {
         seconds @ ..3600 => format!("{}:{:02}", seconds / 60, seconds % 60),

@@ -101,7 +101,7 @@ pub struct PatternError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Match {
     No,
-    /// It depends on a word that the shell computes.
+    /// The answer depends on a word that the shell computes.
     Maybe,
     Yes,
 }

@@ -6,7 +6,7 @@
 
 use crate::feed::{self, Content, Feed};
 use crate::input::{Input, Key, Reader};
-use crate::prompt::{Outcome, Prompt, REPEAT, REPEAT_DELAY};
+use crate::prompt::{Prompt, REPEAT, REPEAT_DELAY, Reaction};
 use crate::sequence::Sequence;
 use crate::surface::{self, Surface};
 use byleave_core::Timestamp;
@@ -192,7 +192,7 @@ impl Docked {
         let Some(prompt) = &mut self.prompt else { return };
         self.due = Some(now);
         match prompt.take(&input, now) {
-            Some(Outcome::Answer(answer)) => {
+            Some(Reaction::Answer(answer)) => {
                 let Some(answered) = feed::answer(&self.home, prompt, answer) else { return };
                 if answered.claim.is_some() {
                     self.unclaimed.push(prompt.full.clone());
@@ -200,9 +200,9 @@ impl Docked {
                 self.answered_until = Some(Instant::now() + REPEAT_DELAY);
                 self.move_on(now);
             }
-            Some(Outcome::Pass(Key::Tab)) if prompt.has_ended() => self.move_on(now),
-            Some(Outcome::Pass(Key::Escape)) => self.is_hidden = true,
-            Some(Outcome::Pass(Key::Control(letter @ ('c' | 'z')))) => {
+            Some(Reaction::Pass(Key::Tab)) if prompt.has_ended() => self.move_on(now),
+            Some(Reaction::Pass(Key::Escape)) => self.is_hidden = true,
+            Some(Reaction::Pass(Key::Control(letter @ ('c' | 'z')))) => {
                 self.is_hidden = letter == 'c';
                 typed.push(letter as u8 & 0x1f);
             }

@@ -2,7 +2,7 @@
 
 use crate::feed;
 use crate::input::{Input, Key, Reader};
-use crate::prompt::Outcome;
+use crate::prompt::Reaction;
 use crate::surface::{self, Surface};
 use byleave_core::request::RequestState;
 use byleave_core::{Context, Result, Timestamp};
@@ -153,14 +153,14 @@ pub fn ask_in_place(home: &Home, request: &str, outcome: BorrowedFd<'_>) -> Resu
         }
         for input in &wakeup.inputs {
             match prompt.take(input, Instant::now()) {
-                Some(Outcome::Answer(answer)) => {
+                Some(Reaction::Answer(answer)) => {
                     let has_counted = feed::answer(home, &mut prompt, answer).is_some();
                     if has_counted {
                         return Ok(());
                     }
                 }
-                Some(Outcome::Pass(Key::Escape)) if prompt.has_ended() => return Ok(()),
-                Some(Outcome::Pass(Key::Control('c'))) => console.press(Signal::INT)?,
+                Some(Reaction::Pass(Key::Escape)) if prompt.has_ended() => return Ok(()),
+                Some(Reaction::Pass(Key::Control('c'))) => console.press(Signal::INT)?,
                 _ => {}
             }
         }

@@ -8,7 +8,7 @@ use crate::document::wrapped;
 use crate::feed::{self, Content, Feed};
 use crate::in_place::Console;
 use crate::input::{Input, Key};
-use crate::prompt::{Outcome, Prompt, REPEAT_DELAY, rule};
+use crate::prompt::{Prompt, REPEAT_DELAY, Reaction, rule};
 use crate::surface::{self, Surface};
 use crate::theme;
 use byleave_core::id::SessionId;
@@ -245,8 +245,8 @@ impl App {
             return if let Input::Key(key) = input { Some(*key) } else { None };
         };
         match prompt.take(input, now)? {
-            Outcome::Pass(key) => Some(key),
-            Outcome::Answer(answer) => {
+            Reaction::Pass(key) => Some(key),
+            Reaction::Answer(answer) => {
                 let answered = feed::answer(&self.home, prompt, answer)?;
                 self.reports.add(answered.clone());
                 self.prompt = None;

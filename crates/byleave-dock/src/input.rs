@@ -38,7 +38,7 @@ pub enum Key {
 pub enum Input {
     Key(Key),
     Paste(String),
-    /// Not from the person, so it belongs to the program that asked for it.
+    /// The terminal's reply to a query. It belongs to the program that asked.
     Reply(Vec<u8>),
 }
 

@@ -64,7 +64,7 @@ impl Stage {
     }
 }
 
-pub enum Outcome {
+pub enum Reaction {
     Answer(Answer),
     /// The key is not the prompt's.
     Pass(Key),
@@ -184,14 +184,14 @@ impl Prompt {
         }
     }
 
-    pub fn take(&mut self, input: &Input, now: Instant) -> Option<Outcome> {
-        let outcome = self.react(input, now);
-        let Some(ended) = &mut self.ended else { return outcome };
+    pub fn take(&mut self, input: &Input, now: Instant) -> Option<Reaction> {
+        let reaction = self.react(input, now);
+        let Some(ended) = &mut self.ended else { return reaction };
         ended.active_at = now;
-        outcome.filter(|outcome| !matches!(outcome, Outcome::Answer(_)))
+        reaction.filter(|reaction| !matches!(reaction, Reaction::Answer(_)))
     }
 
-    fn react(&mut self, input: &Input, now: Instant) -> Option<Outcome> {
+    fn react(&mut self, input: &Input, now: Instant) -> Option<Reaction> {
         if let Some(text) = self.typed_text()
             && edit(text, input)
         {
@@ -208,7 +208,7 @@ impl Prompt {
             Input::Reply(_) => return None,
         };
         if matches!(key, Key::Control('c' | 'z')) {
-            return Some(Outcome::Pass(key));
+            return Some(Reaction::Pass(key));
         }
         let is_answering =
             matches!(key, Key::Char('1'..='5' | ' ') | Key::Enter | Key::Left | Key::Right);
@@ -252,7 +252,7 @@ impl Prompt {
             }
             (Stage::Warning { saving, .. }, Key::Escape) => self.stage = Stage::scope(saving),
             (Stage::Message(text), Key::Enter) => {
-                return Some(Outcome::Answer(Answer::Reject {
+                return Some(Reaction::Answer(Answer::Reject {
                     message: Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
                     stop: false,
                 }));
@@ -267,8 +267,8 @@ impl Prompt {
         None
     }
 
-    fn allow(&self, save: Option<Saving>) -> Option<Outcome> {
-        Some(Outcome::Answer(Answer::Allow { seal: self.seal.clone()?, save }))
+    fn allow(&self, save: Option<Saving>) -> Option<Reaction> {
+        Some(Reaction::Answer(Answer::Allow { seal: self.seal.clone()?, save }))
     }
 
     /// Shows why the broker did not take an answer.
@@ -286,7 +286,7 @@ impl Prompt {
     }
 
     /// Someone is typing to the agent and has not noticed the prompt. A digit in their sentence must not answer it.
-    fn hold_off(&mut self, now: Instant, delay: Duration) -> Option<Outcome> {
+    fn hold_off(&mut self, now: Instant, delay: Duration) -> Option<Reaction> {
         self.armed_at = self.armed_at.map(|at| at.max(now + delay));
         self.selected = None;
         self.delay = delay.min(GUARD);
@@ -298,7 +298,7 @@ impl Prompt {
         self.hold_off(now, TYPING);
     }
 
-    fn choose(&mut self, key: Key, now: Instant) -> Option<Outcome> {
+    fn choose(&mut self, key: Key, now: Instant) -> Option<Reaction> {
         let enabled: Vec<usize> =
             (0..CHOICES.len()).filter(|choice| self.is_enabled(*choice)).collect();
         let position = self
@@ -309,7 +309,7 @@ impl Prompt {
                 self.stage = Stage::Whole(Pager::default());
                 return None;
             }
-            _ if self.has_ended() => return Some(Outcome::Pass(key)),
+            _ if self.has_ended() => return Some(Reaction::Pass(key)),
             Key::Char(digit @ '1'..='5') => usize::from(digit as u8 - b'1'),
             Key::Enter => self.selected?,
             Key::Right | Key::Down if self.is_armed(now) => {
@@ -323,7 +323,7 @@ impl Prompt {
                 return None;
             }
             Key::Char(_) | Key::Backspace => return self.hold_off(now, TYPING),
-            _ => return Some(Outcome::Pass(key)),
+            _ => return Some(Reaction::Pass(key)),
         };
         match choice {
             _ if !self.is_enabled(choice) => {}
@@ -336,7 +336,7 @@ impl Prompt {
             }
             REJECT_WITH_MESSAGE => self.stage = Stage::Message(String::new()),
             _ => {
-                return Some(Outcome::Answer(Answer::Reject {
+                return Some(Reaction::Answer(Answer::Reject {
                     message: None,
                     stop: choice == REJECT_AND_STOP,
                 }));

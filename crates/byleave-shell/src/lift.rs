@@ -14,7 +14,7 @@ const AMBIGUOUS: Unanalysable = "uses shell syntax that byleave does not analyse
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Lift {
-    /// As it was written. For a here-document, the body.
+    /// The text as it was written. For a here-document, that is the body.
     pub source: String,
     /// The lifted commands of a substitution.
     pub code: Option<String>,
@@ -159,7 +159,7 @@ impl<'t> Scanner<'t, '_> {
                 ')' if substituted && parens == 0 => {
                     return if documents.is_empty() { Ok(out) } else { Err(AMBIGUOUS) };
                 }
-                // There bash reads the parentheses as part of a longer word.
+                // If text follows an array at once, bash reads the parentheses as part of a longer word.
                 ')' if in_array && self.rest.starts_with(|c| !ends_word(c)) => {
                     return Err(AMBIGUOUS);
                 }

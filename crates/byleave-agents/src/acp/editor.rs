@@ -1,7 +1,7 @@
 //! The editor as an approval surface: it is shown this launch's requests, and its answers go to the broker.
 
 use super::Proxy;
-use super::sessions::Session;
+use super::sessions::EditorSession;
 use crate::rpc::{Peer, lock};
 use byleave_core::Result;
 use byleave_core::action::{Exhibit, ExhibitKind};
@@ -24,7 +24,7 @@ enum CallOwner {
     Byleave,
 }
 
-pub(super) struct Shown {
+pub(super) struct ShownRequest {
     session: String,
     request: Request,
     /// Recomputed from what was shown.
@@ -35,7 +35,7 @@ pub(super) struct Shown {
     held: Vec<String>,
 }
 
-impl Shown {
+impl ShownRequest {
     fn is_asking_about(&self, session: &str, call: &Value) -> bool {
         !self.is_answered && self.session == session && *call == *self.request.call
     }
@@ -245,7 +245,7 @@ impl Proxy {
         let owner = if is_byleaves { CallOwner::Byleave } else { CallOwner::Agent };
         lock(&self.state).shown.insert(
             request.id.to_string(),
-            Shown {
+            ShownRequest {
                 session: session.clone(),
                 request: request.clone(),
                 seal: full.terms.seal(),
@@ -266,7 +266,7 @@ impl Proxy {
         );
     }
 
-    fn withdraw(&self, shown: &Shown, inbox: &Inbox) {
+    fn withdraw(&self, shown: &ShownRequest, inbox: &Inbox) {
         if !shown.is_answered {
             self.editor.notify(
                 "$/cancel_request",
@@ -334,7 +334,7 @@ impl Proxy {
     }
 
     /// Ends the turns in which the session's requests wait, and with them any unspent grant.
-    pub(super) fn cancel(&self, session: &Session) -> Result<()> {
+    pub(super) fn cancel(&self, session: &EditorSession) -> Result<()> {
         self.call(&Interrupt { session: session.id.clone().into() })?;
         let inbox = self.call(&Watch { seen: None, requests_only: false })?;
         let waiting = inbox

@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use std::path::PathBuf;
 
 #[derive(Clone)]
-pub(super) struct Session {
+pub(super) struct EditorSession {
     /// byleave's id for it.
     pub id: String,
     pub cwd: PathBuf,
-    /// As the editor was last told.
+    /// The mode of which the editor was last told.
     pub mode: Mode,
     pub turn: String,
     /// The agent's other config options.
@@ -45,7 +45,7 @@ pub(super) fn opens_session(method: &str) -> bool {
 }
 
 impl Proxy {
-    pub(super) fn session(&self, name: &str) -> Result<Session> {
+    pub(super) fn session(&self, name: &str) -> Result<EditorSession> {
         let known = lock(&self.state).sessions.get(name).cloned();
         known.ok_or_else(|| Failure::new(format!("there is no session `{name}`")))
     }
@@ -98,7 +98,7 @@ impl Proxy {
                 json!({ "sessionId": name, "modeId": own_mode }),
             );
         }
-        let session = Session {
+        let session = EditorSession {
             id: stored.id.to_string(),
             cwd: opening.cwd.clone(),
             mode,

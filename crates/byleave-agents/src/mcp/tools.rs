@@ -1,6 +1,6 @@
 //! The tools of byleave's own MCP server.
 
-use super::Call;
+use super::ToolCall;
 use crate::payload::Payload;
 use crate::tool::{self, Change};
 use byleave_assess::assessor::{Assessor, ExtraAccess};
@@ -154,7 +154,7 @@ pub(super) fn use_file(payload: &Payload, file: &Path) -> Result<String> {
 }
 
 /// A job needs a process of its own, which has one thread.
-pub(super) fn run_command(call: &mut Call<'_>, ticket: &str) -> Result<String> {
+pub(super) fn run_command(call: &mut ToolCall<'_>, ticket: &str) -> Result<String> {
     let words = crate::wrapper::claim_prefix(&call.mcp.home)?;
     let mut output = tempfile::tempfile().doing("keep the output")?;
     let mut claim = os::program::own_command();

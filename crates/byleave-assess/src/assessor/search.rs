@@ -7,7 +7,7 @@ use byleave_core::{Failure, Result};
 use std::collections::BTreeSet;
 use std::path::Path;
 
-/// They all go on one command line.
+/// All exclusions go on one command line.
 const MAX_EXCLUSIONS: usize = 2000;
 
 /// Which secrets a search's exclusions name.

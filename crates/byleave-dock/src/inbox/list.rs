@@ -39,7 +39,7 @@ pub struct List {
     shown: Vec<Option<Item>>,
 }
 
-struct Row {
+struct ListRow {
     item: Option<Item>,
     label: String,
     text: String,
@@ -54,7 +54,7 @@ fn marking(confinement: Option<Confinement>) -> (&'static str, Style) {
     }
 }
 
-impl Row {
+impl ListRow {
     fn heading(name: &str) -> Self {
         Self { item: None, label: name.into(), text: String::new(), style: theme::ACCENT.bold() }
     }
@@ -130,17 +130,17 @@ impl Row {
     }
 }
 
-fn rows(inbox: &Inbox, clock: Timestamp) -> Vec<Row> {
-    let sections: [(&str, Vec<Row>); 4] = [
-        ("Waiting", inbox.waiting.iter().map(|request| Row::waiting(request, clock)).collect()),
-        ("Sessions", inbox.sessions.iter().map(Row::session).collect()),
-        ("Running", inbox.jobs.iter().map(|job| Row::job(job, inbox)).collect()),
-        ("History", inbox.settled.iter().map(Row::settled).collect()),
+fn rows(inbox: &Inbox, clock: Timestamp) -> Vec<ListRow> {
+    let sections: [(&str, Vec<ListRow>); 4] = [
+        ("Waiting", inbox.waiting.iter().map(|request| ListRow::waiting(request, clock)).collect()),
+        ("Sessions", inbox.sessions.iter().map(ListRow::session).collect()),
+        ("Running", inbox.jobs.iter().map(|job| ListRow::job(job, inbox)).collect()),
+        ("History", inbox.settled.iter().map(ListRow::settled).collect()),
     ];
     let mut rows = Vec::new();
     for (name, section) in sections {
         if !section.is_empty() {
-            rows.push(Row::heading(name));
+            rows.push(ListRow::heading(name));
             rows.extend(section);
         }
     }
@@ -206,7 +206,7 @@ impl List {
     }
 
     /// Scrolls as little as it takes to show the selected row and the one above it.
-    fn scroll(&mut self, rows: &[Row], room: usize) {
+    fn scroll(&mut self, rows: &[ListRow], room: usize) {
         if let Some(index) = rows.iter().position(|row| row.is_selected(self.selected.as_ref())) {
             self.top = self.top.min(index.saturating_sub(1)).max((index + 1).saturating_sub(room));
         }

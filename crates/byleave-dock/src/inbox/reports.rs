@@ -39,7 +39,7 @@ impl Reports {
         self.0.retain(|request| request.claim == Some(ClaimState::Pending));
     }
 
-    /// Not escaped.
+    /// The caller has to escape these.
     pub fn sentences(&self) -> Vec<(String, Style)> {
         let mut shown: Vec<&Request> =
             self.0.iter().filter(|request| is_refused(request)).collect();

@@ -38,7 +38,7 @@ pub fn rule(title: &str, width: usize, style: Style) -> Line<'static> {
 }
 
 /// Some text, and the key that a click on it stands for.
-type Item = (Span<'static>, Option<Key>);
+type Piece = (Span<'static>, Option<Key>);
 
 /// Rows, and the buttons in them by row and column.
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl Block {
     }
 
     /// Puts items side by side, as many to a row as fit whole.
-    fn flow(&mut self, items: impl IntoIterator<Item = Item>, gap: &'static str, width: usize) {
+    fn flow(&mut self, items: impl IntoIterator<Item = Piece>, gap: &'static str, width: usize) {
         for (index, (item, key)) in items.into_iter().enumerate() {
             match self.lines.last_mut() {
                 Some(line) if index > 0 && line.width() + gap.width() + item.width() <= width => {
@@ -72,7 +72,7 @@ impl Block {
     }
 
     /// Puts each item in a row of its own.
-    fn stack(&mut self, items: impl IntoIterator<Item = Item>) {
+    fn stack(&mut self, items: impl IntoIterator<Item = Piece>) {
         for (item, key) in items {
             self.lines.push(Line::default());
             self.append(item, key);

@@ -221,7 +221,7 @@ impl Trial {
             let outcome = self.prompt.take(&Input::Key(key), self.now);
             self.buffer();
             self.now += Duration::from_millis(100);
-            if let Some(Outcome::Answer(answer)) = outcome { Some(answer) } else { None }
+            if let Some(Reaction::Answer(answer)) = outcome { Some(answer) } else { None }
         })
     }
 

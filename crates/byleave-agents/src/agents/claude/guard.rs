@@ -19,7 +19,7 @@ use std::path::Path;
 
 /// In the launch's directory.
 const SETUP: &str = "guard.json";
-/// There too, once a hook has run.
+/// The file that appears in the launch's directory once a hook has run.
 const HOOK_HAS_RUN: &str = "hook-has-run";
 
 #[derive(serde::Serialize, serde::Deserialize)]

@@ -47,7 +47,7 @@ const FACTS: Facts = Facts {
         has_hooks: true,
         asks_again: true,
         announces_calls_late: false,
-        // Its first mode has a model answer the questions that its hooks leave open.
+        // In the mode that Claude Code starts in, a model answers the questions that hooks leave open.
         own_mode: Some("default"),
     },
 };
@@ -63,7 +63,7 @@ impl Agent for Claude {
     }
 
     fn assess(&self, call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Value>> {
-        // Its own question goes to the person, who may allow anything.
+        // Claude Code's own question goes to the person, who may allow anything.
         let is_planning = plan::is_planning(call.payload) && !call.is_question;
         assessor.is_read_only |= is_planning;
         let input = tools::assess(call, assessor)?;

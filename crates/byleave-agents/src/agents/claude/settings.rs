@@ -108,7 +108,7 @@ pub fn with_handlers(mut settings: Value, handlers: Vec<(&'static str, Value)>) 
     settings["disableAllHooks"] = false.into();
     // A skill's inline shell fires no hook.
     settings["disableSkillShellExecution"] = true.into();
-    // It would move the session to a process that outlives the launch.
+    // The agent view would move the session to a process that outlives the launch.
     settings["disableAgentView"] = true.into();
     // In plan mode a model would otherwise judge each wrapper, and no hook can answer what that leaves open.
     settings["useAutoModeDuringPlan"] = false.into();

@@ -44,7 +44,7 @@ const TALK: &[&str] = &[
     "ProposeSkills",
     "EndConversation",
 ];
-/// These are dialogs with the user, which a verdict would skip.
+/// These tools are dialogs with the user, which a verdict would skip.
 pub const DIALOGS: &[&str] = &["AskUserQuestion", "EnterPlanMode", "ExitPlanMode"];
 /// What `Projects` and `RemoteTrigger` do without changing anything in the user's account.
 const LOOKING: &[&str] = &[

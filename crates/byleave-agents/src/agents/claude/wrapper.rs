@@ -19,11 +19,11 @@ const MOVING: &[&str] = &["cd", "pushd", "popd", "source", "."];
 /// What becomes of the directory in which a command ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Directory {
-    /// It is the next command's.
+    /// The next command starts there.
     Kept,
     /// The model is told if it differs. A line that could keep it would stay in Claude Code's sandbox.
     Reported,
-    /// As for any command in the background.
+    /// The directory is dropped, as it is for any command in the background.
     Ignored,
 }
 

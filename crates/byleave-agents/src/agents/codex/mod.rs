@@ -45,7 +45,8 @@ const FACTS: Facts = Facts {
     in_editor: InEditor {
         programs: &["codex-acp"],
         has_hooks: true,
-        // Its hook takes its follow-ups. What reaches the editor under a command's id is something new, such as typing.
+        // Codex's follow-ups go to its hook. What reaches the editor under a command's id is something new, such as
+        // typing.
         asks_again: false,
         announces_calls_late: true,
         own_mode: None,
@@ -79,7 +80,8 @@ impl Agent for Codex {
 
     fn normalised(&self, payload: &Payload) -> Value {
         match (payload.tool_name.as_str(), payload.optional("command")) {
-            // Not its directory: the call has the one that a shell line led to, but the question has the session's.
+            // The directory is left out: the call has the one that a shell line led to, but the question has the
+            // session's.
             ("apply_patch", Some(text)) => json!(patch::sections(text)),
             ("Bash", Some(line)) => line.into(),
             _ => payload.input.clone(),

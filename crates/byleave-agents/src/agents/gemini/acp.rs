@@ -42,7 +42,7 @@ pub fn assess(call: &Value, assessor: &mut Assessor<'_>) -> Result<()> {
         "run_shell_command" => {
             assessor.action.cwd = directory_of(call, &assessor.action.cwd)?.into()
         }
-        // It does not say where, but keeps these to its workspace.
+        // Gemini does not say where these tools look, but keeps them to its workspace.
         "glob" | "list_directory" => return tool::add_listing(assessor, None, None),
         "google_web_search" => assessor.add(Effect::Search { tool }),
         // Accepting a plan is for the user.

@@ -19,7 +19,7 @@ pub fn prepare_run(launch: &mut Launch) -> Result<()> {
         return Err(Failure::new("Gemini runs no hooks in a folder that it does not trust")
             .hint("pass it --skip-trust, or start it once by itself and trust the folder"));
     }
-    // These two outrank the copy of the user's settings, in which that sandbox is turned off.
+    // These two files outrank the copy of the user's settings, in which that sandbox is turned off.
     for file in [settings::system_file(), project_file(launch)] {
         if settings::read(&file)?["security"]["toolSandboxing"] == true {
             let cause =
@@ -89,7 +89,7 @@ fn with_handlers(mut users: Value, handlers: Vec<(&'static str, Value)>) -> Resu
 
 /// Starts Gemini with no prompt, so that it ends once it has run the hooks for a session's start.
 pub fn prove_hooks_load(launch: &Launch, is_told_to_trust: bool) -> Result<()> {
-    // These two outrank the user's settings, and can name byleave's hook alone.
+    // These two files outrank the user's settings, and can name byleave's hook alone.
     settings::check_allows_hooks(&settings::system_file())?;
     settings::check_allows_hooks(&project_file(launch))?;
     let users = settings::read(&settings::directory(&launch.project.home).join(settings::FILE))?;

@@ -49,7 +49,8 @@ const FACTS: Facts = Facts {
     },
 };
 
-/// Its transcript shows the description in place of a command that has this many characters, so wrappers are padded.
+/// Gemini's transcript shows the description in place of a command that has this many characters, so wrappers are
+/// padded.
 const DESCRIBED_FROM: usize = 151;
 
 fn hooks_file() -> Result<HooksFile> {

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 /// An organisation's policies.
 pub const SYSTEM: &str = "/etc/gemini-cli/policies";
 
-/// These would print secrets, so they are taken away.
+/// These tools would print secrets, so they are taken away.
 const NO_SEARCH: &str = r#"[[rule]]
 toolName = ["grep_search", "read_many_files"]
 decision = "deny"

@@ -11,7 +11,7 @@ pub const NAME: &str = "gemini";
 pub const FILE: &str = "settings.json";
 pub const HOME_VARIABLE: &str = "GEMINI_CLI_HOME";
 
-/// Its name for each event, and the other agents'.
+/// Gemini's name for each event, and the other agents'.
 pub const EVENTS: &[(&str, &str)] = &[
     ("SessionStart", "SessionStart"),
     ("BeforeAgent", "UserPromptSubmit"),

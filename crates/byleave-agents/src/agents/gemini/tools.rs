@@ -84,7 +84,7 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<()> {
         "write_file" => {
             tool::add_change(assessor, &file()?, Change::Content(payload.field("content")?))?;
         }
-        // It would look all over the project for a file whose path ends like this one.
+        // Gemini would look all over the project for a file whose path ends like this one.
         "replace" if !payload.field("old_string")?.is_empty() && !Path::new(&file()?).exists() => {
             return Err(Failure::refusal(format!("there is no file {}", file()?))
                 .hint("give its absolute path"));

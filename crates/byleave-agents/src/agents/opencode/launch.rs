@@ -77,7 +77,7 @@ fn prove_loaded(launch: &mut Launch, trial: &[&str]) -> Result<()> {
     command
         .args(trial)
         .envs(launch.env.clone())
-        // So that the plugin reports the user's own rules.
+        // With no rules of byleave's here, the plugin reports the user's own.
         .env(PERMISSION, "{}")
         .env("BYLEAVE_PROOF", &proof)
         .current_dir(&launch.project.started_in);

@@ -154,7 +154,7 @@ pub fn apply_command_rules(patterns: &Value, assessor: &mut Assessor<'_>) -> Res
             }
         }
     }
-    // That mode would answer the question itself.
+    // full-access would answer the question itself.
     if asks && assessor.places.session.mode == Mode::FullAccess {
         return Err(Failure::refusal(
             "this agent's settings ask about the command, which full-access mode cannot do",
@@ -177,7 +177,7 @@ fn translate(
         .iter()
         .find_map(|prefix| pattern.strip_prefix(prefix))
         .map(|rest| format!("{}/{rest}", home.display()));
-    // Its `*` crosses directories.
+    // OpenCode's `*` crosses directories.
     let path = match in_home.as_deref().unwrap_or(pattern) {
         "*" => "/".to_owned(),
         path => path

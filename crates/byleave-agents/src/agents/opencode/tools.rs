@@ -85,7 +85,7 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Val
     Ok(None)
 }
 
-/// It takes one glob, which can pick files or leave them out, but not both.
+/// OpenCode's search takes one glob, which can pick files or leave them out, but not both.
 fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value>> {
     let root = assessor.add_read(Path::new(payload.optional("path").unwrap_or(".")))?;
     // Given a file, it searches the directory around it.
