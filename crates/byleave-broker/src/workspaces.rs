@@ -3,7 +3,7 @@
 //! No session is locked while these run, so a walk of a large tree holds up no decision.
 
 use byleave_core::Result;
-use byleave_core::checkpoint::{Report, Turn};
+use byleave_core::checkpoint::{Turn, TurnReport};
 use byleave_core::id::{CallId, SessionId, TurnId};
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
@@ -61,11 +61,16 @@ impl Workspaces {
         self.0.turns(workspace)
     }
 
-    pub fn report(&self, workspace: &Path, turn: Option<&str>, with_diffs: bool) -> Result<Report> {
+    pub fn report(
+        &self,
+        workspace: &Path,
+        turn: Option<&str>,
+        with_diffs: bool,
+    ) -> Result<TurnReport> {
         self.0.report(workspace, turn, with_diffs)
     }
 
-    pub fn undo(&self, workspace: &Path, turn: &str) -> Result<Report> {
+    pub fn undo(&self, workspace: &Path, turn: &str) -> Result<TurnReport> {
         self.0.undo(workspace, turn)
     }
 }

@@ -60,7 +60,7 @@ pub struct FileReport {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Report {
+pub struct TurnReport {
     pub turn: Turn,
     pub files: Vec<FileReport>,
 }

@@ -2,7 +2,7 @@
 
 use byleave_core::Timestamp;
 use byleave_core::action::{Action, Target};
-use byleave_core::checkpoint::{Report, Turn};
+use byleave_core::checkpoint::{Turn, TurnReport};
 use byleave_core::code::Language;
 use byleave_core::event::Event;
 pub use byleave_core::grant::CallContext;
@@ -113,9 +113,9 @@ calls! {
     /// `files` are all that it can write, if that is known.
     Checkpoint { asking: CallContext, summary: String, files: Option<Vec<OsText>> } -> Option<String>;
     Turns { workspace: OsText } -> Vec<Turn>;
-    Changes { workspace: OsText, turn: Option<String>, with_diffs: bool } -> Report;
+    Changes { workspace: OsText, turn: Option<String>, with_diffs: bool } -> TurnReport;
     /// The report is of the turn that the undoing itself is.
-    Undo { workspace: OsText, turn: String } -> Report;
+    Undo { workspace: OsText, turn: String } -> TurnReport;
     /// The session whose loopback the caller may reach into.
     Reach { session: Option<String>, workspace: OsText } -> Session;
 

@@ -3,7 +3,7 @@
 use crate::scan::{KnownSecrets, Scanner};
 use crate::tree::{Budget, Tree};
 use crate::undo::{Archive, Recorder, Window, WindowId, report};
-use byleave_core::checkpoint::{Report, Turn};
+use byleave_core::checkpoint::{Turn, TurnReport};
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
 use byleave_core::settings::{PathLists, Settings};
@@ -118,14 +118,14 @@ impl Workspaces {
     }
 
     /// By default, of the last turn that changed the workspace.
-    pub fn report(&self, root: &Path, turn: Option<&str>, with_diffs: bool) -> Result<Report> {
+    pub fn report(&self, root: &Path, turn: Option<&str>, with_diffs: bool) -> Result<TurnReport> {
         self.with_current(root, |_| {
             let turn = report::find_turn(&self.archive, root, turn)?;
             report::describe_turn(&self.archive, root, turn, with_diffs)
         })
     }
 
-    pub fn undo(&self, root: &Path, turn: &str) -> Result<Report> {
+    pub fn undo(&self, root: &Path, turn: &str) -> Result<TurnReport> {
         self.with_current(root, |Workspace { tree, recorder, .. }| {
             let turn = report::find_turn(&self.archive, root, Some(turn))?;
             let undone = report::undo(&self.archive, root, &turn);

@@ -6,7 +6,7 @@ use crate::server::connection::Connection;
 use crate::sessions::endings::Ending;
 use crate::state::State;
 use crate::state::watchers::Interest;
-use byleave_core::checkpoint::Report;
+use byleave_core::checkpoint::TurnReport;
 use byleave_core::history::{Entry, Event};
 use byleave_core::page::{Query, items};
 use byleave_core::request::RequestState;
@@ -237,7 +237,7 @@ impl Connection<'_> {
             .hint("run `byleave broker stop`; the next command starts a newer one"))
     }
 
-    fn undo(&self, workspace: &std::path::Path, turn: &str, caller: &Caller) -> Result<Report> {
+    fn undo(&self, workspace: &std::path::Path, turn: &str, caller: &Caller) -> Result<TurnReport> {
         self.broker.state().require_approver(caller, "undo a turn")?;
         let report = self.broker.workspaces.undo(workspace, turn)?;
         let mut state = self.broker.state();

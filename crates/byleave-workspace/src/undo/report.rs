@@ -2,7 +2,7 @@
 
 use super::archive::Archive;
 use super::disk;
-use byleave_core::checkpoint::{Change, ChangeKind, FileReport, Report, Turn, Version};
+use byleave_core::checkpoint::{Change, ChangeKind, FileReport, Turn, TurnReport, Version};
 use byleave_core::text::digest;
 use byleave_core::{Failure, Result, Timestamp};
 use byleave_store::Durability;
@@ -42,7 +42,7 @@ pub fn describe_turn(
     workspace: &Path,
     turn: Turn,
     with_diffs: bool,
-) -> Result<Report> {
+) -> Result<TurnReport> {
     let (mut files, mut size) = (Vec::new(), 0);
     for change in changes(archive, &turn)? {
         let mut file = describe(workspace, &change);
@@ -51,11 +51,11 @@ pub fn describe_turn(
         }
         files.push(file);
     }
-    Ok(Report { turn, files })
+    Ok(TurnReport { turn, files })
 }
 
 /// Returns what it did. That is recorded as a turn of its own first, so that it can be undone however far it gets.
-pub fn undo(archive: &Archive, workspace: &Path, turn: &Turn) -> Result<Report> {
+pub fn undo(archive: &Archive, workspace: &Path, turn: &Turn) -> Result<TurnReport> {
     let at = Timestamp::now();
     let id = digest(format!("{} {at}", turn.id))[..8].to_owned();
     let summary = format!("undo {}", turn.id);
@@ -88,7 +88,7 @@ pub fn undo(archive: &Archive, workspace: &Path, turn: &Turn) -> Result<Report> 
         files.push(file);
     }
     files.sort_by(|left, right| left.path.cmp(&right.path));
-    Ok(Report { turn: undoing, files })
+    Ok(TurnReport { turn: undoing, files })
 }
 
 fn describe(workspace: &Path, change: &Change) -> FileReport {
