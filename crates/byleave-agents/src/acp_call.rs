@@ -90,7 +90,10 @@ pub(crate) fn expected_key(call: &Value) -> Option<String> {
     if call["kind"] == "read" {
         return Some(file_key(locations(call).next()?, None));
     }
-    let change = diffs(call).next().filter(|_| call["kind"] == "edit")?;
+    if call["kind"] != "edit" {
+        return None;
+    }
+    let change = diffs(call).next()?;
     let path = change["path"].as_str()?;
     let new = change["newText"].as_str()?;
     let content = match change["oldText"].as_str().unwrap_or_default() {

@@ -58,10 +58,10 @@ pub fn at_start(session: &Session, agent: &Facts) -> Option<String> {
 }
 
 pub fn after_command(session: &Session, output: &str) -> Option<String> {
-    let sign = SIGNS
-        .iter()
-        .find(|sign| output.contains(**sign))
-        .filter(|_| session.mode != Mode::FullAccess)?;
+    if session.mode == Mode::FullAccess {
+        return None;
+    }
+    let sign = SIGNS.iter().find(|sign| output.contains(**sign))?;
     let line = output.lines().find(|line| line.contains(sign)).unwrap_or(sign);
     let git = if output.contains("unable to unlink") || output.contains("unable to create file") {
         HOW_TO_FINISH_A_CHECKOUT

@@ -202,8 +202,9 @@ fn strip_hooks(settings: &CstObject, agent: &str) -> bool {
             event.remove();
         }
     }
-    if let Some(emptied) =
-        settings.get("hooks").filter(|_| stripped && hooks.properties().is_empty())
+    if let Some(emptied) = settings.get("hooks")
+        && stripped
+        && hooks.properties().is_empty()
     {
         emptied.remove();
     }

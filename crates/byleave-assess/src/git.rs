@@ -188,7 +188,9 @@ impl Config {
         self.is_guess = true;
         self.sources.extend(["/etc/gitconfig".into(), tree.join(".git/config.worktree")]);
         let mut next = 0;
-        while let Some(file) = self.sources.get(next).cloned().filter(|_| next < MAX_SOURCES) {
+        while let Some(file) = self.sources.get(next).cloned()
+            && next < MAX_SOURCES
+        {
             next += 1;
             let mut text = Vec::new();
             let _ = byleave_host::file::open_regular(&file)

@@ -122,7 +122,7 @@ pub fn present_text(action: &Action, path: &Path) -> Option<String> {
         .iter()
         .filter_map(Effect::path)
         .any(|(other, place)| other.path() == path && place == Place::Secret);
-    read_text(path, MAX_COMPARED).ok().filter(|_| !is_secret)
+    if is_secret { None } else { read_text(path, MAX_COMPARED).ok() }
 }
 
 /// Says what is lost when a file is replaced whose content cannot be shown.

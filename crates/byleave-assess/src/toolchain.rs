@@ -107,22 +107,19 @@ pub fn directories(home: &Path, in_root: impl Fn(&Path) -> bool) -> Vec<PathBuf>
             path.file_name().is_some_and(|name| MANAGERS.iter().any(|manager| name == *manager))
                 && !is_too_wide(path)
         };
-        match (
-            real.ancestors().find(is_manager),
-            real.parent().filter(|prefix| real.ends_with("bin") && !is_too_wide(prefix)),
-        ) {
-            (Some(manager), _) => found.extend([
-                manager.to_owned(),
-                home.join(".tool-versions"),
-                home.join(".config/mise/config.toml"),
-            ]),
-            (None, Some(prefix))
-                if PREFIX_MARKERS.iter().any(|marker| prefix.join(marker).exists()) =>
-            {
-                found.push(prefix.to_owned())
+        if let Some(manager) = real.ancestors().find(is_manager) {
+            found.push(manager.to_owned());
+            found.push(home.join(".tool-versions"));
+            found.push(home.join(".config/mise/config.toml"));
+        } else if let Some(prefix) = real.parent()
+            && real.ends_with("bin")
+            && !is_too_wide(prefix)
+        {
+            if PREFIX_MARKERS.iter().any(|marker| prefix.join(marker).exists()) {
+                found.push(prefix.to_owned());
+            } else {
+                found.extend(BESIDE_BIN.iter().map(|name| prefix.join(name)));
             }
-            (None, Some(prefix)) => found.extend(BESIDE_BIN.iter().map(|name| prefix.join(name))),
-            (None, None) => {}
         }
         found.push(entry);
     }

@@ -162,11 +162,10 @@ pub fn offer(
         return Vec::new();
     }
     let mut scope: Vec<RuleSpec> = Vec::new();
-    for (effect, _) in effects
-        .iter()
-        .zip(&decision.findings)
-        .filter(|(_, finding)| finding.verdict == Verdict::Ask)
-    {
+    for (effect, finding) in effects.iter().zip(&decision.findings) {
+        if finding.verdict != Verdict::Ask {
+            continue;
+        }
         match narrowest(effect, targets, context.workspace, home) {
             Some(spec) if scope.contains(&spec) => {}
             Some(spec) if scope.len() < MAX_RULES => scope.push(spec),
@@ -259,7 +258,9 @@ fn command_pattern(command: &Command) -> Option<String> {
     let words = command.words.as_slice();
     let name = base_name(&words.first().filter(|word| word.is_literal())?.text);
     // On the host, an option such as `git fetch --upload-pack` would run anything.
-    if let Some(prefix) = telling_prefix(name, words).filter(|_| !command.host) {
+    if let Some(prefix) = telling_prefix(name, words)
+        && !command.host
+    {
         return Some(format!("{} *", quote_exact(prefix)));
     }
     let is_interpreter =

@@ -321,7 +321,9 @@ impl EventHandler for Docked {
         if self.prompt.as_ref().is_some_and(is_over) {
             self.move_on(now);
         }
-        if let Some(escape) = self.reader.expire(now).filter(|_| self.is_up) {
+        if let Some(escape) = self.reader.expire(now)
+            && self.is_up
+        {
             self.take(escape, typed, now);
         }
         if self.due.is_some_and(|due| now >= due) {

@@ -207,8 +207,8 @@ fn highlight(line: &str, marked: &[Vec<String>]) -> Vec<Style> {
                     .map(|after| line.len() - after.len())
             };
             let in_word = line[..start].ends_with(char::is_alphanumeric);
-            if let Some(end) =
-                rest.iter().try_fold(start + first.len(), follows).filter(|_| !in_word)
+            if let Some(end) = rest.iter().try_fold(start + first.len(), follows)
+                && !in_word
             {
                 styles[start..end].fill(theme::MARKED);
             }

@@ -11,6 +11,9 @@ const ESCAPE_DELAY: Duration = Duration::from_millis(40);
 /// After this much silence an unfinished sequence was typed, not sent by the terminal.
 const SILENCE: Duration = Duration::from_secs(1);
 const MAX_HELD: usize = 1 << 20;
+/// The bits for modifier keys in the keyboard protocols.
+const SHIFT: u32 = 1;
+const CONTROL: u32 = 4;
 const PASTE_END: &[u8] = b"\x1b[201~";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -200,13 +203,11 @@ fn mouse(report: &str, last: u8) -> Option<Key> {
 fn special(parameters: &str, last: u8) -> Option<Key> {
     let field =
         |index, part| parameters.split(';').nth(index)?.split(':').nth(part)?.parse::<u32>().ok();
-    let modified = |code| match (
-        character(char::from_u32(code)?),
-        field(1, 0).unwrap_or(1).saturating_sub(1) & 0b11_1111,
-    ) {
+    let modifiers = field(1, 0).unwrap_or(1).saturating_sub(1) & 0b11_1111;
+    let modified = |code| match (character(char::from_u32(code)?), modifiers) {
         (key, 0) => Some(key),
-        (Key::Char(c), 1) => Some(Key::Char(c.to_ascii_uppercase())),
-        (Key::Char(c), 4) => Some(Key::Control(c)),
+        (Key::Char(c), SHIFT) => Some(Key::Char(c.to_ascii_uppercase())),
+        (Key::Char(c), CONTROL) => Some(Key::Control(c)),
         _ => None,
     };
     let is_release = field(1, 1) == Some(3);

@@ -142,11 +142,8 @@ impl Variables {
         });
         self.evaluates_unknown_text |=
             splices || expression.contains('`') || expression.split('$').skip(1).any(is_unnamed);
-        for name in expression
-            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-            .map(name_at)
-            .filter(|name| !name.is_empty())
-        {
+        let words = expression.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        for name in words.map(name_at).filter(|name| !name.is_empty()) {
             self.evaluated.insert(name.to_owned());
             if expression.contains('=') || expression.contains("++") || expression.contains("--") {
                 self.assigned.insert(name.to_owned());

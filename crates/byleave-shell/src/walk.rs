@@ -118,11 +118,8 @@ impl<'h> Walker<'h> {
         ];
         self.add_opaque(source, why);
         let mut seen = std::collections::BTreeSet::new();
-        for piece in source
-            .split(['\n', ';', '&', '|', '(', ')', '`'])
-            .filter(|piece| seen.insert(*piece))
-            .take(MAX_LINE / 8)
-        {
+        let pieces = source.split(['\n', ';', '&', '|', '(', ')', '`']);
+        for piece in pieces.filter(|piece| seen.insert(*piece)).take(MAX_LINE / 8) {
             let words = piece
                 .split_whitespace()
                 .skip_while(|word| KEYWORDS.contains(word) || word.contains('='));

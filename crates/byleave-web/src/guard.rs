@@ -49,10 +49,10 @@ fn refusal(app: &Shared, request: &Request) -> Option<&'static str> {
 
 pub(crate) async fn check(State(app): State<Shared>, request: Request, next: Next) -> Response {
     // A load balancer asks for health by address.
-    let mut response = match refusal(&app, &request).filter(|_| request.uri().path() != "/healthz")
-    {
-        Some(why) => Problem::new(Code::Forbidden, why).into_response(),
-        None => next.run(request).await,
+    let is_health_check = request.uri().path() == "/healthz";
+    let mut response = match refusal(&app, &request) {
+        Some(why) if !is_health_check => Problem::new(Code::Forbidden, why).into_response(),
+        _ => next.run(request).await,
     };
     for (name, value) in HEADERS {
         response.headers_mut().insert(*name, HeaderValue::from_static(value));

@@ -73,7 +73,11 @@ fn follow(
         let has_targets = raised.peek().is_some()
             && (!app.config.push.is_empty()
                 || (is_team && client.call(&Users {})?.0.iter().any(|user| user.push.is_some())));
-        for (_, event) in raised.filter(|_| has_targets) {
+        if !has_targets {
+            *after = batch.last;
+            continue;
+        }
+        for (_, event) in raised {
             let Some(own) = client.call(&Push { request: event.id.clone().into() })? else {
                 continue;
             };

@@ -183,12 +183,10 @@ impl Proxy {
                 self.tell_mode(&session.name, gate.opened.session.mode);
             }
         }
-        for request in inbox
-            .waiting
-            .iter()
-            .filter(|request| !lock(&self.state).shown.contains_key(&*request.id))
-        {
-            if let Some(name) = name_of(&request.session)
+        for request in &inbox.waiting {
+            let is_new = !lock(&self.state).shown.contains_key(&*request.id);
+            if is_new
+                && let Some(name) = name_of(&request.session)
                 && let Ok((request, Some(terms))) = self.call(&Show { request: request.id.clone() })
             {
                 self.show(name, &FullRequest { request, terms });

@@ -95,7 +95,10 @@ impl Setup {
 
     /// A hook reads the agent's rules for its own session. Without one there are only those of the launch.
     pub(super) fn check_rules(&self, cwd: &Path) -> Result<()> {
-        let Some(agent) = self.agent().filter(|_| !self.has_hooks()) else { return Ok(()) };
+        let Some(agent) = self.agent() else { return Ok(()) };
+        if self.has_hooks() {
+            return Ok(());
+        }
         let (project, known) = (Project::at(cwd)?, self.rules());
         let is_known = |rule: &RuleSpec| {
             known

@@ -52,12 +52,8 @@ pub fn print(full: &FullRequest) {
         .confinement
         .map(|confinement| ("Runs", display::where_it_runs(confinement).to_owned()));
     let scope = request.scope.iter().map(|rule| ("Can save", escape(&rule.shown())));
-    for (label, value) in runs
-        .into_iter()
-        .chain(sheet.facts)
-        .chain(scope)
-        .chain([("Expires", output::local_time(request.expires_at))])
-    {
+    let expiry = ("Expires", output::local_time(request.expires_at));
+    for (label, value) in runs.into_iter().chain(sheet.facts).chain(scope).chain([expiry]) {
         say(format!("{label:<11} {value}"));
     }
 }

@@ -109,8 +109,8 @@ impl Web {
         byleave_web::serve(self.listening.config(home, audience), |url| {
             let link = format!("{url}#token={token}");
             say(&link);
-            if let Some(code) =
-                qrcode::QrCode::new(&link).ok().filter(|_| std::io::stdout().is_terminal())
+            if let Some(code) = qrcode::QrCode::new(&link).ok()
+                && std::io::stdout().is_terminal()
             {
                 // Dark on light, whatever the terminal's own colours are.
                 let picture = code.render::<qrcode::render::unicode::Dense1x2>().build();

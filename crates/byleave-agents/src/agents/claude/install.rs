@@ -35,8 +35,8 @@ pub fn install(hook: &Hook) -> Result<Vec<PathBuf>> {
 
 fn strip_extras(settings: &CstObject, before: Option<&str>) {
     let remove_if_added = |object: &CstObject, key: &str| {
-        if let Some(added) =
-            object.get(key).filter(|_| before.is_some_and(|before| !before.contains(key)))
+        if let Some(added) = object.get(key)
+            && before.is_some_and(|before| !before.contains(key))
         {
             added.remove();
         }

@@ -184,7 +184,9 @@ fn translate(rule: &str, decision: Verdict, bases: Bases<'_>) -> Result<RuleSpec
     if !tool.chars().all(|c| c.is_ascii_alphanumeric() || "_-.*".contains(c)) {
         return Err("it does not start with a tool's name");
     }
-    if let Some(why) = why_not_allowed(tool, detail).filter(|_| decision == Verdict::Allow) {
+    if let Some(why) = why_not_allowed(tool, detail)
+        && decision == Verdict::Allow
+    {
         return Err(why);
     }
     let path = |pattern: &str| path_pattern(pattern, decision, bases);

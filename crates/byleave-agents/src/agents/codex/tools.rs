@@ -133,14 +133,16 @@ pub fn restate_piped_patch(payload: &mut Payload) -> Result<()> {
 
 /// Codex cannot create directories from its read-only sandbox, so an allowed patch would fail without them.
 pub fn make_room(payload: &Payload) -> Result<()> {
-    for (path, _) in patch::paths(payload.field("command")?)
-        .into_iter()
-        .filter(|(_, is_new)| *is_new && !payload.tool_target_is_remote)
-    {
+    let paths = patch::paths(payload.field("command")?);
+    if payload.tool_target_is_remote {
+        return Ok(());
+    }
+    for (path, is_new) in paths {
         let file = byleave_host::path::resolve(&payload.cwd.join(path));
-        file.parent()
-            .map_or(Ok(()), std::fs::create_dir_all)
-            .doing(format_args!("create the directory of {path}"))?;
+        if is_new && let Some(directory) = file.parent() {
+            std::fs::create_dir_all(directory)
+                .doing(format_args!("create the directory of {path}"))?;
+        }
     }
     Ok(())
 }
