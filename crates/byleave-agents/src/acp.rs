@@ -17,7 +17,7 @@ use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{BeginTurn, Call, EndTurn, Origin};
-use byleave_supervisor::gate::Gate;
+use byleave_supervisor::gate::{self, Gate};
 use serde_json::{Value, json};
 use sessions::{EditorSession, Opening, opens_session};
 use setup::Setup;
@@ -127,14 +127,13 @@ impl Proxy {
     }
 
     fn gate(&self, name: &str, cwd: PathBuf, continues: bool) -> Result<Gate> {
-        Gate::open(
-            self.home.clone(),
+        let opening = gate::opening(
             self.setup.name(),
             Some(name.to_owned()),
             cwd.into(),
             Origin::Launch(self.launch.clone().into()),
-            continues,
-        )
+        )?;
+        Gate::open(&self.home, &byleave_protocol::call::Open { continues, ..opening })
     }
 
     fn update(&self, session: &str, update: Value) {

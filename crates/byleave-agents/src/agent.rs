@@ -13,6 +13,7 @@ use byleave_assess::assessor::Assessor;
 use byleave_core::Result;
 use byleave_core::job::Job;
 use byleave_host::home::Home;
+use byleave_supervisor::adapters::ShellSetup;
 use serde_json::Value;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -25,14 +26,6 @@ pub struct Call<'a> {
     pub is_question: bool,
     /// Fetches the recent jobs of its session.
     pub jobs: &'a dyn Fn() -> Result<Vec<Job>>,
-}
-
-/// What the agent would have put in a command's shell before the command.
-#[derive(Default)]
-pub struct ShellSetup {
-    pub script: String,
-    /// The files that the script needs.
-    pub files: Vec<PathBuf>,
 }
 
 pub trait Agent: Sync {

@@ -1,27 +1,16 @@
-//! The program that an agent's hooks run.
+//! The program that an agent's hooks run. It carries the input to the session's supervisor, and the answer back.
 
-use crate::agent::{Agent, Call};
+use crate::agents;
 use crate::hook_command::Hook;
-use crate::payload::{self, Payload};
-use crate::project::Project;
-use crate::reply::Reply;
-use crate::translation::REPORTED;
-use crate::{agents, briefing, launch, version};
-use byleave_assess::assessor::Assessor;
-use byleave_core::action::{Action, Confinement};
-use byleave_core::effect::Effect;
-use byleave_core::text::digest;
+use crate::payload;
+use byleave_core::text::OsText;
 use byleave_core::{Context, Failure, Result};
-use byleave_protocol::Client;
-use byleave_protocol::call::{
-    BeginTurn, Done, EndSession, EndTurn, FollowUp, Interrupt, IsHosted, Jobs, Origin, Outcome,
-    SetOwnRules, Started,
-};
-use byleave_supervisor::gate::{Gate, GateResult, wait_quietly};
-use serde_json::{Value, json};
-use std::ffi::OsString;
+use byleave_host::terminal::note;
+use byleave_protocol::supervisor::{self, Address, Task, Update};
+use byleave_supervisor::asker;
+use std::ffi::{OsStr, OsString};
 use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
 
 /// Agents block a tool call on this status, and show standard error to the model.
 const BLOCK: u8 = 2;
@@ -31,16 +20,15 @@ pub fn main(arguments: &[OsString]) -> u8 {
     let mut bytes = Vec::new();
     let mut input = std::io::stdin().lock();
     let read = (&mut input).take(payload::MAX_SIZE as u64 + 1).read_to_end(&mut bytes);
-    // An agent that is still writing would take a closed pipe for a failure of the hook instead of a refusal.
-    let _ = std::io::copy(&mut input.take(1 << 30), &mut std::io::sink());
+    if bytes.len() > payload::MAX_SIZE {
+        // An agent that is still writing would take a closed pipe for a failure of the hook instead of a refusal.
+        let _ = std::io::copy(&mut input.take(1 << 30), &mut std::io::sink());
+    }
     let agent = agents::parse(&arguments.first().cloned().unwrap_or_default().to_string_lossy());
     let answer = || {
         read.doing("read the hook's input")?;
         let agent = agent.clone().doing("tell the agent")?;
-        let mut payload = Payload::parse(&bytes)?;
-        payload.hook_event_name = agent.common_event(&payload.hook_event_name).to_owned();
-        agent.restate(&mut payload)?;
-        answer(agent, &Hook::from_arguments(agent.name(), arguments)?, &payload)
+        carry(&Hook::from_arguments(agent.name(), arguments)?, arguments, &bytes)
     };
     let failure = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(answer)) {
         Ok(Ok(None)) => return 0,
@@ -50,11 +38,7 @@ pub fn main(arguments: &[OsString]) -> u8 {
         Ok(Err(failure)) => failure,
         Err(_) => Failure::new("byleave crashed"),
     };
-    let _ = writeln!(
-        std::io::stderr(),
-        "byleave: {}",
-        byleave_core::text::escape_lines(&failure.to_string())
-    );
+    note(failure);
     // Only a tool call can be blocked. A question that gets no verdict goes to the agent's own dialog.
     let is_relay = arguments.iter().any(|argument| argument == "--relay");
     let is_other_event = match (agent, payload::event_of(&bytes)) {
@@ -64,314 +48,18 @@ pub fn main(arguments: &[OsString]) -> u8 {
     if is_relay || is_other_event { 0 } else { BLOCK }
 }
 
-/// Puts a shell line through the gate as the agent's hook would, but without its own rules. Returns the line that the
-/// agent would run.
-pub fn wrapper_for(agent: &dyn Agent, hook: &Hook, cwd: &Path, line: &str) -> Result<String> {
-    let payload = json!({
-        "hook_event_name": "PreToolUse",
-        "session_id": "trial",
-        "cwd": cwd,
-        "tool_name": agent.facts().shell_tools[0],
-        "tool_input": { "command": line },
-    });
-    let payload = Payload::parse(payload.to_string().as_bytes())?;
-    let mut event = Event::open(agent, hook, &payload, Origin::Hook)?;
-    match event.before_tool()? {
-        Reply::Allow(Some(input)) => Ok(input["command"].as_str().unwrap_or_default().to_owned()),
-        Reply::Refuse { reason, .. } => Err(Failure::new(reason)),
-        _ => Err(Failure::new("the hook did not wrap the command")),
-    }
-}
-
-/// `None` if another hook of byleave's does the work.
-fn origin(agent: &dyn Agent, hook: &Hook) -> Result<Option<Origin>> {
-    if let Some(launch) = &hook.launch {
-        return Ok(Some(Origin::Launch(launch.clone().into())));
-    }
-    let above = byleave_host::caller::text_variable(launch::VARIABLE).unwrap_or_default();
-    let Some((launched, launch)) = above.split_once(':') else { return Ok(Some(Origin::Hook)) };
-    if !Client::start(&hook.home)?
-        .call(&IsHosted { launch: launch.into(), process: std::process::id() })?
-    {
-        return Ok(Some(Origin::Hook));
-    }
-    // An installed hook also fires under `byleave run`. An agent that was started further down has only this one, and
-    // gets the launch's mode and dock.
-    let is_redundant = launched == agent.name() && agent.has_hooks_of(launch);
-    Ok((!is_redundant).then(|| Origin::Launch(launch.into())))
-}
-
-fn answer(agent: &dyn Agent, hook: &Hook, payload: &Payload) -> Result<Option<Value>> {
-    let name = payload.hook_event_name.as_str();
-    let is_about_a_call = ["PreToolUse", "PermissionRequest"].contains(&name);
-    if is_about_a_call && payload.tool_name.is_empty() {
-        return Err(Failure::new("the hook's input names no tool"));
-    }
-    agent.observe(payload, hook)?;
-    if (hook.relay && name == "PreToolUse") || (is_about_a_call && agent.passes_by(payload)) {
-        return Ok(None);
-    }
-    let Some(origin) = origin(agent, hook)? else { return Ok(None) };
-    let mut event = Event::open(agent, hook, payload, origin)?;
-    if is_about_a_call && !hook.relay {
-        event.update_own_rules()?;
-    }
-    let reply = match name {
-        "PreToolUse" => event.before_tool()?,
-        "PermissionRequest" => event.question()?,
-        _ => match event.report()? {
-            Some(context) if !hook.relay => Reply::Context(context),
-            _ => Reply::Nothing,
-        },
-    };
-    let mut answer = agent.spell(payload, hook, reply)?;
-    if let Some(warning) = event.gate.warning.filter(|_| name != "PermissionRequest") {
-        answer.get_or_insert_with(|| json!({}))["systemMessage"] =
-            format!("byleave: {warning}").into();
-    }
-    Ok(answer)
-}
-
-/// One event, in its session.
-struct Event<'a> {
-    agent: &'a dyn Agent,
-    hook: &'a Hook,
-    payload: &'a Payload,
-    gate: Gate,
-    /// `None` if only lasting hooks gate the agent.
-    launch_directory: Option<PathBuf>,
-    session: String,
-    turn: String,
-}
-
-impl<'a> Event<'a> {
-    fn open(
-        agent: &'a dyn Agent,
-        hook: &'a Hook,
-        payload: &'a Payload,
-        origin: Origin,
-    ) -> Result<Self> {
-        let continues =
-            payload.source.as_deref().is_some_and(|source| !["startup", "clear"].contains(&source));
-        let editors_name = hook
-            .name_file
-            .as_ref()
-            .map(std::fs::read_to_string)
-            .transpose()
-            .doing("read the session's name")?;
-        let name = editors_name
-            .filter(|name| !name.is_empty())
-            .unwrap_or_else(|| payload.session_id.clone());
-        let launch_directory = match &origin {
-            Origin::Launch(id) => {
-                Hook { launch: Some(id.to_string()), ..hook.clone() }.launch_directory()
-            }
-            _ => None,
-        };
-        let cwd = payload.cwd.clone().into();
-        let gate = Gate::open(hook.home.clone(), agent.name(), Some(name), cwd, origin, continues)?;
-        let (session, turn) =
-            (gate.opened.session.id.clone(), payload.turn(gate.opened.session.turn.as_deref()));
-        Ok(Self { agent, hook, payload, gate, launch_directory, session: session.into(), turn })
-    }
-
-    /// The agent cannot see through a wrapper, so the gate applies its rules. They can change while it runs.
-    fn update_own_rules(&mut self) -> Result<()> {
-        let session = &mut self.gate.opened.session;
-        let project = Project::of(session);
-        let mut found = self.agent.own_rules(&project)?;
-        self.agent.translate_reported(self.payload, &project, &mut found);
-        if let Some(directory) = &self.launch_directory {
-            found.extend(launch::given_rules(directory)?);
+fn carry(hook: &Hook, arguments: &[OsString], input: &[u8]) -> Result<Option<String>> {
+    let address =
+        Address::new(&hook.home, hook.agent, &hook.session_name(&payload::session_of(input)?)?);
+    let arguments = arguments.iter().cloned().map(OsText::from).collect();
+    let task = Task::Hook { arguments, input: OsStr::from_bytes(input).into() };
+    let (channel, (mut update, _)) = address.assign(&hook.home, &task, &[])?;
+    loop {
+        match update {
+            Update::HookAnswer(answer) => return Ok(answer),
+            Update::Waiting(_) => asker::wait_for_person(&channel)?,
+            _ => return Err(supervisor::unexpected()),
         }
-        let mut rules = found.restricting(&project);
-        // Subagents report rules of their own, and one must not lift those of another that is at work too.
-        for earlier in session.options.rules.iter().filter(|rule| rule.origin.ends_with(REPORTED)) {
-            if !rules.contains(earlier) {
-                rules.push(earlier.clone());
-            }
-        }
-        if rules != session.options.rules {
-            session.options.rules = rules.clone();
-            self.gate.client.call(&SetOwnRules { session: self.session.clone().into(), rules })?;
-        }
-        Ok(())
-    }
-
-    /// Tells the broker of an event that needs no verdict. Returns what the model should know.
-    fn report(&mut self) -> Result<Option<String>> {
-        let (payload, client) = (self.payload, &self.gate.client);
-        let (session, turn) = (self.session.clone(), self.turn.clone());
-        match payload.hook_event_name.as_str() {
-            event @ ("SessionStart" | "SubagentStart") => {
-                // A launch has said all this itself.
-                if event == "SessionStart" && self.launch_directory.is_none() {
-                    let rules = self.agent.own_rules(&Project::of(&self.gate.opened.session));
-                    let mut notes =
-                        rules.map(|rules| rules.lost_restrictions()).unwrap_or_default();
-                    notes.extend(
-                        self.gate.opened.warnings.iter().cloned().chain(self.version_notice()),
-                    );
-                    self.gate.warning = Some(notes.join("\n")).filter(|notes| !notes.is_empty());
-                }
-                return Ok(briefing::at_start(&self.gate.opened.session, self.agent.facts()));
-            }
-            "PostToolUse" if self.agent.is_background(payload) => {
-                // Not every agent's calls have an id, but every background wrapper ends with its ticket.
-                let words = payload.optional("command").unwrap_or_default();
-                let ticket = words.split_whitespace().last().unwrap_or_default().to_owned();
-                client.call(&Started { ticket: ticket.into() })?;
-                self.report_done()?
-            }
-            "PostToolUse" | "PostToolUseFailure" => {
-                self.report_done()?;
-                if self.agent.facts().shell_tools.contains(&payload.tool_name.as_str()) {
-                    return Ok(briefing::after_command(
-                        &self.gate.opened.session,
-                        &payload.output(),
-                    ));
-                }
-            }
-            "UserPromptSubmit"
-                if payload.is_notice()
-                    && self.gate.opened.session.turn.as_deref() == Some(&turn) => {}
-            "UserPromptSubmit" if payload.agent_id.is_none() => client.call(&BeginTurn {
-                session: session.into(),
-                turn: payload.turn(Some(&byleave_core::Timestamp::now().to_string())).into(),
-            })?,
-            "Stop" | "SubagentStop" => {
-                client.call(&EndTurn { session: session.into(), turn: turn.into() })?
-            }
-            "Interrupt" => {
-                client.call(&Interrupt { session: session.clone().into() })?;
-                client.call(&EndTurn { session: session.into(), turn: turn.into() })?
-            }
-            "SessionEnd" if self.hook.name_file.is_none() => {
-                client.call(&EndSession { session: session.into() })?
-            }
-            _ => {}
-        }
-        Ok(None)
-    }
-
-    /// An agent can be upgraded long after its hooks were installed.
-    fn version_notice(&self) -> Option<String> {
-        // A command could have put a program of that name there.
-        let workspace = &self.gate.opened.session.workspace;
-        let path = byleave_host::caller::variable("PATH")?;
-        if std::env::split_paths(&path)
-            .any(|entry| entry.is_relative() || entry.starts_with(workspace))
-        {
-            return None;
-        }
-        let program = launch::find_program(Path::new(self.agent.name()))?;
-        let version = launch::ask_version(&[program.into()]);
-        version::new_notice(self.agent.facts(), version.as_ref(), &self.hook.home)
-    }
-
-    fn report_done(&self) -> Result<()> {
-        let key = self.key();
-        let call = self.payload.call(&self.turn, &key);
-        self.gate.client.call(&Done {
-            session: self.session.clone().into(),
-            call: call.into(),
-            key,
-        })
-    }
-
-    fn key(&self) -> String {
-        let mut input = self.agent.normalised(self.payload);
-        input.sort_all_objects();
-        digest(json!([self.payload.tool_name, input]).to_string())
-    }
-
-    /// Puts a call through the gate, and returns the input that it has to run with if that differs.
-    fn pass(&mut self, is_question: bool) -> Result<(GateResult, Option<Value>)> {
-        let (agent, payload, hook, key) = (self.agent, self.payload, self.hook, self.key());
-        let mut asking = self.gate.asking(self.turn.clone(), payload.call(&self.turn, &key));
-        asking.key = Some(key);
-        let intent = payload
-            .optional("description")
-            .filter(|_| !payload.tool_name.starts_with("mcp__"))
-            .map(str::to_owned);
-        let blank = Action {
-            tool: payload.tool_name.clone(),
-            input: payload.raw_input().to_owned(),
-            intent,
-            cwd: payload.cwd.clone().into(),
-            ..Action::default()
-        };
-        let jobs = || {
-            let mut jobs = Client::start(&self.hook.home)?.call(&Jobs {})?;
-            jobs.retain(|job| job.session == self.session);
-            Ok(jobs)
-        };
-        let mut rewritten = None;
-        let mut build = |assessor: &mut Assessor<'_>| {
-            assessor.variables = agent.facts().variables;
-            rewritten =
-                agent.assess(&Call { payload, hook, is_question, jobs: &jobs }, assessor)?;
-            // byleave's modes assume its own sandbox, so outside that they must not answer for the person.
-            if is_question && assessor.action.confinement() != Some(Confinement::Sandbox) {
-                assessor.add(Effect::Question);
-            }
-            Ok(())
-        };
-        let passage = self.gate.pass(asking, &blank, &mut build, &mut wait_quietly)?;
-        if matches!(passage, GateResult::Allowed) {
-            agent.make_way(payload, hook)?;
-        }
-        Ok((passage, rewritten))
-    }
-
-    /// What the decision on the call says of the agent's next question about it. It says that only once.
-    fn follow_up(&self, ticket: Option<String>, call: Option<String>) -> Result<Option<Outcome>> {
-        let (session, turn) = (self.session.clone(), self.turn.clone());
-        self.gate.client.call(&FollowUp {
-            session: session.into(),
-            turn: turn.into(),
-            ticket: ticket.map(Into::into),
-            call: call.map(Into::into),
-            key: self.key(),
-        })
-    }
-
-    fn before_tool(&mut self) -> Result<Reply> {
-        if let Some(call) = self.payload.tool_use_id.clone().filter(|_| self.payload.is_repeated)
-            && let Some(Outcome::Allowed) = self.follow_up(None, Some(call))?
-        {
-            return Ok(Reply::Allow(None));
-        }
-        Ok(match self.pass(false) {
-            Ok((GateResult::Allowed, input)) => Reply::Allow(input),
-            Ok((GateResult::Granted { ticket }, _)) => {
-                Reply::Allow(Some(self.agent.wrap(self.payload, self.hook, &ticket)?))
-            }
-            Ok((GateResult::Refused(refusal), _)) => {
-                Reply::Refuse { reason: refusal.reason, stop: refusal.stop }
-            }
-            Err(failure) if failure.refused => {
-                Reply::Refuse { reason: failure.to_string(), stop: false }
-            }
-            Err(failure) => return Err(failure),
-        })
-    }
-
-    fn question(&mut self) -> Result<Reply> {
-        if let Some(reply) = self.agent.settled_question(self.payload, self.hook) {
-            return Ok(reply);
-        }
-        let ticket = self.agent.ticket_in(self.payload, self.hook);
-        let refusal = match self.follow_up(ticket, None)? {
-            Some(Outcome::Allowed) => return Ok(Reply::Allow(None)),
-            Some(Outcome::Refused(refusal)) => refusal,
-            _ if self.agent.is_vague(self.payload) => return Ok(Reply::Nothing),
-            _ => match self.pass(true)?.0 {
-                GateResult::Allowed => return Ok(Reply::Allow(None)),
-                GateResult::Refused(refusal) if refusal.decided => refusal,
-                GateResult::Refused(_) | GateResult::Granted { .. } => return Ok(Reply::Nothing),
-            },
-        };
-        Ok(Reply::Refuse { reason: refusal.reason, stop: refusal.stop })
+        (update, _) = supervisor::receive(&channel)?;
     }
 }

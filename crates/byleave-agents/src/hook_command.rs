@@ -1,7 +1,7 @@
 //! The command line of a hook, which says how it was set up.
 
 use byleave_core::text::OsText;
-use byleave_core::{Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -48,6 +48,13 @@ impl Hook {
             name_file: path("--name-file"),
             revision: revision_in(arguments),
         })
+    }
+
+    /// byleave's name for the session that the agent knows by this id.
+    pub(crate) fn session_name(&self, agents_id: &str) -> Result<String> {
+        let editors_name = self.name_file.as_ref().map(std::fs::read_to_string);
+        let editors_name = editors_name.transpose().doing("read the session's name")?;
+        Ok(editors_name.filter(|name| !name.is_empty()).unwrap_or_else(|| agents_id.to_owned()))
     }
 
     /// The program and arguments that run this hook.

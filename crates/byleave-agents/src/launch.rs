@@ -71,6 +71,9 @@ pub(crate) fn require_program(name: &Path) -> Result<PathBuf> {
 pub(crate) fn briefly(program: &[OsString]) -> Command {
     let mut command =
         Command::new(crate::shell::system_program("timeout").unwrap_or("timeout".into()));
+    for (name, value) in byleave_host::caller::variables() {
+        command.env(name.as_os_str(), value.as_os_str());
+    }
     command.args(["--kill-after=5", "60"]).args(program).env_remove(VARIABLE).stdin(Stdio::null());
     command
 }

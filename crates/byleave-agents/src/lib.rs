@@ -1,7 +1,7 @@
 //! Adapters: they translate between an agent's formats and byleave's actions, and add no policy.
 //!
 //! [`agent::Agent`] is all that differs between agents. Each has a folder in [`agents`], which is also their registry.
-//! The folders build on the modules that name no agent, and [`hook`], [`launcher`], [`install`] and [`acp`] build on
+//! The folders build on the modules that name no agent, and [`hook_event`], [`launcher`], [`install`] and [`acp`] build on
 //! the trait.
 #![forbid(unsafe_code)]
 
@@ -15,6 +15,7 @@ mod escalation;
 pub mod facts;
 pub mod hook;
 pub mod hook_command;
+pub mod hook_event;
 pub mod hooks_file;
 pub mod install;
 pub mod launch;

@@ -11,7 +11,7 @@ use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{EndTurn, Origin};
-use byleave_supervisor::gate::{Gate, GateResult};
+use byleave_supervisor::gate::{self, Gate, GateResult};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -128,12 +128,13 @@ fn has_lookalike_key(object: &Value, names: &[&str]) -> bool {
 impl Mcp {
     fn gate(&self) -> Result<Gate> {
         Gate::open(
-            self.home.clone(),
-            "mcp",
-            Some(self.launch.clone()),
-            self.cwd.clone().into(),
-            Origin::Launch(self.launch.clone().into()),
-            false,
+            &self.home,
+            &gate::opening(
+                "mcp",
+                Some(self.launch.clone()),
+                self.cwd.clone().into(),
+                Origin::Launch(self.launch.clone().into()),
+            )?,
         )
     }
 

@@ -126,6 +126,19 @@ impl Payload {
     }
 }
 
+/// The agent's id for the session, by which an input finds its supervisor.
+pub fn session_of(bytes: &[u8]) -> Result<String> {
+    #[derive(Deserialize)]
+    struct Route {
+        session_id: String,
+    }
+    match serde_json::from_slice::<Route>(bytes) {
+        Ok(route) if bytes.len() <= MAX_SIZE => Ok(route.session_id),
+        // This says better what is wrong.
+        _ => Payload::parse(bytes).map(|payload| payload.session_id),
+    }
+}
+
 /// The event of an input that may be unusable otherwise.
 pub fn event_of(bytes: &[u8]) -> Option<String> {
     #[derive(Deserialize)]

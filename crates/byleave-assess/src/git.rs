@@ -84,6 +84,7 @@ pub fn output<S: AsRef<OsStr>>(
     let path = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin";
     let mut git = Command::new("timeout");
     git.args([
+        "--signal=KILL",
         "10",
         "git",
         "--literal-pathspecs",

@@ -13,7 +13,7 @@ use byleave_core::Timestamp;
 use byleave_core::request::{ClaimState, FullRequest, Request};
 use byleave_core::text::shorten;
 use byleave_host::home::Home;
-use byleave_host::relay::{EventHandler, Flow};
+use byleave_host::relay::EventHandler;
 use byleave_host::terminal;
 use ratatui::layout::Rect;
 use std::num::NonZeroU16;
@@ -308,7 +308,7 @@ impl EventHandler for Docked {
             .map(|left| left.max(Duration::from_millis(1)))
     }
 
-    fn step(&mut self, ready: &[bool], typed: &mut Vec<u8>) -> Flow {
+    fn step(&mut self, ready: &[bool], typed: &mut Vec<u8>) {
         let now = Instant::now();
         self.feed.reconnect_if_due(now);
         if ready.first() == Some(&true) {
@@ -329,7 +329,6 @@ impl EventHandler for Docked {
         if self.due.is_some_and(|due| now >= due) {
             self.draw(now);
         }
-        Flow::Continue
     }
 
     fn input(&mut self, bytes: &[u8], typed: &mut Vec<u8>) {

@@ -109,11 +109,6 @@ impl Home {
         self.config.join("policy.toml")
     }
 
-    /// Lists the jobs that hold a session's network.
-    pub fn network_roll(&self, session: &str) -> PathBuf {
-        self.state.join("networks").join(session)
-    }
-
     /// Leads to the directory in which a command ended, so that the shell that made the claim can follow it.
     pub fn directory_link(&self, ticket: &str) -> PathBuf {
         self.state.join("directories").join(ticket)

@@ -9,7 +9,6 @@ use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::thread::JoinHandle;
 
 /// Set on each mount point that the sandbox makes, so that one left in a lasting `/tmp` is not taken for a real file.
 pub const PLACEHOLDER_BIT: u32 = 0o1000;
@@ -136,15 +135,6 @@ impl Placeholder {
     }
 }
 
-/// Waits for a thread when it is dropped.
-pub struct Closing(Option<JoinHandle<()>>);
-
-impl Drop for Closing {
-    fn drop(&mut self) {
-        let _ = self.0.take().map(JoinHandle::join);
-    }
-}
-
 impl Drop for Placeholder {
     fn drop(&mut self) {
         self.remove();
@@ -152,11 +142,9 @@ impl Drop for Placeholder {
 }
 
 impl Placeholder {
-    /// They are gone when this returns. Closing them frees their blocks, which can wait for the disk, so another
-    /// thread does that.
-    pub fn remove_all(mut placeholders: Vec<Self>) -> Closing {
+    /// They are gone when this returns. Dropping them frees their blocks, which can wait for the disk, and can come later.
+    pub fn remove_all(placeholders: &mut [Self]) {
         placeholders.iter_mut().for_each(Self::remove);
-        Closing(std::thread::Builder::new().spawn(move || drop(placeholders)).ok())
     }
 
     /// Does nothing while another sandbox holds it, or if it has gone.

@@ -2,11 +2,11 @@
 
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
-use rustix::stdio::{stdin, stdout};
+use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{self, OptionalActions, Termios, Winsize};
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
@@ -22,6 +22,25 @@ pub struct TerminalUse {
     pub streams: [bool; 3],
     /// Otherwise others share the terminal, as in a pipeline, and the command gets the keyboard only when it wants it.
     pub is_interactive: bool,
+}
+
+impl TerminalUse {
+    /// `None` if this process has no terminal at all.
+    pub fn of_this_process() -> Option<Self> {
+        let streams = [stdin(), stdout(), stderr()].map(termios::isatty);
+        let is_interactive = streams[0] && streams[1] && is_in_foreground(stdin());
+        let has_terminal = streams.contains(&true) || open_controlling().is_ok();
+        has_terminal.then_some(Self { streams, is_interactive })
+    }
+}
+
+/// A terminal that is not this process's controlling one has no background for it.
+pub(crate) fn is_in_foreground(terminal: BorrowedFd<'_>) -> bool {
+    !termios::tcgetpgrp(terminal).is_ok_and(|group| group != rustix::process::getpgrp())
+}
+
+pub(crate) fn open_controlling() -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?)
 }
 
 pub struct Pty {
@@ -44,32 +63,43 @@ impl Pty {
         termios::tcsetwinsize(&master, size)?;
         Ok(Self { master, slave, path })
     }
-
-    /// A pseudo-terminal with the size and settings of this process's terminal.
-    pub fn mirror() -> io::Result<Self> {
-        let pty = Self::open(termios::tcgetwinsize(stdin())?)?;
-        termios::tcsetattr(&pty.slave, OptionalActions::Now, &termios::tcgetattr(stdin())?)?;
-        rustix::io::ioctl_fionbio(&pty.master, true)?;
-        Ok(pty)
-    }
 }
 
-/// Keeps standard input's terminal in raw mode until it is dropped.
-pub struct RawMode(Termios);
+/// Keeps a terminal in raw mode until it is dropped.
+pub struct RawMode {
+    terminal: OwnedFd,
+    saved: Termios,
+}
 
 impl RawMode {
+    /// For standard input's terminal.
     pub fn enter() -> io::Result<Self> {
-        let saved = termios::tcgetattr(stdin())?;
+        Self::enter_with(stdin(), |_, _| {})
+    }
+
+    /// For a terminal that others write to as well.
+    pub fn for_input_only(terminal: BorrowedFd<'_>) -> io::Result<Self> {
+        Self::enter_with(terminal, |raw, saved| {
+            raw.output_modes = saved.output_modes;
+        })
+    }
+
+    fn enter_with(
+        terminal: BorrowedFd<'_>,
+        adjust: fn(&mut Termios, &Termios),
+    ) -> io::Result<Self> {
+        let (saved, terminal) = (termios::tcgetattr(terminal)?, terminal.try_clone_to_owned()?);
         let mut raw = saved.clone();
         raw.make_raw();
-        termios::tcsetattr(stdin(), OptionalActions::Drain, &raw)?;
-        Ok(Self(saved))
+        adjust(&mut raw, &saved);
+        termios::tcsetattr(&terminal, OptionalActions::Drain, &raw)?;
+        Ok(Self { terminal, saved })
     }
 }
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        let _ = termios::tcsetattr(stdin(), OptionalActions::Drain, &self.0);
+        let _ = termios::tcsetattr(&self.terminal, OptionalActions::Drain, &self.saved);
     }
 }
 
@@ -78,7 +108,7 @@ pub fn write(bytes: &[u8]) -> io::Result<()> {
     write_to(stdout(), bytes)
 }
 
-pub fn write_to(stream: std::os::fd::BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+pub fn write_to(stream: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     use rustix::event::{PollFd, PollFlags, poll};
     while !bytes.is_empty() {
         match rustix::io::write(stream, bytes) {
@@ -91,4 +121,14 @@ pub fn write_to(stream: std::os::fd::BorrowedFd<'_>, mut bytes: &[u8]) -> io::Re
         }
     }
     Ok(())
+}
+
+/// What byleave itself has to say, as it is printed. Text from agents in it is escaped.
+pub fn as_note(text: impl std::fmt::Display) -> String {
+    format!("byleave: {}\n", byleave_core::text::escape_lines(&text.to_string()))
+}
+
+/// To standard error, which leaves standard output to the command or the script.
+pub fn note(text: impl std::fmt::Display) {
+    let _ = write_to(stderr(), as_note(text).as_bytes());
 }

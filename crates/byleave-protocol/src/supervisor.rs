@@ -1,6 +1,7 @@
 //! What byleave's processes say to a session's supervisor. A connection carries one task.
 
 use crate::VERSION;
+use byleave_core::id::{SessionId, Ticket, TurnId};
 use byleave_core::request::Request;
 use byleave_core::session::Session;
 use byleave_core::text::{OsText, digest};
@@ -11,15 +12,18 @@ use byleave_host::home::{self, Home};
 use byleave_host::os::attributes::Attributes;
 use byleave_host::os::{confinement, program, socket};
 use byleave_host::terminal::TerminalUse;
+use byleave_host::wait;
 use serde::{Deserialize, Serialize};
 use std::io::{self, ErrorKind};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::Stdio;
 
 /// A supervisor that is just leaving turns a task away. The next one takes it.
 const MAX_ATTEMPTS: usize = 5;
+/// After this, a supervisor is looked at. It may well be busy, as with the first scan of a large workspace.
+const TIME_TO_ANSWER: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// The first message of a connection.
 #[derive(Serialize, Deserialize)]
@@ -38,7 +42,7 @@ pub enum Task {
     },
     /// This and the next come with the three standard streams.
     Claim {
-        ticket: String,
+        ticket: Ticket,
         run: RunOptions,
     },
     Exec {
@@ -63,8 +67,8 @@ pub enum Task {
 /// A command from `byleave exec`.
 #[derive(Serialize, Deserialize)]
 pub struct Command {
-    pub session: String,
-    pub turn: String,
+    pub session: SessionId,
+    pub turn: TurnId,
     pub argv: Vec<OsText>,
     pub cwd: OsText,
     pub intent: Option<String>,
@@ -94,8 +98,9 @@ pub enum Update {
     Waiting(Box<Request>),
     /// What a hook has to print.
     HookAnswer(Option<String>),
-    /// The grant is spent. If the command's terminal comes with this, the command waits for `Control::Start`.
+    /// The grant is spent, and the command waits for `Control::Start`. Its terminal, if it has one, comes with this.
     Starting {
+        shares_group: bool,
         max_output: u64,
     },
     Stopped,
@@ -113,6 +118,8 @@ pub struct Ended {
     pub was_signalled: bool,
     /// Where the shell ended, if that is elsewhere. `/` stands for any place outside the directories that it may change.
     pub directory: Option<OsText>,
+    /// For the asker's standard error, after the command's own output.
+    pub notes: Vec<String>,
 }
 
 /// Where one session's supervisor listens.
@@ -150,7 +157,7 @@ impl Address {
 
     fn connect_or_start(&self, home: &Home) -> Result<Channel> {
         let doing = || format!("reach the session's supervisor in {}", self.directory.display());
-        let stream = match self.connect().map_err(|error| error.to_string()) {
+        let stream = match self.connect() {
             Ok(Some(stream)) => stream,
             _ if confinement::is_inside() => return Err(crate::client::inside_sandbox()),
             Ok(None) => {
@@ -193,7 +200,7 @@ impl Address {
         Ok(stream)
     }
 
-    /// Hands over a task, starting the supervisor if need be. Returns once `receive` has its first update.
+    /// Hands over a task, starting the supervisor if need be. Also returns its first update.
     pub fn assign(
         &self,
         home: &Home,
@@ -229,6 +236,16 @@ pub fn send_task(
 
 /// The next update. One that reports a failure is an error.
 pub fn receive(channel: &Channel) -> Result<Received> {
+    while !wait::for_input([Some(channel.as_fd())], Some(TIME_TO_ANSWER)).doing("wait")?[0] {
+        if let Some(pid) = socket::peer(channel).filter(|pid| program::is_stopped(*pid)) {
+            return Err(Failure::new(format!(
+                "the session's supervisor, process {pid}, is stopped"
+            ))
+            .hint(format!(
+                "run `kill -CONT {pid}`, or kill it; the next action starts a new one"
+            )));
+        }
+    }
     match channel.receive_with() {
         Ok((Update::Failed(failure), _)) => Err(failure),
         Ok(received) => Ok(received),

@@ -10,6 +10,7 @@ use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 use upstream::Upstream;
 
@@ -23,6 +24,9 @@ pub trait ConnectPolicy: Send + Sync {
 
     /// Whether an address that is not public has been approved itself. Never asks.
     fn has_approved(&self, address: &Destination) -> bool;
+
+    /// Gets each connection that is made, for as long as it is in use, so that it can be cut.
+    fn note_connection(&self, server: Weak<TcpStream>);
 
     /// Programs often say no more than "403", so the reason is told here too.
     fn report(&self, refusal: &str);
@@ -95,7 +99,9 @@ fn socks(client: &mut TcpStream, policy: &dyn ConnectPolicy) -> io::Result<()> {
         .filter(|_| command == 1)
         .and_then(|destination| reach(&destination, true, policy).ok());
     client.write_all(&[5, if server.is_some() { 0 } else { 2 }, 0, 1, 0, 0, 0, 0, 0, 0])?;
-    server.iter().for_each(|(server, _)| join(client, server));
+    if let Some((server, _)) = server {
+        join(client, &server);
+    }
     Ok(())
 }
 
@@ -126,13 +132,14 @@ fn http(client: &mut TcpStream, policy: &dyn ConnectPolicy) -> io::Result<()> {
             "this is a proxy; send CONNECT, or a request for an http:// URL",
         );
     };
-    let (mut server, relay) = match reach(&destination, tunnels, policy) {
+    let (connection, relay) = match reach(&destination, tunnels, policy) {
         Ok(reached) => reached,
         Err((status, reason)) => return refuse(client, status, &reason),
     };
+    let mut server = &*connection;
     if tunnels {
         client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
-        join(client, &server);
+        join(client, server);
         return Ok(());
     }
     let header =
@@ -154,8 +161,8 @@ fn http(client: &mut TcpStream, policy: &dyn ConnectPolicy) -> io::Result<()> {
     if relay.is_none() {
         server.write_all(&forwarded)?;
         return std::thread::scope(|scope| {
-            std::thread::Builder::new().spawn_scoped(scope, || splice_all(client, &server))?;
-            respond(&server, client).inspect_err(|_| _ = client.shutdown(Shutdown::Both))
+            std::thread::Builder::new().spawn_scoped(scope, || splice_all(client, server))?;
+            respond(server, client).inspect_err(|_| _ = client.shutdown(Shutdown::Both))
         });
     }
     // An upstream proxy would take anything after this request for another, to any host.
@@ -178,7 +185,7 @@ fn http(client: &mut TcpStream, policy: &dyn ConnectPolicy) -> io::Result<()> {
     };
     server.write_all(&forwarded)?;
     io::copy(&mut Read::take(&*client, length), &mut server)?;
-    respond(&server, client)
+    respond(server, client)
 }
 
 /// Passes a response on as the connection's last, or the client would send its next host's request the same way.
@@ -206,7 +213,7 @@ fn reach(
     destination: &Destination,
     tunnels: bool,
     policy: &dyn ConnectPolicy,
-) -> Result<(TcpStream, Option<Upstream>), (&'static str, String)> {
+) -> Result<(Arc<TcpStream>, Option<Upstream>), (&'static str, String)> {
     let failed = |status, why: String| {
         let reason = format!("no connection to {destination}: {why}");
         policy.report(&reason);
@@ -238,11 +245,14 @@ fn reach(
             ),
         ));
     }
-    match upstream {
+    let (server, relay) = match upstream {
         Some(upstream) => upstream.connect(destination, tunnels),
         None => connect(&allowed).map(|server| (server, None)),
     }
-    .map_err(unreachable)
+    .map_err(unreachable)?;
+    let server = Arc::new(server);
+    policy.note_connection(Arc::downgrade(&server));
+    Ok((server, relay))
 }
 
 fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {

@@ -1,48 +1,22 @@
-//! The Linux sandbox, and the rest of byleave's dealings with the kernel that need `unsafe`.
+//! Sandboxes, and the programs that run in them or on the host. All of byleave's `unsafe` is here.
 //!
-//! A [`Child`] is started by a *keeper*: a forked process that is PID 1 of the sandbox, builds it, and reports back
-//! over a socket. When that socket closes the keeper exits, and the kernel kills everything in the sandbox.
+//! A [`Spawner`] makes a [`Sandbox`], which lasts until it is dropped, and can run many a [`Program`]. What is exported
+//! here is all that another operating system would have to provide.
 
-mod cancellation;
-mod child;
-mod input;
-mod keeper;
-mod link;
-mod network;
-mod restrict;
-mod root;
-mod supervise;
-#[expect(unsafe_code, reason = "the one module that makes raw system calls")]
-mod sys;
+mod error;
+mod spec;
 mod view;
-mod watch;
 
-pub use cancellation::{CANCEL_SIGNAL, send_cancellation};
-pub use child::{Child, Confinement, Exit, Spec, Unfinished};
-pub use network::{Door, Network};
-pub use restrict::has_landlock_scopes;
-pub use sys::{KillTimer, daemonize, release_memory, take_read_lease, use_built_in_name_services};
-pub use view::{Mount, View};
-pub use watch::{Breach, Limits};
+#[cfg(target_os = "linux")]
+mod linux;
 
-use std::fmt::Display;
+pub use error::Error;
+pub use spec::{Breach, Confinement, Limits, Report, Spec, Streams};
+pub use view::{Mount, View, is_in_vain};
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The system withholds user namespaces, or the rights that come with them.
-    #[error("cannot build the sandbox: this system does not let byleave use user namespaces ({0})")]
-    Namespaces(String),
-    #[error("{0}")]
-    Setup(String),
-}
-
-trait Step<T> {
-    /// Names what was being done.
-    fn step(self, doing: impl Display) -> Result<T, Error>;
-}
-
-impl<T, E: Display> Step<T> for Result<T, E> {
-    fn step(self, doing: impl Display) -> Result<T, Error> {
-        self.map_err(|error| Error::Setup(format!("cannot {doing}: {error}")))
-    }
-}
+#[cfg(target_os = "linux")]
+pub use linux::{
+    HolderSignal, HolderSignals, KillTimer, Network, Program, ProxyListener, ReadLease, Sandbox,
+    Spawner, daemonize, has_landlock_scopes, release_memory, send_cancellation,
+    use_built_in_name_services,
+};

@@ -2,7 +2,7 @@
 
 use byleave_core::action::Profile;
 use byleave_core::rule::wildcard_match;
-use std::ffi::OsString;
+use byleave_host::caller::{self, Variables};
 use std::path::Path;
 
 const PASSED: &[&str] = &[
@@ -90,7 +90,7 @@ const MIRRORS: &[&str] = &[
     "CARGO_HTTP_CAINFO",
 ];
 
-pub fn for_sandbox(profile: &Profile, home: &Path) -> Vec<(OsString, OsString)> {
+pub fn for_sandbox(profile: &Profile, home: &Path) -> Variables {
     let is_passed = |name: &str| {
         PASSED
             .iter()
@@ -98,18 +98,20 @@ pub fn for_sandbox(profile: &Profile, home: &Path) -> Vec<(OsString, OsString)> 
             .chain(profile.env.iter().map(String::as_str))
             .any(|pattern| wildcard_match(pattern, name))
     };
-    let mut variables: Vec<_> = std::env::vars_os()
+    let mut variables: Variables = caller::variables()
+        .into_iter()
         .filter(|(name, value)| {
             name.to_str().is_some_and(|name| {
                 is_passed(name)
-                    || (MIRRORS.contains(&name) && !value.as_encoded_bytes().contains(&b'@'))
+                    || (MIRRORS.contains(&name)
+                        && !value.as_os_str().as_encoded_bytes().contains(&b'@'))
             })
         })
         .collect();
     variables.extend(
         CACHES
             .iter()
-            .map(|(name, directory)| (name.into(), home.join(".cache").join(directory).into())),
+            .map(|(name, directory)| ((*name).into(), home.join(".cache").join(directory).into())),
     );
     variables.push(("HOME".into(), home.into()));
     variables

@@ -1,22 +1,26 @@
-//! The asker's side of the one path: assess, submit, wait, claim.
+//! The asking side of the one path: assess, submit, wait, claim.
 
 use byleave_assess::assessor::{Assessor, ScanKind};
 use byleave_assess::pin;
 use byleave_assess::place::Places;
 use byleave_core::action::{Action, ExhibitKind};
 use byleave_core::effect::Effect;
+use byleave_core::id::{SessionId, Ticket};
 use byleave_core::request::Request;
 use byleave_core::scan::WorkspaceScan;
-use byleave_core::text::OsText;
+use byleave_core::text::{OsText, escape, shorten};
 use byleave_core::{Context, Failure, Result};
+use byleave_host::channel::Channel;
 use byleave_host::home::{Home, user_home};
 use byleave_host::placeholder::Placeholder;
+use byleave_host::{caller, wait};
 use byleave_protocol::Client;
 use byleave_protocol::call::{
     CallContext, Checkpoint, Claim, Claimed, Open, Opened, Origin, Outcome, Refusal, ScanWorkspace,
-    Submit, Wait,
+    ShowSession, Submit, Wait,
 };
-use rustix::event::{PollFd, PollFlags, poll};
+use byleave_protocol::supervisor::Update;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 /// A mode that changes this often during one call is being played with.
@@ -25,19 +29,39 @@ const MAX_ATTEMPTS: usize = 5;
 /// Blocks until the client has a reply, while the request waits.
 pub type Waiter<'a> = dyn FnMut(&Client, &Request) -> Result<()> + 'a;
 
-/// Gives up if nobody reads standard output any more, which is all that a hook sees of its agent's death.
-pub fn wait_quietly(client: &Client, _: &Request) -> Result<()> {
-    let output = rustix::stdio::stdout();
-    let mut fds = [PollFd::new(client, PollFlags::IN), PollFd::new(&output, PollFlags::empty())];
-    rustix::io::retry_on_intr(|| poll(&mut fds, None)).doing("wait for an answer")?;
-    if fds[1].revents().is_empty() { Ok(()) } else { Err(Failure::new("the asker went away")) }
+/// Gives up as soon as `asker` is readable, which it is once whoever wants the answer has gone.
+pub fn wait_while_wanted(client: &Client, asker: BorrowedFd<'_>) -> Result<()> {
+    match wait::for_input([Some(client.as_fd()), Some(asker)], None).doing("wait for an answer")? {
+        [_, true] => Err(Failure::new("the asker went away")),
+        _ => Ok(()),
+    }
+}
+
+/// Tells the asker what is being waited for, and waits.
+pub(crate) fn wait_with(asker: &Channel, client: &Client, request: &Request) -> Result<()> {
+    asker.send(&Update::Waiting(request.clone().into())).doing("reach the asker")?;
+    wait_while_wanted(client, asker.as_fd())
+}
+
+pub(crate) fn waiting_notice(request: &Request) -> String {
+    let why = request.reasons.first().map_or("", |reason| &reason.why);
+    let (summary, id) = (shorten(&escape(&request.summary), 200), &request.id);
+    format!(
+        "waiting for approval of `{summary}`: {why}\n  answer with `byleave allow {id}` or `byleave reject {id}`"
+    )
+}
+
+/// The call that finds or creates the session of a new conversation.
+pub fn opening(agent: &str, name: Option<String>, cwd: OsText, origin: Origin) -> Result<Open> {
+    let (agent, home, process) = (agent.to_owned(), user_home()?.into(), caller::pid());
+    Ok(Open { agent, name, cwd, home, origin, continues: false, process })
 }
 
 pub enum GateResult {
     /// The agent may carry the action out.
     Allowed,
     Granted {
-        ticket: String,
+        ticket: Ticket,
     },
     Refused(Refusal),
 }
@@ -72,7 +96,6 @@ pub struct Gate {
     pub client: Client,
     pub home: Home,
     pub opened: Opened,
-    opening: Open,
     /// For the user, about the last action that passed.
     pub warning: Option<String>,
     /// The asker will say when an action that the agent carries out has ended. Only then can it answer for every file.
@@ -80,26 +103,23 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn open(
-        home: Home,
-        agent: &str,
-        name: Option<String>,
-        cwd: OsText,
-        origin: Origin,
-        continues: bool,
-    ) -> Result<Self> {
-        let client = Client::start(&home)?;
-        let opening = Open {
-            agent: agent.to_owned(),
-            name,
-            cwd,
-            home: user_home()?.into(),
-            origin,
-            continues,
-            process: std::process::id(),
-        };
-        let opened = client.call(&opening)?;
-        Ok(Self { client, home, opened, opening, warning: None, reports_end: false })
+    /// On a connection of its own.
+    pub fn open(home: &Home, opening: &Open) -> Result<Self> {
+        Self::open_on(Client::start(home)?, home, opening)
+    }
+
+    pub fn open_on(client: Client, home: &Home, opening: &Open) -> Result<Self> {
+        client.call(opening).map(|opened| Self::new(client, home, opened))
+    }
+
+    /// For a session that another process has opened.
+    pub(crate) fn join(client: Client, home: &Home, session: &SessionId) -> Result<Self> {
+        let opened = client.call(&ShowSession { session: session.clone() })?;
+        Ok(Self::new(client, home, opened))
+    }
+
+    fn new(client: Client, home: &Home, opened: Opened) -> Self {
+        Self { client, home: home.clone(), opened, warning: None, reports_end: false }
     }
 
     pub fn asking(&self, turn: String, call: String) -> CallContext {
@@ -183,7 +203,7 @@ impl Gate {
                 Outcome::Allowed => return self.make_way(asking, summary, &writes),
                 Outcome::Refused(refusal) => return Ok(GateResult::Refused(refusal)),
                 Outcome::Granted { ticket } if is_run => {
-                    return Ok(GateResult::Granted { ticket: ticket.into() });
+                    return Ok(GateResult::Granted { ticket });
                 }
                 Outcome::Granted { ticket } => {
                     if let Claimed::Spent(_) =
@@ -194,11 +214,8 @@ impl Gate {
                 }
                 Outcome::WouldAsk | Outcome::Waiting(_) => pinned = true,
                 Outcome::Stale => {
-                    if let Origin::Command { options, .. } = &mut self.opening.origin {
-                        (options.mode, self.opening.name) =
-                            (None, Some(asking.session.to_string()));
-                    }
-                    self.opened = self.client.call(&self.opening)?;
+                    self.opened =
+                        self.client.call(&ShowSession { session: asking.session.clone() })?;
                     asking.mode = self.opened.session.mode;
                 }
             }
@@ -233,11 +250,11 @@ pub fn ask_again(
     asking: CallContext,
     mut action: Action,
     waiter: &mut Waiter<'_>,
-) -> Result<String> {
+) -> Result<Ticket> {
     action.exhibits.retain(|exhibit| exhibit.kind != ExhibitKind::Script);
     pin::pin(&mut action)?;
     match submit(client, Submit { asking, action, pinned: true }, waiter)? {
-        Outcome::Granted { ticket } => Ok(ticket.into()),
+        Outcome::Granted { ticket } => Ok(ticket),
         Outcome::Refused(refusal) => Err(Failure::refusal(refusal.reason)),
         _ => Err(keeps_changing()),
     }

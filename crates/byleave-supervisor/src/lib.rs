@@ -1,6 +1,30 @@
-//! A session's sandboxes, jobs and services.
+//! The supervisor: a session's one process outside the sandbox. It assesses the session's actions, keeps its sandbox,
+//! and starts and holds its jobs. Hooks, `claim` and `exec` only carry bytes, streams, signals and a status to and from it.
+//!
+//! A session without a name, and a worker for submitted code, are their own supervisor, for one job.
 #![forbid(unsafe_code)]
 
-pub mod environment;
+pub mod adapters;
+pub mod asker;
+pub mod brokers;
+pub mod daemon;
+mod environment;
 pub mod gate;
-pub mod view;
+mod job;
+mod ports;
+mod sandboxes;
+mod supervisor;
+mod tasks;
+pub mod trial;
+mod view;
+mod wakers;
+pub mod worker;
+
+pub use tasks::run_alone;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// No lock here guards more than a list or a map, which a panic leaves whole.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -82,7 +82,7 @@ impl Created {
         Ok(created)
     }
 
-    pub fn keep(mut self) {
+    pub fn keep(&mut self) {
         self.0.clear();
     }
 }
@@ -219,10 +219,10 @@ pub fn plan(
         scans.iter().find(|(root, _)| **root == session.workspace && !session.remote)
     {
         view.entry(session.home.join(".gitconfig")).or_insert_with(|| {
-            Mount::File(format!("{}[safe]\ndirectory = *\n", workspace.git_config).into())
+            Mount::File(format!("{}[safe]\ndirectory = *\n", workspace.git_config))
         });
         view.entry(session.home.join(".config/git/ignore"))
-            .or_insert_with(|| Mount::File(format!("{}\n{ignored}", workspace.git_ignore).into()));
+            .or_insert_with(|| Mount::File(format!("{}\n{ignored}", workspace.git_ignore)));
     }
     view.entry(resolve(&action.cwd)).or_insert(Mount::Directory);
     Ok(Plan { view, placeholders: planner.plan.placeholders })

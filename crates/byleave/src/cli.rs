@@ -2,11 +2,11 @@
 
 use crate::commands::{
     answer, broker, check, claim, demo, describe, doctor, exec, forward, install, jobs, lists,
-    mode, protocols, rules, run, show, submit, undo, users, web,
+    mode, protocols, rules, run, sessions, show, submit, undo, users, web,
 };
-use crate::flags::Format;
 use byleave_agents::agent::Agent;
 use byleave_agents::agents;
+use byleave_agents::hook_event::Agents;
 use byleave_core::Result;
 use byleave_host::home::Home;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -74,8 +74,8 @@ pub enum Command {
     Allow(answer::Allow),
     /// Refuse a request
     Reject(answer::Reject),
-    /// List sessions
-    Sessions(Format),
+    /// List sessions, or end one
+    Sessions(sessions::Sessions),
     /// Change a session's mode
     Mode(mode::SetMode),
     /// Explain the decision for a shell line, without running it
@@ -85,9 +85,9 @@ pub enum Command {
     Rules(rules::Rules),
     /// Submit Python or shell code, to run in the sandbox once it is approved
     Submit(submit::Submit),
-    /// List queued, running and recent jobs
+    /// List queued, running and recent jobs, and services
     Jobs(jobs::Jobs),
-    /// Kill a running job, or take back a queued one
+    /// Kill a running job or a service, or take back a queued one
     Cancel { job: String },
     /// Show what a turn changed in this workspace
     Diff(undo::Diff),
@@ -153,9 +153,9 @@ pub fn run(cli: Cli) -> Result<u8> {
         Some(Command::Submit(submit)) => return submit.run(&home),
         Some(Command::Jobs(jobs)) => return jobs.run(&home),
         Some(Command::Worker { probe: false }) => {
-            return crate::job::worker::work(&home).map(|worked| (!worked).into());
+            return byleave_supervisor::worker::work(&home, &Agents).map(|worked| (!worked).into());
         }
-        Some(Command::Worker { probe: true }) => doctor::try_sandbox(),
+        Some(Command::Worker { probe: true }) => byleave_supervisor::trial::try_sandbox(),
         Some(Command::Web(web)) => web.run(home),
         Some(Command::Serve(serve)) => serve.run(home),
         Some(Command::Users(users)) => users.run(&home),
@@ -183,7 +183,7 @@ pub fn run(cli: Cli) -> Result<u8> {
         Some(Command::Show(show)) => show.run(&home),
         Some(Command::Allow(allow)) => allow.run(&home),
         Some(Command::Reject(reject)) => reject.run(&home),
-        Some(Command::Sessions(format)) => lists::sessions(&home, format),
+        Some(Command::Sessions(sessions)) => sessions.run(&home),
         Some(Command::Mode(mode)) => mode.run(&home),
         Some(Command::Check(check)) => check.run(&home),
         Some(Command::Rules(rules)) => rules.run(&home),

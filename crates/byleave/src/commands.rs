@@ -16,6 +16,7 @@ pub mod mode;
 pub mod protocols;
 pub mod rules;
 pub mod run;
+pub mod sessions;
 pub mod show;
 pub mod submit;
 pub mod undo;

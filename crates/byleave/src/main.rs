@@ -5,11 +5,11 @@ mod cli;
 mod commands;
 mod database;
 mod flags;
-mod job;
 mod local;
 mod output;
 
 use byleave_agents::agents;
+use byleave_agents::hook_event::Agents;
 use byleave_core::Failure;
 use clap::Parser;
 use std::ffi::OsString;
@@ -28,6 +28,10 @@ fn main() -> ExitCode {
                 && rest.first().is_some_and(|agent| agent != "-h" && agent != "--help") =>
         {
             Ok(byleave_agents::hook::main(rest))
+        }
+        [_, supervise, socket] if supervise == "supervise" => {
+            byleave_sandbox::use_built_in_name_services();
+            byleave_supervisor::daemon::start(socket.as_ref(), &Agents).map(|()| 0)
         }
         _ => std::panic::catch_unwind(|| cli::run(cli::Cli::parse_from(&arguments)))
             .unwrap_or_else(|panic| {

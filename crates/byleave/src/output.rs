@@ -5,6 +5,8 @@ use byleave_core::{Context, Result, Timestamp};
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
+pub use byleave_host::terminal::note;
+
 /// A reader that has seen enough, such as `head`, is no error.
 pub fn say(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{}", escape_lines(&text.to_string()));
@@ -18,11 +20,6 @@ pub fn harmless(text: &str) -> String {
 /// One line of a file, in which a tab is layout.
 pub fn say_with_tabs(line: &str) {
     let _ = writeln!(std::io::stdout(), "{}", harmless(line));
-}
-
-/// To standard error, which leaves standard output to the command or the script.
-pub fn note(text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "byleave: {}", escape_lines(&text.to_string()));
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<()> {

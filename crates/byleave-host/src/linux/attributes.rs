@@ -61,3 +61,9 @@ pub fn raise_descriptor_limit() {
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }
+
+/// From now on, this thread alone reads relative paths as that process does.
+pub fn share_directory_of(pid: u32) -> std::io::Result<()> {
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS)?;
+    std::env::set_current_dir(format!("/proc/{pid}/cwd"))
+}

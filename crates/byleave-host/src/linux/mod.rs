@@ -3,6 +3,7 @@ pub mod bound_sockets;
 pub mod child;
 pub mod confinement;
 pub mod file_events;
+pub mod machine;
 pub mod mounts;
 pub mod paths;
 pub mod process;

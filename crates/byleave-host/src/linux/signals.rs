@@ -13,6 +13,11 @@ fn set_of<'s>(signals: impl IntoIterator<Item = &'s Signal>) -> SigSet {
         .collect()
 }
 
+/// Leaves these signals to the process's other threads. Threads that this one starts do so too.
+pub fn leave_to_other_threads(signals: &[Signal]) {
+    let _ = set_of(signals).thread_block();
+}
+
 /// Ends the process as the signal would have, so that a calling shell sees the true cause.
 pub fn die_by(signal: i32) -> ! {
     if let Some(signal) = Signal::from_named_raw(signal) {

@@ -6,7 +6,7 @@ use byleave_assess::assessor::ExtraAccess;
 use byleave_core::action::{Action, Program};
 use byleave_host::home::Home;
 use byleave_protocol::call::{EndTurn, Origin};
-use byleave_supervisor::gate::{Gate, GateResult, wait_quietly};
+use byleave_supervisor::gate::{self, Gate, GateResult};
 use serde_json::json;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -30,7 +30,9 @@ fn rate(each: usize, act: impl Fn(usize, usize) + Sync) -> f64 {
 fn decide(world: &World, agent: usize, index: usize) {
     let (home, cwd) = (Home::at(&world.path("../.local/state/byleave")).unwrap(), &world.project);
     let (name, origin) = (Some(format!("s{agent}")), Origin::Hook);
-    let mut gate = Gate::open(home, "claude", name, cwd.clone().into(), origin, false).unwrap();
+    let mut gate =
+        Gate::open(&home, &gate::opening("claude", name, cwd.clone().into(), origin).unwrap())
+            .unwrap();
     let turn = (index / CALLS_IN_TURN).to_string();
     let mut asking = gate.asking(turn.clone(), index.to_string());
     asking.key = Some(index.to_string());
@@ -47,7 +49,7 @@ fn decide(world: &World, agent: usize, index: usize) {
             0 => assessor.add_read(Path::new("README.md")).map(drop),
             _ => assessor.run(Program::Line("cargo test".into()), &ExtraAccess::default()),
         },
-        &mut wait_quietly,
+        &mut |_, _| unreachable!("nothing here asks"),
     );
     assert!(!matches!(passage.unwrap(), GateResult::Refused(_)));
     if (index + 1).is_multiple_of(CALLS_IN_TURN) {

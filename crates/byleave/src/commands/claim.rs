@@ -1,10 +1,12 @@
 //! `byleave claim`
 
-use crate::job;
 use crate::output::note;
-use byleave_core::{Context, Failure, Result};
+use byleave_core::id::Ticket;
+use byleave_core::{Context, Result};
 use byleave_host::home::{self, Home};
-use byleave_protocol::Client;
+use byleave_protocol::call::SessionOfTicket;
+use byleave_protocol::supervisor::{Address, RunOptions, Task};
+use byleave_supervisor::{asker, brokers};
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -24,21 +26,13 @@ pub struct Claim {
 
 impl Claim {
     pub fn run(self, home: &Home) -> Result<u8> {
-        let gone = || {
-            Failure::refusal("this approval ended with the broker that gave it")
-                .hint("nothing ran; ask for the action again")
-        };
-        let client = Client::connect(home)?.ok_or_else(gone)?;
-        let ended = job::run(
-            &client,
-            home,
-            self.ticket.clone(),
-            job::Manner {
-                reports_directory: self.keep_directory || self.report_directory,
-                has_dock: false,
-            },
-            &mut super::exec::wait_aloud,
-        )?;
+        let ticket = Ticket::from(self.ticket.as_str());
+        let session =
+            brokers::connect_for_claim(home)?.call(&SessionOfTicket { ticket: ticket.clone() })?;
+        let reports_directory = self.keep_directory || self.report_directory;
+        let task =
+            Task::Claim { ticket, run: RunOptions { reports_directory, ..asker::run_options()? } };
+        let ended = asker::run(home, &Address::of(home, &session), &task, None)?;
         match ended.directory {
             Some(directory) if self.keep_directory => {
                 leave(&home.directory_link(&self.ticket), &directory).unwrap_or_else(note)
@@ -48,7 +42,7 @@ impl Claim {
             ),
             None => {}
         }
-        Ok(job::status(ended.exit))
+        Ok(ended.exit.imitate())
     }
 }
 

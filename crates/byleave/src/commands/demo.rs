@@ -2,13 +2,14 @@
 
 mod tour;
 
-use crate::job;
 use byleave_core::{Context, Result};
 use byleave_host::home::Home;
+use byleave_host::os::attributes::Attributes;
+use byleave_host::os::program;
 use byleave_host::os::signals::Signals;
-use byleave_protocol::Client;
-use byleave_sandbox::{Child, Confinement, Spec};
-use std::ffi::OsString;
+use byleave_host::relay::{self, Attachment};
+use byleave_sandbox::{Confinement, Program, Spec};
+use byleave_supervisor::trial;
 use std::path::{Path, PathBuf};
 
 /// What the tour takes from the user's environment. Nothing in it leads to their files.
@@ -31,7 +32,7 @@ impl Demo {
         if let Some(root) = self.inside {
             return tour::give(&root, home_in(&root)?).map(|()| 0);
         }
-        super::doctor::try_sandbox()?;
+        trial::try_sandbox()?;
         // Held back while there is a directory to remove. The tour gets them while it runs.
         let _held = Signals::hold().doing("catch signals")?;
         let directory = tempfile::Builder::new().prefix("byleave-demo-").tempdir();
@@ -39,18 +40,21 @@ impl Demo {
             .doing("make a directory for the tour")
             .map_err(|failure| failure.hint("set TMPDIR to a directory that you can write to"))?;
         let root = byleave_host::path::resolve(directory.path());
-        let kept = KEPT.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
-        let own: [(OsString, OsString); 2] =
-            [("HOME".into(), root.clone().into()), ("PATH".into(), PATH.into())];
-        let argv = ["/proc/self/exe".into(), "demo".into(), "--inside".into(), root.clone().into()];
+        let kept =
+            KEPT.iter().filter_map(|name| Some(((*name).into(), std::env::var_os(name)?.into())));
+        let own = [("HOME".into(), root.clone().into()), ("PATH".into(), PATH.into())];
+        let argv = [program::OWN.into(), "demo".into(), "--inside".into(), root.clone().into()];
+        let attributes = Attributes::of_this_process().doing("look at this process")?;
         let spec = Spec {
             env: kept.chain(own).collect(),
-            ..Spec::new(argv.into(), root.clone(), Confinement::Host)
+            shares_group: true,
+            ..Spec::new(argv.into(), root.clone().into(), Confinement::Host, attributes)
         };
-        let exit = Child::prepare(spec).and_then(|tour| tour.run(&mut ())).map_err(job::explain);
-        // A tour that was interrupted has taken its broker with it.
-        Client::connect(&home_in(&root)?)?.as_ref().map_or(Ok(()), super::broker::stop)?;
+        let mut tour = Program::prepare_here(spec).map_err(trial::explain)?;
+        let exit = relay::run(&mut tour, Attachment::SharedGroup, &mut ()).doing("give the tour");
+        // Its broker and supervisors go with it.
+        drop(tour);
         directory.close().doing(format_args!("remove {}", root.display()))?;
-        Ok(job::status(exit?))
+        Ok(exit?.imitate())
     }
 }

@@ -2,34 +2,14 @@
 
 mod agent;
 
+use crate::local;
 use crate::output::say;
-use crate::{job, local};
 use byleave_agents::agents;
 use byleave_core::{Failure, Result};
 use byleave_host::home::Home;
-use byleave_host::path::resolve;
 use byleave_protocol::Client;
 use byleave_protocol::call::{Sessions, Status};
-use byleave_sandbox::{Child, Confinement, Mount, Spec, View};
-use std::path::Path;
-
-/// Builds a real sandbox, and runs a command in it that succeeds only if a write is refused.
-pub fn try_sandbox() -> Result<()> {
-    let system =
-        byleave_assess::toolchain::SYSTEM.iter().map(Path::new).filter(|path| path.exists());
-    let view: View = system
-        .map(|path| (path.to_owned(), Mount::Bind { source: resolve(path), writable: false }))
-        .collect();
-    let argv = ["/bin/sh", "-c", "test ! -w /etc && test ! -e /home"].map(Into::into).into();
-    let spec = Spec::new(argv, "/".into(), Confinement::Sandbox);
-    let child = Child::begin(spec).and_then(|child| child.finish(&view));
-    match child.and_then(|child| child.run(&mut ())).map_err(job::explain)?.status {
-        0 => Ok(()),
-        status => {
-            Err(Failure::new(format!("a trial command in the sandbox ended with status {status}")))
-        }
-    }
-}
+use byleave_supervisor::trial::try_sandbox;
 
 fn sandbox() -> Result<String> {
     let is_apparmor =

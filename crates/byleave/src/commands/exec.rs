@@ -1,20 +1,24 @@
 //! `byleave exec`
 
 use crate::flags::SessionFlags;
-use crate::job;
 use crate::local::current_directory;
 use crate::output::note;
-use byleave_assess::assessor::ExtraAccess;
-use byleave_core::action::{Action, Program};
+use byleave_agents::hook_event::Agents;
+use byleave_core::id::TurnId;
 use byleave_core::request::Request;
-use byleave_core::text::{OsText, escape, shorten};
-use byleave_core::{Context, Failure, Result, Timestamp};
+use byleave_core::session::{Options, Session};
+use byleave_core::text::OsText;
+use byleave_core::{Failure, Result, Timestamp};
+use byleave_dock::Docked;
 use byleave_host::home::Home;
-use byleave_protocol::Client;
-use byleave_protocol::call::{CallContext, Origin};
-use byleave_supervisor::gate::{self, Gate, GateResult};
+use byleave_host::relay::EventHandler;
+use byleave_protocol::call::Origin;
+use byleave_protocol::supervisor::{Address, Command, Task};
+use byleave_supervisor::asker::{self, Prompts};
+use byleave_supervisor::gate::{self, Gate};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Exec {
@@ -40,88 +44,75 @@ pub struct Exec {
     command: Vec<OsString>,
 }
 
-/// Says on standard error what is being waited for.
-pub fn wait_aloud(client: &Client, request: &Request) -> Result<()> {
-    let why = request.reasons.first().map_or("", |reason| &reason.why);
-    let (summary, id) = (shorten(&escape(&request.summary), 200), &request.id);
-    note(format!(
-        "waiting for approval of `{summary}`: {why}\n  answer with `byleave allow {id}` or `byleave reject {id}`"
-    ));
+/// Asks the person at this terminal about the requests of one command.
+struct Dock<'a> {
+    home: &'a Home,
+    turn: TurnId,
+}
 
-    gate::wait_quietly(client, request)
+impl Prompts for Dock<'_> {
+    fn ask(&self, request: &Request, outcome: BorrowedFd<'_>) -> Result<()> {
+        note(format!("waiting for approval of request {}", request.id));
+        byleave_dock::ask_in_place(self.home, &request.id, outcome)
+    }
+
+    fn dock(&self) -> Box<dyn EventHandler> {
+        let turn = self.turn.clone();
+        Box::new(Docked::new(self.home.clone(), move |request| request.turn == turn))
+    }
+}
+
+/// Where the command starts.
+fn directory_in(session: &Session, options: &Options, cwd: &Path) -> Result<OsText> {
+    let mut roots = [&session.workspace].into_iter().chain(&session.options.add_dirs);
+    let is_inside = roots.any(|root| cwd.starts_with(root));
+    match &options.workspace {
+        None if is_inside => Ok(cwd.into()),
+        Some(chosen) if *chosen == session.workspace => {
+            Ok(if is_inside { cwd.into() } else { chosen.clone() })
+        }
+        _ => Err(Failure::new(format!(
+            "the session {} works in {}",
+            session.name, session.workspace
+        ))
+        .hint("run the command there, or use another session")),
+    }
 }
 
 impl Exec {
     pub fn run(self, home: Home) -> Result<u8> {
         let cwd = current_directory()?;
         let options = self.flags.options(&cwd)?;
-        let turn = format!("{}-{}", std::process::id(), Timestamp::now().as_microsecond());
-        let origin = Origin::Command { options: options.clone(), turn: turn.clone().into() };
-        let mut gate =
-            Gate::open(home.clone(), "exec", self.session, cwd.clone().into(), origin, false)?;
+        let turn =
+            TurnId::from(format!("{}-{}", std::process::id(), Timestamp::now().as_microsecond()));
+        let origin = Origin::Command { options: options.clone(), turn: turn.clone() };
+        // The turn lasts as long as this connection.
+        let gate =
+            Gate::open(&home, &gate::opening("exec", self.session, cwd.clone().into(), origin)?)?;
         let session = &gate.opened.session;
-        let is_inside = [&session.workspace]
-            .into_iter()
-            .chain(&session.options.add_dirs)
-            .any(|root| cwd.starts_with(root));
-        let cwd: OsText = match &options.workspace {
-            None if is_inside => cwd.into(),
-            Some(chosen) if *chosen == session.workspace => {
-                if is_inside {
-                    cwd.into()
-                } else {
-                    chosen.clone()
-                }
-            }
-            _ => {
-                return Err(Failure::new(format!(
-                    "the session {} works in {}",
-                    session.name, session.workspace
-                ))
-                .hint("run the command there, or use another session"));
-            }
-        };
-        gate.opened.warnings.iter().for_each(note);
-        if let Some(warning) = gate.exposure()? {
-            note(warning);
-        }
-        let argv: Vec<OsText> = self.command.into_iter().map(Into::into).collect();
-        let input = serde_json::to_string(&serde_json::json!({ "command": argv }))
-            .doing("encode the command")?;
-        let blank =
-            Action { tool: "exec".into(), input, intent: self.intent, cwd, ..Action::default() };
-        let extra_access = ExtraAccess { host: self.host, read: self.read, write: self.write };
-        let asking = CallContext {
+        let command = Command {
+            session: session.id.clone(),
+            turn: turn.clone(),
+            argv: self.command.into_iter().map(Into::into).collect(),
+            cwd: directory_in(session, &options, &cwd)?,
+            intent: self.intent,
+            host: self.host,
+            read: self.read.into_iter().map(Into::into).collect(),
+            write: self.write.into_iter().map(Into::into).collect(),
             wait: options.wait,
             unattended: options.unattended,
-            ..gate.asking(turn.clone(), turn)
         };
-        let mut wait = |client: &Client, request: &Request| {
-            if !self.flags.has_dock() {
-                return wait_aloud(client, request);
-            }
-            note(format!("waiting for approval of request {}", request.id));
-            byleave_dock::ask_in_place(&home, &request.id, std::os::fd::AsFd::as_fd(client))?;
-            gate::wait_quietly(client, request)
-        };
-        match gate.pass(
-            asking,
-            &blank,
-            &mut |assessor| assessor.run(Program::Argv(argv.clone()), &extra_access),
-            &mut wait,
-        )? {
-            GateResult::Granted { ticket } => Ok(job::status(
-                job::run(
-                    &gate.client,
-                    &home,
-                    ticket,
-                    job::Manner { reports_directory: false, has_dock: self.flags.has_dock() },
-                    &mut wait,
-                )?
-                .exit,
-            )),
-            GateResult::Refused(refusal) => Err(Failure::refusal(refusal.reason)),
-            GateResult::Allowed => Err(Failure::new("the broker gave no ticket for the command")),
+        for warning in gate.opened.warnings.iter().chain(&gate.exposure()?) {
+            note(warning);
         }
+        let task = Task::Exec { command, run: asker::run_options()? };
+        let dock = Dock { home: &home, turn };
+        let prompts = self.flags.has_dock().then_some(&dock as &dyn Prompts);
+        let finished = if session.ephemeral {
+            byleave_supervisor::run_alone(&home, &task, &Agents, prompts)
+        } else {
+            asker::run(&home, &Address::of(&home, session), &task, prompts)
+        };
+        Ok(finished?.exit.imitate())
     }
 }

@@ -1,13 +1,13 @@
 //! `byleave forward`
 
-use crate::job::{self, loopback::Roll};
 use crate::local;
-use crate::output::{note, say};
-use byleave_core::{Context, Failure, Result};
+use crate::output::say;
+use byleave_core::Result;
+use byleave_core::session::Session;
 use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::Reach;
-use std::net::{Ipv4Addr, TcpListener};
+use byleave_protocol::supervisor::{self, Address, Task, Update};
 
 #[derive(clap::Args)]
 pub struct Forward {
@@ -19,34 +19,50 @@ pub struct Forward {
     /// The session's id or name [default: the one that last started a running command in this workspace]
     #[arg(long)]
     session: Option<String>,
+    /// Return at once, and keep the port open until the session ends
+    #[arg(long)]
+    keep: bool,
+    /// Close a port that was opened
+    #[arg(long, conflicts_with_all = ["keep", "to"])]
+    close: bool,
 }
 
 impl Forward {
-    /// Runs until it is interrupted.
     pub fn run(self, home: &Home) -> Result<()> {
         let workspace =
             if self.session.is_some() { Default::default() } else { local::workspace()? };
-        let session = Client::start(home)?
-            .call(&Reach { session: self.session, workspace: workspace.into() })?
-            .id;
-        let port = self.to.unwrap_or(self.port);
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|error| {
-            Failure::new(format!("cannot listen on port {port}: {error}"))
-                .hint("choose another with --to")
-        })?;
-        say(format!(
-            "http://{} leads to port {} of session {session}. Ctrl+C stops this.",
-            listener.local_addr().doing("listen")?,
-            self.port
-        ));
-        loop {
-            let (client, _) = listener.accept().doing("accept a connection")?;
-            // Looked up each time, so that the server can be restarted.
-            let network = Roll::lock(home, &session)?.network.take();
-            match network {
-                Some(network) => network.forward(client, self.port).map_err(job::explain)?,
-                None => note("a connection came, but no command of the session is running"),
-            }
+        let reach = Reach { session: self.session.clone(), workspace: workspace.into() };
+        let session = Client::start(home)?.call(&reach)?;
+        if self.close {
+            supervisor::close_port(home, &session, self.port)?;
+            say(format!("Port {} of session {} is closed.", self.port, session.id));
+            return Ok(());
         }
+        if self.keep {
+            let opened = supervisor::open_port(home, &session, self.port, self.to)?;
+            self.announce(&session, opened, "It stays open until the session ends.");
+            return Ok(());
+        }
+        self.until_interrupted(home, &session)
+    }
+
+    fn announce(&self, session: &Session, opened: u16, how_long: &str) {
+        let (port, session) = (self.port, &session.id);
+        say(format!(
+            "http://127.0.0.1:{opened} leads to port {port} of session {session}. {how_long}"
+        ));
+    }
+
+    fn until_interrupted(&self, home: &Home, session: &Session) -> Result<()> {
+        let task = Task::ForwardPort { port: self.port, to: self.to.unwrap_or(self.port) };
+        let (channel, (Update::PortOpened(opened), _)) =
+            Address::of(home, session).assign(home, &task, &[])?
+        else {
+            return Err(supervisor::unexpected());
+        };
+        self.announce(session, opened, "Ctrl+C stops this.");
+        supervisor::receive(&channel)?;
+        say("The port was closed, or the session has ended.");
+        Ok(())
     }
 }

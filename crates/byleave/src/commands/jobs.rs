@@ -2,7 +2,7 @@
 
 use crate::flags::Format;
 use crate::output::{self, local_time, say, table};
-use byleave_core::job::JobState;
+use byleave_core::job::{Job, JobState, Port};
 use byleave_core::{Code, Failure, Result};
 use byleave_host::home::Home;
 use byleave_protocol::{Client, call};
@@ -19,7 +19,7 @@ pub struct Jobs {
 
 #[derive(clap::Subcommand)]
 enum Logs {
-    /// Print what a submitted job has printed
+    /// Print what a service or a submitted job has printed
     Logs {
         job: String,
         /// Go on until the job ends, and exit as it does
@@ -44,15 +44,31 @@ impl Jobs {
             .filter(|(index, job)| *index >= first_shown || job.state.is_open());
         let rows = shown.map(|(_, job)| {
             [
-                job.id.into(),
+                job.id.to_string(),
                 local_time(job.created_at),
-                job.state.to_string(),
+                state_of(&job),
                 job.confinement.to_string(),
+                job.ports.iter().map(port_shown).collect::<Vec<_>>().join(", "),
                 job.summary,
             ]
         });
-        table(["ID", "CREATED", "STATE", "WHERE", "COMMAND"], rows, "There are no jobs.");
+        table(["ID", "CREATED", "STATE", "WHERE", "PORTS", "COMMAND"], rows, "There are no jobs.");
         Ok(0)
+    }
+}
+
+fn state_of(job: &Job) -> String {
+    if job.service && job.state == JobState::Running {
+        "service".into()
+    } else {
+        job.state.to_string()
+    }
+}
+
+fn port_shown(port: &Port) -> String {
+    match port.opened_as {
+        Some(opened) => format!("{} at http://localhost:{opened}", port.number),
+        None => port.number.to_string(),
     }
 }
 
@@ -74,9 +90,9 @@ pub fn print_output(home: &Home, job: &str, follow: bool) -> Result<u8> {
             });
         }
         let (job, bytes) = reply?;
-        if !job.submitted {
+        if !job.submitted && !job.service {
             return Err(Failure::new(
-                "this job's output went to whoever ran it; only that of submitted code is stored",
+                "this job's output went to whoever ran it; only that of services and submitted code is stored",
             ));
         }
         let bytes = bytes.as_os_str().as_encoded_bytes();

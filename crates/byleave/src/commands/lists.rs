@@ -1,4 +1,4 @@
-//! `byleave pending`, `sessions` and `log`
+//! `byleave pending` and `log`
 
 use crate::flags::Format;
 use crate::local;
@@ -7,7 +7,7 @@ use byleave_core::display::time_left;
 use byleave_core::{Result, Timestamp};
 use byleave_host::home::Home;
 use byleave_protocol::Client;
-use byleave_protocol::call::{Call, History, Sessions, Watch};
+use byleave_protocol::call::{Call, History, Watch};
 
 #[derive(clap::Args, Default)]
 pub struct Pending {
@@ -62,39 +62,6 @@ impl Pending {
         table(["ID", "AGENT", "LEFT", "WANTS TO", ""], rows, "Nothing is waiting.");
         Ok(())
     }
-}
-
-pub fn sessions(home: &Home, format: Format) -> Result<()> {
-    let mut sessions = fetch(home, &Sessions {})?;
-    sessions.sort_by_key(|session| session.created_at);
-    if format.json {
-        return output::json(&sessions);
-    }
-    let ended = sessions.iter().filter(|session| session.ended).count();
-    let last_hidden = sessions
-        .iter()
-        .filter(|session| session.ended)
-        .take(ended.saturating_sub(10))
-        .last()
-        .map(|session| session.created_at);
-    sessions.retain(|session| !session.ended || Some(session.created_at) > last_hidden);
-    let rows = sessions.into_iter().map(|session| {
-        let state = [session.ended.then_some("ended"), session.provenance.description()]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join("; ");
-        [
-            session.id.into(),
-            session.agent,
-            session.mode.to_string(),
-            session.workspace.to_string(),
-            session.name,
-            state,
-        ]
-    });
-    table(["ID", "AGENT", "MODE", "WORKSPACE", "NAME", ""], rows, "There are no sessions.");
-    Ok(())
 }
 
 impl Log {

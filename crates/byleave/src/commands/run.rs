@@ -1,18 +1,22 @@
 //! `byleave run`
 
 use crate::flags::SessionFlags;
+use crate::local;
 use crate::local::current_directory;
 use crate::output::note;
-use crate::{job, local};
 use byleave_agents::agent::Agent;
 use byleave_agents::{agents, launcher};
 use byleave_core::mode::Mode;
-use byleave_core::{Failure, Result};
+use byleave_core::{Context, Failure, Result};
 use byleave_dock::Docked;
 use byleave_host::home::{Home, user_home};
+use byleave_host::os::attributes::Attributes;
+use byleave_host::relay::{self, Attachment};
+use byleave_host::terminal::TerminalUse;
 use byleave_protocol::Client;
 use byleave_protocol::call::Register;
-use byleave_sandbox::{Child, Confinement, Spec};
+use byleave_sandbox::{Confinement, Program, Spec};
+use byleave_supervisor::trial;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -57,27 +61,36 @@ impl Run {
             note(warning);
         }
         if options.mode != Some(Mode::FullAccess) {
-            super::doctor::try_sandbox()
+            trial::try_sandbox()
                 .unwrap_or_else(|failure| note(format!("commands will be refused: {failure}")));
         }
         launch.notes.iter().for_each(note);
 
         Client::start(&home)?.call(&Register { launch: launch.id.clone().into(), options })?;
+        let argv = launch.argv().into_iter().map(Into::into).collect();
+        let env = std::env::vars_os().chain(launch.env.clone());
+        let attributes = Attributes::of_this_process().doing("look at this process")?;
+        let terminal = TerminalUse::of_this_process().filter(|_| self.session.has_dock());
         let spec = Spec {
-            env: std::env::vars_os().chain(launch.env.clone()).collect(),
-            own_terminal: self.session.has_dock(),
-            ..Spec::new(launch.argv(), cwd, Confinement::Agent)
+            env: env.map(|(name, value)| (name.into(), value.into())).collect(),
+            terminal,
+            shares_group: terminal.is_none(),
+            ..Spec::new(argv, cwd.into(), Confinement::Agent, attributes)
         };
-        let child = Child::prepare(spec).map_err(job::explain)?;
-        let ended = if child.has_terminal() {
-            let id = launch.id.clone();
-            child.run(&mut Docked::new(home, move |request| request.launch.as_deref() == Some(&id)))
-        } else {
-            child.run(&mut ())
+        let mut agent = Program::prepare_here(spec).map_err(trial::explain)?;
+        let ended = match agent.terminal.take().zip(terminal) {
+            Some((master, usage)) => {
+                let id = launch.id.clone();
+                let mut dock =
+                    Docked::new(home, move |request| request.launch.as_deref() == Some(&id));
+                let attachment = Attachment::Terminal { master, usage, max_output: u64::MAX };
+                relay::run(&mut agent, attachment, &mut dock)
+            }
+            None => relay::run(&mut agent, Attachment::SharedGroup, &mut ()),
         };
-        let exit = ended.map_err(job::explain)?;
+        let exit = ended.doing("follow the agent")?;
         launch.check_not_stopped()?;
         drop(launch);
-        Ok(job::status(exit))
+        Ok(exit.imitate())
     }
 }

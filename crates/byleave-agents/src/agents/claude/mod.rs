@@ -12,7 +12,7 @@ mod shell;
 mod tools;
 mod wrapper;
 
-use crate::agent::{Agent, Call, ShellSetup};
+use crate::agent::{Agent, Call};
 use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
@@ -24,6 +24,7 @@ use crate::translation::Translation;
 use byleave_assess::assessor::Assessor;
 use byleave_core::Result;
 use byleave_host::home::Home;
+use byleave_supervisor::adapters::ShellSetup;
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

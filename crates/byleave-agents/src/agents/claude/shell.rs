@@ -1,8 +1,8 @@
 //! The shell in which Claude Code runs a command, and the script that it puts around one.
 
-use crate::agent::ShellSetup;
 use crate::shell::{in_variable, parents_command_line, system_program};
 use byleave_core::text::quote;
+use byleave_supervisor::adapters::ShellSetup;
 use std::path::PathBuf;
 
 /// Claude Code turns these off after it has loaded the user's options.

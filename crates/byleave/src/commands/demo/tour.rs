@@ -123,7 +123,7 @@ impl Tour {
         let origin = Origin::Command { options: Options::default(), turn: line.into() };
         let cwd = self.project.clone();
         let mut gate =
-            Gate::open(self.home.clone(), "demo", None, cwd.clone().into(), origin, false)?;
+            Gate::open(&self.home, &gate::opening("demo", None, cwd.clone().into(), origin)?)?;
         let blank = Action {
             tool: "shell".into(),
             input: serde_json::json!({ "command": line }).to_string(),
@@ -139,7 +139,7 @@ impl Tour {
         )? {
             GateResult::Granted { ticket } => {
                 self.byleave(&["claim", &ticket], 0)?;
-                Ok(Some(Ran { ticket, _gate: gate }))
+                Ok(Some(Ran { ticket: ticket.into(), _gate: gate }))
             }
             GateResult::Refused(refusal) => {
                 say(format!("The agent is told: {}", refusal.reason));
@@ -156,7 +156,7 @@ impl Tour {
             self.shown("you", &["pending"], 0)?;
             self.shown("you", &["allow", &request.id, "--seal", &request.seal.to_string()], 0)?;
         }
-        gate::wait_quietly(client, request)
+        byleave_host::wait::for_input([Some(client.as_fd())], None).map(drop).doing("wait")
     }
 
     fn shown(&self, who: &str, arguments: &[&str], expected: u8) -> Result<()> {

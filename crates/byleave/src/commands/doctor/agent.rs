@@ -3,7 +3,7 @@
 use super::Finding;
 use byleave_agents::agent::Agent;
 use byleave_agents::hook_command::Hook;
-use byleave_agents::{hook, launch, launcher, version};
+use byleave_agents::{hook_event, launch, launcher, version};
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use byleave_protocol::Client;
@@ -84,7 +84,7 @@ fn send_awkward_line(agent: &dyn Agent) -> Result<()> {
             .doing("start bash")
     };
     let wrapper =
-        hook::wrapper_for(agent, &Hook::new(agent.name(), home.clone()), &project, AWKWARD);
+        hook_event::wrapper_for(agent, &Hook::new(agent.name(), home.clone()), &project, AWKWARD);
     let through_byleave = wrapper.and_then(|wrapper| run(&wrapper));
     stop_broker(&home)?;
     match (through_byleave?, run(AWKWARD)?) {

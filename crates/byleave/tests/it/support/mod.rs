@@ -7,6 +7,7 @@ pub mod model;
 pub mod peer;
 pub mod recipe;
 pub mod server;
+pub mod session;
 pub mod terminal;
 mod tree;
 

@@ -1,0 +1,82 @@
+//! The mounts that hide or protect files inside a tree of the host's. When the host replaces such a file, the kernel
+//! takes the mount on it away, so it has to be made again.
+
+use super::{processes, root};
+use crate::view::{Mount, View};
+use rustix::process::Pid;
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+pub struct Covers(View);
+
+/// A file that was without its cover for a moment.
+pub struct Exposed {
+    file: Metadata,
+    is_hidden: bool,
+}
+
+impl Covers {
+    pub fn of(view: &View) -> Self {
+        let is_cover = |(path, mount): &(&PathBuf, &Mount)| {
+            let above = path.ancestors().skip(1).find_map(|above| Some((above, view.get(above)?)));
+            let Some((above, Mount::Bind { source, writable })) = above else { return false };
+            source == above
+                && match mount {
+                    Mount::Hide => true,
+                    Mount::Bind { writable: false, .. } => *writable,
+                    _ => false,
+                }
+        };
+        Self(view.iter().filter(is_cover).map(|(path, it)| (path.clone(), it.clone())).collect())
+    }
+
+    /// Makes these paths read-only.
+    pub fn make_read_only<'p>(paths: impl Iterator<Item = &'p Path>) -> io::Result<Self> {
+        let mut covers = Self::default();
+        for path in paths {
+            let mount = Mount::Bind { source: path.to_owned(), writable: false };
+            root::cover(path, &mount)?;
+            covers.0.insert(path.to_owned(), mount);
+        }
+        Ok(covers)
+    }
+
+    /// Makes those that this mount namespace lacks, given that it was built with the `older` ones.
+    pub fn add_to(&self, older: &Self) -> io::Result<()> {
+        for (path, mount) in &self.0 {
+            let was_shown = *mount == Mount::Hide && older.0.get(path) != Some(mount);
+            if was_shown || root::uncovered(path).is_some() {
+                root::cover(path, mount)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes those again that have gone.
+    pub fn renew(&self) -> io::Result<Vec<Exposed>> {
+        let mut exposed = Vec::new();
+        for (path, mount) in &self.0 {
+            if let Some(file) = root::uncovered(path) {
+                root::cover(path, mount)?;
+                exposed.push(Exposed { file, is_hidden: *mount == Mount::Hide });
+            }
+        }
+        Ok(exposed)
+    }
+}
+
+impl Exposed {
+    /// Whether one of these processes has got at the file. Reading one that is only protected is no harm.
+    pub fn is_held_by(&self, processes: &[Pid]) -> bool {
+        let identity = |file: &Metadata| (file.dev(), file.ino());
+        self.file.is_file()
+            && processes::descriptors(Path::new("/proc"), processes).any(|descriptor| {
+                let writes = || descriptor.metadata().is_ok_and(|link| link.mode() & 0o200 != 0);
+                descriptor.path().metadata().is_ok_and(|it| identity(&it) == identity(&self.file))
+                    && (self.is_hidden || writes())
+            })
+    }
+}

@@ -1,0 +1,88 @@
+//! What the supervisor tells the spawner, a sandbox's init and a program's monitor.
+
+use crate::error::{Error, Step};
+use crate::spec::{Spec, Streams};
+use crate::view::Mount;
+use byleave_core::text::OsText;
+use byleave_host::channel::Channel;
+use serde::{Deserialize, Serialize};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+#[derive(Serialize, Deserialize)]
+pub enum SpawnerOrder {
+    /// With init's channel, and perhaps the namespaces of a network to join. The reply has a descriptor for init.
+    Sandbox,
+    /// With the [`JobDescriptors`].
+    OnHost(Box<Spec>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum InitOrder {
+    /// The user is mapped by now. The reply has the network's namespaces.
+    Begin,
+    /// The reply has a descriptor that signals each change to the root's mounts.
+    BuildRoot(Vec<(OsText, Mount)>),
+    /// These two come with the [`JobDescriptors`], and are answered on the job's own channel.
+    AddJob(Box<Spec>),
+    /// Init is then the job's monitor itself.
+    OnlyJob(Box<Spec>),
+    /// The reply has a TCP socket of the sandbox's network.
+    Socket { is_ipv6: bool },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum MonitorOrder {
+    Start,
+    Signal(i32),
+    /// Gives the program its terminal's foreground, and lets it go on.
+    Foreground,
+    /// Ends the monitor, and not what the program has left running.
+    Release,
+}
+
+/// What a monitor starts with.
+pub struct JobDescriptors {
+    pub channel: Channel,
+    pub streams: Streams,
+}
+
+impl JobDescriptors {
+    pub fn from_received(fds: Vec<OwnedFd>) -> Option<Self> {
+        let mut fds = fds.into_iter();
+        let channel = fds.next()?.into();
+        let standard = [fds.next()?, fds.next()?, fds.next()?];
+        Some(Self { channel, streams: Streams { standard, extra: fds.next() } })
+    }
+
+    pub fn borrowed(&self) -> Vec<BorrowedFd<'_>> {
+        let streams = self.streams.standard.iter().chain(&self.streams.extra).map(AsFd::as_fd);
+        [self.channel.as_fd()].into_iter().chain(streams).collect()
+    }
+
+    pub fn numbers(&self) -> Vec<RawFd> {
+        self.borrowed().iter().map(AsRawFd::as_raw_fd).collect()
+    }
+}
+
+/// A supervisor that is gone is noticed when the next order is read.
+pub fn send_reply(channel: &Channel, reply: Result<Vec<OwnedFd>, Error>) {
+    let _ = match reply {
+        Ok(fds) => {
+            let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
+            channel.send_with(&Ok::<(), Error>(()), &fds)
+        }
+        Err(error) => channel.send(&Err::<(), Error>(error)),
+    };
+}
+
+pub fn receive_reply<const N: usize>(channel: &Channel) -> Result<[OwnedFd; N], Error> {
+    let (reply, fds): (Result<(), Error>, _) =
+        channel.receive_with().step("hear from the process that builds the sandbox")?;
+    reply?;
+    fds.try_into().map_err(|_| too_many_descriptors())
+}
+
+/// The kernel drops the descriptors of a message that its receiver has no room for.
+pub fn too_many_descriptors() -> Error {
+    Error::Setup("cannot set the command up: too many files are open".into())
+}

@@ -1,0 +1,36 @@
+//! The sandbox on Linux.
+//!
+//! ```text
+//! supervisor ─ spawner ─┬─ init ─┬─ monitor ─ program        one PID namespace
+//!                       │        └─ monitor ─ program
+//!                       └─ monitor ─ program                 on the host
+//! ```
+//!
+//! Only a process with one thread can fork safely, so the *spawner* is forked before the supervisor has more. *Init* is
+//! PID 1 of a sandbox, and holds its prepared root. A *monitor* starts one program, and adopts whatever that leaves
+//! running. Each of them ends when its channel to the supervisor closes, and takes its programs with it.
+
+mod cancellation;
+mod covers;
+mod init;
+mod input;
+mod limits;
+mod messages;
+mod monitor;
+mod network;
+mod processes;
+mod program;
+mod restrict;
+mod root;
+mod sandbox;
+mod spawner;
+#[expect(unsafe_code, reason = "the one module that makes raw system calls")]
+mod sys;
+
+pub use cancellation::{HolderSignal, HolderSignals, ReadLease, send_cancellation};
+pub use network::{Network, ProxyListener};
+pub use program::Program;
+pub use restrict::has_landlock_scopes;
+pub use sandbox::Sandbox;
+pub use spawner::Spawner;
+pub use sys::{KillTimer, daemonize, release_memory, use_built_in_name_services};

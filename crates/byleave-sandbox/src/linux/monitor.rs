@@ -1,0 +1,420 @@
+//! The process that starts one program, passes it signals, keeps it within its limits, adopts what it leaves running
+//! and reports its end.
+
+use super::covers::Covers;
+use super::messages::{JobDescriptors, MonitorOrder};
+use super::processes::Tree;
+use super::{input, limits, network, restrict, root, sys};
+use crate::error::{Error, Step};
+use crate::spec::{Breach, Confinement, Report, Spec, Streams};
+use byleave_host::channel::Channel;
+use byleave_host::os::signals::Signals;
+use byleave_host::terminal::{Pty, TerminalUse};
+use byleave_host::wait;
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+use std::fs::File;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+/// How long the tail of a pipeline, such as `> >(tee log)`, may go on after the command has ended, and still be part of it.
+const GRACE: Duration = Duration::from_millis(100);
+/// How often a sandboxed program is measured.
+const TICK: Duration = Duration::from_millis(250);
+/// Looking for its ports takes longer.
+const TICKS_FOR_PORTS: u32 = 4;
+
+/// What a monitor in a sandbox has from init.
+pub struct Inside<'a> {
+    pub host_mounts: BorrowedFd<'a>,
+    pub own_mounts: BorrowedFd<'a>,
+    pub covers: &'a Rc<Covers>,
+}
+
+/// What it looks after there.
+struct Sandboxed {
+    /// The root's, and this program's own.
+    covers: [Rc<Covers>; 2],
+    /// Signals each change to the mounts.
+    mounts: File,
+    proxy_port: u16,
+    ports: Vec<u16>,
+    last_tick: Instant,
+    ticks: u32,
+}
+
+struct Monitor<'a> {
+    spec: &'a Spec,
+    channel: &'a Channel,
+    children: Signals,
+    /// The slave of the program's own terminal.
+    terminal: Option<OwnedFd>,
+    input: Option<input::Original>,
+    extra: Option<OwnedFd>,
+    sandboxed: Option<Sandboxed>,
+    started: Instant,
+}
+
+/// Why a monitor stops looking after its processes.
+enum Ending {
+    /// They are gone, or are to be left alone.
+    Nothing,
+    Unwanted,
+    Breach(Breach),
+}
+
+/// `kept` are more descriptors for the program.
+pub fn fork_on_host(spec: &Spec, job: JobDescriptors, mut kept: Vec<RawFd>) -> Result<(), Error> {
+    kept.extend(job.numbers());
+    let monitor = || {
+        if sys::block_all_signals().and_then(|()| sys::close_others(&mut kept)).is_ok() {
+            sys::reset_signal(Signal::CHILD);
+            run(spec, job, None);
+        }
+        0
+    };
+    sys::fork(0, monitor).map(drop).step("start a process")
+}
+
+/// In a sandbox, this returns only when all of the program's processes are gone, or with the whole sandbox.
+pub fn run(spec: &Spec, job: JobDescriptors, inside: Option<&Inside<'_>>) {
+    let JobDescriptors { channel, streams } = job;
+    let (mut monitor, handed_over) = match Monitor::set_up(spec, &channel, streams, inside) {
+        Ok(ready) => ready,
+        Err(error) => {
+            let _ = channel.send(&Report::Failed(error));
+            return;
+        }
+    };
+    let ready = Report::Ready { monitor: std::process::id() };
+    let sent = channel.send_with(&ready, &Vec::from_iter(handed_over.iter().map(AsFd::as_fd)));
+    drop(handed_over);
+    if sent.is_err() || !matches!(channel.receive(), Ok(MonitorOrder::Start)) {
+        return;
+    }
+    match monitor.start() {
+        Ok(program) => monitor.look_after(program),
+        Err(status) => {
+            monitor.report(&Report::Exited { status, was_signalled: false, left_processes: false })
+        }
+    }
+}
+
+fn attach_streams([input, output, errors]: [Option<BorrowedFd<'_>>; 3]) -> rustix::io::Result<()> {
+    input.map_or(Ok(()), dup2_stdin)?;
+    output.map_or(Ok(()), dup2_stdout)?;
+    errors.map_or(Ok(()), dup2_stderr)
+}
+
+fn attach_terminal(wanted: TerminalUse) -> std::io::Result<Pty> {
+    let pty =
+        Pty::open(rustix::termios::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 })?;
+    process::ioctl_tiocsctty(&pty.slave)?;
+    attach_streams(wanted.streams.map(|is_terminal| is_terminal.then(|| pty.slave.as_fd())))?;
+    Ok(pty)
+}
+
+/// Fits the copy of the prepared root to the program. Also returns what the supervisor needs for the program's proxy.
+fn enter_sandbox(spec: &Spec, inside: &Inside<'_>) -> Result<(Sandboxed, [OwnedFd; 2]), Error> {
+    let own = Covers::make_read_only(spec.read_only.iter().map(|path| path.path()))
+        .step("protect files in the sandbox")?;
+    let mounts = File::open("/proc/self/mountinfo").step("watch the mounts")?;
+    inside.covers.renew().step("hide files in the sandbox")?;
+    let listen = || -> std::io::Result<_> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        rustix::net::listen(&listener, 1024)?;
+        Ok((listener.local_addr()?.port(), [listener.into(), File::open("/proc")?.into()]))
+    };
+    let (proxy_port, for_proxy) = listen().step("open the proxy's socket")?;
+    let covers = [Rc::clone(inside.covers), own.into()];
+    let last_tick = Instant::now();
+    Ok((
+        Sandboxed { covers, mounts, proxy_port, ports: Vec::new(), last_tick, ticks: 0 },
+        for_proxy,
+    ))
+}
+
+fn own_processes() -> Vec<Pid> {
+    Tree::read(Path::new("/proc")).below(process::getpid())
+}
+
+impl<'a> Monitor<'a> {
+    /// Also returns the descriptors for the supervisor.
+    fn set_up(
+        spec: &'a Spec,
+        channel: &'a Channel,
+        Streams { standard, extra }: Streams,
+        inside: Option<&Inside<'_>>,
+    ) -> Result<(Self, Vec<OwnedFd>), Error> {
+        if !spec.shares_group && process::getpid() != Pid::INIT {
+            process::setsid().step("start a session")?;
+        }
+        if spec.confinement != Confinement::Agent {
+            process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
+        }
+        attach_streams(standard.each_ref().map(|it| Some(it.as_fd())))
+            .step("attach the streams")?;
+        let (mut input, mut sandboxed, mut handed_over) = (None, None, Vec::new());
+        if let Some(inside) = inside {
+            input::refuse_directories(&standard)?;
+            if input::is_changeable_file()? {
+                root::enter_mounts(inside.host_mounts).step("look at the host's files")?;
+                input = Some(input::make_read_only()?);
+                root::enter_mounts(inside.own_mounts).step("enter the sandbox")?;
+            }
+            let (entered, for_proxy) = enter_sandbox(spec, inside)?;
+            sandboxed = Some(entered);
+            handed_over.extend(for_proxy);
+        }
+        let mut terminal = None;
+        if let Some(wanted) = spec.terminal {
+            let Pty { master, slave, .. } = attach_terminal(wanted).step("open a terminal")?;
+            handed_over.insert(0, master);
+            terminal = Some(slave);
+        }
+        std::env::set_current_dir(&spec.cwd).step(format_args!("enter {}", spec.cwd))?;
+        let children = Signals::catch(&[Signal::CHILD]).step("watch for exits")?;
+        let started = Instant::now();
+        Ok((
+            Self { spec, channel, children, terminal, input, extra, sandboxed, started },
+            handed_over,
+        ))
+    }
+
+    fn report(&self, report: &Report) {
+        let _ = self.channel.send(report);
+    }
+
+    /// Fails with the status that a shell would give.
+    fn start(&mut self) -> Result<Pid, u8> {
+        let spec = self.spec;
+        let (program, arguments) = spec.argv.split_first().ok_or(127)?;
+        let mut command = std::process::Command::new(program.as_os_str());
+        command.args(arguments.iter().map(|word| word.as_os_str())).env_clear();
+        command.envs(spec.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())));
+        if let Some(sandboxed) = &self.sandboxed {
+            command.envs(byleave_proxy::variables(sandboxed.proxy_port));
+        }
+        if !spec.shares_group {
+            command.process_group(0);
+        }
+        let (attributes, limits) = (spec.attributes.clone(), spec.limits);
+        let is_sandboxed = self.sandboxed.is_some();
+        let takes_terminal = spec.terminal.is_some_and(|terminal| terminal.is_interactive);
+        let extra = self.extra.as_ref().map(|fd| (fd.as_raw_fd(), Spec::EXTRA_FD));
+        sys::before_exec(&mut command, extra, attributes.ignored_signals, move || {
+            attributes.adopt();
+            if is_sandboxed {
+                if let Some(limits) = limits {
+                    limits::cap_processes(limits);
+                }
+                restrict::drop_capabilities()?;
+            }
+            if takes_terminal {
+                rustix::termios::tcsetpgrp(rustix::stdio::stdin(), process::getpid())?;
+            }
+            Ok(())
+        });
+        self.started = Instant::now();
+        let started = command.spawn().map(|child| Pid::from_child(&child)).map_err(|error| {
+            let place = if is_sandboxed { " in the sandbox" } else { "" };
+            let (cause, status) = match error.kind() {
+                std::io::ErrorKind::NotFound => ("no such program".to_owned(), 127),
+                _ => (error.to_string(), 126),
+            };
+            eprintln!("byleave: cannot run {:?}{place}: {cause}", program.as_os_str());
+            status
+        });
+        // Whoever reads them must not have to wait for this process, which may last as long as a service.
+        self.extra = None;
+        let _ = sys::close_standard_streams();
+        // Nor must it keep a file system from being unmounted.
+        let _ = std::env::set_current_dir("/");
+        started
+    }
+
+    fn look_after(mut self, program: Pid) {
+        let ending = match self.wait_for(program) {
+            Ok(status) => self.follow_exit(program, status),
+            Err(ending) => ending,
+        };
+        match (&ending, self.spec.confinement) {
+            (Ending::Nothing, _) => {}
+            (_, Confinement::Agent) => self.signal(program, Signal::HUP),
+            _ => self.kill_all(),
+        }
+        if let Ending::Breach(breach) = ending {
+            self.report(&Report::Breached(breach));
+        }
+    }
+
+    fn wait_for(&mut self, program: Pid) -> Result<WaitStatus, Ending> {
+        loop {
+            self.step(program, None)?;
+            while let Ok(Some((pid, status))) =
+                process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+            {
+                match status.stopping_signal() {
+                    _ if pid != program => {}
+                    None => return Ok(status),
+                    Some(libc::SIGTTIN | libc::SIGTTOU) if self.terminal.is_some() => {
+                        self.report(&Report::WantsTerminal)
+                    }
+                    Some(_) => self.report(&Report::Stopped),
+                }
+            }
+        }
+    }
+
+    /// Reports the program's exit, and stays with what it has left running.
+    fn follow_exit(&mut self, program: Pid, status: WaitStatus) -> Ending {
+        self.input = None;
+        let signal = status.terminating_signal();
+        let code = signal.map(|signal| 128 + signal).or(status.exit_status());
+        let (status, was_signalled) = (code.unwrap_or(libc::EXIT_FAILURE) as u8, signal.is_some());
+        let left_processes = match self.spec.confinement {
+            Confinement::Agent => false,
+            _ if was_signalled => {
+                self.kill_all();
+                false
+            }
+            _ => match self.wait_for_rest(program, Some(Instant::now() + GRACE)) {
+                Ok(()) => has_children(),
+                Err(ending) => return ending,
+            },
+        };
+        self.report(&Report::Exited { status, was_signalled, left_processes });
+        if left_processes {
+            if let Err(ending) = self.wait_for_rest(program, None) {
+                return ending;
+            }
+            self.report(&Report::Finished);
+        }
+        Ending::Nothing
+    }
+
+    fn wait_for_rest(&mut self, program: Pid, deadline: Option<Instant>) -> Result<(), Ending> {
+        while has_children() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            self.step(program, deadline)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until a child has changed, or there is something else to do, and does that.
+    fn step(&mut self, program: Pid, deadline: Option<Instant>) -> Result<(), Ending> {
+        let time_limit = self.spec.limits.and_then(|limits| self.started.checked_add(limits.time));
+        let next_tick = self.sandboxed.as_ref().map(|sandboxed| sandboxed.last_tick + TICK);
+        let wake_at = [deadline, time_limit, next_tick].into_iter().flatten().min();
+        let mut fds = vec![
+            PollFd::new(self.channel, PollFlags::IN),
+            PollFd::new(&self.children, PollFlags::IN),
+        ];
+        fds.extend(self.sandboxed.as_ref().map(|it| PollFd::new(&it.mounts, PollFlags::PRI)));
+        let timeout = wake_at.map(|at| at.saturating_duration_since(Instant::now()));
+        let ready = wait::for_events(&mut fds, timeout).map_err(|_| Ending::Unwanted)?;
+        while self.children.take().is_some() {}
+
+        let is_due = |at: Option<Instant>| at.is_some_and(|at| Instant::now() >= at);
+        if is_due(time_limit) {
+            return Err(Ending::Breach(Breach::Time));
+        }
+        if is_due(next_tick) || ready.get(2) == Some(&true) {
+            self.renew_covers().map_err(Ending::Breach)?;
+        }
+        if is_due(next_tick) {
+            self.measure().map_err(Ending::Breach)?;
+        }
+        if ready[0] { self.obey(program) } else { Ok(()) }
+    }
+
+    fn obey(&self, program: Pid) -> Result<(), Ending> {
+        match self.channel.receive() {
+            Ok(MonitorOrder::Signal(number)) => {
+                if let Some(signal) = Signal::from_named_raw(number) {
+                    self.signal(program, signal);
+                }
+            }
+            Ok(MonitorOrder::Foreground) => {
+                if let Some(terminal) = &self.terminal {
+                    let _ = rustix::termios::tcsetpgrp(terminal, program);
+                }
+                self.signal(program, Signal::CONT);
+            }
+            Ok(MonitorOrder::Release) if self.sandboxed.is_none() => return Err(Ending::Nothing),
+            _ => return Err(Ending::Unwanted),
+        }
+        Ok(())
+    }
+
+    fn signal(&self, program: Pid, signal: Signal) {
+        let _ = if self.spec.shares_group {
+            process::kill_process(program, signal)
+        } else {
+            process::kill_process_group(program, signal)
+        };
+    }
+
+    fn renew_covers(&self) -> Result<(), Breach> {
+        for covers in self.sandboxed.iter().flat_map(|sandboxed| &sandboxed.covers) {
+            let exposed = covers.renew().map_err(|_| Breach::Uncovered)?;
+            if exposed.iter().any(|file| file.is_held_by(&own_processes())) {
+                return Err(Breach::Uncovered);
+            }
+        }
+        Ok(())
+    }
+
+    fn measure(&mut self) -> Result<(), Breach> {
+        let Some(sandboxed) = &mut self.sandboxed else { return Ok(()) };
+        let processes = own_processes();
+        if let Some(limits) = self.spec.limits {
+            limits::check(limits, &processes)?;
+        }
+        if sandboxed.ticks.is_multiple_of(TICKS_FOR_PORTS) {
+            let ports = network::listening_ports(&processes);
+            if ports != sandboxed.ports {
+                let _ = self.channel.send(&Report::Listening(ports.clone()));
+                sandboxed.ports = ports;
+            }
+        }
+        sandboxed.ticks = sandboxed.ticks.wrapping_add(1);
+        sandboxed.last_tick = Instant::now();
+        Ok(())
+    }
+
+    /// Orphans come to this process, so all is gone when it has no child.
+    fn kill_all(&self) {
+        let (own, is_sandboxed) = (process::getpid(), self.sandboxed.is_some());
+        while has_children() {
+            let kill = |pid: &Pid| process::kill_process(*pid, Signal::KILL).is_ok();
+            if own == Pid::INIT {
+                sys::kill_all_others();
+            } else if is_sandboxed {
+                own_processes().iter().for_each(|pid| _ = kill(pid));
+            } else {
+                // On the host, only a child's number cannot go to a stranger meanwhile. What `sudo` started may stay.
+                if Tree::read(Path::new("/proc")).children(own).filter(kill).count() == 0 {
+                    return;
+                }
+            }
+            let _ = wait::for_input([Some(self.children.as_fd())], Some(Duration::from_millis(10)));
+            while self.children.take().is_some() {}
+        }
+    }
+}
+
+/// Also reaps those that have ended.
+fn has_children() -> bool {
+    loop {
+        match process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            other => return !matches!(other, Err(Errno::CHILD)),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! A program that is ready to run, seen from the process that asked for it.
+
+use super::messages::{self, JobDescriptors, MonitorOrder};
+use super::network::ProxyListener;
+use super::{monitor, sys};
+use crate::error::{Error, Step};
+use crate::spec::{Confinement, Report, Spec, Streams};
+use byleave_host::channel::Channel;
+use byleave_host::relay::{self, Control, Event};
+use byleave_host::wait;
+use rustix::process::Signal;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// Processes that are not gone by then, as those of a fork bomb may not be, take their whole sandbox with them.
+const TIME_TO_DIE: Duration = Duration::from_secs(5);
+
+/// Dropping it kills the sandbox.
+pub(super) struct InitProcess(OwnedFd);
+
+impl InitProcess {
+    pub fn new(pidfd: OwnedFd) -> Self {
+        Self(pidfd)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !wait::has_input(self.0.as_fd())
+    }
+
+    fn kill(&self) {
+        let _ = rustix::process::pidfd_send_signal(&self.0, Signal::KILL);
+    }
+}
+
+impl Drop for InitProcess {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Dropping it kills the program, and what that has left running. It is readable when there is a report.
+pub struct Program {
+    channel: Channel,
+    init: Option<Arc<InitProcess>>,
+    /// Whether there is nothing left to kill.
+    is_over: bool,
+    /// The master of its own terminal.
+    pub terminal: Option<OwnedFd>,
+    /// Only in a sandbox.
+    pub proxy: Option<ProxyListener>,
+}
+
+impl Program {
+    /// `start_monitor` sees to it that a monitor gets the descriptors.
+    pub(super) fn prepare(
+        spec: Spec,
+        streams: Streams,
+        init: Option<Arc<InitProcess>>,
+        start_monitor: impl FnOnce(Spec, JobDescriptors) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        if (spec.confinement == Confinement::Sandbox) != init.is_some() {
+            return Err(Error::Setup("the command is not meant to run where it would".into()));
+        }
+        let (channel, theirs) = Channel::pair().step("make a socket pair")?;
+        let has_terminal = spec.terminal.is_some();
+        start_monitor(spec, JobDescriptors { channel: theirs, streams })?;
+        let (monitor, fds) = match channel.receive_with() {
+            Ok((Report::Ready { monitor }, fds)) => (monitor, fds),
+            Ok((Report::Failed(error), _)) => return Err(error),
+            _ => return Err(Error::Setup("the process that sets the command up has died".into())),
+        };
+        let mut fds = fds.into_iter();
+        let mut next = || fds.next().ok_or_else(messages::too_many_descriptors);
+        let terminal = has_terminal.then(&mut next).transpose()?;
+        let proxy = match init {
+            Some(_) => Some(ProxyListener::new(next()?, next()?, monitor)),
+            None => None,
+        };
+        Ok(Self { channel, init, is_over: false, terminal, proxy })
+    }
+
+    /// For a program on the host that stands in for this process, which must have one thread. It also gets the
+    /// descriptors that this process was given on purpose, as by `--mcp-config <(…)`.
+    pub fn prepare_here(spec: Spec) -> Result<Self, Error> {
+        let streams = Streams::of_this_process().step("pass the standard streams on")?;
+        Self::prepare(spec, streams, None, |spec, job| {
+            monitor::fork_on_host(&spec, job, sys::inherited_descriptors())
+        })
+    }
+
+    /// `None` once all of its processes are gone, if that is not of their own or their monitor's doing.
+    pub fn next_report(&mut self) -> Option<Report> {
+        let report = self.channel.receive().ok();
+        self.is_over |= matches!(
+            report,
+            None | Some(
+                Report::Exited { left_processes: false, .. }
+                    | Report::Finished
+                    | Report::Breached(_)
+            )
+        );
+        report
+    }
+
+    /// A monitor that is gone is noticed when its report is read.
+    fn order(&self, order: &MonitorOrder) {
+        let _ = self.channel.send(order);
+    }
+
+    /// Lets what the program has left on the host go its own way.
+    pub fn release(&mut self) {
+        self.order(&MonitorOrder::Release);
+        self.is_over |= self.init.is_none();
+    }
+
+    /// Returns when all of its processes are gone.
+    pub fn kill(&mut self) {
+        self.channel.hang_up();
+        let deadline = Instant::now() + TIME_TO_DIE;
+        while !self.is_over {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if wait::for_input([Some(self.channel.as_fd())], Some(left)).is_ok_and(|[has]| has) {
+                self.next_report();
+                continue;
+            }
+            if let Some(init) = &self.init {
+                init.kill();
+                let _ = wait::for_input([Some(init.0.as_fd())], Some(TIME_TO_DIE));
+            }
+            self.is_over = true;
+        }
+    }
+}
+
+impl AsFd for Program {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}
+
+impl relay::Program for Program {
+    fn control(&self, control: Control) {
+        self.order(&match control {
+            Control::Start => MonitorOrder::Start,
+            Control::Signal(signal) => MonitorOrder::Signal(signal),
+            Control::Foreground => MonitorOrder::Foreground,
+            Control::TooMuchOutput => MonitorOrder::Signal(libc::SIGKILL),
+        });
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        match self.next_report() {
+            Some(Report::Stopped) => Some(Event::Stopped),
+            Some(Report::WantsTerminal) => Some(Event::WantsTerminal),
+            Some(Report::Listening(_)) => None,
+            Some(Report::Exited { status, was_signalled, .. }) => {
+                Some(Event::Ended { status, was_signalled })
+            }
+            _ => Some(Event::Ended { status: relay::KILLED, was_signalled: false }),
+        }
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

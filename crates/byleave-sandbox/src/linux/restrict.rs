@@ -1,0 +1,96 @@
+//! Takes away what a sandboxed process could use to get out: capabilities, risky system calls, and signals and
+//! abstract sockets that cross its boundary.
+
+use super::sys;
+use crate::error::{Error, Step};
+use landlock::{CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
+use rustix::thread::{CapabilitySet, CapabilitySets};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+use std::collections::BTreeMap;
+
+/// Whether the kernel has Landlock's scopes (Linux 6.12). They back up the PID and network namespaces.
+pub fn has_landlock_scopes() -> bool {
+    sys::landlock_abi() >= 6
+}
+
+/// Init and the monitors keep their capabilities, to mount. A program drops them as it starts.
+pub fn apply() -> Result<(), Error> {
+    rustix::thread::set_no_new_privs(true).step("forbid new privileges")?;
+    if has_landlock_scopes() {
+        let ruleset = Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .scope(Scope::Signal | Scope::AbstractUnixSocket);
+        ruleset
+            .and_then(Ruleset::create)
+            .and_then(|ruleset| ruleset.restrict_self())
+            .step("apply Landlock")?;
+    }
+    seccompiler::apply_filter(&filter().step("compile the seccomp filter")?).step("apply seccomp")
+}
+
+/// Root keeps what it needs to work on files that other users own, as it does in a container.
+pub fn drop_capabilities() -> rustix::io::Result<()> {
+    let held = rustix::thread::capabilities(None)?.permitted;
+    let for_files = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
+    let keep =
+        if rustix::process::geteuid().is_root() { for_files } else { CapabilitySet::empty() };
+    for bit in (0..64)
+        .map(|index| CapabilitySet::from_bits_retain(1 << index))
+        .filter(|bit| held.contains(*bit) && !keep.contains(*bit))
+    {
+        rustix::thread::remove_capability_from_bounding_set(bit)?;
+    }
+    rustix::thread::set_capabilities(
+        None,
+        CapabilitySets { effective: keep, permitted: keep, inheritable: CapabilitySet::empty() },
+    )
+}
+
+fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
+    let refused = [
+        libc::SYS_io_uring_setup,
+        libc::SYS_io_uring_enter,
+        libc::SYS_io_uring_register,
+        libc::SYS_add_key,
+        libc::SYS_request_key,
+        libc::SYS_keyctl,
+        libc::SYS_bpf,
+        libc::SYS_perf_event_open,
+        libc::SYS_userfaultfd,
+        libc::SYS_open_by_handle_at,
+        libc::SYS_syslog,
+    ];
+    let mut rules: BTreeMap<i64, Vec<SeccompRule>> =
+        refused.into_iter().map(|call| (call, Vec::new())).collect();
+    let argument = |index, comparison, value| {
+        SeccompCondition::new(index, SeccompCmpArgLen::Dword, comparison, value)
+    };
+    let typing = [libc::TIOCSTI as u32, libc::TIOCLINUX as u32]
+        .map(|request| SeccompRule::new(vec![argument(1, SeccompCmpOp::Eq, request.into())?]));
+    rules.insert(libc::SYS_ioctl, typing.into_iter().collect::<Result<_, _>>()?);
+    // Other families, such as vsock, are not held in by a network namespace.
+    let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]
+        .map(|family| argument(0, SeccompCmpOp::Ne, family as u64));
+    let unusual = SeccompRule::new(families.into_iter().collect::<Result<_, _>>()?)?;
+    rules.insert(libc::SYS_socket, vec![unusual.clone()]);
+    rules.insert(libc::SYS_socketpair, vec![unusual]);
+    let filter = SeccompFilter::new(
+        rules,
+        SeccompAction::Allow,
+        SeccompAction::Errno(libc::EPERM as u32),
+        std::env::consts::ARCH.try_into()?,
+    )?;
+
+    // x32 calls pass the architecture check under other numbers, all of which have this bit set.
+    let instruction = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut program = vec![
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, 0x4000_0000),
+        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+    ];
+    program.extend(BpfProgram::try_from(filter)?);
+    Ok(program)
+}

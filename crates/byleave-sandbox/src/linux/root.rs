@@ -1,0 +1,308 @@
+//! Builds the sandbox's file system from an allow-list.
+
+use super::sys;
+use crate::error::{Error, Step};
+use crate::view::{self, Mount, View};
+use byleave_host::os::confinement::NOTICE_PATH;
+use byleave_host::placeholder::PLACEHOLDER_BIT;
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::mount::{
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags,
+};
+use rustix::thread::LinkNameSpaceType;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+/// Stands in for hidden files. As a comment it is valid in `.env` files and the like, so their loaders do not fail.
+const NOTICE: &str = "# byleave hides this secret from the sandbox.\n# A command that names the file asks the user for it.\n";
+const SAFE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
+const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
+
+struct Root {
+    top: OwnedFd,
+    /// File systems that become read-only once their mount points exist.
+    to_make_read_only: Vec<OwnedFd>,
+}
+
+/// Where AppArmor restricts user namespaces, they are created and only the first use of them fails.
+fn withheld(error: Errno) -> Error {
+    Error::Namespaces(format!("mounting is refused: {error}"))
+}
+
+/// Lets the host's later mounts arrive in this namespace, and none of this one's leave it.
+pub fn follow_host() -> Result<(), Error> {
+    mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
+        .map_err(withheld)
+}
+
+pub fn enter_mounts(namespace: BorrowedFd<'_>) -> rustix::io::Result<()> {
+    rustix::thread::move_into_link_name_space(namespace, Some(LinkNameSpaceType::Mount))
+}
+
+/// Builds the part of the new root that is the same in every sandbox.
+fn begin() -> Result<Root, Error> {
+    let top = new_mount("tmpfs", &[("mode", "755")], MountAttrFlags::MOUNT_ATTR_NODEV)
+        .map_err(withheld)?;
+    // Lookups still start beneath a mount that is stacked on `/`, so the host's files stay in reach for now.
+    mount::move_mount(&top, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+        .map_err(withheld)?;
+    let mut root = Root { top, to_make_read_only: Vec::new() };
+    root.place(Path::new(NOTICE_PATH), &Mount::File(NOTICE.into())).step("prepare the sandbox")?;
+    root.devices().step("set up /dev in the sandbox")?;
+    root.proc().map_err(|error| {
+        Error::Namespaces(format!(
+            "mounting /proc is refused, as it is in many containers: {error}"
+        ))
+    })?;
+    Ok(root)
+}
+
+/// Makes the view the root of this mount namespace, which has the host's mounts so far.
+pub fn build(view: &View) -> Result<(), Error> {
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .step("detach the sandbox from the host's mounts")?;
+    let mut root = begin()?;
+    for (path, mount) in view.iter().filter(|(path, mount)| !view::is_in_vain(view, path, mount)) {
+        match root.place(path, mount) {
+            // What has gone from the host since it was listed needs neither showing nor hiding.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            // A cache has no place to stand in a read-only directory of the host's that lacks one.
+            Err(error)
+                if error.kind() == io::ErrorKind::ReadOnlyFilesystem
+                    && matches!(mount, Mount::Bind { source, .. } if source != path) => {}
+            other => other.step(format_args!("put {} in the sandbox", path.display()))?,
+        }
+    }
+    root.pivot().step("enter the sandbox")
+}
+
+/// From inside: the file at this path, if no mount is on it.
+pub fn uncovered(path: &Path) -> Option<std::fs::Metadata> {
+    let found = locate(CWD, path).ok()?;
+    let attributes = rustix::fs::statx(
+        &found,
+        "",
+        rustix::fs::AtFlags::EMPTY_PATH,
+        rustix::fs::StatxFlags::empty(),
+    )
+    .ok()?
+    .stx_attributes;
+    std::fs::File::from(found)
+        .metadata()
+        .ok()
+        .filter(|_| !attributes.contains(rustix::fs::StatxAttributes::MOUNT_ROOT))
+}
+
+/// From inside: hides or protects a file again.
+pub fn cover(path: &Path, mount: &Mount) -> io::Result<()> {
+    let mut root = Root { top: locate(CWD, Path::new("/"))?, to_make_read_only: Vec::new() };
+    match root.place(path, mount) {
+        // It was replaced once more, which the next look will find.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        placed => placed.and_then(|()| {
+            root.to_make_read_only
+                .iter()
+                .try_for_each(|mount| sys::restrict_mount(mount.as_fd(), READ_ONLY, false))
+        }),
+    }
+}
+
+fn new_mount(
+    kind: &str,
+    options: &[(&str, &str)],
+    attributes: MountAttrFlags,
+) -> rustix::io::Result<OwnedFd> {
+    let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in options {
+        mount::fsconfig_set_string(&context, *key, *value)?;
+    }
+    mount::fsconfig_create(&context)?;
+    mount::fsmount(
+        &context,
+        FsMountFlags::FSMOUNT_CLOEXEC,
+        attributes | MountAttrFlags::MOUNT_ATTR_NOSUID,
+    )
+}
+
+/// Follows no symbolic link, so a running command cannot redirect a mount between its judging and its making.
+pub fn locate(base: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat2(
+        base,
+        path,
+        OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+}
+
+fn is_directory(fd: &OwnedFd) -> io::Result<bool> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode).is_dir())
+}
+
+pub fn copy_tree(source: &OwnedFd, attributes: u64) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let tree = mount::open_tree(source, "", flags)?;
+    sys::restrict_mount(tree.as_fd(), attributes, true)?;
+    Ok(tree)
+}
+
+fn attach(tree: &OwnedFd, point: &OwnedFd) -> io::Result<()> {
+    Ok(mount::move_mount(
+        tree,
+        "",
+        point,
+        "",
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH,
+    )?)
+}
+
+impl Root {
+    fn find(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
+        locate(&self.top, &Path::new(".").join(path.strip_prefix("/").unwrap_or(path)))
+    }
+
+    /// The directory that holds `path`, made if need be, and the name in it.
+    fn parent<'p>(&self, path: &'p Path) -> io::Result<(OwnedFd, &'p Path)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Ok((self.point(parent, true)?, Path::new(name)))
+    }
+
+    fn point(&self, path: &Path, directory: bool) -> io::Result<OwnedFd> {
+        match self.find(path) {
+            Err(Errno::NOENT) => {}
+            found => return Ok(found?),
+        }
+        let (parent, name) = self.parent(path)?;
+        let made = if directory {
+            rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755 | PLACEHOLDER_BIT))
+        } else {
+            rustix::fs::mknodat(
+                &parent,
+                name,
+                FileType::RegularFile,
+                Mode::from_raw_mode(0o444 | PLACEHOLDER_BIT),
+                0,
+            )
+        };
+        match made {
+            // Another command of the session can get there first.
+            Ok(()) | Err(Errno::EXIST) => Ok(locate(&parent, name)?),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn bind(&self, path: &Path, source: &OwnedFd, attributes: u64) -> io::Result<()> {
+        attach(&copy_tree(source, attributes)?, &self.point(path, is_directory(source)?)?)
+    }
+
+    fn place(&mut self, path: &Path, mount: &Mount) -> io::Result<()> {
+        match mount {
+            Mount::Bind { source, writable } => self.bind(
+                path,
+                &locate(CWD, source)?,
+                if *writable { SAFE } else { SAFE | READ_ONLY },
+            ),
+            Mount::Hide | Mount::Empty => {
+                let point =
+                    if *mount == Mount::Hide { self.find(path)? } else { self.point(path, true)? };
+                if !is_directory(&point)? {
+                    return attach(
+                        &copy_tree(&self.find(Path::new(NOTICE_PATH))?, SAFE | READ_ONLY)?,
+                        &point,
+                    );
+                }
+                let empty =
+                    new_mount("tmpfs", &[("mode", "755")], MountAttrFlags::MOUNT_ATTR_NODEV)?;
+                attach(&empty, &point)?;
+                self.to_make_read_only.push(empty);
+                Ok(())
+            }
+            Mount::Temporary => attach(
+                &new_mount("tmpfs", &[], MountAttrFlags::MOUNT_ATTR_NODEV)?,
+                &self.point(path, true)?,
+            ),
+            Mount::Directory => self.point(path, true).map(drop),
+            Mount::Link(target) => {
+                let (parent, name) = self.parent(path)?;
+                match rustix::fs::symlinkat(target, parent, name) {
+                    Err(Errno::EXIST) => Ok(()),
+                    made => Ok(made?),
+                }
+            }
+            Mount::File(content) => {
+                let (parent, name) = self.parent(path)?;
+                let file = rustix::fs::openat(
+                    parent,
+                    name,
+                    OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC,
+                    Mode::from_raw_mode(0o444),
+                )?;
+                io::Write::write_all(&mut std::fs::File::from(file), content.as_bytes())
+            }
+        }
+    }
+
+    fn devices(&mut self) -> io::Result<()> {
+        let dev = Path::new("/dev");
+        // Read-only stops root from changing the host's device files; reading and writing the devices still works.
+        let attributes = libc::MOUNT_ATTR_NOSUID | READ_ONLY;
+        for name in ["null", "zero", "full", "random", "urandom", "tty"] {
+            self.bind(&dev.join(name), &locate(CWD, &dev.join(name))?, attributes)?;
+        }
+        let links = [
+            ("fd", "/proc/self/fd"),
+            ("stdin", "fd/0"),
+            ("stdout", "fd/1"),
+            ("stderr", "fd/2"),
+            ("ptmx", "pts/ptmx"),
+        ];
+        for (name, target) in links {
+            self.place(&dev.join(name), &Mount::Link(target.into()))?;
+        }
+        attach(
+            &new_mount("devpts", &[("ptmxmode", "666"), ("mode", "620")], MountAttrFlags::empty())?,
+            &self.point(&dev.join("pts"), true)?,
+        )?;
+        self.place(&dev.join("shm"), &Mount::Temporary)
+    }
+
+    fn proc(&self) -> io::Result<()> {
+        let proc = Path::new("/proc");
+        attach(
+            &new_mount(
+                "proc",
+                &[],
+                MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC,
+            )?,
+            &self.point(proc, true)?,
+        )?;
+        if !rustix::process::geteuid().is_root() {
+            return Ok(());
+        }
+        // These go by the user id alone, so root could change the host's kernel through them with no capability.
+        for name in
+            ["sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi", "mtrr", "dynamic_debug"]
+        {
+            if let Ok(point) = self.find(&proc.join(name)) {
+                attach(&copy_tree(&point, SAFE | READ_ONLY)?, &point)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pivot(self) -> io::Result<()> {
+        for mount in self.to_make_read_only.iter().chain([&self.top]) {
+            sys::restrict_mount(mount.as_fd(), READ_ONLY, false)?;
+        }
+        rustix::process::fchdir(&self.top)?;
+        rustix::process::pivot_root(".", ".")?;
+        mount::unmount(".", mount::UnmountFlags::DETACH)?;
+        std::env::set_current_dir("/")
+    }
+}

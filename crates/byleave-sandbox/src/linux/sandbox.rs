@@ -1,0 +1,125 @@
+//! A sandbox, seen from its supervisor.
+
+use super::messages::{self, InitOrder};
+use super::network::Network;
+use super::program::{InitProcess, Program};
+use crate::error::{Error, Step};
+use crate::spec::{Spec, Streams};
+use crate::view::{Mount, View};
+use byleave_host::channel::Channel;
+use rustix::event::{PollFd, PollFlags};
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Its programs can see and signal each other. It lasts while this value or one of them does.
+pub struct Sandbox {
+    channel: Channel,
+    init: Arc<InitProcess>,
+    /// `None` until init has said that it has begun.
+    network: Option<Arc<Network>>,
+    root: Option<PreparedRoot>,
+}
+
+/// The root from which each program gets a copy, and what it was built from.
+struct PreparedRoot {
+    view: View,
+    files: Vec<Option<(u64, u64)>>,
+    /// These signal a change to the host's mounts and to the root's, which loses the one on a file that the host replaces.
+    mounts: [OwnedFd; 2],
+}
+
+/// Tells apart the files that the view's mounts show or hide. A mount stays on its file when the host renames that.
+fn identify_files(view: &View) -> Vec<Option<(u64, u64)>> {
+    let files = view.iter().filter_map(|(path, mount)| match mount {
+        Mount::Bind { source, .. } => Some(source),
+        Mount::Hide => Some(path),
+        _ => None,
+    });
+    files.map(|file| file.symlink_metadata().ok().map(|it| (it.dev(), it.ino()))).collect()
+}
+
+impl PreparedRoot {
+    fn has_same_mounts(&self) -> bool {
+        let mut fds = self.mounts.each_ref().map(|mounts| PollFd::new(mounts, PollFlags::PRI));
+        let changes = byleave_host::wait::for_events(&mut fds, Some(Duration::ZERO));
+        changes.is_ok_and(|changes| !changes.contains(&true))
+    }
+}
+
+impl Sandbox {
+    pub(super) fn begin(channel: Channel, init: OwnedFd) -> Result<Self, Error> {
+        let init = Arc::new(InitProcess::new(init));
+        let sandbox = Self { channel, init, network: None, root: None };
+        sandbox.order(&InitOrder::Begin).map(|()| sandbox)
+    }
+
+    fn order(&self, order: &InitOrder) -> Result<(), Error> {
+        self.channel.send(order).step("reach the sandbox")
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.init.is_alive()
+    }
+
+    pub fn network(&mut self) -> Result<Arc<Network>, Error> {
+        if let Some(network) = &self.network {
+            return Ok(Arc::clone(network));
+        }
+        let [user, net] = messages::receive_reply(&self.channel)?;
+        Ok(Arc::clone(self.network.insert(Network::new(user, net).into())))
+    }
+
+    /// A TCP socket that connects to the sandbox's loopback, wherever it is used.
+    pub fn socket(&mut self, address: std::net::IpAddr) -> Result<OwnedFd, Error> {
+        self.network()?;
+        self.order(&InitOrder::Socket { is_ipv6: address.is_ipv6() })?;
+        messages::receive_reply(&self.channel).map(|[socket]| socket)
+    }
+
+    fn prepare_root(&mut self, view: View) -> Result<(), Error> {
+        self.network()?;
+        let files = identify_files(&view);
+        self.root
+            .take_if(|root| root.view != view || root.files != files || !root.has_same_mounts());
+        if self.root.is_some() {
+            return Ok(());
+        }
+        let hosts_mounts = File::open("/proc/self/mountinfo").step("watch the host's mounts")?;
+        let entries = view.iter().map(|(path, mount)| (path.clone().into(), mount.clone()));
+        self.order(&InitOrder::BuildRoot(entries.collect()))?;
+        let [roots_mounts] = messages::receive_reply(&self.channel)?;
+        self.root = Some(PreparedRoot { view, files, mounts: [hosts_mounts.into(), roots_mounts] });
+        Ok(())
+    }
+
+    fn prepare_as(
+        &mut self,
+        order: fn(Box<Spec>) -> InitOrder,
+        view: View,
+        spec: Spec,
+        streams: Streams,
+    ) -> Result<Program, Error> {
+        self.prepare_root(view)?;
+        Program::prepare(spec, streams, Some(Arc::clone(&self.init)), |spec, job| {
+            self.channel.send_with(&order(spec.into()), &job.borrowed()).step("reach the sandbox")
+        })
+    }
+
+    /// Sets a program up beside the sandbox's others. The root is built again only if it would differ.
+    pub fn prepare(&mut self, view: View, spec: Spec, streams: Streams) -> Result<Program, Error> {
+        self.prepare_as(InitOrder::AddJob, view, spec, streams)
+    }
+
+    /// Sets up a program that has the sandbox to itself.
+    pub fn prepare_alone(
+        mut self,
+        view: View,
+        spec: Spec,
+        streams: Streams,
+    ) -> Result<Program, Error> {
+        self.prepare_as(InitOrder::OnlyJob, view, spec, streams)
+    }
+}

@@ -1,0 +1,117 @@
+//! A program that is to run, and what is heard of it.
+
+use crate::error::Error;
+use byleave_core::text::OsText;
+use byleave_host::caller::Variables;
+use byleave_host::os::attributes::Attributes;
+use byleave_host::terminal::TerminalUse;
+use serde::{Deserialize, Serialize};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Confinement {
+    Sandbox,
+    /// On the host. If it is interrupted or killed, so is everything that it started.
+    Host,
+    /// On the host, with its own children left to it.
+    Agent,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Spec {
+    pub argv: Vec<OsText>,
+    pub env: Variables,
+    pub cwd: OsText,
+    pub confinement: Confinement,
+    pub attributes: Attributes,
+    /// Gives it a pseudo-terminal of its own.
+    pub terminal: Option<TerminalUse>,
+    /// Whether it stays in this process's group, and so gets the signals of this process's terminal by itself. Only for
+    /// the host, and only without a terminal of its own.
+    pub shares_group: bool,
+    pub limits: Option<Limits>,
+    /// Paths of the view that are read-only for this program alone.
+    pub read_only: Vec<OsText>,
+}
+
+impl Spec {
+    /// The number of [`Streams::extra`] in the program. Far above the descriptors that scripts pick for themselves.
+    pub const EXTRA_FD: i32 = 97;
+
+    pub fn new(
+        argv: Vec<OsText>,
+        cwd: OsText,
+        confinement: Confinement,
+        attributes: Attributes,
+    ) -> Self {
+        Self {
+            argv,
+            env: Vec::new(),
+            cwd,
+            confinement,
+            attributes,
+            terminal: None,
+            shares_group: false,
+            limits: None,
+            read_only: Vec::new(),
+        }
+    }
+}
+
+pub struct Streams {
+    /// Standard input, output and error.
+    pub standard: [OwnedFd; 3],
+    pub extra: Option<OwnedFd>,
+}
+
+impl Streams {
+    pub fn of_this_process() -> std::io::Result<Self> {
+        use rustix::stdio::{stderr, stdin, stdout};
+        let [input, output, errors] =
+            [stdin(), stdout(), stderr()].map(|stream| stream.try_clone_to_owned());
+        Ok(Self { standard: [input?, output?, errors?], extra: None })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits {
+    pub time: Duration,
+    /// Threads count too. This and memory are measured only in a sandbox.
+    pub processes: u64,
+    pub memory_bytes: u64,
+}
+
+/// Why a program's monitor killed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Breach {
+    Time,
+    Processes,
+    Memory,
+    /// It opened a hidden or protected file in the moment after the host replaced that.
+    Uncovered,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// The program can start. The number is its monitor's, as the program would see it.
+    Ready {
+        monitor: u32,
+    },
+    Failed(Error),
+    Stopped,
+    /// It has tried to use a terminal that it was to get only then.
+    WantsTerminal,
+    /// The TCP ports on which its processes listen in the sandbox have changed.
+    Listening(Vec<u16>),
+    /// `status` is as a shell reports it. Unless it has left processes, nothing follows.
+    Exited {
+        status: u8,
+        was_signalled: bool,
+        left_processes: bool,
+    },
+    /// The last process that it left has ended.
+    Finished,
+    /// All of its processes have been killed.
+    Breached(Breach),
+}

@@ -1,0 +1,136 @@
+//! Passes a sandboxed command's output on to its asker's streams, and counts it.
+
+use byleave_host::os::waker::Waker;
+use byleave_host::{terminal, wait};
+use byleave_sandbox::{Confinement, Spec};
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::JoinHandle;
+
+struct Meter {
+    used: AtomicU64,
+    limit: u64,
+    /// The job's, for when the limit is passed.
+    waker: Arc<Waker>,
+}
+
+impl Meter {
+    /// Says whether the bytes are within the limit.
+    fn count(&self, bytes: usize) -> bool {
+        self.used.fetch_add(bytes as u64, Ordering::Relaxed);
+        if self.is_exceeded() {
+            self.waker.wake();
+        }
+        !self.is_exceeded()
+    }
+
+    fn is_exceeded(&self) -> bool {
+        self.used.load(Ordering::Relaxed) > self.limit
+    }
+}
+
+/// Carries one of the command's pipes to one of the asker's streams.
+struct Relay {
+    pipe: PipeReader,
+    stream: OwnedFd,
+    meter: Arc<Meter>,
+    /// Closes when the command has exited.
+    exit: Arc<PipeReader>,
+    /// Closes when the last relay has ended.
+    _busy: Arc<PipeWriter>,
+}
+
+impl Relay {
+    /// Returns the pipe, unless it is at its end. A relay that cannot write closes it, so that the command learns of
+    /// that as it would have.
+    fn run(self) -> Option<OwnedFd> {
+        let mut buffer = Vec::new();
+        let sources = [Some(self.pipe.as_fd()), Some(self.exit.as_fd())];
+        while let [_, false] = wait::for_input(sources, None).ok()? {
+            self.pass_on(&mut buffer, 1 << 16)?;
+        }
+        // Only what is there now, since what the command has left running may never stop writing.
+        let mut left = rustix::io::ioctl_fionread(&self.pipe).ok()? as usize;
+        while left > 0 {
+            left -= self.pass_on(&mut buffer, left)?;
+        }
+        Some(self.pipe.into())
+    }
+
+    fn pass_on(&self, buffer: &mut Vec<u8>, most: usize) -> Option<usize> {
+        buffer.resize(most, 0);
+        let count = match rustix::io::read(&self.pipe, &mut buffer[..]) {
+            Ok(count @ 1..) => count,
+            _ => return None,
+        };
+        let is_passed = self.meter.count(count)
+            && terminal::write_to(self.stream.as_fd(), &buffer[..count]).is_ok();
+        is_passed.then_some(count)
+    }
+}
+
+pub struct Output {
+    meter: Arc<Meter>,
+    unstarted: Vec<Relay>,
+    threads: Vec<JoinHandle<Option<OwnedFd>>>,
+    exit: Option<PipeWriter>,
+    busy: PipeReader,
+}
+
+impl Output {
+    /// Also returns the command's standard streams, given the asker's. A terminal is not replaced by a pipe, and two
+    /// streams that go to one place share one, which keeps their order.
+    pub fn new(
+        askers: &[OwnedFd; 3],
+        spec: &Spec,
+        limit: u64,
+        waker: &Arc<Waker>,
+    ) -> io::Result<(Self, [OwnedFd; 3])> {
+        let meter = Arc::new(Meter { used: AtomicU64::new(0), limit, waker: Arc::clone(waker) });
+        let ((exit_reader, exit), (busy, busy_writer)) = (io::pipe()?, io::pipe()?);
+        let (exit_reader, busy_writer) = (Arc::new(exit_reader), Arc::new(busy_writer));
+        let mut unstarted = Vec::new();
+        let mut stand_in = |index: usize| {
+            let stream = askers[index].try_clone()?;
+            let is_terminal = spec.terminal.is_some_and(|terminal| terminal.streams[index]);
+            if spec.confinement != Confinement::Sandbox || is_terminal {
+                return Ok(stream);
+            }
+            let (pipe, writer) = io::pipe()?;
+            let (meter, exit) = (Arc::clone(&meter), Arc::clone(&exit_reader));
+            unstarted.push(Relay { pipe, stream, meter, exit, _busy: Arc::clone(&busy_writer) });
+            io::Result::Ok(writer.into())
+        };
+        let place = |fd| rustix::fs::fstat(fd).map(|file| (file.st_dev, file.st_ino));
+        let output = stand_in(1)?;
+        let is_merged =
+            spec.confinement == Confinement::Sandbox && place(&askers[1])? == place(&askers[2])?;
+        let errors = if is_merged { output.try_clone() } else { stand_in(2) }?;
+        let streams = [askers[0].try_clone()?, output, errors];
+        Ok((Self { meter, unstarted, threads: Vec::new(), exit: Some(exit), busy }, streams))
+    }
+
+    pub fn start(&mut self) {
+        for relay in self.unstarted.drain(..) {
+            self.threads.extend(std::thread::Builder::new().spawn(|| relay.run()));
+        }
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.meter.is_exceeded()
+    }
+
+    /// Has the relays pass on what the command has printed, and end. The descriptor is readable when they have.
+    pub fn finish(&mut self) -> BorrowedFd<'_> {
+        self.exit = None;
+        self.unstarted.clear();
+        self.busy.as_fd()
+    }
+
+    /// Once they have ended: the pipes that a service may go on writing to.
+    pub fn take_pipes(&mut self) -> Vec<OwnedFd> {
+        self.threads.drain(..).filter_map(|thread| thread.join().ok()?).collect()
+    }
+}

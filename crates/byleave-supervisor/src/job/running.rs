@@ -1,0 +1,378 @@
+//! A job from its claim to its end: first its command, and then the service that the command may leave.
+
+use super::broker::Retrying;
+use super::connections::Connections;
+use super::ending::Ending;
+use super::lease::Lease;
+use super::new_protected_files;
+use super::notices::Notices;
+use super::prepare::{self, JobRequest, Prepared};
+use super::stored_output::StoredOutput;
+use crate::supervisor::{Lifetime, Supervisor};
+use byleave_core::Result;
+use byleave_core::job::Port;
+use byleave_core::text::OsText;
+use byleave_host::channel::Channel;
+use byleave_host::placeholder::Placeholder;
+use byleave_host::relay::{Control, Program};
+use byleave_host::wait;
+use byleave_protocol::Client;
+use byleave_protocol::call::{DescribeJob, GrantDetails, ShowSession};
+use byleave_protocol::supervisor::{Ended, Update};
+use byleave_sandbox::Report;
+use rustix::event::{PollFd, PollFlags};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+/// How long an asker gets to show the last of what its command has printed on its terminal.
+const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
+
+/// Who tells the broker that the job has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Finishing {
+    Here,
+    /// It first has to store the job's output.
+    Asker,
+}
+
+pub struct RunningJob<'a> {
+    supervisor: &'a Supervisor,
+    request: &'a JobRequest<'a>,
+    grant: &'a GrantDetails,
+    prepared: Prepared,
+    lease: &'a Lease,
+    client: &'a Client,
+    notices: Arc<Notices>,
+    connections: Option<Arc<Connections>>,
+    started: SystemTime,
+    /// `Some` once the command has exited and left a service.
+    stored_output: Option<StoredOutput>,
+    listening: Vec<u16>,
+    /// Whether it is a service, and its ports, as the broker last heard.
+    described: (bool, Vec<Port>),
+}
+
+impl<'a> RunningJob<'a> {
+    pub fn new(
+        supervisor: &'a Supervisor,
+        request: &'a JobRequest<'a>,
+        grant: &'a GrantDetails,
+        mut prepared: Prepared,
+        lease: &'a Lease,
+        client: &'a Client,
+    ) -> Self {
+        prepared.created.keep();
+        let notices = Arc::new(Notices::new(request.asker));
+        let connections = prepared.program.proxy.take().map(|listener| {
+            Connections::new(listener, &request.home, grant, &prepared.member, &notices)
+        });
+        Self {
+            supervisor,
+            request,
+            grant,
+            prepared,
+            lease,
+            client,
+            notices,
+            connections,
+            started: SystemTime::now(),
+            stored_output: None,
+            listening: Vec::new(),
+            described: (false, Vec::new()),
+        }
+    }
+
+    fn asker(&self) -> &'a Channel {
+        self.request.asker
+    }
+
+    pub fn run(mut self, finishing: Finishing) {
+        let max_output = self.grant.action.run.as_ref().map_or(0, prepare::max_output);
+        let starting = Update::Starting { shares_group: self.prepared.shares_group, max_output };
+        let terminal = Vec::from_iter(self.prepared.program.terminal.as_ref().map(AsFd::as_fd));
+        // An asker that has gone is noticed when its channel is read.
+        let _ = self.asker().send_with(&starting, &terminal);
+        self.prepared.output.start();
+
+        let mut ending = self.watch();
+        let mut notes = Vec::new();
+        if let Ending::Exited { status, left_processes: true, .. } = ending {
+            if self.supervisor.lifetime == Lifetime::Session {
+                match self.pass_on_output() {
+                    None => return self.serve(status),
+                    Some(interruption) => ending = interruption,
+                }
+            } else if self.grant.action.profile().is_none() {
+                self.prepared.program.release();
+            } else {
+                notes.push(self.no_service_note());
+            }
+        }
+        notes.extend(self.put_in_order());
+        if matches!(ending, Ending::Exited { .. } | Ending::Breach(_) | Ending::MonitorLost) {
+            ending = self.pass_on_output().unwrap_or(ending);
+        }
+        notes.splice(..0, self.note_on(&ending));
+        if finishing == Finishing::Here {
+            notes.extend(self.finish(ending.status()));
+        }
+        let was_signalled = matches!(ending, Ending::Exited { was_signalled: true, .. });
+        self.answer(ending.status(), was_signalled, notes);
+    }
+
+    fn no_service_note(&self) -> String {
+        let note = "processes that the command left running were ended with it";
+        match self.grant.action.language() {
+            Some(_) => note.into(),
+            None => format!("{note}; in a session, they go on: `byleave exec --session NAME`"),
+        }
+    }
+
+    fn note_on(&self, ending: &Ending) -> Option<String> {
+        ending.note(self.grant.action.run.as_ref()?)
+    }
+
+    /// Answers the asker, and stays with what the command has left running. The job ends with the command's status.
+    fn serve(mut self, status: u8) {
+        let mut output = StoredOutput::default();
+        for pipe in self.prepared.output.take_pipes() {
+            output.add_source(pipe);
+        }
+        if let Ok((reader, writer)) = std::io::pipe()
+            && rustix::io::ioctl_fionbio(&writer, true).is_ok()
+        {
+            output.add_source(reader.into());
+            self.notices.send_to(writer);
+        }
+        self.stored_output = Some(output);
+        self.describe();
+        let mut notes = self.check_protected_files();
+        let terminal = self.prepared.program.terminal.take();
+        // A person would look for the output where it went before. An agent's shell drops it anyway.
+        if self.request.options.terminal.is_some_and(|terminal| terminal.streams[2]) {
+            let job = &self.lease.held.job;
+            notes.push(format!(
+                "what the command left running is job {job}, until the session ends; \
+                 see `byleave jobs logs {job}` and `byleave cancel {job}`"
+            ));
+        }
+        self.answer(status, false, notes);
+        if let Some((terminal, output)) = terminal.zip(self.stored_output.as_mut()) {
+            let mut left = [PollFd::new(&**self.request.asker, PollFlags::empty())];
+            let _ = wait::for_events(&mut left, Some(TIME_TO_LEAVE));
+            output.add_source(terminal);
+        }
+
+        let ending = self.watch();
+        let mut notes = Vec::from_iter(self.note_on(&ending));
+        notes.extend(self.put_in_order());
+        if let Some(output) = &mut self.stored_output {
+            output.finish(&notes, self.lease, self.client);
+        }
+        self.finish(if matches!(ending, Ending::Exited { .. }) { status } else { ending.status() });
+    }
+
+    /// Until the command exits, its service ends, or either has to.
+    fn watch(&mut self) -> Ending {
+        loop {
+            if let Some(ending) = self.interruption() {
+                return ending;
+            }
+            self.describe();
+            let Ok([has_report, has_control, has_connection]) = self.wait() else {
+                return Ending::MonitorLost;
+            };
+            if let Some(output) = &mut self.stored_output {
+                output.step(self.lease, self.client);
+            }
+            if let Some(connections) = self.connections.as_ref().filter(|_| has_connection) {
+                connections.accept();
+            }
+            if has_control {
+                match self.asker().receive() {
+                    Ok(Control::TooMuchOutput) => return Ending::TooMuchOutput,
+                    Ok(control) => match self.interruption() {
+                        Some(ending) => return ending,
+                        None => self.prepared.program.control(control),
+                    },
+                    Err(_) => return Ending::AskerLeft,
+                }
+            }
+            if has_report && let Some(ending) = self.follow_report() {
+                return ending;
+            }
+        }
+    }
+
+    /// Says whether the program, the asker and the proxy's socket have something.
+    fn wait(&self) -> std::io::Result<[bool; 3]> {
+        let Prepared { program, waker, scripts, .. } = &self.prepared;
+        let named = [
+            Some(program.as_fd()),
+            self.stored_output.is_none().then(|| self.asker().as_fd()),
+            self.connections.as_ref().map(|connections| connections.listener()),
+        ];
+        let mut sources: Vec<BorrowedFd<'_>> = named.into_iter().flatten().collect();
+        sources.push(waker.0.as_fd());
+        sources.extend(scripts.as_ref().map(AsFd::as_fd));
+        sources.extend(self.stored_output.iter().flat_map(StoredOutput::sources));
+        let mut fds = Vec::from_iter(sources.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
+        let timeout = self.stored_output.as_ref().and_then(StoredOutput::timeout);
+        let mut ready = wait::for_events(&mut fds, timeout)?.into_iter();
+        Ok(named.map(|source| source.is_some() && ready.next() == Some(true)))
+    }
+
+    /// Why the job must not go on, if it must not.
+    fn interruption(&mut self) -> Option<Ending> {
+        self.prepared.waker.reset();
+        let wakers = &self.supervisor.wakers;
+        if self.lease.is_lost() {
+            return Some(Ending::LeaseLost);
+        }
+        if wakers.take_cancellation(self.lease.held.token)
+            || self.lease.is_cancelled()
+            || (self.stored_output.is_some() && wakers.has_session_ended())
+        {
+            return Some(Ending::Cancelled);
+        }
+        if let Some(scripts) = &mut self.prepared.scripts
+            && scripts.has_changed()
+        {
+            return Some(Ending::ScriptChanged(scripts.shown.clone()));
+        }
+        self.prepared.output.is_over_limit().then_some(Ending::TooMuchOutput)
+    }
+
+    fn follow_report(&mut self) -> Option<Ending> {
+        let update = match self.prepared.program.next_report() {
+            Some(Report::Exited { status, was_signalled, left_processes }) => {
+                return Some(Ending::Exited { status, was_signalled, left_processes });
+            }
+            Some(Report::Finished) => {
+                return Some(Ending::Exited {
+                    status: 0,
+                    was_signalled: false,
+                    left_processes: false,
+                });
+            }
+            Some(Report::Breached(breach)) => return Some(Ending::Breach(breach)),
+            Some(Report::Listening(ports)) => {
+                self.note_ports(ports);
+                return None;
+            }
+            Some(Report::Stopped) => Update::Stopped,
+            Some(Report::WantsTerminal) => Update::WantsTerminal,
+            _ => return Some(Ending::MonitorLost),
+        };
+        let _ = self.asker().send(&update);
+        None
+    }
+
+    /// Opens the new ones that the policy names.
+    fn note_ports(&mut self, ports: Vec<u16>) {
+        let new = Vec::from_iter(ports.iter().copied().filter(|it| !self.listening.contains(it)));
+        self.listening = ports;
+        if new.is_empty() || self.grant.action.language().is_some() || self.grant.session.ephemeral
+        {
+            return;
+        }
+        let open = || -> Result<()> {
+            let session = ShowSession { session: self.grant.session.id.clone() };
+            let wanted = self.lease.retry(self.client, &session)?.settings.ports;
+            for port in new.iter().filter(|port| wanted.contains(port)) {
+                self.supervisor.ports.open(*port, None)?;
+            }
+            Ok(())
+        };
+        if let Err(failure) = open() {
+            self.notices.note(&format!("cannot open the ports that the policy names: {failure}"));
+        }
+    }
+
+    /// Tells the broker what has changed. What it cannot be told now, it is with the next change.
+    fn describe(&mut self) {
+        let ports = self.listening.iter().map(|port| self.supervisor.ports.describe(*port));
+        let description = (self.stored_output.is_some(), ports.collect());
+        if description != self.described {
+            let (job, token) = (self.lease.held.job.clone(), self.lease.held.token);
+            self.described = description.clone();
+            let (service, ports) = description;
+            let _ = self.lease.retry(self.client, &DescribeJob { job, token, service, ports });
+        }
+    }
+
+    /// Waits until the asker's streams have taken what the command printed, unless that is no longer wanted.
+    fn pass_on_output(&mut self) -> Option<Ending> {
+        loop {
+            let (waker, asker) = (Arc::clone(&self.prepared.waker), self.asker());
+            let sources = [self.prepared.output.finish(), asker.as_fd(), waker.0.as_fd()].map(Some);
+            let [is_done, has_control, _] = wait::for_input(sources, None).ok()?;
+            if let Some(ending) = self.interruption() {
+                return Some(ending);
+            }
+            if is_done {
+                return None;
+            }
+            if has_control && asker.receive::<Control>().is_err() {
+                return Some(Ending::AskerLeft);
+            }
+        }
+    }
+
+    /// Ends the job's processes, and deals with what they leave behind. Returns what to say of that.
+    fn put_in_order(&mut self) -> Vec<String> {
+        self.prepared.program.kill();
+        self.lease.stop_timer();
+        // A writer waits for this.
+        self.prepared.scripts = None;
+        if let Some(connections) = self.connections.take() {
+            connections.end();
+        }
+        self.prepared.member = Arc::default();
+        Placeholder::remove_all(&mut self.prepared.placeholders);
+        self.check_protected_files()
+    }
+
+    fn check_protected_files(&mut self) -> Vec<String> {
+        let Some(profile) = self.grant.action.profile().filter(|it| !it.write.is_empty()) else {
+            return Vec::new();
+        };
+        let broker = Retrying { lease: self.lease, client: self.client };
+        let known = &mut self.prepared.protected;
+        new_protected_files::check(&broker, &self.grant.session, profile, known, self.started)
+            .unwrap_or_else(|failure| vec![failure.to_string()])
+    }
+
+    /// Returns what to say if the broker cannot be told.
+    fn finish(&self, status: u8) -> Option<String> {
+        let failure = self.lease.finish(self.client, status).err()?;
+        self.supervisor.brokers.note_lost_call();
+        Some(format!("the command ran, but its exit was not recorded: {failure}"))
+    }
+
+    fn answer(&self, status: u8, was_signalled: bool, notes: Vec<String>) {
+        let ended = Ended { status, was_signalled, directory: self.last_directory(), notes };
+        let _ = self.asker().send(&Update::Ended(ended));
+    }
+
+    /// See [`Ended::directory`].
+    fn last_directory(&self) -> Option<OsText> {
+        let mut buffer = [0; 4097];
+        let length = rustix::io::read(self.prepared.directory.as_ref()?, &mut buffer).ok()?;
+        let reported = Path::new(std::str::from_utf8(&buffer[..length]).ok()?.strip_suffix('\n')?);
+        let directory = reported.is_absolute().then(|| byleave_host::path::resolve(reported))?;
+        if directory == self.grant.action.cwd.path() {
+            return None;
+        }
+        let session = &self.grant.session;
+        let mut roots = [&session.workspace].into_iter().chain(&session.options.add_dirs);
+        // An agent leaves any other place again by itself, and tells its model so.
+        Some(if roots.any(|root| directory.starts_with(root)) {
+            directory.into()
+        } else {
+            "/".into()
+        })
+    }
+}

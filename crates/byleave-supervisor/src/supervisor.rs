@@ -1,0 +1,62 @@
+//! What a supervisor keeps for its session.
+
+use crate::adapters::Adapters;
+use crate::brokers::BrokerConnections;
+use crate::ports::Ports;
+use crate::sandboxes::Sandboxes;
+use crate::wakers::JobWakers;
+use byleave_core::{Context, Result};
+use byleave_host::os::{attributes, signals};
+use byleave_host::relay;
+use byleave_sandbox::HolderSignals;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+/// As much as a main thread has, which the limits on a shell line's nesting count on.
+const STACK_SIZE: usize = 8 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    /// In a process of its own.
+    Session,
+    /// In its asker's process.
+    OneJob,
+}
+
+pub struct Supervisor {
+    pub lifetime: Lifetime,
+    pub adapters: &'static dyn Adapters,
+    pub brokers: BrokerConnections,
+    pub sandboxes: Arc<Sandboxes>,
+    pub ports: Ports,
+    pub wakers: Arc<JobWakers>,
+}
+
+impl Supervisor {
+    /// This process must still have one thread.
+    pub fn start(lifetime: Lifetime, adapters: &'static dyn Adapters) -> Result<Arc<Self>> {
+        // Each protected directory and each connection takes some. A command gets its asker's own limit.
+        attributes::raise_descriptor_limit();
+        let signals = HolderSignals::catch().doing("catch signals")?;
+        let (sandboxes, wakers) = (Arc::new(Sandboxes::new()?), Arc::new(JobWakers::default()));
+        let ports = Ports::new(Arc::clone(&sandboxes), Arc::clone(&wakers));
+        let brokers = BrokerConnections::default();
+        let supervisor = Arc::new(Self { lifetime, adapters, brokers, sandboxes, ports, wakers });
+        supervisor.spawn(move |supervisor| supervisor.wakers.follow(&signals))?;
+        Ok(supervisor)
+    }
+
+    pub fn spawn<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<JoinHandle<T>> {
+        let supervisor = Arc::clone(self);
+        let thread = std::thread::Builder::new().stack_size(STACK_SIZE).spawn(move || {
+            if supervisor.lifetime == Lifetime::OneJob {
+                signals::leave_to_other_threads(relay::FORWARDED);
+            }
+            work(&supervisor)
+        });
+        thread.doing("start a thread")
+    }
+}

@@ -1,0 +1,171 @@
+//! A session's supervisor: when it comes and goes, and that a command cannot tell it from its asker.
+
+use crate::support::session::{HOLD_LOCK, send};
+use crate::support::terminal::Terminal;
+use crate::support::{BYLEAVE, Running, SECRET, World, bash, contains, until, wrapper};
+use rustix::process::Signal;
+use serde_json::json;
+
+#[track_caller]
+fn only_supervisor(world: &World) -> u32 {
+    until(|| "one supervisor".into(), || <[u32; 1]>::try_from(world.supervisors()).ok())[0]
+}
+
+fn run_wrapper(world: &World, line: &str) -> Running {
+    Running::start(world.program("bash").args(["-c", line]), b"")
+}
+
+#[test]
+fn each_session_has_one_which_leaves_with_the_session_or_the_broker() {
+    let world = World::new();
+    world.run("exec -- true").ok();
+    assert_eq!(world.supervisors().len(), 0);
+    let together = [(); 8].map(|()| world.start_in_session("readlink /proc/self/ns/{net,pid}"));
+    let [first, others @ ..] = together.map(|running| running.done().ok());
+    assert!(others.iter().all(|other| *other == first), "{first} {others:?}");
+    let of_exec = only_supervisor(&world);
+
+    world.hook("claude", "SessionStart", json!({}));
+    assert_eq!(world.supervisors().len(), 2);
+    world.hook("claude", "SessionEnd", json!({}));
+    assert_eq!(only_supervisor(&world), of_exec);
+    world.run("broker stop").ok();
+    until(|| "the supervisor to leave".into(), || world.supervisors().is_empty().then_some(()));
+}
+
+#[test]
+fn if_it_is_killed_its_jobs_die_and_none_runs_again() {
+    for mode in ["sandbox", "full-access"] {
+        let world = World::new();
+        world.run(&format!("exec --session s --mode {mode} --yes -- true")).ok();
+        let running = world.start_in_session(&format!("{HOLD_LOCK} echo ran >> runs; sleep 600"));
+        world.appears("runs");
+        let killed = only_supervisor(&world);
+        send(killed, Signal::KILL);
+        running.done().fails(125, "supervisor has died");
+        world.lock_is_released();
+        world.job_where(|job| job["state"] == "lost");
+        assert_eq!(world.in_session("cat runs").ok(), "ran\n");
+        assert_ne!(only_supervisor(&world), killed);
+    }
+}
+
+#[test]
+fn a_ticket_outlasts_it_but_a_waiting_call_does_not() {
+    let world = World::new();
+    let answer = world.hook("claude", "PreToolUse", bash("a", "echo ran >> runs"));
+    let waiting = world.start_hook("claude", "PreToolUse", bash("b", "cat .env"));
+    let request = world.request();
+    send(only_supervisor(&world), Signal::KILL);
+    waiting.done().fails(2, "supervisor has died");
+    world.requests(0);
+    assert_eq!(world.state(&request), "disconnected");
+    run_wrapper(&world, wrapper(&answer)).done().ok();
+    run_wrapper(&world, wrapper(&answer)).done().fails(126, "nothing ran");
+    assert_eq!(world.read("runs"), "ran\n");
+}
+
+#[test]
+fn a_stopped_one_fails_its_askers_and_runs_nothing_for_them_later() {
+    let world = World::new();
+    world.in_session("true").ok();
+    let supervisor = only_supervisor(&world);
+    send(supervisor, Signal::STOP);
+    world.in_session("touch ran").fails(125, &format!("kill -CONT {supervisor}"));
+    send(supervisor, Signal::CONT);
+    world.in_session("sleep 1").ok();
+    assert!(!world.has("ran"));
+}
+
+#[test]
+fn a_command_inherits_from_its_own_asker_and_not_from_the_first() {
+    let world = World::new();
+    let report = "bash -c 'umask; ulimit -Sn; ulimit -c; nice; echo $TZ; trap; pwd'";
+    let setups = [
+        "umask 077; trap '' INT; export TZ=A",
+        "umask 002; ulimit -Sn 99; cd sub",
+        "trap '' HUP; renice -n 19 $$",
+    ];
+    world.write("sub/file", "");
+    for flags in ["--session s", "--session h --mode full-access --yes"] {
+        for setup in setups {
+            let run =
+                |prefix: &str| world.host(&format!("{{ {setup}; }} >/dev/null; {prefix} {report}"));
+            assert_eq!(run(&format!("{BYLEAVE} exec {flags} --")), run(""), "{flags}: {setup}");
+        }
+    }
+}
+
+#[test]
+fn the_prepared_root_follows_the_hosts_files() {
+    let world = World::new();
+    world.write("../tool", "first\n").write(".envrc", "").policy("[sandbox]\nread = ['~/tool']");
+    let changes = [
+        "true",
+        "cp .env new; mv new .env; cp .envrc new; mv new .envrc",
+        "cp .env new; mv .env .env.old; mv new .env",
+        "cp .env ../kept; rm .env .envrc; cp ../kept .env; touch .envrc",
+        "mkdir sub; cp .env sub/; echo second > ~/new; mv ~/new ~/tool",
+        "cp -a ~/project ~/copy; mv ~/project ~/old; mv ~/copy ~/project; echo moved > README.md",
+    ];
+    for change in changes {
+        world.host(change);
+        let seen = world.in_session("cat ~/tool README.md; cat .env* */.env; echo x > .envrc").out;
+        assert!(
+            seen.starts_with(&(world.read("../tool") + &world.read("README.md"))),
+            "{change}: {seen}"
+        );
+        assert!(!seen.contains(SECRET) && world.read(".envrc").is_empty(), "{change}: {seen}");
+    }
+}
+
+#[test]
+fn a_command_cannot_look_into_the_processes_that_keep_the_sandbox() {
+    let mut world = World::new();
+    world.set("API_TOKEN", "hunter2");
+    let script = "for p in 1 $PPID; do ! ls /proc/$p/root/ && ! ls -L /proc/$p/fd/* && ! cat /proc/$p/environ || exit; done; cat /proc/*/environ /proc/*/mountinfo; true";
+    let seen = world.in_session(script).ok();
+    assert!(seen.contains("BYLEAVE_SANDBOX") && !seen.contains("hunter2"), "{seen}");
+}
+
+#[test]
+fn a_host_command_that_it_starts_cannot_answer() {
+    let world = World::new();
+    let line = format!("exec --session s --mode full-access --yes -- {BYLEAVE} sessions end s");
+    world.run(&line).fails(126, "an agent or a job cannot end a session");
+}
+
+#[test]
+fn in_a_pipeline_a_command_gets_the_keyboard_when_it_wants_it() {
+    let world = World::new();
+    world.write(
+        "ask.sh",
+        "#!/bin/bash\nread -rsp 'Password: ' word < /dev/tty; echo >&2; echo got $word",
+    );
+    world.write(
+        "poll.sh",
+        "#!/bin/bash\necho polling >&2; until read -t 0; do sleep .05; done; head -n 1",
+    );
+    let terminal = Terminal::open(&world, "PS1='outer> ' bash --norc", 120, 40);
+    terminal.shows("outer>");
+    let cases = [
+        ("--session s -- ./ask.sh", "Password:", "one", "GOT ONE"),
+        (
+            "--session h --mode full-access --yes -- ./ask.sh </dev/null",
+            "Password:",
+            "two",
+            "GOT TWO",
+        ),
+        ("--session s -- ./poll.sh", "polling", "three", "THREE"),
+    ];
+    for (arguments, prompt, typed, printed) in cases {
+        terminal.press("clear\r");
+        until(|| terminal.screen(), || (terminal.screen().trim() == "outer>").then_some(()));
+        terminal.press(&format!("clear; byleave exec {arguments} | tr a-z A-Z; echo status $?\r"));
+        until(|| terminal.screen(), || terminal.screen().starts_with(prompt).then_some(()));
+        terminal.press(&format!("{typed}\r"));
+        let screen = terminal.shows("status 0");
+        contains(&screen, printed);
+        assert_eq!(screen.contains(typed), prompt == "polling", "{screen}");
+    }
+}
