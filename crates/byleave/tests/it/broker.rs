@@ -128,7 +128,7 @@ fn bad_and_stalled_clients_do_not_stop_it() {
 #[test]
 fn a_job_whose_holder_dies_is_lost() {
     let world = World::new();
-    let job = world.start("exec --session s -- sh -c 'touch started; sleep 600'");
+    let job = world.start("exec -- sh -c 'touch started; sleep 600'");
     world.appears("started");
     drop(job);
     until(

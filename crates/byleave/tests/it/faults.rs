@@ -1,10 +1,11 @@
-//! Kills and stops real brokers and workers, crashes PostgreSQL and fills the disk, while work goes on.
+//! Kills and stops real brokers, supervisors and workers, crashes PostgreSQL and fills the disk, while work goes on.
 //!
 //! `FAULT_SEED` and `FAULT_ROUNDS` choose the rounds. The seed fixes each round's work and fault, not the timing.
 
 use crate::shared::{remote_ask, remote_session};
 use crate::support::cluster::Cluster;
 use crate::support::isolation::isolated;
+use crate::support::session::supervisors_in;
 use crate::support::{World, until};
 use byleave_core::code::{Access, Capabilities, Language, Submission};
 use byleave_core::job::{Job, JobState};
@@ -199,6 +200,10 @@ impl Fleet {
                 cluster.restart(Signal::QUIT);
                 self.count("filled the disk");
             }
+            roll @ ..90 => {
+                let supervisor = supervisors_in(&node.home.state).pop();
+                self.strike(scope, "supervisor", supervisor, roll < 68);
+            }
             _ => {}
         }
     }
@@ -222,9 +227,14 @@ impl Fleet {
             Round { number, node: at, is_allowed: random.u8(..10) > 0, ..Round::default() };
         let (node, script) =
             (&self.nodes[at], format!("echo {number} >> runs; sleep 0.0{}", random.u8(..10)));
-        match random.u8(..10) {
-            0 => {
-                let mut running = node.world.start(&format!("exec --mode ask -- sh -c '{script}'"));
+        match random.u8(..14) {
+            kind @ (0 | 10..) => {
+                let session = if kind == 0 { "" } else { "--session s" };
+                // The last kind leaves its work to a service.
+                let line =
+                    if kind == 13 { format!("(sleep 0.2; {script}) &") } else { script.clone() };
+                let mut running =
+                    node.world.start(&format!("exec {session} --mode ask -- sh -c '{line}'"));
                 let asked =
                     || node.waiting().into_iter().find(|request| request.summary.contains(&script));
                 if let Some(request) = until(
@@ -382,6 +392,7 @@ fn nothing_runs_twice_no_answer_is_lost_and_no_job_stays_open() {
         for happened in [
             "killed a broker",
             "stopped a broker",
+            "killed a supervisor",
             "killed a worker",
             "restarted PostgreSQL",
             "filled the disk",

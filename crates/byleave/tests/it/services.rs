@@ -96,6 +96,7 @@ fn a_command_that_is_interrupted_leaves_no_service() {
         running.signal(signal);
         assert_eq!(running.done().status, -signal.as_raw());
         world.lock_is_released();
+        world.job_where(|job| job["state"] == "failed" && job["status"] == 128 + signal.as_raw());
         world.host("rm started");
     }
 }

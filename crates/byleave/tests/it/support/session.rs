@@ -32,17 +32,8 @@ impl World {
         self.job_where(|other| other["id"] == job["id"] && other["ended_at"].is_string())
     }
 
-    /// The process ids of this home's supervisors. Their own children have the same command line.
     pub fn supervisors(&self) -> Vec<u32> {
-        let is_ours = |pid: u32| {
-            let line = byleave_host::os::program::command_line(pid);
-            line.get(1).is_some_and(|word| word == "supervise")
-                && line.get(2).is_some_and(|socket| socket.starts_with(self.home.to_str().unwrap()))
-        };
-        let entries = std::fs::read_dir("/proc").unwrap().flatten();
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let parent = |pid| byleave_host::os::process::lineage(pid).nth(1).map(|it| it.process.pid);
-        pids.filter(|pid| is_ours(*pid) && !parent(*pid).is_some_and(is_ours)).collect()
+        supervisors_in(&self.home)
     }
 
     /// Whether a process holds the lock that [`HOLD_LOCK`] takes.
@@ -62,4 +53,17 @@ pub const HOLD_LOCK: &str = "exec 9> lock; flock 9; setsid sleep 600 >/dev/null 
 pub fn send(pid: u32, signal: rustix::process::Signal) {
     let pid = rustix::process::Pid::from_raw(pid.cast_signed()).unwrap();
     rustix::process::kill_process(pid, signal).unwrap();
+}
+
+/// The process ids of the supervisors whose state is in this directory. Their own children have the same command line.
+pub fn supervisors_in(directory: &std::path::Path) -> Vec<u32> {
+    let is_ours = |pid: u32| {
+        let line = byleave_host::os::program::command_line(pid);
+        line.get(1).is_some_and(|word| word == "supervise")
+            && line.get(2).is_some_and(|socket| socket.starts_with(directory.to_str().unwrap()))
+    };
+    let entries = std::fs::read_dir("/proc").unwrap().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let parent = |pid| byleave_host::os::process::lineage(pid).nth(1).map(|it| it.process.pid);
+    pids.filter(|pid| is_ours(*pid) && !parent(*pid).is_some_and(is_ours)).collect()
 }
