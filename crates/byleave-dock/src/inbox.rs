@@ -1,6 +1,8 @@
 //! `byleave` by itself: every agent's requests, sessions and jobs.
 
 mod list;
+mod output;
+mod ports;
 mod reports;
 mod typing;
 
@@ -12,6 +14,7 @@ use crate::prompt::{Prompt, REPEAT_DELAY, Reaction, rule};
 use crate::surface::{self, Surface};
 use crate::theme;
 use byleave_core::id::SessionId;
+use byleave_core::job::Job;
 use byleave_core::mode::Mode;
 use byleave_core::request::{Request, RequestState};
 use byleave_core::text::escape;
@@ -19,6 +22,7 @@ use byleave_core::{Result, Timestamp};
 use byleave_host::home::Home;
 use byleave_protocol::call::{Cancel, SetMode};
 use list::{Item, List};
+use output::OutputTail;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
@@ -49,6 +53,8 @@ struct App {
     feed: Feed,
     list: List,
     prompt: Option<Prompt>,
+    /// Of the selected job, if its output is stored.
+    output: Option<OutputTail>,
     dialog: Option<Dialog>,
     problem: Option<String>,
     /// The selection moves past it once the broker lists what is left, since an answer can settle others too.
@@ -65,6 +71,7 @@ pub fn inbox(home: Home) -> Result<()> {
         home,
         list: List::default(),
         prompt: None,
+        output: None,
         dialog: None,
         problem: None,
         just_answered: None,
@@ -75,6 +82,9 @@ pub fn inbox(home: Home) -> Result<()> {
     let mut newest = None;
     loop {
         let (now, screen) = (Instant::now(), surface::screen());
+        if let Some(output) = &mut app.output {
+            output.read_if_due(&app.home, now);
+        }
         let surface = console.surface.get_or_insert_with(Surface::whole);
         surface.draw(screen, "", |buffer| app.draw(screen, buffer, now));
         let waiting = &app.feed.inbox.waiting;
@@ -124,8 +134,11 @@ fn draw_above(row: u16, lines: &[Line<'_>], buffer: &mut Buffer) -> u16 {
 }
 
 impl App {
-    /// When the screen changes by itself, as it does while a request's time runs out.
+    /// When the screen changes by itself, as it does while a request's time runs out or a job prints.
     fn next_drawing(&self, now: Instant) -> Option<Instant> {
+        if let Some(output) = &self.output {
+            return Some(output.due);
+        }
         match &self.prompt {
             Some(prompt) => Some(prompt.deadline(now)),
             None if self.feed.inbox.waiting.is_empty() => None,
@@ -163,6 +176,11 @@ impl App {
         if !self.prompt.as_ref().is_some_and(|prompt| is_selected(&prompt.full.request)) {
             let waiting = self.feed.inbox.waiting.iter().find(|request| is_selected(request));
             self.prompt = waiting.and_then(|request| feed::open(&self.home, &request.id, HINTS));
+        }
+        let job =
+            self.list.selected_job(&self.feed.inbox).filter(|job| job.service || job.submitted);
+        if self.output.as_ref().map(|output| &output.job) != job.map(|job| &job.id) {
+            self.output = job.map(|job| OutputTail::new(job.id.clone(), Instant::now()));
         }
     }
 
@@ -216,7 +234,10 @@ impl App {
             (Some(Item::Session(_)), Key::Char('m') | Key::Enter) => {
                 self.dialog = Some(Dialog::Mode)
             }
-            (Some(Item::Job(_)), Key::Char('x') | Key::Enter) => self.dialog = Some(Dialog::Cancel),
+            (Some(Item::Job(_)), Key::Char('x') | Key::Enter)
+            | (Some(Item::Port(..)), Key::Char('x')) => self.dialog = Some(Dialog::Cancel),
+            (_, Key::Char('o')) => self.change_port(ports::open, now),
+            (_, Key::Char('c')) => self.change_port(ports::close, now),
             // What follows it is a message, which now has nowhere to go.
             (_, Key::Char('4')) if self.shows_ended_request() => self.note_stray(now),
             (_, Key::Char(c)) if !matches!(c, '1'..='5') => self.note_stray(now),
@@ -228,6 +249,20 @@ impl App {
         }
         self.follow_selection();
         Next::GoOn
+    }
+
+    /// Opens or closes the selected port. With none, the key was no command.
+    fn change_port(&mut self, change: fn(&Home, &Job, u16) -> Result<()>, now: Instant) {
+        let Some((job, port)) = self.list.selected_port(&self.feed.inbox) else {
+            return self.note_stray(now);
+        };
+        self.typing.note_command(now);
+        if let Err(failure) = change(&self.home, job, port.number) {
+            self.problem = Some(match failure.hint {
+                Some(hint) => format!("{}; {hint}", failure.cause),
+                None => failure.cause,
+            });
+        }
     }
 
     fn note_stray(&mut self, now: Instant) {
@@ -272,7 +307,7 @@ impl App {
             (Dialog::FullAccess, Some(Item::Session(session)), Key::Char('y')) => {
                 return set(session, Mode::FullAccess);
             }
-            (Dialog::Cancel, Some(Item::Job(job)), Key::Char('y')) => {
+            (Dialog::Cancel, Some(Item::Job(job) | Item::Port(job, _)), Key::Char('y')) => {
                 return feed::call(&self.home, &Cancel { job: job.clone() }).map(drop);
             }
             _ => {}
@@ -304,7 +339,13 @@ impl App {
                 "y kill it · Esc back"
             }
             (None, Some(Item::Session(_))) => "m change mode · ↑/↓ move · n next · q quit",
-            (None, Some(Item::Job(_))) => "x cancel · ↑/↓ move · n next · q quit",
+            (None, Some(Item::Job(_) | Item::Port(..))) => {
+                match self.list.selected_port(&self.feed.inbox).map(|(_, port)| port.opened_as) {
+                    Some(None) => "o open the port · x cancel · ↑/↓ move · n next · q quit",
+                    Some(Some(_)) => "c close the port · x cancel · ↑/↓ move · n next · q quit",
+                    None => "x cancel · ↑/↓ move · n next · q quit",
+                }
+            }
             (None, _) => {
                 if let Some(request) = self.list.selected_request(&self.feed.inbox)
                     && request.state != RequestState::Waiting
@@ -319,7 +360,13 @@ impl App {
 
     fn draw(&mut self, screen: Rect, buffer: &mut Buffer, now: Instant) {
         let clock = Timestamp::now();
-        let foot = self.foot(screen.width.into());
+        let width = usize::from(screen.width);
+        let mut foot = Vec::new();
+        if let Some(output) = &self.output {
+            foot.push(rule("Output", width, theme::QUIET));
+            foot.extend(output.rows(width, usize::from(screen.height / 3)));
+        }
+        foot.extend(self.foot(width));
         let top = match &mut self.prompt {
             Some(prompt) => {
                 let wanted = prompt.height(screen.width, now);
@@ -338,10 +385,8 @@ impl App {
         if self.typing.is_locked {
             sentences.push((KEYS_ARE_OFF.to_owned(), theme::SELECTED));
         }
-        let notes: Vec<Line<'_>> = sentences
-            .iter()
-            .flat_map(|(text, style)| paragraph(text, screen.width.into(), *style))
-            .collect();
+        let notes: Vec<Line<'_>> =
+            sentences.iter().flat_map(|(text, style)| paragraph(text, width, *style)).collect();
         let top = draw_above(top, &notes, buffer);
         self.list.draw(&self.feed, Rect { height: top, ..screen }, buffer, clock);
     }

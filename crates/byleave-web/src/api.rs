@@ -3,6 +3,7 @@
 mod actions;
 mod history;
 mod jobs;
+mod ports;
 mod requests;
 mod sessions;
 
@@ -47,6 +48,7 @@ pub(crate) fn router() -> Router<Shared> {
         .merge(actions::routes())
         .merge(requests::routes())
         .merge(jobs::routes())
+        .merge(ports::routes())
         .merge(history::routes())
         .split_for_parts();
     document
@@ -142,10 +144,13 @@ struct Me {
     name: String,
     /// agent, approver or admin.
     role: String,
+    /// Whether this is `byleave web`, on which a job's ports can be opened.
+    can_open_ports: bool,
 }
 
 /// Whose token this is.
 #[utoipa::path(get, path = "/me", responses((status = OK, body = Me), Problem))]
 async fn me(link: Link) -> Json<Me> {
-    Json(Me { name: link.user.name, role: link.user.role.to_string() })
+    let can_open_ports = link.can_open_ports();
+    Json(Me { name: link.user.name, role: link.user.role.to_string(), can_open_ports })
 }

@@ -68,6 +68,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    /// A port opens on the server's own loopback, which on a team's server is none of its users' business.
+    pub fn can_open_ports(&self) -> bool {
+        matches!(self.app.config.audience, Audience::Personal { .. })
+    }
+
     pub async fn call<C: Call>(&mut self, call: C) -> Reply<C::Reply> {
         Ok(self.connection.call(&call).await?)
     }

@@ -22,9 +22,9 @@ const FILES: &[(&str, &str, &str)] = embedded! {
         "account.js", "action.js", "api.js", "clock.js", "dialog.js", "dom.js", "events.js",
         "exhibit.js", "fields.js", "frame.js", "guard.js", "help.js", "highlight.js", "history.js",
         "inbox.js", "jobs.js", "list.js", "listing.js", "main.js", "message.js", "mode.js",
-        "notice.js", "outcome.js", "output.js", "pace.js", "pager.js", "parts.js", "prompt.js",
-        "reports.js", "rules.js", "scope.js", "seal.js", "sessions.js", "sheet.js", "text.js",
-        "token.js", "typing.js", "words.js",
+        "notice.js", "outcome.js", "output.js", "pace.js", "pager.js", "parts.js", "ports.js",
+        "prompt.js", "reports.js", "rules.js", "scope.js", "seal.js", "sessions.js", "sheet.js",
+        "text.js", "token.js", "typing.js", "words.js",
     ],
 };
 

@@ -32,7 +32,7 @@ export function start(me) {
     },
   });
   const typing = new Typing({ hold: () => inbox.hold(PAUSE_MS), showsEnded: () => tab === "inbox" && inbox.showsEnded });
-  const jobs = new Jobs();
+  const jobs = new Jobs(me);
   /** @type {Map<string, View>} */
   const views = new Map(Object.entries({ inbox, sessions: sessions(me), jobs, rules: rules(me), history: historyView() }));
 

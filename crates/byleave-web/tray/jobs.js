@@ -1,4 +1,4 @@
-// Jobs, with the output of the one that is open.
+// Jobs, with the ports and the output of the one that is open.
 
 import { at, call, find } from "./api.js";
 import { moment } from "./clock.js";
@@ -10,14 +10,19 @@ import { drawSummary } from "./outcome.js";
 import { output } from "./output.js";
 import { paced } from "./pace.js";
 import { badge, blank, meta, place } from "./parts.js";
+import { fillPorts } from "./ports.js";
 import { shorten } from "./text.js";
 
-/** @import { Change, Job } from "./types.js" */
+/** @import { Change, Job, Me } from "./types.js" */
 
 /** @param {Job} job */
 const canCancel = ({ state }) => state === "queued" || state === "running";
 
+/** @param {Job} job */
+const kind = ({ service, submitted }) => (service ? "service" : submitted && "submitted");
+
 export class Jobs {
+  #me;
   /** @type {string | undefined} */
   #id;
   /** @type {Job | null} */
@@ -28,11 +33,17 @@ export class Jobs {
   #heading = el("h2", { tabindex: "-1" });
   #about = el("p");
   #tools = el("div", { class: "tools" });
+  #ports = el("section", { class: "ports" });
   #check = paced(() => this.#read());
   #open = this.#list("Queued and running", "/jobs?open=true&limit=25", "Nothing is running.");
   #ended = this.#list("Ended", "/jobs?open=false&limit=10", "Nothing yet.");
   #lists = el("div", { class: "lists" }, this.#open.element, this.#ended.element);
   element = el("div", { class: "split" }, this.#pane, this.#lists);
+
+  /** @param {Me} me */
+  constructor(me) {
+    this.#me = me;
+  }
 
   /** @param {Change} change */
   changed({ topic, id }) {
@@ -74,13 +85,16 @@ export class Jobs {
       scrollTo(0, 0);
     };
     /** @param {Job} job */
-    const draw = ({ id, summary, state, confinement, submitted, created_at }) =>
-      button(
+    function draw(job) {
+      const { id, summary, state, confinement, ports, created_at } = job;
+      const listening = ports.map(({ number }) => `port ${number}`);
+      return button(
         { class: "row", "data-id": id },
         () => choose(id),
         el("span", { class: "top" }, el("code", {}, shorten(summary, 60)), badge(state)),
-        meta(confinement === "host" ? place(confinement) : confinement, submitted && "submitted", moment(created_at)),
+        meta(confinement === "host" ? place(confinement) : confinement, kind(job), ...listening.slice(0, 3), moment(created_at)),
       );
+    }
     return new List({ title, path, empty, draw, drawn: () => this.#listed() });
   }
 
@@ -99,21 +113,23 @@ export class Jobs {
     const job = await find(at("jobs", id));
     if (id !== this.#id) return;
     if (!job) return fill(this.#pane, blank("There is no such job", "It has left the history, or it is not yours to see."));
-    if (!this.#job) this.#drawFrame(job);
+    // A job has output to show once it has become a service.
+    if (this.#job?.service !== job.service) this.#drawFrame(job);
     this.#job = job;
     const hadFocus = this.#tools.contains(document.activeElement);
     fill(this.#about, meta(badge(job.state), place(job.confinement), moment(job.created_at), job.status !== null && `exit status ${job.status}`, job.reason));
     fill(this.#tools, canCancel(job) && button({ "aria-keyshortcuts": "x" }, () => this.#askCancel(), "Cancel job", cap("x")));
+    fillPorts(this.#ports, job, this.#me);
     if (hadFocus) this.#heading.focus();
   }
 
   /** @param {Job} job */
-  #drawFrame({ id, summary, submitted }) {
-    this.#output = submitted ? output(id) : null;
-    fill(this.#heading, `Job ${id}`);
+  #drawFrame({ id, summary, submitted, service }) {
+    this.#output = submitted || service ? output(id) : null;
+    fill(this.#heading, `${service ? "Service" : "Job"} ${id}`);
     const header = el("header", {}, el("div", {}, this.#heading, this.#about), this.#tools);
-    const shown = this.#output?.element ?? el("p", { class: "note" }, "Its output goes to whoever started it. Only submitted code's is stored.");
-    const body = el("div", { class: "body" }, drawSummary(summary), el("h3", {}, "Output"), shown);
+    const shown = this.#output?.element ?? el("p", { class: "note" }, "Its output goes to whoever started it. It is stored only for services and submitted code.");
+    const body = el("div", { class: "body" }, drawSummary(summary), this.#ports, el("h3", {}, "Output"), shown);
     fill(this.#pane, el("article", { class: "card", "aria-label": "The open job" }, header, body));
     this.#output?.refresh();
   }

@@ -1,4 +1,4 @@
-// A submitted job's output. It is read when an event says that there is more, so it holds no connection open.
+// A job's stored output. It is read when an event says that there is more, so it holds no connection open.
 
 import { at, isProblem, send } from "./api.js";
 import { button, el } from "./dom.js";

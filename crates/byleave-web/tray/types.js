@@ -3,7 +3,7 @@
 /** @typedef {string | {hex: string}} OsText A path or an argument, in hexadecimal if it is not UTF-8. */
 /** @typedef {"sandbox" | "host"} Confinement */
 /** @typedef {{external: boolean, secret: boolean}} Provenance */
-/** @typedef {{name: string, role: "agent" | "approver" | "admin"}} Me */
+/** @typedef {{name: string, role: "agent" | "approver" | "admin", can_open_ports: boolean}} Me */
 /** @typedef {{subject: string, patterns: string[], host: boolean, ordinary_files_only: boolean}} Scope */
 
 /**
@@ -76,6 +76,8 @@
  * @property {string} created_at
  */
 
+/** @typedef {{number: number, opened_as: number | null}} Port `opened_as` is its number on the machine's own loopback. */
+
 /**
  * @typedef {object} Job
  * @property {string} id
@@ -83,6 +85,8 @@
  * @property {string} summary
  * @property {Confinement} confinement
  * @property {boolean} submitted
+ * @property {boolean} service Its command has exited and left processes running.
+ * @property {Port[]} ports
  * @property {string} state
  * @property {number | null} status
  * @property {string | null} reason

@@ -6,7 +6,7 @@ use byleave_core::Timestamp;
 use byleave_core::action::Confinement;
 use byleave_core::display::time_left;
 use byleave_core::id::{JobId, RequestId, SessionId};
-use byleave_core::job::Job;
+use byleave_core::job::{Job, JobState, Port};
 use byleave_core::mode::Mode;
 use byleave_core::request::{ClaimState, Request};
 use byleave_core::session::Session;
@@ -23,6 +23,8 @@ pub enum Item {
     Request(RequestId),
     Session(SessionId),
     Job(JobId),
+    /// A port on which that job listens, by its number in the sandbox.
+    Port(JobId, u16),
 }
 
 impl Item {
@@ -99,10 +101,28 @@ impl ListRow {
         let (host, style) = marking(Some(job.confinement));
         let session = inbox.sessions.iter().find(|session| session.id == job.session);
         let agent = session.map_or("", |session| &session.agent);
+        let state = if job.service && job.state == JobState::Running {
+            "service"
+        } else {
+            job.state.name()
+        };
         Self {
             item: Some(Item::Job(job.id.clone())),
-            label: format!("{agent:<7}{:<12}", job.state),
+            label: format!("{agent:<7}{state:<12}"),
             text: format!("{host}{}", job.summary),
+            style,
+        }
+    }
+
+    fn port(job: &Job, port: Port) -> Self {
+        let (text, style) = match port.opened_as {
+            Some(opened) => (format!("http://localhost:{opened}"), theme::ACCENT),
+            None => ("not open".to_owned(), theme::PLAIN),
+        };
+        Self {
+            item: Some(Item::Port(job.id.clone(), port.number)),
+            label: format!("{:<7}port {:<7}", "", port.number),
+            text,
             style,
         }
     }
@@ -131,10 +151,15 @@ impl ListRow {
 }
 
 fn rows(inbox: &Inbox, clock: Timestamp) -> Vec<ListRow> {
+    let mut running = Vec::new();
+    for job in &inbox.jobs {
+        running.push(ListRow::job(job, inbox));
+        running.extend(job.ports.iter().map(|port| ListRow::port(job, *port)));
+    }
     let sections: [(&str, Vec<ListRow>); 4] = [
         ("Waiting", inbox.waiting.iter().map(|request| ListRow::waiting(request, clock)).collect()),
         ("Sessions", inbox.sessions.iter().map(ListRow::session).collect()),
-        ("Running", inbox.jobs.iter().map(|job| ListRow::job(job, inbox)).collect()),
+        ("Running", running),
         ("History", inbox.settled.iter().map(ListRow::settled).collect()),
     ];
     let mut rows = Vec::new();
@@ -180,6 +205,25 @@ impl List {
     pub fn selected_request<'i>(&self, inbox: &'i Inbox) -> Option<&'i Request> {
         let Some(Item::Request(id)) = &self.selected else { return None };
         inbox.waiting.iter().chain(&inbox.settled).find(|request| request.id == *id)
+    }
+
+    /// The job that is selected, or whose port is.
+    pub fn selected_job<'i>(&self, inbox: &'i Inbox) -> Option<&'i Job> {
+        let Some(Item::Job(id) | Item::Port(id, _)) = &self.selected else { return None };
+        inbox.jobs.iter().find(|job| job.id == *id)
+    }
+
+    /// The port that is selected, or else the selected job's only one.
+    pub fn selected_port<'i>(&self, inbox: &'i Inbox) -> Option<(&'i Job, Port)> {
+        let job = self.selected_job(inbox)?;
+        let port = match (&self.selected, job.ports.as_slice()) {
+            (Some(Item::Port(_, number)), ports) => {
+                ports.iter().find(|port| port.number == *number)?
+            }
+            (_, [only]) => only,
+            _ => return None,
+        };
+        Some((job, *port))
     }
 
     pub fn step(&mut self, inbox: &Inbox, by: isize) {

@@ -1,5 +1,6 @@
 //! Submitted code, and the jobs of all sessions.
 
+use super::ports::Port;
 use super::sessions::Opening;
 use super::{Body, Order, Paging, listed, seconds};
 use crate::app::Shared;
@@ -39,8 +40,12 @@ struct Job {
     summary: String,
     #[schema(value_type = String)]
     confinement: Confinement,
-    /// Whether it is submitted code. Only such a job has stored output.
+    /// Whether it is submitted code. Only that and a service have stored output.
     submitted: bool,
+    /// Whether its command has exited and left processes running.
+    service: bool,
+    /// Where it listens, while it runs.
+    ports: Vec<Port>,
     /// queued, running, cancelling, succeeded, failed, cancelled or lost.
     #[schema(value_type = String)]
     state: JobState,
@@ -58,34 +63,21 @@ struct Job {
 
 impl From<job::Job> for Job {
     fn from(job: job::Job) -> Self {
-        let job::Job {
-            id,
-            session,
-            request,
-            summary,
-            confinement,
-            submitted,
-            state,
-            status,
-            reason,
-            created_at,
-            started_at,
-            ended_at,
-            ..
-        } = job;
         Self {
-            id: id.into(),
-            session: session.into(),
-            request: request.map(Into::into),
-            summary,
-            confinement,
-            submitted,
-            state,
-            status,
-            reason,
-            created_at,
-            started_at,
-            ended_at,
+            id: job.id.into(),
+            session: job.session.into(),
+            request: job.request.map(Into::into),
+            summary: job.summary,
+            confinement: job.confinement,
+            submitted: job.submitted,
+            service: job.service,
+            ports: job.ports.into_iter().map(Port::from).collect(),
+            state: job.state,
+            status: job.status,
+            reason: job.reason,
+            created_at: job.created_at,
+            started_at: job.started_at,
+            ended_at: job.ended_at,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The dock in a real pseudo-terminal.
 
+use crate::support::isolation::isolated;
+use crate::support::server::http;
 use crate::support::terminal::Terminal;
 use crate::support::{World, contains, text, until};
 use serde_json::{Value, json};
@@ -215,6 +217,53 @@ fn the_inbox_changes_modes_and_cancels_jobs() {
     }
     job.done().fails(137, "cancelled");
     assert_eq!(world.list("log").iter().filter(|entry| entry["event"] == "mode").count(), 1);
+}
+
+/// What the server on this port of the host's loopback has in `hello.txt`.
+fn fetch(port: u16) -> Option<String> {
+    let reply = http().get(format!("http://localhost:{port}/hello.txt")).call().ok()?;
+    reply.into_body().read_to_string().ok()
+}
+
+#[test]
+#[ignore = "needs Python; scripts/test runs it"]
+fn the_inbox_shows_a_service_and_opens_only_the_selected_port() {
+    isolated(|| {
+        let world = World::new();
+        world.write("hello.txt", "hello");
+        let _taken = std::net::TcpListener::bind("127.0.0.1:8001").unwrap();
+        let line = "for port in 8000 8001; do python3 -m http.server $port & done";
+        world.run(&format!("exec --session s -- sh -c '{line}'")).ok();
+        let terminal = Terminal::open(&world, "byleave", 100, 30);
+        terminal.shows("exec   service     ");
+        terminal.shows("port 8000    not open\n          port 8001    not open\n");
+        assert_eq!(fetch(8000), None);
+
+        terminal.type_keys("jjj");
+        contains(&terminal.shows("›        port 8000"), "o open the port");
+        terminal.press("o");
+        terminal.shows("port 8000    http://localhost:8000\n          port 8001    not open\n");
+        assert_eq!(fetch(8000).as_deref(), Some("hello"));
+        terminal.shows("\"GET /hello.txt HTTP/1.1\" 200");
+        terminal.press("c");
+        terminal.shows("port 8000    not open");
+        assert_eq!(fetch(8000), None);
+
+        // The host's own 8001 is in use, so this one gets another number there.
+        terminal.type_keys("jo");
+        let screen = terminal.shows("port 8001    http://localhost:");
+        let address = screen.split_once("localhost:").unwrap().1.lines().next().unwrap();
+        let other: u16 = address.parse().unwrap();
+        assert_ne!(other, 8001);
+        assert_eq!(fetch(other).as_deref(), Some("hello"));
+
+        terminal.press("x");
+        terminal.shows("Kill this command?");
+        terminal.press("y");
+        until(|| terminal.screen(), || (!terminal.screen().contains("Running")).then_some(()));
+        assert_eq!(fetch(other), None);
+        assert_eq!(world.list("jobs")[0]["state"], "cancelled");
+    });
 }
 
 #[test]

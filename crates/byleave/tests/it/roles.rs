@@ -29,6 +29,8 @@ const ROUTES: &[(&str, [u16; 5])] = &[
     ("GET /jobs/{id}", [200, 200, 200, 404, 200]),
     ("GET /jobs/{id}/output", [200, 200, 200, 404, 200]),
     ("POST /jobs/{id}/cancel", [200, 200, 200, 404, 200]),
+    ("PUT /jobs/{id}/ports/{number}", [403; 5]),
+    ("DELETE /jobs/{id}/ports/{number}", [403; 5]),
     ("GET /rules", [200; 5]),
     ("DELETE /rules/{id}", [403, 204, 204, 404, 204]),
     ("GET /history", [200; 5]),
@@ -89,10 +91,12 @@ impl Scene {
             }
             _ => Value::Null,
         };
-        let answered = api.call(
-            &route.replace("{id}", id).replace("{turn}", "t").replace("{user}", "given"),
-            body,
-        );
+        let route = route
+            .replace("{id}", id)
+            .replace("{turn}", "t")
+            .replace("{user}", "given")
+            .replace("{number}", "8000");
+        let answered = api.call(&route, body);
         (answered.status, answered.body)
     }
 

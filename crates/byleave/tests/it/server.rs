@@ -1,6 +1,7 @@
 //! The server on a network: TLS, other sites, limits, pushes, metrics and logs.
 
-use crate::support::{World, contains, text};
+use crate::support::isolation::isolated;
+use crate::support::{World, contains, text, until};
 use serde_json::{Value, json};
 
 /// `ca.pem`, and `cert.pem` with `key.pem` for localhost.
@@ -156,4 +157,50 @@ fn a_push_carries_a_link_and_no_content_and_logs_carry_no_secret() {
     for secret in [&api.token, text(&ticket["ticket"]), "private"] {
         assert!(!log.contains(secret) && !metrics.contains(secret), "{log}");
     }
+}
+
+#[test]
+#[ignore = "needs Python; scripts/test runs it"]
+fn only_the_personal_tray_opens_a_port_and_only_one_that_the_job_listens_on() {
+    isolated(|| {
+        let world = World::new();
+        world.run("exec --session s -- sh -c 'python3 -m http.server 8000 &'").ok();
+        let (web, team) = (world.server("web"), world.server("serve"));
+        let (own, admin) = (web.api(&web.token), team.api(&world.token("ann", "admin")));
+        assert_eq!(own.get("/me")["can_open_ports"], true);
+        assert_eq!(admin.get("/me")["can_open_ports"], false);
+        let job = format!("/jobs/{}", text(&own.get("/jobs")[0]["id"]));
+        let lists = |opened_as: Value| {
+            let ports = json!([{ "number": 8000, "opened_as": opened_as }]);
+            until(|| own.get(&job).to_string(), || (own.get(&job)["ports"] == ports).then_some(()));
+        };
+        let is_open = || std::net::TcpStream::connect("127.0.0.1:8000").is_ok();
+        lists(Value::Null);
+        assert_eq!(own.get(&job)["service"], true);
+
+        let open = format!("PUT {job}/ports/8000");
+        web.api("").call(&open, Value::Null).is_problem(401, "unauthorized");
+        own.with("origin", "http://localhost:8000")
+            .call(&open, Value::Null)
+            .is_problem(403, "forbidden");
+        admin.call(&open, Value::Null).is_problem(403, "forbidden");
+        own.call(&format!("PUT {job}/ports/8001"), Value::Null).is_problem(404, "not_found");
+        own.call(&format!("PUT {job}/ports/65536"), Value::Null).is_problem(400, "invalid");
+        assert!(!is_open());
+
+        for _ in 0..2 {
+            assert_eq!(
+                own.call(&open, Value::Null).json(),
+                json!({ "number": 8000, "opened_as": 8000 })
+            );
+        }
+        lists(json!(8000));
+        assert!(is_open());
+        for _ in 0..2 {
+            assert_eq!(own.call(&format!("DELETE {job}/ports/8000"), Value::Null).status, 204);
+        }
+        lists(Value::Null);
+        assert!(!is_open());
+        own.post(&format!("{job}/cancel"), Value::Null);
+    });
 }

@@ -52,6 +52,7 @@ scripts! {
     reloads_and_restarts_are_survived,
     modes_and_roles_hold,
     jobs_show_output_and_cancel,
+    a_service_is_read_opened_and_cancelled,
     hostile_and_large_content_is_shown,
     each_screen_is_accessible,
 }

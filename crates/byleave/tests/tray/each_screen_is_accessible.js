@@ -2,31 +2,7 @@
 
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
-import axe from "axe-core";
-import { armed, assertFits, asking, button, choice, hook, scenario, server, shows, tab, until, visit } from "./rig.js";
-
-/** @import { Page } from "playwright-core" */
-
-/**
- * @param {Page} page
- * @param {string} name
- */
-async function inspect(page, name) {
-  await page.evaluate(axe.source);
-  for (const [width, height] of [[320, 640], [1280, 600]]) {
-    await page.setViewportSize({ width, height });
-    await assertFits(page);
-    for (const colorScheme of /** @type {const} */ (["dark", "light"])) {
-      await page.emulateMedia({ colorScheme });
-      const { violations } = /** @type {axe.AxeResults} */ (await page.evaluate("axe.run({ resultTypes: ['violations'] })"));
-      const found = violations.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`));
-      assert.deepEqual(found, [], `${name}, ${width} px, ${colorScheme}`);
-      if (!process.env.BYLEAVE_PICTURES) continue;
-      const fullPage = width === 320 && (await page.getByRole("dialog").count()) === 0;
-      await page.screenshot({ path: `${process.env.BYLEAVE_PICTURES}/tray-${name}-${width}-${colorScheme}.png`, fullPage });
-    }
-  }
-}
+import { armed, asking, button, choice, hook, inspect, scenario, server, shows, tab, until, visit } from "./rig.js";
 
 await scenario(async () => {
   const { url, token, api } = await server();

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import axe from "axe-core";
 import { chromium } from "playwright-core";
 
 /** @import { Browser, BrowserContextOptions, Locator, Page } from "playwright-core" */
@@ -197,4 +198,26 @@ export async function assertFits(page) {
       .map((element) => element.outerHTML.slice(0, 100)),
   );
   assert.deepEqual(beyond, []);
+}
+
+/**
+ * Checks a screen wide and narrow, light and dark. `scripts/pictures` has them saved.
+ * @param {Page} page
+ * @param {string} name
+ */
+export async function inspect(page, name) {
+  await page.evaluate(axe.source);
+  for (const [width, height] of [[320, 640], [1280, 600]]) {
+    await page.setViewportSize({ width, height });
+    await assertFits(page);
+    for (const colorScheme of /** @type {const} */ (["dark", "light"])) {
+      await page.emulateMedia({ colorScheme });
+      const { violations } = /** @type {axe.AxeResults} */ (await page.evaluate("axe.run({ resultTypes: ['violations'] })"));
+      const found = violations.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`));
+      assert.deepEqual(found, [], `${name}, ${width} px, ${colorScheme}`);
+      if (!process.env.BYLEAVE_PICTURES) continue;
+      const fullPage = width === 320 && (await page.getByRole("dialog").count()) === 0;
+      await page.screenshot({ path: `${process.env.BYLEAVE_PICTURES}/tray-${name}-${width}-${colorScheme}.png`, fullPage });
+    }
+  }
 }
