@@ -18,9 +18,8 @@ const OUT_OF_REACH: &str = "\
     the host.";
 
 const SERVERS: &str = "\
-    Commands share one localhost, and the user can open a server on it with \
-    `byleave forward PORT`. Processes end with the command that started them, so start a server as \
-    a background command, not with `&`.";
+    Commands share one localhost. A server that a command leaves running, as with `&`, goes on \
+    until it is killed or the session ends, and the user can open its port from byleave's inbox.";
 
 const HOW_TO_FINISH_A_CHECKOUT: &str = "\
     Git could not change a protected file, so the work tree may be out of step with HEAD. Run \
