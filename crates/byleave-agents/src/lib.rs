@@ -1,7 +1,8 @@
 //! Adapters: they translate between an agent's formats and byleave's actions, and add no policy.
 //!
 //! [`agent::Agent`] is all that differs between agents. Each has a folder in [`agents`], which is also their registry.
-//! The folders build on the modules that name no agent, and [`hook_event`], [`launcher`], [`install`] and [`acp`] build on
+//! The folders build on the modules that name no agent, and [`hook_event`], [`launcher`], [`install`] and [`acp`]
+//! build on
 //! the trait.
 #![forbid(unsafe_code)]
 
