@@ -2,8 +2,7 @@
 //!
 //! [`agent::Agent`] is all that differs between agents. Each has a folder in [`agents`], which is also their registry.
 //! The folders build on the modules that name no agent, and [`hook_event`], [`launcher`], [`install`] and [`acp`]
-//! build on
-//! the trait.
+//! build on the trait.
 #![forbid(unsafe_code)]
 
 pub mod acp;
