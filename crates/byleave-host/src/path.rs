@@ -1,19 +1,13 @@
 //! Resolves paths.
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use crate::os::paths::{describes_processes, open_without_links};
 use rustix::io::Errno;
 use std::ffi::OsString;
-use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
 /// Follows symbolic links as the kernel would, dangling ones too. What does not exist is taken as written.
 pub fn resolve(path: &Path) -> PathBuf {
     resolve_noting(path, &mut |_, _| {})
-}
-
-/// Fails with `LOOP` if any part of the path is a link.
-pub fn open_without_links(path: &Path) -> Result<OwnedFd, Errno> {
-    openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 /// Whether a path is absolute, and has no `..` and no link in it. Most are so, and the kernel can tell in one call.
@@ -38,13 +32,13 @@ pub fn resolve_noting(path: &Path, note: &mut dyn FnMut(&Path, &Path)) -> PathBu
     let (mut resolved, mut rest, mut links) = (PathBuf::from("/"), reversed(path), 0);
     while let Some(part) = rest.pop() {
         match Path::new(&part).components().next() {
-            Some(Component::ParentDir) if !resolved.starts_with("/proc") => _ = resolved.pop(),
+            Some(Component::ParentDir) if !describes_processes(&resolved) => _ = resolved.pop(),
             Some(Component::CurDir) => {}
             Some(Component::RootDir) => resolved = "/".into(),
             _ => {
                 resolved.push(part);
-                // Links in /proc mean something else to the process that follows them. The kernel gives up at 40.
-                if !resolved.starts_with("/proc")
+                // The kernel gives up at 40.
+                if !describes_processes(&resolved)
                     && links < 64
                     && let Ok(target) = resolved.read_link()
                 {

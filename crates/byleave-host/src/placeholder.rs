@@ -75,10 +75,10 @@ impl Placeholder {
                 .iter()
                 .any(|pattern| pattern.split('/').next().is_some_and(|name| path.ends_with(name)))
         };
-        standing
-            .filter(is_ours)
-            .chain([directory.join(".git/commondir")])
-            .for_each(|path| _ = Self::hold(&path));
+        for path in standing.filter(is_ours).chain([directory.join(".git/commondir")]) {
+            // Its last holder removes it.
+            drop(Self::hold(&path));
+        }
     }
 
     /// `None` if something real is there, or nothing can be put there.

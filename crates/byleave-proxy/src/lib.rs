@@ -6,7 +6,6 @@ mod upstream;
 
 pub use address::Destination;
 
-use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream, ToSocketAddrs};
@@ -108,7 +107,8 @@ fn socks(client: &mut TcpStream, policy: &dyn ConnectPolicy) -> io::Result<()> {
 fn refuse(client: &mut TcpStream, status: &str, reason: &str) -> io::Result<()> {
     write!(
         client,
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\nConnection: close\r\n\r\nbyleave: {reason}\n",
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\
+         Connection: close\r\n\r\nbyleave: {reason}\n",
         reason.len() + 10
     )
 }
@@ -150,7 +150,12 @@ fn http(client: &mut TcpStream, policy: &dyn ConnectPolicy) -> io::Result<()> {
         if header("upgrade").is_some() && relay.is_none() { "upgrade" } else { "close" };
     let (path, version) =
         (&url[url::Position::BeforePath..url::Position::AfterQuery], request.version.unwrap_or(1));
-    let mut forwarded = format!("{method} {origin}{path} HTTP/1.{version}\r\nHost: {authority}\r\nConnection: {connection}\r\n{}", relay.as_ref().map(Upstream::authorization).unwrap_or_default()).into_bytes();
+    let login = relay.as_ref().map(Upstream::authorization).unwrap_or_default();
+    let mut forwarded = format!(
+        "{method} {origin}{path} HTTP/1.{version}\r\n\
+         Host: {authority}\r\nConnection: {connection}\r\n{login}"
+    )
+    .into_bytes();
     for header in request.headers.iter().filter(|header| {
         !["host", "connection", "proxy-connection", "proxy-authorization"]
             .contains(&header.name.to_ascii_lowercase().as_str())
@@ -161,7 +166,7 @@ fn http(client: &mut TcpStream, policy: &dyn ConnectPolicy) -> io::Result<()> {
     if relay.is_none() {
         server.write_all(&forwarded)?;
         return std::thread::scope(|scope| {
-            std::thread::Builder::new().spawn_scoped(scope, || splice_all(client, server))?;
+            std::thread::Builder::new().spawn_scoped(scope, || pass_on(client, server))?;
             respond(server, client).inspect_err(|_| _ = client.shutdown(Shutdown::Both))
         });
     }
@@ -201,7 +206,7 @@ fn respond(server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
         lines.insert(lines.len() - 1, if is_interim { b"" } else { b"Connection: close\r\n" });
         client.write_all(&lines.concat())?;
         if !is_interim || head.get(9..12) == Some(b"101") {
-            splice_all(server, client);
+            pass_on(server, client);
             return Ok(());
         }
     }
@@ -240,7 +245,8 @@ fn reach(
         return Err(failed(
             "403 Forbidden",
             format!(
-                "it resolves to {}, which is not a public address. That takes a rule of its own: domain = [\"{address}\"]",
+                "it resolves to {}, which is not a public address. \
+                 That takes a rule of its own: domain = [\"{address}\"]",
                 address.host
             ),
         ));
@@ -266,31 +272,14 @@ fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 /// Moves bytes both ways until both sides have finished.
 pub fn join(left: &TcpStream, right: &TcpStream) {
     std::thread::scope(|scope| {
-        if std::thread::Builder::new().spawn_scoped(scope, || splice_all(left, right)).is_ok() {
-            splice_all(right, left);
+        if std::thread::Builder::new().spawn_scoped(scope, || pass_on(left, right)).is_ok() {
+            pass_on(right, left);
         }
     });
 }
 
-/// Through a pipe, so that the bytes stay in the kernel.
-fn splice_all(from: &TcpStream, to: &TcpStream) {
-    let copy = || -> io::Result<()> {
-        from.set_read_timeout(None).and_then(|()| to.set_nodelay(true))?;
-        let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
-        let _ = rustix::pipe::fcntl_setpipe_size(&writer, 1 << 18);
-        loop {
-            let mut left = rustix::io::retry_on_intr(|| {
-                splice(from, None, &writer, None, 1 << 18, SpliceFlags::MOVE)
-            })?;
-            if left == 0 {
-                return Ok(());
-            }
-            while left > 0 {
-                left -= rustix::io::retry_on_intr(|| {
-                    splice(&reader, None, to, None, left, SpliceFlags::MOVE)
-                })?;
-            }
-        }
-    };
-    let _ = to.shutdown(if copy().is_ok() { Shutdown::Write } else { Shutdown::Both });
+fn pass_on(from: &TcpStream, to: &TcpStream) {
+    let prepared = from.set_read_timeout(None).and_then(|()| to.set_nodelay(true));
+    let copied = prepared.and_then(|()| byleave_host::os::socket::splice_all(from, to));
+    let _ = to.shutdown(if copied.is_ok() { Shutdown::Write } else { Shutdown::Both });
 }

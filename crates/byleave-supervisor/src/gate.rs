@@ -177,7 +177,9 @@ impl Gate {
         if covers_all || writes.named.iter().any(|path| path.starts_with(workspace)) {
             let files = (!covers_all).then(|| writes.named.clone());
             self.warning = self.client.call(&Checkpoint { asking, summary, files })?;
-            writes.named.iter().for_each(|path| Placeholder::clear(path));
+            for path in &writes.named {
+                Placeholder::clear(path);
+            }
         }
         Ok(GateResult::Allowed)
     }

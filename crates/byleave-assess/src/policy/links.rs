@@ -3,7 +3,8 @@
 use super::pattern::split_at_wildcard;
 use byleave_core::decide::Verdict;
 use byleave_core::rule::{Rule, Subject};
-use byleave_host::path::{open_without_links, resolve};
+use byleave_host::os::paths::open_without_links;
+use byleave_host::path::resolve;
 use rustix::fs::readlinkat_raw;
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};

@@ -56,6 +56,12 @@ impl FileEvents {
         Ok(WatchId(inotify::add_watch(&self.0, directory, flags | WatchFlags::MASK_ADD)?))
     }
 
+    /// Reports only an entry that is written to, or that comes to have a name. It follows links.
+    pub fn watch_replacements(&self, directory: &Path) -> io::Result<WatchId> {
+        let flags = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::MODIFY;
+        Ok(WatchId(inotify::add_watch(&self.0, directory, flags)?))
+    }
+
     pub fn unwatch(&self, watch: WatchId) {
         // The kernel has ended the watch itself if the directory is gone.
         let _ = inotify::remove_watch(&self.0, watch.0);

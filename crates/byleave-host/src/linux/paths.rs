@@ -41,3 +41,19 @@ pub fn open_without_following_links(path: &Path, flags: OFlags) -> std::io::Resu
     Ok(rustix::fs::openat2(CWD, path, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)?
         .into())
 }
+
+/// Fails with `LOOP` if any part of the path is a link.
+pub fn open_without_links(path: &Path) -> rustix::io::Result<std::os::fd::OwnedFd> {
+    rustix::fs::openat2(
+        CWD,
+        path,
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+}
+
+/// Whether a link at this path means something else to each process that follows it.
+pub fn describes_processes(path: &Path) -> bool {
+    path.starts_with("/proc")
+}

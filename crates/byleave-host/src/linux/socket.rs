@@ -1,7 +1,8 @@
-//! Unix sockets.
+//! Sockets.
 
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
@@ -29,4 +30,23 @@ pub fn connect_without_waiting(path: &Path) -> io::Result<OwnedFd> {
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
     rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
     Ok(socket)
+}
+
+/// Copies until the end. It goes through a pipe, so that the bytes stay in the kernel.
+pub fn splice_all(from: impl AsFd, to: impl AsFd) -> io::Result<()> {
+    const PIECE: usize = 1 << 18;
+    let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    let _ = rustix::pipe::fcntl_setpipe_size(&writer, PIECE);
+    let transfer = |from, to, most| {
+        rustix::io::retry_on_intr(|| splice(from, None, to, None, most, SpliceFlags::MOVE))
+    };
+    loop {
+        let mut left = transfer(from.as_fd(), writer.as_fd(), PIECE)?;
+        if left == 0 {
+            return Ok(());
+        }
+        while left > 0 {
+            left -= transfer(reader.as_fd(), to.as_fd(), left)?;
+        }
+    }
 }

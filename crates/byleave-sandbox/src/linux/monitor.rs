@@ -396,7 +396,9 @@ impl<'a> Monitor<'a> {
             if own == Pid::INIT {
                 sys::kill_all_others();
             } else if is_sandboxed {
-                own_processes().iter().for_each(|pid| _ = kill(pid));
+                for pid in own_processes() {
+                    kill(&pid);
+                }
             } else {
                 // On the host, only a child's number cannot go to a stranger meanwhile. What `sudo` started may stay.
                 if Tree::read(Path::new("/proc")).children(own).filter(kill).count() == 0 {

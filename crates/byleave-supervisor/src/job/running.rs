@@ -114,7 +114,9 @@ impl<'a> RunningJob<'a> {
         if matches!(ending, Ending::Exited { .. } | Ending::Breach(_) | Ending::MonitorLost) {
             ending = self.pass_on_output().unwrap_or(ending);
         }
-        notes.splice(..0, self.note_on(&ending));
+        if let Some(note) = self.note_on(&ending) {
+            notes.insert(0, note);
+        }
         if finishing == Finishing::Here {
             notes.extend(self.finish(ending.status()));
         }

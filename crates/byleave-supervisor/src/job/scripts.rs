@@ -7,12 +7,10 @@ use byleave_core::action::{Action, Target};
 use byleave_core::effect::{Command, Effect, Place, Word};
 use byleave_core::text::base_name;
 use byleave_core::{Context, Failure, Result};
+use byleave_host::os::file_events::{FileEvent, FileEvents, WatchId};
 use byleave_sandbox::ReadLease;
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use std::ffi::OsString;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -31,9 +29,9 @@ pub struct ScriptWatch {
     /// Each holds up a writer, and has the supervisor's jobs woken.
     leases: Vec<ReadLease>,
     /// Reports a file that takes a script's place, and a write where the file system has no leases.
-    events: OwnedFd,
+    events: FileEvents,
     /// Each watch, with the name in its directory that leads to a script.
-    names: Vec<(i32, OsString)>,
+    names: Vec<(WatchId, OsString)>,
     /// The scripts, for a message.
     pub shown: String,
 }
@@ -83,13 +81,16 @@ fn runs(command: &Command, target: &Target, files: &[Target]) -> bool {
 /// The sealed files that the action runs as code, where agents can write.
 fn scripts(action: &Action) -> impl Iterator<Item = &Target> {
     action.targets.iter().filter(|target| {
-        let is_writable = action.effects.iter().any(|effect| {
-            matches!(effect, Effect::Read { path, place: Place::Workspace | Place::Scratch } if *path == target.resolved)
+        let is_writable = action.effects.iter().any(|effect| match effect {
+            Effect::Read { path, place: Place::Workspace | Place::Scratch } => {
+                *path == target.resolved
+            }
+            _ => false,
         });
-        let is_run = action
-            .effects
-            .iter()
-            .any(|effect| matches!(effect, Effect::Command(command) if command.host && runs(command, target, &action.targets)));
+        let is_run = action.effects.iter().any(|effect| match effect {
+            Effect::Command(command) => command.host && runs(command, target, &action.targets),
+            _ => false,
+        });
         target.content.is_some() && is_writable && is_run && target.resolved.is_file()
     })
 }
@@ -107,7 +108,7 @@ impl ScriptWatch {
         shown.dedup();
         let mut watch = Self {
             leases: Vec::new(),
-            events: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).doing(doing)?,
+            events: FileEvents::new().doing(doing)?,
             names: Vec::new(),
             shown: shown.join(" or "),
         };
@@ -127,10 +128,9 @@ impl ScriptWatch {
         }
         for step in script.named.ancestors().chain(script.resolved.ancestors()) {
             let Some((directory, name)) = step.parent().zip(step.file_name()) else { continue };
-            let changes = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::MODIFY;
-            match inotify::add_watch(&self.events, directory, changes) {
+            match self.events.watch_replacements(directory) {
                 // A directory that this user cannot list is none that their agents write to.
-                Err(rustix::io::Errno::ACCESS) => {}
+                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {}
                 watched => self.names.push((watched.doing(&doing)?, name.to_owned())),
             }
         }
@@ -149,15 +149,15 @@ impl ScriptWatch {
     /// Reads what has happened, and says whether a script has changed or is about to.
     pub fn has_changed(&mut self) -> bool {
         let mut has_changed = self.leases.iter().any(ReadLease::is_broken);
-        let mut buffer = [MaybeUninit::uninit(); 4096];
-        let mut events = inotify::Reader::new(&self.events, &mut buffer);
-        while let Ok(event) = events.next() {
-            let name = event.file_name().map(|name| name.to_bytes());
-            has_changed |= event.events().contains(inotify::ReadFlags::QUEUE_OVERFLOW)
-                || self.names.iter().any(|(watch, watched)| {
-                    *watch == event.wd() && name == Some(watched.as_bytes())
-                });
-        }
+        self.events.drain(|event| {
+            has_changed |= match event {
+                FileEvent::Name(watch, name) | FileEvent::Content(watch, name) => {
+                    self.names.contains(&(watch, name.to_owned()))
+                }
+                FileEvent::Lost => true,
+                FileEvent::Attributes(_) | FileEvent::Ended(_) => false,
+            };
+        });
         has_changed
     }
 }

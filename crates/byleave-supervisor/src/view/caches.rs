@@ -64,6 +64,8 @@ fn seed_cargo(lock: &Path, registry: &Path, project: &Path) -> Option<()> {
             );
         }
     }
-    sources.iter().for_each(|source| copy(Path::new("index").join(source).join("config.json")));
+    for source in &sources {
+        copy(Path::new("index").join(source).join("config.json"));
+    }
     std::fs::rename(seed.path(), project.join("cargo/registry")).ok()
 }

@@ -2,7 +2,8 @@
 
 use byleave_core::checkpoint::Version;
 use byleave_core::text::digest;
-use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags};
+use byleave_host::os::paths::open_without_following_links;
+use rustix::fs::{self, AtFlags, Mode, OFlags};
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -15,11 +16,6 @@ const DRAFT: &str = ".byleave-undo";
 /// Changes whenever the file does.
 pub fn stamp(file: &Metadata) -> String {
     format!("{} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec())
-}
-
-fn open(path: &Path, flags: OFlags) -> io::Result<File> {
-    Ok(fs::openat2(CWD, path, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?
-        .into())
 }
 
 /// What stands at the path, and a kept file's content. `None` if it is neither a file nor a link.
@@ -42,7 +38,7 @@ fn content_to_keep(path: &Path, metadata: &Metadata) -> Option<Vec<u8>> {
     if metadata.len() > MAX_FILE {
         return None;
     }
-    let file = open(path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
+    let file = open_without_following_links(path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
     let mut content = Vec::with_capacity(metadata.len() as usize + 1);
     // It may have grown since.
     let length = file.take(MAX_FILE + 1).read_to_end(&mut content).ok()?;
@@ -51,11 +47,14 @@ fn content_to_keep(path: &Path, metadata: &Metadata) -> Option<Vec<u8>> {
 
 /// Opens a directory, after making it and those above it if they are missing.
 fn directory(path: &Path) -> io::Result<File> {
-    match (open(path, OFlags::PATH | OFlags::DIRECTORY), path.parent().zip(path.file_name())) {
+    match (
+        open_without_following_links(path, OFlags::PATH | OFlags::DIRECTORY),
+        path.parent().zip(path.file_name()),
+    ) {
         (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
             fs::mkdirat(directory(parent)?, name, Mode::RWXU)?;
             // The broker's umask is not the user's, so the parent's permissions have to do.
-            let made = open(path, OFlags::RDONLY | OFlags::DIRECTORY)?;
+            let made = open_without_following_links(path, OFlags::RDONLY | OFlags::DIRECTORY)?;
             fs::fchmod(&made, Mode::from_raw_mode(parent.metadata()?.mode() & 0o2777))?;
             Ok(made)
         }

@@ -1,4 +1,4 @@
-//! An agent is one folder and its entry in the registry.
+//! How the code is laid out. `deny.toml` says which crate may import which.
 
 use regex_lite::Regex;
 use std::collections::{BTreeMap, BTreeSet};
@@ -53,23 +53,41 @@ fn circles(mut graph: BTreeMap<String, BTreeSet<String>>) -> BTreeMap<String, BT
     graph
 }
 
+fn all_sources() -> Vec<(PathBuf, String)> {
+    let crates = Path::new(CRATES).read_dir().unwrap();
+    crates.flat_map(|entry| sources(&entry.unwrap().path().join("src"))).collect()
+}
+
 #[test]
-fn the_adapters_import_in_no_circle() {
-    let root = Path::new(CRATES).join("byleave-agents/src");
-    let graph = imports(&root, "crate");
-    assert!(graph["hook"].contains("agents") && graph["agents"].contains("agent"));
-    assert_eq!(circles(graph), BTreeMap::new());
-    for agent in byleave_agents::agents::ALL {
-        let folder = root.join("agents").join(agent.name());
-        assert_eq!(circles(imports(&folder, "super")), BTreeMap::new());
+fn no_crates_modules_import_each_other_in_a_circle() {
+    let roots = Path::new(CRATES).read_dir().unwrap().map(|it| it.unwrap().path().join("src"));
+    let found = roots.map(|root| (circles(imports(&root, "crate")), root));
+    assert_eq!(Vec::from_iter(found.filter(|(circles, _)| !circles.is_empty())), []);
+
+    let adapters = imports(&Path::new(CRATES).join("byleave-agents/src"), "crate");
+    assert!(adapters["hook"].contains("agents") && adapters["agents"].contains("agent"));
+    let agents = byleave_agents::agents::ALL.iter();
+    let folders = agents.map(|agent| format!("byleave-agents/src/agents/{}", agent.name()));
+    let others = ["byleave-sandbox/src/linux", "byleave-supervisor/src/job"].map(String::from);
+    for folder in folders.chain(others) {
+        assert_eq!(circles(imports(&Path::new(CRATES).join(folder), "super")), BTreeMap::new());
     }
 }
 
 #[test]
+fn what_is_linuxs_own_stays_in_folders_of_that_name() {
+    let pattern = r#""/proc|inotify|pidfd_|eventfd|timerfd|signalfd|memfd|openat2|peercred|libc::"#;
+    let own = Regex::new(pattern).unwrap();
+    let (inside, outside): (Vec<_>, Vec<_>) = all_sources()
+        .into_iter()
+        .filter_map(|(path, code)| own.is_match(&code).then_some(path))
+        .partition(|path| path.parent().unwrap().ends_with("linux"));
+    assert!(!inside.is_empty() && outside.is_empty(), "{outside:#?}");
+}
+
+#[test]
 fn no_code_outside_its_folder_treats_an_agent_by_name() {
-    let crates =
-        Path::new(CRATES).read_dir().unwrap().map(|entry| entry.unwrap().path().join("src"));
-    let all: Vec<(PathBuf, String)> = crates.flat_map(|directory| sources(&directory)).collect();
+    let all = all_sources();
     for agent in byleave_agents::agents::ALL {
         let name = agent.name();
         let naming = Regex::new(&format!(r#"(?i)"{name}"|\b{name}::|::{name}\b"#)).unwrap();

@@ -1,0 +1,96 @@
+//! A view in the making, and the steps that everything else is built from.
+
+use byleave_assess::sensitive_paths::SensitivePaths;
+use byleave_core::action::Profile;
+use byleave_core::text::OsText;
+use byleave_host::path::resolve_noting;
+use byleave_host::placeholder::Placeholder;
+use byleave_sandbox::{Mount, View};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+pub struct Planner<'a> {
+    pub view: View,
+    pub placeholders: Vec<Placeholder>,
+    pub profile: &'a Profile,
+    pub sensitive: SensitivePaths,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        let sensitive = SensitivePaths::new(&profile.guarded);
+        Self { view: View::new(), placeholders: Vec::new(), profile, sensitive }
+    }
+
+    /// What the view lets a command do with the host's file at this path. `None` if it cannot be seen.
+    pub fn access(&self, path: &Path) -> Option<Access> {
+        let mut mounts = path.ancestors().filter_map(|above| Some((above, self.view.get(above)?)));
+        match mounts.find(|(_, mount)| !matches!(mount, Mount::Link(_)))? {
+            (above, Mount::Bind { source, writable }) if source == above => {
+                Some(if *writable { Access::Write } else { Access::Read })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_writable(&self, path: &Path) -> bool {
+        self.access(path) == Some(Access::Write)
+    }
+
+    pub fn bind(&mut self, path: &Path, access: Access) {
+        if path.symlink_metadata().is_ok_and(|file| !file.is_symlink()) {
+            let writable = access == Access::Write;
+            self.view.insert(path.to_owned(), Mount::Bind { source: path.to_owned(), writable });
+        }
+    }
+
+    /// Recreates the symbolic links on a path, so that it can be spelled as on the host.
+    pub fn link(&mut self, path: &Path) {
+        resolve_noting(path, &mut |link, target| {
+            self.view.entry(link.to_owned()).or_insert_with(|| Mount::Link(target.to_owned()));
+        });
+    }
+
+    /// A granted directory opens the protected files in it only if it was itself asked for as protected.
+    pub fn is_opened(&self, path: &Path) -> bool {
+        let is_root = |granted: &OsText| {
+            self.profile.read.contains(granted) || self.profile.write.contains(granted)
+        };
+        self.profile.granted_write.iter().any(|granted| {
+            granted.path() == path
+                || (path.starts_with(granted)
+                    && !is_root(granted)
+                    && self.sensitive.is_protected(granted, None))
+        })
+    }
+
+    pub fn mount_read_only(&mut self, path: &Path) {
+        if self.is_writable(path) && !self.is_opened(path) && path.symlink_metadata().is_ok() {
+            self.view
+                .insert(path.to_owned(), Mount::Bind { source: path.to_owned(), writable: false });
+        }
+    }
+
+    /// A mount point cannot be renamed, so nothing else can take its place.
+    pub fn fix_in_place(&mut self, path: &Path) {
+        if self.is_writable(path) && !self.is_opened(path) {
+            self.bind(path, Access::Write);
+        }
+    }
+
+    /// Hides a path, in place of every mount at or below it.
+    pub fn cover(&mut self, path: &Path) {
+        let from_here = self.view.range(path.to_owned()..).map(|(inner, _)| inner);
+        let covered: Vec<PathBuf> =
+            from_here.take_while(|inner| inner.starts_with(path)).cloned().collect();
+        for inner in covered {
+            self.view.remove(&inner);
+        }
+        self.view.insert(path.to_owned(), Mount::Hide);
+    }
+}
