@@ -100,6 +100,9 @@ impl Default for Limits {
     }
 }
 
+/// Where the tray is served, unless another address is given.
+pub const TRAY_PORT: u16 = 7437;
+
 /// What `@registries` stands for in a `domain` rule.
 pub const REGISTRIES: &[&str] = &[
     "registry.npmjs.org",

@@ -4,6 +4,7 @@ use crate::lock;
 use crate::sandboxes::Sandboxes;
 use crate::wakers::JobWakers;
 use byleave_core::job::Port;
+use byleave_core::settings::TRAY_PORT;
 use byleave_core::{Context, Failure, Result};
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex};
@@ -73,6 +74,8 @@ impl Ports {
         }
         let listener = Arc::new(match to {
             Some(to) => listen(to),
+            // A page from there could read what the browser keeps for the tray.
+            None if inside == TRAY_PORT => listen(0),
             None => listen(inside).or_else(|_| listen(0)),
         }?);
         let outside = listener.local_addr().doing("listen")?.port();

@@ -5,6 +5,7 @@ mod assessment;
 use crate::output::{note, say};
 use assessment::Assessment;
 use byleave_assess::code::Reachable;
+use byleave_core::settings::TRAY_PORT;
 use byleave_core::{Context, Result};
 use byleave_host::home::{self, Home};
 use byleave_host::id::random_id;
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 #[derive(clap::Args)]
 struct Listening {
     /// Any address but loopback needs TLS
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7437", value_parser = address)]
+    #[arg(long, value_name = "ADDR", default_value = format!("127.0.0.1:{TRAY_PORT}"), value_parser = address)]
     listen: SocketAddr,
     /// Where browsers find it, if that is not where it listens
     #[arg(long)]

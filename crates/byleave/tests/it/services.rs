@@ -170,6 +170,7 @@ fn a_port_is_opened_by_the_policy_or_the_user_and_closes_with_the_session() {
         world.job_where(|job| job["ports"][1]["opened_as"] == 9001);
         assert_eq!(fetch(9001), "hello\n");
         world.run("forward 8001 --keep --to 8000").fails(125, "cannot listen on port 8000");
+        assert!(!world.run("forward 7437 --keep").ok().contains(":7437"));
         world.run("forward 8001 --close").ok();
         assert_eq!(fetch(9001), "");
 
