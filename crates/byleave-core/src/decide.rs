@@ -4,7 +4,7 @@ use crate::effect::{Command, Effect, Place};
 use crate::mode::Mode;
 use crate::request::Reason;
 use crate::rule::{Match, Rule};
-use crate::session::Provenance;
+use crate::session::{Provenance, Session};
 use std::path::Path;
 
 crate::named_enum! {
@@ -19,6 +19,12 @@ pub struct Situation<'a> {
     pub mode: Mode,
     pub provenance: Provenance,
     pub workspace: &'a Path,
+}
+
+impl<'a> Situation<'a> {
+    pub fn of(session: &'a Session) -> Self {
+        Self { mode: session.mode, provenance: session.provenance, workspace: &session.workspace }
+    }
 }
 
 /// The verdict on one effect.

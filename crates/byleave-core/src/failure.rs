@@ -53,6 +53,13 @@ impl Failure {
         Self { code, ..self }
     }
 
+    /// `lister` is the command that lists such things.
+    pub fn not_found(what: &str, id: &str, lister: &str) -> Self {
+        Self::new(format!("there is no {what} {id}"))
+            .hint(format!("`byleave {lister}` lists them"))
+            .code(Code::NotFound)
+    }
+
     /// The code is in the text too, since a script sees only that.
     pub fn unenforceable(why: impl Display) -> Self {
         let code = Code::CapabilityUnavailable;

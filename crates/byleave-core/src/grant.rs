@@ -31,6 +31,13 @@ pub struct CallContext {
     pub of_job: bool,
 }
 
+impl CallContext {
+    /// The turn whose end is the end of this call's request and grant.
+    pub fn ends_with(&self) -> Option<&TurnId> {
+        (!self.of_job).then_some(&self.turn)
+    }
+}
+
 /// An action on its way to being granted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PendingAction {
@@ -40,6 +47,28 @@ pub struct PendingAction {
     pub broker: Option<String>,
     /// The submitted job that it is for.
     pub job: Option<JobId>,
+}
+
+impl PendingAction {
+    /// Whether its grant lives in a broker's memory. The others are rows.
+    pub fn is_local(&self) -> bool {
+        self.broker.is_some()
+    }
+}
+
+/// How far a local grant's command has come. An agent does not wait for every command, so a turn can end before the
+/// claim. Like a job, a command that has started outlives its turn.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Start {
+    #[default]
+    NotStarted,
+    Started,
+    /// It has started and its turn has ended, with the scopes that may have allowed it.
+    Late {
+        was_allowed: bool,
+    },
+    /// Its claim has failed.
+    Failed,
 }
 
 crate::named_enum! {
@@ -52,9 +81,17 @@ pub struct Grant {
     pub ticket: Ticket,
     /// The request that a person allowed. `None` if the policy did.
     pub request: Option<RequestId>,
+    /// Who or what allowed that request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answered_by: Option<String>,
     pub ask: PendingAction,
     pub state: GrantState,
     pub expires_at: Timestamp,
+    #[serde(skip)]
+    pub start: Start,
+    /// Whether its ticket has answered the agent's own question.
+    #[serde(skip)]
+    pub has_followed_up: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -81,7 +118,16 @@ impl Grant {
         now: Timestamp,
     ) -> Self {
         let expires_at = now + if ask.job.is_some() { QUEUED_LIFETIME } else { LIFETIME };
-        Self { ticket, request, ask, state: GrantState::Unspent, expires_at }
+        Self {
+            ticket,
+            request,
+            answered_by: None,
+            ask,
+            state: GrantState::Unspent,
+            expires_at,
+            start: Start::NotStarted,
+            has_followed_up: false,
+        }
     }
 
     /// Whether the grant may be spent now, given the session and the files as they are.
@@ -99,13 +145,10 @@ impl Grant {
             GrantState::Unspent if now >= self.expires_at => return Err(ClaimError::Expired),
             GrantState::Unspent => {}
         }
-        let mut live = Terms::new(session, terms.turn.clone(), terms.action.clone());
-        live.action.targets = targets.to_vec();
-        // A rise in provenance matters only to what can leak, which is checked below.
-        live.provenance = terms.provenance;
-        if let Some(field) = terms.difference(&live) {
+        if let Some(field) = terms.difference(session, targets) {
             return Err(ClaimError::Mismatch(field));
         }
+        // A rise in provenance matters only to what can leak.
         let newly_exposed = session.provenance.is_exposed() && !terms.provenance.is_exposed();
         if newly_exposed && terms.action.effects.iter().any(Effect::reaches_out) {
             return Err(ClaimError::Exposed);

@@ -1,11 +1,11 @@
 //! A granted command, from claim to exit, and the lease by which one process holds it.
 
-use crate::Timestamp;
 use crate::action::{Action, Confinement};
 use crate::effect::Effect;
 use crate::grant::CallContext;
 use crate::id::{CallId, JobId, RequestId, SessionId, TurnId};
 use crate::session::Process;
+use crate::{Code, Failure, Timestamp};
 use serde::{Deserialize, Serialize};
 
 crate::named_enum! {
@@ -84,6 +84,12 @@ pub enum JobError {
     Stale,
     #[error("the job's lease has not run out")]
     Held,
+}
+
+impl From<JobError> for Failure {
+    fn from(error: JobError) -> Self {
+        Self::refusal(error).code(Code::Settled)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -177,7 +183,9 @@ impl Job {
             }
             (state, Take(_)) => return Err(JobError::State(state)),
             (state, Renew { until, .. }) => {
-                next.lease.iter_mut().for_each(|lease| lease.until = Some(*until));
+                if let Some(lease) = &mut next.lease {
+                    lease.until = Some(*until);
+                }
                 state
             }
             (state, Write { .. }) => state,

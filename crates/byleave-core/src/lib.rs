@@ -13,6 +13,7 @@ pub mod grant;
 pub mod history;
 pub mod id;
 pub mod job;
+pub mod ledger;
 pub mod mode;
 pub mod page;
 pub mod redact;

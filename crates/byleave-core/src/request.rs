@@ -33,6 +33,11 @@ crate::named_enum! {
 }
 
 impl RequestState {
+    /// Why nothing ran, for a grant that ends for the same reason.
+    pub fn reason_for_grant(self) -> String {
+        format!("its approval {}", self.description())
+    }
+
     /// Completes "the request …".
     pub fn description(self) -> &'static str {
         match self {
@@ -61,6 +66,16 @@ crate::named_enum! {
         /// Nothing has run. A mismatch leaves the grant unspent, so a later claim can still succeed.
         Refused = "refused",
     }
+}
+
+/// News of an allowed request's grant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ClaimReport {
+    Claimed,
+    /// A claim was refused, for this reason.
+    Refused(String),
+    /// The grant has ended or was given up, for this reason.
+    Unused(String),
 }
 
 /// Why one effect needs an answer.
@@ -205,6 +220,19 @@ impl Request {
             Some(claim) => format!("{ending} {claim}"),
             None => ending,
         }
+    }
+
+    /// The request with this news. `None` if it changes nothing.
+    pub fn with_claim(self, report: &ClaimReport) -> Option<Self> {
+        let (claim, claim_reason) = match report {
+            ClaimReport::Claimed => (ClaimState::Claimed, None),
+            // A refused claim is soon followed by the end of its turn, which says less.
+            ClaimReport::Unused(_) if self.claim != Some(ClaimState::Pending) => return None,
+            ClaimReport::Refused(why) | ClaimReport::Unused(why) => {
+                (ClaimState::Refused, Some(why.clone()))
+            }
+        };
+        Some(Self { claim: Some(claim), claim_reason, ..self })
     }
 
     /// The state that an answer leads to.

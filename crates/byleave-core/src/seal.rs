@@ -1,6 +1,6 @@
 //! Everything that an approval covers, and its digest.
 
-use crate::action::Action;
+use crate::action::{Action, Target};
 use crate::id::{SessionId, TurnId};
 use crate::mode::Mode;
 use crate::session::{Provenance, Session};
@@ -41,35 +41,21 @@ impl Terms {
         hex::encode(hasher.finalize())
     }
 
-    /// Names the first field in which `live` differs.
-    pub fn difference(&self, live: &Self) -> Option<String> {
-        // Destructured so that a new field cannot be forgotten here.
-        let Self { owner, session, turn, workspace, mode, provenance, action } = self;
-        let Action { tool, input, intent, cwd, effects, run, targets, exhibits, described } =
-            action;
-        let other = &live.action;
+    /// Names the first thing that is no longer as it was sealed. The action itself cannot differ, since the sealed one
+    /// is the one that runs.
+    pub fn difference(&self, session: &Session, targets: &[Target]) -> Option<String> {
+        let sealed = &self.action.targets;
         let plain = [
-            ("the owner", *owner != live.owner),
-            ("the session", *session != live.session),
-            ("the turn", *turn != live.turn),
-            ("the workspace", *workspace != live.workspace),
-            ("the mode", *mode != live.mode),
-            ("the provenance", *provenance != live.provenance),
-            ("the tool", *tool != other.tool),
-            ("the input", *input != other.input),
-            ("the intent", *intent != other.intent),
-            ("the working directory", *cwd != other.cwd),
-            ("the list of effects", *effects != other.effects || *described != other.described),
-            ("the profile", action.profile() != other.profile()),
-            ("the command", *run != other.run),
-            ("the content shown", *exhibits != other.exhibits),
-            ("the list of targets", targets.len() != other.targets.len()),
+            ("the owner", self.owner != session.owner),
+            ("the session", self.session != session.id),
+            ("the workspace", self.workspace != session.workspace),
+            ("the mode", self.mode != session.mode),
+            ("the list of targets", sealed.len() != targets.len()),
         ];
         if let Some((field, _)) = plain.iter().find(|(_, differs)| *differs) {
             return Some((*field).to_owned());
         }
-        let (sealed, now) =
-            targets.iter().zip(&other.targets).find(|(sealed, now)| sealed != now)?;
+        let (sealed, now) = sealed.iter().zip(targets).find(|(sealed, now)| sealed != now)?;
         let field = if sealed.resolved == now.resolved { "content" } else { "real path" };
         Some(format!("the {field} of {}", sealed.named))
     }

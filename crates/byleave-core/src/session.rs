@@ -98,6 +98,10 @@ pub struct Session {
     pub admin: Option<String>,
     /// The turns that a person has stopped.
     pub stopped: Vec<TurnId>,
+    /// Rises with each new turn, stop, change of mode and ending. Another broker that sees it rise ends the grants
+    /// that it holds for this session.
+    #[serde(default)]
+    pub epoch: u64,
     pub ended: bool,
     pub created_at: Timestamp,
 }

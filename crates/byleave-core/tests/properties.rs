@@ -140,18 +140,17 @@ fn approved() -> (Session, Grant) {
     let terms = Terms::new(&session, "t".into(), action);
     (
         session,
-        Grant {
-            ticket: "k".into(),
-            request: None,
-            ask: PendingAction { asking: CallContext::default(), terms, broker: None, job: None },
-            state: GrantState::Unspent,
-            expires_at: Timestamp::MAX,
-        },
+        Grant::new(
+            "k".into(),
+            PendingAction { asking: CallContext::default(), terms, broker: None, job: None },
+            None,
+            Timestamp::UNIX_EPOCH,
+        ),
     )
 }
 
 #[test]
-fn changing_any_sealed_field_changes_the_seal_and_is_named() {
+fn changing_any_sealed_field_changes_the_seal_and_what_can_change_is_named() {
     type Change = fn(&mut Terms);
     let changes: [(&str, Change); 18] = [
         ("owner", |terms| terms.owner += "x"),
@@ -198,21 +197,30 @@ fn changing_any_sealed_field_changes_the_seal_and_is_named() {
         ("real path of /w/a", |terms| terms.action.targets[0].resolved = "/x".into()),
         ("content of /w/a", |terms| terms.action.targets[0].content = Some("2".into())),
     ];
-    let sealed = approved().1.ask.terms;
+    let (session, grant) = approved();
+    let sealed = grant.ask.terms;
+    let difference = |live: &Terms| {
+        let Terms { owner, session: id, workspace, mode, .. } = live.clone();
+        sealed.difference(
+            &Session { owner, id, workspace, mode, ..session.clone() },
+            &live.action.targets,
+        )
+    };
     let mut seals = std::collections::HashSet::from([sealed.seal()]);
     for (field, change) in changes {
         let mut live = sealed.clone();
         change(&mut live);
-        assert!(
-            seals.insert(live.seal()) && sealed.difference(&live).unwrap().ends_with(field),
-            "{field}"
-        );
+        assert!(seals.insert(live.seal()), "{field}");
+        // The rest is the stored action's own, and a claim supplies none of it.
+        let can_change =
+            ["owner", "session", "workspace", "mode"].contains(&field) || field.ends_with("/w/a");
+        assert_eq!(difference(&live), can_change.then(|| format!("the {field}")));
         assert_eq!(
             serde_json::from_str::<Terms>(&serde_json::to_string(&live).unwrap()).unwrap().seal(),
             live.seal()
         );
     }
-    assert_eq!(sealed.difference(&sealed), None);
+    assert_eq!(difference(&sealed), None);
 }
 
 #[test]

@@ -9,6 +9,7 @@ pub use byleave_core::grant::CallContext;
 use byleave_core::history::Entry;
 use byleave_core::id::{CallId, JobId, LaunchId, RequestId, SessionId, Ticket, TurnId};
 use byleave_core::job::{Job, JobState, Port};
+pub use byleave_core::ledger::{Outcome, Refusal};
 use byleave_core::mode::Mode;
 use byleave_core::page::{Page, Query};
 use byleave_core::request::{Answer, Request};
@@ -233,30 +234,6 @@ pub struct Opened {
     pub settings: Settings,
     /// About the policy.
     pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Outcome {
-    /// The agent may carry it out.
-    Allowed,
-    Granted {
-        ticket: Ticket,
-    },
-    /// It would ask, so it has to be submitted again with its files pinned.
-    WouldAsk,
-    /// The mode has changed, so it has to be assessed again.
-    Stale,
-    Waiting(Box<Request>),
-    Refused(Refusal),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Refusal {
-    /// For the model.
-    pub reason: String,
-    pub stop: bool,
-    /// False if the request ended with no answer.
-    pub decided: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

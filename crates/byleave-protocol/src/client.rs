@@ -1,23 +1,36 @@
 //! A connection to the broker.
 
-use crate::call::{Call, Envelope};
+use crate::call::{self, Call, Envelope};
+use crate::liveness::{self, Awaited, StopWatch, TICK, WatchedStream};
 use crate::{VERSION, socket};
-use byleave_core::{Context, Failure, Result};
+use byleave_core::{Code, Context, Failure, Result};
 use byleave_host::home::{self, Home};
+use byleave_host::os::program;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use std::cell::RefCell;
-use std::io::{self, BufReader, Write};
+use std::fs::{File, TryLockError};
+use std::io::{self, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
 
-/// Far above any reply but a wait for a person, so that a stuck broker is an error instead of a hang.
-const TIMEOUT: Duration = Duration::from_secs(120);
+/// A broker can need a while to check its database, or to reach its server.
+const MAX_START: Duration = Duration::from_secs(60);
+/// The calls that wait for a person or an event.
+const WAITING_CALLS: [&str; 5] = [
+    call::Wait::NAME,
+    call::Watch::NAME,
+    call::Await::NAME,
+    call::Output::NAME,
+    call::Events::NAME,
+];
 
+/// Its calls fail within seconds if the broker is stopped or answers nobody, and otherwise take as long as they need.
 pub struct Client {
     stream: UnixStream,
-    reader: RefCell<BufReader<UnixStream>>,
+    watched: RefCell<BufReader<WatchedStream>>,
 }
 
 impl Client {
@@ -27,32 +40,16 @@ impl Client {
             return Ok(client);
         }
         home::make_private(&home.state)?;
-        let lock = std::fs::File::create(home.state.join("start.lock"))
-            .and_then(|file| file.lock().map(|()| file));
-        let _lock = lock.doing(format_args!("take a lock in {}", home.state.display()))?;
+        let _only_starter = lock_start(home)?;
         if let Some(client) = Self::connect(home)? {
             return Ok(client);
         }
-        // This name works even if the program has been replaced on disk. The broker closes standard error once it listens.
-        let mut broker = Command::new("/proc/self/exe");
-        std::os::unix::process::CommandExt::arg0(&mut broker, "byleave");
-        broker
-            .args(["broker", "serve"])
-            .args(home.arguments().iter().map(|argument| argument.as_os_str()));
-        let output = broker
-            .env_clear()
-            // Its threads work under one lock, so more heaps would only hold more memory.
-            .env("MALLOC_ARENA_MAX", "2")
-            .current_dir("/")
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .output()
-            .doing("start the broker")?;
+        let said = start_broker(home)?;
         Self::connect(home)?.ok_or_else(|| {
-            serde_json::from_slice(&output.stderr).unwrap_or_else(|_| {
+            serde_json::from_slice(&said).unwrap_or_else(|_| {
                 Failure::new(format!(
                     "the broker did not start: {}",
-                    String::from_utf8_lossy(&output.stderr)
+                    String::from_utf8_lossy(&said)
                 ))
             })
         })
@@ -61,7 +58,7 @@ impl Client {
     /// `None` if no broker is running.
     pub fn connect(home: &Home) -> Result<Option<Self>> {
         let doing = || format!("reach the broker in {}", home.state.display());
-        let stream = match socket::at(&home.state, |path| UnixStream::connect(path)) {
+        let stream = match liveness::connect(&home.state) {
             Err(_) if byleave_host::os::confinement::is_inside() => {
                 return Err(inside_sandbox());
             }
@@ -72,6 +69,9 @@ impl Client {
                 ) =>
             {
                 return Ok(None);
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                return Err(liveness::not_answering());
             }
             // A seccomp filter gives this error, and file permissions another.
             Err(error) if error.raw_os_error() == Some(rustix::io::Errno::PERM.raw_os_error()) => {
@@ -95,13 +95,11 @@ impl Client {
             return Err(Failure::new(format!("{} belongs to another user", home.state.display()))
                 .hint("set BYLEAVE_HOME to a directory of your own"));
         }
-        let reader = stream
-            .set_read_timeout(Some(TIMEOUT))
-            .and_then(|()| stream.try_clone())
-            .or_else(|error| Err(error).doing(doing()))?;
-        Ok(Some(Self { stream, reader: RefCell::new(BufReader::new(reader)) }))
+        let watched = WatchedStream::new(stream.try_clone().doing(doing())?, &home.state);
+        Ok(Some(Self { stream, watched: RefCell::new(BufReader::new(watched)) }))
     }
 
+    /// For a caller that makes the stream non-blocking, and watches the broker itself.
     pub fn into_stream(self) -> UnixStream {
         self.stream
     }
@@ -113,12 +111,74 @@ impl Client {
 
     /// The first half of [`Self::call`], for a caller that polls for the reply.
     pub fn send<C: Call>(&self, call: &C) -> Result<()> {
-        (&self.stream).write_all(&encode(call)?).map_err(lost)
+        let mut watched = self.watched.borrow_mut();
+        watched.get_mut().begin(Awaited::Work);
+        watched.get_mut().write_all(&encode(call)?).map_err(lost)?;
+        watched.get_mut().begin(if WAITING_CALLS.contains(&C::NAME) {
+            Awaited::Event
+        } else {
+            Awaited::Work
+        });
+        Ok(())
+    }
+
+    /// Between [`Self::send`] and [`Self::receive`], waits until one of these is ready. One should be this client.
+    pub fn poll(&self, fds: &mut [PollFd<'_>]) -> Result<()> {
+        while !is_ready_within_tick(fds)? {
+            self.watched.borrow_mut().get_mut().tick()?;
+        }
+        Ok(())
     }
 
     pub fn receive<C: Call>(&self) -> Result<C::Reply> {
-        decode::<C>(&socket::read_line(&mut *self.reader.borrow_mut()).map_err(lost)?)
+        decode::<C>(&socket::read_line(&mut *self.watched.borrow_mut()).map_err(lost)?)
     }
+}
+
+fn is_ready_within_tick(fds: &mut [PollFd<'_>]) -> Result<bool> {
+    let tick = Timespec::try_from(TICK).ok();
+    let ready = rustix::io::retry_on_intr(|| rustix::event::poll(fds, tick.as_ref()));
+    Ok(ready.doing("wait for the broker")? > 0)
+}
+
+fn lock_start(home: &Home) -> Result<File> {
+    let doing = format!("take a lock in {}", home.state.display());
+    let (file, began) =
+        (File::create(home.state.join("start.lock")).doing(&doing)?, Instant::now());
+    while began.elapsed() < MAX_START {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
+            locked => return locked.map(|()| file).doing(&doing),
+        }
+    }
+    Err(Failure::new("another byleave command is stuck in starting the broker")
+        .hint("resume or end that command, and try again")
+        .code(Code::Unavailable))
+}
+
+/// Returns what the broker wrote to standard error, which it closes once it listens.
+fn start_broker(home: &Home) -> Result<Vec<u8>> {
+    let mut command = program::own_command();
+    command.args(["broker", "serve"]).args(home.arguments().iter().map(|word| word.as_os_str()));
+    // Its threads mostly wait, so more heaps would only hold more memory.
+    command.env_clear().env("MALLOC_ARENA_MAX", "2").current_dir("/");
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut child = command.spawn().doing("start the broker")?;
+    // That process only detaches the broker, and exits.
+    let stderr = child.stderr.take();
+    child.wait().doing("start the broker")?;
+    let (mut said, mut stopped, began) = (Vec::new(), StopWatch::default(), Instant::now());
+    let Some(mut stderr) = stderr else { return Ok(said) };
+    while !is_ready_within_tick(&mut [PollFd::new(&stderr, PollFlags::IN)])? {
+        if let Some(broker) = liveness::lock_holder(&home.state) {
+            stopped.tick(broker, Awaited::Work)?;
+        }
+        if began.elapsed() >= MAX_START {
+            return Err(liveness::not_answering());
+        }
+    }
+    stderr.read_to_end(&mut said).doing("start the broker")?;
+    Ok(said)
 }
 
 pub fn encode<C: Call>(call: &C) -> Result<Vec<u8>> {
@@ -133,14 +193,12 @@ pub fn decode<C: Call>(line: &[u8]) -> Result<C::Reply> {
 }
 
 pub fn lost(error: io::Error) -> Failure {
-    let cause = if error.kind() == io::ErrorKind::WouldBlock {
-        "it does not answer".to_owned()
-    } else {
-        error.to_string()
-    };
-    Failure::new(format!("lost the broker: {cause}"))
+    if let Some(failure) = error.get_ref().and_then(|inner| inner.downcast_ref::<Failure>()) {
+        return failure.clone();
+    }
+    Failure::new(format!("lost the broker: {error}"))
         .hint("try again; a broker that has stopped starts by itself")
-        .code(byleave_core::Code::Unavailable)
+        .code(Code::Unavailable)
 }
 
 impl AsFd for Client {

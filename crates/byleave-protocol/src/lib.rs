@@ -3,11 +3,13 @@
 
 pub mod call;
 mod client;
+mod liveness;
 mod queue;
 pub mod socket;
 pub mod supervisor;
 
 pub use client::{Client, decode, encode, lost};
+pub use liveness::LOCK;
 
 /// Raised whenever a call or reply changes. `Status` and `Stop` work across versions.
 pub const VERSION: u32 = 4;

@@ -4,6 +4,7 @@ use crate::engine::values;
 use crate::{Store, json};
 use byleave_core::event::{Event, Topic};
 use byleave_core::history::Entry;
+use byleave_core::page::Page;
 use byleave_core::settings::Retention;
 use byleave_core::{Result, Timestamp};
 use std::time::Duration;
@@ -15,12 +16,29 @@ const BATCH: u64 = 20_000;
 /// Pieces of output. Each takes the rest of its job's with it.
 const OUTPUT_BATCH: u64 = 200;
 
+const ADD_EVENT: &str = "INSERT INTO events
+    VALUES (?1, coalesce((SELECT owner FROM sessions WHERE session = ?2), ''), ?2, ?3)";
+const ADD_ENTRY: &str =
+    "INSERT INTO history (owner, session, at, body) VALUES (coalesce((SELECT owner FROM sessions
+    WHERE session = ?1), ?2), ?1, ?3, ?4)";
+const PRUNE_SHARES: &str =
+    "DELETE FROM shares WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE sessions.session =
+    shares.session)";
+const PRUNE_SUBMISSIONS: &str =
+    "DELETE FROM submissions WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id =
+    submissions.job)";
+
 impl Store {
     /// An entry without a session belongs to whoever made it.
     pub fn log(&self, entry: &Entry) -> Result<()> {
         self.guarded(
-            "INSERT INTO history (owner, session, at, body) VALUES (coalesce((SELECT owner FROM sessions WHERE session = ?1), ?2), ?1, ?3, ?4)",
-            values![&entry.session, if entry.session.is_none() { entry.by.as_str() } else { "" }, entry.at, &json(entry)?],
+            ADD_ENTRY,
+            values![
+                &entry.session,
+                if entry.session.is_none() { entry.by.as_str() } else { "" },
+                entry.at,
+                &json(entry)?
+            ],
         )
     }
 
@@ -30,18 +48,16 @@ impl Store {
         self.events.borrow_mut().push(event);
     }
 
-    pub(crate) fn number(&self, events: &[Event]) -> Result<()> {
+    pub(crate) fn number(&self, events: Vec<Event>) -> Result<Page<Event>> {
         if events.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        let last = self.raise("events", events.len() as u64)?;
-        for (number, event) in (last + 1 - events.len() as u64..).zip(events) {
-            self.guarded(
-                "INSERT INTO events VALUES (?1, coalesce((SELECT owner FROM sessions WHERE session = ?2), ''), ?2, ?3)",
-                values![number, &event.session, &json(event)?],
-            )?;
+        let first = self.raise("events", events.len() as u64)? + 1 - events.len() as u64;
+        let numbered: Page<Event> = (first..).zip(events).collect();
+        for (number, event) in &numbered {
+            self.guarded(ADD_EVENT, values![*number, &event.session, &json(event)?])?;
         }
-        Ok(())
+        Ok(numbered)
     }
 
     pub fn last_event(&self) -> Result<u64> {
@@ -66,7 +82,8 @@ impl Store {
         for (table, is_over) in kinds {
             // Rows are in order of time, so this looks only at the oldest.
             let first_recent = format!(
-                "coalesce((SELECT number FROM {table} WHERE at >= ?1 ORDER BY number LIMIT 1), (SELECT max(number) + 1 FROM {table}))"
+                "coalesce((SELECT number FROM {table} WHERE at >= ?1 ORDER BY number LIMIT 1),
+                (SELECT max(number) + 1 FROM {table}))"
             );
             for (first_kept, value) in [
                 (first_recent, cutoff.into()),
@@ -89,8 +106,8 @@ impl Store {
             &format!("DELETE FROM output WHERE job IN ({aged} LIMIT {OUTPUT_BATCH})"),
             values![ago(retention.output_days.min(retention.days))],
         )? >= OUTPUT_BATCH;
-        self.write("DELETE FROM shares WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE sessions.session = shares.session)", &[])?;
-        self.write("DELETE FROM submissions WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id = submissions.job)", &[])?;
+        self.write(PRUNE_SHARES, &[])?;
+        self.write(PRUNE_SUBMISSIONS, &[])?;
         self.write(
             "DELETE FROM grants WHERE expires < ?1 AND (job IS NULL OR state != 'unspent')",
             values![now - Duration::from_secs(600)],

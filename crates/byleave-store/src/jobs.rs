@@ -3,6 +3,7 @@
 use crate::engine::values;
 use crate::{Store, json};
 use byleave_core::event::Topic;
+use byleave_core::id::{SessionId, Ticket};
 use byleave_core::job::Job;
 use byleave_core::text::OsText;
 use byleave_core::{Result, Timestamp};
@@ -14,6 +15,15 @@ const READY: &str = "FROM grants JOIN jobs ON jobs.id = grants.job JOIN sessions
 fn deadline(job: &Job) -> Option<Timestamp> {
     job.lease.as_ref()?.until
 }
+const RECENT: &str =
+    "SELECT body FROM (SELECT number, body FROM jobs WHERE open = 1 UNION SELECT number, body
+    FROM jobs WHERE number > (SELECT max(number) FROM jobs) - ?1) AS recent ORDER BY number";
+const ADD_JOB: &str =
+    "INSERT INTO jobs (id, owner, session, open, state, token, expires, pool, at, body) VALUES
+    (?1, ?2, ?3, 1, ?4, ?5, ?6, ?7, ?8, ?9)";
+const OUTPUT: &str =
+    "SELECT '[' || ending || ',' || body || ']' FROM output WHERE job = ?1 AND ending > ?2 ORDER
+    BY ending LIMIT 64";
 
 impl Store {
     pub fn job(&self, id: &str) -> Result<Option<Job>> {
@@ -29,23 +39,35 @@ impl Store {
 
     /// The open jobs and the newest others, oldest first.
     pub fn recent_jobs(&self, limit: u64) -> Result<Vec<Job>> {
-        self.all("SELECT body FROM (SELECT number, body FROM jobs WHERE open = 1 UNION SELECT number, body FROM jobs WHERE number > (SELECT max(number) FROM jobs) - ?1) AS recent ORDER BY number", values![limit])
+        self.all(RECENT, values![limit])
     }
 
     pub fn overdue_jobs(&self, now: Timestamp) -> Result<Vec<Job>> {
         self.all("SELECT body FROM jobs WHERE expires IS NOT NULL AND expires <= ?1", values![now])
     }
 
-    pub fn next_token(&self) -> Result<u64> {
-        self.raise("leases", 1)
+    /// Takes this many lease tokens, which nobody else ever gets.
+    pub fn reserve_tokens(&self, count: u64) -> Result<std::ops::Range<u64>> {
+        let end = self.raise("leases", count)? + 1;
+        Ok(end - count..end)
     }
 
     /// `pool` names the workers that may take it.
     pub fn add_job(&self, job: &Job, owner: &str, pool: Option<&str>) -> Result<()> {
         self.note(Topic::Job, &job.id, &job.session, job.state.name());
         self.guarded(
-            "INSERT INTO jobs (id, owner, session, open, state, token, expires, pool, at, body) VALUES (?1, ?2, ?3, 1, ?4, ?5, ?6, ?7, ?8, ?9)",
-            values![&job.id, owner, &job.session, job.state.name(), job.token().unwrap_or(0), deadline(job), pool, job.created_at, &json(job)?],
+            ADD_JOB,
+            values![
+                &job.id,
+                owner,
+                &job.session,
+                job.state.name(),
+                job.token().unwrap_or(0),
+                deadline(job),
+                pool,
+                job.created_at,
+                &json(job)?
+            ],
         )
     }
 
@@ -70,12 +92,19 @@ impl Store {
             .unwrap_or(0))
     }
 
-    /// The ticket of the oldest approved job that no other broker is busy with. Locks its session.
-    pub fn lock_ready(&self, pools: [&str; 2]) -> Result<Option<String>> {
-        let lock =
-            if self.engine.locks_rows() { "FOR UPDATE OF sessions, jobs SKIP LOCKED" } else { "" };
-        let query = format!("SELECT grants.ticket {READY} ORDER BY jobs.number LIMIT 1 {lock}");
-        Ok(self.engine.rows(&query, values![pools[0], pools[1]])?.pop())
+    /// The oldest approved job's session and ticket. One whose session is locked is passed over, if there is another.
+    pub fn next_ready(&self, pools: [&str; 2]) -> Result<Option<(SessionId, Ticket)>> {
+        let first = |lock: &str| {
+            let columns = r#"'["' || jobs.session || '","' || grants.ticket || '"]'"#;
+            let query = format!("SELECT {columns} {READY} ORDER BY jobs.number LIMIT 1 {lock}");
+            self.one(&query, values![pools[0], pools[1]])
+        };
+        if self.engine.locks_rows()
+            && let Some(free) = first("FOR UPDATE OF sessions SKIP LOCKED")?
+        {
+            return Ok(Some(free));
+        }
+        first("")
     }
 
     /// The job that an idempotency key stands for, and the digest of what was submitted.
@@ -83,9 +112,10 @@ impl Store {
         self.one("SELECT body FROM submissions WHERE owner = ?1 AND name = ?2", values![owner, key])
     }
 
+    /// Fails if the key is taken.
     pub fn add_submission(&self, owner: &str, key: &str, job: &str, digest: &str) -> Result<()> {
         self.guarded(
-            "INSERT INTO submissions VALUES (?1, ?2, ?3, ?4)",
+            "INSERT INTO submissions VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
             values![owner, key, job, &json(&(job, digest))?],
         )
     }
@@ -112,9 +142,8 @@ impl Store {
 
     /// Some of the bytes from this offset on. None only if there are no more.
     pub fn output(&self, job: &str, offset: u64) -> Result<Vec<u8>> {
-        let query = "SELECT '[' || ending || ',' || body || ']' FROM output WHERE job = ?1 AND ending > ?2 ORDER BY ending LIMIT 64";
         let mut output = Vec::new();
-        for (end, piece) in self.all::<(u64, OsText)>(query, values![job, offset])? {
+        for (end, piece) in self.all::<(u64, OsText)>(OUTPUT, values![job, offset])? {
             let bytes = piece.as_os_str().as_encoded_bytes();
             output.extend(&bytes[bytes.len().saturating_sub((end - offset) as usize)..]);
         }

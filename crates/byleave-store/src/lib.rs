@@ -1,13 +1,15 @@
 //! What outlasts a broker, in SQLite or PostgreSQL. Each change of state is one write, guarded by the state that it
 //! leaves. The transitions are written once, in the SQL that both [`Engine`]s speak.
 //!
-//! A transaction takes its locks in one order: a name, then a session, then that session's rows, then the counters.
+//! A transaction takes its locks in one order: a session, then that session's rows, then the counters.
 #![forbid(unsafe_code)]
 
 pub mod checkpoints;
+mod database;
 mod engine;
 mod history;
 mod jobs;
+mod ledger;
 mod page;
 mod postgres;
 mod requests;
@@ -16,11 +18,12 @@ mod sessions;
 mod sqlite;
 mod users;
 
+pub use database::{Database, Reader, Transaction, Write};
 pub use page::{Listed, Viewer};
 pub use postgres::Postgres;
-pub use requests::Selector;
 
 use byleave_core::event::Event;
+use byleave_core::page::Page;
 use byleave_core::{Code, Failure, Result, Timestamp};
 use engine::{Engine, Value, values};
 use serde::Serialize;
@@ -37,9 +40,10 @@ pub struct Store {
     events: RefCell<Vec<Event>>,
 }
 
-/// Whether a change has to survive a loss of power. Local grants die with their broker anyway; a person's choices must not.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Whether a change has to survive a loss of power. A person's choices do.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Durability {
+    #[default]
     Lazy,
     Synced,
 }
@@ -51,7 +55,8 @@ fn failure(error: impl std::fmt::Display) -> Failure {
 }
 
 fn newer(database: impl std::fmt::Display, format: usize, known: usize) -> Failure {
-    Failure::new(format!("the database {database} has format {format}, from a newer byleave; this one knows format {known}"))
+    let found = format!("the database {database} has format {format}, from a newer byleave");
+    Failure::new(format!("{found}; this one knows format {known}"))
         .hint("it was left untouched; upgrade byleave")
 }
 
@@ -81,12 +86,12 @@ impl Store {
         self.engine.begin(durability)
     }
 
-    /// Commits the open transaction if it went well, and otherwise undoes it. Also says whether it made events.
-    pub fn end<T>(&self, outcome: Result<T>) -> Result<(T, bool)> {
+    /// Commits the open transaction if it went well, and otherwise undoes it. Also returns its events.
+    pub fn end<T>(&self, outcome: Result<T>) -> Result<(T, Page<Event>)> {
         let events = self.events.take();
         let committed = outcome.and_then(|value| {
-            self.number(&events)?;
-            self.engine.commit(!events.is_empty()).map(|()| (value, !events.is_empty()))
+            let events = self.number(events)?;
+            self.engine.commit(!events.is_empty()).map(|()| (value, events))
         });
         committed.inspect_err(|_| self.engine.rollback())
     }

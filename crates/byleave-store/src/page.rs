@@ -57,7 +57,8 @@ impl Store {
         let tail = format!("ORDER BY number {order} LIMIT ?2");
         let part = |seen: &str| {
             format!(
-                "SELECT number, body FROM (SELECT number, body FROM {} WHERE number {beyond} ?1 AND {session}{open} AND {seen} {tail}) AS part",
+                "SELECT number, body FROM (SELECT number, body FROM {}
+                WHERE number {beyond} ?1 AND {session}{open} AND {seen} {tail}) AS part",
                 T::TABLE
             )
         };
@@ -69,7 +70,8 @@ impl Store {
                 "{} UNION ALL {}",
                 part("owner = ?4"),
                 part(
-                    "EXISTS (SELECT 1 FROM shares WHERE member = ?4) AND session IN (SELECT session FROM shares WHERE member = ?4)"
+                    "EXISTS (SELECT 1 FROM shares WHERE member = ?4)
+                    AND session IN (SELECT session FROM shares WHERE member = ?4)"
                 )
             ),
         };

@@ -16,7 +16,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 /// A broker that is stopped inside a transaction loses its locks long before anyone's lease runs out. Every commit is
 /// synced, since brokers outlive a crash of the server, and a claim that it forgot could be made again.
-const SETTINGS: &str = "SET search_path = byleave; SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '2s';
+const SETTINGS: &str = "SET search_path = byleave; SET synchronous_commit = on;
+    SET idle_in_transaction_session_timeout = '2s';
     SET statement_timeout = '30s'; SET default_transaction_isolation = 'read committed'";
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -90,7 +91,10 @@ impl Postgres {
             if !failure.cause.contains("TLS") {
                 return failure;
             }
-            failure.hint("name the server's certificate authority with `?sslrootcert=/absolute/file`, or do without TLS with `?sslmode=disable`")
+            failure.hint(
+                "name the server's certificate authority with `?sslrootcert=/absolute/file`, \
+                or do without TLS with `?sslmode=disable`",
+            )
         })?;
         client.batch_execute(SETTINGS).map_err(|error| failure(cause(&error)))?;
         Ok(client)
@@ -102,9 +106,13 @@ impl Postgres {
         row.and_then(|row| row.try_get(0)).map_err(|error| failure(cause(&error)))
     }
 
+    /// It connects when it is first used.
+    pub(crate) fn unconnected(&self) -> Connection {
+        Connection { server: self.clone(), link: None.into(), in_transaction: false.into() }
+    }
+
     pub(crate) fn open(&self, migrations: &[&str]) -> Result<Connection> {
-        let connection =
-            Connection { server: self.clone(), link: None.into(), in_transaction: false.into() };
+        let connection = self.unconnected();
         connection.begin(Durability::Synced)?;
         connection.lock_name("format")?;
         let tables = "SELECT tablename::text FROM pg_tables WHERE schemaname = 'byleave'";

@@ -1,48 +1,27 @@
 //! Requests, and the grants that they lead to.
 
-use crate::engine::{Value, values};
+use crate::engine::values;
 use crate::{Store, json};
 use byleave_core::event::Topic;
 use byleave_core::grant::{Grant, GrantState, PendingAction};
-use byleave_core::request::{ClaimState, Request};
+use byleave_core::id::{RequestId, SessionId, Ticket, TurnId};
+use byleave_core::request::{ClaimReport, ClaimState, Request};
 use byleave_core::{Result, Timestamp};
 
-/// Which waiting requests or unspent grants are meant.
-#[derive(Clone, Copy)]
-pub enum Selector<'a> {
-    Call {
-        session: &'a str,
-        call: &'a str,
-    },
-    Turn {
-        session: &'a str,
-        turn: &'a str,
-    },
-    Session(&'a str),
-    /// Those that die with this broker.
-    Broker(&'a str),
-    Expired(Timestamp),
-}
-
-impl<'a> Selector<'a> {
-    fn condition(self) -> (&'static str, Vec<Value<'a>>) {
-        match self {
-            Self::Call { session, call } => {
-                ("session = ?1 AND call = ?2", vec![session.into(), call.into()])
-            }
-            Self::Turn { session, turn } => {
-                ("session = ?1 AND turn = ?2", vec![session.into(), turn.into()])
-            }
-            Self::Session(session) => ("session = ?1", vec![session.into()]),
-            Self::Broker(broker) => ("broker = ?1", vec![broker.into()]),
-            Self::Expired(now) => ("expires <= ?1", vec![now.into()]),
-        }
-    }
-}
-
-fn turn(ask: &PendingAction) -> Option<&str> {
-    (!ask.asking.of_job).then_some(&ask.asking.turn)
-}
+const UNCLAIMED: &str = r#"SELECT body FROM requests
+    WHERE broker = ?1 AND open = 0 AND body LIKE '%"claim":"pending"%'"#;
+const EXPIRED_GRANTS: &str = r#"SELECT '["' || session || '","' || ticket || '"]' FROM grants
+    WHERE job IS NOT NULL AND state = 'unspent' AND expires <= ?1"#;
+const COUNT_WAITING: &str =
+    "SELECT '[' || (SELECT count(*) FROM requests WHERE open = 1 AND session = ?1) || ',' ||
+    (SELECT count(*) FROM requests WHERE open = 1 AND owner = ?2) || ']'";
+const CENSUS: &str =
+    "SELECT '[' || (SELECT count(*) FROM requests WHERE open = 1) || ',' || count(*) FILTER
+    (WHERE state = 'queued') || ',' || count(*) FILTER (WHERE state != 'queued') || ']' FROM
+    jobs WHERE open = 1";
+const ADD_REQUEST: &str =
+    "INSERT INTO requests (id, owner, session, turn, call, broker, open, expires, at, body)
+    VALUES (?1, ?2, ?3, ?4, ?5, ?6, 1, ?7, ?8, ?9)";
 
 impl Store {
     pub fn request(&self, id: &str) -> Result<Option<Request>> {
@@ -54,21 +33,35 @@ impl Store {
         self.one("SELECT body FROM asks WHERE request = ?1", values![request])
     }
 
-    pub fn waiting(&self, selector: Selector<'_>) -> Result<Vec<Request>> {
-        let (condition, values) = selector.condition();
-        self.all(&format!("SELECT body FROM requests WHERE open = 1 AND {condition}"), &values)
+    pub fn waiting_in(&self, session: &SessionId) -> Result<Vec<RequestId>> {
+        let query = "SELECT id FROM requests WHERE open = 1 AND session = ?1";
+        Ok(self.engine.rows(query, values![session])?.into_iter().map(RequestId::from).collect())
+    }
+
+    /// The waiting requests that die with this broker.
+    pub fn waiting_at(&self, broker: &str) -> Result<Vec<Request>> {
+        self.all("SELECT body FROM requests WHERE open = 1 AND broker = ?1", values![broker])
+    }
+
+    /// The allowed requests whose grants this broker holds.
+    pub fn unclaimed_at(&self, broker: &str) -> Result<Vec<Request>> {
+        let mut requests: Vec<Request> = self.all(UNCLAIMED, values![broker])?;
+        requests.retain(|request| request.claim == Some(ClaimState::Pending));
+        Ok(requests)
+    }
+
+    pub fn expired_requests(&self, now: Timestamp) -> Result<Vec<Request>> {
+        self.all("SELECT body FROM requests WHERE open = 1 AND expires <= ?1", values![now])
     }
 
     /// How many wait in this session, and how many for its owner.
     pub fn count_waiting(&self, session: &str, owner: &str) -> Result<(u64, u64)> {
-        let query = "SELECT '[' || (SELECT count(*) FROM requests WHERE open = 1 AND session = ?1) || ',' || (SELECT count(*) FROM requests WHERE open = 1 AND owner = ?2) || ']'";
-        Ok(self.one(query, values![session, owner])?.unwrap_or_default())
+        Ok(self.one(COUNT_WAITING, values![session, owner])?.unwrap_or_default())
     }
 
     /// Waiting requests, queued jobs and running jobs, of all owners.
     pub fn census(&self) -> Result<[u64; 3]> {
-        let query = "SELECT '[' || (SELECT count(*) FROM requests WHERE open = 1) || ',' || count(*) FILTER (WHERE state = 'queued') || ',' || count(*) FILTER (WHERE state != 'queued') || ']' FROM jobs WHERE open = 1";
-        Ok(self.one(query, &[])?.unwrap_or_default())
+        Ok(self.one(CENSUS, &[])?.unwrap_or_default())
     }
 
     pub fn add_request(&self, request: &Request, ask: &PendingAction) -> Result<()> {
@@ -76,8 +69,18 @@ impl Store {
         self.note(Topic::Request, id, session, request.state.name());
         self.guarded("INSERT INTO asks VALUES (?1, ?2)", values![id, &json(ask)?])?;
         self.guarded(
-            "INSERT INTO requests (id, owner, session, turn, call, broker, open, expires, at, body) VALUES (?1, ?2, ?3, ?4, ?5, ?6, 1, ?7, ?8, ?9)",
-            values![id, &ask.terms.owner, session, turn(ask), call, &ask.broker, *expires_at, *created_at, &json(request)?],
+            ADD_REQUEST,
+            values![
+                id,
+                &ask.terms.owner,
+                session,
+                ask.asking.ends_with().map(TurnId::as_str),
+                call,
+                &ask.broker,
+                *expires_at,
+                *created_at,
+                &json(request)?
+            ],
         )
     }
 
@@ -92,14 +95,9 @@ impl Store {
     }
 
     /// Records what has become of an allowed request's grant.
-    pub fn set_claim(
-        &self,
-        request: Request,
-        claim: ClaimState,
-        reason: Option<&str>,
-    ) -> Result<()> {
-        let request =
-            Request { claim: Some(claim), claim_reason: reason.map(str::to_owned), ..request };
+    pub fn report_claim(&self, request: &str, report: &ClaimReport) -> Result<()> {
+        let reported = self.request(request)?.and_then(|request| request.with_claim(report));
+        let Some(request @ Request { claim: Some(claim), .. }) = reported else { return Ok(()) };
         // Brokers that share a database are upgraded one by one, and an older one cannot read a topic that it lacks.
         self.note(Topic::Request, &request.id, &request.session, claim.name());
         self.write(
@@ -121,7 +119,7 @@ impl Store {
             values![
                 ticket,
                 &ask.asking.session,
-                turn(ask),
+                ask.asking.ends_with().map(TurnId::as_str),
                 &ask.asking.call,
                 &ask.broker,
                 request,
@@ -133,30 +131,22 @@ impl Store {
     }
 
     /// The grant's session and state.
-    pub fn grant_state(&self, ticket: &str) -> Result<Option<(String, GrantState)>> {
+    pub fn grant_state(&self, ticket: &str) -> Result<Option<(SessionId, GrantState)>> {
         self.one(
             r#"SELECT '["' || session || '","' || state || '"]' FROM grants WHERE ticket = ?1"#,
             values![ticket],
         )
     }
 
-    pub fn unspent_grant(&self, ticket: &str) -> Result<Option<Grant>> {
-        self.one("SELECT body FROM grants WHERE ticket = ?1 AND state = 'unspent'", values![ticket])
+    /// Those of submitted jobs.
+    pub fn expired_grants(&self, now: Timestamp) -> Result<Vec<(SessionId, Ticket)>> {
+        self.all(EXPIRED_GRANTS, values![now])
     }
 
-    pub fn unspent_grants(&self, selector: Selector<'_>) -> Result<Vec<Grant>> {
-        let (condition, values) = selector.condition();
-        self.all(
-            &format!("SELECT body FROM grants WHERE state = 'unspent' AND {condition}"),
-            &values,
-        )
-    }
-
-    pub fn ticket(&self, request: &str) -> Result<Option<String>> {
-        Ok(self
-            .engine
-            .rows("SELECT ticket FROM grants WHERE request = ?1", values![request])?
-            .pop())
+    /// Of a request whose grant is durable.
+    pub fn ticket(&self, request: &str) -> Result<Option<Ticket>> {
+        let query = "SELECT ticket FROM grants WHERE request = ?1";
+        Ok(self.engine.rows(query, values![request])?.pop().map(Ticket::from))
     }
 
     /// Fails unless the stored grant is unspent.

@@ -8,6 +8,10 @@ use byleave_core::rule::SavedRule;
 use byleave_core::text::OsText;
 use std::collections::BTreeMap;
 
+const COUNT_USE: &str =
+    "INSERT INTO rule_uses VALUES (?1, 1) ON CONFLICT (id) DO UPDATE SET uses = rule_uses.uses +
+    1";
+
 impl Store {
     /// Rises whenever the saved rules change.
     pub fn rules_edition(&self) -> Result<u64> {
@@ -35,7 +39,7 @@ impl Store {
     }
 
     pub fn count_use(&self, rule: &str) -> Result<()> {
-        self.guarded("INSERT INTO rule_uses VALUES (?1, 1) ON CONFLICT (id) DO UPDATE SET uses = rule_uses.uses + 1", values![rule])
+        self.guarded(COUNT_USE, values![rule])
     }
 
     pub fn uses(&self) -> Result<BTreeMap<String, u64>> {

@@ -6,6 +6,13 @@ use byleave_core::event::Topic;
 use byleave_core::session::{Launch, Session};
 use byleave_core::{Result, Timestamp};
 
+const ADD_SESSION: &str =
+    "INSERT INTO sessions (session, owner, agent, name, open, fleeting, at, body)
+    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
+const RECENT: &str =
+    "SELECT body FROM sessions WHERE open = 1 OR fleeting = 0 ORDER BY at DESC, number DESC LIMIT
+    ?1";
+
 impl Store {
     pub fn session(&self, id: &str) -> Result<Option<Session>> {
         self.one("SELECT body FROM sessions WHERE session = ?1", values![id])
@@ -26,7 +33,7 @@ impl Store {
 
     /// The most recently changed first, without the finished sessions of one command.
     pub fn recent_sessions(&self, limit: u64) -> Result<Vec<Session>> {
-        self.all("SELECT body FROM sessions WHERE open = 1 OR fleeting = 0 ORDER BY at DESC, number DESC LIMIT ?1", values![limit])
+        self.all(RECENT, values![limit])
     }
 
     pub fn open_sessions(&self) -> Result<Vec<Session>> {
@@ -45,11 +52,21 @@ impl Store {
         Ok(self.one(&query, values![owner, most])?.unwrap_or_default())
     }
 
+    /// Fails if another session has its name.
+    pub fn add_session(&self, session: &Session, now: Timestamp) -> Result<()> {
+        self.insert_session(session, now, "ON CONFLICT DO NOTHING")
+    }
+
     pub fn put_session(&self, session: &Session, now: Timestamp) -> Result<()> {
+        let on_conflict = "ON CONFLICT (session) DO UPDATE SET open = ?5, at = ?7, body = ?8";
+        self.insert_session(session, now, on_conflict)
+    }
+
+    fn insert_session(&self, session: &Session, now: Timestamp, on_conflict: &str) -> Result<()> {
         let Session { id, owner, agent, name, ended, ephemeral, .. } = session;
         self.note(Topic::Session, id, id, if *ended { "ended" } else { session.mode.name() });
         self.guarded(
-            "INSERT INTO sessions (session, owner, agent, name, open, fleeting, at, body) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (session) DO UPDATE SET open = ?5, at = ?7, body = ?8",
+            &format!("{ADD_SESSION} {on_conflict}"),
             values![id, owner, agent, name, !ended, *ephemeral, now, &json(session)?],
         )
     }

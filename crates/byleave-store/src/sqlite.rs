@@ -12,6 +12,9 @@ use std::path::Path;
 
 /// A larger database takes too long to check at each start. Damage in it still fails the call that meets it.
 const MAX_CHECKED: u64 = 128 << 20;
+const SETTINGS: &str =
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000;
+    PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST; PRAGMA cache_size = -1000";
 
 pub(crate) struct Sqlite {
     pub connection: Connection,
@@ -66,7 +69,7 @@ impl Sqlite {
         }
         let mut prepare = || -> rusqlite::Result<()> {
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST; PRAGMA cache_size = -1000")?;
+            connection.execute_batch(SETTINGS)?;
             connection.set_prepared_statement_cache_capacity(128);
             // Otherwise a query with a limit as its parameter is parsed and planned anew each time.
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;

@@ -10,16 +10,17 @@ use byleave_core::request::Request;
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::text::{OsText, escape, shorten};
 use byleave_core::{Context, Failure, Result};
+use byleave_host::caller;
 use byleave_host::channel::Channel;
 use byleave_host::home::{Home, user_home};
 use byleave_host::placeholder::Placeholder;
-use byleave_host::{caller, wait};
 use byleave_protocol::Client;
 use byleave_protocol::call::{
     CallContext, Checkpoint, Claim, Claimed, Open, Opened, Origin, Outcome, Refusal, ScanWorkspace,
     ShowSession, Submit, Wait,
 };
 use byleave_protocol::supervisor::Update;
+use rustix::event::{PollFd, PollFlags};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
@@ -31,10 +32,9 @@ pub type Waiter<'a> = dyn FnMut(&Client, &Request) -> Result<()> + 'a;
 
 /// Gives up as soon as `asker` is readable, which it is once whoever wants the answer has gone.
 pub fn wait_while_wanted(client: &Client, asker: BorrowedFd<'_>) -> Result<()> {
-    match wait::for_input([Some(client.as_fd()), Some(asker)], None).doing("wait for an answer")? {
-        [_, true] => Err(Failure::new("the asker went away")),
-        _ => Ok(()),
-    }
+    let mut fds = [PollFd::new(&asker, PollFlags::IN), PollFd::new(client, PollFlags::IN)];
+    client.poll(&mut fds)?;
+    if fds[0].revents().is_empty() { Ok(()) } else { Err(Failure::new("the asker went away")) }
 }
 
 /// Tells the asker what is being waited for, and waits.

@@ -12,7 +12,7 @@ use byleave_core::{Context, Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{Done, FollowUp, Outcome, Refusal};
 use byleave_supervisor::gate::GateResult;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags};
 use serde_json::{Value, json};
 use std::io::PipeReader;
 use std::path::Path;
@@ -23,7 +23,7 @@ const MAX_REMEMBERED: usize = 1000;
 
 fn wait_unless(withdrawn: &PipeReader, client: &Client) -> Result<()> {
     let mut fds = [PollFd::new(withdrawn, PollFlags::IN), PollFd::new(client, PollFlags::IN)];
-    rustix::io::retry_on_intr(|| poll(&mut fds, None)).doing("wait for an answer")?;
+    client.poll(&mut fds)?;
     if fds[0].revents().is_empty() { Ok(()) } else { Err(Failure::new("the agent withdrew this")) }
 }
 

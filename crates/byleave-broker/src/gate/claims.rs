@@ -1,241 +1,178 @@
-//! Grants, from issue to claim.
+//! Claims a grant.
 
 use crate::caller::Caller;
-use crate::state::State;
+use crate::locked::{self, LockedSession};
+use crate::log::report;
+use crate::state::askers::has_closed;
+use crate::state::{Broker, tickets};
 use byleave_core::action::{Action, Target};
-use byleave_core::decide::Verdict;
-use byleave_core::grant::{ClaimError, Grant, GrantState, PendingAction};
-use byleave_core::history::{Entry, Event};
-use byleave_core::job::Job;
-use byleave_core::request::{ClaimState, Request};
+use byleave_core::grant::Grant;
+use byleave_core::id::{SessionId, Ticket};
+use byleave_core::job::{Job, Lease};
+use byleave_core::ledger::{BeginClaim, Claim, Claimant, Claimed, Ending, ReportStart};
 use byleave_core::session::Session;
+use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result, Timestamp};
 use byleave_host::id::random_id;
-use byleave_protocol::call::{Claimed, GrantDetails};
-use byleave_store::{Durability, Selector};
+use byleave_protocol::call::{self, GrantDetails, Held};
+use byleave_store::Store;
+use std::time::Duration;
 
-const NEEDS_NEW_ANSWER: &str =
-    "the rules or the session's provenance have changed, so this needs a new answer";
-
-/// How a claim went. Each of these is committed, since a refusal is logged too.
-pub(crate) enum Spending {
-    /// With the entry to log, once the job is known.
-    Spent(Box<Entry>),
-    /// The grant no longer suffices, and is void.
-    AskAgain,
-    Refused(Failure),
+pub(crate) fn details(broker: &Broker, grant: &Grant, session: &Session) -> GrantDetails {
+    GrantDetails {
+        asking: grant.ask.asking.clone(),
+        action: grant.ask.terms.action.clone(),
+        session: session.clone(),
+        directories: (broker.home.config.clone().into(), broker.home.cache.clone().into()),
+    }
 }
 
-fn not_run(why: impl std::fmt::Display) -> Failure {
-    Failure::refusal(why).hint("nothing ran; ask for the action again").code(Code::Settled)
+pub(crate) fn get_grant(broker: &Broker, ticket: &Ticket) -> Result<GrantDetails> {
+    let found = locked::change(broker, &broker.tickets.session_of(ticket)?, |locked| {
+        let grant = locked.apply(BeginClaim(ticket.clone()))?;
+        Ok(grant.map(|grant| details(broker, &grant, locked.session())))
+    })?;
+    found.ok_or_else(|| broker.tickets.refusal(ticket))
 }
 
-fn unknown() -> Failure {
-    not_run("this ticket is unknown, or died with an earlier broker").code(Code::NotFound)
+pub(crate) fn session_of_ticket(
+    caller: &Caller<'_>,
+    call: call::SessionOfTicket,
+) -> Result<Session> {
+    caller.broker.session(&caller.broker.tickets.session_of(&call.ticket)?)
 }
 
-impl State {
-    pub fn issue(&mut self, ask: PendingAction, request: Option<String>) -> Result<String> {
-        let grant =
-            Grant::new(random_id(26)?.into(), ask, request.map(Into::into), self.store.now()?);
-        self.store.add_grant(&grant)?;
-        if grant.ask.terms.action.run.is_some() && grant.ask.job.is_none() {
-            self.follow_ups.expect_by_call(grant.ask.asking, grant.ask.terms.action.effects);
+pub(crate) fn started(caller: &Caller<'_>, call::Started { ticket }: call::Started) -> Result<()> {
+    let Ok(session) = caller.broker.tickets.session_of(&ticket) else { return Ok(()) };
+    locked::change(caller.broker, &session, |locked| locked.apply(ReportStart(ticket)))
+}
+
+pub(crate) fn awaits_claim(caller: &Caller<'_>, call: call::AwaitsClaim) -> Result<bool> {
+    Ok(caller.broker.tickets.awaits_claim(&call.launch, caller.broker.read(Store::now)?))
+}
+
+pub(crate) fn approved_writes(
+    caller: &Caller<'_>,
+    call: call::ApprovedWrites,
+) -> Result<Vec<OsText>> {
+    let workspace = caller.broker.session(&call.session)?.workspace;
+    Ok(caller.broker.approved_writes.since(&workspace, call.since))
+}
+
+/// For a claimant that has failed or left before it could spend its grant.
+pub(crate) fn give_up(broker: &Broker, session: &SessionId, ticket: Ticket, why: &str) {
+    locked::end(broker, session, Ending::Claim(ticket, why.into())).unwrap_or_else(report);
+}
+
+pub(crate) fn claim(
+    caller: &Caller<'_>,
+    ticket: &Ticket,
+    targets: &[Target],
+) -> Result<call::Claimed> {
+    let broker = caller.broker;
+    let session = broker.tickets.session_of(ticket)?;
+    let claimed = spend_local(caller, &session, ticket, targets)
+        .inspect_err(|failure| give_up(broker, &session, ticket.clone(), &failure.cause))?;
+    match claimed {
+        Claimed::Spent(_, job) => Ok(call::Claimed::Spent(job.as_deref().map(held))),
+        Claimed::AskAgain(_) => Ok(call::Claimed::AskAgain),
+        Claimed::Refused(refusal) => Err(refusal),
+        Claimed::NoGrant => Err(broker.tickets.refusal(ticket)),
+    }
+}
+
+fn spend_local(
+    caller: &Caller<'_>,
+    session: &SessionId,
+    ticket: &Ticket,
+    targets: &[Target],
+) -> Result<Claimed> {
+    let broker = caller.broker;
+    let token = broker.new_lease_token()?;
+    locked::change(broker, session, |locked| {
+        // It gave up while this broker was stopped or busy, so nobody would run the job or report its end.
+        if has_closed(&caller.stream) {
+            return Err(Failure::new("its claimant went away"));
         }
-        Ok(grant.ticket.into())
-    }
-
-    pub fn grant(&self, ticket: &str) -> Result<Grant> {
-        match self.store.unspent_grant(ticket)? {
-            Some(grant) => Ok(grant),
-            None => Err(match self.store.grant_state(ticket)? {
-                Some((_, GrantState::Spent)) => not_run(ClaimError::Spent),
-                Some(_) => not_run(ClaimError::Void),
-                None => unknown(),
-            }),
-        }
-    }
-
-    pub fn peeked(&self, ask: PendingAction, session: Session) -> GrantDetails {
-        let directories = (self.home.config.clone().into(), self.home.cache.clone().into());
-        GrantDetails { directories, asking: ask.asking, action: ask.terms.action, session }
-    }
-
-    pub fn peek(&mut self, ticket: &str) -> Result<GrantDetails> {
-        let grant = self.grant(ticket)?;
-        let session = self.session(&grant.ask.asking.session)?;
-        self.starts.begin(&grant);
-        Ok(self.peeked(grant.ask, session))
-    }
-
-    /// Checks a grant against live state, and spends it. The session has to be locked.
-    pub fn spend(
-        &mut self,
-        session: &mut Session,
-        grant: &Grant,
-        targets: &[Target],
-    ) -> Result<Spending> {
-        let action = &grant.ask.terms.action;
-        let checked = grant.check(session, targets, self.store.now()?);
-        let ruling = self.rule_on(session, &grant.ask.asking.turn, &action.effects)?;
-        let request = self.request_of(grant)?;
-        let by = request
-            .as_ref()
-            .and_then(|request| request.answered_by.clone())
-            .unwrap_or_else(|| ruling.by.clone());
-        let mut entry = Entry::new(
-            Timestamp::now(),
-            Event::Claim,
-            Some(&session.id),
-            "claimed",
-            &by,
-            action.summary(),
-        );
-        entry.request = grant.request.clone();
-        let is_allowed = grant.request.is_some()
-            || ruling.verdict == Verdict::Allow
-            || self.starts.was_allowed(&grant.ticket);
-        let refusal = match checked {
-            Err(ClaimError::Exposed) | Ok(()) if ruling.verdict == Verdict::Deny => {
-                Failure::refusal(ruling.denial().reason)
-            }
-            Ok(()) if is_allowed => {
-                self.store.end_grant(&grant.ticket, GrantState::Spent)?;
-                if let Some(request) = request {
-                    self.store.set_claim(request, ClaimState::Claimed, None)?;
-                }
-                self.raise_provenance(session, &action.effects)?;
-                return Ok(Spending::Spent(entry.into()));
-            }
-            Err(ClaimError::Exposed) | Ok(()) => {
-                self.void_grant(grant, NEEDS_NEW_ANSWER)?;
-                return Ok(Spending::AskAgain);
-            }
-            Err(error) => not_run(error),
+        locked.enforce_role()?;
+        let is_run =
+            locked.ledger.grant(ticket).is_some_and(|grant| grant.ask.terms.action.run.is_some());
+        let claimant = if is_run {
+            // A broker that has the database to itself watches the holder instead.
+            let length = broker.is_shared().then(|| broker.policies.own_settings().jobs.lease());
+            Claimant::Holder(
+                random_id(10)?.into(),
+                lease(caller, token, length, locked.ledger.now())?,
+            )
+        } else {
+            Claimant::Agent
         };
-        self.store.log(&Entry { outcome: "refused".into(), by: refusal.cause.clone(), ..entry })?;
-        if let Some(request) = request {
-            self.store.set_claim(request, ClaimState::Refused, Some(&refusal.cause))?;
-        }
-        Ok(Spending::Refused(refusal))
-    }
+        spend(locked, caller, Claim { ticket: ticket.clone(), targets, claimant })
+    })
+}
 
-    /// `None` if the policy gave the grant, or the request has left the history.
-    fn request_of(&self, grant: &Grant) -> Result<Option<Request>> {
-        match &grant.request {
-            Some(id) => self.store.request(id),
-            None => Ok(None),
-        }
-    }
+pub(crate) fn lease(
+    caller: &Caller<'_>,
+    token: u64,
+    length: Option<Duration>,
+    now: Timestamp,
+) -> Result<Lease> {
+    Ok(Lease {
+        token,
+        broker: caller.broker.id.clone(),
+        holder: caller.identify()?.0,
+        until: length.map(|length| now + length),
+        seconds: length.map(|length| length.as_secs()),
+    })
+}
 
-    /// Ends an unspent grant, and tells its request why nothing ran. The session has to be locked.
-    pub fn void_grant(&mut self, grant: &Grant, why: &str) -> Result<()> {
-        self.store.end_grant(&grant.ticket, GrantState::Void)?;
-        self.note_unused(grant, why)
-    }
-
-    /// An earlier reason stands, since a refused claim is soon followed by the end of its turn, which says less.
-    fn note_unused(&mut self, grant: &Grant, why: &str) -> Result<()> {
-        match self.request_of(grant)? {
-            Some(request) if request.claim == Some(ClaimState::Pending) => {
-                self.store.set_claim(request, ClaimState::Refused, Some(why))
+/// Applies a claim. If that starts a job, the caller is watched as its holder.
+pub(crate) fn spend(
+    locked: &mut LockedSession<'_>,
+    caller: &Caller<'_>,
+    claim: Claim<'_>,
+) -> Result<Claimed> {
+    let claimed = locked.apply(claim)?;
+    if let Claimed::Spent(_, Some(job)) = &claimed {
+        let (job, (_, exit)) = (Job::clone(job), caller.identify()?);
+        locked.after_commit(move |broker| {
+            let has_deadline = job.lease.as_ref().is_some_and(|lease| lease.until.is_some());
+            if broker.processes.hold(job, exit) || has_deadline {
+                broker.chores.wake();
             }
-            _ => Ok(()),
-        }
-    }
-
-    /// For a claimant that has failed or left before it could spend its grant.
-    pub fn fail_claim(&mut self, ticket: &str, why: &str) -> Result<()> {
-        let grant = self.store.unspent_grant(ticket);
-        let noted = grant.and_then(|grant| match grant {
-            Some(grant) if grant.request.is_some() => {
-                self.change_session(&grant.ask.asking.session, Durability::Lazy, |state, _| {
-                    state.note_unused(&grant, why)
-                })
-            }
-            _ => Ok(()),
         });
-        // The grant must stop being spared even if the reason could not be written.
-        self.give_up(ticket).and(noted)
     }
+    Ok(claimed)
+}
 
-    pub fn claim(&mut self, ticket: &str, targets: &[Target], caller: &Caller) -> Result<Claimed> {
-        let claimed = self.write_claim(ticket, targets, caller);
-        match &claimed {
-            Ok(_) => self.starts.forget(ticket),
-            Err(failure) => self.fail_claim(ticket, &failure.cause).unwrap_or_else(crate::report),
-        }
-        claimed
+pub(crate) fn held(job: &Job) -> Held {
+    let seconds = job.lease.as_ref().and_then(|lease| lease.seconds);
+    Held {
+        job: job.id.clone(),
+        token: job.token().unwrap_or_default(),
+        lease: seconds.map(Duration::from_secs),
     }
+}
 
-    fn write_claim(
-        &mut self,
-        ticket: &str,
-        targets: &[Target],
-        caller: &Caller,
-    ) -> Result<Claimed> {
-        let (session, _) = self.store.grant_state(ticket)?.ok_or_else(unknown)?;
-        self.change_session(&session, Durability::Lazy, |state, session| {
-            let mut session = state.enforce_role(session)?;
-            // A durable grant has a way of its own, which is synced.
-            let grant = match state.grant(ticket) {
-                Ok(grant) if grant.ask.broker.is_none() => return Err(unknown()),
-                Ok(grant) => grant,
-                Err(refusal) => return Ok(Err(refusal)),
-            };
-            let mut entry = match state.spend(&mut session, &grant, targets)? {
-                Spending::Spent(entry) => entry,
-                Spending::AskAgain => return Ok(Ok(Claimed::AskAgain)),
-                Spending::Refused(refusal) => return Ok(Err(refusal)),
-            };
-            let PendingAction { asking, terms, .. } = grant.ask;
-            let mut held = None;
-            if terms.action.run.is_some() {
-                let queued =
-                    Job::queued(random_id(10)?.into(), &asking, &terms.action, state.store.now()?);
-                let (job, lease) =
-                    state.lease(&Job { request: grant.request, ..queued }, caller)?;
-                state.store.add_job(&job, &session.owner, None)?;
-                (entry.job, held) = (Some(job.id), Some(lease));
-            } else {
-                state.follow_ups.expect(asking, terms.action.effects);
-            }
-            state.store.log(&entry).map(|()| Ok(Claimed::Spent(held)))
-        })?
+pub(crate) fn claim_remote(
+    caller: &Caller<'_>,
+    call::ClaimRemote { ticket }: call::ClaimRemote,
+) -> Result<Action> {
+    let stored = || caller.broker.read(|store| store.grant_state(&ticket));
+    let (session, _) = stored()?.ok_or_else(|| tickets::refusal(None))?;
+    match caller.remote_session(&session) {
+        Ok(_) => {}
+        Err(failure) if failure.code == Code::Unavailable => return Err(failure),
+        Err(_) => return Err(tickets::refusal(None)),
     }
-
-    pub fn claim_remote(&mut self, ticket: &str, caller: &Caller) -> Result<Action> {
-        let (session, _) = self.store.grant_state(ticket)?.ok_or_else(unknown)?;
-        self.remote_session(caller, &session).map_err(|failure| {
-            if failure.code == Code::Unavailable { failure } else { unknown() }
-        })?;
-        self.change_session(&session, Durability::Synced, |state, session| {
-            let mut session = state.enforce_role(session)?;
-            let grant = match state.grant(ticket) {
-                Ok(grant) if grant.ask.job.is_some() => return Err(unknown()),
-                Ok(grant) => grant,
-                Err(refusal) => return Ok(Err(refusal)),
-            };
-            Ok(match state.spend(&mut session, &grant, &[])? {
-                Spending::Spent(entry) => {
-                    state.store.log(&entry).map(|()| Ok(grant.ask.terms.action))?
-                }
-                Spending::AskAgain => Err(not_run(NEEDS_NEW_ANSWER)),
-                Spending::Refused(refusal) => Err(refusal),
-            })
-        })?
-    }
-
-    pub fn awaits_claim(&self, launch: &str) -> Result<bool> {
-        let now = self.store.now()?;
-        for grant in self.store.unspent_grants(Selector::Broker(&self.id))? {
-            if grant.ask.terms.action.run.is_some()
-                && now < grant.expires_at
-                && self.session(&grant.ask.asking.session)?.launch.as_deref() == Some(launch)
-            {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    let claimed = locked::change(caller.broker, &session, |locked| {
+        locked.sync();
+        locked.enforce_role()?;
+        locked.apply(Claim { ticket: ticket.clone(), targets: &[], claimant: Claimant::Remote })
+    })?;
+    match claimed {
+        Claimed::Spent(grant, _) => Ok(grant.ask.terms.action.clone()),
+        Claimed::AskAgain(refusal) | Claimed::Refused(refusal) => Err(refusal),
+        Claimed::NoGrant => Err(tickets::refusal(stored()?.map(|(_, state)| state))),
     }
 }

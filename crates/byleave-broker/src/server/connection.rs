@@ -1,115 +1,178 @@
-//! One client: reads its calls, lets it wait, and ends what depended on it when it leaves.
+//! One client, and what ends when it leaves.
 
-use crate::server::listen::Broker;
-use crate::sessions::endings::Ending;
-use crate::state::State;
-use crate::state::watchers::Interest;
+use super::recovery;
+use crate::caller::Caller;
+use crate::gate::{claims, submit};
+use crate::locked;
+use crate::log::report;
+use crate::sessions::{endings, open};
+use crate::team::users;
+use byleave_core::id::{CallId, RequestId, SessionId, Ticket, TurnId};
+use byleave_core::ledger::{Ending, Outcome};
 use byleave_core::request::RequestState;
-use byleave_core::{Failure, Result};
-use byleave_protocol::socket;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use std::io::{BufReader, Write};
-use std::os::unix::net::UnixStream;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use byleave_core::user::User;
+use byleave_core::{Context, Failure, Result};
+use byleave_protocol::call::{self, GrantDetails, Opened, Origin};
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::atomic::Ordering;
 
-pub(crate) struct Connection<'b> {
-    pub broker: &'b Broker,
-    pub stream: Arc<UnixStream>,
-    pub peer: u32,
+const NOT_STARTED: &str = "the command could not be started; its own output has the cause";
+
+pub(super) struct Connection<'b> {
+    pub caller: Caller<'b>,
     /// What it has signed in with. It is checked again for each call.
     pub token: Option<String>,
     /// The requests that it raised, and has not yet heard the end of.
-    pub asked: Vec<String>,
-    /// A command line's session and turn, and whether that session ends with it.
-    pub commands: Vec<(String, String, bool)>,
-    /// The ticket that it is about to claim.
-    pub peeked: Option<String>,
-    pub is_server: bool,
+    asked: HashMap<RequestId, SessionId>,
+    /// The command lines that it opened a session for, and has not ended.
+    commands: Vec<CommandLine>,
+    /// The grants that it has fetched, and not yet claimed.
+    claiming: HashMap<Ticket, (SessionId, CallId)>,
+    is_server: bool,
 }
 
-pub(crate) fn serve(broker: &Broker, stream: UnixStream) {
-    let Ok(peer) = rustix::net::sockopt::socket_peercred(&stream) else { return };
-    if peer.uid != rustix::process::geteuid() {
-        return;
+struct CommandLine {
+    session: SessionId,
+    turn: TurnId,
+    /// Whether the session ends with it.
+    is_ephemeral: bool,
+}
+
+impl CommandLine {
+    /// Its one call is named after its turn.
+    fn call(&self) -> CallId {
+        self.turn.as_str().into()
     }
-    let stream = Arc::new(stream);
-    broker.usage().arrive();
-    let mut connection = Connection {
-        broker,
-        stream: Arc::clone(&stream),
-        peer: peer.pid.as_raw_pid().unsigned_abs(),
-        token: None,
-        asked: Vec::new(),
-        commands: Vec::new(),
-        peeked: None,
-        is_server: false,
-    };
-    let mut reader = BufReader::new(&*stream);
-    while let Ok(line) = socket::read_line(&mut reader) {
-        let reply = connection
-            .dispatch(&line)
-            .or_else(|failure| serde_json::to_vec(&Err::<(), _>(failure)));
-        if !reply.is_ok_and(|reply| connection.reply(reply)) {
-            break;
+}
+
+impl<'b> Connection<'b> {
+    pub fn new(caller: Caller<'b>) -> Self {
+        let (asked, commands, claiming) = Default::default();
+        Self { caller, token: None, asked, commands, claiming, is_server: false }
+    }
+
+    pub fn reply(&self, mut line: Vec<u8>) -> std::io::Result<()> {
+        line.push(b'\n');
+        (&*self.caller.stream).write_all(&line)
+    }
+
+    pub fn sign_in(&mut self, call::SignIn { token }: call::SignIn) -> Result<User> {
+        users::authenticate(self.caller.broker, self.token.insert(token))
+    }
+
+    pub fn serve(&mut self, _: call::Serve) -> Result<()> {
+        if !std::mem::replace(&mut self.is_server, true) {
+            self.caller.broker.workers.servers.fetch_add(1, Ordering::SeqCst);
         }
+        self.caller.broker.chores.wake();
+        Ok(())
+    }
+
+    pub fn stop(&self, _: call::Stop) -> Result<()> {
+        self.caller.require_approver("stop the broker")?;
+        let reply = serde_json::to_vec(&Ok::<(), Failure>(())).doing("encode the reply")?;
+        self.caller.broker.begin_stopping();
+        // What cannot be stored now, the next broker does.
+        let _ = recovery::end_requests_of(self.caller.broker, &self.caller.broker.id);
+        let _ = self.reply(reply);
+        std::process::exit(0)
+    }
+
+    pub fn open(&mut self, call: call::Open) -> Result<Opened> {
+        let opened = open::open(&self.caller, &call)?;
+        if let Origin::Command { turn, .. } = call.origin {
+            let session = opened.session.id.clone();
+            if !self.commands.iter().any(|line| line.session == session && line.turn == turn) {
+                self.commands.push(CommandLine {
+                    session,
+                    turn,
+                    is_ephemeral: call.name.is_none(),
+                });
+            }
+        }
+        Ok(opened)
+    }
+
+    pub fn end_turn(&mut self, call::EndTurn { session, turn }: call::EndTurn) -> Result<()> {
+        let broker = self.caller.broker;
+        self.caller.own_session(&session)?;
+        let is_over = |line: &mut CommandLine| {
+            line.session == session && line.turn == turn && !line.is_ephemeral
+        };
+        for line in self.commands.extract_if(.., is_over) {
+            broker.workspaces.end_call(&session, &line.call());
+        }
+        endings::end_turn(broker, &session, &turn)
+    }
+
+    pub fn end_session(&mut self, call::EndSession { session }: call::EndSession) -> Result<()> {
+        self.caller.own_session(&session)?;
+        self.commands.retain(|line| line.session != session);
+        endings::end_session(self.caller.broker, &session)
+    }
+
+    pub fn submit(&mut self, call: call::Submit) -> Result<Outcome> {
+        let outcome = submit::submit(&self.caller, call)?;
+        if let Outcome::Waiting(request) = &outcome {
+            self.asked.insert(request.id.clone(), request.session.clone());
+        }
+        Ok(outcome)
+    }
+
+    pub fn wait(&mut self, call::Wait { request }: call::Wait) -> Result<Outcome> {
+        let session = self.asked.get(&request);
+        let session =
+            session.ok_or_else(|| Failure::new("only its asker can wait for a request"))?;
+        let outcome = submit::wait(&self.caller, session, &request)?;
+        self.asked.remove(&request);
+        self.caller.broker.askers.remove(&request);
+        Ok(outcome)
+    }
+
+    pub fn get_grant(&mut self, call::GetGrant { ticket }: call::GetGrant) -> Result<GrantDetails> {
+        let broker = self.caller.broker;
+        self.claiming.retain(|ticket, _| broker.tickets.is_unspent(ticket));
+        let details = claims::get_grant(broker, &ticket)?;
+        self.claiming.insert(ticket, (details.session.id.clone(), details.asking.call.clone()));
+        Ok(details)
+    }
+
+    pub fn claim(&mut self, call::Claim { ticket, targets }: call::Claim) -> Result<call::Claimed> {
+        let claimed = claims::claim(&self.caller, &ticket, &targets);
+        if let Some((session, call)) = self.claiming.remove(&ticket)
+            && claimed.is_err()
+        {
+            self.caller.broker.end_call(&session, &call);
+        }
+        claimed
     }
 }
 
 impl Drop for Connection<'_> {
     fn drop(&mut self) {
-        let requests =
-            self.asked.drain(..).map(|id| Ending::Request(id, RequestState::Disconnected));
-        let commands = self.commands.iter().cloned().map(|(session, turn, ephemeral)| {
-            if ephemeral { Ending::Session(session) } else { Ending::Turn { session, turn } }
-        });
-        let endings: Vec<Ending> = requests.chain(commands).collect();
-        if !endings.is_empty() || self.peeked.is_some() || self.is_server {
-            let mut state = self.broker.state();
-            if let Some(ticket) = &self.peeked {
-                let why = "the command could not be started; its own output has the cause";
-                state.fail_claim(ticket, why).unwrap_or_else(crate::report);
-            }
-            endings.into_iter().for_each(|ending| state.end(ending).unwrap_or_else(crate::report));
-            state.workers.servers -= usize::from(self.is_server);
+        let broker = self.caller.broker;
+        for (ticket, (session, call)) in self.claiming.drain() {
+            claims::give_up(broker, &session, ticket, NOT_STARTED);
+            broker.end_call(&session, &call);
         }
-        self.broker.usage().leave();
-        for (session, turn, _) in &self.commands {
-            self.broker.workspaces.end_call(&session.as_str().into(), &turn.as_str().into());
+        for (request, session) in self.asked.drain() {
+            let ending = Ending::Request(request.clone(), RequestState::Disconnected);
+            locked::end(broker, &session, ending).unwrap_or_else(report);
+            broker.askers.remove(&request);
         }
-    }
-}
-
-impl Connection<'_> {
-    pub fn reply(&self, mut line: Vec<u8>) -> bool {
-        line.push(b'\n');
-        (&*self.stream).write_all(&line).is_ok()
-    }
-
-    /// Calls `look` now and after each event of interest, until it finds something. It is told when the time is up, and
-    /// has to then. Fails if the client leaves, or speaks out of turn.
-    pub fn wait_for<T>(
-        &self,
-        interest: Interest,
-        seconds: Option<u32>,
-        mut look: impl FnMut(&mut State, bool) -> Result<Option<T>>,
-    ) -> Result<T> {
-        let waker = self.broker.state().watchers.subscribe(interest)?;
-        let deadline = seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds.into()));
-        loop {
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if let Some(found) =
-                look(&mut self.broker.state(), left.is_some_and(|left| left.is_zero()))?
-            {
-                return Ok(found);
+        for line in self.commands.drain(..) {
+            locked::end(broker, &line.session, Ending::Turn(line.turn.clone()))
+                .unwrap_or_else(report);
+            if line.is_ephemeral {
+                recovery::notice_exit(broker, &line.session, self.caller.peer)
+                    .unwrap_or_else(report);
+                endings::end_session(broker, &line.session).unwrap_or_else(report);
             }
-            let mut fds =
-                [PollFd::new(&waker.0, PollFlags::IN), PollFd::new(&self.stream, PollFlags::IN)];
-            let _ = poll(&mut fds, left.and_then(|left| Timespec::try_from(left).ok()).as_ref());
-            waker.reset();
-            if !fds[1].revents().is_empty() {
-                return Err(Failure::new("the wait was interrupted"));
-            }
+            broker.workspaces.end_call(&line.session, &line.call());
+        }
+        if self.is_server {
+            broker.workers.servers.fetch_sub(1, Ordering::SeqCst);
         }
     }
 }

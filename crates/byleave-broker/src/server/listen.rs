@@ -1,55 +1,20 @@
-//! Starts the broker, accepts connections, and stops it.
+//! Starts the broker, and accepts connections.
 
-use super::{connection, reaper};
-use crate::lock::lock;
-use crate::state::State;
-use crate::state::usage::Usage;
-use crate::workspaces::Workspaces;
+use super::connection::Connection;
+use super::{peers, reaper, recovery, routes};
+use crate::caller::Caller;
+use crate::state::Broker;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{self, Home};
 use byleave_protocol::socket;
 use rustix::process::{Resource, Rlimit};
 use std::fs::{File, TryLockError};
-use std::os::unix::net::UnixListener;
+use std::io::{BufReader, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
-
-pub(crate) struct Broker {
-    pub home: Home,
-    state: Mutex<State>,
-    pub workspaces: Workspaces,
-    /// Apart from the state, so that coming and going does not queue behind decisions.
-    usage: Mutex<Usage>,
-}
-
-impl Broker {
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
-    }
-
-    /// Stops recording a call's changes, unless a command of that name goes on: one in the background is reported as
-    /// done when it starts, and calls that have no id can share a name.
-    pub fn end_call(&self, session: &str, call: &str) {
-        let state = self.state();
-        let goes_on = state.starts.is_starting(session, call)
-            || state.jobs.values().any(|(job, _)| job.session == session && job.call == call);
-        drop(state);
-        if !goes_on {
-            self.workspaces.end_call(&session.into(), &call.into());
-        }
-    }
-
-    pub fn usage(&self) -> MutexGuard<'_, Usage> {
-        lock(&self.usage)
-    }
-
-    /// Takes the state so that no change is cut off, and none follows.
-    pub fn exit(&self, _state: MutexGuard<'_, State>) -> ! {
-        let _ = std::fs::remove_file(self.home.state.join(socket::NAME));
-        std::process::exit(0)
-    }
-}
 
 /// Returns only if the broker cannot start. Once it listens, standard error goes to its log.
 pub fn serve(home: Home) -> Result<()> {
@@ -58,23 +23,14 @@ pub fn serve(home: Home) -> Result<()> {
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     home::make_private(&home.state)?;
     let _only_broker = lock_out_others(&home)?;
-    let (state, workspaces) = (State::recover(&home)?, Workspaces::new(&home)?);
+    let broker = Arc::new(Broker::open(home.clone())?);
+    let last_event = broker.watchers.editions().inbox;
+    recovery::recover(&broker)?;
+    peers::join(&broker, last_event)?;
     let _ = std::fs::remove_file(home.state.join(socket::NAME));
     let listener = socket::at(&home.state, |path| UnixListener::bind(path))
         .doing("listen on the broker's socket")?;
-    let broker = Arc::new(Broker {
-        home,
-        state: Mutex::new(state),
-        workspaces,
-        usage: Mutex::new(Usage::new()),
-    });
     reaper::start(Arc::clone(&broker))?;
-    let shared = broker.state().shared.clone();
-    if let Some(database) = shared {
-        let broker = Arc::clone(&broker);
-        let listen = move || database.listen(|| broker.state().catch_up());
-        std::thread::Builder::new().spawn(listen).doing("start a thread")?;
-    }
     let log = File::create(broker.home.state.join("broker.log")).doing("open the broker's log")?;
     rustix::stdio::dup2_stderr(log).doing("open the broker's log")?;
     accept(&Arc::new(Listening { broker, listener, idle: AtomicUsize::new(0) }), true);
@@ -105,7 +61,7 @@ fn accept(listening: &Arc<Listening>, stays: bool) {
         match relieved {
             // A panic ends this client's call, and not a thread that others count on.
             Ok(stream) => {
-                _ = std::panic::catch_unwind(|| connection::serve(&listening.broker, stream))
+                _ = catch_unwind(AssertUnwindSafe(|| converse(&listening.broker, stream)))
             }
             // Out of descriptors or threads. That client is refused, and others will leave.
             Err(_) => std::thread::sleep(Duration::from_millis(50)),
@@ -113,13 +69,45 @@ fn accept(listening: &Arc<Listening>, stays: bool) {
     }
 }
 
+/// Answers a client's calls until it leaves.
+fn converse(broker: &Broker, stream: UnixStream) {
+    let Ok(peer) = rustix::net::sockopt::socket_peercred(&stream) else { return };
+    if peer.uid != rustix::process::geteuid() {
+        return;
+    }
+    let (stream, pid) = (Arc::new(stream), peer.pid.as_raw_pid().unsigned_abs());
+    broker.usage.arrive();
+    let mut connection = Connection::new(Caller::new(broker, Arc::clone(&stream), pid));
+    let (mut reader, mut calls) = (BufReader::new(&*stream), 0);
+    while let Ok(line) = socket::read_line(&mut reader) {
+        if broker.is_stopping() {
+            break;
+        }
+        calls += 1;
+        let reply = routes::dispatch(&mut connection, &line)
+            .or_else(|failure| serde_json::to_vec(&Err::<(), _>(failure)));
+        if !reply.is_ok_and(|reply| connection.reply(reply).is_ok()) {
+            break;
+        }
+    }
+    drop(connection);
+    broker.usage.leave(calls);
+}
+
 /// A broker that was just told to stop gets a moment to do so.
 fn lock_out_others(home: &Home) -> Result<File> {
-    let file = File::create(home.state.join("broker.lock")).doing("open the broker's lock")?;
+    let file =
+        File::options().create(true).append(true).open(home.state.join(byleave_protocol::LOCK));
+    let mut file = file.doing("open the broker's lock")?;
     for _ in 0..500 {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
-            locked => return locked.map(|()| file).doing("take the broker's lock"),
+            locked => {
+                locked.doing("take the broker's lock")?;
+                // Only a client that waits for this broker to start reads it, so a full disk is no reason to fail.
+                let _ = file.set_len(0).and_then(|()| write!(file, "{}", std::process::id()));
+                return Ok(file);
+            }
         }
     }
     Err(Failure::new(format!("a broker holds {} but does not listen", home.state.display()))

@@ -1,7 +1,9 @@
 //! The process itself: its socket, its connections and its chores.
 
-pub(crate) mod connection;
+mod connection;
 pub(crate) mod listen;
-pub(crate) mod reaper;
-pub(crate) mod recovery;
-pub(crate) mod routes;
+mod lists;
+mod peers;
+mod reaper;
+mod recovery;
+mod routes;

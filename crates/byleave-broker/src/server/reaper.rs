@@ -1,47 +1,43 @@
 //! Notices what no call reports: a deadline, a process that has exited, a job that is ready, a long idle time, a
 //! removed socket.
 
-use crate::server::listen::Broker;
-use crate::state::State;
-use byleave_core::job::JobEvent;
-use byleave_core::{Context, Result};
+use super::recovery;
+use crate::jobs::workers::spawn_workers;
+use crate::locked;
+use crate::log::report;
+use crate::sessions::launches::end_launch;
+use crate::state::Broker;
+use crate::state::processes::Watched;
+use byleave_core::{Code, Context, Result, Timestamp};
+use byleave_host::os::alarm::Alarm;
+use byleave_host::os::removals::Removals;
 use byleave_protocol::socket;
 use byleave_store::Durability;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use std::os::fd::{AsFd, OwnedFd};
+use rustix::event::{PollFd, PollFlags, poll};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const IDLE: Duration = Duration::from_secs(30 * 60);
 const RETRY: Duration = Duration::from_millis(500);
-/// Changes. A broker that is seldom used prunes each hour instead.
-pub(crate) const PRUNE_AFTER: u32 = 5000;
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
 struct Reaper {
     broker: Arc<Broker>,
-    removals: Option<OwnedFd>,
+    /// A broker that cannot be reached would only keep its successor from starting.
+    removals: Option<Removals>,
+    /// Deadlines are on the wall clock, which goes on while the machine sleeps.
+    alarm: Alarm,
     next_pruning: Instant,
-    next_renewal: Instant,
 }
 
-pub(crate) fn start(broker: Arc<Broker>) -> Result<()> {
-    // A broker that cannot be reached would only keep its successor from starting.
-    let removals =
-        inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().filter(|inotify| {
-            inotify::add_watch(
-                inotify,
-                &broker.home.state,
-                WatchFlags::DELETE | WatchFlags::MOVE_SELF,
-            )
-            .is_ok()
-        });
+pub(super) fn start(broker: Arc<Broker>) -> Result<()> {
+    let removals = Removals::watch(&broker.home.state);
     let mut reaper =
-        Reaper { broker, removals, next_pruning: Instant::now(), next_renewal: Instant::now() };
+        Reaper { broker, removals, alarm: Alarm::new()?, next_pruning: Instant::now() };
     let reap = move || loop {
         if let Err(failure) = reaper.round() {
-            crate::report(failure);
+            report(failure);
             std::thread::sleep(RETRY);
         }
     };
@@ -49,92 +45,87 @@ pub(crate) fn start(broker: Arc<Broker>) -> Result<()> {
 }
 
 impl Reaper {
-    /// Returns the time until there is more to do.
-    fn chores(&mut self, state: &mut State) -> Result<Option<Duration>> {
-        let now = Instant::now();
-        if state.shared.is_some() && now >= self.next_renewal {
-            state.renew_own_lease()?;
-            state.catch_up();
-            self.next_renewal = now + state.rulebook.own_settings().jobs.lease() / 5;
-        }
-        let deadline = state.sweep()?;
-        state.hire(&self.broker)?;
-        if now >= self.next_pruning || state.changes >= PRUNE_AFTER {
-            (state.changes, self.next_pruning) = (0, now + PRUNE_EVERY);
-            // While the policy is broken, it is not known how much the user wants kept.
-            let retention = state.rulebook.read_own_settings()?.history;
-            if state.change(Durability::Lazy, |state| {
-                state.store.prune(retention, state.store.now()?)
-            })? {
-                self.next_pruning = now;
-                return Ok(Some(RETRY));
-            }
-        }
-        let renewal =
-            state.shared.as_ref().map(|_| self.next_renewal.saturating_duration_since(now));
-        Ok(deadline.into_iter().chain(renewal).min())
-    }
-
     fn round(&mut self) -> Result<()> {
         let broker = Arc::clone(&self.broker);
-        let mut state = broker.state();
-        let waker = Arc::clone(&state.reaper);
-        waker.reset();
-        let due = self.chores(&mut state).unwrap_or_else(|failure| {
-            crate::report(failure);
+        broker.chores.waker.reset();
+        let due = self.chores().unwrap_or_else(|failure| {
+            report(failure);
+            // Otherwise what has just been put off would wake this thread at once.
+            std::thread::sleep(RETRY / 5);
             Some(RETRY)
         });
-        let has_work = state.launches.len() + state.jobs.len() + state.askers.len() > 0;
-        let patience = if has_work { IDLE } else { IDLE.saturating_sub(broker.usage().idle_for()) };
-        if patience.is_zero() || !broker.home.state.join(socket::NAME).exists() {
-            broker.exit(state);
+        let has_work = !broker.processes.askers().is_empty() || !broker.askers.is_empty();
+        let until_exit = if has_work { IDLE } else { IDLE.saturating_sub(broker.usage.idle_for()) };
+        // A call that is stopping the broker exits once it has replied.
+        if (until_exit.is_zero() || !broker.home.state.join(socket::NAME).exists())
+            && !broker.is_stopping()
+        {
+            broker.begin_stopping();
+            std::process::exit(0);
         }
-        let jobs = state.jobs.iter().map(|(id, (_, pidfd))| (true, id.clone(), Arc::clone(pidfd)));
-        let launches =
-            state.launches.iter().map(|(id, (_, pidfd))| (false, id.clone(), Arc::clone(pidfd)));
-        let watched: Vec<_> = jobs.chain(launches).collect();
-        drop(state);
+        self.alarm.ring_in(due.map_or(until_exit, |due| due.min(until_exit)))?;
 
-        let sources = watched
-            .iter()
-            .map(|(.., pidfd)| pidfd.as_fd())
-            .chain([waker.0.as_fd()])
-            .chain(self.removals.iter().map(AsFd::as_fd));
+        let watched = broker.processes.watched();
+        let exits = watched.iter().map(|(_, exit)| exit.as_fd());
+        let others = [broker.chores.waker.0.as_fd(), self.alarm.as_fd()];
+        let sources = exits.chain(others).chain(self.removals.as_ref().map(AsFd::as_fd));
         let mut fds: Vec<_> =
             sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let _ =
-            poll(&mut fds, Timespec::try_from(due.unwrap_or(patience).min(patience)).ok().as_ref());
-        self.removals.iter().for_each(|removals| _ = rustix::io::read(removals, &mut [0; 4096]));
-        for ((is_job, id, _), _) in
-            watched.iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty())
-        {
-            if *is_job { holder_gone(&broker, id) } else { launch_gone(&broker, id) }?;
+        let _ = poll(&mut fds, None);
+        if let Some(removals) = &self.removals {
+            removals.reset();
+        }
+        for ((gone, _), _) in watched.iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty()) {
+            match gone {
+                Watched::Holder(holder) => recovery::holder_gone(&broker, *holder)?,
+                Watched::Launch(launch) => end_launch(&broker, launch)?,
+            }
         }
         Ok(())
     }
-}
 
-fn holder_gone(broker: &Broker, id: &str) -> Result<()> {
-    let mut state = broker.state();
-    let Some(job) = state.jobs.get(id).map(|(job, _)| job.clone()) else { return Ok(()) };
-    state.lose(&job, &JobEvent::HolderGone { token: job.token().unwrap_or_default() })?;
-    state.jobs.remove(id);
-    let session = state.session(&job.session)?;
-    drop(state);
-    [session.workspace, session.started_in]
-        .iter()
-        .for_each(|directory| byleave_host::placeholder::Placeholder::sweep(directory));
-    broker.end_call(&job.session, &job.call);
-    Ok(())
-}
-
-fn launch_gone(broker: &Broker, id: &String) -> Result<()> {
-    let mut state = broker.state();
-    let sessions = state.store.open_sessions()?;
-    state.end_launch(id)?;
-    drop(state);
-    for session in sessions.iter().filter(|session| session.launch.as_deref() == Some(id)) {
-        broker.workspaces.end_all_turns(&session.id);
+    /// Returns the time until there is more to do.
+    fn chores(&mut self) -> Result<Option<Duration>> {
+        self.catch_up_sessions()?;
+        let deadline = recovery::end_overdue(&self.broker)?;
+        spawn_workers(&self.broker)?;
+        if Instant::now() >= self.next_pruning || self.broker.chores.needs_pruning() {
+            self.broker.chores.note_pruning();
+            self.next_pruning = Instant::now() + PRUNE_EVERY;
+            if self.prune()? {
+                self.next_pruning = Instant::now();
+                return Ok(Some(RETRY));
+            }
+        }
+        Ok(deadline)
     }
-    Ok(())
+
+    /// Locking a session stores its pending endings, and applies what other brokers have done to it.
+    fn catch_up_sessions(&self) -> Result<()> {
+        let mut result = Ok(());
+        for session in self.broker.chores.take_sessions_behind() {
+            // While the database is down, each attempt can take long.
+            result =
+                result.and_then(|()| match locked::change(&self.broker, &session, |_| Ok(())) {
+                    Err(failure) if failure.code == Code::Unavailable => Err(failure),
+                    _ => Ok(()),
+                });
+            if result.is_err() {
+                self.broker.chores.catch_up_later(session);
+            }
+        }
+        result
+    }
+
+    /// Says whether there may be more to prune.
+    fn prune(&self) -> Result<bool> {
+        let broker = &self.broker;
+        let oldest_job = broker.processes.jobs().iter().filter_map(|job| job.started_at).min();
+        broker
+            .approved_writes
+            .forget_before(oldest_job.unwrap_or_else(Timestamp::now) - PRUNE_EVERY);
+        // While the policy is broken, it is not known how much the user wants kept.
+        let retention = broker.policies.read_own_settings()?.history;
+        broker.change(Durability::Lazy, |store| store.prune(retention, store.now()?))
+    }
 }

@@ -1,122 +1,125 @@
-//! What a dead broker, a dead worker or a passed deadline leaves behind.
+//! What a dead broker, a dead holder or a passed deadline leaves behind.
 
-use crate::sessions::endings::Ending;
-use crate::state::State;
-use byleave_core::grant::Grant;
+use crate::jobs::leases::lose;
+use crate::locked;
+use crate::sessions::endings::end_session;
+use crate::sessions::launches::end_launch;
+use crate::state::Broker;
+use crate::state::processes::{Watched, holder};
+use byleave_core::Result;
+use byleave_core::id::SessionId;
 use byleave_core::job::JobEvent;
+use byleave_core::ledger::Ending;
 use byleave_core::request::RequestState;
-use byleave_core::{Result, Timestamp};
-use byleave_host::home::Home;
+use byleave_core::session::Process;
 use byleave_host::os::process;
-use byleave_store::{Durability, Selector};
-use std::time::Instant;
+use byleave_host::placeholder::Placeholder;
+use byleave_host::wait;
+use byleave_store::Store;
+use std::os::fd::AsFd;
+use std::time::Duration;
 
-impl State {
-    /// Picks up from this home's last broker: its requests and grants are dead, and its jobs and launches carry on if
-    /// their processes do.
-    pub fn recover(home: &Home) -> Result<Self> {
-        let mut state = Self::open_store(home)?;
-        for job in state.store.open_jobs(None)? {
-            let Some(lease) = job.lease.clone().filter(|lease| lease.broker == state.id) else {
-                continue;
-            };
-            match process::watch(lease.holder) {
-                Some(pidfd) => {
-                    state.jobs.insert(job.id.to_string(), (job.clone(), pidfd.into()));
-                    state.tell_holder(&job.id);
-                }
-                None => state.lose(&job, &JobEvent::HolderGone { token: lease.token })?,
-            }
-        }
-        for launch in state.store.launches(&state.id)? {
-            match process::watch(launch.process) {
-                Some(pidfd) => {
-                    _ = state.launches.insert(launch.id.to_string(), (launch, pidfd.into()))
-                }
-                None => state.end_launch(&launch.id)?,
-            }
-        }
-        state.bury(&state.id.clone())?;
-        state.renew_own_lease()?;
-        Ok(state)
-    }
+/// How long a killed process may take from closing its connections to its exit.
+const DYING: Duration = Duration::from_secs(1);
+const NOT_TAKEN: &str = "no worker took it before its approval expired";
 
-    fn bury(&mut self, broker: &str) -> Result<()> {
-        for request in self.store.waiting(Selector::Broker(broker))? {
-            self.end(Ending::Request(request.id.into(), RequestState::BrokerRestarted))?;
-        }
-        for grant in self.store.unspent_grants(Selector::Broker(broker))? {
-            self.void(&grant, "its approval ended when the broker restarted")?;
-        }
-        for session in self.store.open_sessions()? {
-            if session.ephemeral
-                && !session.remote
-                && session.broker == broker
-                && self.store.open_jobs(Some(&session.id))?.is_empty()
-            {
-                self.end_session(&session.id)?;
+/// Picks up from this home's last broker: its requests and grants are dead, and its jobs and launches carry on if
+/// their processes do.
+pub(super) fn recover(broker: &Broker) -> Result<()> {
+    for job in broker.read(|store| store.open_jobs(None))? {
+        let Some(lease) = job.lease.as_ref().filter(|lease| lease.broker == broker.id) else {
+            continue;
+        };
+        match process::watch(lease.holder) {
+            Some(exit) => {
+                broker.processes.hold(job.clone(), exit.into());
+                broker.tell_holder(&job.id);
             }
+            None => lose(broker, &job, JobEvent::HolderGone { token: lease.token })?,
         }
-        Ok(())
     }
+    for launch in broker.read(|store| store.launches(&broker.id))? {
+        match process::watch(launch.process) {
+            Some(exit) => broker.processes.add_launch(launch, exit.into()),
+            None => end_launch(broker, &launch.id)?,
+        }
+    }
+    expire_broker(broker, &broker.id)
+}
 
-    fn void(&mut self, grant: &Grant, why: &str) -> Result<()> {
-        self.change_session(&grant.ask.asking.session, Durability::Lazy, |state, _| {
-            if state.store.unspent_grant(&grant.ticket)?.is_none() {
-                return Ok(());
-            }
-            state.void_grant(grant, why)?;
-            state.abandon(grant.ask.job.as_deref(), why)
-        })
+pub(super) fn end_requests_of(broker: &Broker, gone: &str) -> Result<()> {
+    for request in broker.read(|store| store.waiting_at(gone))? {
+        locked::end(
+            broker,
+            &request.session,
+            Ending::Request(request.id, RequestState::BrokerRestarted),
+        )?;
     }
+    Ok(())
+}
 
-    pub fn renew_own_lease(&mut self) -> Result<()> {
-        if self.shared.is_none() {
-            return Ok(());
-        }
-        let lease = self.rulebook.own_settings().jobs.lease();
-        let until = self.store.now()? + lease;
-        self.change(Durability::Lazy, |state| state.store.renew_broker(&state.id, until))?;
-        let ((first, last), now) = (self.renewals, Instant::now());
-        self.renewals = (if now - last > lease / 2 { now } else { first }, now);
-        Ok(())
+/// Ends what depended on a broker that is gone.
+pub(super) fn expire_broker(broker: &Broker, gone: &str) -> Result<()> {
+    end_requests_of(broker, gone)?;
+    for request in broker.read(|store| store.unclaimed_at(gone))? {
+        locked::end(broker, &request.session, Ending::Broker(request.id))?;
     }
+    for session in broker.read(Store::open_sessions)? {
+        let was_its_own = session.ephemeral && !session.remote && session.broker == gone;
+        if was_its_own && broker.read(|store| store.open_jobs(Some(&session.id)))?.is_empty() {
+            end_session(broker, &session.id)?;
+        }
+    }
+    Ok(())
+}
 
-    /// After an outage of the database every broker looks dead, so the others get a lease's time to speak.
-    fn can_judge_silence(&mut self) -> bool {
-        let ((first, last), lease) = (self.renewals, self.rulebook.own_settings().jobs.lease());
-        last - first >= lease && last.elapsed() <= lease / 2
+pub(super) fn holder_gone(broker: &Broker, gone: Process) -> Result<()> {
+    for job in broker.processes.jobs().iter().filter(|job| holder(job) == Some(gone)) {
+        lose(broker, job, JobEvent::HolderGone { token: job.token().unwrap_or_default() })?;
+        broker.processes.release(&job.id);
+        let session = broker.session(&job.session)?;
+        Placeholder::sweep(&session.workspace);
+        Placeholder::sweep(&session.started_in);
+        broker.end_call(&job.session, &job.call);
     }
+    broker.processes.remove_holder(gone);
+    Ok(())
+}
 
-    /// Ends what has run out. Returns the time until something else will.
-    pub fn sweep(&mut self) -> Result<Option<std::time::Duration>> {
-        self.pay()?;
-        let now = self.store.now()?;
-        let is_due = |deadline: Option<Timestamp>| deadline.is_some_and(|deadline| deadline <= now);
-        if self.shared.is_some() && self.can_judge_silence() {
-            for broker in self.store.silent_brokers(now)? {
-                self.bury(&broker)?;
-                self.change(Durability::Lazy, |state| state.store.forget_broker(&broker, now))?;
-            }
+/// A process that is killed closes its connections just before it exits. If it holds one of the session's jobs, this
+/// waits for that moment, so that the job counts as lost, and not as cancelled by the end of its session.
+pub(super) fn notice_exit(broker: &Broker, session: &SessionId, pid: u32) -> Result<()> {
+    for (watched, exit) in broker.processes.watched() {
+        if let Watched::Holder(process) = watched
+            && process.pid == pid
+            && broker.processes.holds(|job| job.session == *session && holder(job) == Some(process))
+            && wait::for_input([Some(exit.as_fd())], Some(DYING))
+                .is_ok_and(|[has_exited]| has_exited)
+        {
+            holder_gone(broker, process)?;
         }
-        let mut next = self.store.next_deadline()?;
-        if is_due(next) {
-            for request in self.store.waiting(Selector::Expired(now))? {
-                self.end(Ending::Request(request.id.into(), RequestState::Expired))?;
-            }
-            for job in self.store.overdue_jobs(now)? {
-                self.lose(&job, &JobEvent::Expire)?;
-            }
-            for grant in self
-                .store
-                .unspent_grants(Selector::Expired(now))?
-                .iter()
-                .filter(|grant| grant.ask.job.is_some())
-            {
-                self.void(grant, "no worker took it before its approval expired")?;
-            }
-            next = self.store.next_deadline()?;
-        }
-        Ok(next.map(|next| next.duration_since(now).try_into().unwrap_or_default()))
     }
+    Ok(())
+}
+
+/// Ends what has run out. Returns the time until something else will.
+pub(super) fn end_overdue(broker: &Broker) -> Result<Option<Duration>> {
+    let (now, mut next) = broker.read(|store| Ok((store.now()?, store.next_deadline()?)))?;
+    if next.is_some_and(|deadline| deadline <= now) {
+        for request in broker.read(|store| store.expired_requests(now))? {
+            locked::end(
+                broker,
+                &request.session,
+                Ending::Request(request.id, RequestState::Expired),
+            )?;
+        }
+        for job in broker.read(|store| store.overdue_jobs(now))? {
+            lose(broker, &job, JobEvent::Expire)?;
+        }
+        for (session, ticket) in broker.read(|store| store.expired_grants(now))? {
+            locked::end(broker, &session, Ending::Grant(ticket, NOT_TAKEN.into()))?;
+        }
+        next = broker.read(Store::next_deadline)?;
+    }
+    Ok(next.map(|next| next.duration_since(now).try_into().unwrap_or_default()))
 }

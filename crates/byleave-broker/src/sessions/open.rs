@@ -1,21 +1,75 @@
-//! Finds, opens and resumes sessions.
+//! Creates sessions, and resumes them.
+//!
+//! Most calls find their session as it should be, so they lock nothing. One that has something to change works that out
+//! from what it read, and starts again if another change came first.
 
+use super::modes::{self, Choice};
+use super::{endings, find, launches};
 use crate::caller::Caller;
-use crate::state::{State, not_found};
+use crate::locked;
+use crate::state::Broker;
+use crate::state::policies::LinkCheck;
 use byleave_assess::git;
-use byleave_assess::policy::Policy;
+use byleave_core::id::LaunchId;
+use byleave_core::ledger::ChangeMode;
 use byleave_core::mode::Mode;
-use byleave_core::rule::RuleSpec;
 use byleave_core::session::{Options, Provenance, Session};
 use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result, Timestamp};
 use byleave_host::id::random_id;
-use byleave_protocol::call::{Open, OpenRemote, Opened, Origin};
-use byleave_store::Durability;
-use std::sync::Arc;
+use byleave_protocol::call::{Open, OpenRemote, Opened, Origin, ShowSession};
 
 const MAX_NAME: usize = 256;
 const MAX_OPEN: u64 = 10_000;
+const MAX_ATTEMPTS: usize = 20;
+
+/// Who hosts a session that is started or resumed, and what they chose for it.
+struct Setup {
+    launch: Option<LaunchId>,
+    options: Options,
+}
+
+pub(crate) fn open(caller: &Caller<'_>, open: &Open) -> Result<Opened> {
+    caller.begin_assessing();
+    let session = until_first(|| match existing(caller.broker, open)? {
+        Some(found) => resume(caller, open, found),
+        None => create(caller, open),
+    })?;
+    if let Origin::Launch(id) = &open.origin
+        && caller.broker.processes.launch(id).is_none()
+    {
+        // It has ended meanwhile, and may not have seen this session.
+        endings::end_session(caller.broker, &session.id)?;
+        return Err(launch_has_ended());
+    }
+    opened(caller, session)
+}
+
+pub(crate) fn show(caller: &Caller<'_>, call: ShowSession) -> Result<Opened> {
+    caller.begin_assessing();
+    opened(caller, caller.seen_session(&call.session)?)
+}
+
+fn opened(caller: &Caller<'_>, session: Session) -> Result<Opened> {
+    let policy = caller.broker.policy(&session, caller.link_check())?;
+    Ok(Opened { session, settings: policy.settings.clone(), warnings: policy.warnings.clone() })
+}
+
+/// Repeats an attempt for as long as another change comes first.
+fn until_first(attempt: impl Fn() -> Result<Session>) -> Result<Session> {
+    for _ in 1..MAX_ATTEMPTS {
+        match attempt() {
+            Err(failure) if failure.code == Code::Settled => {}
+            result => return result,
+        }
+    }
+    attempt()
+}
+
+fn launch_has_ended() -> Failure {
+    Failure::new("the `byleave run` that started this agent has ended")
+        .hint("start the agent again")
+}
 
 fn check_name(name: &str) -> Result<()> {
     if name.is_empty() || name.len() > MAX_NAME {
@@ -24,294 +78,180 @@ fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-impl State {
-    pub fn session(&self, id: &str) -> Result<Session> {
-        self.store.session(id)?.ok_or_else(|| not_found("session", id, "sessions"))
-    }
+fn named(broker: &Broker, owner: &str, agent: &str, name: &str) -> Result<Option<Session>> {
+    check_name(name)?;
+    let sessions = broker.read(|store| store.sessions_named(owner, name))?;
+    Ok(sessions.into_iter().find(|session| session.agent == agent))
+}
 
-    /// By id or by name.
-    pub fn find_session(&self, given: &str) -> Result<Session> {
-        let mut named = self.store.sessions_named(&self.owner, given)?;
-        match (self.session(given), named.pop()) {
-            (Err(_), Some(only)) if named.is_empty() => Ok(only),
-            (Err(_), Some(_)) => Err(Failure::new(format!("several sessions are named {given}"))
-                .hint("use the id that `byleave sessions` shows")),
-            (by_id, _) => by_id,
+fn existing(broker: &Broker, open: &Open) -> Result<Option<Session>> {
+    let Some(name) = &open.name else { return Ok(None) };
+    let mut found = named(broker, &broker.owner, &open.agent, name)?;
+    // A command line can join any agent's session.
+    if found.is_none() && matches!(open.origin, Origin::Command { .. }) {
+        found =
+            find::by_id_or_name(broker, name).ok().filter(|session| session.owner == broker.owner);
+    }
+    if found.as_ref().is_some_and(|session| session.remote) {
+        return Err(Failure::new(format!("the session {name} belongs to the HTTP API"))
+            .hint("use another name"));
+    }
+    Ok(found)
+}
+
+fn fresh_setup(broker: &Broker, open: &Open) -> Result<Setup> {
+    Ok(match &open.origin {
+        Origin::Launch(id) => {
+            let launch = broker.processes.launch(id).ok_or_else(launch_has_ended)?;
+            Setup { launch: Some(launch.id), options: launch.options }
+        }
+        Origin::Hook => Setup {
+            launch: launches::adopt_agent(broker, &open.agent, open.process)?,
+            options: Options::default(),
+        },
+        Origin::Command { options, .. } => Setup { launch: None, options: options.clone() },
+    })
+}
+
+/// `None` if the session goes on as it is.
+fn setup_to_resume(caller: &Caller<'_>, open: &Open, session: &Session) -> Result<Option<Setup>> {
+    match &open.origin {
+        Origin::Launch(id) if !session.ended && session.launch.as_ref() == Some(id) => Ok(None),
+        Origin::Hook if !session.ended => Ok(None),
+        Origin::Launch(_) | Origin::Hook => fresh_setup(caller.broker, open).map(Some),
+        Origin::Command { options: given, .. } => {
+            caller.require_approver("join another session")?;
+            let mut options = Options { mode: given.mode, ..session.options.clone() };
+            let is_new = |directory: &&OsText| !session.options.add_dirs.contains(directory);
+            options.add_dirs.extend(given.add_dirs.iter().filter(is_new).cloned());
+            Ok(Some(Setup { launch: session.launch.clone(), options }))
         }
     }
+}
 
-    pub fn session_and_policy(&mut self, id: &str) -> Result<(Session, Arc<Policy>)> {
-        let session = self.session(id)?;
-        let policy = self.rulebook.policy(&session, &self.store)?;
-        Ok((session, policy))
+fn check_roots(options: &Options, home: &OsText) -> Result<()> {
+    options.add_dirs.iter().try_for_each(|directory| git::check_root(directory, home))
+}
+
+fn resume(caller: &Caller<'_>, open: &Open, found: Session) -> Result<Session> {
+    let Some(Setup { launch, options }) = setup_to_resume(caller, open, &found)? else {
+        return Ok(found);
+    };
+    check_roots(&options, &found.home)?;
+    let new_mode = options.mode.filter(|mode| *mode != found.mode);
+    let resumed = Session { launch, options, ended: false, ..found.clone() };
+    if resumed == found && new_mode.is_none() {
+        return Ok(found);
     }
+    // A call that is going to fail on the policy must change nothing.
+    caller.broker.policy(&found, caller.link_check())?;
+    locked::change(caller.broker, &found.id, |locked| {
+        if *locked.session() != found {
+            return Err(Failure::new("the session keeps changing")
+                .hint("try again")
+                .code(Code::Settled));
+        }
+        locked.ledger.change_session(|session| *session = resumed);
+        if let Some(mode) = new_mode {
+            locked.apply(ChangeMode { mode, admin: None, by: caller.name() })?;
+        }
+        Ok(locked.session().clone())
+    })
+}
 
-    pub fn opened(&mut self, session: Session) -> Result<Opened> {
-        let policy = self.rulebook.policy(&session, &self.store)?;
-        Ok(Opened { session, settings: policy.settings.clone(), warnings: policy.warnings.clone() })
+fn blank(
+    caller: &Caller<'_>,
+    agent: &str,
+    name: Option<&String>,
+    workspace: OsText,
+    home: &OsText,
+) -> Result<Session> {
+    let id = random_id(10)?;
+    Ok(Session {
+        name: name.unwrap_or(&id).clone(),
+        id: id.into(),
+        owner: caller.name().into(),
+        agent: agent.into(),
+        project: workspace.clone(),
+        started_in: workspace.clone(),
+        workspace,
+        home: home.clone(),
+        mode: Mode::AskAlways,
+        ephemeral: name.is_none(),
+        broker: caller.broker.id.clone(),
+        created_at: Timestamp::now(),
+        ..Session::default()
+    })
+}
+
+fn create(caller: &Caller<'_>, open: &Open) -> Result<Session> {
+    let broker = caller.broker;
+    let Setup { launch, options } = fresh_setup(broker, open)?;
+    let workspace = git::workspace(&open.cwd, options.workspace.as_deref(), &open.home)?;
+    let mut session = Session {
+        project: git::project(&workspace).into(),
+        started_in: byleave_host::path::resolve(&open.cwd).into(),
+        launch,
+        options,
+        ..blank(caller, &open.agent, open.name.as_ref(), workspace.into(), &open.home)?
+    };
+    if open.continues {
+        session.provenance = inherited_provenance(broker, &session)?;
     }
-
-    pub fn save_session(&self, session: &Session) -> Result<()> {
-        self.store.put_session(session, Timestamp::now())
+    let usual = broker.policy(&session, caller.link_check())?.settings.mode;
+    check_roots(&session.options, &session.home)?;
+    session.mode = session.options.mode.unwrap_or(usual);
+    let is_wider = !session.mode.is_within(usual) || !session.options.add_dirs.is_empty();
+    if is_wider && matches!(open.origin, Origin::Command { .. }) {
+        caller.require_approver("start a session with more access than the default")?;
     }
-
-    /// Locks the name, so that two brokers do not both create it, and then the session that has it.
-    fn lock_named(&self, owner: &str, agent: &str, name: &str) -> Result<Option<Session>> {
-        check_name(name)?;
-        self.store.lock_name(&format!("session {owner} {agent} {name}"))?;
-        match self
-            .store
-            .sessions_named(owner, name)?
-            .into_iter()
-            .find(|session| session.agent == agent)
+    locked::create(broker, session, |locked| {
+        let session = locked.session().clone();
+        if !session.ephemeral
+            && (session.mode != usual || session.provenance != Provenance::default())
         {
-            Some(session) if self.shared.is_some() => self.store.lock_session(&session.id),
-            found => Ok(found),
+            locked.sync();
         }
-    }
+        Ok(session)
+    })
+}
 
-    fn existing(&self, open: &Open) -> Result<Option<Session>> {
-        let Some(name) = &open.name else { return Ok(None) };
-        let found = match self.lock_named(&self.owner, &open.agent, name)? {
-            None if matches!(open.origin, Origin::Command { .. }) => {
-                match self.find_session(name) {
-                    Ok(session) if session.owner == self.owner => {
-                        self.store.lock_session(&session.id)?
-                    }
-                    _ => None,
-                }
-            }
-            own => own,
-        };
-        if found.as_ref().is_some_and(|session| session.remote) {
-            return Err(Failure::new(format!("the session {name} belongs to the HTTP API"))
-                .hint("use another name"));
+/// Agents do not say which conversation a fork comes from, so it inherits from each that it could.
+fn inherited_provenance(broker: &Broker, fork: &Session) -> Result<Provenance> {
+    let recent = broker.read(|store| store.recent_sessions(1000))?;
+    let relatives = recent
+        .iter()
+        .filter(|other| other.agent == fork.agent && other.workspace == fork.workspace);
+    Ok(relatives.fold(Provenance::default(), |flags, other| flags.join(other.provenance)))
+}
+
+pub(crate) fn open_remote(caller: &Caller<'_>, open: OpenRemote) -> Result<Session> {
+    let broker = caller.broker;
+    check_name(&open.agent)?;
+    let set_up = |locked: &mut locked::LockedSession<'_>| {
+        locked.sync();
+        locked.ledger.change_session(|session| session.ended = false);
+        locked.enforce_role()?;
+        if let Some(mode) = open.mode {
+            modes::choose(locked, caller, Choice { mode, warned: open.warned })?;
         }
-        Ok(found)
-    }
-
-    pub fn open(&mut self, open: &Open, caller: &Caller) -> Result<Opened> {
-        let sets_mode = matches!(&open.origin, Origin::Command { options, .. } if options.mode.is_some() && open.name.is_some());
-        self.change(if sets_mode { Durability::Synced } else { Durability::Lazy }, |state| {
-            state.write_open(open, caller)
-        })
-    }
-
-    fn write_open(&mut self, open: &Open, caller: &Caller) -> Result<Opened> {
-        let existing = self.existing(open)?;
-        let (launch, options) = match (&open.origin, &existing) {
-            (Origin::Launch(id), _) => {
-                let (launch, _) = self.launches.get(id.as_str()).ok_or_else(|| {
-                    Failure::new("the `byleave run` that started this agent has ended")
-                        .hint("start the agent again")
-                })?;
-                let is_new = existing
-                    .as_ref()
-                    .is_none_or(|session| session.launch.as_ref() != Some(id) || session.ended);
-                (Some(id.clone()), is_new.then(|| launch.options.clone()))
-            }
-            (Origin::Hook, Some(session)) if !session.ended => (session.launch.clone(), None),
-            (Origin::Hook, _) => (
-                self.adopt_agent(&open.agent, open.process)?.map(Into::into),
-                Some(Options::default()),
-            ),
-            (Origin::Command { options, .. }, Some(session)) => {
-                self.require_approver(caller, "join another session")?;
-                let added = options
-                    .add_dirs
-                    .iter()
-                    .filter(|directory| !session.options.add_dirs.contains(directory));
-                let add_dirs = session.options.add_dirs.iter().chain(added).cloned().collect();
-                (
-                    session.launch.clone(),
-                    Some(Options { add_dirs, mode: options.mode, ..session.options.clone() }),
-                )
-            }
-            (Origin::Command { options, .. }, None) => (None, Some(options.clone())),
-        };
-        let mut session = match existing.clone() {
-            Some(session) => session,
-            None => self.create(open, options.as_ref())?,
-        };
-        let policy = self.rulebook.policy(&session, &self.store)?;
-        if let Some(options) = options {
-            options
-                .add_dirs
-                .iter()
-                .try_for_each(|directory| git::check_root(directory, &session.home))?;
-            let wanted = options.mode;
-            (session.launch, session.options, session.ended) = (launch, options, false);
-            self.rulebook.forget(&session.id);
-            match (&existing, wanted) {
-                (None, _) => {
-                    session.mode = wanted.unwrap_or(policy.settings.mode);
-                    if matches!(open.origin, Origin::Command { .. })
-                        && (!session.mode.is_within(policy.settings.mode)
-                            || !session.options.add_dirs.is_empty())
-                    {
-                        self.require_approver(
-                            caller,
-                            "start a session with more access than the default",
-                        )?;
-                    }
-                    self.save_session(&session)?;
-                }
-                (Some(_), Some(mode)) if mode != session.mode => {
-                    session = self.change_mode(
-                        Session { admin: None, ..session },
-                        mode,
-                        &self.owner.clone(),
-                    )?;
-                }
-                (Some(before), _) if *before != session => self.save_session(&session)?,
-                _ => {}
-            }
+        Ok(locked.session().clone())
+    };
+    until_first(|| {
+        if let Some(name) = &open.name
+            && let Some(found) = named(broker, caller.name(), &open.agent, name)?
+        {
+            return locked::change(broker, &caller.remote_session(&found.id)?.id, set_up);
         }
-        Ok(Opened { session, settings: policy.settings.clone(), warnings: policy.warnings.clone() })
-    }
-
-    fn blank(
-        &self,
-        owner: String,
-        agent: &str,
-        name: Option<&String>,
-        workspace: OsText,
-        home: &OsText,
-    ) -> Result<Session> {
-        let id = random_id(10)?;
-        Ok(Session {
-            name: name.unwrap_or(&id).clone(),
-            id: id.into(),
-            owner,
-            agent: agent.into(),
-            project: workspace.clone(),
-            started_in: workspace.clone(),
-            workspace,
-            home: home.clone(),
-            mode: Mode::AskAlways,
-            broker: self.id.clone(),
-            created_at: Timestamp::now(),
-            ..Session::default()
-        })
-    }
-
-    fn create(&self, open: &Open, options: Option<&Options>) -> Result<Session> {
-        let workspace = git::workspace(
-            &open.cwd,
-            options.and_then(|options| options.workspace.as_deref()),
-            &open.home,
-        )?;
-        // Agents do not say which conversation a fork comes from, so it inherits from each that it could.
-        let relatives = if open.continues { self.store.recent_sessions(1000)? } else { Vec::new() };
-        let relatives = relatives
-            .iter()
-            .filter(|other| other.agent == open.agent && other.workspace.path() == workspace);
-        Ok(Session {
-            provenance: relatives
-                .fold(Provenance::default(), |flags, other| flags.join(other.provenance)),
-            project: git::project(&workspace).into(),
-            started_in: byleave_host::path::resolve(&open.cwd).into(),
-            ephemeral: open.name.is_none(),
-            ..self.blank(
-                self.owner.clone(),
-                &open.agent,
-                open.name.as_ref(),
-                workspace.into(),
-                &open.home,
-            )?
-        })
-    }
-
-    pub fn open_remote(&mut self, open: OpenRemote, caller: &Caller) -> Result<Session> {
-        check_name(&open.agent)?;
-        let owner = self.name_of(caller);
-        self.change(Durability::Synced, |state| {
-            let existing = open
-                .name
-                .as_ref()
-                .map(|name| state.lock_named(&owner, &open.agent, name))
-                .transpose()?
-                .flatten();
-            let session = match existing {
-                Some(session) => {
-                    Session { ended: false, ..state.remote_session(caller, &session.id)? }
-                }
-                None => {
-                    if state.store.count_sessions(&owner, MAX_OPEN)?.1 >= MAX_OPEN {
-                        return Err(Failure::refusal(format!(
-                            "an owner can have {MAX_OPEN} open sessions"
-                        ))
-                        .hint("end those that are done")
-                        .code(Code::TooMany));
-                    }
-                    let blank = state.blank(
-                        owner,
-                        &open.agent,
-                        open.name.as_ref(),
-                        open.workspace,
-                        &open.home,
-                    )?;
-                    Session {
-                        remote: true,
-                        ephemeral: open.name.is_none(),
-                        mode: state.rulebook.policy(&blank, &state.store)?.settings.mode,
-                        ..blank
-                    }
-                }
-            };
-            state.save_session(&session)?;
-            state.set_mode(&session.id, open.mode.unwrap_or(session.mode), open.warned, caller)
-        })
-    }
-
-    pub fn add_roots(&mut self, id: &str, mut roots: Vec<OsText>, caller: &Caller) -> Result<()> {
-        self.require_approver(caller, "give a session more directories")?;
-        self.change_session(id, Durability::Lazy, |state, mut session| {
-            roots.iter().try_for_each(|root| git::check_root(root, &session.home))?;
-            roots.retain(|root| !session.options.add_dirs.contains(root));
-            session.options.add_dirs.extend(roots);
-            state.save_session(&session)
-        })
-    }
-
-    pub fn set_own_rules(&mut self, id: &str, rules: Vec<RuleSpec>) -> Result<()> {
-        self.change_session(id, Durability::Lazy, |state, mut session| {
-            session.options.rules = rules;
-            state.rulebook.forget(id);
-            state.save_session(&session)
-        })
-    }
-
-    pub fn reach(
-        &self,
-        session: Option<&str>,
-        workspace: &std::path::Path,
-        caller: &Caller,
-    ) -> Result<Session> {
-        self.require_approver(caller, "forward a port")?;
-        let running = self.jobs.values().map(|(job, _)| job).filter(|job| {
-            !job.submitted
-                && self
-                    .session(&job.session)
-                    .is_ok_and(|session| session.workspace.path() == workspace)
-        });
-        let session =
-            session.or(running.max_by_key(|job| job.started_at).map(|job| job.session.as_str()));
-        match session.map(|session| self.find_session(session)).transpose()? {
-            Some(session) if !session.ephemeral => Ok(session),
-            Some(_) => Err(Failure::new("that command has a loopback to itself")
-                .hint("start it with `byleave exec --session NAME`")),
-            None => Err(Failure::new("no command is running in this workspace")
-                .hint("start the server first, or name its session with --session")),
+        if broker.read(|store| store.count_sessions(caller.name(), MAX_OPEN))?.1 >= MAX_OPEN {
+            let cause = format!("an owner can have {MAX_OPEN} open sessions");
+            return Err(Failure::refusal(cause)
+                .hint("end those that are done")
+                .code(Code::TooMany));
         }
-    }
-
-    pub fn begin_turn(&mut self, id: &str, turn: String) -> Result<()> {
-        if let Some(last) = self.session(id)?.turn {
-            self.end_turn(id, &last)?;
-        }
-        self.change_session(id, Durability::Lazy, |state, session| {
-            state.save_session(&Session { turn: Some(turn.into()), stopped: Vec::new(), ..session })
-        })
-    }
+        let blank =
+            blank(caller, &open.agent, open.name.as_ref(), open.workspace.clone(), &open.home)?;
+        let mode = broker.policy(&blank, LinkCheck::Now)?.settings.mode;
+        locked::create(broker, Session { remote: true, mode, ..blank }, set_up)
+    })
 }

@@ -1,38 +1,47 @@
 //! How busy the broker is.
 
+use crate::lock::lock;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-/// After this many connections the heap has enough gaps to be worth releasing.
-const RELEASE_AFTER: usize = 1000;
+/// After this many calls the heap has enough gaps to be worth releasing.
+const RELEASE_AFTER: usize = 2000;
 /// Docks and launches stay connected, so a rush is over once no more than these are left.
 const CALM: usize = 4;
 
-pub(crate) struct Usage {
+pub(crate) struct Usage(Mutex<Counts>);
+
+struct Counts {
     connections: usize,
     /// Since memory was last released.
-    served: usize,
+    calls: usize,
     last_used: Instant,
 }
 
 impl Usage {
     pub fn new() -> Self {
-        Self { connections: 0, served: 0, last_used: Instant::now() }
+        Self(Mutex::new(Counts { connections: 0, calls: 0, last_used: Instant::now() }))
     }
 
-    pub fn arrive(&mut self) {
-        self.connections += 1;
+    pub fn arrive(&self) {
+        lock(&self.0).connections += 1;
     }
 
-    pub fn leave(&mut self) {
-        self.connections -= 1;
-        (self.served, self.last_used) = (self.served + 1, Instant::now());
-        if self.served >= RELEASE_AFTER && self.connections <= CALM {
-            self.served = 0;
+    /// A connection leaves after this many calls.
+    pub fn leave(&self, calls: usize) {
+        let mut counts = lock(&self.0);
+        counts.connections -= 1;
+        counts.calls += calls;
+        counts.last_used = Instant::now();
+        if counts.calls >= RELEASE_AFTER && counts.connections <= CALM {
+            counts.calls = 0;
+            drop(counts);
             byleave_sandbox::release_memory();
         }
     }
 
     pub fn idle_for(&self) -> Duration {
-        if self.connections > 0 { Duration::ZERO } else { self.last_used.elapsed() }
+        let counts = lock(&self.0);
+        if counts.connections > 0 { Duration::ZERO } else { counts.last_used.elapsed() }
     }
 }

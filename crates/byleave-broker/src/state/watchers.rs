@@ -1,26 +1,22 @@
-//! Follows the event log, and wakes whoever waits for what has changed.
+//! Wakes whoever waits for what has changed.
 
-use crate::state::State;
+use crate::lock::lock;
 use byleave_core::Result;
 use byleave_core::event::{Event, Topic};
-use byleave_core::job::JobState;
-use byleave_core::page::Query;
-use byleave_core::request::RequestState;
 use byleave_host::os::waker::Waker;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
-const BATCH: u32 = 1000;
-
-pub(crate) enum Interest {
+/// The events that a connection waits for.
+pub(crate) enum Subscription {
     Everything,
     /// Everything but output.
     Inbox,
     Requests,
-    /// One request or job.
+    /// Those about one request or job.
     Only(String),
 }
 
-impl Interest {
+impl Subscription {
     fn covers(&self, event: &Event) -> bool {
         match self {
             Self::Everything => true,
@@ -31,80 +27,63 @@ impl Interest {
     }
 }
 
+/// The numbers of the last event that the inbox shows, and of the last about a request.
+#[derive(Clone, Copy)]
+pub(crate) struct Editions {
+    pub inbox: u64,
+    pub requests: u64,
+}
+
 pub(crate) struct Watchers {
-    /// The last event that was seen, the last that the inbox shows, and the last about a request.
-    seen: u64,
-    pub edition: u64,
-    pub requests_edition: u64,
-    wakers: Vec<(Weak<Waker>, Interest)>,
+    editions: Mutex<Editions>,
+    wakers: Mutex<Vec<(Weak<Waker>, Subscription)>>,
 }
 
 impl Watchers {
-    pub fn new(seen: u64) -> Self {
-        Self { seen, edition: seen, requests_edition: seen, wakers: Vec::new() }
+    pub fn new(last_event: u64) -> Self {
+        let editions = Mutex::new(Editions { inbox: last_event, requests: last_event });
+        Self { editions, wakers: Mutex::default() }
+    }
+
+    pub fn editions(&self) -> Editions {
+        *lock(&self.editions)
     }
 
     /// The waker is woken until it is dropped.
-    pub fn subscribe(&mut self, interest: Interest) -> Result<Arc<Waker>> {
+    pub fn subscribe(&self, subscription: Subscription) -> Result<Arc<Waker>> {
         let waker = Waker::new()?;
-        self.wakers.retain(|(waker, _)| waker.strong_count() > 0);
-        self.wakers.push((Arc::downgrade(&waker), interest));
+        let mut wakers = lock(&self.wakers);
+        wakers.retain(|(waker, _)| waker.strong_count() > 0);
+        wakers.push((Arc::downgrade(&waker), subscription));
         Ok(waker)
     }
 
-    pub fn wake(&self, is_concerned: impl Fn(&Interest) -> bool) {
-        let concerned = self.wakers.iter().filter(|(_, interest)| is_concerned(interest));
-        concerned.filter_map(|(waker, _)| waker.upgrade()).for_each(|waker| waker.wake());
-    }
-}
-
-impl State {
-    /// Acts on what this broker or another has committed. What cannot be read now is read next time.
-    pub fn catch_up(&mut self) {
-        loop {
-            let query = Query {
-                oldest_first: true,
-                after: Some(self.watchers.seen),
-                ..Query::newest(BATCH)
-            };
-            let Ok(events) = self.store.page::<Event>(None, &query) else { return };
-            if events.first().is_some_and(|(first, _)| *first > self.watchers.seen + 1) {
-                // Those in between have been pruned.
-                self.watchers.wake(|_| true);
-                self.jobs
-                    .keys()
-                    .cloned()
-                    .collect::<Vec<_>>()
-                    .iter()
-                    .for_each(|job| self.tell_holder(job));
+    /// Events can come out of order. All before the latest have been committed, so an edition never goes back.
+    pub fn tell(&self, events: &[(u64, Event)]) {
+        if events.is_empty() {
+            return;
+        }
+        for (number, event) in events {
+            let mut editions = lock(&self.editions);
+            if Subscription::Inbox.covers(event) {
+                editions.inbox = editions.inbox.max(*number);
             }
-            for (number, event) in &events {
-                self.react(*number, event);
-            }
-            self.watchers.wake(|interest| events.iter().any(|(_, event)| interest.covers(event)));
-            if events.len() < BATCH as usize {
-                return;
+            if Subscription::Requests.covers(event) {
+                editions.requests = editions.requests.max(*number);
             }
         }
+        self.wake(|subscription| events.iter().any(|(_, event)| subscription.covers(event)));
     }
 
-    fn react(&mut self, number: u64, event: &Event) {
-        self.watchers.seen = number;
-        if event.topic != Topic::Output {
-            self.watchers.edition = number;
-        }
-        match event.topic {
-            Topic::Request => {
-                self.watchers.requests_edition = number;
-                if event.state != RequestState::Waiting.name() {
-                    self.askers.remove(&event.id);
-                }
-                // There may be a new deadline, or a job that is ready.
-                self.reaper.wake();
+    pub fn wake_all(&self) {
+        self.wake(|_| true);
+    }
+
+    fn wake(&self, is_concerned: impl Fn(&Subscription) -> bool) {
+        for (waker, _) in lock(&self.wakers).iter().filter(|(_, wanted)| is_concerned(wanted)) {
+            if let Some(waker) = waker.upgrade() {
+                waker.wake();
             }
-            Topic::Job if event.state == JobState::Queued.name() => self.reaper.wake(),
-            Topic::Job if event.state != JobState::Running.name() => self.tell_holder(&event.id),
-            _ => {}
         }
     }
 }

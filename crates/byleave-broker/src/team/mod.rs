@@ -1,3 +1,4 @@
-//! A server's users.
+//! The calls about a server's users.
 
+pub(crate) mod shares;
 pub(crate) mod users;

@@ -1,3 +1,4 @@
+pub mod alarm;
 pub mod attributes;
 pub mod bound_sockets;
 pub mod child;
@@ -8,6 +9,7 @@ pub mod mounts;
 pub mod paths;
 pub mod process;
 pub mod program;
+pub mod removals;
 pub mod signals;
 pub mod socket;
 pub mod waker;

@@ -10,6 +10,7 @@ pub struct Found {
     pub process: Process,
     pub name: String,
     parent: u32,
+    is_stopped: bool,
 }
 
 fn find(pid: u32) -> Option<Found> {
@@ -17,12 +18,19 @@ fn find(pid: u32) -> Option<Found> {
     let stat = String::from_utf8_lossy(&stat);
     let (name, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
     let mut fields = fields.split_whitespace();
-    let parent = fields.nth(1)?.parse().ok()?;
+    let is_stopped = matches!(fields.next()?, "T" | "t");
+    let parent = fields.next()?.parse().ok()?;
     Some(Found {
         process: Process { pid, started: fields.nth(17)?.parse().ok()? },
         name: name.to_owned(),
         parent,
+        is_stopped,
     })
+}
+
+/// Whether a signal or a debugger has stopped it.
+pub fn is_stopped(pid: u32) -> bool {
+    find(pid).is_some_and(|found| found.is_stopped)
 }
 
 /// The process, its parent, and so on.

@@ -3,12 +3,17 @@
 use crate::measure::{HOOK, TRUE, allowed_call, broker_pid, figure, megabytes, row, status, time};
 use crate::support::World;
 use byleave_assess::assessor::ExtraAccess;
-use byleave_core::action::{Action, Program};
+use byleave_core::action::{Action, Program, Run};
+use byleave_core::effect::Effect;
 use byleave_host::home::Home;
-use byleave_protocol::call::{EndTurn, Origin};
+use byleave_protocol::call::{
+    Checkpoint, Claim, Claimed, EndTurn, Finish, Origin, Outcome, ScanWorkspace, ShowSession,
+    Submit,
+};
 use byleave_supervisor::gate::{self, Gate, GateResult};
 use serde_json::json;
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 const AGENTS: usize = 32;
@@ -25,21 +30,21 @@ fn rate(each: usize, act: impl Fn(usize, usize) + Sync) -> f64 {
     (AGENTS * each) as f64 / start.elapsed().as_secs_f64()
 }
 
-/// All that a hook does but for starting: it connects, opens its session, assesses and submits. Every other call is a
-/// command, which gets a grant.
-fn decide(world: &World, agent: usize, index: usize) {
-    let (home, cwd) = (Home::at(&world.path("../.local/state/byleave")).unwrap(), &world.project);
-    let (name, origin) = (Some(format!("s{agent}")), Origin::Hook);
-    let mut gate =
-        Gate::open(&home, &gate::opening("claude", name, cwd.clone().into(), origin).unwrap())
-            .unwrap();
+fn open(world: &World, agent: usize) -> Gate {
+    let home = Home::at(&world.path("../.local/state/byleave")).unwrap();
+    let (name, cwd) = (Some(format!("s{agent}")), world.project.clone().into());
+    Gate::open(&home, &gate::opening("claude", name, cwd, Origin::Hook).unwrap()).unwrap()
+}
+
+/// Assesses an action and submits it. Every other one is a command, which gets a grant.
+fn decide(world: &World, gate: &mut Gate, index: usize) {
     let turn = (index / CALLS_IN_TURN).to_string();
     let mut asking = gate.asking(turn.clone(), index.to_string());
     asking.key = Some(index.to_string());
     let blank = Action {
         tool: "tool".into(),
         input: "{}".into(),
-        cwd: cwd.clone().into(),
+        cwd: world.project.clone().into(),
         ..Action::default()
     };
     let passage = gate.pass(
@@ -57,6 +62,41 @@ fn decide(world: &World, agent: usize, index: usize) {
             .call(&EndTurn { session: gate.opened.session.id.clone(), turn: turn.into() })
             .unwrap();
     }
+}
+
+/// Each agent keeps its connection and its opened session. Returns the decisions in a second.
+fn rate_over_lasting_connections(world: &World) -> f64 {
+    let gates: Vec<_> = (0..AGENTS).map(|agent| Mutex::new(open(world, agent))).collect();
+    rate(100_000 / AGENTS, |agent, index| decide(world, &mut gates[agent].lock().unwrap(), index))
+}
+
+/// The median time of all the calls that the broker gets for one command.
+fn calls_for_command(world: &World) -> Duration {
+    let gate = open(world, 0);
+    let (client, session) = (&gate.client, &gate.opened.session);
+    let scan = ScanWorkspace { session: session.id.clone(), root: session.workspace.clone() };
+    let (program, limits) = (Program::Line("true".into()), Default::default());
+    let action = Action {
+        effects: vec![Effect::Talk { tool: "tool".into() }],
+        run: Some(Run { program, profile: Some(Default::default()), limits, shell: None }),
+        ..Action::default()
+    };
+    let command = |index: usize| -> byleave_core::Result<Duration> {
+        let (start, asking) = (Instant::now(), gate.asking("turn".into(), format!("c{index}")));
+        client.call(&ShowSession { session: session.id.clone() })?;
+        let submit = Submit { asking: asking.clone(), action: action.clone(), pinned: false };
+        let Outcome::Granted { ticket } = client.call(&submit)? else { panic!("it asks") };
+        client.call(&Checkpoint { asking, summary: "true".into(), files: None })?;
+        client.call(&scan)?;
+        let claimed = client.call(&Claim { ticket, targets: Vec::new() })?;
+        let Claimed::Spent(Some(held)) = claimed else { panic!("it has no job") };
+        client.call(&scan)?;
+        client.call(&Finish { job: held.job, token: held.token, status: 0 })?;
+        Ok(start.elapsed())
+    };
+    let mut times: Vec<Duration> = (0..2000).map(|index| command(index).unwrap()).collect();
+    times.sort();
+    times[times.len() / 2]
 }
 
 fn wake_ups(pid: u64) -> u64 {
@@ -101,9 +141,16 @@ pub fn run() {
         hooks / cats,
     );
 
+    let calls = calls_for_command(&world).as_secs_f64() * 1000.0;
+    figure("The broker's seven calls for one command", format!("{calls:.2} ms"));
+    figure(
+        "32 agents, over lasting connections",
+        per_second(rate_over_lasting_connections(&world)),
+    );
+
     // The first round fills the caches, whose sizes are bounded.
-    let round =
-        || (rate(100_000 / AGENTS, |agent, index| decide(&world, agent, index)), at_rest(pid));
+    let as_hook = |agent, index| decide(&world, &mut open(&world, agent), index);
+    let round = || (rate(100_000 / AGENTS, as_hook), at_rest(pid));
     let rounds = [(); 5].map(|()| round());
     let [_, later @ ..] = rounds;
     let decisions = later.iter().map(|(rate, _)| rate).sum::<f64>() / later.len() as f64;

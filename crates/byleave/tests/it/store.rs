@@ -7,13 +7,14 @@ use byleave_core::event::Event;
 use byleave_core::grant::{CallContext, Grant, GrantState, PendingAction};
 use byleave_core::history::{self, Entry};
 use byleave_core::job::{Job, JobEvent, JobState, Lease};
+use byleave_core::ledger::Selector;
 use byleave_core::page::{Query, items};
 use byleave_core::request::{Request, RequestState};
 use byleave_core::seal::Terms;
 use byleave_core::session::{Process, Session};
 use byleave_core::settings::Retention;
 use byleave_core::{Code, Failure, Result, Timestamp};
-use byleave_store::{Durability, Postgres, Selector, Store};
+use byleave_store::{Durability, Postgres, Store};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -137,10 +138,15 @@ fn a_request_settles_once_and_a_grant_is_spent_once(database: &Database) {
     let session = add_session(store, "s", "ann");
     let request = add_request(store, "r", &session);
     assert_eq!(store.ask("r"), Ok(Some(ask(&session, None))));
-    assert_eq!(
-        store.waiting(Selector::Turn { session: "s", turn: "t" }),
-        Ok(vec![request.clone()])
-    );
+    let rows = |selector| store.rows(&session.id, &selector).unwrap();
+    let waiting = |turn: &str| -> Vec<Request> {
+        rows(Selector::Turn(turn.into()))
+            .requests
+            .into_iter()
+            .map(|stored| stored.request)
+            .collect()
+    };
+    assert_eq!([waiting("t"), waiting("other")], [vec![request.clone()], vec![]]);
     let settled = |state| Request { state, ..request.clone() };
     let grant = Grant::new("k".into(), ask(&session, None), Some("r".into()), store.now().unwrap());
     change(store, || {
@@ -148,7 +154,7 @@ fn a_request_settles_once_and_a_grant_is_spent_once(database: &Database) {
     })
     .unwrap();
     loses(store, || store.settle_request(&settled(RequestState::Rejected)));
-    assert_eq!((store.ask("r"), store.unspent_grant("k")), (Ok(None), Ok(Some(grant))));
+    assert_eq!((store.ask("r"), rows(Selector::Grant("k".into())).grants), (Ok(None), vec![grant]));
     change(store, || store.end_grant("k", GrantState::Spent)).unwrap();
     GrantState::ALL.iter().for_each(|state| loses(store, || store.end_grant("k", *state)));
     let reopened = database.open().unwrap();
@@ -164,9 +170,8 @@ fn a_stale_or_late_write_to_a_job_changes_nothing(database: &Database) {
     assert_eq!(store.count_ready(["pool"; 2]), Ok(0));
     change(store, || store.add_grant(&Grant::new("k".into(), ask, None, now))).unwrap();
     assert_eq!(
-        [["other"; 2], ["other", "pool"]]
-            .map(|pools| change(store, || store.lock_ready(pools)).unwrap()),
-        [None, Some("k".into())]
+        [["other"; 2], ["other", "pool"]].map(|pools| store.next_ready(pools).unwrap()),
+        [None, Some(("s".into(), "k".into()))]
     );
 
     let (until, after) = (now + std::time::Duration::from_secs(10), |job: &Job, event| {
@@ -333,7 +338,8 @@ fn a_job_that_one_broker_is_taking_is_skipped_by_another() {
         .unwrap();
     }
     let taken = change(first, || {
-        Ok([first.lock_ready(["p"; 2])?, change(second, || second.lock_ready(["p"; 2]))?])
+        first.lock_session("a")?;
+        second.next_ready(["p"; 2])
     });
-    assert_eq!(taken, Ok([Some("a".into()), Some("b".into())]));
+    assert_eq!(taken, Ok(Some(("b".into(), "b".into()))));
 }

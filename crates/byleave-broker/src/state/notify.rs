@@ -1,12 +1,12 @@
 //! Tells a person who is not looking that a request waits.
 
+use crate::log::report;
 use byleave_core::request::Request;
 use byleave_core::settings::Notify;
 use byleave_core::text::{escape, escape_json, shorten};
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::Weak;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -16,16 +16,15 @@ const UNSEEN_AFTER: Duration = Duration::from_secs(5);
 const MAX_AT_ONCE: usize = 32;
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 
-/// `waiting` is gone once the request has stopped waiting.
 pub(crate) fn announce(
     request: &Request,
     notify: Notify,
     home: &Path,
-    waiting: Weak<crate::gate::inbox::WaitingClient>,
+    still_waits: impl Fn() -> bool + Send + 'static,
 ) {
     if RUNNING.fetch_add(1, Ordering::Relaxed) >= MAX_AT_ONCE {
         RUNNING.fetch_sub(1, Ordering::Relaxed);
-        return crate::report(format!(
+        return report(format!(
             "request {} was not announced: {MAX_AT_ONCE} announcements are under way",
             request.id
         ));
@@ -38,32 +37,29 @@ pub(crate) fn announce(
             .then(|| std::thread::Builder::new().spawn(move || run(&command, &json, &directory)));
         if notify.desktop {
             std::thread::sleep(UNSEEN_AFTER);
-            if waiting.strong_count() > 0 {
-                // The body is markup, in which notify-send also expands backslashes.
-                let body = shorten(&escape(&request.summary), 200)
-                    .replace('&', "&amp;")
-                    .replace('<', "&lt;")
-                    .replace('>', "&gt;")
-                    .replace('\\', "\\\\");
-                run(
-                    &[
-                        "notify-send",
-                        "--app-name=byleave",
-                        "--",
-                        &format!("{}: {}?", request.agent, request.title),
-                        &body,
-                    ],
-                    "",
-                    &home,
-                );
+            if still_waits() {
+                show_on_desktop(&request, &home);
             }
         }
-        commanded.into_iter().flatten().for_each(|thread| _ = thread.join());
+        if let Some(Ok(thread)) = commanded {
+            let _ = thread.join();
+        }
         RUNNING.fetch_sub(1, Ordering::Relaxed);
     };
     if std::thread::Builder::new().spawn(announce).is_err() {
         RUNNING.fetch_sub(1, Ordering::Relaxed);
     }
+}
+
+fn show_on_desktop(request: &Request, home: &Path) {
+    // The body is markup, in which notify-send also expands backslashes.
+    let body = shorten(&escape(&request.summary), 200)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('\\', "\\\\");
+    let title = format!("{}: {}?", request.agent, request.title);
+    run(&["notify-send", "--app-name=byleave", "--", &title, &body], "", home);
 }
 
 /// Errors go to the broker's log. The broker has no environment, so this makes up the usual one.
@@ -82,9 +78,11 @@ fn run(words: &[impl AsRef<std::ffi::OsStr>], input: &str, home: &Path) {
         .stdin(Stdio::piped());
     match command.spawn() {
         Ok(mut child) => {
-            child.stdin.take().iter_mut().for_each(|stdin| _ = writeln!(stdin, "{input}"));
+            if let Some(mut stdin) = child.stdin.take() {
+                let _ = writeln!(stdin, "{input}");
+            }
             let _ = child.wait();
         }
-        Err(error) => crate::report(format!("cannot notify: {error}")),
+        Err(error) => report(format!("cannot notify: {error}")),
     }
 }

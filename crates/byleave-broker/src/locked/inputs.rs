@@ -1,0 +1,99 @@
+//! The rules and the new ids that a ledger asks for.
+
+use crate::state::Broker;
+use crate::state::policies::LinkCheck;
+use crate::state::rulebook::SavedRules;
+use byleave_assess::policy::Policy;
+use byleave_core::id::{RequestId, Ticket, TurnId};
+use byleave_core::ledger::Inputs;
+use byleave_core::rule::Rule;
+use byleave_core::session::Session;
+use byleave_core::{Code, Failure, Result};
+use byleave_host::id::random_id;
+use byleave_store::{Reader, Store, Transaction};
+use std::cell::{Cell, OnceCell};
+use std::sync::Arc;
+
+/// More than anyone can answer. Beyond them, an agent is stuck in a loop.
+const MAX_WAITING_IN_SESSION: u64 = 1000;
+const MAX_WAITING_FOR_OWNER: u64 = 20_000;
+
+pub(super) struct LiveInputs<'a> {
+    pub broker: &'a Broker,
+    pub transaction: &'a Transaction<'a>,
+    pub link_check: Cell<LinkCheck>,
+    /// Loaded when a transition first needs them, so that a broken policy holds up no ending.
+    rules: OnceCell<Result<RulesInForce>>,
+}
+
+struct RulesInForce {
+    policy: Arc<Policy>,
+    agents_own: Arc<[Rule]>,
+    saved: SavedRules,
+}
+
+impl<'a> LiveInputs<'a> {
+    pub fn new(broker: &'a Broker, transaction: &'a Transaction<'a>) -> Self {
+        Self { broker, transaction, link_check: Cell::new(LinkCheck::Now), rules: OnceCell::new() }
+    }
+
+    pub fn policy(&self, session: &Session) -> Result<Arc<Policy>> {
+        self.broker.policies.of(session, self.transaction, self.link_check.get())
+    }
+
+    pub fn saved_rules(&self) -> Result<SavedRules> {
+        let edition = if self.broker.is_shared() {
+            self.transaction.read(Store::rules_edition)?
+        } else {
+            self.broker.rulebook.own_edition()
+        };
+        self.broker.rulebook.saved(edition, self.transaction)
+    }
+
+    fn load_rules(&self, session: &Session) -> Result<RulesInForce> {
+        Ok(RulesInForce {
+            policy: self.policy(session)?,
+            agents_own: self.broker.rulebook.agents_own(session)?,
+            saved: self.saved_rules()?,
+        })
+    }
+}
+
+impl Inputs for LiveInputs<'_> {
+    fn rules(&self, session: &Session, turn: &TurnId) -> Result<Vec<&Rule>> {
+        let rules =
+            self.rules.get_or_init(|| self.load_rules(session)).as_ref().map_err(Failure::clone)?;
+        let saved = rules.saved.iter().filter(|(saved, _)| {
+            saved.owner == session.owner
+                && saved.project == session.project
+                && saved.applies_to(&session.id, turn)
+        });
+        let configured = rules.policy.rules.iter().chain(rules.agents_own.iter());
+        Ok(configured.chain(saved.map(|(_, rule)| rule)).collect())
+    }
+
+    fn new_request_id(&self, session: &Session) -> Result<RequestId> {
+        let (in_session, for_owner) =
+            self.transaction.read(|store| store.count_waiting(&session.id, &session.owner))?;
+        if in_session >= MAX_WAITING_IN_SESSION || for_owner >= MAX_WAITING_FOR_OWNER {
+            let limits = format!(
+                "{MAX_WAITING_IN_SESSION} in a session, and {MAX_WAITING_FOR_OWNER} for one owner"
+            );
+            return Err(Failure::refusal(format!(
+                "too many requests are waiting: the limit is {limits}"
+            ))
+            .hint("answer some with `byleave`")
+            .code(Code::TooMany));
+        }
+        loop {
+            let id = random_id(6)?;
+            if self.transaction.read(|store| store.request(&id))?.is_none() {
+                return Ok(id.into());
+            }
+        }
+    }
+
+    fn new_ticket(&self) -> Result<Ticket> {
+        random_id(26).map(Ticket::from)
+    }
+}

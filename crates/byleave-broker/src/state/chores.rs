@@ -1,0 +1,54 @@
+//! What other threads leave for the reaper.
+
+use crate::lock::lock;
+use byleave_core::Result;
+use byleave_core::id::SessionId;
+use byleave_host::os::waker::Waker;
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+/// Changes. A broker that is seldom used prunes each hour instead.
+const PRUNE_AFTER: u32 = 5000;
+
+pub(crate) struct Chores {
+    pub waker: Arc<Waker>,
+    /// The sessions that have pending endings, or that another broker has changed.
+    behind: Mutex<BTreeSet<SessionId>>,
+    /// Since the last pruning.
+    changes: AtomicU32,
+}
+
+impl Chores {
+    pub fn new() -> Result<Self> {
+        Ok(Self { waker: Waker::new()?, behind: Mutex::default(), changes: AtomicU32::new(0) })
+    }
+
+    pub fn wake(&self) {
+        self.waker.wake();
+    }
+
+    pub fn catch_up_later(&self, session: SessionId) {
+        if lock(&self.behind).insert(session) {
+            self.wake();
+        }
+    }
+
+    pub fn take_sessions_behind(&self) -> BTreeSet<SessionId> {
+        std::mem::take(&mut lock(&self.behind))
+    }
+
+    pub fn count_change(&self) {
+        if self.changes.fetch_add(1, Ordering::Relaxed) == PRUNE_AFTER {
+            self.wake();
+        }
+    }
+
+    pub fn needs_pruning(&self) -> bool {
+        self.changes.load(Ordering::Relaxed) > PRUNE_AFTER
+    }
+
+    pub fn note_pruning(&self) {
+        self.changes.store(0, Ordering::Relaxed);
+    }
+}

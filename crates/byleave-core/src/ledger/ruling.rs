@@ -1,0 +1,71 @@
+//! What the rules say about an action, and what its asker is told.
+
+use crate::decide::{Situation, Verdict, decide};
+use crate::effect::Effect;
+use crate::id::Ticket;
+use crate::request::{Reason, Request};
+use crate::rule::Rule;
+use crate::session::Session;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Outcome {
+    /// The agent may carry it out.
+    Allowed,
+    Granted {
+        ticket: Ticket,
+    },
+    /// It would ask, so it has to be submitted again with its files pinned.
+    WouldAsk,
+    /// The mode has changed, so it has to be assessed again.
+    Stale,
+    Waiting(Box<Request>),
+    Refused(Refusal),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// For the model.
+    pub reason: String,
+    pub stop: bool,
+    /// False if the request ended with no answer.
+    pub decided: bool,
+}
+
+impl Refusal {
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), stop: false, decided: true }
+    }
+}
+
+/// A decision, without its borrowed rules.
+pub struct Ruling {
+    pub verdict: Verdict,
+    /// Empty if it allows.
+    pub explanation: String,
+    /// The deciding rules, or the mode.
+    pub by: String,
+    pub reasons: Vec<Reason>,
+    /// The ids of the deciding rules.
+    pub rules: Vec<String>,
+}
+
+impl Ruling {
+    pub fn new(effects: &[Effect], session: &Session, rules: &[&Rule]) -> Self {
+        let decision = decide(effects, Situation::of(session), rules);
+        let deciding = decision.rules();
+        let origins: Vec<&str> = deciding.iter().map(|rule| rule.spec.origin.as_str()).collect();
+        let by =
+            if origins.is_empty() { format!("{} mode", session.mode) } else { origins.join(", ") };
+        let (explanation, reasons) = match decision.verdict {
+            Verdict::Allow => Default::default(),
+            _ => (decision.explanation(effects), decision.reasons()),
+        };
+        let rules = deciding.iter().map(|rule| rule.id.clone()).collect();
+        Self { verdict: decision.verdict, explanation, by, reasons, rules }
+    }
+
+    pub fn denial(&self) -> Refusal {
+        Refusal::new(format!("Denied by policy. {}", self.explanation))
+    }
+}
