@@ -1,8 +1,7 @@
 //! An agent's own permission rules, as byleave's.
 
 use crate::project::Project;
-use byleave_core::decide::Verdict;
-use byleave_core::rule::{Rule, RuleSpec, Subject};
+use byleave_core::rule::{Rule, RuleSpec, Subject, Verdict};
 use serde::{Deserialize, Serialize};
 
 /// Where a rule is from that the agent has reported with a call.

@@ -8,9 +8,8 @@ pub use file::{PolicyFile, Trust};
 pub use links::Links;
 pub use pattern::add_spellings;
 
-use byleave_core::decide::Verdict;
 use byleave_core::mode::Mode;
-use byleave_core::rule::{Rule, RuleSpec, Subject};
+use byleave_core::rule::{Rule, RuleSpec, Subject, Verdict};
 use byleave_core::settings::Settings;
 use byleave_core::text::digest;
 use byleave_core::{Failure, Result};

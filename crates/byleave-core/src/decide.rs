@@ -3,15 +3,9 @@
 use crate::effect::{Command, Effect, Place};
 use crate::mode::Mode;
 use crate::request::Reason;
-use crate::rule::{Match, Rule};
+use crate::rule::{Match, Rule, Verdict};
 use crate::session::{Provenance, Session};
 use std::path::Path;
-
-crate::named_enum! {
-    /// Ordered by strictness.
-    #[derive(PartialOrd, Ord, Default)]
-    Verdict { Allow = "allow", #[default] Ask = "ask", Deny = "deny" }
-}
 
 /// The session, as far as a decision depends on it.
 #[derive(Clone, Copy, Debug)]

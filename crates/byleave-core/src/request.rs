@@ -3,7 +3,7 @@
 use crate::action::Confinement;
 use crate::effect::Effect;
 use crate::id::{CallId, JobId, LaunchId, RequestId, SessionId, TurnId};
-use crate::rule::RuleSpec;
+use crate::rule::{Lifetime, RuleSpec};
 use crate::seal::Terms;
 use crate::{Code, Failure, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -131,22 +131,6 @@ pub struct FullRequest {
     #[serde(flatten)]
     pub request: Request,
     pub terms: Terms,
-}
-
-crate::named_enum! {
-    /// How long a saved scope lasts.
-    Lifetime { Turn = "turn", Session = "session", Always = "always" }
-}
-
-impl Lifetime {
-    /// Completes "saved …".
-    pub fn description(self) -> &'static str {
-        match self {
-            Self::Turn => "for this turn",
-            Self::Session => "for this session",
-            Self::Always => "for every session",
-        }
-    }
 }
 
 /// The rules that an answer saves.

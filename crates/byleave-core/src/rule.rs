@@ -7,13 +7,33 @@ pub use command::{CommandPattern, quote_exact, wildcard_match};
 pub use path::PathPattern;
 
 use crate::Timestamp;
-use crate::decide::Verdict;
 use crate::effect::{Effect, Place};
 use crate::id::{SessionId, TurnId};
-use crate::request::Lifetime;
 use crate::text::{self, OsText};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
+
+crate::named_enum! {
+    /// Ordered by strictness.
+    #[derive(PartialOrd, Ord, Default)]
+    Verdict { Allow = "allow", #[default] Ask = "ask", Deny = "deny" }
+}
+
+crate::named_enum! {
+    /// How long a saved scope lasts.
+    Lifetime { Turn = "turn", Session = "session", Always = "always" }
+}
+
+impl Lifetime {
+    /// Completes "saved …".
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Turn => "for this turn",
+            Self::Session => "for this session",
+            Self::Always => "for every session",
+        }
+    }
+}
 
 crate::named_enum! {
     /// What a rule's patterns are matched against.

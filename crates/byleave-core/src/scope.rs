@@ -5,9 +5,9 @@ mod wide;
 pub use wide::{Access, WidePattern, wide_patterns};
 
 use crate::action::Target;
-use crate::decide::{Situation, Verdict, decide};
+use crate::decide::{Situation, decide};
 use crate::effect::{Command, Effect, Place, Word, WordKind};
-use crate::rule::{PathPattern, Rule, RuleSpec, Subject, quote_exact};
+use crate::rule::{PathPattern, Rule, RuleSpec, Subject, Verdict, quote_exact};
 use crate::text::base_name;
 use std::path::Path;
 

@@ -3,12 +3,12 @@
 
 use byleave_core::Timestamp;
 use byleave_core::action::{Action, Exhibit, ExhibitKind, Profile, Program, Run, Target};
-use byleave_core::decide::{Situation, Verdict, decide};
+use byleave_core::decide::{Situation, decide};
 use byleave_core::effect::{Command, Effect, Place, Word, WordKind};
 use byleave_core::grant::{CallContext, ClaimError, Grant, GrantState, PendingAction};
+use byleave_core::rule::{Rule, RuleSpec, Subject, Verdict};
 
 use byleave_core::mode::Mode;
-use byleave_core::rule::{Rule, RuleSpec, Subject};
 use byleave_core::scope;
 use byleave_core::seal::Terms;
 use byleave_core::session::{Provenance, Session};

@@ -132,7 +132,7 @@ impl Relay<'_> {
         self.forward_signals();
         match &mut self.pty {
             Some(pty) => {
-                if let Some(control) = pty.pump(for_pty, self.handler)? {
+                if let Some(control) = pty.pump(for_pty, self.handler) {
                     self.program.control(control);
                 }
                 self.handler.step(for_handler, &mut pty.typed);

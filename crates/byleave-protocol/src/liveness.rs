@@ -128,8 +128,8 @@ impl WatchedStream {
     }
 
     fn check(&mut self) -> Result<(), Failure> {
-        if let Ok(peer) = sockopt::socket_peercred(&self.stream) {
-            self.stopped.tick(peer.pid.as_raw_pid().unsigned_abs(), self.awaited)?;
+        if let Some(broker) = byleave_host::os::socket::peer(&self.stream) {
+            self.stopped.tick(broker, self.awaited)?;
         }
         if self.awaited == Awaited::Event || self.stopped.0 > 0 {
             return Ok(());

@@ -10,7 +10,7 @@ use byleave_host::caller::{self, Variables};
 use byleave_host::channel::Channel;
 use byleave_host::home::{self, Home};
 use byleave_host::os::attributes::Attributes;
-use byleave_host::os::{confinement, program, socket};
+use byleave_host::os::{confinement, process, program, socket};
 use byleave_host::terminal::TerminalUse;
 use byleave_host::wait;
 use serde::{Deserialize, Serialize};
@@ -57,7 +57,7 @@ pub enum Task {
     /// Opens a port for as long as this connection lasts.
     ForwardPort {
         port: u16,
-        to: u16,
+        to: Option<u16>,
     },
     ClosePort {
         port: u16,
@@ -237,7 +237,7 @@ pub fn send_task(
 /// The next update. One that reports a failure is an error.
 pub fn receive(channel: &Channel) -> Result<Received> {
     while !wait::for_input([Some(channel.as_fd())], Some(TIME_TO_ANSWER)).doing("wait")?[0] {
-        if let Some(pid) = socket::peer(channel).filter(|pid| program::is_stopped(*pid)) {
+        if let Some(pid) = socket::peer(channel).filter(|pid| process::is_stopped(*pid)) {
             return Err(Failure::new(format!(
                 "the session's supervisor, process {pid}, is stopped"
             ))

@@ -135,7 +135,7 @@ impl Daemon {
         while let Ok((stream, _)) = self.listener.accept() {
             let _ = Channel::from(stream).send(&Update::Retired);
         }
-        self.supervisor.ports.close(|_, _| true);
+        self.supervisor.ports.close(|_| true);
         self.supervisor.wakers.end_session();
         lock(&self.activity).is_awaited = true;
         while lock(&self.activity).tasks > 0 {

@@ -18,15 +18,20 @@ use crate::supervisor::Supervisor;
 use byleave_assess::pin;
 use byleave_core::id::Ticket;
 use byleave_core::request::Request;
-use byleave_core::{Code, Failure, Result};
+use byleave_core::{Code, Context, Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{Claim, Claimed, GetGrant};
+use byleave_protocol::supervisor::Update;
 use byleave_sandbox::KillTimer;
 use lease::Lease;
 pub use prepare::JobRequest;
 use prepare::Prepared;
 use running::{Finishing, RunningJob};
 use std::os::fd::{AsFd, OwnedFd};
+
+const LOWER_LIMITS: &str = "\
+    this command has the lower limits or priority under which its session began, as by `ulimit` or \
+    `nice`; a new session would not, and nor would this one after `byleave broker stop`";
 
 /// Returns when the job has ended, which for a service is long after its asker has been answered.
 pub fn run(
@@ -36,6 +41,9 @@ pub fn run(
     mut ticket: Ticket,
     streams: [OwnedFd; 3],
 ) -> Result<()> {
+    if !request.options.attributes.can_be_passed_on() {
+        request.asker.send(&Update::Note(LOWER_LIMITS.into())).doing("reach the asker")?;
+    }
     loop {
         let grant = client.call(&GetGrant { ticket: ticket.clone() })?;
         let (config, cache) = &grant.directories;

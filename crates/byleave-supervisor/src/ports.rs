@@ -19,11 +19,19 @@ pub struct Ports {
     open: Mutex<Vec<OpenPort>>,
 }
 
+/// How long a port is wanted. The longer wish counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Opening {
+    WhileForwarded,
+    Kept,
+}
+
 /// Dropping it takes no more connections. Those that it has taken go on.
 struct OpenPort {
     inside: u16,
     outside: u16,
     listener: Arc<TcpListener>,
+    duration: Opening,
 }
 
 impl Drop for OpenPort {
@@ -66,10 +74,12 @@ impl Ports {
     }
 
     /// Returns the number outside. With no `to`, that is the one that it has already, else its own, else any free one.
-    pub fn open(&self, inside: u16, to: Option<u16>) -> Result<u16> {
+    pub fn open(&self, inside: u16, to: Option<u16>, duration: Opening) -> Result<u16> {
         let mut open = lock(&self.open);
-        let is_it = |it: &&OpenPort| it.inside == inside && to.is_none_or(|to| to == it.outside);
-        if let Some(port) = open.iter().find(is_it) {
+        let is_it =
+            |it: &&mut OpenPort| it.inside == inside && to.is_none_or(|to| to == it.outside);
+        if let Some(port) = open.iter_mut().find(is_it) {
+            port.duration = port.duration.max(duration);
             return Ok(port.outside);
         }
         let listener = Arc::new(match to {
@@ -83,14 +93,20 @@ impl Ports {
         std::thread::Builder::new()
             .spawn(move || accept(&accepting, inside, &sandboxes))
             .doing("start a thread")?;
-        open.push(OpenPort { inside, outside, listener });
+        open.push(OpenPort { inside, outside, listener, duration });
         self.wakers.wake_all();
         Ok(outside)
     }
 
-    /// Closes those for which `is_over(inside, outside)` holds.
-    pub fn close(&self, is_over: impl Fn(u16, u16) -> bool) {
-        lock(&self.open).retain(|port| !is_over(port.inside, port.outside));
+    /// Closes those that lead to the ports inside for which `is_over` holds.
+    pub fn close(&self, is_over: impl Fn(u16) -> bool) {
+        lock(&self.open).retain(|port| !is_over(port.inside));
+        self.wakers.wake_all();
+    }
+
+    /// Closes a port unless it is kept.
+    pub fn stop_forwarding(&self, outside: u16) {
+        lock(&self.open).retain(|port| port.outside != outside || port.duration == Opening::Kept);
         self.wakers.wake_all();
     }
 

@@ -1,7 +1,8 @@
 //! Which sandbox a job runs in.
 //!
 //! A session's jobs share one, where they can see, signal and look into each other. So a job that has more than the
-//! session's profile, or less than one that is still running, gets a sandbox apart, on the same network.
+//! session's profile gets a sandbox apart. So does one whose profile does not go with that of a job which is still
+//! running, as after a change of mode. All of them are on one network.
 
 use crate::lock;
 use crate::trial::explain;
@@ -20,17 +21,24 @@ pub struct Sandboxes {
 
 #[derive(Default)]
 struct Shared {
-    sandbox: Option<Sandbox>,
-    /// It outlasts a sandbox that had to be killed, since the jobs apart are on it too.
+    /// Most sessions need only one.
+    groups: Vec<Group>,
+    /// It outlasts a sandbox that had to be killed, since the others are on it too.
     network: Option<Arc<Network>>,
+    members: Vec<Weak<Member>>,
+}
+
+/// A sandbox, and the jobs that share it.
+struct Group {
+    sandbox: Sandbox,
     members: Vec<Weak<Member>>,
 }
 
 /// A job on the session's network, for as long as it has processes.
 #[derive(Default)]
 pub struct Member {
-    /// What it can read and what it can change, if it is in the shared sandbox.
-    reach: Option<(Vec<OsText>, Vec<OsText>)>,
+    read: Vec<OsText>,
+    write: Vec<OsText>,
     has_had_company: AtomicBool,
 }
 
@@ -40,36 +48,50 @@ impl Member {
         self.has_had_company.load(Ordering::SeqCst)
     }
 
-    fn is_within(&self, profile: &Profile) -> bool {
-        self.reach.as_ref().is_none_or(|(read, write)| {
-            write.iter().all(|path| profile.write.contains(path))
-                && read.iter().all(|it| profile.read.contains(it) || profile.write.contains(it))
-        })
+    /// Each would get what the other has. Directories that were added to the session since are for this job too, but
+    /// the right to write is not for one that was started without it.
+    fn can_share_with(&self, newer: &Profile) -> bool {
+        self.write.is_empty() == newer.write.is_empty()
+            && self.write.iter().all(|path| newer.write.contains(path))
+            && self.read.iter().all(|it| newer.read.contains(it) || newer.write.contains(it))
     }
 }
 
+fn living(members: &mut Vec<Weak<Member>>) -> Vec<Arc<Member>> {
+    members.retain(|member| member.strong_count() > 0);
+    members.iter().filter_map(Weak::upgrade).collect()
+}
+
 impl Shared {
-    fn sandbox(&mut self, spawner: &Spawner) -> Result<&mut Sandbox> {
-        let sandbox = match self.sandbox.take().filter(Sandbox::is_alive) {
-            Some(sandbox) => sandbox,
+    /// Of the groups whose members all `fit`, the one that has most, since a command wants to see the services.
+    fn group(&mut self, spawner: &Spawner, fits: impl Fn(&Member) -> bool) -> Result<&mut Group> {
+        self.groups.retain(|group| group.sandbox.is_alive());
+        let members = self.groups.iter_mut().map(|group| living(&mut group.members)).enumerate();
+        let fitting = members.filter(|(_, members)| members.iter().all(|member| fits(member)));
+        let index = match fitting.max_by_key(|(_, members)| members.len()) {
+            Some((index, _)) => index,
             None => {
                 let mut sandbox = spawner.sandbox(self.network.as_deref()).map_err(explain)?;
                 self.network = Some(sandbox.network().map_err(explain)?);
-                sandbox
+                self.groups.push(Group { sandbox, members: Vec::new() });
+                self.groups.len() - 1
             }
         };
-        Ok(self.sandbox.insert(sandbox))
+        Ok(&mut self.groups[index])
+    }
+
+    fn any_sandbox(&mut self, spawner: &Spawner) -> Result<&mut Sandbox> {
+        self.group(spawner, |_| true).map(|group| &mut group.sandbox)
     }
 
     fn add_member(&mut self, profile: &Profile) -> Arc<Member> {
-        self.members.retain(|member| member.strong_count() > 0);
-        let others: Vec<Arc<Member>> = self.members.iter().filter_map(Weak::upgrade).collect();
-        let shares = !profile.is_widened() && others.iter().all(|other| other.is_within(profile));
+        let others = living(&mut self.members);
         for other in &others {
             other.has_had_company.store(true, Ordering::SeqCst);
         }
         let member = Arc::new(Member {
-            reach: shares.then(|| (profile.read.clone(), profile.write.clone())),
+            read: profile.read.clone(),
+            write: profile.write.clone(),
             has_had_company: AtomicBool::new(!others.is_empty()),
         });
         self.members.push(Arc::downgrade(&member));
@@ -104,14 +126,15 @@ impl Sandboxes {
     ) -> Result<(Program, Arc<Member>)> {
         let mut session = lock(&self.session);
         let member = session.add_member(profile);
-        let shared = session.sandbox(&self.spawner)?;
-        let program = if member.reach.is_some() {
-            shared.prepare(view, spec, streams)
-        } else {
-            let network = shared.network().map_err(explain)?;
+        let program = if profile.is_widened() {
+            let network = session.any_sandbox(&self.spawner)?.network().map_err(explain)?;
             drop(session);
             let apart = self.spawner.sandbox(Some(&network));
             apart.and_then(|apart| apart.prepare_alone(view, spec, streams))
+        } else {
+            let group = session.group(&self.spawner, |older| older.can_share_with(profile))?;
+            group.members.push(Arc::downgrade(&member));
+            group.sandbox.prepare(view, spec, streams)
         };
         Ok((program.map_err(explain)?, member))
     }
@@ -119,7 +142,7 @@ impl Sandboxes {
     /// Connects to a port on the session's loopback.
     pub fn connect(&self, port: u16) -> Result<TcpStream> {
         let attempt = |address: IpAddr| {
-            let socket = lock(&self.session).sandbox(&self.spawner)?.socket(address);
+            let socket = lock(&self.session).any_sandbox(&self.spawner)?.socket(address);
             let socket = socket.map_err(explain)?;
             rustix::net::connect(&socket, &SocketAddr::new(address, port)).doing("connect")?;
             Ok(socket.into())

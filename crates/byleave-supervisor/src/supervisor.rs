@@ -35,8 +35,8 @@ pub struct Supervisor {
 impl Supervisor {
     /// This process must still have one thread.
     pub fn start(lifetime: Lifetime, adapters: &'static dyn Adapters) -> Result<Arc<Self>> {
-        // Each protected directory and each connection takes some. A command gets its asker's own limit.
-        attributes::raise_descriptor_limit();
+        // Each repository and each connection takes descriptors. A command gets its asker's own limits.
+        attributes::raise_limits();
         let signals = HolderSignals::catch().doing("catch signals")?;
         let (sandboxes, wakers) = (Arc::new(Sandboxes::new()?), Arc::new(JobWakers::default()));
         let ports = Ports::new(Arc::clone(&sandboxes), Arc::clone(&wakers));

@@ -4,6 +4,7 @@ use crate::adapters::{Adapters, HookCall};
 use crate::asker::{self, Finished, Prompts};
 use crate::gate::{self, Gate, GateResult};
 use crate::job::{self, JobRequest};
+use crate::ports::Opening;
 use crate::supervisor::{Lifetime, Supervisor};
 use byleave_assess::assessor::ExtraAccess;
 use byleave_core::action::{Action, Program};
@@ -94,10 +95,12 @@ fn carry_out(
             let ticket = ask_for(&mut gate, command, &mut waiter)?;
             return run(gate.client, ticket, options);
         }
-        Task::OpenPort { port, to } => Update::PortOpened(supervisor.ports.open(port, to)?),
+        Task::OpenPort { port, to } => {
+            Update::PortOpened(supervisor.ports.open(port, to, Opening::Kept)?)
+        }
         Task::ForwardPort { port, to } => return forward(supervisor, asker, port, to),
         Task::ClosePort { port } => {
-            supervisor.ports.close(|inside, _| inside == port);
+            supervisor.ports.close(|inside| inside == port);
             Update::PortClosed
         }
     };
@@ -121,9 +124,9 @@ fn ask_for(gate: &mut Gate, command: Command, waiter: &mut gate::Waiter<'_>) -> 
 }
 
 /// Keeps a port open until its asker leaves, or the session ends.
-fn forward(supervisor: &Supervisor, asker: &Channel, port: u16, to: u16) -> Result<()> {
+fn forward(supervisor: &Supervisor, asker: &Channel, port: u16, to: Option<u16>) -> Result<()> {
     let waker = supervisor.wakers.add()?;
-    let opened = supervisor.ports.open(port, Some(to))?;
+    let opened = supervisor.ports.open(port, to, Opening::WhileForwarded)?;
     let _ = asker.send(&Update::PortOpened(opened));
     let sources = [Some(asker.as_fd()), Some(waker.0.as_fd())];
     while !supervisor.wakers.has_session_ended()
@@ -132,6 +135,6 @@ fn forward(supervisor: &Supervisor, asker: &Channel, port: u16, to: u16) -> Resu
     {
         waker.reset();
     }
-    supervisor.ports.close(|_, outside| outside == opened);
+    supervisor.ports.stop_forwarding(opened);
     asker.send(&Update::PortClosed).doing("answer")
 }

@@ -1,8 +1,7 @@
 //! The rules of a workspace, loaded in this process for the commands that explain instead of run.
 
 use byleave_assess::policy::{self, Policy, PolicyFile, Trust};
-use byleave_core::request::Lifetime;
-use byleave_core::rule::Rule;
+use byleave_core::rule::{Lifetime, Rule};
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_core::{Context, Failure, Result};

@@ -1,10 +1,9 @@
 //! The format of one policy file.
 
 use super::pattern::{add_spellings, after_home, why_useless, with_home, without_oddities};
-use byleave_core::decide::Verdict;
 use byleave_core::effect::{Command, Effect, Place, Word};
 use byleave_core::mode::Mode;
-use byleave_core::rule::{Match, PathPattern, Rule, RuleSpec, Subject};
+use byleave_core::rule::{Match, PathPattern, Rule, RuleSpec, Subject, Verdict};
 use byleave_core::settings::{
     Changes, Limits, Notify, PathLists, REGISTRIES, Retention, Settings, Work,
 };

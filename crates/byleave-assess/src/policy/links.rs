@@ -1,8 +1,7 @@
 //! Notices when a path that a rule names has come to lead elsewhere.
 
 use super::pattern::split_at_wildcard;
-use byleave_core::decide::Verdict;
-use byleave_core::rule::{Rule, Subject};
+use byleave_core::rule::{Rule, Subject, Verdict};
 use byleave_host::os::paths::open_without_links;
 use byleave_host::path::resolve;
 use rustix::fs::readlinkat_raw;

@@ -1,7 +1,6 @@
 //! Reads a rule's patterns as their author meant them, so that none silently fails to match.
 
-use byleave_core::decide::Verdict;
-use byleave_core::rule::{PathPattern, RuleSpec, Subject};
+use byleave_core::rule::{PathPattern, RuleSpec, Subject, Verdict};
 use byleave_core::text::is_deceptive;
 use byleave_host::path::resolve_noting;
 use std::path::{Path, PathBuf};

@@ -6,7 +6,8 @@ use crate::locked;
 use crate::log::report;
 use crate::state::askers::has_closed;
 use byleave_core::ledger::{AnswerRequest, Ending};
-use byleave_core::request::{Answer, Lifetime, Request, RequestState, Saving};
+use byleave_core::request::{Answer, Request, RequestState, Saving};
+use byleave_core::rule::Lifetime;
 use byleave_core::{Code, Failure, Result};
 use byleave_protocol::call;
 

@@ -71,11 +71,8 @@ fn accept(listening: &Arc<Listening>, stays: bool) {
 
 /// Answers a client's calls until it leaves.
 fn converse(broker: &Broker, stream: UnixStream) {
-    let Ok(peer) = rustix::net::sockopt::socket_peercred(&stream) else { return };
-    if peer.uid != rustix::process::geteuid() {
-        return;
-    }
-    let (stream, pid) = (Arc::new(stream), peer.pid.as_raw_pid().unsigned_abs());
+    let Some(pid) = byleave_host::os::socket::peer(&stream) else { return };
+    let stream = Arc::new(stream);
     broker.usage.arrive();
     let mut connection = Connection::new(Caller::new(broker, Arc::clone(&stream), pid));
     let (mut reader, mut calls) = (BufReader::new(&*stream), 0);

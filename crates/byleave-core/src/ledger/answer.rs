@@ -4,9 +4,9 @@ use super::record::Selector;
 use super::ruling::Ruling;
 use super::state::{Ledger, Transition};
 use crate::Result;
-use crate::decide::Verdict;
 use crate::id::{RequestId, TurnId};
 use crate::request::{Answer, AnswerError, ClaimState, Request, RequestState};
+use crate::rule::Verdict;
 
 /// How many stopped turns a session remembers.
 const MAX_STOPPED: usize = 64;

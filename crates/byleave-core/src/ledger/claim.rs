@@ -3,12 +3,12 @@
 use super::record::Selector;
 use super::state::{Ledger, Transition};
 use crate::action::Target;
-use crate::decide::Verdict;
 use crate::grant::{ClaimError, Grant, GrantState, PendingAction, Start};
 use crate::history::{Entry, Event};
 use crate::id::{JobId, Ticket};
 use crate::job::{Job, JobEvent, Lease};
 use crate::request::ClaimReport;
+use crate::rule::Verdict;
 use crate::{Code, Failure, Result};
 use std::sync::Arc;
 

@@ -4,12 +4,12 @@ use super::record::{Record, Selector};
 use super::state::{Ledger, Transition};
 use crate::Result;
 use crate::action::Confinement;
-use crate::decide::Verdict;
 use crate::history::Event;
 use crate::id::{JobId, RequestId, Ticket, TurnId};
 use crate::job::{Job, JobEvent};
 use crate::mode::Mode;
 use crate::request::{ClaimReport, ClaimState, Request, RequestState};
+use crate::rule::Verdict;
 
 /// Something has ended. Applying an ending twice does no harm, so one that could not be stored is tried again.
 #[derive(Clone, Debug, PartialEq, Eq)]

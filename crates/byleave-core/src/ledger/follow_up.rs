@@ -3,11 +3,11 @@
 use super::record::{Approval, KnownBy};
 use super::ruling::Outcome;
 use super::state::{Ledger, Transition};
-use crate::decide::Verdict;
 use crate::effect::Effect;
 use crate::grant::CallContext;
 use crate::history::Event;
 use crate::id::{CallId, RequestId, Ticket, TurnId};
+use crate::rule::Verdict;
 use crate::{Result, text};
 use std::sync::Arc;
 

@@ -1,10 +1,10 @@
 //! What the rules say about an action, and what its asker is told.
 
-use crate::decide::{Situation, Verdict, decide};
+use crate::decide::{Situation, decide};
 use crate::effect::Effect;
 use crate::id::Ticket;
 use crate::request::{Reason, Request};
-use crate::rule::Rule;
+use crate::rule::{Rule, Verdict};
 use crate::session::Session;
 use serde::{Deserialize, Serialize};
 

@@ -2,14 +2,13 @@
 
 use super::record::{Approval, KnownBy, Memory, Record, Rows, Selector, StoredRequest};
 use super::ruling::Ruling;
-use crate::decide::Verdict;
 use crate::effect::{Effect, Place};
 use crate::grant::{CallContext, Grant, GrantState, PendingAction, Start};
 use crate::history::{Entry, Event};
 use crate::id::{JobId, RequestId, Ticket, TurnId};
 use crate::job::{Job, JobEvent, JobState};
 use crate::request::{ClaimReport, Request, RequestState};
-use crate::rule::Rule;
+use crate::rule::{Rule, Verdict};
 use crate::session::Session;
 use crate::{Failure, Result, Timestamp};
 use std::sync::Arc;

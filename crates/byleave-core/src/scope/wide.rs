@@ -152,7 +152,7 @@ fn is_any_domain(pattern: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::decide::Verdict;
+    use crate::rule::Verdict;
 
     #[track_caller]
     fn assert_access(like: &RuleSpec, patterns: &[&str], expected: Option<Access>) {

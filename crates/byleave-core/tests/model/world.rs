@@ -1,7 +1,6 @@
 //! A store and two brokers' memories, changed as a broker changes them: fill a ledger, apply a transition, store its
 //! records, keep its memory.
 
-use byleave_core::decide::Verdict;
 use byleave_core::grant::Grant;
 use byleave_core::id::{RequestId, Ticket, TurnId};
 use byleave_core::job::Job;
@@ -10,7 +9,7 @@ use byleave_core::ledger::{
 };
 use byleave_core::mode::Mode;
 use byleave_core::request::{Request, RequestState};
-use byleave_core::rule::{Rule, RuleSpec, Subject};
+use byleave_core::rule::{Rule, RuleSpec, Subject, Verdict};
 use byleave_core::session::Session;
 use byleave_core::{Result, Timestamp};
 use std::cell::Cell;

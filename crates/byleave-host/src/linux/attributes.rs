@@ -1,6 +1,6 @@
 //! What a program inherits from the process that starts it, beside its environment and descriptors.
 
-use rustix::process::{Resource, Rlimit};
+use rustix::process::{Resource, Rlimit, Signal};
 use serde::{Deserialize, Serialize};
 
 const RESOURCES: [Resource; 9] = [
@@ -42,6 +42,22 @@ impl Attributes {
         })
     }
 
+    /// Whether this is one of the signals that people end a program with, and it is not ignored.
+    pub fn dies_of(&self, signal: i32) -> bool {
+        let ending = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM].map(Signal::as_raw);
+        ending.contains(&signal) && self.ignored_signals & (1 << (signal - 1)) == 0
+    }
+
+    /// Whether a child of this process can have them. A hard limit or a priority cannot be raised again.
+    pub fn can_be_passed_on(&self) -> bool {
+        let unlimited = |limit: Option<u64>| limit.unwrap_or(u64::MAX);
+        let has_room = RESOURCES.into_iter().zip(self.limits).all(|(resource, (current, _))| {
+            unlimited(current) <= unlimited(rustix::process::getrlimit(resource).maximum)
+        });
+        let own_niceness = rustix::process::getpriority_process(None).unwrap_or(self.niceness);
+        has_room && own_niceness <= self.niceness
+    }
+
     /// Takes on all but the signals, as far as this process's own hard limits and niceness let it. This allocates
     /// nothing, so it can be called between `fork` and `exec`.
     pub fn adopt(&self) {
@@ -56,10 +72,13 @@ impl Attributes {
     }
 }
 
-/// Lets this process open as many descriptors as it may.
-pub fn raise_descriptor_limit() {
-    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+/// Lets this process use as much as it may, in place of what its first asker happened to be allowed.
+pub fn raise_limits() {
+    for resource in [Resource::Nofile, Resource::Cpu, Resource::As, Resource::Data, Resource::Fsize]
+    {
+        let most = rustix::process::getrlimit(resource).maximum;
+        let _ = rustix::process::setrlimit(resource, Rlimit { current: most, maximum: most });
+    }
 }
 
 /// From now on, this thread alone reads relative paths as that process does.

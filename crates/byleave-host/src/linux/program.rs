@@ -18,11 +18,6 @@ pub fn command_line(pid: u32) -> Vec<String> {
     String::from_utf8_lossy(&line).split('\0').map(str::to_owned).collect()
 }
 
-pub fn is_stopped(pid: u32) -> bool {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit(|byte| *byte == b')').next().is_some_and(|fields| fields.starts_with(b" T"))
-}
-
 /// A file that has no name, and goes with its last descriptor.
 pub fn file_in_memory(content: &[u8]) -> std::io::Result<std::os::fd::OwnedFd> {
     let file = rustix::fs::memfd_create("source", rustix::fs::MemfdFlags::CLOEXEC)?;

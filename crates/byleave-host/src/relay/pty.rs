@@ -116,11 +116,7 @@ impl PtyRelay {
     }
 
     /// `ready` is for the interests. Returns what the program has to be told.
-    pub fn pump(
-        &mut self,
-        ready: &[bool],
-        handler: &mut dyn EventHandler,
-    ) -> io::Result<Option<Control>> {
+    pub fn pump(&mut self, ready: &[bool], handler: &mut dyn EventHandler) -> Option<Control> {
         match ready.get(1) {
             Some(true) if self.has_keyboard() => self.read_keys(handler),
             Some(true) => self.keys_seen = Some(Instant::now()),
@@ -134,15 +130,17 @@ impl PtyRelay {
         self.read_output(handler);
         if self.output_left.is_none() && !self.has_printed_too_much {
             self.has_printed_too_much = true;
-            return Ok(Some(Control::TooMuchOutput));
+            return Some(Control::TooMuchOutput);
         }
         if self.keys_seen.take_if(|seen| seen.elapsed() >= TIME_FOR_OTHERS).is_some()
             && terminal::is_in_foreground(self.keyboard.as_fd())
             && wait::has_input(self.keyboard.as_fd())
         {
-            return self.take_keyboard().map(|()| Some(Control::Foreground));
+            // A terminal that has been closed is readable too, and a command that was disowned goes on without it.
+            self.is_reading = self.take_keyboard().is_ok();
+            return self.is_reading.then_some(Control::Foreground);
         }
-        Ok(None)
+        None
     }
 
     fn read_keys(&mut self, handler: &mut dyn EventHandler) {

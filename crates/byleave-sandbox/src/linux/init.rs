@@ -217,6 +217,10 @@ impl Init {
     /// Kills the processes that no monitor is above, and says whether there were any.
     fn kill_strays(&self) -> bool {
         let tree = processes::Tree::read(Path::new("/proc"));
+        if !tree.is_readable {
+            // Only the end of the whole sandbox is sure to reach them.
+            std::process::exit(1);
+        }
         let orphans = tree.children(Pid::INIT).filter(|child| !self.jobs.contains_key(child));
         let strays: Vec<Pid> =
             orphans.flat_map(|orphan| [orphan].into_iter().chain(tree.below(orphan))).collect();

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 pub struct Tree {
     /// By parent.
     children: HashMap<Pid, Vec<Pid>>,
+    /// Otherwise it is empty, whatever processes there are.
+    pub is_readable: bool,
 }
 
 fn directory(proc: &Path, pid: Pid) -> PathBuf {
@@ -28,7 +30,9 @@ fn parent_of(proc: &Path, pid: Pid) -> Option<Pid> {
 impl Tree {
     pub fn read(proc: &Path) -> Self {
         let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+        let mut is_readable = false;
         for entry in entries(proc) {
+            is_readable = true;
             let pid = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
             if let Some(pid) = pid
                 && let Some(parent) = parent_of(proc, pid)
@@ -36,7 +40,7 @@ impl Tree {
                 children.entry(parent).or_default().push(pid);
             }
         }
-        Self { children }
+        Self { children, is_readable }
     }
 
     pub fn children(&self, parent: Pid) -> impl Iterator<Item = Pid> {

@@ -71,6 +71,10 @@ fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
     let typing = [libc::TIOCSTI as u32, libc::TIOCLINUX as u32]
         .map(|request| SeccompRule::new(vec![argument(1, SeccompCmpOp::Eq, request.into())?]));
     rules.insert(libc::SYS_ioctl, typing.into_iter().collect::<Result<_, _>>()?);
+    // Any process of the same user can lower another's limits, and init and the monitors count on theirs.
+    let sets_limit = SeccompCondition::new(2, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0)?;
+    let of_another = SeccompRule::new(vec![argument(0, SeccompCmpOp::Ne, 0)?, sets_limit])?;
+    rules.insert(libc::SYS_prlimit64, vec![of_another]);
     // Other families, such as vsock, are not held in by a network namespace.
     let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]
         .map(|family| argument(0, SeccompCmpOp::Ne, family as u64));

@@ -23,6 +23,11 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// For a signal that comes while the output is still on its way, when the command would still have been writing it.
+    pub fn interrupted_by(signal: i32) -> Self {
+        Self::Exited { status: 128 + signal as u8, was_signalled: true, left_processes: false }
+    }
+
     pub fn status(&self) -> u8 {
         if let Self::Exited { status, .. } = self { *status } else { KILLED }
     }

@@ -8,6 +8,7 @@ use super::new_protected_files;
 use super::notices::Notices;
 use super::prepare::{self, JobRequest, Prepared};
 use super::stored_output::StoredOutput;
+use crate::ports::Opening;
 use crate::supervisor::{Lifetime, Supervisor};
 use byleave_core::Result;
 use byleave_core::job::Port;
@@ -97,12 +98,12 @@ impl<'a> RunningJob<'a> {
         self.prepared.output.start();
 
         let mut ending = self.watch();
-        let mut notes = Vec::new();
+        let (mut notes, mut was_interrupted) = (Vec::new(), false);
         if let Ending::Exited { status, left_processes: true, .. } = ending {
             if self.supervisor.lifetime == Lifetime::Session {
                 match self.pass_on_output() {
                     None => return self.serve(status),
-                    Some(interruption) => ending = interruption,
+                    Some(interruption) => (ending, was_interrupted) = (interruption, true),
                 }
             } else if self.grant.action.profile().is_none() {
                 self.prepared.program.release();
@@ -111,7 +112,9 @@ impl<'a> RunningJob<'a> {
             }
         }
         notes.extend(self.put_in_order());
-        if matches!(ending, Ending::Exited { .. } | Ending::Breach(_) | Ending::MonitorLost) {
+        if !was_interrupted
+            && matches!(ending, Ending::Exited { .. } | Ending::Breach(_) | Ending::MonitorLost)
+        {
             ending = self.pass_on_output().unwrap_or(ending);
         }
         if let Some(note) = self.note_on(&ending) {
@@ -284,7 +287,7 @@ impl<'a> RunningJob<'a> {
             let session = ShowSession { session: self.grant.session.id.clone() };
             let wanted = self.lease.retry(self.client, &session)?.settings.ports;
             for port in new.iter().filter(|port| wanted.contains(port)) {
-                self.supervisor.ports.open(*port, None)?;
+                self.supervisor.ports.open(*port, None, Opening::Kept)?;
             }
             Ok(())
         };
@@ -317,8 +320,14 @@ impl<'a> RunningJob<'a> {
             if is_done {
                 return None;
             }
-            if has_control && asker.receive::<Control>().is_err() {
-                return Some(Ending::AskerLeft);
+            match has_control.then(|| asker.receive()) {
+                Some(Ok(Control::Signal(signal)))
+                    if self.request.options.attributes.dies_of(signal) =>
+                {
+                    return Some(Ending::interrupted_by(signal));
+                }
+                Some(Err(_)) => return Some(Ending::AskerLeft),
+                _ => {}
             }
         }
     }

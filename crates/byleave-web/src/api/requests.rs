@@ -8,12 +8,9 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use byleave_core::action::Confinement;
-use byleave_core::decide::Verdict;
 use byleave_core::effect::Effect;
-use byleave_core::request::{
-    self, AnswerError, ClaimState, Lifetime, Reason, RequestState, Saving,
-};
-use byleave_core::rule::{RuleSpec, Subject};
+use byleave_core::request::{self, AnswerError, ClaimState, Reason, RequestState, Saving};
+use byleave_core::rule::{Lifetime, RuleSpec, Subject, Verdict};
 use byleave_core::seal::Terms;
 use byleave_core::{Code, Failure, Timestamp};
 use byleave_protocol::call;

@@ -6,6 +6,7 @@ use byleave_assess::assessor::ExtraAccess;
 use byleave_core::action::{Action, Program, Run};
 use byleave_core::effect::Effect;
 use byleave_host::home::Home;
+use byleave_host::os::process::lineage;
 use byleave_protocol::call::{
     Checkpoint, Claim, Claimed, EndTurn, Finish, Origin, Outcome, ScanWorkspace, ShowSession,
     Submit,
@@ -113,6 +114,32 @@ fn at_rest(pid: u64) -> [u64; 2] {
     ["VmRSS", "RssAnon"].map(|field| status(pid, field))
 }
 
+fn with_descendants(pid: u64) -> Vec<u64> {
+    let entries = std::fs::read_dir("/proc").unwrap().flatten();
+    let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let is_below = |it: &u32| lineage(*it).any(|above| u64::from(above.process.pid) == pid);
+    all.filter(is_below).map(u64::from).collect()
+}
+
+/// With its spawner and its sandbox's init, after 100 commands.
+fn idle_supervisor() {
+    let world = World::with_git();
+    for _ in 0..100 {
+        time(&world, TRUE, "README.md");
+    }
+    std::thread::sleep(Duration::from_secs(5));
+    let processes = with_descendants(world.supervisors()[0].into());
+    let own = processes.iter().map(|pid| status(pid, "RssAnon")).sum();
+    figure(
+        &format!("Idle supervisor's own memory, in {} processes", processes.len()),
+        megabytes(own),
+    );
+    let count = || processes.iter().map(|pid| wake_ups(*pid)).sum::<u64>();
+    let before = count();
+    std::thread::sleep(Duration::from_secs(10));
+    figure("Their wake-ups in 10 s", (count() - before).to_string());
+}
+
 pub fn run() {
     let world = World::with_git();
     let call = |agent| {
@@ -127,6 +154,8 @@ pub fn run() {
     let before = wake_ups(pid);
     std::thread::sleep(Duration::from_secs(10));
     figure("Its wake-ups in 10 s", (wake_ups(pid) - before).to_string());
+
+    idle_supervisor();
 
     let processes = |line| rate(20, |agent, _| _ = time(&world, line, &files[agent]));
     let (hooks, cats) = (0..5)

@@ -7,7 +7,8 @@ use std::io::Read;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-const BUBBLEWRAP: &str = "bwrap --ro-bind / / --dev /dev --proc /proc --bind . /mnt --unshare-all --die-with-parent --new-session true";
+const BUBBLEWRAP: &str = "bwrap --ro-bind / / --dev /dev --proc /proc --bind . /mnt \
+    --unshare-all --die-with-parent --new-session true";
 
 fn calls(world: &World) -> [(&'static str, String); 2] {
     [
@@ -71,6 +72,15 @@ pub fn run() {
     compare("`exec --session S -- true`", "bubblewrap", 400, || {
         (time(&world, TRUE, "README.md"), time(&world, BUBBLEWRAP, "README.md"))
     });
+    let others = [
+        ("The same in `read-only` mode", "byleave exec --session R --mode read-only -- true"),
+        ("`exec -- true`, with no session", "byleave exec -- true"),
+    ];
+    for (name, line) in others {
+        compare(name, "bubblewrap", 200, || {
+            (time(&world, line, "README.md"), time(&world, BUBBLEWRAP, "README.md"))
+        });
+    }
     compare("From `byleave allow` to the command's output", "the command, unasked", 50, || {
         let (asked, start) = (answered(&world), Instant::now());
         (asked, until_output(start_echo(&world, "sandbox"), start))

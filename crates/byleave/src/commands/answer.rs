@@ -1,9 +1,8 @@
 //! `byleave allow` and `byleave reject`
 
 use crate::output::{self, say};
-use byleave_core::request::{
-    Answer, AnswerError, ClaimState, FullRequest, Lifetime, Request, Saving,
-};
+use byleave_core::request::{Answer, AnswerError, ClaimState, FullRequest, Request, Saving};
+use byleave_core::rule::Lifetime;
 use byleave_core::text::{escape, shorten};
 use byleave_core::{Failure, Result};
 use byleave_host::home::Home;

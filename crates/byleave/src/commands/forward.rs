@@ -4,6 +4,7 @@ use crate::local;
 use crate::output::say;
 use byleave_core::Result;
 use byleave_core::session::Session;
+use byleave_core::settings::TRAY_PORT;
 use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::Reach;
@@ -54,7 +55,9 @@ impl Forward {
     }
 
     fn until_interrupted(&self, home: &Home, session: &Session) -> Result<()> {
-        let task = Task::ForwardPort { port: self.port, to: self.to.unwrap_or(self.port) };
+        // A script may count on the number, so only the tray's own gets a stand-in here.
+        let to = self.to.or((self.port != TRAY_PORT).then_some(self.port));
+        let task = Task::ForwardPort { port: self.port, to };
         let (channel, (Update::PortOpened(opened), _)) =
             Address::of(home, session).assign(home, &task, &[])?
         else {

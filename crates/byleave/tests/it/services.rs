@@ -171,6 +171,11 @@ fn a_port_is_opened_by_the_policy_or_the_user_and_closes_with_the_session() {
         assert_eq!(fetch(9001), "hello\n");
         world.run("forward 8001 --keep --to 8000").fails(125, "cannot listen on port 8000");
         assert!(!world.run("forward 7437 --keep").ok().contains(":7437"));
+        let forward = world.start("forward 8001 --to 9001");
+        until(|| "the forward".into(), || forward.printed()[0].contains("9001").then_some(()));
+        drop(forward);
+        world.in_session("true").ok();
+        assert_eq!(fetch(9001), "hello\n");
         world.run("forward 8001 --close").ok();
         assert_eq!(fetch(9001), "");
 
@@ -215,4 +220,29 @@ fn a_service_never_gets_what_is_typed_after_its_command() {
         terminal.shows(&format!("typed {index}"));
     }
     assert!(!world.has("heard"));
+}
+
+#[test]
+fn a_read_only_service_cannot_write_through_a_later_command() {
+    let world = World::new();
+    world.write(
+        "try.sh",
+        "#!/bin/sh\nwhile sleep .1; do for p in /proc/*/cwd; do touch $p/through; done; done &\n",
+    );
+    world.run("exec --session s --mode read-only -- ./try.sh").ok();
+    world.run("exec --session s --mode sandbox -- sh -c 'sleep 600 & echo $! > pid; sleep 1'").ok();
+    world.in_session("kill $(cat pid)").ok();
+    assert!(!world.has("through"));
+    assert_eq!(world.list("jobs")[0]["state"], "running");
+}
+
+#[test]
+#[ignore = "needs prlimit"]
+fn a_command_can_change_its_own_limits_but_not_those_of_what_watches_it() {
+    let world = World::new();
+    world
+        .in_session(
+            "prlimit -n9 true && prlimit -p 1 && ! prlimit -p 1 -n3 && ! prlimit -p $PPID -n3",
+        )
+        .ok();
 }

@@ -169,3 +169,44 @@ fn in_a_pipeline_a_command_gets_the_keyboard_when_it_wants_it() {
         assert_eq!(screen.contains(typed), prompt == "polling", "{screen}");
     }
 }
+
+#[test]
+fn a_command_is_told_if_its_session_began_under_a_lower_hard_limit() {
+    let world = World::new();
+    world.run("exec -- true").ok();
+    world.host(&format!("ulimit -n 200; {BYLEAVE} exec --session s -- true"));
+    world.in_session("true").fails(0, "lower limits or priority");
+}
+
+#[test]
+fn a_signal_ends_a_command_whose_output_nobody_takes() {
+    let world = World::new();
+    for (flags, rest) in [("", ""), ("--session s", ""), ("--session s", "sleep 600 &")] {
+        let (_unread, writer) = std::io::pipe().unwrap();
+        // More than one pipe holds, and less than the two between the command and its reader do.
+        let script = format!("head -c 100000 /dev/zero; touch printed; {rest}");
+        let mut exec = world.program(BYLEAVE);
+        exec.arg("exec").args(flags.split_whitespace()).args(["--", "sh", "-c", &script]);
+        let mut child = exec.stdout(writer).spawn().unwrap();
+        world.appears("printed");
+        world.host("rm printed; sleep 0.5");
+        send(child.id(), Signal::TERM);
+        let status = until(|| "exec to end".into(), || child.try_wait().unwrap());
+        assert_eq!(std::os::unix::process::ExitStatusExt::signal(&status), Some(15));
+    }
+}
+
+#[test]
+fn a_disowned_command_outlasts_its_terminal() {
+    let world = World::new();
+    let size = rustix::termios::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+    let terminal = byleave_host::terminal::Pty::open(size).unwrap();
+    let script = "touch started; until test -e closed; do sleep .1; done; sleep 1";
+    let mut exec = world.program(BYLEAVE);
+    exec.args(["exec", "--", "sh", "-c", script]).stdout(std::process::Stdio::null());
+    let mut child = exec.stdin(terminal.slave).spawn().unwrap();
+    world.appears("started");
+    drop(terminal.master);
+    world.write("closed", "");
+    assert!(child.wait().unwrap().success());
+}

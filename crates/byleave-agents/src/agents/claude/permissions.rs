@@ -5,8 +5,7 @@ use crate::project::Project;
 use crate::settings::read_json;
 use crate::translation::{Translation, command_patterns};
 use byleave_core::Result;
-use byleave_core::decide::Verdict;
-use byleave_core::rule::{PathPattern, RuleSpec, Subject};
+use byleave_core::rule::{PathPattern, RuleSpec, Subject, Verdict};
 use serde_json::Value;
 use std::path::Path;
 
