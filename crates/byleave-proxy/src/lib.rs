@@ -212,13 +212,16 @@ fn respond(server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
     }
 }
 
+/// An HTTP status, and the reason.
+type Refusal = (&'static str, String);
+
 /// Connects if the policy lets it, and resolves the name only then. Also returns the upstream proxy if the connection
 /// is to that, and not yet a tunnel.
 fn reach(
     destination: &Destination,
     tunnels: bool,
     policy: &dyn ConnectPolicy,
-) -> Result<(Arc<TcpStream>, Option<Upstream>), (&'static str, String)> {
+) -> Result<(Arc<TcpStream>, Option<Upstream>), Refusal> {
     let failed = |status, why: String| {
         let reason = format!("no connection to {destination}: {why}");
         policy.report(&reason);
