@@ -12,12 +12,24 @@ use byleave_core::text::OsText;
 use byleave_host::home::Home;
 use byleave_protocol::call::Checkpoint;
 use std::path::Path;
+use std::sync::Arc;
 
-pub(crate) struct Workspaces(byleave_workspace::Workspaces);
+#[derive(Clone)]
+pub(crate) struct Workspaces(Arc<byleave_workspace::Workspaces>);
 
 impl Workspaces {
     pub fn new(home: &Home) -> Result<Self> {
-        byleave_workspace::Workspaces::new(&home.state).map(Self)
+        byleave_workspace::Workspaces::new(&home.state).map(|workspaces| Self(workspaces.into()))
+    }
+
+    /// Does this on a thread of its own, since it may have to wait for a long scan.
+    pub fn without_waiting(&self, work: impl FnOnce(&Self) + Send + 'static) {
+        let workspaces = self.clone();
+        if let Err(error) = std::thread::Builder::new().spawn(move || work(&workspaces)) {
+            crate::log::report(format!(
+                "cannot start a thread to note a workspace's changes: {error}"
+            ));
+        }
     }
 
     pub fn scan(

@@ -27,7 +27,7 @@ const WAITING_CALLS: [&str; 5] = [
     call::Events::NAME,
 ];
 
-/// Its calls fail within seconds if the broker is stopped or answers nobody, and otherwise take as long as they need.
+/// Its calls fail within seconds if the broker is stopped or answers nobody, and after two minutes if one is stuck.
 pub struct Client {
     stream: UnixStream,
     watched: RefCell<BufReader<WatchedStream>>,

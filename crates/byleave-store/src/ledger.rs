@@ -11,8 +11,7 @@ use byleave_core::{Result, Timestamp};
 /// With whether each ends with its turn.
 const REQUESTS: &str =
     "SELECT '[' || body || CASE WHEN turn IS NULL THEN ',false]' ELSE ',true]' END FROM requests";
-/// An earlier version also stored local grants.
-const GRANTS: &str = "SELECT body FROM grants WHERE state = 'unspent' AND broker IS NULL";
+const GRANTS: &str = "SELECT body FROM grants WHERE state = 'unspent'";
 const HAS_ROWS: &str =
     "SELECT 'true' WHERE EXISTS (SELECT 1 FROM requests WHERE open = 1 AND session = ?1)
     OR EXISTS (SELECT 1 FROM grants WHERE state = 'unspent' AND session = ?1)";

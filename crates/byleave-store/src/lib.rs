@@ -32,7 +32,7 @@ use std::cell::RefCell;
 use std::path::Path;
 
 /// Format N is what the first N of these make. A released one never changes.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 pub struct Store {
     engine: Box<dyn Engine>,

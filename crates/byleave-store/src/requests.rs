@@ -98,7 +98,6 @@ impl Store {
     pub fn report_claim(&self, request: &str, report: &ClaimReport) -> Result<()> {
         let reported = self.request(request)?.and_then(|request| request.with_claim(report));
         let Some(request @ Request { claim: Some(claim), .. }) = reported else { return Ok(()) };
-        // Brokers that share a database are upgraded one by one, and an older one cannot read a topic that it lacks.
         self.note(Topic::Request, &request.id, &request.session, claim.name());
         self.write(
             "UPDATE requests SET body = ?2 WHERE id = ?1 AND open = 0",

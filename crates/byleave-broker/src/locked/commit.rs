@@ -73,7 +73,7 @@ fn flush_endings(broker: &Broker, id: &SessionId, slot: &mut Slot) -> Result<()>
         match transact(broker, slot, Target::Stored(id), |locked| locked.apply(ending)) {
             Ok(()) => {}
             Err(failure) if failure.code == Code::Unavailable => return Err(failure),
-            // Trying again would not help. What it should have ended is forgotten, with all else.
+            // Trying again would not help. So that it lets nothing run, all local grants and requests are forgotten.
             Err(failure) => {
                 report(failure);
                 for grant in std::mem::take(&mut slot.memory).grants {

@@ -2,7 +2,7 @@
 
 use crate::jobs::leases::lose;
 use crate::locked;
-use crate::sessions::endings::end_session;
+use crate::sessions::endings::end_session_without_waiting;
 use crate::sessions::launches::end_launch;
 use crate::state::Broker;
 use crate::state::processes::{Watched, holder};
@@ -67,7 +67,7 @@ pub(super) fn expire_broker(broker: &Broker, gone: &str) -> Result<()> {
     for session in broker.read(Store::open_sessions)? {
         let was_its_own = session.ephemeral && !session.remote && session.broker == gone;
         if was_its_own && broker.read(|store| store.open_jobs(Some(&session.id)))?.is_empty() {
-            end_session(broker, &session.id)?;
+            end_session_without_waiting(broker, session.id)?;
         }
     }
     Ok(())
@@ -80,7 +80,10 @@ pub(super) fn holder_gone(broker: &Broker, gone: Process) -> Result<()> {
         let session = broker.session(&job.session)?;
         Placeholder::sweep(&session.workspace);
         Placeholder::sweep(&session.started_in);
-        broker.end_call(&job.session, &job.call);
+        if broker.is_call_over(&job.session, &job.call) {
+            let call = job.call.clone();
+            broker.workspaces.without_waiting(move |it| it.end_call(&session.id, &call));
+        }
     }
     broker.processes.remove_holder(gone);
     Ok(())

@@ -1,6 +1,6 @@
 //! The processes that host agents.
 
-use super::endings::end_session;
+use super::endings::end_session_without_waiting;
 use crate::caller::Caller;
 use crate::state::Broker;
 use crate::state::processes::holder;
@@ -77,7 +77,7 @@ pub(crate) fn end_launch(broker: &Broker, id: &LaunchId) -> Result<()> {
 fn end_its_sessions(broker: &Broker, id: &LaunchId) -> Result<()> {
     for session in broker.read(Store::open_sessions)? {
         if session.launch.as_ref() == Some(id) {
-            end_session(broker, &session.id)?;
+            end_session_without_waiting(broker, session.id)?;
         }
     }
     Ok(())

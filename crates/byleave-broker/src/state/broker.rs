@@ -176,12 +176,16 @@ impl Broker {
         }
     }
 
-    /// Stops recording a call's changes, unless a command of that name goes on: one in the background is reported as
-    /// done when it starts, and calls that have no id can share a name.
+    /// False if a command of that name goes on: one in the background is reported as done when it starts, and calls
+    /// that have no id can share a name.
+    pub fn is_call_over(&self, session: &SessionId, call: &CallId) -> bool {
+        self.slots.start_of(session, call) != Some(Start::Started)
+            && !self.processes.holds(|job| job.session == *session && job.call == *call)
+    }
+
+    /// Stops recording a call's changes, if it is over.
     pub fn end_call(&self, session: &SessionId, call: &CallId) {
-        let goes_on = self.slots.start_of(session, call) == Some(Start::Started)
-            || self.processes.holds(|job| job.session == *session && job.call == *call);
-        if !goes_on {
+        if self.is_call_over(session, call) {
             self.workspaces.end_call(session, call);
         }
     }

@@ -25,6 +25,8 @@ pub enum Ending {
     /// The user has stopped the agent, so the commands that have yet to claim do not run.
     Interrupt,
     Turn(TurnId),
+    /// As `Turn`, where another broker may hold its grants. That one then voids all that it has for the session.
+    SharedTurn(TurnId),
     Session,
 }
 
@@ -36,7 +38,7 @@ impl Transition for Ending {
             Self::Request(id, _) => Selector::Request(id.clone()),
             Self::Grant(ticket, _) => Selector::Grant(ticket.clone()),
             Self::Claim(..) | Self::Broker(_) | Self::Interrupt => Selector::Nothing,
-            Self::Turn(turn) => Selector::Turn(turn.clone()),
+            Self::Turn(turn) | Self::SharedTurn(turn) => Selector::Turn(turn.clone()),
             Self::Session => Selector::Session,
         }
     }
@@ -64,6 +66,13 @@ impl Transition for Ending {
             }
             Self::Interrupt => ledger.stop_started(),
             Self::Turn(turn) => ledger.end_turn(&turn),
+            Self::SharedTurn(turn) => {
+                // A remote session's grants are all stored.
+                if !ledger.session.remote {
+                    ledger.raise_epoch();
+                }
+                ledger.end_turn(&turn)
+            }
             Self::Session => end_session(ledger),
         }
     }

@@ -59,6 +59,7 @@ pub enum Step {
     },
     FollowUp(Way),
     EndTurn,
+    EndTurnElsewhere,
     Interrupt,
     /// Changes the mode, and changes it back, so that a claim cannot tell by the mode.
     FlipMode {
@@ -100,7 +101,7 @@ impl State {
 
     pub fn steps(&self, kind: Kind) -> Vec<Step> {
         let (world, submissions) = (&self.world, self.truth.calls.len());
-        let mut steps = vec![Step::EndTurn];
+        let mut steps = vec![Step::EndTurn, Step::EndTurnElsewhere];
         steps.extend(
             (submissions < if kind == Kind::Submitted { 1 } else { 2 }).then_some(Step::Submit),
         );
@@ -370,6 +371,12 @@ impl State {
                 if gate.lacks(Guard::FollowUpEnded) {
                     world.memories[HERE].follow_ups = follow_ups;
                 }
+                if gate.kind != Kind::Submitted {
+                    truth.calls.iter_mut().for_each(Call::end_turn);
+                }
+            }
+            Step::EndTurnElsewhere => {
+                world.apply(gate, 1 - HERE, Ending::SharedTurn(Default::default()), |_| ())?;
                 if gate.kind != Kind::Submitted {
                     truth.calls.iter_mut().for_each(Call::end_turn);
                 }

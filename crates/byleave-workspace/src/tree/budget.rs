@@ -4,11 +4,15 @@ use byleave_host::os::file_events;
 use std::path::Path;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 /// All workspaces together take at most one in this many of the user's watches.
 const WATCH_SHARE: usize = 4;
 /// Likewise for the user's event queues, of which a watched workspace takes one.
 const QUEUE_SHARE: usize = 8;
+/// Whoever had the other watches may have given them back by then.
+const SHRUNK_FOR: Duration = Duration::from_secs(3600);
 
 /// Directories that tools fill with many others.
 const GENERATED: &[&str] = &[
@@ -41,7 +45,9 @@ impl Priority {
 }
 
 pub struct Budget {
-    max_watches: AtomicUsize,
+    max_watches: usize,
+    /// Since the kernel last refused a watch: when that was, and the lower maximum.
+    shrunk: Mutex<Option<(Instant, usize)>>,
     watches: AtomicUsize,
     max_queues: usize,
     queues: AtomicUsize,
@@ -49,11 +55,24 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(max_watches: usize, max_queues: usize) -> Self {
-        Self { max_watches: max_watches.into(), watches: 0.into(), max_queues, queues: 0.into() }
+        Self {
+            max_watches,
+            shrunk: Mutex::default(),
+            watches: 0.into(),
+            max_queues,
+            queues: 0.into(),
+        }
     }
 
     pub fn for_this_user() -> Self {
         Self::new(file_events::max_watches() / WATCH_SHARE, file_events::max_queues() / QUEUE_SHARE)
+    }
+
+    fn max_watches(&self) -> usize {
+        match *self.shrunk.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some((since, lower)) if since.elapsed() < SHRUNK_FOR => lower,
+            _ => self.max_watches,
+        }
     }
 
     pub fn max_queues(&self) -> usize {
@@ -62,7 +81,7 @@ impl Budget {
 
     pub fn take_queue(&self) -> bool {
         let take = |taken| (taken < self.max_queues).then_some(taken + 1);
-        let has_watches_left = self.watches.load(Relaxed) < self.max_watches.load(Relaxed);
+        let has_watches_left = self.watches.load(Relaxed) < self.max_watches();
         has_watches_left && self.queues.fetch_update(Relaxed, Relaxed, take).is_ok()
     }
 
@@ -77,7 +96,7 @@ impl Budget {
             Priority::Source => held,
             Priority::Generated => held * 3,
         };
-        let max = self.max_watches.load(Relaxed);
+        let max = self.max_watches();
         let take = |taken| (taken + to_leave < max).then_some(taken + 1);
         self.watches.fetch_update(Relaxed, Relaxed, take).is_ok()
     }
@@ -88,10 +107,11 @@ impl Budget {
 
     /// Call when the kernel has refused a watch. What is taken now is then all that there was to share.
     pub fn shrink(&self) {
-        self.max_watches.fetch_min(self.watches.load(Relaxed) / WATCH_SHARE, Relaxed);
+        let lower = self.max_watches().min(self.watches.load(Relaxed) / WATCH_SHARE);
+        *self.shrunk.lock().unwrap_or_else(PoisonError::into_inner) = Some((Instant::now(), lower));
     }
 
     pub fn is_overdrawn(&self) -> bool {
-        self.watches.load(Relaxed) > self.max_watches.load(Relaxed)
+        self.watches.load(Relaxed) > self.max_watches()
     }
 }

@@ -99,3 +99,17 @@ fn no_code_outside_its_folder_treats_an_agent_by_name() {
         assert_eq!(files, [Path::new("byleave-agents/src/agents/mod.rs")]);
     }
 }
+
+#[test]
+fn the_files_that_an_auditor_is_sent_to_exist() {
+    let page = std::fs::read_to_string(Path::new(CRATES).join("../docs/architecture.md")).unwrap();
+    let row = Regex::new(r"\| `(byleave-\w+)` \| (`.*`) \| [\d,]+ \|").unwrap();
+    let mut count = 0;
+    for (_, [name, files]) in row.captures_iter(&page).map(|row| row.extract()) {
+        for file in files.split(", ").map(|file| file.trim_matches('`')) {
+            assert!(Path::new(CRATES).join(name).join("src").join(file).exists(), "{name}: {file}");
+            count += 1;
+        }
+    }
+    assert!(count > 20, "{count}");
+}

@@ -179,7 +179,10 @@ fn a_request_past_the_limit_is_refused() {
 #[ignore = "needs PostgreSQL; scripts/test runs it"]
 fn a_local_grant_ends_with_what_another_broker_does_to_its_session() {
     type End = fn(&World, SessionId);
-    let ends: [End; 2] = [
+    let ends: [End; 3] = [
+        |there, session| {
+            there.client().call(&call::EndTurn { session, turn: Default::default() }).unwrap()
+        },
         |there, _| _ = ["ask", "sandbox"].map(|mode| there.run(&format!("mode s {mode}")).ok()),
         |there, session| there.client().call(&call::EndSession { session }).unwrap(),
     ];
