@@ -13,7 +13,8 @@ crate::named_enum! {
 }
 
 impl Mode {
-    pub const FULL_ACCESS_WARNING: &str = "full-access runs every command on the host, with your rights, and asks only where a rule says so";
+    pub const FULL_ACCESS_WARNING: &str = "full-access runs every command on the host, with your \
+        rights, and asks only where a rule says so";
 
     /// Whether this mode runs nothing unasked that `other` would ask about.
     /// `read-only` and `ask` are not ordered: each runs something that the other asks about.

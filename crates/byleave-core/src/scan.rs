@@ -29,7 +29,8 @@ impl WorkspaceScan {
             count => format!(" and {count} more like it"),
         };
         Some(format!(
-            "git tracks {first}{others}, so a command that does not name it can read it in spite of your policy; `git rm --cached` lets byleave hide it"
+            "git tracks {first}{others}, so a command that does not name it can read it in spite \
+                of your policy; `git rm --cached` lets byleave hide it"
         ))
     }
 }

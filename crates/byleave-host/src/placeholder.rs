@@ -142,7 +142,8 @@ impl Drop for Placeholder {
 }
 
 impl Placeholder {
-    /// They are gone when this returns. Dropping them frees their blocks, which can wait for the disk, and can come later.
+    /// They are gone when this returns. Dropping them frees their blocks, which can wait for the disk, and can come
+    /// later.
     pub fn remove_all(placeholders: &mut [Self]) {
         placeholders.iter_mut().for_each(Self::remove);
     }

@@ -116,7 +116,8 @@ pub struct Ended {
     /// As a shell reports it: 128 plus the number for a signal.
     pub status: u8,
     pub was_signalled: bool,
-    /// Where the shell ended, if that is elsewhere. `/` stands for any place outside the directories that it may change.
+    /// Where the shell ended, if that is elsewhere. `/` stands for any place outside the directories that it may
+    /// change.
     pub directory: Option<OsText>,
     /// For the asker's standard error, after the command's own output.
     pub notes: Vec<String>,

@@ -1,4 +1,5 @@
-//! The other end of a job: the process that asked for it carries streams, signals and the exit status, and nothing else.
+//! The other end of a job: the process that asked for it carries streams, signals and the exit status, and nothing
+//! else.
 
 use crate::gate::waiting_notice;
 use byleave_core::request::Request;

@@ -84,7 +84,8 @@ impl Writes {
             .collect();
         let may_be_more = effects.iter().any(|effect| match effect {
             Effect::Command(_) | Effect::Opaque { .. } => true,
-            // One that deletes a directory writes more, but a search or a fetch must not answer for what the user saves.
+            // One that deletes a directory writes more, but a search or a fetch must not answer for what the user
+            // saves.
             Effect::Tool { .. } => !named.is_empty(),
             _ => false,
         });

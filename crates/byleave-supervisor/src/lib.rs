@@ -1,5 +1,6 @@
 //! The supervisor: a session's one process outside the sandbox. It assesses the session's actions, keeps its sandbox,
-//! and starts and holds its jobs. Hooks, `claim` and `exec` only carry bytes, streams, signals and a status to and from it.
+//! and starts and holds its jobs. Hooks, `claim` and `exec` only carry bytes, streams, signals and a status to and
+//! from it.
 //!
 //! A session without a name, and a worker for submitted code, are their own supervisor, for one job.
 #![forbid(unsafe_code)]

@@ -17,7 +17,8 @@ use std::path::PathBuf;
 #[command(
     name = "byleave",
     version,
-    after_help = "With no command, byleave opens the inbox of all agents.\nStart with: byleave demo, then byleave run -- claude"
+    after_help = "With no command, byleave opens the inbox of all agents.\nStart with: byleave \
+        demo, then byleave run -- claude"
 )]
 pub struct Cli {
     #[command(subcommand)]

@@ -91,7 +91,8 @@ impl CommandPattern {
                 '*' => pieces.push(piece.replace(String::new()).unwrap_or_default()),
                 '|' | '&' | ';' | '<' | '>' => {
                     return Err(format!(
-                        "has `{c}` in it, but matches one simple command; write a pattern for each command, or quote the character"
+                        "has `{c}` in it, but matches one simple command; write a pattern for \
+                            each command, or quote the character"
                     ));
                 }
                 _ if c.is_whitespace() => {

@@ -1,5 +1,5 @@
-//! Joins a program's own terminal to this process's. A program never gets the real one, which it or a service could go on
-//! reading after the command has ended.
+//! Joins a program's own terminal to this process's. A program never gets the real one, which it or a service could
+//! go on reading after the command has ended.
 
 use super::{Control, EventHandler};
 use crate::terminal::{self, RawMode, TerminalUse};

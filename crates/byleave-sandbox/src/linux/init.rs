@@ -129,7 +129,8 @@ impl Init {
         Ok(vec![mounts.into()])
     }
 
-    /// A program can look through `/proc` at the root of another, so an older root must not show what the new one hides.
+    /// A program can look through `/proc` at the root of another, so an older root must not show what the new one
+    /// hides.
     fn cover_running_jobs(&self, covers: &Covers) {
         for (monitor, job) in &self.jobs {
             let entered = root::enter_mounts(job.mounts.as_fd());

@@ -23,7 +23,8 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-/// How long the tail of a pipeline, such as `> >(tee log)`, may go on after the command has ended, and still be part of it.
+/// How long the tail of a pipeline, such as `> >(tee log)`, may go on after the command has ended, and still be part
+/// of it.
 const GRACE: Duration = Duration::from_millis(100);
 /// How often a sandboxed program is measured.
 const TICK: Duration = Duration::from_millis(250);

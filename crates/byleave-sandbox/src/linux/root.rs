@@ -17,7 +17,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 /// Stands in for hidden files. As a comment it is valid in `.env` files and the like, so their loaders do not fail.
-const NOTICE: &str = "# byleave hides this secret from the sandbox.\n# A command that names the file asks the user for it.\n";
+const NOTICE: &str = "# byleave hides this secret from the sandbox.\n# A command that names the \
+    file asks the user for it.\n";
 const SAFE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
 const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
 

@@ -27,7 +27,8 @@ pub struct Sandbox {
 struct PreparedRoot {
     view: View,
     files: Vec<Option<(u64, u64)>>,
-    /// These signal a change to the host's mounts and to the root's, which loses the one on a file that the host replaces.
+    /// These signal a change to the host's mounts and to the root's, which loses the one on a file that the host
+    /// replaces.
     mounts: [OwnedFd; 2],
 }
 

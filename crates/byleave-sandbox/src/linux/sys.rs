@@ -133,7 +133,8 @@ pub fn raise_loopback() -> io::Result<()> {
 }
 
 /// Keeps a statically linked C library to the name services that are built into it. It would load any other that
-/// `nsswitch.conf` names together with the machine's own C library, which can crash it. Call it before any thread starts.
+/// `nsswitch.conf` names together with the machine's own C library, which can crash it. Call it before any thread
+/// starts.
 pub fn use_built_in_name_services() {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     {

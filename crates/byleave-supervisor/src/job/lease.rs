@@ -35,7 +35,8 @@ impl Lease {
     /// Renews from another thread until the lease is dropped. Each renewal names this job and this token, so a late one
     /// cannot extend any other lease.
     ///
-    /// `asked_at` is from before the claim, on the timer's clock, so that the timer fires before the database's deadline.
+    /// `asked_at` is from before the claim, on the timer's clock, so that the timer fires before the database's
+    /// deadline.
     pub fn keep(
         home: &Home,
         held: Held,

@@ -47,7 +47,8 @@ pub fn check(
             None => {
                 known.insert(path.clone());
                 format!(
-                    "{path} appeared while this command ran. It can take effect outside the sandbox, so the user should look at it"
+                    "{path} appeared while this command ran. It can take effect outside the \
+                        sandbox, so the user should look at it"
                 )
             }
         };

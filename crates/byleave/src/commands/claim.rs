@@ -38,7 +38,8 @@ impl Claim {
                 leave(&home.directory_link(&self.ticket), &directory).unwrap_or_else(note)
             }
             Some(_) => note(
-                "the next command starts where this one did, since the agent's own sandbox keeps a change of directory from carrying over",
+                "the next command starts where this one did, since the agent's own sandbox keeps \
+                    a change of directory from carrying over",
             ),
             None => {}
         }

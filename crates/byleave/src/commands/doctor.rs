@@ -20,7 +20,10 @@ fn sandbox() -> Result<String> {
                 "/usr/{,local/}bin/byleave",
                 &format!("{:?}", byleave_host::home::own_program()?),
             );
-            Err(failure.hint(format!("save this as /etc/apparmor.d/byleave, then run `sudo apparmor_parser -r /etc/apparmor.d/byleave`:\n\n{profile}")))
+            Err(failure.hint(format!(
+                "save this as /etc/apparmor.d/byleave, then run `sudo \
+                apparmor_parser -r /etc/apparmor.d/byleave`:\n\n{profile}"
+            )))
         }
         tried => tried.map(|()| {
             format!(

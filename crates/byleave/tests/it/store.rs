@@ -19,7 +19,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 /// What each format stored, in SQL that both engines read once `SERIAL` is replaced.
-pub const FORMATS: &[&str] = &[include_str!("../data/format-1.sql")];
+pub const FORMATS: &[&str] =
+    &[include_str!("../data/format-1.sql"), include_str!("../data/format-2.sql")];
 
 enum Database {
     Sqlite(World),
