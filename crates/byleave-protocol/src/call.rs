@@ -99,7 +99,13 @@ calls! {
     DescribeJob { job: JobId, token: u64, service: bool, ports: Vec<Port> } -> ();
     Finish { job: JobId, token: u64, status: i32 } -> ();
     /// Answers an agent's second question from the approval. `None` if there is none.
-    FollowUp { session: SessionId, turn: TurnId, ticket: Option<Ticket>, call: Option<CallId>, key: String } -> Option<Outcome>;
+    FollowUp {
+        session: SessionId,
+        turn: TurnId,
+        ticket: Option<Ticket>,
+        call: Option<CallId>,
+        key: String,
+    } -> Option<Outcome>;
     /// The agent has carried out a call, so no question about it is open any more.
     Done { session: SessionId, call: CallId, key: String } -> ();
     /// The agent has started a command in the background, so its grant outlives its turn.
@@ -151,7 +157,14 @@ calls! {
     /// While this connection lasts, the broker's workers run the server's jobs too.
     Serve {} -> ();
     /// Finds or creates the session of an agent that asks through the HTTP API.
-    OpenRemote { agent: String, name: Option<String>, workspace: OsText, home: OsText, mode: Option<Mode>, warned: bool } -> Session;
+    OpenRemote {
+        agent: String,
+        name: Option<String>,
+        workspace: OsText,
+        home: OsText,
+        mode: Option<Mode>,
+        warned: bool,
+    } -> Session;
     ShowSession { session: SessionId } -> Opened;
     /// Gives a session to another approver, or takes it back. Returns who has it.
     Share { session: SessionId, user: String, is_given: bool } -> Vec<String>;

@@ -63,7 +63,10 @@ impl<'i> Ledger<'i> {
             }
         }
         for grant in rows.grants {
-            let is_its_end = |record: &Record| matches!(record, Record::GrantEnded(ended, _) if ended.ticket == grant.ticket);
+            let is_its_end = |record: &Record| match record {
+                Record::GrantEnded(ended, _) => ended.ticket == grant.ticket,
+                _ => false,
+            };
             if self.grant(&grant.ticket).is_none() && !self.records.iter().any(is_its_end) {
                 self.memory.grants.push(grant.into());
             }

@@ -128,7 +128,9 @@ impl Connections {
     }
 
     fn ask(&self, destination: &Destination, unattended: bool) -> Result<Verdict> {
-        let input = serde_json::json!({ "connect to": destination.to_string(), "for the command": self.command.summary() }).to_string();
+        let (place, command) = (destination.to_string(), self.command.summary());
+        let input =
+            serde_json::json!({ "connect to": place, "for the command": command }).to_string();
         let effects =
             vec![Effect::Connect { domain: destination.host.clone(), port: destination.port }];
         let action = Action {
