@@ -110,8 +110,10 @@ pub enum Report {
         was_signalled: bool,
         left_processes: bool,
     },
-    /// The last process that it left has ended.
-    Finished,
+    /// The last process that it left has ended, with this status.
+    Finished {
+        status: u8,
+    },
     /// All of its processes have been killed.
     Breached(Breach),
 }

@@ -60,6 +60,8 @@ struct Monitor<'a> {
     extra: Option<OwnedFd>,
     sandboxed: Option<Sandboxed>,
     started: Instant,
+    /// Of the last process to end, among those that the program has left.
+    last_status: u8,
 }
 
 /// Why a monitor stops looking after its processes.
@@ -183,7 +185,17 @@ impl<'a> Monitor<'a> {
         let children = Signals::catch(&[Signal::CHILD]).step("watch for exits")?;
         let started = Instant::now();
         Ok((
-            Self { spec, channel, children, terminal, input, extra, sandboxed, started },
+            Self {
+                spec,
+                channel,
+                children,
+                terminal,
+                input,
+                extra,
+                sandboxed,
+                started,
+                last_status: 0,
+            },
             handed_over,
         ))
     }
@@ -276,9 +288,7 @@ impl<'a> Monitor<'a> {
     /// Reports the program's exit, and stays with what it has left running.
     fn follow_exit(&mut self, program: Pid, status: WaitStatus) -> Ending {
         self.input = None;
-        let signal = status.terminating_signal();
-        let code = signal.map(|signal| 128 + signal).or(status.exit_status());
-        let (status, was_signalled) = (code.unwrap_or(libc::EXIT_FAILURE) as u8, signal.is_some());
+        let (status, was_signalled) = (shell_status(status), status.signaled());
         let left_processes = match self.spec.confinement {
             Confinement::Agent => false,
             _ if was_signalled => {
@@ -286,7 +296,7 @@ impl<'a> Monitor<'a> {
                 false
             }
             _ => match self.wait_for_rest(program, Some(Instant::now() + GRACE)) {
-                Ok(()) => has_children(),
+                Ok(()) => self.has_children(),
                 Err(ending) => return ending,
             },
         };
@@ -295,13 +305,13 @@ impl<'a> Monitor<'a> {
             if let Err(ending) = self.wait_for_rest(program, None) {
                 return ending;
             }
-            self.report(&Report::Finished);
+            self.report(&Report::Finished { status: self.last_status });
         }
         Ending::Nothing
     }
 
     fn wait_for_rest(&mut self, program: Pid, deadline: Option<Instant>) -> Result<(), Ending> {
-        while has_children() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+        while self.has_children() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
             self.step(program, deadline)?;
         }
         Ok(())
@@ -389,10 +399,20 @@ impl<'a> Monitor<'a> {
         Ok(())
     }
 
+    /// Also reaps those that have ended.
+    fn has_children(&mut self) -> bool {
+        loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some((_, status))) => self.last_status = shell_status(status),
+                other => return !matches!(other, Err(Errno::CHILD)),
+            }
+        }
+    }
+
     /// Orphans come to this process, so all is gone when it has no child.
-    fn kill_all(&self) {
+    fn kill_all(&mut self) {
         let (own, is_sandboxed) = (process::getpid(), self.sandboxed.is_some());
-        while has_children() {
+        while self.has_children() {
             let kill = |pid: &Pid| process::kill_process(*pid, Signal::KILL).is_ok();
             if own == Pid::INIT {
                 sys::kill_all_others();
@@ -412,12 +432,8 @@ impl<'a> Monitor<'a> {
     }
 }
 
-/// Also reaps those that have ended.
-fn has_children() -> bool {
-    loop {
-        match process::wait(WaitOptions::NOHANG) {
-            Ok(Some(_)) => {}
-            other => return !matches!(other, Err(Errno::CHILD)),
-        }
-    }
+/// As a shell reports it.
+fn shell_status(status: WaitStatus) -> u8 {
+    let code = status.terminating_signal().map(|signal| 128 + signal).or(status.exit_status());
+    code.unwrap_or(libc::EXIT_FAILURE) as u8
 }

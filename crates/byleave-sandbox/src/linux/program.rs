@@ -96,7 +96,7 @@ impl Program {
             report,
             None | Some(
                 Report::Exited { left_processes: false, .. }
-                    | Report::Finished
+                    | Report::Finished { .. }
                     | Report::Breached(_)
             )
         );

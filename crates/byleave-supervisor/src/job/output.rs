@@ -3,11 +3,13 @@
 use byleave_host::os::waker::Waker;
 use byleave_host::{terminal, wait};
 use byleave_sandbox::{Confinement, Spec};
+use rustix::event::{PollFd, PollFlags};
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 struct Meter {
     used: AtomicU64,
@@ -56,7 +58,11 @@ impl Relay {
         while left > 0 {
             left -= self.pass_on(&mut buffer, left)?;
         }
-        Some(self.pipe.into())
+        let mut writers = [PollFd::new(&self.pipe, PollFlags::empty())];
+        let is_closed = wait::for_events(&mut writers, Some(Duration::ZERO)).ok()?[0];
+        // The last of a service may have written since.
+        let is_empty = rustix::io::ioctl_fionread(&self.pipe) == Ok(0);
+        (!is_closed || !is_empty).then(|| self.pipe.into())
     }
 
     fn pass_on(&self, buffer: &mut Vec<u8>, most: usize) -> Option<usize> {

@@ -139,10 +139,15 @@ impl<'a> RunningJob<'a> {
         ending.note(self.grant.action.run.as_ref()?)
     }
 
-    /// Answers the asker, and stays with what the command has left running. The job ends with the command's status.
+    /// Answers the asker, and stays with what the command has left running. If the command has failed, the job ends
+    /// with its status.
     fn serve(mut self, status: u8) {
         let mut output = StoredOutput::default();
-        for pipe in self.prepared.output.take_pipes() {
+        let pipes = self.prepared.output.take_pipes();
+        let has_terminal =
+            self.request.options.terminal.is_some_and(|it| it.streams.contains(&true));
+        let diverts_output = has_terminal || !pipes.is_empty();
+        for pipe in pipes {
             output.add_source(pipe);
         }
         if let Ok((reader, writer)) = std::io::pipe()
@@ -155,12 +160,11 @@ impl<'a> RunningJob<'a> {
         self.describe();
         let mut notes = self.check_protected_files();
         let terminal = self.prepared.program.terminal.take();
-        // A person would look for the output where it went before. An agent's shell drops it anyway.
-        if self.request.options.terminal.is_some_and(|terminal| terminal.streams[2]) {
+        if diverts_output {
             let job = &self.lease.held.job;
             notes.push(format!(
                 "what the command left running is job {job}, until the session ends; \
-                 see `byleave jobs logs {job}` and `byleave cancel {job}`"
+                 the user finds its further output with `byleave jobs logs {job}`"
             ));
         }
         self.answer(status, false, notes);
@@ -176,7 +180,8 @@ impl<'a> RunningJob<'a> {
         if let Some(output) = &mut self.stored_output {
             output.finish(&notes, self.lease, self.client);
         }
-        self.finish(if matches!(ending, Ending::Exited { .. }) { status } else { ending.status() });
+        let has_failed = status != 0 && matches!(ending, Ending::Exited { .. });
+        self.finish(if has_failed { status } else { ending.status() });
     }
 
     /// Until the command exits, its service ends, or either has to.
@@ -255,9 +260,9 @@ impl<'a> RunningJob<'a> {
             Some(Report::Exited { status, was_signalled, left_processes }) => {
                 return Some(Ending::Exited { status, was_signalled, left_processes });
             }
-            Some(Report::Finished) => {
+            Some(Report::Finished { status }) => {
                 return Some(Ending::Exited {
-                    status: 0,
+                    status,
                     was_signalled: false,
                     left_processes: false,
                 });

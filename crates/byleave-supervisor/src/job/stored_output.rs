@@ -1,6 +1,7 @@
-//! Stores what a service prints.
+//! Stores what a service prints, as plain text: without colours, movements of the cursor or carriage returns.
 
 use super::lease::Lease;
+use anstream::adapter::StripBytes;
 use byleave_core::code::MAX_OUTPUT_MIB;
 use byleave_host::terminal::as_note;
 use byleave_host::wait;
@@ -14,7 +15,7 @@ const PIECE: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct StoredOutput {
-    sources: Vec<OwnedFd>,
+    sources: Vec<(OwnedFd, StripBytes)>,
     pending: Vec<u8>,
     due: Option<Instant>,
     stored: u64,
@@ -25,12 +26,12 @@ impl StoredOutput {
     pub fn add_source(&mut self, source: OwnedFd) {
         // A service can open its pipe for reading too, and take the bytes first.
         if rustix::io::ioctl_fionbio(&source, true).is_ok() {
-            self.sources.push(source);
+            self.sources.push((source, StripBytes::new()));
         }
     }
 
     pub fn sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.sources.iter().map(AsFd::as_fd)
+        self.sources.iter().map(|(source, _)| source.as_fd())
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -57,13 +58,14 @@ impl StoredOutput {
 
     fn read(&mut self) {
         let mut pieces = Vec::new();
-        self.sources.retain(|source| {
+        self.sources.retain_mut(|(source, stripper)| {
             if !wait::has_input(source.as_fd()) {
                 return true;
             }
             let mut buffer = vec![0; PIECE];
-            let read = rustix::io::read(source, &mut buffer[..]);
-            pieces.extend(&buffer[..read.unwrap_or(0)]);
+            let read = rustix::io::read(&*source, &mut buffer[..]);
+            let text = stripper.strip_next(&buffer[..read.unwrap_or(0)]).flatten();
+            pieces.extend(text.filter(|byte| **byte != b'\r'));
             matches!(read, Ok(1..) | Err(rustix::io::Errno::AGAIN))
         });
         if pieces.is_empty() || self.is_full {

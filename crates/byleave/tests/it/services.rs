@@ -82,9 +82,21 @@ fn an_agents_service_outlives_the_turn_and_the_broker_but_not_the_session() {
 #[test]
 fn a_service_does_not_keep_its_askers_pipe_open() {
     let world = World::new();
-    let line = "exec --session s -- sh -c 'echo now; (sleep 1; echo later; sleep 600) &'";
-    assert_eq!(world.host(&format!("{} {line} 2>&1 | cat", crate::support::BYLEAVE)), "now\n");
-    logs(&world, &world.service(), "later\n");
+    let late = r#"sleep 1; printf "\033[32mlater\033[m\r\n"; sleep 600"#;
+    let line =
+        format!("{} exec --session s -- sh -c 'echo now; ({late}) &'", crate::support::BYLEAVE);
+    let (printed, job) = (world.host(&format!("{line} 2>&1 | cat")), world.service());
+    assert!(printed.starts_with("now\nbyleave: "), "{printed}");
+    contains(&printed, &format!("byleave jobs logs {}", text(&job["id"])));
+    logs(&world, &job, "later");
+    assert_eq!(world.run(&format!("jobs logs {}", text(&job["id"]))).ok(), "later\n");
+}
+
+#[test]
+fn a_service_that_fails_is_listed_as_failed() {
+    let world = World::new();
+    world.in_session("(sleep 1; exit 9) &").ok();
+    world.job_where(|job| job["state"] == "failed" && job["status"] == 9);
 }
 
 #[test]
