@@ -235,7 +235,9 @@ impl App {
                 self.dialog = Some(Dialog::Mode)
             }
             (Some(Item::Job(_)), Key::Char('x') | Key::Enter)
-            | (Some(Item::Port(..)), Key::Char('x')) => self.dialog = Some(Dialog::Cancel),
+            | (Some(Item::Port(..)), Key::Char('x')) => {
+                self.dialog = self.list.selected_job(inbox).map(|_| Dialog::Cancel)
+            }
             (_, Key::Char('o')) => self.change_port(ports::open, now),
             (_, Key::Char('c')) => self.change_port(ports::close, now),
             // What follows it is a message, which now has nowhere to go.
@@ -339,7 +341,9 @@ impl App {
                 "y kill it · Esc back"
             }
             (None, Some(Item::Session(_))) => "m change mode · ↑/↓ move · n next · q quit",
-            (None, Some(Item::Job(_) | Item::Port(..))) => {
+            (None, Some(Item::Job(_) | Item::Port(..)))
+                if self.list.selected_job(&self.feed.inbox).is_some() =>
+            {
                 match self.list.selected_port(&self.feed.inbox).map(|(_, port)| port.opened_as) {
                     Some(None) => "o open the port · x cancel · ↑/↓ move · n next · q quit",
                     Some(Some(_)) => "c close the port · x cancel · ↑/↓ move · n next · q quit",

@@ -263,6 +263,7 @@ fn the_inbox_shows_a_service_and_opens_only_the_selected_port() {
         until(|| terminal.screen(), || (!terminal.screen().contains("Running")).then_some(()));
         assert_eq!(fetch(other), None);
         assert_eq!(world.list("jobs")[0]["state"], "cancelled");
+        assert!(!terminal.shows("n next request").contains("x cancel"));
     });
 }
 
