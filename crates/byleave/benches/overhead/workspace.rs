@@ -50,21 +50,22 @@ pub fn run() {
 /// Each round takes the mean of the commands that start during the scan, so that a single stall counts.
 fn beside_first_scan(world: &World, large: &Path) {
     let timed = || time(world, TRUE, "README.md");
-    let (mut large, mut round) = (large.to_owned(), 0);
+    let mut round = 0;
     compare("A command beside another workspace's first scan", "its usual time", 5, || {
         let usual = mean(&[(); 50].map(|()| timed()));
         // Under a new name, it is a workspace that the broker has not seen.
         round += 1;
         let session = format!("large-{round}");
         let moved = world.home.join(&session);
-        std::fs::rename(std::mem::replace(&mut large, moved), &large).unwrap();
+        std::fs::rename(large, &moved).unwrap();
         let mut command = world.program(BYLEAVE);
-        command.current_dir(&large).args(["exec", "--session", &session, "--", "true"]);
+        command.current_dir(&moved).args(["exec", "--session", &session, "--", "true"]);
         let (mut first, mut beside) = (Running::start(&mut command, b""), Vec::new());
         while !first.has_ended() {
             beside.push(timed());
         }
         first.done().ok();
+        std::fs::rename(&moved, large).unwrap();
         (mean(&beside), usual)
     });
 }
