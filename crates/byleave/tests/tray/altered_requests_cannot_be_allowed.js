@@ -18,7 +18,7 @@ const ALTERATIONS = [
 
 await scenario(async () => {
   const { link } = await server();
-  const page = await visit(link);
+  const page = await visit(link, { intercepts: true });
   await shows(page, "Nothing waits for you");
   for (const [reply, from, to, complaint] of ALTERATIONS) {
     await page.route(reply, async (route) => {

@@ -5,7 +5,7 @@ import { armed, assertFits, button, choice, exec, scenario, server, shows, until
 await scenario(async () => {
   const { link, token } = await server();
   for (const width of [1280, 320]) {
-    const page = await visit(link, { width });
+    const page = await visit(link, { width, intercepts: true });
     await shows(page, "Nothing waits for you");
     assert(!page.url().includes(token));
     assert.deepEqual(await page.evaluate(() => [sessionStorage.length, localStorage.length]), [1, 0]);

@@ -4,7 +4,7 @@ import { armed, choice, exec, run, scenario, server, shows, visit } from "./rig.
 
 await scenario(async () => {
   const { link, url } = await server();
-  const page = await visit(link);
+  const page = await visit(link, { intercepts: true });
   const late = await exec("touch", "late");
   await armed(page, "touch late");
   const other = await exec("touch", "other");

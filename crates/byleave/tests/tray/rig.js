@@ -135,13 +135,16 @@ export async function server(command = "web", listen = "127.0.0.1:0") {
 /**
  * Opens an address in a browser profile of its own.
  * @param {string} address
- * @param {BrowserContextOptions & {width?: number}} [options]
+ * @param {BrowserContextOptions & {width?: number, intercepts?: boolean}} [options] `intercepts` is for a page that
+ *   will get a route.
  */
-export async function visit(address, { width = 1280, ...options } = {}) {
+export async function visit(address, { width = 1280, intercepts = false, ...options } = {}) {
   const context = await browser.newContext({ viewport: { width, height: 720 }, locale: "en-GB", ...options });
   context.setDefaultTimeout(PATIENCE_MS);
   context.on("weberror", (error) => faults.push(String(error.error().stack)));
   context.on("console", (said) => /Content Security|Trusted|TypeError: (?!Failed to fetch|network)/.test(said.text()) && faults.push(said.text()));
+  // Chromium turns interception on and off in its own time, and a request can slip by meanwhile. This keeps it on.
+  if (intercepts) await context.route(() => false, (route) => route.continue());
   const page = await context.newPage();
   await page.goto(address);
   return page;

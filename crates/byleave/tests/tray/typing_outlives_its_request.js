@@ -4,7 +4,7 @@ import { armed, button, onHost, openId, run, scenario, server, shows, state, vis
 await scenario(async () => {
   const { link, url } = await server();
   const other = await onHost("touch", "other");
-  const page = await visit(link);
+  const page = await visit(link, { intercepts: true });
   const dialog = page.getByRole("dialog");
   await armed(page, "touch other");
 
