@@ -47,7 +47,9 @@ pub fn run() {
     };
     alone("Scrolling it by one row", median((2..200).map(scroll).collect()));
 
-    world.reject(&world.request(), "");
+    terminal.press("\x1b");
+    terminal.shows("Ctrl+F");
+    terminal.answer("3");
     terminal.shows("nothing is waiting");
     let cpu = || {
         std::fs::read_to_string(format!("/proc/{}/schedstat", terminal.child.id()))
