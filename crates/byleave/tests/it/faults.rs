@@ -195,7 +195,8 @@ impl Fleet {
                     }
                 }
                 sleep(Duration::from_millis(300));
-                drop(filler);
+                // Closing it would free nothing while a child that another thread is starting has a copy.
+                filler.set_len(0).unwrap();
                 // It may have given up.
                 cluster.restart(Signal::QUIT);
                 self.count("filled the disk");
