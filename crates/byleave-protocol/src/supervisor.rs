@@ -20,7 +20,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::process::Stdio;
 
-/// A supervisor that is just leaving turns a task away. The next one takes it.
+/// A supervisor that is just leaving, or dying, does not begin a task. The next one takes it.
 const MAX_ATTEMPTS: usize = 5;
 /// After this, a supervisor is looked at. It may well be busy, as with the first scan of a large workspace.
 const TIME_TO_ANSWER: std::time::Duration = std::time::Duration::from_secs(2);
@@ -214,9 +214,12 @@ impl Address {
             if send_task(&channel, home, task, fds).is_err() {
                 continue;
             }
-            match receive(&channel)? {
-                (Update::Retired, _) => {}
-                first => return Ok((channel, first)),
+            wait_for_update(&channel)?;
+            match channel.receive_with() {
+                Ok((Update::Retired, _)) => {}
+                // A reset means that it died with the task unread. Its socket can outlast the news of its death.
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
+                first => return into_update(first).map(|first| (channel, first)),
             }
         }
         Err(Failure::new("the session's supervisor does not start")
@@ -237,6 +240,11 @@ pub fn send_task(
 
 /// The next update. One that reports a failure is an error.
 pub fn receive(channel: &Channel) -> Result<Received> {
+    wait_for_update(channel)?;
+    into_update(channel.receive_with())
+}
+
+fn wait_for_update(channel: &Channel) -> Result<()> {
     while !wait::for_input([Some(channel.as_fd())], Some(TIME_TO_ANSWER)).doing("wait")?[0] {
         if let Some(pid) = socket::peer(channel).filter(|pid| process::is_stopped(*pid)) {
             return Err(Failure::new(format!(
@@ -247,7 +255,11 @@ pub fn receive(channel: &Channel) -> Result<Received> {
             )));
         }
     }
-    match channel.receive_with() {
+    Ok(())
+}
+
+fn into_update(received: io::Result<Received>) -> Result<Received> {
+    match received {
         Ok((Update::Failed(failure), _)) => Err(failure),
         Ok(received) => Ok(received),
         Err(_) => Err(Failure::new("the session's supervisor has died, and its commands with it")
@@ -280,4 +292,39 @@ pub fn retire(home: &Home, session: &Session) {
         let connection = socket::connect_without_waiting(path);
         std::fs::remove_file(path).map(|()| drop(connection))
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first supervisor dies once the task has arrived. The second answers.
+    fn assign_across_a_death(before_dying: fn(&Channel)) -> Result<Update> {
+        let directory = tempfile::tempdir().unwrap();
+        let home = Home::at(directory.path()).unwrap();
+        let address = Address::new(&home, "exec", "s");
+        std::fs::create_dir(&address.directory).unwrap();
+        let listener = UnixListener::bind(address.path()).unwrap();
+        std::thread::spawn(move || {
+            let first = Channel::from(listener.accept().unwrap().0);
+            wait::for_input([Some(first.as_fd())], None).unwrap();
+            before_dying(&first);
+            drop(first);
+            let second = Channel::from(listener.accept().unwrap().0);
+            second.receive::<Assignment>().unwrap();
+            second.send(&Update::PortClosed).unwrap();
+        });
+        address.assign(&home, &Task::ClosePort { port: 1 }, &[]).map(|(_, (update, _))| update)
+    }
+
+    #[test]
+    fn a_task_that_a_dying_supervisor_has_not_read_goes_to_the_next() {
+        assert!(matches!(assign_across_a_death(|_| {}), Ok(Update::PortClosed)));
+    }
+
+    #[test]
+    fn a_task_that_it_has_read_is_not_handed_over_again() {
+        let outcome = assign_across_a_death(|first| _ = first.receive::<Assignment>().unwrap());
+        assert!(outcome.is_err_and(|failure| failure.to_string().contains("has died")));
+    }
 }
