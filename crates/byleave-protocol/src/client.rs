@@ -5,7 +5,8 @@ use crate::liveness::{self, Awaited, StopWatch, TICK, WatchedStream};
 use crate::{VERSION, socket};
 use byleave_core::{Code, Context, Failure, Result};
 use byleave_host::home::{self, Home};
-use byleave_host::os::program;
+use byleave_host::os::{self, program};
+use byleave_host::wait;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use std::cell::RefCell;
 use std::fs::{File, TryLockError};
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 /// A broker can need a while to check its database, or to reach its server.
 const MAX_START: Duration = Duration::from_secs(60);
+const MAX_EXIT: Duration = Duration::from_secs(60);
 /// The calls that wait for a person or an event.
 const WAITING_CALLS: [&str; 5] = [
     call::Wait::NAME,
@@ -59,7 +61,7 @@ impl Client {
     pub fn connect(home: &Home) -> Result<Option<Self>> {
         let doing = || format!("reach the broker in {}", home.state.display());
         let stream = match liveness::connect(&home.state) {
-            Err(_) if byleave_host::os::confinement::is_inside() => {
+            Err(_) if os::confinement::is_inside() => {
                 return Err(inside_sandbox());
             }
             Err(error)
@@ -107,6 +109,19 @@ impl Client {
     pub fn call<C: Call>(&self, call: &C) -> Result<C::Reply> {
         self.send(call)?;
         self.receive::<C>()
+    }
+
+    /// Returns when its process is gone. A process closes its connections one by one, so until then a supervisor may
+    /// take one that it has kept for a good one.
+    pub fn stop_broker(self) -> Result<()> {
+        // A broker in another PID namespace cannot be watched.
+        let broker = os::socket::peer(&self).and_then(|pid| os::process::identify(pid).ok());
+        self.call(&call::Stop {})?;
+        let exit = broker.as_ref().map_or(self.as_fd(), |(_, exit)| exit.as_fd());
+        match wait::for_input([Some(exit)], Some(MAX_EXIT)).doing("wait for the broker")? {
+            [true] => Ok(()),
+            [false] => Err(liveness::not_answering()),
+        }
     }
 
     /// The first half of [`Self::call`], for a caller that polls for the reply.

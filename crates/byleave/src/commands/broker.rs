@@ -5,7 +5,7 @@ use crate::output::{self, say};
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use byleave_protocol::Client;
-use byleave_protocol::call::{Status, Stop};
+use byleave_protocol::call::Status;
 use serde_json::json;
 
 #[derive(clap::Subcommand)]
@@ -16,13 +16,6 @@ pub enum Broker {
     Stop,
     #[command(hide = true)]
     Serve,
-}
-
-pub fn stop(client: &Client) -> Result<()> {
-    client.call(&Stop {})?;
-    // The connection closes when the process is gone.
-    let _ = client.receive::<Stop>();
-    Ok(())
 }
 
 impl Broker {
@@ -46,7 +39,7 @@ impl Broker {
                 }
             }
             (Self::Stop, Some(client)) => {
-                stop(&client)?;
+                client.stop_broker()?;
                 say("The broker has stopped.");
             }
             (Self::Stop, None) => say("The broker is not running."),

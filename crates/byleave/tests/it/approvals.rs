@@ -1,10 +1,11 @@
 //! An approval covers exactly what was shown, once.
 
+use crate::jobs::signal;
 use crate::support::terminal::Terminal;
 use crate::support::{
-    BYLEAVE, Done, Running, SECRET, World, bash, call, contains, denial, text, until, wrapper,
+    BYLEAVE, Done, Running, SECRET, World, bash, call, contains, denial, text, wrapper,
 };
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 use serde_json::json;
 
 const TOUCH: &str = "exec --session s --mode ask -- touch ran";
@@ -20,12 +21,7 @@ pub fn granted(world: &World, line: &str) -> String {
 }
 
 pub fn kill_broker(world: &World) {
-    let pid = world.run("broker status --json").json()["pid"].as_i64().unwrap();
-    rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL).unwrap();
-    until(
-        || "the broker to die".into(),
-        || world.run("broker status --json").out.contains("false").then_some(()),
-    );
+    signal(&world.broker(), Signal::KILL);
 }
 
 #[test]

@@ -1,7 +1,11 @@
 //! The broker's start, its database, and bad clients.
 
-use crate::support::{Running, World, contains, until};
+use crate::support::{BYLEAVE, Running, World, call, contains, until};
+use byleave_host::os::process;
+use byleave_host::wait;
+use serde_json::json;
 use std::io::{BufRead, BufReader, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 
@@ -30,6 +34,19 @@ fn sessions_and_modes_survive_a_restart() {
     assert_eq!(world.run("broker status --json").json()["running"], false);
     assert_eq!(world.list("sessions"), sessions);
     world.run("exec --session s -- touch new").fails(1, "Read-only");
+}
+
+#[test]
+fn stop_returns_when_the_process_is_gone_so_the_next_action_starts_another() {
+    let world = World::new();
+    for _ in 0..20 {
+        world.hook("claude", "PreToolUse", call("a", "Read", json!({ "file_path": "README.md" })));
+        let (_, exit) = process::identify(world.broker().as_u64().unwrap() as u32).unwrap();
+        // `World::run` looks only now and then, which would give the broker time.
+        let stop = world.program(BYLEAVE).args(["broker", "stop"]).output().unwrap();
+        assert!(stop.status.success(), "{stop:?}");
+        assert!(wait::has_input(exit.as_fd()), "the broker is still there");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use byleave_agents::{hook_event, launch, launcher, version};
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use byleave_protocol::Client;
-use byleave_protocol::call::{EndSession, Sessions, Stop};
+use byleave_protocol::call::{EndSession, Sessions};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
@@ -101,5 +101,5 @@ fn stop_broker(home: &Home) -> Result<()> {
     for session in client.call(&Sessions {})? {
         client.call(&EndSession { session: session.id })?;
     }
-    client.call(&Stop {})
+    client.stop_broker()
 }
