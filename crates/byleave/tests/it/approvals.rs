@@ -64,7 +64,11 @@ fn only_the_shown_seal_approves_and_looking_changes_nothing() {
 fn a_dead_request_never_becomes_a_grant() {
     type End = fn(&World, &Running);
     let ends: [(&str, End); 8] = [
-        ("disconnected", |_, asker| asker.signal(Signal::KILL)),
+        ("disconnected", |world, asker| {
+            asker.signal(Signal::KILL);
+            // The broker hears of that from the supervisor.
+            world.requests(0);
+        }),
         ("superseded", |world, _| {
             _ = world.hook(
                 "claude",
