@@ -75,7 +75,8 @@ impl Placeholder {
                 .iter()
                 .any(|pattern| pattern.split('/').next().is_some_and(|name| path.ends_with(name)))
         };
-        for path in standing.filter(is_ours).chain([directory.join(".git/commondir")]) {
+        let commondir = Some(directory.join(".git/commondir")).filter(|path| path.exists());
+        for path in standing.filter(is_ours).chain(commondir) {
             // Its last holder removes it.
             drop(Self::hold(&path));
         }

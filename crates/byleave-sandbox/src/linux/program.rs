@@ -31,6 +31,12 @@ impl InitProcess {
     fn kill(&self) {
         let _ = rustix::process::pidfd_send_signal(&self.0, Signal::KILL);
     }
+
+    /// Init exits last, when every process of its sandbox is gone.
+    fn kill_and_wait(&self) {
+        self.kill();
+        let _ = wait::for_input([Some(self.0.as_fd())], Some(TIME_TO_DIE));
+    }
 }
 
 impl Drop for InitProcess {
@@ -92,6 +98,12 @@ impl Program {
     /// `None` once all of its processes are gone, if that is not of their own or their monitor's doing.
     pub fn next_report(&mut self) -> Option<Report> {
         let report = self.channel.receive().ok();
+        // An init that is the monitor itself closes the channel before the kernel kills the processes below it.
+        if report.is_none()
+            && let Some(init) = self.init.as_ref().filter(|init| Arc::strong_count(init) == 1)
+        {
+            init.kill_and_wait();
+        }
         self.is_over |= matches!(
             report,
             None | Some(
@@ -125,8 +137,7 @@ impl Program {
                 continue;
             }
             if let Some(init) = &self.init {
-                init.kill();
-                let _ = wait::for_input([Some(init.0.as_fd())], Some(TIME_TO_DIE));
+                init.kill_and_wait();
             }
             self.is_over = true;
         }

@@ -1,6 +1,7 @@
 //! What bind mounts alone would leave open.
 
-use crate::support::{SECRET, World, call, contains, until};
+use crate::support::{SECRET, World, call, contains, tree, until};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 #[test]
@@ -42,6 +43,21 @@ fn a_protected_file_cannot_be_created_and_nothing_is_left_for_git_to_see() {
         || "the placeholders to go".into(),
         || (!world.has(".claude") && !world.has(".git/commondir")).then_some(()),
     );
+}
+
+#[test]
+fn placeholders_outlast_the_processes_of_a_killed_command() {
+    // `exec`, its spawner and the sandbox's init.
+    for victim in 0..3 {
+        let world = World::new();
+        world.write("try.sh", "touch started; until true > .envrc; do :; done 2>/dev/null");
+        let job = world.start("exec -- bash try.sh");
+        world.appears("started");
+        kill_process(tree::members(Pid::from_child(&job.child))[victim], Signal::KILL).unwrap();
+        job.done();
+        until(|| "the placeholder to go".into(), || (!world.path(".envrc").is_dir()).then_some(()));
+        assert!(!world.has(".envrc"), "made after the death of process {victim}");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ pub mod recipe;
 pub mod server;
 pub mod session;
 pub mod terminal;
-mod tree;
+pub mod tree;
 
 use serde_json::{Value, json};
 use std::io::{Seek, Write};

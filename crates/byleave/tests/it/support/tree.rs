@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use std::process::Child;
 
 /// Parents come first. The broker leaves its parent, so it is not among them.
-fn members(pid: Pid) -> Vec<Pid> {
+pub fn members(pid: Pid) -> Vec<Pid> {
     let children: String = std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero()))
         .into_iter()
         .flatten()
