@@ -1,6 +1,6 @@
 //! The hook's answers to payloads: bad input, follow-ups, native questions and provenance.
 
-use crate::support::{BYLEAVE, Running, World, bash, call, contains, denial, text, until, wrapper};
+use crate::support::{BYLEAVE, Running, World, bash, call, contains, denial, text, wrapper};
 use serde_json::{Value, json};
 
 fn question(tool: &str, input: Value) -> Value {
@@ -365,13 +365,6 @@ fn once_exposed_rules_stop_covering_what_can_leak() {
     assert_eq!(claim.done().ok(), "hi\n");
 
     world.run("broker stop").ok();
-    let mut asks = world.start_hook("claude", "PreToolUse", fetch("d"));
-    let request = until(
-        || "the hook's request".into(),
-        || {
-            assert!(!asks.has_ended(), "the hook did not wait: {:?}", asks.printed());
-            world.list("pending").pop()
-        },
-    );
-    assert_eq!(request["title"], "Connect to example.com");
+    let _asks = world.start_hook("claude", "PreToolUse", fetch("d"));
+    assert_eq!(world.request()["title"], "Connect to example.com");
 }
