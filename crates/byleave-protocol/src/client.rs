@@ -111,8 +111,8 @@ impl Client {
         self.receive::<C>()
     }
 
-    /// Returns when its process is gone. A process closes its connections one by one, so until then a supervisor may
-    /// take one that it has kept for a good one.
+    /// Returns when the broker's process is gone. It closes its connections one by one, so until then a supervisor
+    /// could still send a call on a connection that is about to close.
     pub fn stop_broker(self) -> Result<()> {
         // A broker in another PID namespace cannot be watched.
         let broker = os::socket::peer(&self).and_then(|pid| os::process::identify(pid).ok());
