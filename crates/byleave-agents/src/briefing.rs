@@ -5,9 +5,9 @@ use byleave_core::mode::Mode;
 use byleave_core::session::Session;
 
 const HOW_TO_ASK: &str = "\
+    A command that changes a protected file, or one outside, waits while the user is asked. \
     If a command needs more, send one of these as the whole command line, and the user is asked:\n\
-    byleave exec --write PATH -- PROGRAM ARGS   (or --read; end a new directory with /; \
-    name the directory if the program saves by renaming)\n\
+    byleave exec --write PATH -- PROGRAM ARGS   (or --read; end a new directory with /)\n\
     byleave exec --host -- PROGRAM ARGS   (outside the sandbox, with the network and the user's \
     credentials)\n\
     For pipes or several commands, use `-- bash -c '…'`. Ask for the least that will do.";
@@ -20,11 +20,6 @@ const OUT_OF_REACH: &str = "\
 const SERVERS: &str = "\
     Commands share one localhost. A server that a command leaves running, as with `&`, goes on \
     until it is killed or the session ends, and the user can open its port from byleave's inbox.";
-
-const HOW_TO_FINISH_A_CHECKOUT: &str = "\
-    Git could not change a protected file, so the work tree may be out of step with HEAD. Run \
-    `git status`, and finish with `byleave exec --write PATH -- git checkout HEAD -- PATH` for \
-    each such file or directory.\n";
 
 /// What programs print when they run into the sandbox.
 const SIGNS: &[&str] = &[
@@ -62,13 +57,8 @@ pub fn after_command(session: &Session, output: &str) -> Option<String> {
     }
     let sign = SIGNS.iter().find(|sign| output.contains(**sign))?;
     let line = output.lines().find(|line| line.contains(sign)).unwrap_or(sign);
-    let git = if output.contains("unable to unlink") || output.contains("unable to create file") {
-        HOW_TO_FINISH_A_CHECKOUT
-    } else {
-        ""
-    };
     Some(format!(
-        "byleave's sandbox may have blocked this: {}\n{git}{HOW_TO_ASK}",
+        "byleave's sandbox may have blocked this: {}\n{HOW_TO_ASK}",
         byleave_core::text::shorten(line, 300)
     ))
 }

@@ -207,6 +207,7 @@ impl<'a> Event<'a> {
                     notes.extend(
                         self.gate.opened.warnings.iter().cloned().chain(self.version_notice()),
                     );
+                    notes.extend(byleave_supervisor::tier::warning());
                     self.gate.warning = Some(notes.join("\n")).filter(|notes| !notes.is_empty());
                 }
                 return Ok(briefing::at_start(&self.gate.opened.session, self.agent.facts()));

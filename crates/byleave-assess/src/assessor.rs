@@ -1,6 +1,5 @@
 //! Builds an action's effects, targets and profile.
 
-mod checkout;
 mod command;
 mod search;
 
@@ -208,8 +207,8 @@ impl<'a> Assessor<'a> {
         }
         let path = OsText::from(resolved);
         if writes {
-            // The sandbox makes a directory of settings read-only as a whole, so its ordinary files have to be opened
-            // one by one.
+            // The plain tier makes a directory of settings read-only as a whole, so its ordinary files have to be
+            // opened one by one.
             let is_beside_settings = resolved.ancestors().any(holds_settings);
             let is_in_read_only_workspace = place == Place::Workspace && self.is_read_only;
             if is_withheld || is_beside_settings || is_in_read_only_workspace {

@@ -30,7 +30,6 @@ fn content(path: &Path) -> io::Result<String> {
         metadata => metadata?,
     };
     match open_regular(path) {
-        _ if byleave_host::placeholder::Placeholder::stands_at(path) => Ok(Target::ABSENT.into()),
         _ if metadata.is_dir() => Ok(Target::DIRECTORY.into()),
         _ if !metadata.is_file() => Ok("special".into()),
         Ok(mut file) if metadata.len() <= MAX_HASHED => {

@@ -1,13 +1,15 @@
 //! Recognises secrets and protected files by name.
 
 use byleave_core::effect::{Effect, Place};
+use byleave_core::name_list::NameList;
 use byleave_core::rule::{Match, Rule};
 use byleave_core::settings::{
-    NOT_SECRETS, NameList, PROTECTED, PROTECTED_ALONE, PathLists, SECRET_MARKERS, SECRETS,
+    DEPENDENCIES, NOT_SECRETS, PROTECTED, PROTECTED_ALONE, PathLists, SECRET_MARKERS, SECRETS,
     SECRETS_BY_CONTENT,
 };
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 pub struct SensitivePaths {
     secrets: NameList,
@@ -91,6 +93,23 @@ impl SensitivePaths {
         })
     }
 
+    /// The outermost of the listed files and directories that protects this path. Git's files are left aside, and so is
+    /// what lies in a dependency or above `root`.
+    pub fn protector_of<'p>(&self, path: &'p Path, root: &Path) -> Option<&'p Path> {
+        let protects = |above: &&Path| {
+            self.protected.names(above)
+                && !self.not_protected.names(above)
+                && self.extends_to(above, path)
+                && !is_in_dependency(above, root)
+        };
+        below(path, Some(root)).filter(protects).last()
+    }
+
+    /// Whether protected files could be found through a link at this path, as with `.vscode`.
+    pub fn leads_to_protected(&self, path: &Path, root: &Path) -> bool {
+        self.protected.leads_to_listed(path) && !is_in_dependency(path, root)
+    }
+
     /// Whether the protection of a file or directory covers this path.
     pub fn extends_to(&self, protected: &Path, path: &Path) -> bool {
         // Claude Code keeps whole checkouts there.
@@ -107,10 +126,16 @@ impl SensitivePaths {
 
 /// Whether this is a directory, such as `.vscode`, of which only some files are protected.
 pub fn holds_settings(path: &Path) -> bool {
-    PROTECTED
-        .iter()
-        .filter_map(|pattern| pattern.split_once('/'))
-        .any(|(directory, _)| path.ends_with(directory))
+    static DIRECTORIES: LazyLock<Vec<&str>> = LazyLock::new(|| {
+        PROTECTED.iter().filter_map(|pattern| Some(pattern.split_once('/')?.0)).collect()
+    });
+    path.file_name().is_some_and(|name| DIRECTORIES.iter().any(|directory| name == *directory))
+}
+
+fn is_in_dependency(path: &Path, root: &Path) -> bool {
+    below(path, Some(root))
+        .skip(1)
+        .any(|above| DEPENDENCIES.iter().any(|name| above.ends_with(name)))
 }
 
 fn below<'p>(path: &'p Path, root: Option<&Path>) -> impl Iterator<Item = &'p Path> {

@@ -2,13 +2,13 @@
 //!
 //! No session is locked while these run, so a walk of a large tree holds up no decision.
 
-use byleave_core::Result;
-use byleave_core::checkpoint::{Turn, TurnReport};
+use byleave_core::checkpoint::{Selection, Turn, TurnReport};
 use byleave_core::id::{CallId, SessionId, TurnId};
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_core::text::OsText;
+use byleave_core::{Result, Timestamp};
 use byleave_host::home::Home;
 use byleave_protocol::call::Checkpoint;
 use std::path::Path;
@@ -49,12 +49,13 @@ impl Workspaces {
         checkpoint: Checkpoint,
     ) -> Option<String> {
         let Checkpoint { asking, summary, files } = checkpoint;
-        // What a subagent changes is part of the work that the prompt started.
-        let turn = match &session.turn {
-            Some(turn) if session.agent != "exec" => turn,
-            _ => &asking.turn,
-        };
-        self.0.begin(session, settings, turn, &asking.call, &summary, files)
+        self.0.begin(
+            session,
+            settings,
+            Turn::of(session, &asking.turn, summary, Timestamp::now()),
+            &asking.call,
+            files,
+        )
     }
 
     pub fn end_call(&self, session: &SessionId, call: &CallId) {
@@ -76,13 +77,13 @@ impl Workspaces {
     pub fn report(
         &self,
         workspace: &Path,
-        turn: Option<&str>,
+        selection: &Selection,
         with_diffs: bool,
     ) -> Result<TurnReport> {
-        self.0.report(workspace, turn, with_diffs)
+        self.0.report(workspace, selection, with_diffs)
     }
 
-    pub fn undo(&self, workspace: &Path, turn: &str) -> Result<TurnReport> {
-        self.0.undo(workspace, turn)
+    pub fn undo(&self, workspace: &Path, selection: &Selection) -> Result<TurnReport> {
+        self.0.undo(workspace, selection)
     }
 }

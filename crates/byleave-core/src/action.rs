@@ -111,6 +111,8 @@ crate::named_enum! {
         Script = "script",
         /// The tool's input, where the other exhibits were not derived from it.
         Input = "input",
+        /// byleave's own words about a change that a running command wants to make.
+        Explanation = "explanation",
     }
 }
 

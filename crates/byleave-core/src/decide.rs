@@ -113,6 +113,8 @@ fn by_mode(effect: &Effect, mode: Mode) -> (Verdict, String) {
         Effect::Write { place: Place::Protected, .. } => {
             (&[], "changes a file that takes effect outside the sandbox")
         }
+        Effect::Write { place: Place::Secret, .. } => (&[], "changes a secret"),
+        Effect::Write { place: Place::Unkept, .. } => (&[], "changes a file that undo cannot keep"),
         Effect::Write { .. } => (&[], "writes outside the workspace"),
         Effect::Command(Command { needs_rule: false, .. }) => {
             (&[ReadOnly, Ask, Sandbox], "needs no rule of its own")

@@ -76,6 +76,7 @@ pub fn title(terms: &Terms) -> String {
         None if writes(&[Place::Outside, Place::System]) => "Write outside the project",
         None if writes(&[Place::Protected]) => "Change a protected file",
         None if writes(Place::ALL) && reads(&[Place::Secret]) => "Change a secret",
+        None if writes(&[Place::Unkept]) => "Make a change that cannot be undone",
         None if writes(Place::ALL)
             && action.targets.iter().all(|target| {
                 target.content.as_deref().is_none_or(|content| content == Target::ABSENT)
@@ -226,6 +227,7 @@ fn body(terms: &Terms, line: Option<&str>) -> Vec<(Tone, String)> {
             }
             ExhibitKind::Diff => (format!("Change {path}"), None),
             ExhibitKind::Patch => (String::new(), None),
+            ExhibitKind::Explanation => (String::new(), Some(Tone::Plain)),
             ExhibitKind::Input => ("Input".into(), Some(Tone::Plain)),
             ExhibitKind::Script => (format!("Script {path} ({size})"), Some(Tone::Plain)),
         };

@@ -15,6 +15,8 @@ crate::named_enum! {
         Outside = "outside",
         Secret = "secret",
         Protected = "protected",
+        /// An ordinary file that a command is about to lose, and that undo cannot keep.
+        Unkept = "unkept",
         /// byleave's own state, user policy or socket.
         Own = "byleave",
     }

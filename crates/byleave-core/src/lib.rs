@@ -15,6 +15,7 @@ pub mod id;
 pub mod job;
 pub mod ledger;
 pub mod mode;
+pub mod name_list;
 pub mod page;
 pub mod redact;
 pub mod request;

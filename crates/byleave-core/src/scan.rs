@@ -13,8 +13,6 @@ pub struct WorkspaceScan {
     pub exposed: Vec<OsText>,
     /// These need not exist.
     pub protected: Vec<OsText>,
-    /// `core.hooksPath`, which is among the protected. Where git fails, each value that it may have.
-    pub hooks: Vec<OsText>,
     pub git_directories: Vec<OsText>,
     pub git_config: String,
     pub git_ignore: String,

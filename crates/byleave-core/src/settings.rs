@@ -4,10 +4,8 @@ use crate::mode::Mode;
 use crate::rule::RuleSpec;
 use crate::session::Session;
 use crate::text::OsText;
-use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroU16;
-use std::path::Path;
 use std::time::Duration;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -230,55 +228,9 @@ pub const PROTECTED: &[&str] = &[
     ".idea/workspace.xml",
 ];
 
-/// Protected too, but the directories around them hold everyday files, and stay writable in a sandbox.
+/// Protected too, but the directories around them hold everyday files, and stay writable in the plain tier.
 pub const PROTECTED_ALONE: &[&str] =
     &[".github/hooks", ".github/copilot/settings*.json", ".pi/extensions"];
 
-/// Patterns that match a path by its last parts, or by all of it if they start with `/`. Letter case is ignored,
-/// as some file systems do.
-#[derive(Clone, Debug, Default)]
-pub struct NameList(Vec<(bool, Vec<Part>)>);
-
-#[derive(Clone, Debug)]
-enum Part {
-    Exact(String),
-    Glob(Pattern),
-}
-
-impl NameList {
-    pub fn new<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>) -> Self {
-        let part = |text: &str| match text.contains(['*', '?', '[']).then(|| Pattern::new(text)) {
-            Some(Ok(pattern)) => Part::Glob(pattern),
-            _ => Part::Exact(text.to_owned()),
-        };
-        let parse = |pattern: S| {
-            let pattern = pattern.as_ref();
-            let inner = pattern.trim_start_matches("**/").trim_end_matches("/**");
-            (
-                pattern.starts_with('/'),
-                inner
-                    .rsplit('/')
-                    .filter(|text| !matches!(*text, "" | "."))
-                    .map(part)
-                    .collect::<Vec<_>>(),
-            )
-        };
-        Self(patterns.into_iter().map(parse).filter(|(_, parts)| !parts.is_empty()).collect())
-    }
-
-    /// Whether the path itself is listed.
-    pub fn names(&self, path: &Path) -> bool {
-        let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
-        let text = path.to_string_lossy();
-        self.0.iter().any(|(anchored, parts)| {
-            let mut names = text.rsplit('/').filter(|name| !name.is_empty());
-            let fits = parts.iter().all(|part| {
-                names.next().is_some_and(|name| match part {
-                    Part::Exact(exact) => exact.eq_ignore_ascii_case(name),
-                    Part::Glob(pattern) => pattern.matches_with(name, options),
-                })
-            });
-            fits && (!anchored || names.next().is_none())
-        })
-    }
-}
+/// Packages ship test keys and editor settings, and have to be removable.
+pub const DEPENDENCIES: &[&str] = &["node_modules", "site-packages"];

@@ -7,7 +7,6 @@ pub mod file;
 pub mod home;
 pub mod id;
 pub mod path;
-pub mod placeholder;
 pub mod relay;
 pub mod terminal;
 pub mod wait;

@@ -1,8 +1,7 @@
 //! The calls and their replies.
 
-use byleave_core::Timestamp;
 use byleave_core::action::{Action, Target};
-use byleave_core::checkpoint::{Turn, TurnReport};
+use byleave_core::checkpoint::{Selection, Turn, TurnReport};
 use byleave_core::code::Language;
 use byleave_core::event::Event;
 pub use byleave_core::grant::CallContext;
@@ -113,16 +112,13 @@ calls! {
     /// Whether any of a launch's commands is granted and not yet claimed.
     AwaitsClaim { launch: LaunchId } -> bool;
 
-    /// The protected paths that were approved for writing since a time, in any session on this one's workspace.
-    ApprovedWrites { session: SessionId, since: Timestamp } -> Vec<OsText>;
-
     /// Notes the workspace before a call that can change it. Returns a warning if its work cannot be undone.
-    /// `files` are all that it can write, if that is known.
+    /// `files` are all that it can write, if that is known, leaving aside what a write guard notes by itself.
     Checkpoint { asking: CallContext, summary: String, files: Option<Vec<OsText>> } -> Option<String>;
     Turns { workspace: OsText } -> Vec<Turn>;
-    Changes { workspace: OsText, turn: Option<String>, with_diffs: bool } -> TurnReport;
+    Changes { workspace: OsText, selection: Selection, with_diffs: bool } -> TurnReport;
     /// The report is of the turn that the undoing itself is.
-    Undo { workspace: OsText, turn: String } -> TurnReport;
+    Undo { workspace: OsText, selection: Selection } -> TurnReport;
     /// The session whose loopback the caller may reach into.
     Reach { session: Option<String>, workspace: OsText } -> Session;
 

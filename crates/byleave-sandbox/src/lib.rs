@@ -16,7 +16,8 @@ pub use view::{Mount, View, is_in_vain};
 
 #[cfg(target_os = "linux")]
 pub use linux::{
-    HolderSignal, HolderSignals, KillTimer, Network, Program, ProxyListener, ReadLease, Sandbox,
-    Spawner, daemonize, has_landlock_scopes, release_memory, send_cancellation,
-    use_built_in_name_services,
+    Attribute, FileCall, GuardLink, HolderSignal, HolderSignals, KillTimer, Listener, Location,
+    Network, NewEntry, Program, ProxyListener, ReadLease, Reply, Sandbox, Spawner, TrappedCall,
+    daemonize, has_landlock_scopes, keep_only_a_commands_capabilities, release_memory,
+    send_cancellation, use_built_in_name_services, why_no_listener,
 };

@@ -31,8 +31,8 @@ pub struct Spec {
     /// the host, and only without a terminal of its own.
     pub shares_group: bool,
     pub limits: Option<Limits>,
-    /// Paths of the view that are read-only for this program alone.
-    pub read_only: Vec<OsText>,
+    /// Whether its calls that change files go to a write guard. Only in a sandbox.
+    pub is_guarded: bool,
 }
 
 impl Spec {
@@ -54,7 +54,7 @@ impl Spec {
             terminal: None,
             shares_group: false,
             limits: None,
-            read_only: Vec::new(),
+            is_guarded: false,
         }
     }
 }

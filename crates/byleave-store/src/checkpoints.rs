@@ -11,11 +11,15 @@ use serde::de::DeserializeOwned;
 use std::path::{Path, PathBuf};
 
 /// Format N is what the first N of these make. A released one never changes.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/checkpoints-1.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/checkpoints-1.sql"), include_str!("migrations/checkpoints-2.sql")];
 
 const TURNS_WITH_CHANGES: &str = "
     SELECT body FROM turns
     WHERE workspace = ? AND id IN (SELECT turn FROM changes) ORDER BY rowid DESC";
+const CHANGES_WITH_STAMP: &str = "
+    SELECT json_array(turn, json(body)) FROM changes WHERE before = ?1 AND instr(before, ' ')
+    UNION SELECT json_array(turn, json(body)) FROM changes WHERE after = ?1 AND instr(after, ' ')";
 const BYTES_USED: &str = "
     SELECT json((page_count - freelist_count) * page_size)
     FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
@@ -136,33 +140,45 @@ impl Records<'_> {
         self.all("SELECT body FROM changes WHERE turn = ? ORDER BY path", [turn])
     }
 
+    pub fn change_of(&self, turn: &str, path: &Path) -> Result<Option<Change>> {
+        self.one("SELECT body FROM changes WHERE turn = ? AND path = ?", params![turn, bytes(path)])
+    }
+
     /// Joins the change to the turn's earlier one of the same file.
-    pub fn add_change(&self, turn: &str, mut change: Change) -> Result<()> {
-        let path = change.path.clone();
-        if let Some(earlier) = self.one::<Change>(
-            "SELECT body FROM changes WHERE turn = ? AND path = ?",
-            params![turn, bytes(&path)],
-        )? {
-            change = Change {
-                shared: change.shared || earlier.shared || earlier.after != change.before,
-                before: earlier.before,
-                ..change
-            };
+    pub fn add_change(&self, turn: &str, change: Change) -> Result<()> {
+        match self.change_of(turn, &change.path)? {
+            Some(earlier) => self.put_change(turn, &earlier.followed_by(change)),
+            None => self.put_change(turn, &change),
+        }
+    }
+
+    fn put_change(&self, turn: &str, change: &Change) -> Result<()> {
+        let path = bytes(&change.path);
+        if change.before == change.after {
+            let delete = "DELETE FROM changes WHERE turn = ? AND path = ?";
+            return self.write(delete, params![turn, path]).map(drop);
         }
         let [before, after] = [&change.before, &change.after]
-            .map(|version| version.as_ref().and_then(Version::digest));
-        if change.before == change.after {
-            self.write(
-                "DELETE FROM changes WHERE turn = ? AND path = ?",
-                params![turn, bytes(&path)],
-            )
-        } else {
-            self.write(
-                "INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?, ?)",
-                params![turn, bytes(&path), before, after, json(&change)?],
-            )
-        }
+            .map(|version| version.as_ref().and_then(|it| it.digest().or(it.stamp())));
+        self.write(
+            "INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?, ?)",
+            params![turn, path, before, after, json(change)?],
+        )
         .map(drop)
+    }
+
+    /// Keeps a file's content, for every change that has known the file only by its stamp too.
+    pub fn put_stamped_object(&self, stamp: &str, digest: &str, content: &[u8]) -> Result<()> {
+        self.put_object(digest, content)?;
+        for (turn, mut change) in self.all::<(String, Change)>(CHANGES_WITH_STAMP, [stamp])? {
+            for version in [&mut change.before, &mut change.after].into_iter().flatten() {
+                if version.stamp() == Some(stamp) {
+                    *version = version.with_digest(digest);
+                }
+            }
+            self.put_change(&turn, &change)?;
+        }
+        Ok(())
     }
 
     pub fn bytes_used(&self) -> Result<u64> {

@@ -100,7 +100,6 @@ impl Store {
             Record::RuleUsed(rule) => self.count_use(rule),
             Record::Granted(_)
             | Record::GrantEnded(..)
-            | Record::ProtectedWrite(_)
             | Record::TurnEnded(_)
             | Record::SessionEnded => Ok(()),
         }

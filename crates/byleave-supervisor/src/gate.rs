@@ -4,7 +4,7 @@ use byleave_assess::assessor::{Assessor, ScanKind};
 use byleave_assess::pin;
 use byleave_assess::place::Places;
 use byleave_core::action::{Action, ExhibitKind};
-use byleave_core::effect::Effect;
+use byleave_core::effect::{Effect, Place};
 use byleave_core::id::{SessionId, Ticket};
 use byleave_core::request::Request;
 use byleave_core::scan::WorkspaceScan;
@@ -13,7 +13,6 @@ use byleave_core::{Context, Failure, Result};
 use byleave_host::caller;
 use byleave_host::channel::Channel;
 use byleave_host::home::{Home, user_home};
-use byleave_host::placeholder::Placeholder;
 use byleave_protocol::Client;
 use byleave_protocol::call::{
     CallContext, Checkpoint, Claim, Claimed, Open, Opened, Origin, Outcome, Refusal, ScanWorkspace,
@@ -79,7 +78,9 @@ impl Writes {
     fn of(effects: &[Effect]) -> Self {
         let named: Vec<OsText> = effects
             .iter()
-            .filter(|effect| matches!(effect, Effect::Write { .. }))
+            .filter(
+                |effect| matches!(effect, Effect::Write { place, .. } if *place != Place::Scratch),
+            )
             .filter_map(|effect| Some(effect.path()?.0.clone()))
             .collect();
         let may_be_more = effects.iter().any(|effect| match effect {
@@ -174,13 +175,9 @@ impl Gate {
         writes: &Writes,
     ) -> Result<GateResult> {
         let covers_all = self.reports_end && writes.may_be_more;
-        let workspace = &self.opened.session.workspace;
-        if covers_all || writes.named.iter().any(|path| path.starts_with(workspace)) {
+        if covers_all || !writes.named.is_empty() {
             let files = (!covers_all).then(|| writes.named.clone());
             self.warning = self.client.call(&Checkpoint { asking, summary, files })?;
-            for path in &writes.named {
-                Placeholder::clear(path);
-            }
         }
         Ok(GateResult::Allowed)
     }

@@ -1,6 +1,7 @@
 //! Claims a ticket, and runs its command.
 
 pub mod broker;
+mod changes;
 mod connections;
 mod ending;
 pub mod lease;

@@ -16,6 +16,7 @@ mod ports;
 mod sandboxes;
 mod supervisor;
 mod tasks;
+pub mod tier;
 pub mod trial;
 mod view;
 mod wakers;

@@ -6,6 +6,7 @@ use crate::ports::Ports;
 use crate::sandboxes::Sandboxes;
 use crate::wakers::JobWakers;
 use byleave_core::{Context, Result};
+use byleave_guard::MadeDirectories;
 use byleave_host::os::{attributes, signals};
 use byleave_host::relay;
 use byleave_sandbox::HolderSignals;
@@ -28,6 +29,7 @@ pub struct Supervisor {
     pub adapters: &'static dyn Adapters,
     pub brokers: BrokerConnections,
     pub sandboxes: Arc<Sandboxes>,
+    pub made: Arc<MadeDirectories>,
     pub ports: Ports,
     pub wakers: Arc<JobWakers>,
 }
@@ -41,7 +43,15 @@ impl Supervisor {
         let (sandboxes, wakers) = (Arc::new(Sandboxes::new()?), Arc::new(JobWakers::default()));
         let ports = Ports::new(Arc::clone(&sandboxes), Arc::clone(&wakers));
         let brokers = BrokerConnections::default();
-        let supervisor = Arc::new(Self { lifetime, adapters, brokers, sandboxes, ports, wakers });
+        let supervisor = Arc::new(Self {
+            lifetime,
+            adapters,
+            brokers,
+            sandboxes,
+            made: Arc::default(),
+            ports,
+            wakers,
+        });
         supervisor.spawn(move |supervisor| supervisor.wakers.follow(&signals))?;
         Ok(supervisor)
     }

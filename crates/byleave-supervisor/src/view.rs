@@ -8,6 +8,7 @@ mod protection;
 
 pub use created::Created;
 
+use crate::tier::Tier;
 use byleave_assess::git;
 use byleave_core::Result;
 use byleave_core::action::{Action, Profile};
@@ -15,17 +16,17 @@ use byleave_core::rule::PathPattern;
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
 use byleave_core::text::OsText;
+use byleave_guard::Boundary;
 use byleave_host::home::{self, Home};
 use byleave_host::path::resolve;
-use byleave_host::placeholder::Placeholder;
 use byleave_sandbox::{Mount, View};
 use planner::{Access, Planner};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-/// A view, and the files on the host that have to last as long as its sandbox.
 pub struct Plan {
     pub view: View,
-    pub placeholders: Vec<Placeholder>,
+    /// For the write guard, if the command gets one.
+    pub boundary: Option<Boundary>,
 }
 
 /// Each with the directory that it is of.
@@ -36,9 +37,10 @@ pub fn plan(
     profile: &Profile,
     session: &Session,
     own: &Home,
+    tier: Tier,
     scan: &dyn Fn(&Path) -> Result<WorkspaceScan>,
 ) -> Result<Plan> {
-    let mut planner = Planner::new(profile);
+    let mut planner = Planner::new(profile, tier);
     planner.add_system_and_toolchains(session);
     // Submitted code gets what it declared and no more: no lasting cache, and perhaps no workspace.
     let is_submitted = action.language().is_some();
@@ -61,33 +63,34 @@ pub fn plan(
         let access = if is_writable { Access::Write } else { Access::Read };
         roots.extend(git::shared_directory(&session.workspace).map(|git| (git.into(), access)));
     }
-    for (root, access) in roots {
-        planner.bind(&root, access);
+    for (root, access) in &roots {
+        planner.bind(root, *access);
         if root.is_dir() {
-            scans.push((root.clone(), scan(&root)?));
+            scans.push((root.clone(), scan(root)?));
         }
     }
     add_granted(&mut planner, session, &mut scans)?;
 
-    for (_, scan) in &scans {
-        planner.protect(scan)?;
-    }
-    if has_workspace {
-        planner.block_creation(&session.workspace)?;
-        if session.started_in != session.workspace {
-            planner.block_creation(&session.started_in)?;
+    if tier == Tier::Plain {
+        for (_, scan) in &scans {
+            planner.protect(scan);
         }
+        planner.mount_read_only(&home::own_program()?);
     }
-    planner.mount_read_only(&home::own_program()?);
-    let ignored =
-        ignore_placeholders(&planner, &session.workspace) + &hide_secrets(&mut planner, &scans);
+    let ignored = hide_secrets(&mut planner, &scans);
     planner.hide_always(own);
     restore_granted(&mut planner);
     for path in action.targets.iter().map(|target| &target.named).chain([&action.cwd]) {
         planner.link(path);
     }
 
-    let Planner { mut view, placeholders, .. } = planner;
+    let mut view = std::mem::take(&mut planner.view);
+    let mut boundary = None;
+    if tier == Tier::Guarded {
+        let writable = roots.iter().filter(|(_, access)| *access == Access::Write);
+        let writable = writable.map(|(root, _)| root.to_path_buf()).collect();
+        boundary = Some(leave_to_guard(planner, &mut view, writable, &scans, session, own)?);
+    }
     let workspace = scans.iter().find(|(root, _)| *root == session.workspace);
     if let Some((_, scan)) = workspace.filter(|_| !session.remote) {
         let config = format!("{}[safe]\ndirectory = *\n", scan.git_config);
@@ -96,7 +99,7 @@ pub fn plan(
         view.entry(session.home.join(".config/git/ignore")).or_insert(Mount::File(ignore));
     }
     view.entry(resolve(&action.cwd)).or_insert(Mount::Directory);
-    Ok(Plan { view, placeholders })
+    Ok(Plan { view, boundary })
 }
 
 fn with_access(read: &[OsText], write: &[OsText]) -> Vec<(OsText, Access)> {
@@ -134,13 +137,44 @@ fn restore_granted(planner: &mut Planner<'_>) {
     }
 }
 
-/// Lines for git's ignore file, without which `git clean` and `git stash -u` would try to remove the placeholders.
-fn ignore_placeholders(planner: &Planner<'_>, workspace: &Path) -> String {
-    let paths = planner.placeholders.iter().map(|placeholder| &placeholder.path);
-    paths
-        .filter(|path| Placeholder::stands_at(path))
-        .filter_map(|path| Some(format!("/{}/\n", path.strip_prefix(workspace).ok()?.display())))
-        .collect()
+/// Makes all of the host's files read-only in the view, and says which of them the guard may change.
+fn leave_to_guard(
+    planner: Planner<'_>,
+    view: &mut View,
+    roots: Vec<PathBuf>,
+    scans: &Scans,
+    session: &Session,
+    own: &Home,
+) -> Result<Boundary> {
+    let profile = planner.profile;
+    let granted = Vec::from_iter(profile.granted_write.iter().map(|path| path.to_path_buf()));
+    for (path, mount) in view.iter_mut() {
+        let is_scratch = profile.scratch.as_ref().is_some_and(|scratch| scratch.path() == path);
+        if let Mount::Bind { source, writable } = mount
+            && source == path
+            && !is_scratch
+        {
+            *writable = false;
+        }
+    }
+    let listed = |list: fn(&WorkspaceScan) -> &Vec<OsText>| {
+        scans.iter().flat_map(move |(_, scan)| list(scan)).map(|path| path.to_path_buf())
+    };
+    let mut protected =
+        Vec::from_iter(listed(|scan| &scan.protected).filter(|it| planner.is_led_to(it)));
+    // Hooks run this program on the host.
+    protected.push(home::own_program()?);
+    Ok(Boundary {
+        roots,
+        granted,
+        reached: Vec::new(),
+        protected,
+        secrets: listed(|scan| &scan.hidden).collect(),
+        denied: listed(|scan| &scan.denied).collect(),
+        own: own.directories().map(Path::to_owned).into(),
+        home: session.home.to_path_buf(),
+        sensitive: planner.sensitive,
+    })
 }
 
 /// Returns lines for git's ignore file, without which `git add -A` would stage the notice that stands in for a secret.

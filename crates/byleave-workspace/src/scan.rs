@@ -12,10 +12,8 @@ use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::Result;
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::settings::PathLists;
-use byleave_core::text::OsText;
 use byleave_host::os::bound_sockets;
-use byleave_host::path::resolve;
-use byleave_host::placeholder::Placeholder;
+use byleave_host::path::{resolve, resolve_noting};
 use candidates::{Candidates, Kind, SizeLimit};
 use git_cache::GitCache;
 use known_secrets::Remember;
@@ -116,9 +114,12 @@ impl Scanner {
                     }
                 }
                 Kind::GitDirectory => scan.git_directories.push(path.clone().into()),
-                Kind::Protected if Placeholder::stands_at(path) => {}
                 Kind::Protected => {
-                    scan.protected.extend([path.clone().into(), resolve(path).into()]);
+                    // Each link on the way could be pointed elsewhere.
+                    scan.protected.push(path.clone().into());
+                    let real =
+                        resolve_noting(path, &mut |link, _| scan.protected.push(link.into()));
+                    scan.protected.push(real.into());
                 }
                 Kind::Secret => self.add_if_secret(path, known, &mut unreadable),
                 Kind::Denied => unreadable.denied.extend(denied::files_at(path)),
@@ -219,7 +220,6 @@ impl Scanner {
                 scan.protected.push(path.into());
             }
         }
-        scan.hooks = config.hooks.iter().cloned().map(OsText::from).collect();
         scan.git_config = config.carried.clone();
         scan.git_ignore =
             byleave_host::file::read_text(&config.ignore_file, 1 << 20).unwrap_or_default();

@@ -2,14 +2,15 @@
 
 use crate::scan::{KnownSecrets, Scanner};
 use crate::tree::{Budget, Tree};
-use crate::undo::{Archive, Recorder, Window, WindowId, report};
-use byleave_core::checkpoint::{Turn, TurnReport};
+use crate::undo::{Archive, Journal, JournalSettings, Recorder, Recording, Window, WindowId};
+use crate::undo::{import, selection, turns};
+use byleave_core::Result;
+use byleave_core::checkpoint::{Selection, Turn, TurnReport};
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
 use byleave_core::settings::{PathLists, Settings};
-use byleave_core::text::{OsText, digest};
-use byleave_core::{Result, Timestamp};
-use std::collections::{BTreeMap, HashMap};
+use byleave_core::text::OsText;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -41,6 +42,18 @@ struct Workspace {
     /// The most recently used is last.
     scanners: Vec<Scanner>,
     recorder: Recorder,
+    /// Of the file tools that have not ended.
+    journals: HashMap<WindowId, Journal>,
+}
+
+impl Workspace {
+    /// Not every agent reports the end of a file tool, but one whose files have changed has run.
+    fn finish_tools_that_have_run(&mut self) {
+        for (_, journal) in self.journals.extract_if(|_, journal| journal.has_seen_a_change()) {
+            // Nobody is left to warn.
+            let _ = journal.finish();
+        }
+    }
 }
 
 impl Workspaces {
@@ -69,77 +82,118 @@ impl Workspaces {
         })
     }
 
-    /// Call before an action that can write. `files` are all that it can write, if that is known. Work goes on
-    /// whatever happens here; the result is a warning for the session.
+    /// Call before an action that can write. `files` are all that it can write, if that is known, leaving aside what
+    /// a write guard notes by itself. Work goes on whatever happens here; the result is a warning for the session.
     pub fn begin(
         &self,
         session: &Session,
         settings: &Settings,
-        turn: &str,
+        turn: Turn,
         call: &str,
-        summary: &str,
         files: Option<Vec<OsText>>,
     ) -> Option<String> {
-        if settings.limits.checkpoints_mib == 0 {
+        let quota = settings.limits.checkpoints_mib.saturating_mul(1 << 20);
+        if quota == 0 {
             return None;
         }
-        let turn = Turn {
-            id: digest(format!("{} {turn}", session.id))[..8].to_owned(),
-            session: session.id.to_string(),
-            name: turn.to_owned(),
-            summary: summary.to_owned(),
-            at: Timestamp::now(),
+        self.archive.set_quota(quota);
+        let recording = match &files {
+            None => Recording::Scan,
+            Some(files) if files.is_empty() => Recording::Guard,
+            Some(_) => Recording::NamedFiles,
         };
-        let files = files.map(|files| files.iter().map(|file| file.to_path_buf()).collect());
-        let window = self.archive.windows().announce(&session.workspace, turn, call, files);
-        self.with(&session.workspace, |Workspace { tree, recorder, .. }| {
-            recorder.begin(tree, window, session, settings)
+        let root = &session.workspace;
+        let window = self.archive.windows().announce(root, turn.clone(), call, recording);
+        self.with(root, |workspace| {
+            workspace.finish_tools_that_have_run();
+            if recording == Recording::Scan {
+                // A failure is reported to whoever asks for the changes.
+                let _ = import::all(&self.archive);
+                return workspace.recorder.begin(&mut workspace.tree, window, session, settings);
+            }
+            self.catch_up(root, workspace);
+            self.archive.windows().open(window);
+            let files = files.filter(|files| !files.is_empty())?;
+            let mut journal = Journal::new(JournalSettings {
+                state: self.archive.directory().to_owned(),
+                home: session.home.to_path_buf(),
+                workspace: root.to_path_buf(),
+                roots: vec![root.to_path_buf()],
+                lists: settings.guarded.clone(),
+                turn,
+                quota,
+            });
+            let warning = journal.keep_all(&files);
+            if self.archive.windows().iter().any(|open| open.id == window) {
+                workspace.journals.insert(window, journal);
+            }
+            warning
         })
     }
 
     /// Call when actions have ended. `is_over` must not wait for anything.
     pub fn end(&self, is_over: impl Fn(&Window) -> bool) {
-        let mut ended: BTreeMap<PathBuf, Vec<WindowId>> = BTreeMap::new();
-        for window in self.archive.windows().iter().filter(|window| is_over(window)) {
-            ended.entry(window.workspace.clone()).or_default().push(window.id);
-        }
-        for (root, windows) in ended {
-            self.with_current(&root, |_| {
-                for window in windows {
-                    self.archive.windows().close(window);
-                }
+        let ended = Vec::from_iter(self.archive.windows().iter().filter(|it| is_over(it)).cloned());
+        for window in &ended {
+            if window.recording == Recording::Guard {
+                self.archive.windows().close(window.id);
+                continue;
+            }
+            self.with(&window.workspace, |workspace| {
+                // Nobody is left to warn.
+                let _ = workspace.journals.remove(&window.id).map(Journal::finish);
+                self.catch_up(&window.workspace, workspace);
+                self.archive.windows().close(window.id);
             });
+        }
+        if !ended.is_empty() {
+            import::in_background(&self.archive);
         }
     }
 
     /// The turns that changed a workspace. The last to do so comes first.
     pub fn turns(&self, root: &Path) -> Result<Vec<Turn>> {
-        self.with_current(root, |_| report::turns(&self.archive, root))
+        self.with_current(root, |_| selection::turns(&self.archive, root))
     }
 
-    /// By default, of the last turn that changed the workspace.
-    pub fn report(&self, root: &Path, turn: Option<&str>, with_diffs: bool) -> Result<TurnReport> {
-        self.with_current(root, |_| {
-            let turn = report::find_turn(&self.archive, root, turn)?;
-            report::describe_turn(&self.archive, root, turn, with_diffs)
-        })
+    pub fn report(&self, root: &Path, wanted: &Selection, with_diffs: bool) -> Result<TurnReport> {
+        self.with_current(root, |_| turns::show(&self.archive, root, wanted, with_diffs))
     }
 
-    pub fn undo(&self, root: &Path, turn: &str) -> Result<TurnReport> {
+    pub fn undo(&self, root: &Path, wanted: &Selection) -> Result<TurnReport> {
         self.with_current(root, |Workspace { tree, recorder, .. }| {
-            let turn = report::find_turn(&self.archive, root, Some(turn))?;
-            let undone = report::undo(&self.archive, root, &turn);
-            // The next action finds the same failure, and reports it.
-            let _ = recorder.update_for_nobody(tree);
+            let undone = turns::undo(&self.archive, root, wanted);
+            if self.is_being_scanned(root) {
+                // The next action finds the same failure, and reports it.
+                let _ = recorder.update_for_nobody(tree);
+            }
             undone
         })
     }
 
-    /// As [`Self::with`], once the changes so far have been recorded.
-    fn with_current<T>(&self, root: &Path, work: impl FnOnce(&mut Workspace) -> T) -> T {
-        self.with(root, |workspace| {
-            // The next action finds the same failure, and reports it.
+    fn is_being_scanned(&self, root: &Path) -> bool {
+        !self.archive.windows().scanned_in(root).is_empty()
+    }
+
+    /// Records what the actions that need a scan have changed so far. The next of them finds the same failure, and
+    /// reports it.
+    fn catch_up(&self, root: &Path, workspace: &mut Workspace) {
+        if self.is_being_scanned(root) {
+            let _ = import::all(&self.archive);
             let _ = workspace.recorder.update(&mut workspace.tree);
+        }
+    }
+
+    /// As [`Self::with`], once the changes so far have been recorded.
+    fn with_current<T>(
+        &self,
+        root: &Path,
+        work: impl FnOnce(&mut Workspace) -> Result<T>,
+    ) -> Result<T> {
+        self.with(root, |workspace| {
+            workspace.finish_tools_that_have_run();
+            import::all(&self.archive)?;
+            self.catch_up(root, workspace);
             work(workspace)
         })
     }
@@ -153,6 +207,7 @@ impl Workspaces {
             tree: Tree::new(root, Arc::clone(&self.budget)),
             scanners: Vec::new(),
             recorder: Recorder::new(root, Arc::clone(&self.archive)),
+            journals: HashMap::new(),
         });
         let result = work(&mut workspace);
         *slot = Some(workspace);

@@ -5,9 +5,9 @@ use byleave_core::action::{Confinement, Program};
 use byleave_core::effect::{Command, Effect, Place};
 use byleave_core::text::{OsText, shorten};
 use byleave_core::{Failure, Result};
+use byleave_host::os::confinement::MOUNT_POINT_BIT;
 use byleave_host::os::paths::{is_harmless_device, is_made_by_kernel};
 use byleave_host::path::resolve;
-use byleave_host::placeholder::PLACEHOLDER_BIT;
 use byleave_shell::{self as shell, Argument, Part, Role, operands};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -83,13 +83,6 @@ impl Assessor<'_> {
                 let needs_rule = self.needs_rule(&role);
                 let words = arguments.iter().map(|argument| argument.word.clone()).collect();
                 self.add(Effect::Command(Command { words, host, needs_rule, fed }));
-                if let Some(cwd) = &cwd
-                    && !host
-                    && role == Role::Program
-                    && arguments[0].text() == "git"
-                {
-                    self.foresee_checkout(&arguments, cwd)?;
-                }
                 let mut names = Vec::new();
                 if needs_rule || (host && role == Role::Started) {
                     names = operands::possible_paths(&arguments);
@@ -212,7 +205,7 @@ impl Assessor<'_> {
             Some(tmp) if base == Path::new("/tmp") => tmp.join(top).symlink_metadata().ok(),
             _ => None,
         };
-        sessions_own.is_some_and(|own| own.mode() & PLACEHOLDER_BIT == 0)
+        sessions_own.is_some_and(|own| own.mode() & MOUNT_POINT_BIT == 0)
             || !base.join(top).exists()
     }
 }

@@ -11,7 +11,6 @@ use byleave_core::id::{SessionId, Ticket};
 use byleave_core::job::{Job, Lease};
 use byleave_core::ledger::{BeginClaim, Claim, Claimant, Claimed, Ending, ReportStart};
 use byleave_core::session::Session;
-use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result, Timestamp};
 use byleave_host::id::random_id;
 use byleave_protocol::call::{self, GrantDetails, Held};
@@ -49,14 +48,6 @@ pub(crate) fn started(caller: &Caller<'_>, call::Started { ticket }: call::Start
 
 pub(crate) fn awaits_claim(caller: &Caller<'_>, call: call::AwaitsClaim) -> Result<bool> {
     Ok(caller.broker.tickets.awaits_claim(&call.launch, caller.broker.read(Store::now)?))
-}
-
-pub(crate) fn approved_writes(
-    caller: &Caller<'_>,
-    call: call::ApprovedWrites,
-) -> Result<Vec<OsText>> {
-    let workspace = caller.broker.session(&call.session)?.workspace;
-    Ok(caller.broker.approved_writes.since(&workspace, call.since))
 }
 
 /// For a claimant that has failed or left before it could spend its grant.

@@ -214,9 +214,6 @@ fn follow(broker: &Broker, session: &Session, record: &Record) {
         Record::GrantEnded(grant, state) if grant.ask.is_local() => {
             broker.tickets.end(&grant.ticket, *state)
         }
-        Record::ProtectedWrite(path) if !session.remote => {
-            broker.approved_writes.note(&session.workspace, path)
-        }
         Record::SessionEnded => release_session(&broker.home, session),
         _ => {}
     }

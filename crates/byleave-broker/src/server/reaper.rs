@@ -8,7 +8,7 @@ use crate::log::report;
 use crate::sessions::launches::end_launch;
 use crate::state::Broker;
 use crate::state::processes::Watched;
-use byleave_core::{Code, Context, Result, Timestamp};
+use byleave_core::{Code, Context, Result};
 use byleave_host::os::alarm::Alarm;
 use byleave_host::os::removals::Removals;
 use byleave_protocol::socket;
@@ -120,10 +120,6 @@ impl Reaper {
     /// Says whether there may be more to prune.
     fn prune(&self) -> Result<bool> {
         let broker = &self.broker;
-        let oldest_job = broker.processes.jobs().iter().filter_map(|job| job.started_at).min();
-        broker
-            .approved_writes
-            .forget_before(oldest_job.unwrap_or_else(Timestamp::now) - PRUNE_EVERY);
         // While the policy is broken, it is not known how much the user wants kept.
         let retention = broker.policies.read_own_settings()?.history;
         broker.change(Durability::Lazy, |store| store.prune(retention, store.now()?))

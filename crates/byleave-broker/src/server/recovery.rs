@@ -12,15 +12,13 @@ use byleave_core::job::JobEvent;
 use byleave_core::ledger::Ending;
 use byleave_core::request::RequestState;
 use byleave_core::session::Process;
-use byleave_core::text::OsText;
 use byleave_host::os::process;
-use byleave_host::placeholder::Placeholder;
 use byleave_host::wait;
 use byleave_store::Store;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-/// How long a killed process may take from closing its connections to its exit, and its sandbox from then to its own.
+/// How long a killed process may take from closing its connections to its exit.
 const DYING: Duration = Duration::from_secs(1);
 const NOT_TAKEN: &str = "no worker took it before its approval expired";
 
@@ -79,7 +77,6 @@ pub(super) fn holder_gone(broker: &Broker, gone: Process) -> Result<()> {
         lose(broker, job, JobEvent::HolderGone { token: job.token().unwrap_or_default() })?;
         broker.processes.release(&job.id);
         let session = broker.session(&job.session)?;
-        sweep_later(broker, [session.workspace.clone(), session.started_in.clone()]);
         if broker.is_call_over(&job.session, &job.call) {
             let call = job.call.clone();
             broker.workspaces.without_waiting(move |it| it.end_call(&session.id, &call));
@@ -87,16 +84,6 @@ pub(super) fn holder_gone(broker: &Broker, gone: Process) -> Result<()> {
     }
     broker.processes.remove_holder(gone);
     Ok(())
-}
-
-/// A sandbox dies just after its holder. Without its placeholders, it could still create a protected file.
-fn sweep_later(broker: &Broker, directories: [OsText; 2]) {
-    broker.workspaces.without_waiting(move |_| {
-        std::thread::sleep(DYING);
-        for directory in directories {
-            Placeholder::sweep(&directory);
-        }
-    });
 }
 
 /// A process that is killed closes its connections just before it exits. If it holds one of the session's jobs, this

@@ -105,7 +105,6 @@ fn for_own_user(connection: &mut Connection<'_>, name: &str, body: &RawValue) ->
         call::Claim::NAME => handle(body, |call| connection.claim(call)),
         call::Started::NAME => handle(body, |call| claims::started(caller, call)),
         call::AwaitsClaim::NAME => handle(body, |call| claims::awaits_claim(caller, call)),
-        call::ApprovedWrites::NAME => handle(body, |call| claims::approved_writes(caller, call)),
         call::FollowUp::NAME => handle(body, |call| follow_ups::follow_up(caller, call)),
         call::Done::NAME => handle(body, |call| follow_ups::done(caller, call)),
         call::Take::NAME => handle(body, |call| queue::take(caller, call)),

@@ -1,7 +1,8 @@
 //! The calls about a workspace's files.
 
+use super::find;
 use crate::caller::Caller;
-use byleave_core::checkpoint::{Turn, TurnReport};
+use byleave_core::checkpoint::{Selection, Turn, TurnReport};
 use byleave_core::grant::Start;
 use byleave_core::history::{Entry, Event};
 use byleave_core::scan::WorkspaceScan;
@@ -35,17 +36,34 @@ pub(crate) fn turns(caller: &Caller<'_>, call: call::Turns) -> Result<Vec<Turn>>
     caller.broker.workspaces.turns(&call.workspace)
 }
 
+/// A session that has been pruned from the history still has its turns under its id.
+fn with_session_id(caller: &Caller<'_>, mut selection: Selection) -> Selection {
+    if let Some(given) = &mut selection.session
+        && let Ok(session) = find::by_id_or_name(caller.broker, given)
+    {
+        *given = session.id.to_string();
+    }
+    selection
+}
+
 pub(crate) fn changes(caller: &Caller<'_>, call: call::Changes) -> Result<TurnReport> {
-    caller.broker.workspaces.report(&call.workspace, call.turn.as_deref(), call.with_diffs)
+    let selection = with_session_id(caller, call.selection);
+    caller.broker.workspaces.report(&call.workspace, &selection, call.with_diffs)
 }
 
 pub(crate) fn undo(
     caller: &Caller<'_>,
-    call::Undo { workspace, turn }: call::Undo,
+    call::Undo { workspace, selection }: call::Undo,
 ) -> Result<TurnReport> {
     caller.require_approver("undo a turn")?;
-    let report = caller.broker.workspaces.undo(&workspace, &turn)?;
-    let summary = format!("turn {turn} in {}", workspace.display());
+    let selection = with_session_id(caller, selection);
+    let report = caller.broker.workspaces.undo(&workspace, &selection)?;
+    let undone = match selection {
+        Selection { turn: Some(turn), .. } => format!("turn {turn}"),
+        Selection { session: Some(session), .. } => format!("session {session}"),
+        _ => "the last turn".into(),
+    };
+    let summary = format!("{undone} in {}", workspace.display());
     let entry = Entry::new(Timestamp::now(), Event::Undo, None, "undone", caller.name(), summary);
     caller.broker.change(Durability::Lazy, |store| store.log(&entry))?;
     Ok(report)

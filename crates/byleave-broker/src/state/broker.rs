@@ -1,6 +1,5 @@
 //! The parts of the broker, and what they do when a change has been committed.
 
-use super::approved_writes::ApprovedWrites;
 use super::askers::Askers;
 use super::chores::Chores;
 use super::policies::{LinkCheck, Policies};
@@ -43,7 +42,6 @@ pub(crate) struct Broker {
     pub askers: Askers,
     pub policies: Policies,
     pub rulebook: Rulebook,
-    pub approved_writes: ApprovedWrites,
     pub processes: Processes,
     pub workers: Workers,
     pub workspaces: Workspaces,
@@ -78,7 +76,6 @@ impl Broker {
             askers: Askers::default(),
             policies: Policies::new(&home),
             rulebook: Rulebook::default(),
-            approved_writes: ApprovedWrites::default(),
             processes: Processes::default(),
             workers: Workers::new(pool),
             workspaces: Workspaces::new(&home)?,

@@ -1,6 +1,5 @@
 //! What the broker's threads share. Each part owns its data, and never holds its lock while it waits.
 
-pub(crate) mod approved_writes;
 pub(crate) mod askers;
 mod broker;
 pub(crate) mod chores;

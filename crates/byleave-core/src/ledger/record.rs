@@ -7,7 +7,6 @@ use crate::id::{CallId, JobId, RequestId, Ticket, TurnId};
 use crate::job::Job;
 use crate::request::{ClaimReport, Request};
 use crate::session::Session;
-use crate::text::OsText;
 use std::sync::Arc;
 
 /// What one broker alone knows of a session. It is never stored, since losing any of it can only refuse or ask.
@@ -119,8 +118,6 @@ pub enum Record {
     Logged(Box<Entry>),
     /// The rule with this id has decided.
     RuleUsed(String),
-    /// An action that writes this protected file goes ahead.
-    ProtectedWrite(OsText),
     /// The scopes that were saved for it end too.
     TurnEnded(TurnId),
     /// The scopes that were saved for it or for its turns end too.
@@ -132,7 +129,7 @@ impl Record {
     pub fn is_stored(&self) -> bool {
         match self {
             Self::Granted(grant) | Self::GrantEnded(grant, _) => !grant.ask.is_local(),
-            Self::ProtectedWrite(_) | Self::TurnEnded(_) | Self::SessionEnded => false,
+            Self::TurnEnded(_) | Self::SessionEnded => false,
             _ => true,
         }
     }

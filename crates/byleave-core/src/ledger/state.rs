@@ -2,7 +2,7 @@
 
 use super::record::{Approval, KnownBy, Memory, Record, Rows, Selector, StoredRequest};
 use super::ruling::Ruling;
-use crate::effect::{Effect, Place};
+use crate::effect::Effect;
 use crate::grant::{CallContext, Grant, GrantState, PendingAction, Start};
 use crate::history::{Entry, Event};
 use crate::id::{JobId, RequestId, Ticket, TurnId};
@@ -158,11 +158,6 @@ impl<'i> Ledger<'i> {
         let provenance = self.session.provenance.after(effects);
         if provenance != self.session.provenance {
             self.change_session(|session| session.provenance = provenance);
-        }
-        for effect in effects {
-            if let Effect::Write { path, place: Place::Protected, .. } = effect {
-                self.records.push(Record::ProtectedWrite(path.clone()));
-            }
         }
     }
 

@@ -81,8 +81,13 @@ pub fn raise_limits() {
     }
 }
 
+/// From now on, this thread has a current directory and a umask of its own.
+pub fn part_from_other_threads() -> std::io::Result<()> {
+    Ok(nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS)?)
+}
+
 /// From now on, this thread alone reads relative paths as that process does.
 pub fn share_directory_of(pid: u32) -> std::io::Result<()> {
-    nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS)?;
+    part_from_other_threads()?;
     std::env::set_current_dir(format!("/proc/{pid}/cwd"))
 }

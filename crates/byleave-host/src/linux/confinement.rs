@@ -5,6 +5,9 @@ use std::path::Path;
 /// Every sandbox has this file, which also stands in for the files that it hides.
 pub const NOTICE_PATH: &str = "/run/byleave/hidden";
 
+/// Set on each mount point that a sandbox makes, so that one left in a lasting `/tmp` is not taken for a real file.
+pub const MOUNT_POINT_BIT: u32 = 0o1000;
+
 /// Whether this process runs in a byleave sandbox.
 pub fn is_inside() -> bool {
     Path::new(NOTICE_PATH).exists()

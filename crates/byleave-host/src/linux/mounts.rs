@@ -65,9 +65,33 @@ impl MountsAround {
     }
 }
 
-/// The kernel writes a space, a tab, a newline or a backslash as a backslash and three octal digits.
+/// Where this process may find a file that another sees at `path`, given the other's table of mounts.
+pub fn own_paths_of(their_table: &[u8], path: &Path) -> Vec<PathBuf> {
+    /// Each with its device, the directory of that which it shows, and where.
+    fn mounts(table: &[u8]) -> impl Iterator<Item = [PathBuf; 3]> {
+        let lines = table.split(|byte| *byte == b'\n');
+        lines.filter_map(|line| Some([field(line, 2)?, field(line, 3)?, mount_point(line)?]))
+    }
+    let rebase = |path: &Path, from: &Path, to: &Path| -> Option<PathBuf> {
+        Some(to.join(path.strip_prefix(from).ok()?).components().collect())
+    };
+    let own_table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let mut paths = Vec::new();
+    for [device, shown, point] in mounts(their_table) {
+        let Some(on_device) = rebase(path, &point, &shown) else { continue };
+        let own = mounts(&own_table).filter(|[own_device, ..]| *own_device == device);
+        paths.extend(own.filter_map(|[_, shown, point]| rebase(&on_device, &shown, &point)));
+    }
+    paths
+}
+
 fn mount_point(line: &[u8]) -> Option<PathBuf> {
-    let mut parts = line.split(|byte| *byte == b' ').nth(4)?.split(|byte| *byte == b'\\');
+    field(line, 4)
+}
+
+/// The kernel writes a space, a tab, a newline or a backslash as a backslash and three octal digits.
+fn field(line: &[u8], index: usize) -> Option<PathBuf> {
+    let mut parts = line.split(|byte| *byte == b' ').nth(index)?.split(|byte| *byte == b'\\');
     let mut path = parts.next()?.to_vec();
     for part in parts {
         let (digits, rest) = part.split_at_checked(3)?;

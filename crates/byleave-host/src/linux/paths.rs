@@ -53,6 +53,11 @@ pub fn open_without_links(path: &Path) -> rustix::io::Result<std::os::fd::OwnedF
     )
 }
 
+/// A path that leads this process to an open file, wherever that has moved.
+pub fn path_of_descriptor(file: &impl std::os::fd::AsRawFd) -> std::path::PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
 /// Whether a link at this path means something else to each process that follows it.
 pub fn describes_processes(path: &Path) -> bool {
     path.starts_with("/proc")

@@ -9,7 +9,6 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-#[derive(Default)]
 pub struct Covers(View);
 
 /// A file that was without its cover for a moment.
@@ -31,17 +30,6 @@ impl Covers {
                 }
         };
         Self(view.iter().filter(is_cover).map(|(path, it)| (path.clone(), it.clone())).collect())
-    }
-
-    /// Makes these paths read-only.
-    pub fn make_read_only<'p>(paths: impl Iterator<Item = &'p Path>) -> io::Result<Self> {
-        let mut covers = Self::default();
-        for path in paths {
-            let mount = Mount::Bind { source: path.to_owned(), writable: false };
-            root::cover(path, &mount)?;
-            covers.0.insert(path.to_owned(), mount);
-        }
-        Ok(covers)
     }
 
     /// Makes those that this mount namespace lacks, given that it was built with the `older` ones.

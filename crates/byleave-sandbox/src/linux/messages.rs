@@ -40,6 +40,14 @@ pub enum MonitorOrder {
     Release,
 }
 
+/// From a write guard: the program is to see what stands at this path on the host, as far as a guard has made it.
+#[derive(Serialize, Deserialize)]
+pub struct ShowOrder {
+    pub path: OsText,
+    /// Otherwise a directory is shown as empty.
+    pub with_content: bool,
+}
+
 /// What a monitor starts with.
 pub struct JobDescriptors {
     pub channel: Channel,

@@ -12,9 +12,11 @@
 
 mod cancellation;
 mod covers;
+mod file_calls;
 mod init;
 mod input;
 mod limits;
+mod listener;
 mod messages;
 mod monitor;
 mod network;
@@ -23,14 +25,17 @@ mod program;
 mod restrict;
 mod root;
 mod sandbox;
+mod shown;
 mod spawner;
 #[expect(unsafe_code, reason = "the one module that makes raw system calls")]
 mod sys;
 
 pub use cancellation::{HolderSignal, HolderSignals, ReadLease, send_cancellation};
+pub use file_calls::{Attribute, FileCall, Location, NewEntry};
+pub use listener::{GuardLink, Listener, Reply, TrappedCall, why_no_listener};
 pub use network::{Network, ProxyListener};
 pub use program::Program;
-pub use restrict::has_landlock_scopes;
+pub use restrict::{has_landlock_scopes, keep_only_a_commands_capabilities};
 pub use sandbox::Sandbox;
 pub use spawner::Spawner;
 pub use sys::{KillTimer, daemonize, release_memory, use_built_in_name_services};

@@ -4,7 +4,8 @@
 use super::covers::Covers;
 use super::messages::{JobDescriptors, MonitorOrder};
 use super::processes::Tree;
-use super::{input, limits, network, restrict, root, sys};
+use super::shown::Shown;
+use super::{input, limits, listener, network, restrict, root, sys};
 use crate::error::{Error, Step};
 use crate::spec::{Breach, Confinement, Report, Spec, Streams};
 use byleave_host::channel::Channel;
@@ -18,9 +19,11 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How long the tail of a pipeline, such as `> >(tee log)`, may go on after the command has ended, and still be part
@@ -39,9 +42,11 @@ pub struct Inside<'a> {
 }
 
 /// What it looks after there.
-struct Sandboxed {
-    /// The root's, and this program's own.
-    covers: [Rc<Covers>; 2],
+struct Sandboxed<'a> {
+    covers: Rc<Covers>,
+    /// To the program's write guard.
+    guard: Option<Arc<Channel>>,
+    shown: Shown<'a>,
     /// Signals each change to the mounts.
     mounts: File,
     proxy_port: u16,
@@ -58,7 +63,7 @@ struct Monitor<'a> {
     terminal: Option<OwnedFd>,
     input: Option<input::Original>,
     extra: Option<OwnedFd>,
-    sandboxed: Option<Sandboxed>,
+    sandboxed: Option<Sandboxed<'a>>,
     started: Instant,
     /// Of the last process to end, among those that the program has left.
     last_status: u8,
@@ -123,24 +128,37 @@ fn attach_terminal(wanted: TerminalUse) -> std::io::Result<Pty> {
     Ok(pty)
 }
 
-/// Fits the copy of the prepared root to the program. Also returns what the supervisor needs for the program's proxy.
-fn enter_sandbox(spec: &Spec, inside: &Inside<'_>) -> Result<(Sandboxed, [OwnedFd; 2]), Error> {
-    let own = Covers::make_read_only(spec.read_only.iter().map(|path| path.path()))
-        .step("protect files in the sandbox")?;
+/// Fits the copy of the prepared root to the program. Also returns what the supervisor needs for the program's proxy
+/// and its write guard.
+fn enter_sandbox<'a>(
+    spec: &Spec,
+    inside: &Inside<'a>,
+) -> Result<(Sandboxed<'a>, Vec<OwnedFd>), Error> {
     let mounts = File::open("/proc/self/mountinfo").step("watch the mounts")?;
     inside.covers.renew().step("hide files in the sandbox")?;
     let listen = || -> std::io::Result<_> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         rustix::net::listen(&listener, 1024)?;
-        Ok((listener.local_addr()?.port(), [listener.into(), File::open("/proc")?.into()]))
+        Ok((listener.local_addr()?.port(), vec![listener.into(), File::open("/proc")?.into()]))
     };
-    let (proxy_port, for_proxy) = listen().step("open the proxy's socket")?;
-    let covers = [Rc::clone(inside.covers), own.into()];
-    let last_tick = Instant::now();
-    Ok((
-        Sandboxed { covers, mounts, proxy_port, ports: Vec::new(), last_tick, ticks: 0 },
-        for_proxy,
-    ))
+    let (proxy_port, mut handed_over) = listen().step("open the proxy's socket")?;
+    let mut guard = None;
+    if spec.is_guarded {
+        let (ours, theirs) = UnixStream::pair().step("make a socket pair")?;
+        guard = Some(Arc::new(Channel::from(ours)));
+        handed_over.push(theirs.into());
+    }
+    let sandboxed = Sandboxed {
+        covers: Rc::clone(inside.covers),
+        guard,
+        shown: Shown::new(inside.host_mounts, inside.own_mounts),
+        mounts,
+        proxy_port,
+        ports: Vec::new(),
+        last_tick: Instant::now(),
+        ticks: 0,
+    };
+    Ok((sandboxed, handed_over))
 }
 
 fn own_processes() -> Vec<Pid> {
@@ -153,7 +171,7 @@ impl<'a> Monitor<'a> {
         spec: &'a Spec,
         channel: &'a Channel,
         Streams { standard, extra }: Streams,
-        inside: Option<&Inside<'_>>,
+        inside: Option<&Inside<'a>>,
     ) -> Result<(Self, Vec<OwnedFd>), Error> {
         if !spec.shares_group && process::getpid() != Pid::INIT {
             process::setsid().step("start a session")?;
@@ -171,9 +189,9 @@ impl<'a> Monitor<'a> {
                 input = Some(input::make_read_only()?);
                 root::enter_mounts(inside.own_mounts).step("enter the sandbox")?;
             }
-            let (entered, for_proxy) = enter_sandbox(spec, inside)?;
+            let (entered, for_supervisor) = enter_sandbox(spec, inside)?;
             sandboxed = Some(entered);
-            handed_over.extend(for_proxy);
+            handed_over.extend(for_supervisor);
         }
         let mut terminal = None;
         if let Some(wanted) = spec.terminal {
@@ -221,7 +239,12 @@ impl<'a> Monitor<'a> {
         let is_sandboxed = self.sandboxed.is_some();
         let takes_terminal = spec.terminal.is_some_and(|terminal| terminal.is_interactive);
         let extra = self.extra.as_ref().map(|fd| (fd.as_raw_fd(), Spec::EXTRA_FD));
+        let guard = self.sandboxed.as_ref().and_then(|sandboxed| sandboxed.guard.clone());
         sys::before_exec(&mut command, extra, attributes.ignored_signals, move || {
+            // First, since the asker's own limit on descriptors may leave no room for the listener.
+            if let Some(guard) = &guard {
+                listener::trap_own_calls(guard)?;
+            }
             attributes.adopt();
             if is_sandboxed {
                 if let Some(limits) = limits {
@@ -327,6 +350,8 @@ impl<'a> Monitor<'a> {
             PollFd::new(&self.children, PollFlags::IN),
         ];
         fds.extend(self.sandboxed.as_ref().map(|it| PollFd::new(&it.mounts, PollFlags::PRI)));
+        let guard = self.sandboxed.as_ref().and_then(|sandboxed| sandboxed.guard.as_deref());
+        fds.extend(guard.map(|guard| PollFd::new(guard, PollFlags::IN)));
         let timeout = wake_at.map(|at| at.saturating_duration_since(Instant::now()));
         let ready = wait::for_events(&mut fds, timeout).map_err(|_| Ending::Unwanted)?;
         while self.children.take().is_some() {}
@@ -337,6 +362,9 @@ impl<'a> Monitor<'a> {
         }
         if is_due(next_tick) || ready.get(2) == Some(&true) {
             self.renew_covers().map_err(Ending::Breach)?;
+        }
+        if let Some(sandboxed) = self.sandboxed.as_mut().filter(|_| ready.get(3) == Some(&true)) {
+            sandboxed.guard.take_if(|guard| sandboxed.shown.obey(guard).is_err());
         }
         if is_due(next_tick) {
             self.measure().map_err(Ending::Breach)?;
@@ -372,11 +400,10 @@ impl<'a> Monitor<'a> {
     }
 
     fn renew_covers(&self) -> Result<(), Breach> {
-        for covers in self.sandboxed.iter().flat_map(|sandboxed| &sandboxed.covers) {
-            let exposed = covers.renew().map_err(|_| Breach::Uncovered)?;
-            if exposed.iter().any(|file| file.is_held_by(&own_processes())) {
-                return Err(Breach::Uncovered);
-            }
+        let Some(sandboxed) = &self.sandboxed else { return Ok(()) };
+        let exposed = sandboxed.covers.renew().map_err(|_| Breach::Uncovered)?;
+        if exposed.iter().any(|file| file.is_held_by(&own_processes())) {
+            return Err(Breach::Uncovered);
         }
         Ok(())
     }

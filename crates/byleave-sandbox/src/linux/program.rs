@@ -1,5 +1,6 @@
 //! A program that is ready to run, seen from the process that asked for it.
 
+use super::listener::GuardLink;
 use super::messages::{self, JobDescriptors, MonitorOrder};
 use super::network::ProxyListener;
 use super::{monitor, sys};
@@ -55,6 +56,8 @@ pub struct Program {
     pub terminal: Option<OwnedFd>,
     /// Only in a sandbox.
     pub proxy: Option<ProxyListener>,
+    /// Only if it is guarded. It cannot change a file until a guard has taken this.
+    pub guard: Option<GuardLink>,
 }
 
 impl Program {
@@ -69,7 +72,7 @@ impl Program {
             return Err(Error::Setup("the command is not meant to run where it would".into()));
         }
         let (channel, theirs) = Channel::pair().step("make a socket pair")?;
-        let has_terminal = spec.terminal.is_some();
+        let (has_terminal, is_guarded) = (spec.terminal.is_some(), spec.is_guarded);
         start_monitor(spec, JobDescriptors { channel: theirs, streams })?;
         let (monitor, fds) = match channel.receive_with() {
             Ok((Report::Ready { monitor }, fds)) => (monitor, fds),
@@ -83,7 +86,8 @@ impl Program {
             Some(_) => Some(ProxyListener::new(next()?, next()?, monitor)),
             None => None,
         };
-        Ok(Self { channel, init, is_over: false, terminal, proxy })
+        let guard = is_guarded.then(&mut next).transpose()?.map(GuardLink::new);
+        Ok(Self { channel, init, is_over: false, terminal, proxy, guard })
     }
 
     /// For a program on the host that stands in for this process, which must have one thread. It also gets the

@@ -32,21 +32,29 @@ pub fn apply() -> Result<(), Error> {
 }
 
 /// Root keeps what it needs to work on files that other users own, as it does in a container.
-pub fn drop_capabilities() -> rustix::io::Result<()> {
-    let held = rustix::thread::capabilities(None)?.permitted;
+fn a_commands_capabilities() -> CapabilitySet {
     let for_files = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
-    let keep =
-        if rustix::process::geteuid().is_root() { for_files } else { CapabilitySet::empty() };
+    if rustix::process::geteuid().is_root() { for_files } else { CapabilitySet::empty() }
+}
+
+/// For a thread outside the sandbox that acts on a command's behalf. The other threads keep theirs.
+pub fn keep_only_a_commands_capabilities() -> rustix::io::Result<()> {
+    let keep = rustix::thread::capabilities(None)?.permitted & a_commands_capabilities();
+    rustix::thread::set_capabilities(
+        None,
+        CapabilitySets { effective: keep, permitted: keep, inheritable: CapabilitySet::empty() },
+    )
+}
+
+pub fn drop_capabilities() -> rustix::io::Result<()> {
+    let (held, keep) = (rustix::thread::capabilities(None)?.permitted, a_commands_capabilities());
     for bit in (0..64)
         .map(|index| CapabilitySet::from_bits_retain(1 << index))
         .filter(|bit| held.contains(*bit) && !keep.contains(*bit))
     {
         rustix::thread::remove_capability_from_bounding_set(bit)?;
     }
-    rustix::thread::set_capabilities(
-        None,
-        CapabilitySets { effective: keep, permitted: keep, inheritable: CapabilitySet::empty() },
-    )
+    keep_only_a_commands_capabilities()
 }
 
 fn filter() -> Result<BpfProgram, seccompiler::BackendError> {

@@ -3,8 +3,7 @@
 use super::sys;
 use crate::error::{Error, Step};
 use crate::view::{self, Mount, View};
-use byleave_host::os::confinement::NOTICE_PATH;
-use byleave_host::placeholder::PLACEHOLDER_BIT;
+use byleave_host::os::confinement::{MOUNT_POINT_BIT, NOTICE_PATH};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{
@@ -19,8 +18,8 @@ use std::path::Path;
 /// Stands in for hidden files. As a comment it is valid in `.env` files and the like, so their loaders do not fail.
 const NOTICE: &str = "# byleave hides this secret from the sandbox.\n# A command that names the \
     file asks the user for it.\n";
-const SAFE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
-const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
+pub const SAFE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
+pub const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
 
 struct Root {
     top: OwnedFd,
@@ -153,7 +152,7 @@ pub fn copy_tree(source: &OwnedFd, attributes: u64) -> io::Result<OwnedFd> {
     Ok(tree)
 }
 
-fn attach(tree: &OwnedFd, point: &OwnedFd) -> io::Result<()> {
+pub fn attach(tree: &OwnedFd, point: &OwnedFd) -> io::Result<()> {
     Ok(mount::move_mount(
         tree,
         "",
@@ -181,13 +180,13 @@ impl Root {
         }
         let (parent, name) = self.parent(path)?;
         let made = if directory {
-            rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755 | PLACEHOLDER_BIT))
+            rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755 | MOUNT_POINT_BIT))
         } else {
             rustix::fs::mknodat(
                 &parent,
                 name,
                 FileType::RegularFile,
-                Mode::from_raw_mode(0o444 | PLACEHOLDER_BIT),
+                Mode::from_raw_mode(0o444 | MOUNT_POINT_BIT),
                 0,
             )
         };

@@ -87,7 +87,15 @@ pub fn inherited_descriptors() -> Vec<RawFd> {
 
 /// Adds `MOUNT_ATTR_*` flags to a mount.
 pub fn restrict_mount(mount: BorrowedFd<'_>, attributes: u64, recursive: bool) -> io::Result<()> {
-    let attr = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    change_mount(mount, attributes, 0, recursive)
+}
+
+pub fn make_mount_writable(mount: BorrowedFd<'_>) -> io::Result<()> {
+    change_mount(mount, 0, libc::MOUNT_ATTR_RDONLY, false)
+}
+
+fn change_mount(mount: BorrowedFd<'_>, set: u64, clear: u64, recursive: bool) -> io::Result<()> {
+    let attr = libc::mount_attr { attr_set: set, attr_clr: clear, propagation: 0, userns_fd: 0 };
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     // SAFETY: the path is a C string, and `attr` is a live value of the size given.
     check(unsafe {
@@ -113,6 +121,66 @@ pub fn take_read_lease(file: BorrowedFd<'_>) -> io::Result<()> {
 pub fn has_read_lease(file: BorrowedFd<'_>) -> bool {
     // SAFETY: F_GETLEASE takes no argument, and the descriptor is open.
     unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETLEASE) == libc::F_RDLCK }
+}
+
+/// From now on, the calls of this thread and its descendants that the filter picks wait for whoever holds the result.
+/// Once a call has been received there, only a fatal signal interrupts it.
+pub fn listen_to_calls(filter: &[libc::sock_filter]) -> io::Result<OwnedFd> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    // SAFETY: the kernel only reads the program, which points at as many instructions as it says.
+    let fd = check(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+}
+
+/// Has a caller and its listener hand their processor to each other, which saves waking another (Linux 6.6).
+pub fn wake_in_step(listener: BorrowedFd<'_>) -> io::Result<()> {
+    let (request, in_step) = (libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, 1_usize);
+    // SAFETY: this request takes a number, and the descriptor is open.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), request, in_step) }).map(drop)
+}
+
+pub fn receive_call(listener: BorrowedFd<'_>) -> io::Result<libc::seccomp_notif> {
+    // SAFETY: all zeroes is a valid `seccomp_notif`, and the kernel insists on it.
+    let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+    let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
+    // SAFETY: this request writes one `seccomp_notif`, which outlives the call.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), request, &raw mut call) }).map(|_| call)
+}
+
+pub fn is_call_waiting(listener: BorrowedFd<'_>, id: u64) -> bool {
+    let request = libc::SECCOMP_IOCTL_NOTIF_ID_VALID;
+    // SAFETY: this request reads one number, which outlives the call.
+    unsafe { libc::ioctl(listener.as_raw_fd(), request, &raw const id) == 0 }
+}
+
+pub fn answer_call(listener: BorrowedFd<'_>, answer: libc::seccomp_notif_resp) -> io::Result<()> {
+    let request = libc::SECCOMP_IOCTL_NOTIF_SEND;
+    // SAFETY: this request reads one `seccomp_notif_resp`, which outlives the call.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), request, &raw const answer) }).map(drop)
+}
+
+/// Returns the descriptor's number in the caller.
+pub fn give_descriptor(
+    listener: BorrowedFd<'_>,
+    gift: libc::seccomp_notif_addfd,
+) -> io::Result<i64> {
+    let request = libc::SECCOMP_IOCTL_NOTIF_ADDFD;
+    // SAFETY: this request reads one `seccomp_notif_addfd`, which outlives the call.
+    check(unsafe { libc::ioctl(listener.as_raw_fd(), request, &raw const gift) })
+}
+
+/// Copies from another process, and says how much there was.
+pub fn read_memory(thread: u32, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+    let ours = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let theirs = libc::iovec { iov_base: address as *mut libc::c_void, iov_len: buffer.len() };
+    // SAFETY: the kernel writes at most the buffer's length to it, and checks the other process's address itself.
+    let count = unsafe { libc::process_vm_readv(thread as i32, &ours, 1, &theirs, 1, 0) };
+    check(count as i64).map(|count| count as usize)
 }
 
 /// Moves this process into a new network or mount namespace.

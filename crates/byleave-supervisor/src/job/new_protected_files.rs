@@ -1,59 +1,53 @@
-//! Deals with the protected files that appeared during a job.
+//! Reports the protected files that have appeared during a job in the plain tier, where nothing can prevent that.
 
 use super::broker::Broker;
-use byleave_assess::sensitive_paths::SensitivePaths;
+use byleave_assess::sensitive_paths::holds_settings;
+use byleave_core::Result;
 use byleave_core::action::Profile;
+use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
 use byleave_core::text::OsText;
-use byleave_core::{Context, Result, Timestamp};
-use byleave_protocol::call::{ApprovedWrites, ScanWorkspace};
-use byleave_workspace::new_protected_files;
+use byleave_protocol::call::ScanWorkspace;
 use std::collections::HashSet;
-use std::time::SystemTime;
 
 const MAX_NAMED: usize = 10;
 
-/// Returns what to tell the model. Those that are only reported are `known` from then on.
+/// What in a tree takes effect outside the sandbox.
+pub fn taking_effect(scan: &WorkspaceScan) -> Vec<OsText> {
+    let in_git = scan.git_directories.iter().flat_map(|directory| {
+        ["config", "config.worktree", "commondir", "hooks"].map(|name| directory.join(name).into())
+    });
+    let listed = scan.protected.iter().filter(|path| !holds_settings(path)).cloned();
+    listed.chain(in_git).filter(|path: &OsText| path.symlink_metadata().is_ok()).collect()
+}
+
+/// Returns what to tell the model and the user. Those files are `known` from then on.
 pub fn check(
     broker: &impl Broker,
     session: &Session,
     profile: &Profile,
     known: &mut HashSet<OsText>,
-    started: SystemTime,
 ) -> Result<Vec<String>> {
-    let scan = ScanWorkspace { session: session.id.clone(), root: session.workspace.clone() };
-    let mut appeared = new_protected_files::taking_effect(&broker.call(&scan)?);
     let is_granted = |path: &OsText| {
         let mut granted = profile.granted_write.iter();
         granted.any(|granted| path.starts_with(granted) || granted.starts_with(path))
     };
-    appeared.retain(|path| !known.contains(path) && !is_granted(path));
-    if appeared.is_empty() {
-        return Ok(Vec::new());
-    }
-    // Another action may have been allowed to write it meanwhile.
-    let since = Timestamp::try_from(started).doing("read the clock")?;
-    let approved = broker.call(&ApprovedWrites { session: session.id.clone(), since })?;
-    let guard = SensitivePaths::new(&profile.guarded);
     let mut notes = Vec::new();
-    for path in
-        appeared.iter().filter(|path| !approved.iter().any(|approved| approved.starts_with(path)))
-    {
-        let note = match new_protected_files::set_aside(path, &guard, &session.home, started) {
-            Some(aside) => format!(
-                "{path} is protected, so it was renamed to {}; ask for it with `byleave exec --write`",
-                aside.display()
-            ),
-            None => {
-                known.insert(path.clone());
-                format!(
+    for root in profile.write.iter().filter(|root| root.is_dir()) {
+        let scan =
+            broker.call(&ScanWorkspace { session: session.id.clone(), root: root.clone() })?;
+        for path in taking_effect(&scan) {
+            if known.insert(path.clone()) && !is_granted(&path) {
+                notes.push(format!(
                     "{path} appeared while this command ran. It can take effect outside the \
-                        sandbox, so the user should look at it"
-                )
+                     sandbox, so the user should look at it"
+                ));
             }
-        };
-        notes.push(note);
+        }
     }
-    notes.truncate(MAX_NAMED);
+    if notes.len() > MAX_NAMED {
+        let others = notes.drain(MAX_NAMED..).count();
+        notes.push(format!("so did {others} more such files"));
+    }
     Ok(notes)
 }

@@ -1,28 +1,29 @@
 //! Sets a job up in its sandbox. That has to be done before the claim, so that no job exists if it cannot be.
 
 use super::broker::Broker;
+use super::new_protected_files;
 use super::output::Output;
 use super::program;
 use super::scripts::ScriptWatch;
 use crate::environment;
 use crate::sandboxes::Member;
 use crate::supervisor::{Lifetime, Supervisor};
+use crate::tier::{self, Tier};
 use crate::trial::explain;
-use crate::view::{self, Created, Plan};
+use crate::view::{self, Created};
 use byleave_core::action::{Profile, Program as Code, Run};
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::text::OsText;
 use byleave_core::{Context, Failure, Result};
+use byleave_guard::Boundary;
 use byleave_host::caller;
 use byleave_host::channel::Channel;
 use byleave_host::home::Home;
 use byleave_host::os::waker::Waker;
 use byleave_host::os::{machine, program::file_in_memory};
-use byleave_host::placeholder::Placeholder;
 use byleave_protocol::call::{Checkpoint, GrantDetails, ScanWorkspace};
 use byleave_protocol::supervisor::{RunOptions, Update};
 use byleave_sandbox::{Confinement, Limits, Mount, Program, Spec, Streams, View};
-use byleave_workspace::new_protected_files;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::io::PipeReader;
@@ -42,9 +43,10 @@ pub struct Prepared {
     pub program: Program,
     pub member: Arc<Member>,
     pub created: Created,
-    pub placeholders: Vec<Placeholder>,
-    /// The protected files that there are.
-    pub protected: HashSet<OsText>,
+    /// For its write guard, if it gets one.
+    pub boundary: Option<Boundary>,
+    /// The protected files that there are, if it could create more unasked.
+    pub protected: Option<HashSet<OsText>>,
     pub output: Output,
     /// Where the shell reports its last directory.
     pub directory: Option<PipeReader>,
@@ -78,10 +80,20 @@ impl Prepared {
         // Its namespaces are made on another core meanwhile.
         let is_alone = supervisor.lifetime == Lifetime::OneJob && run.profile.is_some();
         let own_sandbox = is_alone.then(|| sandboxes.begin_alone()).transpose()?;
+        let can_write = run.profile.as_ref().is_none_or(Profile::can_write);
+        // A command that may change nothing needs no guard.
+        let tier = if can_write && run.profile.is_some() { Tier::here() } else { Tier::Plain };
+        let is_unguarded = can_write && run.profile.is_some() && tier == Tier::Plain;
+        if is_unguarded
+            && action.language().is_none()
+            && let Some(warning) = tier::warning_once()
+        {
+            request.asker.send(&Update::Note(warning)).doing("reach the asker")?;
+        }
         // Before anything in the workspace changes.
-        if run.profile.as_ref().is_none_or(Profile::can_write) {
-            let call =
-                Checkpoint { asking: asking.clone(), summary: action.summary(), files: None };
+        if can_write {
+            let files = (tier == Tier::Guarded).then(Vec::new);
+            let call = Checkpoint { asking: asking.clone(), summary: action.summary(), files };
             if let Some(warning) = broker.call(&call)? {
                 request.asker.send(&Update::Note(warning)).doing("reach the asker")?;
             }
@@ -96,7 +108,7 @@ impl Prepared {
             Output::new(streams, &spec, max_output(run), &waker).doing("make a pipe")?;
         let streams = Streams { standard, extra };
 
-        let (mut created, mut placeholders) = (Created::default(), Vec::new());
+        let (mut created, mut boundary) = (Created::default(), None);
         let protected = RefCell::new(HashSet::new());
         let (program, member) = match &run.profile {
             None => (sandboxes.prepare_on_host(spec, streams)?, Arc::default()),
@@ -104,14 +116,16 @@ impl Prepared {
                 let scan = |root: &Path| -> Result<WorkspaceScan> {
                     let call = ScanWorkspace { session: session.id.clone(), root: root.into() };
                     let scan = broker.call(&call)?;
-                    protected.borrow_mut().extend(new_protected_files::taking_effect(&scan));
+                    if is_unguarded {
+                        protected.borrow_mut().extend(new_protected_files::taking_effect(&scan));
+                    }
                     Ok(scan)
                 };
-                created = Created::for_grants(action, profile)?;
-                let plan = view::plan(action, profile, session, &request.home, &scan)?;
+                created = Created::for_grants(action, profile, tier)?;
+                let plan = view::plan(action, profile, session, &request.home, tier, &scan)?;
                 let needed = setup.map(|setup| setup.files).unwrap_or_default();
-                let view;
-                (view, spec.read_only, placeholders) = split_plan(plan, needed);
+                let view = complete(plan.view, needed);
+                (spec.is_guarded, boundary) = (plan.boundary.is_some(), plan.boundary);
                 match own_sandbox {
                     Some(sandbox) => (
                         sandbox.prepare_alone(view, spec, streams).map_err(explain)?,
@@ -121,12 +135,13 @@ impl Prepared {
                 }
             }
         };
-        let (protected, scripts) = (protected.into_inner(), ScriptWatch::begin(action)?);
+        let (protected, scripts) =
+            (is_unguarded.then(|| protected.into_inner()), ScriptWatch::begin(action)?);
         Ok(Self {
             program,
             member,
             created,
-            placeholders,
+            boundary,
             protected,
             output,
             directory,
@@ -184,10 +199,8 @@ fn extra_stream(
     Ok((Some(reader), Some(writer.into())))
 }
 
-/// Parts what most of a session's commands have in common, for the prepared root, from the placeholders, which are new
-/// for each. `needed` are more files to show.
-fn split_plan(plan: Plan, needed: Vec<PathBuf>) -> (View, Vec<OsText>, Vec<Placeholder>) {
-    let Plan { mut view, placeholders } = plan;
+/// Adds more files to show, and leaves out what would only keep a session's commands from sharing a prepared root.
+fn complete(mut view: View, needed: Vec<PathBuf>) -> View {
     for file in needed {
         view.entry(file.clone()).or_insert(Mount::Bind { source: file, writable: false });
     }
@@ -196,15 +209,5 @@ fn split_plan(plan: Plan, needed: Vec<PathBuf>) -> (View, Vec<OsText>, Vec<Place
     for path in Vec::from_iter(in_vain.map(|(path, _)| path.clone())) {
         view.remove(&path);
     }
-    let mut read_only = Vec::new();
-    for Placeholder { path, .. } in &placeholders {
-        let is_plain =
-            view.get(path) == Some(&Mount::Bind { source: path.clone(), writable: false });
-        let mut from_here = view.range(path.clone()..).map(|(path, _)| path);
-        if is_plain && !from_here.nth(1).is_some_and(|next| next.starts_with(path)) {
-            view.remove(path);
-            read_only.push(path.clone().into());
-        }
-    }
-    (view, read_only, placeholders)
+    view
 }

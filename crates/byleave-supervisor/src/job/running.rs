@@ -1,6 +1,7 @@
 //! A job from its claim to its end: first its command, and then the service that the command may leave.
 
 use super::broker::Retrying;
+use super::changes::Changes;
 use super::connections::Connections;
 use super::ending::Ending;
 use super::lease::Lease;
@@ -10,22 +11,24 @@ use super::prepare::{self, JobRequest, Prepared};
 use super::stored_output::StoredOutput;
 use crate::ports::Opening;
 use crate::supervisor::{Lifetime, Supervisor};
-use byleave_core::Result;
+use byleave_core::checkpoint::Turn;
 use byleave_core::job::Port;
 use byleave_core::text::OsText;
+use byleave_core::{Result, Timestamp};
+use byleave_guard::{Guard, GuardSettings};
 use byleave_host::channel::Channel;
-use byleave_host::placeholder::Placeholder;
 use byleave_host::relay::{Control, Program};
 use byleave_host::wait;
 use byleave_protocol::Client;
 use byleave_protocol::call::{DescribeJob, GrantDetails, ShowSession};
 use byleave_protocol::supervisor::{Ended, Update};
 use byleave_sandbox::Report;
+use byleave_workspace::JournalSettings;
 use rustix::event::{PollFd, PollFlags};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 /// How long an asker gets to show the last of what its command has printed on its terminal.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
@@ -47,7 +50,7 @@ pub struct RunningJob<'a> {
     client: &'a Client,
     notices: Arc<Notices>,
     connections: Option<Arc<Connections>>,
-    started: SystemTime,
+    guard: Option<Guard>,
     /// `Some` once the command has exited and left a service.
     stored_output: Option<StoredOutput>,
     listening: Vec<u16>,
@@ -78,7 +81,7 @@ impl<'a> RunningJob<'a> {
             client,
             notices,
             connections,
-            started: SystemTime::now(),
+            guard: None,
             stored_output: None,
             listening: Vec::new(),
             described: (false, Vec::new()),
@@ -89,7 +92,38 @@ impl<'a> RunningJob<'a> {
         self.request.asker
     }
 
+    fn start_guard(&mut self) -> Result<()> {
+        let Some((link, boundary)) =
+            self.prepared.program.guard.take().zip(self.prepared.boundary.take())
+        else {
+            return Ok(());
+        };
+        let (GrantDetails { asking, action, session, .. }, home) = (self.grant, &self.request.home);
+        let run = action.run.as_ref().filter(|run| run.limits.checkpoints_mib > 0);
+        let journal = run.zip(action.profile()).map(|(run, profile)| JournalSettings {
+            state: home.state.clone(),
+            home: session.home.to_path_buf(),
+            workspace: session.workspace.to_path_buf(),
+            roots: boundary.writable().cloned().collect(),
+            lists: profile.guarded.clone(),
+            turn: Turn::of(session, &asking.turn, action.summary(), Timestamp::now()),
+            quota: run.limits.checkpoints_mib.saturating_mul(1 << 20),
+        });
+        let settings = GuardSettings {
+            boundary,
+            journal,
+            lock_file: home.state.join("guard.lock"),
+            made: Arc::clone(&self.supervisor.made),
+            gate: Changes::new(self.request, self.grant, &self.notices),
+        };
+        self.guard = Some(Guard::start(link, settings)?);
+        Ok(())
+    }
+
     pub fn run(mut self, finishing: Finishing) {
+        if let Err(failure) = self.start_guard() {
+            self.notices.note(&format!("the command cannot change any file: {failure}"));
+        }
         let max_output = self.grant.action.run.as_ref().map_or(0, prepare::max_output);
         let starting = Update::Starting { shares_group: self.prepared.shares_group, max_output };
         let terminal = Vec::from_iter(self.prepared.program.terminal.as_ref().map(AsFd::as_fd));
@@ -111,7 +145,7 @@ impl<'a> RunningJob<'a> {
                 notes.push(self.no_service_note());
             }
         }
-        notes.extend(self.put_in_order());
+        notes.extend(self.put_in_order(&ending));
         if !was_interrupted
             && matches!(ending, Ending::Exited { .. } | Ending::Breach(_) | Ending::MonitorLost)
         {
@@ -158,6 +192,11 @@ impl<'a> RunningJob<'a> {
         }
         self.stored_output = Some(output);
         self.describe();
+        if let Some(guard) = &self.guard {
+            let (job, summary) =
+                (&self.lease.held.job, format!("the service of {}", self.grant.action.summary()));
+            guard.begin_turn(Turn::named(&self.grant.session.id, job, summary, Timestamp::now()));
+        }
         let mut notes = self.check_protected_files();
         let terminal = self.prepared.program.terminal.take();
         if diverts_output {
@@ -176,7 +215,7 @@ impl<'a> RunningJob<'a> {
 
         let ending = self.watch();
         let mut notes = Vec::from_iter(self.note_on(&ending));
-        notes.extend(self.put_in_order());
+        notes.extend(self.put_in_order(&ending));
         if let Some(output) = &mut self.stored_output {
             output.finish(&notes, self.lease, self.client);
         }
@@ -338,7 +377,7 @@ impl<'a> RunningJob<'a> {
     }
 
     /// Ends the job's processes, and deals with what they leave behind. Returns what to say of that.
-    fn put_in_order(&mut self) -> Vec<String> {
+    fn put_in_order(&mut self, ending: &Ending) -> Vec<String> {
         self.prepared.program.kill();
         self.lease.stop_timer();
         // A writer waits for this.
@@ -347,17 +386,26 @@ impl<'a> RunningJob<'a> {
             connections.end();
         }
         self.prepared.member = Arc::default();
-        Placeholder::remove_all(&mut self.prepared.placeholders);
-        self.check_protected_files()
+        let mut notes = self.check_protected_files();
+        let unwritten = self.guard.take().and_then(|mut guard| guard.finish());
+        notes.extend(unwritten.filter(|_| ending.status() != 0).map(|path| {
+            format!(
+                "the sandbox kept the command from writing {0}; if that is why it failed, \
+                 `byleave exec --write {0} -- …` asks the user for it",
+                path.display()
+            )
+        }));
+        notes
     }
 
     fn check_protected_files(&mut self) -> Vec<String> {
-        let Some(profile) = self.grant.action.profile().filter(|it| !it.write.is_empty()) else {
+        let Some((profile, known)) =
+            self.grant.action.profile().zip(self.prepared.protected.as_mut())
+        else {
             return Vec::new();
         };
         let broker = Retrying { lease: self.lease, client: self.client };
-        let known = &mut self.prepared.protected;
-        new_protected_files::check(&broker, &self.grant.session, profile, known, self.started)
+        new_protected_files::check(&broker, &self.grant.session, profile, known)
             .unwrap_or_else(|failure| vec![failure.to_string()])
     }
 

@@ -1,9 +1,9 @@
 //! The paths that were granted to a command, and had to be made first.
 
+use crate::tier::Tier;
 use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::action::{Action, Profile};
 use byleave_core::{Context, Result};
-use byleave_host::placeholder::Placeholder;
 use std::path::{Path, PathBuf};
 
 /// The files and directories that were made for a command to write to. They are removed unless it gets to run.
@@ -12,25 +12,30 @@ pub struct Created(Vec<PathBuf>);
 
 impl Created {
     /// Only what exists can be mounted, so this creates the granted paths that do not. For an approved command only.
-    pub fn for_grants(action: &Action, profile: &Profile) -> Result<Self> {
+    pub fn for_grants(action: &Action, profile: &Profile, tier: Tier) -> Result<Self> {
         let mut created = Self::default();
         let sensitive = SensitivePaths::new(&profile.guarded);
         for path in &profile.granted_write {
-            Placeholder::clear(path);
-            // There the command can create it, and git would not overwrite an empty stand-in.
-            let is_open = |parent: &Path| {
-                parent.is_dir()
-                    && profile.write.iter().any(|root| {
-                        parent.starts_with(root) && !sensitive.is_protected(parent, Some(root))
-                    })
-            };
-            if path.parent().is_some_and(is_open) {
-                continue;
-            }
             let is_directory = action.targets.iter().any(|target| {
                 target.resolved == *path
                     && target.named.as_os_str().as_encoded_bytes().ends_with(b"/")
             });
+            // There the command can create it, and git would not overwrite an empty stand-in.
+            let is_open = |parent: &Path| {
+                let is_protected =
+                    |root| tier == Tier::Plain && sensitive.is_protected(parent, Some(root));
+                parent.is_dir()
+                    && profile
+                        .write
+                        .iter()
+                        .any(|root| parent.starts_with(root) && !is_protected(root))
+            };
+            let is_guarded = tier == Tier::Guarded
+                && !is_directory
+                && profile.write.iter().any(|root| path.starts_with(root));
+            if is_guarded || path.parent().is_some_and(is_open) {
+                continue;
+            }
             let missing: Vec<&Path> =
                 path.ancestors().take_while(|above| above.symlink_metadata().is_err()).collect();
             for new in missing.into_iter().rev() {

@@ -1,10 +1,10 @@
 //! A view in the making, and the steps that everything else is built from.
 
+use crate::tier::Tier;
 use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::action::Profile;
 use byleave_core::text::OsText;
 use byleave_host::path::resolve_noting;
-use byleave_host::placeholder::Placeholder;
 use byleave_sandbox::{Mount, View};
 use std::path::{Path, PathBuf};
 
@@ -16,15 +16,15 @@ pub enum Access {
 
 pub struct Planner<'a> {
     pub view: View,
-    pub placeholders: Vec<Placeholder>,
+    pub tier: Tier,
     pub profile: &'a Profile,
     pub sensitive: SensitivePaths,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(profile: &'a Profile) -> Self {
+    pub fn new(profile: &'a Profile, tier: Tier) -> Self {
         let sensitive = SensitivePaths::new(&profile.guarded);
-        Self { view: View::new(), placeholders: Vec::new(), profile, sensitive }
+        Self { view: View::new(), tier, profile, sensitive }
     }
 
     /// What the view lets a command do with the host's file at this path. `None` if it cannot be seen.
@@ -69,8 +69,13 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// A write guard needs no mounts to protect a file.
     pub fn mount_read_only(&mut self, path: &Path) {
-        if self.is_writable(path) && !self.is_opened(path) && path.symlink_metadata().is_ok() {
+        if self.tier == Tier::Plain
+            && self.is_writable(path)
+            && !self.is_opened(path)
+            && path.symlink_metadata().is_ok()
+        {
             self.view
                 .insert(path.to_owned(), Mount::Bind { source: path.to_owned(), writable: false });
         }
@@ -78,7 +83,7 @@ impl<'a> Planner<'a> {
 
     /// A mount point cannot be renamed, so nothing else can take its place.
     pub fn fix_in_place(&mut self, path: &Path) {
-        if self.is_writable(path) && !self.is_opened(path) {
+        if self.tier == Tier::Plain && self.is_writable(path) && !self.is_opened(path) {
             self.bind(path, Access::Write);
         }
     }

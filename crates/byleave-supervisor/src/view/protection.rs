@@ -1,15 +1,11 @@
-//! The mounts that keep a command from protected files and secrets.
+//! The mounts that keep a command from secrets, and in the plain tier from the protected files that exist.
 
 use super::planner::{Access, Planner};
-use byleave_core::Result;
 use byleave_core::scan::WorkspaceScan;
-use byleave_core::settings::PROTECTED;
 use byleave_core::text::OsText;
 use byleave_host::home::{self, Home};
 use byleave_host::path::resolve;
-use byleave_host::placeholder::Placeholder;
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// Readable by root alone, so only root's sandboxes have to hide them.
 const SYSTEM_SECRETS: &[&str] = &[
@@ -24,32 +20,30 @@ const SYSTEM_SECRETS: &[&str] = &[
 const GIT_PROTECTED: &[&str] = &["config", "config.worktree", "hooks", "commondir", "gitdir"];
 
 impl Planner<'_> {
-    pub fn protect(&mut self, scan: &WorkspaceScan) -> Result<()> {
+    pub fn protect(&mut self, scan: &WorkspaceScan) {
         for directory in &scan.git_directories {
             if self.is_writable(directory) && !self.is_opened(directory) {
-                self.protect_git_directory(directory)?;
+                self.protect_git_directory(directory);
             }
         }
         for path in &scan.protected {
             let keeps_worktrees = path.ends_with(".claude") && self.is_writable(path);
-            let is_led_to = !self.sensitive.names_protected(path) && !path.ends_with(".git");
-            if is_led_to && self.is_writable(path) && !self.is_opened(path) {
-                self.keep_place(path, scan)?;
+            if self.is_led_to(path) && self.is_writable(path) && !self.is_opened(path) {
+                self.fix_directories_above(path);
             }
             self.mount_read_only(path);
             if keeps_worktrees && !path.is_symlink() {
                 self.bind(&path.join("worktrees"), Access::Write);
             }
         }
-        Ok(())
     }
 
-    fn protect_git_directory(&mut self, directory: &Path) -> Result<()> {
-        // Without these two, a command could create them. A directory that we cannot write to, it cannot either.
-        if directory.join("config").exists() {
-            let _ = std::fs::create_dir(directory.join("hooks"));
-        }
-        self.placeholders.extend(Placeholder::hold(&directory.join("commondir"))?);
+    /// Whether a scan has found it protected because a link or git's configuration leads to it.
+    pub fn is_led_to(&self, path: &Path) -> bool {
+        !self.sensitive.names_protected(path) && !path.ends_with(".git")
+    }
+
+    fn protect_git_directory(&mut self, directory: &Path) {
         for above in directory.ancestors().take_while(|it| it.iter().any(|name| name == ".git")) {
             self.fix_in_place(above);
         }
@@ -57,54 +51,12 @@ impl Planner<'_> {
             self.mount_read_only(&directory.join(name));
             self.mount_read_only(&resolve(&directory.join(name)));
         }
-        Ok(())
-    }
-
-    /// A link or git's configuration leads to this path, so nothing else may take its place.
-    fn keep_place(&mut self, path: &OsText, scan: &WorkspaceScan) -> Result<()> {
-        let missing = path.ancestors().take_while(|above| !above.exists()).last();
-        let missing = missing.filter(|_| scan.hooks.contains(path));
-        if let Some(missing) = missing {
-            self.placeholders.extend(Placeholder::hold(missing)?);
-        }
-        self.fix_directories_above(path);
-        if let Some(missing) = missing {
-            self.mount_read_only(missing);
-        }
-        Ok(())
     }
 
     pub fn fix_directories_above(&mut self, path: &Path) {
         for above in path.ancestors().skip(1) {
             self.fix_in_place(above);
         }
-    }
-
-    /// Keeps the protected files that do not exist in this directory from being created.
-    pub fn block_creation(&mut self, directory: &Path) -> Result<()> {
-        let listed = PROTECTED
-            .iter()
-            .filter_map(|pattern| pattern.split('/').next())
-            .chain(self.profile.guarded.protected.paths.iter().map(String::as_str));
-        // A visible placeholder would turn up in `*`, and any would keep a project from being cloned into an empty
-        // directory. What appears in their place is set aside afterwards.
-        let is_empty = directory.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-        let paths: BTreeSet<PathBuf> = listed
-            .filter(|name| {
-                name.starts_with('.') && !name.contains(['*', '?', '[', '/']) && !is_empty
-            })
-            .map(|name| directory.join(name))
-            .collect();
-        for path in paths {
-            if self.is_writable(&path)
-                && self.sensitive.names_protected(&path)
-                && !self.is_opened(&path)
-            {
-                self.placeholders.extend(Placeholder::hold(&path)?);
-                self.mount_read_only(&path);
-            }
-        }
-        Ok(())
     }
 
     /// Says whether it had to be hidden.

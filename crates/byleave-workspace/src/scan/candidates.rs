@@ -3,6 +3,7 @@
 use super::known_secrets::KnownSecrets;
 use crate::tree::{Entry, ReaderId, Stale, Tree, remove_tree};
 use byleave_assess::sensitive_paths::{SensitivePaths, holds_settings};
+use byleave_core::settings::DEPENDENCIES;
 use byleave_core::{Failure, Result};
 use byleave_host::os::file_events::Coverage;
 use std::collections::{BTreeMap, VecDeque};
@@ -10,8 +11,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-/// Packages ship test keys and editor settings, and have to be removable.
-const DEPENDENCIES: &[&str] = &["node_modules", "site-packages"];
 /// These tell a git directory that is not called `.git`.
 const GIT_MARKERS: &[&str] = &["HEAD", "objects", "commondir"];
 /// Anything deeper is hidden whole, while its path is still short enough to mount on.

@@ -2,12 +2,15 @@
 //!
 //! No lock here is held while a workspace's files are listed, read or hashed.
 
+use super::disk;
 use super::windows::Windows;
 use byleave_core::Result;
+use byleave_core::settings::Limits;
 use byleave_store::Durability;
 use byleave_store::checkpoints::{Records, Store};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub struct Archive {
@@ -17,16 +20,41 @@ pub struct Archive {
     /// The workspaces whose stored files have not been pruned since they were loaded. It is locked before `windows`.
     loaded: Mutex<HashSet<PathBuf>>,
     windows: Mutex<Windows>,
+    /// Held while journals are moved into the store, and locked before that.
+    pub(super) importing: Mutex<()>,
+    /// In bytes, as the policy of the last action had it.
+    quota: AtomicU64,
 }
 
 impl Archive {
     pub fn new(file: PathBuf) -> Self {
-        Self { file, store: Mutex::default(), loaded: Mutex::default(), windows: Mutex::default() }
+        Self {
+            file,
+            store: Mutex::default(),
+            loaded: Mutex::default(),
+            windows: Mutex::default(),
+            importing: Mutex::default(),
+            quota: (Limits::default().checkpoints_mib << 20).into(),
+        }
     }
 
     /// byleave's own state, which is never recorded.
     pub fn directory(&self) -> &Path {
         self.file.parent().unwrap_or(&self.file)
+    }
+
+    pub(super) fn quota(&self) -> u64 {
+        self.quota.load(Ordering::Relaxed)
+    }
+
+    pub fn set_quota(&self, quota: u64) {
+        self.quota.store(quota, Ordering::Relaxed);
+    }
+
+    /// The quota, or less, so that the checkpoints never take more of a disk than they leave free.
+    pub(super) fn within_disk(&self, quota: u64) -> u64 {
+        let taken = self.file.metadata().map_or(0, |file| file.len());
+        quota.min(disk::free_space(self.directory()).saturating_add(taken) / 2)
     }
 
     pub fn windows(&self) -> MutexGuard<'_, Windows> {
@@ -64,6 +92,7 @@ impl Archive {
     /// Past the quota, frees a quarter of it. The least is given up first: unused content, then idle workspaces
     /// other than this one, then old turns.
     pub(super) fn keep_within(&self, quota: u64, workspace: &Path) -> Result<()> {
+        let quota = self.within_disk(quota);
         if self.read(|records| records.bytes_used())? <= quota {
             return Ok(());
         }

@@ -1,108 +1,124 @@
-//! Reads and writes single files of a workspace, following no link on the way: a command may be running there.
+//! Looks at and reads single files, following no link on the way: a command may be running there.
 
 use byleave_core::checkpoint::Version;
-use byleave_core::text::digest;
-use byleave_host::os::paths::open_without_following_links;
-use rustix::fs::{self, AtFlags, Mode, OFlags};
-use std::fs::{File, Metadata};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use byleave_host::os::paths::{open_without_following_links, path_of_descriptor};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use std::fs::{File, Metadata, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
-pub const MAX_FILE: u64 = 32 << 20;
-/// The name under which a file is written, until it is whole.
-const DRAFT: &str = ".byleave-undo";
+/// A file's content passes through memory in one piece.
+pub const MAX_FILE: u64 = 128 << 20;
 
-/// Changes whenever the file does.
-pub fn stamp(file: &Metadata) -> String {
+/// Changes whenever the file does, or moves.
+pub fn status(file: &Metadata) -> String {
     format!("{} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec())
 }
 
-/// What stands at the path, and a kept file's content. `None` if it is neither a file nor a link.
-pub fn read(path: &Path) -> Option<(Version, Vec<u8>)> {
-    let metadata = path.symlink_metadata().ok()?;
-    if metadata.is_symlink() {
-        return Some((Version::Link(path.read_link().ok()?.into()), Vec::new()));
-    }
-    if !metadata.is_file() {
-        return None;
-    }
-    let Some(content) = content_to_keep(path, &metadata) else {
-        return Some((Version::Unkept(stamp(&metadata)), Vec::new()));
-    };
-    Some((Version::File { digest: digest(&content), mode: metadata.mode() & 0o777 }, content))
+/// The time of birth tells a file from a later one that reuses its inode.
+pub fn identity(file: &Metadata) -> String {
+    let born = file.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+    format!("{} {}", file.ino(), born.unwrap_or_default().as_nanos())
 }
 
-/// `None` if the file is too large or unreadable.
-fn content_to_keep(path: &Path, metadata: &Metadata) -> Option<Vec<u8>> {
-    if metadata.len() > MAX_FILE {
-        return None;
+pub fn stamped(file: &Metadata) -> Version {
+    let (size, mode) = (file.len(), file.mode() & 0o7777);
+    let stamp = format!("{} {size} {}.{}", identity(file), file.mtime(), file.mtime_nsec());
+    Version::Stamped { stamp, mode, size }
+}
+
+/// What stands at a path, held so that it stays the same file.
+pub struct Present {
+    held: File,
+    pub metadata: Metadata,
+}
+
+impl Present {
+    /// `None` if nothing does, or only behind a link.
+    pub fn at(path: &Path) -> io::Result<Option<Self>> {
+        match open_without_following_links(path, OFlags::PATH | OFlags::NOFOLLOW) {
+            Ok(held) => Ok(Some(Self { metadata: held.metadata()?, held })),
+            Err(error) => match Errno::from_io_error(&error) {
+                Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+                _ => Err(error),
+            },
+        }
     }
-    let file = open_without_following_links(path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
-    let mut content = Vec::with_capacity(metadata.len() as usize + 1);
+
+    /// It reads no content. `None` for a socket or a device, which nothing could bring back.
+    pub fn version(&self) -> Option<Version> {
+        let (kind, mode) = (self.metadata.file_type(), self.metadata.mode() & 0o7777);
+        if kind.is_file() {
+            Some(stamped(&self.metadata))
+        } else if kind.is_dir() {
+            Some(Version::Directory { mode })
+        } else if kind.is_symlink() {
+            let target = rustix::fs::readlinkat(&self.held, "", Vec::new()).ok()?;
+            let target = std::os::unix::ffi::OsStringExt::from_vec(target.into_bytes());
+            Some(Version::Link(std::ffi::OsString::into(target)))
+        } else {
+            kind.is_fifo().then_some(Version::Pipe { mode })
+        }
+    }
+
+    pub fn set_mode(&self, mode: u32) -> io::Result<()> {
+        std::fs::set_permissions(path_of_descriptor(&self.held), Permissions::from_mode(mode))
+    }
+
+    pub fn open(&self) -> io::Result<File> {
+        if !self.metadata.is_file() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        File::open(path_of_descriptor(&self.held))
+    }
+
+    /// Fails past the limit.
+    pub fn content(&self, limit: u64) -> io::Result<Vec<u8>> {
+        read(self.open()?, self.metadata.len(), limit)
+    }
+
+    /// As [`Self::content`], for a file that is about to be changed. Its owner can read it whatever its mode.
+    pub fn content_to_keep(&self, limit: u64) -> io::Result<Vec<u8>> {
+        let (mode, size) = (self.metadata.mode() & 0o7777, self.metadata.len());
+        match self.open() {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                self.set_mode(mode | 0o400)?;
+                let opened = self.open();
+                self.set_mode(mode)?;
+                read(opened?, size, limit)
+            }
+            opened => read(opened?, size, limit),
+        }
+    }
+}
+
+fn read(file: File, size: u64, limit: u64) -> io::Result<Vec<u8>> {
+    if size > limit {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let mut content = Vec::with_capacity(size as usize + 1);
     // It may have grown since.
-    let length = file.take(MAX_FILE + 1).read_to_end(&mut content).ok()?;
-    (length as u64 <= MAX_FILE).then_some(content)
+    if file.take(limit + 1).read_to_end(&mut content)? as u64 > limit {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    Ok(content)
 }
 
-/// Opens a directory, after making it and those above it if they are missing.
-fn directory(path: &Path) -> io::Result<File> {
-    match (
-        open_without_following_links(path, OFlags::PATH | OFlags::DIRECTORY),
-        path.parent().zip(path.file_name()),
-    ) {
-        (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
-            fs::mkdirat(directory(parent)?, name, Mode::RWXU)?;
-            // The broker's umask is not the user's, so the parent's permissions have to do.
-            let made = open_without_following_links(path, OFlags::RDONLY | OFlags::DIRECTORY)?;
-            fs::fchmod(&made, Mode::from_raw_mode(parent.metadata()?.mode() & 0o2777))?;
-            Ok(made)
-        }
-        (opened, _) => opened,
-    }
+pub fn version_at(path: &Path) -> io::Result<Option<Version>> {
+    Ok(Present::at(path)?.and_then(|present| present.version()))
 }
 
-/// Puts a version in place in one step, or with `None` removes the file and the directories that this leaves empty.
-pub fn write(
-    workspace: &Path,
-    relative: &Path,
-    version: Option<&Version>,
-    content: &[u8],
-) -> io::Result<()> {
-    let path = workspace.join(relative);
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    let holder = directory(parent)?;
-    let _ = fs::unlinkat(&holder, DRAFT, AtFlags::empty());
-    match version {
-        None => {
-            fs::unlinkat(&holder, name, AtFlags::empty())?;
-            remove_empty_directories(parent, workspace);
-            return Ok(());
-        }
-        Some(Version::File { mode, .. }) => {
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let mut file = File::from(fs::openat(&holder, DRAFT, flags, Mode::RUSR)?);
-            file.write_all(content)?;
-            fs::fchmod(file, Mode::from_raw_mode(*mode))?;
-        }
-        Some(Version::Link(target)) => fs::symlinkat(target.path(), &holder, DRAFT)?,
-        Some(Version::Unkept(_)) => return Err(io::Error::other("it was too large to keep")),
-    }
-    // An empty directory may stand in the file's place.
-    let _ = fs::unlinkat(&holder, name, AtFlags::REMOVEDIR);
-    let renamed = fs::renameat(&holder, DRAFT, &holder, name);
-    if renamed.is_err() {
-        let _ = fs::unlinkat(&holder, DRAFT, AtFlags::empty());
-    }
-    Ok(renamed?)
+/// What this user may still write to the file system that holds a directory.
+pub fn free_space(directory: &Path) -> u64 {
+    rustix::fs::statvfs(directory).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
-fn remove_empty_directories(deepest: &Path, workspace: &Path) {
-    for path in deepest.ancestors().take_while(|above| *above != workspace) {
-        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return };
-        let Ok(holder) = directory(parent) else { return };
-        if fs::unlinkat(holder, name, AtFlags::REMOVEDIR).is_err() {
-            return;
-        }
-    }
+/// How much may be kept at once. A third of the free space, because it is there three times on its way into the
+/// database, and never the last of that, which the broker needs.
+pub fn room(state: &Path, quota: u64) -> u64 {
+    const RESERVE: u64 = 8 << 20;
+    (free_space(state).saturating_sub(RESERVE) / 3).min(quota / 2)
 }

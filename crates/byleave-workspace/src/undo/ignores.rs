@@ -1,12 +1,12 @@
 //! The files that git would ignore.
 
-use crate::tree::Entry;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 const MAX_IGNORE_FILE: u64 = 1 << 20;
 
+#[derive(Clone)]
 pub struct Ignores {
     root: PathBuf,
     /// These apply at the root, below its `.gitignore`.
@@ -44,6 +44,12 @@ impl Ignores {
         true
     }
 
+    /// Whether the path is ignored, or a directory above it.
+    pub fn hide(&self, path: &Path) -> bool {
+        let mut inside = path.ancestors().take_while(|above| *above != self.root);
+        inside.any(|it| self.in_directory(it.parent().unwrap_or(it)).cover(it, it != path))
+    }
+
     pub fn in_directory(&self, directory: &Path) -> DirectoryIgnores<'_> {
         let found = directory.ancestors().filter_map(|above| self.rules.get(above));
         DirectoryIgnores(found.map(|(_, rules)| rules).collect())
@@ -54,9 +60,8 @@ impl Ignores {
 pub struct DirectoryIgnores<'a>(Vec<&'a Gitignore>);
 
 impl DirectoryIgnores<'_> {
-    pub fn cover(&self, entry: &Entry) -> bool {
-        let mut verdicts =
-            self.0.iter().map(|rules| rules.matched(&entry.path, entry.kind.is_dir()));
+    pub fn cover(&self, path: &Path, is_directory: bool) -> bool {
+        let mut verdicts = self.0.iter().map(|rules| rules.matched(path, is_directory));
         verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
     }
 }

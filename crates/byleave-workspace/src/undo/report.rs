@@ -1,148 +1,127 @@
-//! Shows a turn's changes, and takes them back.
+//! Shows a plan to a person, with its diffs.
 
 use super::archive::Archive;
-use super::disk;
-use byleave_core::checkpoint::{Change, ChangeKind, FileReport, Turn, TurnReport, Version};
-use byleave_core::text::digest;
-use byleave_core::{Failure, Result, Timestamp};
-use byleave_store::Durability;
+use super::disk::Present;
+use super::git;
+use super::plan::{Remedy, Step};
+use byleave_core::Result;
+use byleave_core::checkpoint::{Change, ChangeKind, FileReport, Version};
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 /// Beyond this much, a report only names the files.
 const MAX_DIFFS: usize = 32 << 20;
+const MAX_COMPARED: u64 = 16 << 20;
 
-/// The one that changed something last comes first.
-pub fn turns(archive: &Archive, workspace: &Path) -> Result<Vec<Turn>> {
-    archive.read(|records| records.turns(workspace))
-}
-
-fn changes(archive: &Archive, turn: &Turn) -> Result<Vec<Change>> {
-    archive.read(|records| records.changes(&turn.id))
-}
-
-/// By default, the last turn that changed the workspace.
-pub fn find_turn(archive: &Archive, workspace: &Path, wanted: Option<&str>) -> Result<Turn> {
-    let (turns, shown) = (turns(archive, workspace)?, workspace.display());
-    if let Some(wanted) = wanted {
-        let found = turns.into_iter().find(|turn| turn.id == wanted || turn.name == wanted);
-        return found.ok_or_else(|| {
-            Failure::new(format!("no turn {wanted} has changed {shown}"))
-                .hint("`byleave diff --list` shows those that have")
-        });
-    }
-    let has_own_work = |turn: &&Turn| {
-        changes(archive, turn).is_ok_and(|changes| changes.iter().any(|change| !change.shared))
-    };
-    let found = turns.iter().find(has_own_work).or(turns.first());
-    found.cloned().ok_or_else(|| Failure::new(format!("no turn has changed {shown}")))
-}
-
-pub fn describe_turn(
+/// The files in it speak for a directory that came or went with them, and one entry for all of a repository's own.
+pub fn describe(
     archive: &Archive,
     workspace: &Path,
-    turn: Turn,
+    steps: &[Step],
     with_diffs: bool,
-) -> Result<TurnReport> {
-    let (mut files, mut size) = (Vec::new(), 0);
-    for change in changes(archive, &turn)? {
-        let mut file = describe(workspace, &change);
+) -> Result<Vec<FileReport>> {
+    let parents: HashSet<&Path> = steps.iter().filter_map(|it| it.change.path.parent()).collect();
+    let mut files: BTreeMap<&Path, FileReport> = BTreeMap::new();
+    let mut size = 0;
+    for Step { change, remedy } in steps.iter().filter(|step| step.remedy != Remedy::PassOver) {
+        let left_alone = match remedy {
+            Remedy::LeaveAlone(why) => Some(why.clone()),
+            _ => None,
+        };
+        let repository =
+            git::directory_of(&change.path).filter(|_| !git::is_worth_showing(&change.path));
+        if let Some(directory) =
+            repository.filter(|it| *it != change.path.path() || parents.contains(it))
+        {
+            let kind = if directory == change.path.path() {
+                kind_of(change)
+            } else {
+                Some(ChangeKind::Changed)
+            };
+            let diff =
+                with_diffs.then(|| "git's own files: commits, branches and the index\n".into());
+            let change = kind.unwrap_or(ChangeKind::Changed);
+            let whole = FileReport { path: directory.into(), change, left_alone: None, diff };
+            let whole = files.entry(directory).or_insert(whole);
+            whole.left_alone = whole.left_alone.take().or(left_alone);
+            continue;
+        }
+        let is_spoken_for = parents.contains(change.path.path());
+        let kind = if is_spoken_for { kind_without_directories(change) } else { kind_of(change) };
+        let Some(kind) = kind else { continue };
+        let mut file =
+            FileReport { path: change.path.clone(), change: kind, left_alone, diff: None };
         if with_diffs && size < MAX_DIFFS {
-            size += file.diff.insert(diff(archive, &change)?).len();
+            size += file.diff.insert(diff(archive, workspace, change)?).len();
         }
-        files.push(file);
+        files.insert(&change.path, file);
     }
-    Ok(TurnReport { turn, files })
-}
-
-/// Returns what it did. That is recorded as a turn of its own first, so that it can be undone however far it gets.
-pub fn undo(archive: &Archive, workspace: &Path, turn: &Turn) -> Result<TurnReport> {
-    let at = Timestamp::now();
-    let id = digest(format!("{} {at}", turn.id))[..8].to_owned();
-    let summary = format!("undo {}", turn.id);
-    let undoing = Turn { name: id.clone(), id, session: String::new(), summary, at };
-
-    let (mut files, mut planned) = (Vec::new(), Vec::new());
-    for change in changes(archive, turn)? {
-        let file = describe(workspace, &change);
-        match file.left_alone {
-            Some(_) => files.push(file),
-            None => planned.push((change, file)),
-        }
-    }
-    // Removals first, in case a file is to take the place of a directory.
-    planned.sort_by_key(|(change, _)| change.before.is_some());
-    archive.change(Durability::Synced, |records| {
-        records.put_turn(workspace, &undoing)?;
-        for (change, _) in &planned {
-            let (before, after) = (change.after.clone(), change.before.clone());
-            records.add_change(&undoing.id, Change { before, after, ..change.clone() })?;
-        }
-        Ok(())
-    })?;
-    for (change, mut file) in planned {
-        let content = content(archive, change.before.as_ref())?;
-        file.left_alone = why_left_alone(workspace, &change).or_else(|| {
-            let written = disk::write(workspace, &change.path, change.before.as_ref(), &content);
-            written.err().map(|error| error.to_string())
-        });
-        files.push(file);
-    }
+    let mut files = Vec::from_iter(files.into_values());
     files.sort_by(|left, right| left.path.cmp(&right.path));
-    Ok(TurnReport { turn: undoing, files })
+    Ok(files)
 }
 
-fn describe(workspace: &Path, change: &Change) -> FileReport {
-    let kind = match (&change.before, &change.after) {
-        (None, _) => ChangeKind::Added,
-        (_, None) => ChangeKind::Deleted,
-        _ => ChangeKind::Changed,
-    };
-    let left_alone = why_left_alone(workspace, change);
-    FileReport { path: change.path.clone(), change: kind, left_alone, diff: None }
+fn kind_between(is_there_before: bool, is_there_after: bool) -> Option<ChangeKind> {
+    match (is_there_before, is_there_after) {
+        (true, true) => Some(ChangeKind::Changed),
+        (true, false) => Some(ChangeKind::Deleted),
+        (false, true) => Some(ChangeKind::Added),
+        (false, false) => None,
+    }
 }
 
-fn why_left_alone(workspace: &Path, change: &Change) -> Option<String> {
-    let present = disk::read(&workspace.join(&change.path)).map(|(version, _)| version);
-    let is_unkept = |version: &Option<Version>| matches!(version, Some(Version::Unkept(_)));
-    let why = if present != change.after {
-        "it has changed since"
-    } else if change.shared {
-        "someone else may have had a hand in it"
-    } else if is_unkept(&change.before) || is_unkept(&change.after) {
-        // Removing one would be for good.
-        "it is too large to keep"
-    } else {
-        return None;
-    };
-    Some(why.to_owned())
+fn kind_of(change: &Change) -> Option<ChangeKind> {
+    kind_between(change.before.is_some(), change.after.is_some())
 }
 
-fn content(archive: &Archive, version: Option<&Version>) -> Result<Vec<u8>> {
-    match version.and_then(Version::digest) {
-        Some(digest) => archive.read(|records| records.object(digest)),
-        None => Ok(Vec::new()),
+fn kind_without_directories(change: &Change) -> Option<ChangeKind> {
+    let is_directory = |version: &Version| matches!(version, Version::Directory { .. });
+    match [&change.before, &change.after].map(|version| version.as_ref().map(is_directory)) {
+        [Some(true), Some(true)] => Some(ChangeKind::Changed),
+        [before, after] => kind_between(before == Some(false), after == Some(false)),
     }
 }
 
 /// `None` for a binary or large file.
-fn text(archive: &Archive, version: Option<&Version>) -> Result<Option<String>> {
-    Ok(match version {
-        Some(Version::Link(target)) => Some(format!("link to {target}\n")),
+fn text(archive: &Archive, path: &Path, version: Option<&Version>) -> Result<Option<String>> {
+    let content = match version {
+        Some(Version::Link(target)) => Some(format!("link to {target}\n").into()),
+        Some(Version::File { digest, .. }) => Some(archive.read(|records| records.object(digest))?),
+        Some(Version::Stamped { .. }) => {
+            let present = Present::at(path).ok().flatten();
+            let same = present.filter(|present| present.version().as_ref() == version);
+            same.and_then(|file| file.content(MAX_COMPARED).ok())
+        }
         Some(Version::Unkept(_)) => None,
-        _ => String::from_utf8(content(archive, version)?).ok().filter(|text| !text.contains('\0')),
-    })
+        Some(Version::Directory { .. } | Version::Built(_) | Version::Pipe { .. }) | None => {
+            Some(Vec::new())
+        }
+    };
+    let content =
+        content.filter(|content| content.len() as u64 <= MAX_COMPARED && !content.contains(&0));
+    Ok(content.and_then(|content| String::from_utf8(content).ok()))
 }
 
-fn diff(archive: &Archive, change: &Change) -> Result<String> {
+fn mode(version: Option<&Version>) -> Option<u32> {
+    match version? {
+        Version::File { mode, .. }
+        | Version::Stamped { mode, .. }
+        | Version::Directory { mode } => Some(*mode),
+        _ => None,
+    }
+}
+
+fn diff(archive: &Archive, workspace: &Path, change: &Change) -> Result<String> {
+    if change.is_secret {
+        return Ok("a secret, which is not shown\n".into());
+    }
     let (before, after) = (change.before.as_ref(), change.after.as_ref());
-    let mut diff = match (text(archive, before)?, text(archive, after)?) {
+    let path = workspace.join(&change.path);
+    let mut diff = match (text(archive, &path, before)?, text(archive, &path, after)?) {
         (Some(old), Some(new)) => byleave_assess::pin::diff(&change.path, &old, &new).text,
         _ => "binary or large file\n".to_owned(),
     };
-    if let Some(Version::File { mode: old, .. }) = before
-        && let Some(Version::File { mode: new, .. }) = after
-        && old != new
-    {
+    if let Some((old, new)) = mode(before).zip(mode(after)).filter(|(old, new)| old != new) {
         diff += &format!("mode {old:o} became {new:o}\n");
     }
     Ok(diff)

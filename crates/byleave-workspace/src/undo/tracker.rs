@@ -2,7 +2,8 @@
 
 use super::archive::Archive;
 use super::batch::{Batch, FileUpdate};
-use super::disk;
+use super::built::MARKERS;
+use super::disk::{self, Present};
 use super::ignores::Ignores;
 use super::snapshot::{SeenFile, Snapshot};
 use super::windows::Window;
@@ -10,6 +11,7 @@ use crate::tree::{ReaderId, Stale, Tree};
 use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::checkpoint::{Change, Version};
 use byleave_core::settings::PathLists;
+use byleave_core::text::digest;
 use byleave_core::{Failure, Result, Timestamp};
 use byleave_host::os::file_events::Coverage;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -21,8 +23,8 @@ use std::path::{Path, PathBuf};
 const MAX_FILES: usize = 300_000;
 /// Left out even where nothing ignores them.
 const NEVER: &[&str] = &[".git", "node_modules", "__pycache__"];
-/// A directory that holds one of these is a cache or an environment.
-const DISPOSABLE: &[&str] = &["CACHEDIR.TAG", "pyvenv.cfg"];
+/// A scan keeps every file, and not only those that are about to be lost, so it keeps none that is larger.
+const MAX_FILE: u64 = 32 << 20;
 /// A file this fresh can change again without its times showing it.
 const CLOCK_STEP_NANOS: i128 = 20_000_000;
 
@@ -42,6 +44,8 @@ pub struct Tracker {
 struct Suspects {
     before: HashMap<PathBuf, SeenFile>,
     now: BTreeMap<PathBuf, Metadata>,
+    /// The rules that git had, if they have changed.
+    earlier_ignores: Option<Ignores>,
 }
 
 /// The state of one update, while it goes through the suspects.
@@ -54,6 +58,7 @@ struct Comparison<'a> {
     is_over_quota: bool,
     /// The inodes and digests of the files that have gone.
     removed: HashSet<String>,
+    earlier_ignores: Option<Ignores>,
 }
 
 impl Tracker {
@@ -96,7 +101,7 @@ impl Tracker {
         quota: u64,
     ) -> Result<()> {
         let started = Timestamp::now();
-        let Suspects { mut before, now } = self.find_suspects(tree)?;
+        let Suspects { mut before, now, earlier_ignores } = self.find_suspects(tree)?;
         let size = self.snapshot.size() + now.values().map(kept_size).sum::<u64>();
         let is_over_quota = size > quota / 2;
         // Within an action, the files that were there before must still be restorable.
@@ -110,6 +115,7 @@ impl Tracker {
             started,
             is_over_quota,
             removed: HashSet::new(),
+            earlier_ignores,
         };
         // Removals come first, so that a file that was moved can be recognised.
         for (path, seen) in before.extract_if(|path, _| !now.contains_key(path)) {
@@ -124,10 +130,13 @@ impl Tracker {
     fn find_suspects(&mut self, tree: &mut Tree) -> Result<Suspects> {
         let mut suspects = Suspects::default();
         // The root's rules come from files that are not watched.
+        let earlier = self.ignores.clone();
         if self.ignores.reload(&self.root) {
+            suspects.earlier_ignores = Some(earlier.clone());
             tree.restart(&self.reader);
         }
         while self.walk_changes(tree, &mut suspects)?.is_break() {
+            suspects.earlier_ignores = Some(earlier.clone());
             suspects.now.clear();
             tree.restart(&self.reader);
         }
@@ -148,7 +157,7 @@ impl Tracker {
             {
                 return Ok(ControlFlow::Break(()));
             }
-            if stale.includes_any(DISPOSABLE) {
+            if stale.includes_any(MARKERS) {
                 stale = Stale::All;
             }
             self.snapshot.take(&directory, &stale, &mut found.before);
@@ -177,14 +186,14 @@ impl Tracker {
             Stale::All => entries.iter().any(|entry| entry.path.ends_with(name)),
             Stale::Names(_) => directory.join(name).symlink_metadata().is_ok(),
         };
-        if directory != self.root && DISPOSABLE.iter().any(has) {
+        if directory != self.root && MARKERS.iter().any(has) {
             return Vec::new();
         }
         let (ignores, mut new_directories) = (self.ignores.in_directory(directory), Vec::new());
         for entry in entries {
             // A known file's name has been judged. Its content is judged again if it has changed.
             let is_known = !entry.kind.is_dir() && suspects.before.contains_key(&entry.path);
-            let is_left_out = ignores.cover(&entry)
+            let is_left_out = ignores.cover(&entry.path, entry.kind.is_dir())
                 || NEVER.iter().any(|name| entry.path.ends_with(name))
                 || entry.path == self.own
                 || (!is_known && self.guard.names_secret(&entry.path));
@@ -209,12 +218,12 @@ impl Tracker {
     /// Stops recording a file. One that is still there has only come to be left out, which is no change.
     fn drop_file(&self, path: &Path, seen: SeenFile, comparison: &mut Comparison) -> Result<()> {
         let mut change = None;
-        if !path.symlink_metadata().is_ok_and(|file| !file.is_dir()) {
+        if !Present::at(path).is_ok_and(|it| it.is_some_and(|file| !file.metadata.is_dir())) {
             let inode = seen.stamp.split(' ').next();
             let marks = inode.into_iter().chain(seen.version.digest());
             comparison.removed.extend(marks.map(str::to_owned));
             let (path, before) = (self.relative(path).into(), Some(seen.version));
-            change = Some(Change { path, before, after: None, shared: false });
+            change = Some(Change { path, before, ..Change::default() });
         }
         let path = self.relative(path);
         comparison.batch.push(FileUpdate { path, seen: None, content: Vec::new(), change })
@@ -227,7 +236,7 @@ impl Tracker {
         mut before: Option<SeenFile>,
         comparison: &mut Comparison,
     ) -> Result<()> {
-        let (mut stamp, size) = (disk::stamp(metadata), kept_size(metadata));
+        let (mut stamp, size) = (disk::status(metadata), kept_size(metadata));
         if let Some(same) = before.take_if(|before| before.stamp == stamp) {
             self.snapshot.insert(path, SeenFile { size, ..same });
             return Ok(());
@@ -235,9 +244,9 @@ impl Tracker {
         let read = if self.guard.names_secret(path) {
             None
         } else if comparison.is_over_quota && before.is_none() {
-            Some((Version::Unkept(stamp.clone()), Vec::new()))
+            Some((disk::stamped(metadata), Vec::new()))
         } else {
-            disk::read(path)
+            read(path)
         };
         let Some((version, content)) = read else {
             return before.map_or(Ok(()), |before| self.drop_file(path, before, comparison));
@@ -247,7 +256,7 @@ impl Tracker {
         }
         let relative = self.relative(path);
         let before = before.map(|before| before.version);
-        let change = comparison.change_to(&relative, metadata, before, &version);
+        let change = comparison.change_to(path, &relative, metadata, before, &version);
         let seen = Some((stamp.clone(), version.clone()));
         self.snapshot.insert(path, SeenFile { stamp, version, size });
         comparison.batch.push(FileUpdate { path: relative, seen, content, change })
@@ -262,6 +271,7 @@ impl Comparison<'_> {
     /// What the running action has done to a file that exists now, if anything.
     fn change_to(
         &self,
+        path: &Path,
         relative: &Path,
         file: &Metadata,
         before: Option<Version>,
@@ -280,8 +290,23 @@ impl Comparison<'_> {
         if has_surfaced && self.predates_action(changed_at(file)) {
             return None;
         }
+        // `gzip` and `mv` give a new file the time of the one that they remove, which the scan may never have seen. And
+        // a file that git ignored until now may have been there all along.
+        let modified = i128::from(file.mtime()) * 1_000_000_000 + i128::from(file.mtime_nsec());
+        let was_ignored = self.earlier_ignores.as_ref().is_some_and(|rules| rules.hide(path));
+        let shared = has_surfaced && (is_older || was_ignored || self.predates_action(modified));
         let (path, after) = (relative.into(), Some(after.clone()));
-        Some(Change { path, before, after, shared: has_surfaced && is_older })
+        Some(Change { path, before, after, shared, ..Change::default() })
+    }
+}
+
+/// What stands at the path, and a kept file's content. `None` if it is neither a file nor a link.
+fn read(path: &Path) -> Option<(Version, Vec<u8>)> {
+    let present = Present::at(path).ok()??;
+    match (present.version()?, present.content(MAX_FILE)) {
+        (version, Ok(content)) => Some((version.with_digest(&digest(&content)), content)),
+        (version @ (Version::Stamped { .. } | Version::Link(_)), _) => Some((version, Vec::new())),
+        _ => None,
     }
 }
 
@@ -290,11 +315,11 @@ fn changed_at(file: &Metadata) -> i128 {
 }
 
 fn kept_size(file: &Metadata) -> u64 {
-    if file.len() <= disk::MAX_FILE { file.len() } else { 0 }
+    if file.len() <= MAX_FILE { file.len() } else { 0 }
 }
 
 fn too_large(root: &Path, size: u64, quota: u64) -> Failure {
     let holds = format!("{} holds {} MiB that git does not ignore", root.display(), size >> 20);
-    Failure::new(format!("{holds}, and half of the checkpoints' quota is {} MiB", quota >> 21))
-        .hint("ignore large files, or raise `checkpoints_mib` under [limits]")
+    Failure::new(format!("{holds}, and there is room for a checkpoint of {} MiB", quota >> 21))
+        .hint("ignore large files, free some disk space, or raise `checkpoints_mib` under [limits]")
 }

@@ -3,6 +3,7 @@
 use byleave_core::checkpoint::Turn;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// Calls of one turn that start within this time run side by side.
 const PARALLEL_SECONDS: i64 = 30;
@@ -18,17 +19,31 @@ pub struct Window {
     is_open: bool,
     /// Work has gone on without it, as it does past a server, so what changes now may well be the user's.
     pub(super) is_overtaken: bool,
-    /// All that it can write, if that is known. Not every agent reports a file tool that failed, so its window can
-    /// stay open for the rest of the turn.
-    files: Option<HashSet<PathBuf>>,
+    pub(crate) recording: Recording,
+    /// What journals have shown other actions to change meanwhile, relative to the workspace.
+    changed_by_others: Arc<HashSet<PathBuf>>,
 }
 
+/// How an action's changes become known.
 #[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Recording {
+    Scan,
+    /// The broker keeps a journal of the files that a tool names.
+    NamedFiles,
+    /// Its write guard keeps a journal.
+    Guard,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct WindowId(u64);
 
 impl Window {
+    fn is_scanned_in(&self, workspace: &Path) -> bool {
+        self.is_open && self.recording == Recording::Scan && self.workspace == workspace
+    }
+
     pub(super) fn can_write(&self, relative: &Path) -> bool {
-        self.files.as_ref().is_none_or(|files| files.contains(&self.workspace.join(relative)))
+        !self.changed_by_others.contains(relative)
     }
 }
 
@@ -51,13 +66,21 @@ impl Windows {
         workspace: &Path,
         turn: Turn,
         call: &str,
-        files: Option<HashSet<PathBuf>>,
+        recording: Recording,
     ) -> WindowId {
         self.last_id += 1;
         let id = WindowId(self.last_id);
         let (workspace, call) = (workspace.to_owned(), call.to_owned());
-        let window =
-            Window { turn, call, workspace, id, is_open: false, is_overtaken: false, files };
+        let window = Window {
+            turn,
+            call,
+            workspace,
+            id,
+            is_open: false,
+            is_overtaken: false,
+            recording,
+            changed_by_others: Arc::default(),
+        };
         self.all.push(window);
         id
     }
@@ -81,9 +104,15 @@ impl Windows {
         Some(self.all.remove(index))
     }
 
-    /// The newest is last.
-    pub fn open_in(&self, workspace: &Path) -> Vec<Window> {
-        let is_wanted = |window: &&Window| window.is_open && window.workspace == workspace;
-        self.all.iter().filter(is_wanted).cloned().collect()
+    /// The open ones whose changes a scan has to find. The newest is last.
+    pub fn scanned_in(&self, workspace: &Path) -> Vec<Window> {
+        self.all.iter().filter(|window| window.is_scanned_in(workspace)).cloned().collect()
+    }
+
+    /// Keeps a scan from giving these files to the actions that are running.
+    pub fn leave_to_others(&mut self, workspace: &Path, changed: Vec<PathBuf>) {
+        for window in self.all.iter_mut().filter(|window| window.is_scanned_in(workspace)) {
+            Arc::make_mut(&mut window.changed_by_others).extend(changed.iter().cloned());
+        }
     }
 }

@@ -90,7 +90,11 @@ pub fn run(home: &Home) -> u8 {
         };
         say(format!("{mark:<5}{name:<9}{}", text.replace('\n', "\n              ")));
     };
-    report("sandbox", sandbox().map(Finding::Works));
+    let in_tier = |works: String| match byleave_supervisor::tier::warning() {
+        Some(warning) => Finding::Warning(format!("{works}\n{warning}")),
+        None => Finding::Works(format!("{works}\nthe write guard judges each change to a file")),
+    };
+    report("sandbox", sandbox().map(in_tier));
     report("broker", broker(home).map(Finding::Works));
     report("policy", policy(home));
     for each in agents::ALL {

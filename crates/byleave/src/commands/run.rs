@@ -56,7 +56,7 @@ impl Run {
             byleave_assess::git::workspace(&cwd, options.workspace.as_deref(), &user_home()?)?;
         let policy =
             local::policy(&home, &workspace, &local::stored_rules(&home, &workspace)?, None)?;
-        policy.warnings.iter().for_each(note);
+        policy.warnings.iter().chain(&byleave_supervisor::tier::warning()).for_each(note);
         if let Some(warning) = local::exposure(&workspace, &policy.settings)? {
             note(warning);
         }

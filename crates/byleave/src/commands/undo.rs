@@ -3,18 +3,34 @@
 use crate::flags::Format;
 use crate::local;
 use crate::output::{self, local_time, say, table};
-use byleave_core::checkpoint::{ChangeKind, FileReport, Turn};
+use byleave_core::checkpoint::{ChangeKind, FileReport, Selection, Turn};
 use byleave_core::text::{escape, shorten};
 use byleave_core::{Failure, Result};
 use byleave_host::home::Home;
+use byleave_host::path::resolve;
 use byleave_protocol::{Client, call};
+use std::path::PathBuf;
+
+const MAX_LISTED: usize = 200;
+
+#[derive(clap::Args)]
+struct Which {
+    /// The turn [default: the last that changed this workspace]
+    turn: Option<String>,
+    /// All the turns of this session, by its name or id
+    #[arg(long, value_name = "NAME", conflicts_with = "turn")]
+    session: Option<String>,
+    /// Only this file or directory; can be repeated
+    #[arg(long, value_name = "PATH")]
+    file: Vec<PathBuf>,
+}
 
 #[derive(clap::Args)]
 pub struct Diff {
-    /// The turn [default: the last that changed this workspace]
-    turn: Option<String>,
+    #[command(flatten)]
+    which: Which,
     /// List the turns that changed this workspace instead
-    #[arg(long, conflicts_with = "turn")]
+    #[arg(long, conflicts_with_all = ["turn", "session", "file"])]
     list: bool,
     #[command(flatten)]
     format: Format,
@@ -22,15 +38,30 @@ pub struct Diff {
 
 #[derive(clap::Args)]
 pub struct Undo {
-    /// The turn [default: the last that changed this workspace]
-    turn: Option<String>,
+    #[command(flatten)]
+    which: Which,
     /// Do not ask for confirmation
     #[arg(long)]
     yes: bool,
 }
 
+impl Which {
+    fn selection(self) -> Result<Selection> {
+        let here = local::current_directory()?;
+        // A link is meant itself, and not what it leads to.
+        let locate = |path: PathBuf| match path.parent().zip(path.file_name()) {
+            Some((parent, name)) => resolve(parent).join(name),
+            None => resolve(&path),
+        };
+        let files = self.file.iter().map(|file| locate(here.join(file)).into()).collect();
+        Ok(Selection { turn: self.turn, session: self.session, files })
+    }
+}
+
 fn heading(turn: &Turn) -> String {
-    format!("Turn {}, {}: {}", turn.id, local_time(turn.at), shorten(&escape(&turn.summary), 100))
+    let what = if turn.id == turn.session { "Session" } else { "Turn" };
+    let summary = shorten(&escape(&turn.summary), 100);
+    format!("{what} {}, {}: {summary}", turn.id, local_time(turn.at))
 }
 
 impl Diff {
@@ -52,8 +83,11 @@ impl Diff {
             );
             return Ok(());
         }
-        let report =
-            client.call(&call::Changes { workspace, turn: self.turn, with_diffs: true })?;
+        let report = client.call(&call::Changes {
+            workspace,
+            selection: self.which.selection()?,
+            with_diffs: true,
+        })?;
         if self.format.json {
             return output::json(&report);
         }
@@ -63,7 +97,7 @@ impl Diff {
                 if is_absent {
                     "/dev/null".into()
                 } else {
-                    format!("{prefix}/{}", escape(&file.path.to_string()))
+                    format!("{prefix}/{}", escape(file.path.to_string().trim_start_matches('/')))
                 }
             };
             say(format!(
@@ -81,7 +115,9 @@ impl Diff {
 }
 
 fn list(files: &[FileReport], [remove, restore]: [&str; 2]) {
-    for file in files {
+    // What is left alone is never cut short.
+    let (named, rest) = files.split_at(files.len().min(MAX_LISTED));
+    for file in named.iter().chain(rest.iter().filter(|file| file.left_alone.is_some())) {
         let path = escape(&file.path.to_string());
         say(match &file.left_alone {
             Some(why) => format!("  left alone  {path}: {why}"),
@@ -91,15 +127,20 @@ fn list(files: &[FileReport], [remove, restore]: [&str; 2]) {
             ),
         });
     }
+    let others = rest.iter().filter(|file| file.left_alone.is_none()).count();
+    if others > 0 {
+        say(format!("  and {others} more, which `byleave diff` shows"));
+    }
 }
 
 impl Undo {
     pub fn run(self, home: &Home) -> Result<()> {
         let client = Client::start(home)?;
         let workspace = local::workspace()?;
+        let mut selection = self.which.selection()?;
         let plan = client.call(&call::Changes {
             workspace: workspace.clone().into(),
-            turn: self.turn,
+            selection: selection.clone(),
             with_diffs: false,
         })?;
         say(heading(&plan.turn));
@@ -114,7 +155,9 @@ impl Undo {
                 Failure::refusal("nothing was undone").hint("pass --yes to carry out this plan")
             );
         }
-        let done = client.call(&call::Undo { workspace: workspace.into(), turn: plan.turn.id })?;
+        // Another turn may have become the last meanwhile.
+        selection.turn = selection.session.is_none().then_some(plan.turn.id);
+        let done = client.call(&call::Undo { workspace: workspace.into(), selection })?;
         let surprises: Vec<FileReport> = done
             .files
             .into_iter()

@@ -1,0 +1,244 @@
+//! Says what speaks against changing a path, from the path alone.
+
+use byleave_assess::sensitive_paths::SensitivePaths;
+use std::path::{Path, PathBuf};
+
+/// The entries of the home directory that start with a dot, and are the user's rather than a tool's.
+const SHELL_START_UP: &[&str] =
+    &[".profile", ".bashrc", ".bash_profile", ".bash_login", ".zshrc", ".zshenv", ".zprofile"];
+/// Programs try these in passing, and do without.
+const TRIED_IN_PASSING: &[&str] = &["/dev", "/run", "/sys", "/var/cache", "/var/log"];
+
+/// Why a change needs an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Risk {
+    /// byleave's own files, for which the answer is always no.
+    Own,
+    Outside,
+    Secret,
+    /// A protected file that is not git's.
+    Settings,
+    /// Git could run something, or be led elsewhere.
+    Git,
+    /// Undo cannot keep what would be lost.
+    Unkept,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Concern {
+    pub risk: Risk,
+    /// The file or directory within which the command's changes belong together.
+    pub scope: PathBuf,
+}
+
+/// What stands at a path, or is about to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Directory,
+    /// A local link leads to a name in its own directory.
+    Link {
+        is_local: bool,
+    },
+    Special,
+}
+
+/// All paths are the host's, with no link in them.
+pub struct Boundary {
+    /// The directories of the profile in which the command may change ordinary files.
+    pub roots: Vec<PathBuf>,
+    /// The paths that were approved with the command.
+    pub granted: Vec<PathBuf>,
+    /// The paths outside the others that have been approved since.
+    pub reached: Vec<PathBuf>,
+    /// Protected although their names do not say so: a link or git's configuration leads to them.
+    pub protected: Vec<PathBuf>,
+    pub secrets: Vec<PathBuf>,
+    /// The secrets that a rule knows by their paths, and that therefore must not move.
+    pub denied: Vec<PathBuf>,
+    pub own: Vec<PathBuf>,
+    pub home: PathBuf,
+    pub sensitive: SensitivePaths,
+}
+
+/// As `Path::starts_with`, for paths with no `.` and no doubled slash, and several times as fast.
+pub fn lies_in(path: &Path, directory: &Path) -> bool {
+    let rest =
+        path.as_os_str().as_encoded_bytes().strip_prefix(directory.as_os_str().as_encoded_bytes());
+    rest.is_some_and(|rest| {
+        rest.is_empty() || rest.starts_with(b"/") || directory.parent().is_none()
+    })
+}
+
+fn holder<'l>(list: &'l [PathBuf], path: &Path) -> Option<&'l PathBuf> {
+    list.iter().find(|listed| lies_in(path, listed))
+}
+
+impl Boundary {
+    pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
+        self.roots.iter().chain(&self.granted).chain(&self.reached)
+    }
+
+    pub fn is_root(&self, path: &Path) -> bool {
+        self.writable().any(|root| root == path)
+    }
+
+    /// The innermost of the profile's directories that holds the path, or else the outermost approved path that does.
+    /// A directory of the profile does not hold itself, since its name lies outside.
+    pub fn root_of(&self, path: &Path) -> Option<&Path> {
+        let length = |root: &&PathBuf| root.as_os_str().len();
+        let holding = self
+            .roots
+            .iter()
+            .filter(|root| lies_in(path, root) && length(root) < path.as_os_str().len());
+        let approved = self.granted.iter().chain(&self.reached).filter(|it| lies_in(path, it));
+        holding.max_by_key(length).or_else(|| approved.min_by_key(length)).map(PathBuf::as_path)
+    }
+
+    pub fn is_reached(&self, path: &Path) -> bool {
+        holder(&self.reached, path).is_some()
+    }
+
+    pub fn is_own(&self, path: &Path) -> bool {
+        holder(&self.own, path).is_some()
+    }
+
+    pub fn secret_holding(&self, path: &Path) -> Option<&Path> {
+        holder(&self.secrets, path).or(holder(&self.denied, path)).map(PathBuf::as_path)
+    }
+
+    pub fn is_denied(&self, path: &Path) -> bool {
+        holder(&self.denied, path).is_some()
+    }
+
+    /// Whether a change outside the profile is not worth a question: tools keep their state in the home directory, and
+    /// leave compiled files beside the system's.
+    pub fn is_tried_in_passing(&self, path: &Path) -> bool {
+        let in_home = path.strip_prefix(&self.home).ok().and_then(|inner| inner.iter().next());
+        let is_a_tools = in_home.is_some_and(|name| {
+            name.as_encoded_bytes().starts_with(b".")
+                && !SHELL_START_UP.iter().any(|it| name == *it)
+        });
+        is_a_tools
+            || path.iter().any(|name| name == "__pycache__")
+            || TRIED_IN_PASSING.iter().any(|directory| path.starts_with(directory))
+    }
+
+    /// The protected file or directory that a path belongs to, other than git's.
+    pub fn settings_holding(&self, path: &Path, kind: Kind) -> Option<PathBuf> {
+        let root = self.root_of(path)?;
+        let is_link = matches!(kind, Kind::Link { .. });
+        let leads_on = || {
+            self.sensitive.leads_to_protected(path, root)
+                || self.protected.iter().any(|protected| lies_in(protected, path))
+        };
+        let listed = self
+            .protected
+            .iter()
+            .find(|it| lies_in(path, it) && self.sensitive.extends_to(it, path));
+        let by_name = || self.sensitive.protector_of(path, root);
+        let scope = listed.map(PathBuf::as_path).or_else(by_name);
+        scope.or_else(|| (is_link && leads_on()).then_some(path)).map(Path::to_owned)
+    }
+
+    /// Whether moving a directory changes what this entry of it means. `.envrc` is as protected at one place as at the
+    /// other, but a link or git's configuration leads to one place only.
+    pub fn move_changes_settings(&self, from: &Path, to: &Path, kind: Kind) -> bool {
+        self.settings_holding(from, kind).is_some() != self.settings_holding(to, kind).is_some()
+            || [from, to].iter().any(|path| holder(&self.protected, path).is_some())
+    }
+
+    /// Whether the approval of the command itself covers this. A directory opens the protected files or secrets in it
+    /// only if it was asked for as one.
+    pub fn grants(&self, risk: Risk, path: &Path) -> bool {
+        let opens = |granted: &PathBuf| match risk {
+            Risk::Own | Risk::Unkept => false,
+            _ if granted == path => !self.roots.contains(granted),
+            Risk::Outside => true,
+            Risk::Secret => self.sensitive.names_secret(granted) || self.secrets.contains(granted),
+            Risk::Settings | Risk::Git => {
+                let is_protected = self
+                    .sensitive
+                    .is_protected(granted, self.root_of(granted).and_then(Path::parent));
+                !self.roots.contains(granted) && (is_protected || self.protected.contains(granted))
+            }
+        };
+        self.granted.iter().any(|granted| lies_in(path, granted) && opens(granted))
+    }
+
+    /// Call after a directory has been renamed.
+    pub fn follow_move(&mut self, from: &Path, to: &Path) {
+        let inside = self.secrets.iter().filter_map(|secret| secret.strip_prefix(from).ok());
+        let moved = Vec::from_iter(inside.map(|inner| to.join(inner).components().collect()));
+        self.secrets.retain(|secret| !lies_in(secret, from) || lies_in(secret, to));
+        self.secrets.extend::<Vec<PathBuf>>(moved);
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+    use byleave_core::settings::PathLists;
+
+    pub fn boundary() -> Boundary {
+        Boundary {
+            roots: vec!["/h/w".into(), "/h/added".into()],
+            granted: vec!["/h/w/.codex".into(), "/h/out".into()],
+            reached: Vec::new(),
+            protected: vec!["/h/w/tools/hooks".into()],
+            secrets: vec!["/h/w/api/.env".into()],
+            denied: Vec::new(),
+            own: vec!["/h/state".into()],
+            home: "/h".into(),
+            sensitive: SensitivePaths::new(&PathLists::default()),
+        }
+    }
+
+    #[test]
+    fn a_protected_name_counts_at_any_depth_and_in_any_case_but_not_in_a_dependency() {
+        let link = Kind::Link { is_local: true };
+        for (path, kind, scope) in [
+            ("/h/w/a/b/.ENVRC", Kind::File, Some("/h/w/a/b/.ENVRC")),
+            ("/h/added/.claude/x/y", Kind::File, Some("/h/added/.claude")),
+            ("/h/out/.envrc", Kind::File, Some("/h/out/.envrc")),
+            ("/h/w/.claude/worktrees/t/a", Kind::File, None),
+            (
+                "/h/w/.claude/worktrees/t/.envrc",
+                Kind::File,
+                Some("/h/w/.claude/worktrees/t/.envrc"),
+            ),
+            ("/h/w/.vscode", Kind::Directory, None),
+            ("/h/w/.vscode/extensions.json", Kind::File, None),
+            ("/h/w/.vscode", link, Some("/h/w/.vscode")),
+            ("/h/w/.github", link, Some("/h/w/.github")),
+            ("/h/w/tools", Kind::Directory, None),
+            ("/h/w/tools", link, Some("/h/w/tools")),
+            ("/h/w/tools/hooks/pre-push", Kind::File, Some("/h/w/tools/hooks")),
+            ("/h/w/tools/hooks2", Kind::File, None),
+            ("/h/w/node_modules/p/.vscode/tasks.json", Kind::File, None),
+        ] {
+            assert_eq!(
+                boundary().settings_holding(Path::new(path), kind),
+                scope.map(PathBuf::from),
+                "{path}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_root_does_not_hold_its_own_name_or_its_neighbours() {
+        let boundary = boundary();
+        let roots =
+            ["/h/w", "/h/w2/a", "/h/w/a", "/h/out"].map(|it| boundary.root_of(Path::new(it)));
+        assert_eq!(roots, [None, None, Some(Path::new("/h/w")), Some(Path::new("/h/out"))]);
+    }
+
+    #[test]
+    fn a_granted_directory_opens_protected_files_only_if_it_is_one() {
+        let grants = |risk, path| boundary().grants(risk, Path::new(path));
+        assert!(grants(Risk::Settings, "/h/w/.codex/config.toml"));
+        assert!(!grants(Risk::Settings, "/h/out/.envrc"));
+        assert!(!grants(Risk::Git, "/h/out/.git/hooks/pre-commit"));
+        assert!(!grants(Risk::Secret, "/h/w/.codex/auth.json"));
+    }
+}

@@ -1,0 +1,16 @@
+//! The guard on Linux: one thread for each job, which takes that job's calls from a seccomp listener.
+
+mod calls;
+mod drafts;
+mod entry;
+mod hard_links;
+mod locate;
+mod made;
+mod moves;
+mod review;
+mod serve;
+mod state;
+mod thread;
+
+pub use made::MadeDirectories;
+pub use serve::{Guard, GuardSettings};

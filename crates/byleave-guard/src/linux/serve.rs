@@ -1,0 +1,353 @@
+//! A guard's thread. It takes one call at a time, and sets aside those that wait for an answer.
+
+use super::calls::Caller;
+use super::drafts::is_being_written;
+use super::entry::Stop;
+use super::made::MadeDirectories;
+use super::state::{KnownLinks, State};
+use super::thread::Thread;
+use crate::boundary::Boundary;
+use crate::question::{Answer, Answers, Gate, Question};
+use byleave_core::checkpoint::Turn;
+use byleave_core::{Context, Result};
+use byleave_host::os::attributes::part_from_other_threads;
+use byleave_host::os::waker::Waker;
+use byleave_host::wait;
+use byleave_sandbox::{FileCall, GuardLink, Listener, NewEntry, Reply, TrappedCall};
+use byleave_workspace::{Journal, JournalSettings};
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+/// After this long without a call, the guard notes what the command has left in its files, and looks after the calls
+/// that wait.
+const PAUSE: Duration = Duration::from_millis(50);
+/// It does so this often if there is no pause. After a pause this long, what it has noted can be undone.
+const LONG_PAUSE: Duration = Duration::from_secs(2);
+/// How often a call is tried while its files keep changing under it.
+const MAX_ATTEMPTS: usize = 20;
+
+pub struct GuardSettings {
+    pub boundary: Boundary,
+    /// `None` turns undo off.
+    pub journal: Option<JournalSettings>,
+    /// The file by which all of the user's guards take turns.
+    pub lock_file: PathBuf,
+    pub made: Arc<MadeDirectories>,
+    pub gate: Arc<dyn Gate>,
+}
+
+enum Message {
+    Answered(Box<Question>, Answer),
+    /// With whom to tell when the earlier changes can be undone.
+    NextTurn(Turn, Sender<()>),
+    Finish,
+}
+
+#[derive(Clone)]
+struct Mailbox {
+    sender: Sender<Message>,
+    waker: Arc<Waker>,
+}
+
+impl Mailbox {
+    /// A thread that has ended needs no message.
+    fn send(&self, message: Message) {
+        let _ = self.sender.send(message);
+        self.waker.wake();
+    }
+}
+
+/// The write guard of one job. If it fails, so does every call that would change a file.
+pub struct Guard {
+    mailbox: Mailbox,
+    thread: Option<JoinHandle<Option<PathBuf>>>,
+}
+
+impl Guard {
+    pub fn start(link: GuardLink, settings: GuardSettings) -> Result<Self> {
+        let (sender, messages) = channel();
+        let mailbox = Mailbox { sender, waker: Waker::new()? };
+        let own_mailbox = mailbox.clone();
+        let thread = std::thread::Builder::new().spawn(move || {
+            let gate = Arc::clone(&settings.gate);
+            let served = serve(link, settings, own_mailbox, &messages);
+            served
+                .inspect_err(|failure| {
+                    gate.note(&format!("the command cannot change any file: {failure}"))
+                })
+                .ok()?
+        });
+        Ok(Self { mailbox, thread: Some(thread.doing("start a thread")?) })
+    }
+
+    /// Hands the changes so far over to undo. Those that follow belong to another turn.
+    pub fn begin_turn(&self, turn: Turn) {
+        let (done, is_done) = channel();
+        self.mailbox.send(Message::NextTurn(turn, done));
+        let _ = is_done.recv();
+    }
+
+    /// Call when the job's processes are gone. Returns the last path outside the profile that it could not write, and
+    /// that was not worth a question.
+    pub fn finish(&mut self) -> Option<PathBuf> {
+        self.mailbox.send(Message::Finish);
+        self.thread.take()?.join().ok()?
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+struct Server {
+    state: State,
+    listener: Listener,
+    journal: Option<JournalSettings>,
+    mailbox: Mailbox,
+    proc: File,
+    lock: File,
+    /// The oldest comes first.
+    waiting: Vec<(TrappedCall, Box<Question>)>,
+    /// The one question that is being asked, and what withdraws it.
+    asking: Option<(Box<Question>, Arc<Waker>)>,
+    last_call: Instant,
+    last_round: Instant,
+}
+
+fn serve(
+    link: GuardLink,
+    settings: GuardSettings,
+    mailbox: Mailbox,
+    messages: &Receiver<Message>,
+) -> Result<Option<PathBuf>> {
+    let GuardSettings { boundary, journal, lock_file, made, gate } = settings;
+    let doing = "start the write guard";
+    part_from_other_threads().doing(doing)?;
+    byleave_sandbox::keep_only_a_commands_capabilities().doing(doing)?;
+    let lock =
+        File::options().append(true).create(true).mode(0o600).open(&lock_file).doing(doing)?;
+    let [has_started, _] =
+        wait::for_input([Some(link.as_fd()), Some(mailbox.waker.0.as_fd())], None).doing(doing)?;
+    let Some(listener) = has_started.then(|| link.take_listener()).flatten() else {
+        return Ok(None);
+    };
+    let state = State {
+        boundary,
+        answers: Answers::default(),
+        gate,
+        link,
+        journal: None,
+        maker: made.new_maker(),
+        made,
+        drafts: Vec::new(),
+        links: KnownLinks::default(),
+        is_alone: false,
+        passed_over: None,
+    };
+    let (proc, now) = (File::open(Path::new("/proc")).doing(doing)?, Instant::now());
+    let (waiting, asking) = (Vec::new(), None);
+    let mut server = Server {
+        state,
+        listener,
+        journal,
+        mailbox,
+        proc,
+        lock,
+        waiting,
+        asking,
+        last_call: now,
+        last_round: now,
+    };
+    let served = server.run(messages).doing("wait for the command's calls");
+    server.withdraw();
+    server.settle_drafts(true);
+    server.finish_journal();
+    served.map(|()| server.state.passed_over)
+}
+
+/// Whether a call can change what other paths mean, so that no other may be judged meanwhile.
+fn has_to_be_alone(call: &FileCall) -> bool {
+    matches!(
+        call,
+        FileCall::Rename { .. }
+            | FileCall::HardLink { .. }
+            | FileCall::Make { entry: NewEntry::Link(_) | NewEntry::Socket(_), .. }
+    )
+}
+
+impl Server {
+    fn run(&mut self, messages: &Receiver<Message>) -> std::io::Result<()> {
+        let mut has_callers = true;
+        loop {
+            let mut sources = [
+                PollFd::new(&self.mailbox.waker.0, PollFlags::IN),
+                PollFd::new(&self.listener, PollFlags::IN),
+            ];
+            let count = if has_callers { 2 } else { 1 };
+            let ready = wait::for_events(&mut sources[..count], self.timeout())?;
+            let has_call = sources[1].revents().contains(PollFlags::IN);
+            has_callers &= has_call || sources[1].revents().is_empty();
+            if has_call && let Some(call) = self.listener.receive() {
+                self.take(call);
+                self.last_call = Instant::now();
+            }
+            if !ready.contains(&true)
+                || self.last_call.saturating_duration_since(self.last_round) > LONG_PAUSE
+            {
+                self.make_round();
+            }
+            if ready[0] {
+                self.mailbox.waker.reset();
+                for message in messages.try_iter() {
+                    match message {
+                        Message::Answered(question, answer) => {
+                            self.follow_answer(*question, &answer)
+                        }
+                        Message::NextTurn(turn, _done) => self.begin_turn(turn),
+                        Message::Finish => return Ok(()),
+                    }
+                }
+            }
+        }
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        let journal = self.state.journal.as_ref().filter(|journal| !journal.is_empty());
+        let has_news = self.last_call > self.last_round
+            && (journal.is_some() || !self.state.drafts.is_empty());
+        if has_news || !self.waiting.is_empty() { Some(PAUSE) } else { journal.map(|_| LONG_PAUSE) }
+    }
+
+    fn take(&mut self, trapped: TrappedCall) {
+        self.settle_drafts(false);
+        match self.try_call(&trapped) {
+            Ok(reply) => self.listener.reply(&trapped, reply),
+            Err(Stop::GoOn | Stop::Again) => self.listener.reply(&trapped, Reply::GoOn),
+            Err(Stop::Fail(error)) => self.listener.reply(&trapped, Reply::Failed(error)),
+            Err(Stop::Ask(question)) => {
+                self.waiting.push((trapped, question));
+                self.ask_next();
+            }
+        }
+    }
+
+    fn try_call(&mut self, trapped: &TrappedCall) -> Result<Reply, Stop> {
+        let call = trapped.call.as_ref().ok_or(Stop::GoOn)?;
+        if self.state.journal.is_none() {
+            self.state.journal = self.journal.clone().map(Journal::new);
+        }
+        let thread = Thread { proc: self.proc.as_fd(), id: trapped.thread };
+        let caller = Caller { thread, is_waiting: &|| self.listener.is_waiting(trapped) };
+        for attempt in 0..MAX_ATTEMPTS {
+            self.state.is_alone = attempt > 0 || has_to_be_alone(call);
+            if self.state.is_alone { self.lock.lock() } else { self.lock.lock_shared() }?;
+            let outcome = self.state.carry_out(&caller, call);
+            self.lock.unlock()?;
+            if !matches!(outcome, Err(Stop::Again)) {
+                return outcome;
+            }
+        }
+        Err(Stop::Again)
+    }
+
+    fn settle_drafts(&mut self, has_ended: bool) {
+        if !self.state.drafts.is_empty() && self.lock.lock().is_ok() {
+            self.state.settle_drafts(has_ended);
+            let _ = self.lock.unlock();
+        }
+    }
+
+    fn ask_next(&mut self) {
+        let Some((_, question)) = self.waiting.first().filter(|_| self.asking.is_none()) else {
+            return;
+        };
+        let (question, gate, mailbox) =
+            (question.clone(), Arc::clone(&self.state.gate), self.mailbox.clone());
+        let started = Waker::new().ok().and_then(|withdrawal| {
+            self.asking = Some((question.clone(), Arc::clone(&withdrawal)));
+            let ask = move || {
+                let ask =
+                    std::panic::AssertUnwindSafe(|| gate.ask(&question, withdrawal.0.as_fd()));
+                let answer = std::panic::catch_unwind(ask).unwrap_or(Answer::Refused);
+                mailbox.send(Message::Answered(question, answer));
+            };
+            std::thread::Builder::new().spawn(ask).ok()
+        });
+        if started.is_none() {
+            self.asking = None;
+            for (call, _) in std::mem::take(&mut self.waiting) {
+                self.listener.reply(&call, Reply::Failed(Errno::AGAIN));
+            }
+        }
+    }
+
+    /// Each call is judged again from the start, since anything may have happened to its files.
+    fn follow_answer(&mut self, question: Question, answer: &Answer) {
+        self.asking = None;
+        self.state.answers.record(question, answer);
+        for (call, _) in std::mem::take(&mut self.waiting) {
+            self.take(call);
+        }
+        self.last_call = Instant::now();
+    }
+
+    fn withdraw(&self) {
+        if let Some((_, withdrawal)) = &self.asking {
+            withdrawal.wake();
+        }
+    }
+
+    fn make_round(&mut self) {
+        self.last_round = Instant::now();
+        self.release_unwanted_calls();
+        self.settle_drafts(false);
+        let Some(journal) = self.state.journal.as_mut().filter(|journal| !journal.is_empty())
+        else {
+            return;
+        };
+        journal.settle(is_being_written);
+        if journal.is_settled() && self.last_call.elapsed() >= LONG_PAUSE {
+            self.finish_journal();
+        }
+    }
+
+    /// The kernel keeps a signal from a caller that has a handler for it, until the call returns.
+    fn release_unwanted_calls(&mut self) {
+        self.waiting.retain(|(call, _)| {
+            let is_wanted = self.listener.is_waiting(call)
+                && !Thread { proc: self.proc.as_fd(), id: call.thread }.is_told_to_end();
+            if !is_wanted {
+                self.listener.reply(call, Reply::Failed(Errno::INTR));
+            }
+            is_wanted
+        });
+        let asked = self.asking.as_ref().map(|(question, _)| question);
+        if !self.waiting.iter().any(|(_, question)| Some(question) == asked) {
+            self.withdraw();
+        }
+    }
+
+    fn begin_turn(&mut self, turn: Turn) {
+        self.settle_drafts(false);
+        self.finish_journal();
+        if let Some(journal) = &mut self.journal {
+            journal.turn = turn;
+        }
+    }
+
+    fn finish_journal(&mut self) {
+        if let Some(warning) = self.state.journal.take().and_then(Journal::finish) {
+            self.state.gate.note(&warning);
+        }
+    }
+}
