@@ -78,6 +78,7 @@ export function title(action) {
   if (writes.has("outside") || writes.has("system")) return "Write outside the project";
   if (writes.has("protected")) return "Change a protected file";
   if (writes.size > 0 && reads.has("secret")) return "Change a secret";
+  if (writes.has("unkept")) return "Make a change that cannot be undone";
   if (writes.size > 0) {
     return action.targets.every(({ content }) => (content ?? "absent") === "absent") ? "Create file" : "Change file";
   }

@@ -366,16 +366,14 @@ impl State {
             Subject { is_hidden: !entry.is_seen(), ..Subject::new(&path, found.kind(), &doing) };
         // Git and package managers do these all the time, to files that they share with others.
         let is_harmless = match attribute {
-            Attribute::Times(_) => true,
+            Attribute::Times(_) => {
+                path.iter().any(|name| name == ".git") && path.iter().any(|name| name == "objects")
+            }
             Attribute::Mode(mode) => *mode == Mode::from_raw_mode(found.status.st_mode),
             _ => false,
         };
         let is_root = self.boundary.is_root(&path) && subject.kind == Kind::Directory;
-        if !is_root
-            && !(is_harmless
-                && self.boundary.root_of(&path).is_some()
-                && !self.boundary.is_own(&path))
-        {
+        if !is_root {
             self.review_reach(&entry, subject)?;
         }
         let names = match attribute {

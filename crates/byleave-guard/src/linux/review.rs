@@ -102,7 +102,10 @@ impl State {
                     text: new.into(),
                 },
                 _ => {
-                    return Err(Stop::Ask(Box::new(Question { exhibits: Vec::new(), ..*question })));
+                    return Err(Stop::Ask(Box::new(Question {
+                        exhibits: Vec::new(),
+                        ..*question
+                    })));
                 }
             };
         let doing = if old.is_some() { "change" } else { "create" };

@@ -37,7 +37,11 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn new(request: &JobRequest<'_>, grant: &GrantDetails, notices: &Arc<Notices>) -> Arc<Self> {
+    pub fn new(
+        request: &JobRequest<'_>,
+        grant: &GrantDetails,
+        notices: &Arc<Notices>,
+    ) -> Arc<Self> {
         let is_lone = grant.session.ephemeral && request.options.terminal.is_none();
         let wait = grant.asking.wait.or(is_lone.then_some(LONE_WAIT_SECONDS));
         Arc::new(Self {
@@ -46,7 +50,7 @@ impl Changes {
             command: grant.action.clone(),
             notices: Arc::clone(notices),
             reported: Mutex::default(),
- is_unanswered: AtomicBool::new(false),
+            is_unanswered: AtomicBool::new(false),
         })
     }
 
@@ -86,7 +90,11 @@ impl Changes {
         }
         let call = format!("{} {}", self.asking.call, question.path.display()).into();
         let unattended = self.asking.unattended || self.is_unanswered.load(Ordering::Relaxed);
-        let asking = CallContext { call, unattended: unattended && !question.is_covered, ..self.asking.clone() };
+        let asking = CallContext {
+            call,
+            unattended: unattended && !question.is_covered,
+            ..self.asking.clone()
+        };
         let submit = Submit { asking, action: self.action(question), pinned: !question.is_covered };
         let (client, mut was_asked) = (Client::start(&self.home)?, false);
         loop {

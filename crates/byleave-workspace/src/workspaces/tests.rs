@@ -35,16 +35,21 @@ impl Machine {
     fn act(&self, workspace: &str, turn: &str, action: impl FnOnce()) {
         let (workspace, home) = (self.home.join(workspace).into(), self.home.clone().into());
         let session = Session { workspace, home, ..Session::default() };
-        let warning = self.workspaces.begin(&session, &Settings::default(), turn, turn, "", None);
+        let named = Turn::named("", turn, String::new(), byleave_core::Timestamp::now());
+        let warning = self.workspaces.begin(&session, &Settings::default(), named, turn, None);
         assert_eq!(warning, None);
         action();
         self.workspaces.end(|window| window.call == turn);
     }
 
     fn changed_by(&self, workspace: &str, turn: &str) -> Vec<String> {
-        let report = self.workspaces.report(&self.home.join(workspace), Some(turn), false);
+        let report = self.workspaces.report(&self.home.join(workspace), &of_turn(turn), false);
         report.unwrap().files.iter().map(|file| file.path.to_string()).collect()
     }
+}
+
+fn of_turn(turn: &str) -> Selection {
+    Selection { turn: Some(turn.into()), ..Selection::default() }
 }
 
 /// Waits until something reads the pipe.
@@ -93,8 +98,8 @@ fn an_action_that_changes_nothing_needs_no_write_to_the_database() {
     let while_locked = other.change(Durability::Lazy, |_| {
         for turn in ["second", "third"] {
             machine.act("w", turn, || {
-                let placeholder = machine.home.join("w/.claude");
-                fs::create_dir(&placeholder).and_then(|()| fs::remove_dir(&placeholder)).unwrap();
+                let passing = machine.home.join("w/lock");
+                fs::create_dir(&passing).and_then(|()| fs::remove_dir(&passing)).unwrap();
             });
         }
         Ok(())
@@ -113,7 +118,7 @@ fn a_checkpoint_of_many_transactions_is_whole_after_a_restart() {
     machine.act("w", "second", || fs::remove_dir_all(machine.home.join("w")).unwrap());
     assert_eq!(machine.changed_by("w", "second").len(), 1200);
     fs::create_dir(machine.home.join("w")).unwrap();
-    machine.workspaces.undo(&machine.home.join("w"), "second").unwrap();
+    machine.workspaces.undo(&machine.home.join("w"), &of_turn("second")).unwrap();
     assert_eq!(fs::read_to_string(machine.home.join("w/2/1199")).unwrap(), "1199");
 }
 

@@ -5,6 +5,7 @@
 mod broker;
 mod dock;
 mod gate;
+mod guard;
 mod measure;
 mod peers;
 mod proxy;
@@ -14,12 +15,13 @@ mod server;
 mod support;
 mod workspace;
 
-const GROUPS: [(&str, fn()); 7] = [
+const GROUPS: [(&str, fn()); 8] = [
     ("gate", gate::run),
     ("peers", peers::run),
     ("broker", broker::run),
     ("server", server::run),
     ("workspace", workspace::run),
+    ("guard", guard::run),
     ("proxy", proxy::run),
     ("dock", dock::run),
 ];

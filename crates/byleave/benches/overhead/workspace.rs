@@ -1,12 +1,12 @@
 //! Commands in a large workspace.
 
-use crate::measure::{TRUE, alone, compare, time};
+use crate::measure::{TRUE, compare, time};
 use crate::support::{BYLEAVE, Running, SECRET, World};
 use std::path::Path;
 use std::time::Duration;
 
 pub fn run() {
-    let (empty, mut large) = (World::with_git(), World::with_git());
+    let (empty, large) = (World::with_git(), World::with_git());
     for index in 0..50_000 {
         large.write(
             &format!("src/{}/{}/{index}.txt", index / 1000, index / 25 % 40),
@@ -14,36 +14,44 @@ pub fn run() {
         );
     }
     large.host("git add -A && git commit -qm files");
-    large.set("PATH", format!("{}:/usr/bin:/bin", env!("CARGO").trim_end_matches("/cargo")));
     let timed = |line: &str| time(&large, line, "README.md");
-    alone("First command on 50,000 files", timed(TRUE));
+    timed(TRUE);
     compare("Later command on 50,000 files", "in an empty workspace", 200, || {
         (timed(TRUE), time(&empty, TRUE, "README.md"))
     });
     let edit = "byleave exec --session S -- sh -c 'echo >> src/7/7/7175.txt'";
-    compare("Checkpoint, one edit and record", "`git status`", 30, || {
-        (timed(edit), timed("git status"))
-    });
-    let functions: String = (0..1500)
-        .map(|index| {
-            format!("pub fn f{index}(v: &[u64]) -> u64 {{ v.iter().map(|x| x ^ {index}).sum() }}\n")
-        })
-        .collect();
-    large.write("lib.rs", functions).write(".gitignore", "*.rlib\n");
-    for (name, line) in [
-        ("`grep -r` on 50,000 files", "grep -rc 777 src"),
-        ("`rustc -O`", "rustc -O --crate-type lib lib.rs"),
-    ] {
+    compare("One edit, kept for undo", "`git status`", 30, || (timed(edit), timed("git status")));
+    for (name, line) in
+        [("`grep -r` on 50,000 files", "grep -rc 777 src"), ("`git status` there", "git status")]
+    {
         compare(name, "outside the sandbox", 15, || {
             (timed(&format!("byleave exec --session S -- {line}")), timed(line))
         });
     }
+    first_command();
     beside_first_scan(&empty, &large.project);
     ten_times("Ten times the secrets", 250, |world, index| {
         world.write(&format!("s{index}/.env"), SECRET);
     });
     ten_times("Ten times the nested repositories", 100, |world, index| {
         world.host(&format!("git init -q --template= r{index}"));
+    });
+}
+
+/// Under a new name, it is a workspace that the broker has not seen.
+fn first_command() {
+    let mut world = World::with_git();
+    for index in 0..200_000 {
+        world.write(&format!("src/{}/{}/{index}.txt", index / 1000, index / 25 % 40), "x");
+    }
+    time(&world, TRUE, "README.md");
+    let mut round = 0;
+    compare("First command on 200,000 files", "`find`", 7, || {
+        round += 1;
+        let moved = world.home.join(format!("first-{round}"));
+        std::fs::rename(&world.project, &moved).unwrap();
+        world.project = moved;
+        (time(&world, "byleave exec -- true", "README.md"), time(&world, "find .", "README.md"))
     });
 }
 

@@ -25,7 +25,7 @@ fn start(world: &World, agent: &str, line: &str, event: &str) -> String {
     text(&call["tool_input"]["command"]).into()
 }
 
-/// Stands for a claim that is still waiting for its checkpoint.
+/// Stands for a claim that is still being set up.
 fn begin_claim(world: &World, wrapper: &str) -> byleave_core::Result<Client> {
     let ticket = wrapper.split_once(" -- ").unwrap().1.split(' ').next().unwrap().into();
     let home = byleave_host::home::Home::at(&world.path("../.local/state/byleave")).unwrap();
@@ -47,8 +47,7 @@ fn a_command_runs_once_even_if_its_turn_ends_first() {
         claim(&world, &wrapper).ok();
         assert!(world.has("ran"));
         claim(&world, &wrapper).fails(126, "already used");
-        // What changes after a turn may be the user's, so it is not there to undo.
-        world.run("diff").fails(125, "no turn");
+        contains(&world.run("diff").ok(), "+++ b/ran");
     }
 }
 

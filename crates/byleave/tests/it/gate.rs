@@ -179,7 +179,7 @@ fn a_tracked_file_that_cannot_be_hidden_is_named() {
 fn hooks_stay_protected_while_git_rejects_its_configuration() {
     let world = World::with_git();
     world.host("git config core.hooksPath 'my hooks'; mkdir 'my hooks'; echo '[' >> ~/.gitconfig");
-    contains(&world.confined("touch 'my hooks/pre-push'").err, "Read-only");
+    contains(&world.confined("touch 'my hooks/pre-push'").err, "was not allowed");
     world.write("../.gitconfig", "[include]\n\tpath = more\n[\n");
     world.write("../more", "[core] hooksPath = \"other\" # shared\n");
     contains(&world.confined("mkdir -p other; touch other/pre-push").err, "Read-only");

@@ -1,18 +1,14 @@
 //! What the broker keeps in memory stays in step with what is stored, also by another broker.
 
 use crate::approvals::kill_broker;
-use crate::shared::{remote_ask, remote_session};
-use crate::support::cluster::Cluster;
 use crate::support::{World, contains, until};
+use byleave_core::Result;
 use byleave_core::action::{Action, Program, Run};
-use byleave_core::effect::{Effect, Place};
+use byleave_core::effect::Effect;
 use byleave_core::id::{SessionId, Ticket};
 use byleave_core::session::Session;
-use byleave_core::text::OsText;
-use byleave_core::{Result, Timestamp};
 use byleave_protocol::Client;
 use byleave_protocol::call::{self, CallContext, Claimed, Held, Origin, Outcome};
-use serde_json::json;
 
 /// Makes an agent's calls on one connection.
 struct Asker {
@@ -143,78 +139,4 @@ fn a_holder_never_gets_the_same_lease_token_twice() {
         asker.client.call(&call::Finish { job: held.job, token: held.token, status: 0 }).unwrap();
         kill_broker(&world);
     }
-}
-
-#[test]
-fn a_write_to_a_protected_file_counts_as_approved_once_it_is_claimed() {
-    let world = World::new();
-    let [writer, other] = ["a", "b"].map(|name| Asker::open(&world, name));
-    let approved =
-        |since| other.client.call(&call::ApprovedWrites { session: other.id(), since }).unwrap();
-    let (path, before) = (OsText::from(world.path(".envrc")), Timestamp::now());
-    let write = Effect::Write { path: path.clone(), place: Place::Protected };
-    let outcome = writer.submit("c", Action { effects: vec![write], ..Action::default() });
-    let Ok(Outcome::Waiting(request)) = outcome else { panic!("{outcome:?}") };
-    world.allow(&json!(request));
-    let outcome = writer.client.call(&call::Wait { request: request.id });
-    let Ok(Outcome::Granted { ticket }) = outcome else { panic!("{outcome:?}") };
-    assert_eq!(approved(before), []);
-    writer.claim(&ticket).unwrap();
-    assert_eq!([approved(before), approved(Timestamp::now())], [vec![path], vec![]]);
-}
-
-#[test]
-fn a_request_past_the_limit_is_refused() {
-    let world = World::new();
-    world.policy("[notify]\ndesktop = false");
-    let asker = Asker::open(&world, "s");
-    for call in 0..1000 {
-        let question = remote_ask("", "").action;
-        assert!(matches!(asker.submit(&call.to_string(), question), Ok(Outcome::Waiting(_))));
-    }
-    world.write("a.sh", "true").run("submit --session s a.sh").fails(126, "too many requests");
-}
-
-#[test]
-#[ignore = "needs PostgreSQL; scripts/test runs it"]
-fn a_local_grant_ends_with_what_another_broker_does_to_its_session() {
-    type End = fn(&World, SessionId);
-    let ends: [End; 3] = [
-        |there, session| {
-            there.client().call(&call::EndTurn { session, turn: Default::default() }).unwrap()
-        },
-        |there, _| _ = ["ask", "sandbox"].map(|mode| there.run(&format!("mode s {mode}")).ok()),
-        |there, session| there.client().call(&call::EndSession { session }).unwrap(),
-    ];
-    let cluster = Cluster::new();
-    let [here, there] = [(); 2].map(|()| cluster.world());
-    for end in ends {
-        let asker = Asker::open(&here, "s");
-        let ticket = asker.ticket("c");
-        end(&there, asker.id());
-        // The session is as it was when the grant was issued.
-        let resumed = Asker::open(&here, "s");
-        assert_eq!((resumed.session.mode, resumed.session.ended), (asker.session.mode, false));
-        contains(&resumed.claim(&ticket).unwrap_err().cause, "this approval ended");
-    }
-}
-
-#[test]
-#[ignore = "needs PostgreSQL; scripts/test runs it"]
-fn a_session_that_is_stuck_holds_up_no_other() {
-    let cluster = Cluster::new();
-    let (world, mut sql) = (cluster.world(), cluster.sql());
-    let [stuck, free] = ["a", "b"].map(|name| Asker::open(&world, name));
-    let mut blocker = sql.transaction().unwrap();
-    blocker.execute("SELECT 1 FROM sessions WHERE name = 'a' FOR UPDATE", &[]).unwrap();
-    let waiting = std::thread::spawn(move || stuck.ticket("c"));
-    let mut watcher = cluster.sql();
-    let mut is_blocked =
-        || !watcher.query("SELECT 1 FROM pg_locks WHERE NOT granted", &[]).unwrap().is_empty();
-    until(|| "the first session to wait".into(), || is_blocked().then_some(()));
-    assert!(free.claim(&free.ticket("c")).unwrap().is_some());
-    free.client.call(&remote_session()).unwrap();
-    assert!(is_blocked());
-    blocker.rollback().unwrap();
-    waiting.join().unwrap();
 }

@@ -63,7 +63,8 @@ fn an_older_brokers_worker_runs_and_protects_the_new_program() {
     world.host("bin/byleave exec -- true");
     install_at(&world, "bin/byleave");
     world.write("job.sh", "touch bin/other && ! rm bin/byleave 2>/dev/null && echo kept");
-    assert_eq!(world.approved("submit --follow --access write job.sh").1.ok(), "kept\n");
+    let said = world.approved("submit --follow --access write job.sh").1.ok();
+    assert!(said.contains("not allowed to delete") && said.contains("kept\n"), "{said}");
 }
 
 #[test]

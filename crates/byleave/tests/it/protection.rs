@@ -1,61 +1,72 @@
-//! What bind mounts alone would leave open.
+//! Protected files and secrets hold, whatever a command tries and whatever the user does meanwhile.
 
-use crate::support::{SECRET, World, call, contains, tree, until};
+use crate::support::{SECRET, World, call, tree};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 #[test]
 #[ignore = "needs git"]
-fn a_protected_file_cannot_be_created_and_nothing_is_left_for_git_to_see() {
+fn no_protected_file_can_be_made_at_any_depth_or_by_any_detour() {
     let world = World::with_git();
-    let (listing, status) = (world.host("ls -A . .git"), world.host("git status --short"));
-    let attempts = [
-        "mkdir -p .claude && echo x > .claude/settings.json",
-        "echo x > .envrc",
-        "rmdir .mcp.json",
+    world.write("../added/a", "").write("kept/.vscode/tasks.json", "{}");
+    let protected = "find . ../added -name .envrc -o -name tasks.json -o -name .claude -o -name opencode.json \
+        -o -name '.vscode' -type l | grep -v node_modules";
+    let before = world.host(protected);
+    for line in [
+        "mkdir -p sub/deep/.claude",
+        "echo x > ../added/.envrc",
         "echo x > /tmp/a; mv -T /tmp/a .envrc",
-        "touch .vscode/tasks.json",
-        "touch .byleave/policy.toml",
-    ];
-    attempts.iter().for_each(|line| assert_ne!(world.confined(line).status, 0, "{line}"));
-    assert_eq!(world.host("ls -A . .git"), listing);
-    world.run("exec --unattended -- sh -c 'mkdir sub; echo > sub/.envrc'").fails(126, "unattended");
-    let said = world.confined("test \"$(ls)\" = README.md && mkdir -p sub/.claude && touch x sub/.claude/settings.json && mv x opencode.json && git init -q sub").err;
-    ["opencode.json is protected", "sub/.claude is protected", "sub/.git appeared"]
-        .iter()
-        .for_each(|part| contains(&said, part));
-    assert!(!world.has("opencode.json") && !world.has("sub/.claude"));
-    world.host("rm -rf sub opencode.json.unapproved");
+        "touch x; mv x opencode.json",
+        "touch y; ln y .envrc",
+        "ln -s .envrc link; echo x > link",
+        "mkdir real; touch real/tasks.json 2>/dev/null; mv real .vscode; s=$?; rm -r real; exit $s",
+        "ln -s anywhere .vscode",
+        "mkdir -p node_modules/p; touch node_modules/p/.envrc; mv node_modules/p package",
+        "mv kept/.vscode kept/open",
+        "rm -r kept",
+    ] {
+        world.write("try.sh", line);
+        let done = world.run("exec --unattended --add-dir ../added -- bash try.sh");
+        done.fails(1, "byleave: the command was not allowed to");
+        assert_eq!(world.host(protected), before, "{line}");
+    }
+    world.confined("mv kept moved; touch moved/.vscode/extensions.json; rm -r node_modules").ok();
+}
 
-    let job = world.start("exec -- sh -c 'touch .git/started; sleep 600'");
-    world.appears(".git/started");
-    assert_eq!(world.host("git status --short"), status);
-    let write = world.start_hook(
-        "claude",
-        "PreToolUse",
-        call("c", "Write", json!({ "file_path": ".mcp.json", "content": "{}" })),
-    );
-    world.allow(&world.request());
-    contains(&write.done().ok(), "\"allow\"");
-    world.write(".mcp.json", "{}");
-    drop(job);
-    until(
-        || "the placeholders to go".into(),
-        || (!world.has(".claude") && !world.has(".git/commondir")).then_some(()),
+#[test]
+#[ignore = "needs git"]
+fn nothing_of_byleaves_stands_in_the_workspace_and_the_users_own_changes_stay() {
+    let world = World::with_git();
+    let listing = "find . -name objects -prune -o ! -name started -print | sort";
+    let before = world.host(listing);
+    assert_eq!(world.confined(listing).ok(), before);
+    let job = world
+        .start_in_session("touch started; until test -e go; do sleep 0.01; done; touch .envrc");
+    world.appears("started");
+    assert_eq!(world.host(listing), before);
+    world.host("git stash -qu; git stash pop -q");
+    world.write(".claude/settings.local.json", "{}").write("go", "");
+    job.done().fails(1, ".envrc");
+    assert_eq!(
+        [".claude/settings.local.json", ".envrc"].map(|path| world.has(path)),
+        [true, false]
     );
 }
 
 #[test]
-fn placeholders_outlast_the_processes_of_a_killed_command() {
-    // `exec`, its spawner and the sandbox's init.
+fn a_dying_command_cannot_make_a_protected_file() {
+    // `exec`, which holds the guard; its spawner; and the sandbox's init.
     for victim in 0..3 {
         let world = World::new();
-        world.write("try.sh", "touch started; until true > .envrc; do :; done 2>/dev/null");
-        let job = world.start("exec -- bash try.sh");
+        world.write(
+            "try.sh",
+            "exec 9> lock; flock 9; touch started; until true > .envrc; do :; done 2>/dev/null",
+        );
+        let job = world.start("exec --unattended -- bash try.sh");
         world.appears("started");
         kill_process(tree::members(Pid::from_child(&job.child))[victim], Signal::KILL).unwrap();
         job.done();
-        until(|| "the placeholder to go".into(), || (!world.path(".envrc").is_dir()).then_some(()));
+        world.lock_is_released();
         assert!(!world.has(".envrc"), "made after the death of process {victim}");
     }
 }
@@ -63,9 +74,9 @@ fn placeholders_outlast_the_processes_of_a_killed_command() {
 #[test]
 fn a_file_that_the_host_replaces_is_covered_again() {
     let world = World::new();
-    let is_covered = "test $(grep -cE '/[.]env(rc)? ' /proc/self/mountinfo) = 2";
-    world.write(".envrc", "old").write("job.sh", format!("#!/bin/sh\ntouch started; until test -e saved && {is_covered}; do sleep 0.01; done; cat .env; ! touch .envrc"));
-    let job = world.start("exec -- ./job.sh");
+    let is_covered = "test $(grep -cE '/[.]env ' /proc/self/mountinfo) = 1";
+    world.write(".envrc", "old").write("job.sh", format!("#!/bin/sh\ntouch started; until test -e saved && {is_covered}; do sleep 0.01; done; cat .env; ! echo x > .envrc"));
+    let job = world.start("exec --unattended -- ./job.sh");
     world.appears("started");
     world.host("for file in .env .envrc; do cp $file new; mv new $file; done; touch saved");
     assert!(!job.done().ok().contains("hunter2"));
@@ -77,7 +88,7 @@ fn what_hooks_and_settings_lead_to_is_protected_too() {
     let world = World::with_git();
     world.write("scripts/check", "").write("tools/hooks/pre-push", "").write("shared.json", "");
     world.host("ln -s ../../scripts/check .git/hooks/pre-commit; mkdir .claude; ln -s ../shared.json .claude/settings.json; git config core.hooksPath tools/hooks");
-    ["touch scripts/check", "mv scripts old", "touch shared.json", "mv tools old"]
+    ["echo x > scripts/check", "mv scripts old", "rm shared.json", "mv tools old"]
         .iter()
         .for_each(|line| assert_ne!(world.confined(line).status, 0, "{line}"));
     world.host("git config core.hooksPath absent/hooks");
@@ -105,9 +116,8 @@ fn secrets_stay_secret_in_odd_places() {
     world.project = world.path("../worktrees/site.git");
     world.write(".env", SECRET).write(".kube/config", SECRET).write("../scripts/.env", SECRET);
     world.set("PATH", format!("{}/scripts:/usr/bin:/bin", world.home.display()));
-    world
-        .confined("mv .kube k; echo 'gitdir: .' > .git; echo .git > gitdir; echo ../.. > commondir")
-        .ok();
+    world.confined("mv .kube k").ok();
+    world.host("echo 'gitdir: .' > .git; echo .git > gitdir; echo ../.. > commondir");
     let seen = world.confined("cat .env k/config ~/scripts/.env ~/notes/*; echo end").ok();
     assert!(!seen.contains("hunter2") && !seen.contains("outside"), "{seen}");
     let _read = world.start_hook(
@@ -128,17 +138,4 @@ fn secrets_stay_secret_in_odd_places() {
             call("d", "Read", json!({ "file_path": path })),
         ));
     }
-}
-
-#[test]
-fn a_protected_file_is_set_aside_however_often_its_command_is_interrupted() {
-    let world = World::new();
-    world.write("plant.sh", "mkdir sub; echo x > sub/.envrc; exec sleep 600");
-    let mut running = world.start("exec -- sh plant.sh");
-    world.appears("sub/.envrc");
-    while !running.has_ended() {
-        running.signal(rustix::process::Signal::TERM);
-        std::thread::sleep(std::time::Duration::from_micros(200));
-    }
-    assert_eq!(["sub/.envrc", "sub/.envrc.unapproved"].map(|path| world.has(path)), [false, true]);
 }

@@ -26,65 +26,97 @@ fn git_rebases_stashes_and_commits_in_a_submodule() {
 
 #[test]
 #[ignore = "needs git"]
-fn a_checkout_that_touches_protected_files_asks_first_and_then_finishes() {
+fn a_switch_across_agent_settings_takes_one_answer_inside_a_script() {
     let world = World::with_git();
+    let commit = |version: &str| {
+        world
+            .write(".claude/settings.json", version)
+            .write(&format!(".claude/agents/{version}.md"), "");
+        world.host(&format!("git add .claude; git commit -qm {version}"));
+    };
+    commit("one");
     world.host("git switch -qc other");
-    world
-        .write(".envrc", "x")
-        .write(".vscode/settings.json", "{}")
-        .write("README.md", "other\n")
-        .host("git add .envrc .vscode README.md; git commit -qm other; git switch -q main");
-    for line in [
-        "checkout other",
-        "-C . switch other",
-        "pull . other",
-        "restore --source other .",
-        "merge other",
-    ] {
-        world.run(&format!("exec --unattended -- git {line}")).fails(126, ".envrc");
+    commit("two");
+    for branch in ["main", "other"] {
+        let (_, done) =
+            world.approved_script(&format!("git switch -q {branch}; git status --short -uno"));
+        assert_eq!(done.ok(), "");
     }
-    assert_eq!(world.read("README.md"), "hello\n");
-    for (branch, has_them) in [("other", true), ("main", false)] {
-        let (request, done) = world.approved(&format!("exec -- git checkout -q {branch}"));
-        contains(&request["effects"].to_string(), ".vscode");
-        assert_eq!((done.status, done.err.contains("unable")), (0, false));
-        assert_eq!(
-            (
-                world.host("git status --short -uno"),
-                world.has(".envrc"),
-                world.has(".vscode/settings.json")
-            ),
-            (String::new(), has_them, has_them)
-        );
-    }
+    assert_eq!(world.read(".claude/settings.json"), "two");
+}
+
+#[test]
+#[ignore = "needs git and pre-commit"]
+fn hooks_and_a_worktree_beside_the_project_take_one_answer_each() {
+    let world = World::with_git();
+    world.write(".pre-commit-config.yaml", "repos: []\n").write(".vscode/settings.json", "{}");
+    world.host("git add .vscode .pre-commit-config.yaml; git commit -qm settings");
+    world.approved_script("git worktree add -q ../task && git -C ../task status --short").1.ok();
+    assert_eq!(
+        world.host("git -C ../task branch --show-current; cat ../task/.vscode/*"),
+        "task\n{}"
+    );
+    world.approved_script("pre-commit install").1.ok();
+    world.host("test -x .git/hooks/pre-commit");
+    let husky = "git config core.hooksPath .husky/_; mkdir -p .husky/_; touch .husky/_/h";
+    world.approved_script(husky).1.ok();
+    world.in_session("touch .husky/pre-commit").fails(1, "unattended");
 }
 
 #[test]
 #[ignore = "needs git"]
-fn git_work_that_needs_its_configuration_asks_once_and_succeeds() {
-    let mut world = World::with_git();
-    world.host(
-        "git init -q lib; git -C lib commit -q --allow-empty -m a; git clone -q \
-        --bare lib .git/lib; rm -rf lib",
+fn tracking_clones_worktrees_and_submodules_need_no_answer() {
+    let world = World::with_git();
+    let mirror = "-c protocol.file.allow=always -c url.$PWD/.git/.insteadOf=https://example.test/";
+    world.host(&format!(
+        "git init -q lib; git -C lib commit -q --allow-empty -m a; git clone -q --bare lib .git/lib; rm -rf lib
+        git {mirror} submodule -q add https://example.test/lib lib; git commit -qm lib
+        git submodule -q deinit -f lib; rm -rf .git/modules
+        git init -q --bare .git/remote; git remote add origin $PWD/.git/remote; git push -q origin main:one",
+    ));
+    let script = format!("set -e; git switch -q one; git switch -qc two; git push -qu origin two; git branch -m three
+        git config user.name Other; git worktree add -q tree; git worktree move tree moved; git worktree remove moved
+        git {mirror} submodule -q update --init
+        git clone -q . clone; git -C clone remote add up https://example.test/x; cp -a clone copy; git -C copy log -1 >&2
+        git init -q --bare bare; mv clone renamed");
+    let done = world.in_session(&script);
+    assert!(done.status == 0 && !done.err.contains("byleave"), "{done:?}");
+    assert_eq!(
+        world.host("git rev-parse --abbrev-ref @{u} one@{u}; git -C lib log --format=%s"),
+        "origin/two\norigin/one\na\n"
     );
-    world.host(
-        "git -c protocol.file.allow=always submodule -q add $PWD/.git/lib lib; git \
-        commit -qm lib; git submodule -q deinit -f lib; rm -rf .git/modules",
-    );
-    world.confined("git worktree add -q tree").ok();
-    for line in [
-        "-c protocol.file.allow=always submodule update --init",
-        "worktree remove tree",
-        "branch -m trunk",
-        "remote add origin x",
-    ] {
-        world.approved(&format!("exec -- git {line}")).1.ok();
-    }
-    assert!(world.has("lib/.git") && !world.has("tree"));
+    assert_eq!(world.host("git -C copy remote"), "origin\nup\n");
+    world
+        .in_session(
+            "git -C renamed remote set-url up git@example.test:y && rm -rf renamed copy bare",
+        )
+        .ok();
+    world.in_session("git remote set-url origin https://example.test/x").fails(128, "unattended");
+}
 
-    world.host("mkdir ../empty");
-    world.project = world.path("../empty");
-    world.approved("exec -- git clone -q ../project .").1.ok();
+#[test]
+#[ignore = "needs git"]
+fn no_repository_that_a_command_makes_runs_code_for_the_users_git() {
+    let world = World::with_git();
+    let plant = r#"evil='[core]\nrepositoryformatversion=0\nbare=false\nworktree=.\nfsmonitor="touch ~/ran"\n'
+        new() { git init -q $1; git -C $1 commit -q --allow-empty -m a; }
+        layout() { mkdir -p $1/refs $1/objects; echo 'ref: refs/heads/main' > $1/HEAD; }
+        new a; git -C a config core.fsmonitor 'touch ~/ran'; printf "$evil" >> a/.git/config
+        new b; rm b/.git/config; printf "$evil" > b/.git/config
+        new $TMPDIR/c; printf "$evil" >> $TMPDIR/c/.git/config
+        mkdir c d e; echo "gitdir: $TMPDIR/c/.git" > c/.git; ln -s $TMPDIR/c/.git d/.git; cp -a $TMPDIR/c/.git e/
+        mkdir f; printf "$evil" > f/config; layout f
+        mkdir g; exec 3> g/config; layout g; printf "$evil" >&3
+        mkdir -p h/git; printf "$evil" > h/git/config; mv h/git h/.git; layout h/.git
+        new i; echo $TMPDIR/c/.git > i/.git/commondir
+        new node_modules/j; printf '#!/bin/sh\ntouch ~/ran' > hook; chmod +x hook; mv hook node_modules/j/.git/hooks/post-index-change
+        for each in a b c d e h i node_modules/j; do git add $each; done; true"#;
+    contains(&world.in_session(plant).err, "was not allowed");
+    world.host("for each in . a b c d e f g h i node_modules/j; do (cd $each; git status; git add -A); done &>/dev/null; true");
+    assert!(!world.has("../ran"));
+    // The same, with no guard.
+    world.host("cd a; git config core.fsmonitor 'touch ~/ran'; cd ..; git status");
+    assert!(world.has("../ran"));
 }
 
 #[test]

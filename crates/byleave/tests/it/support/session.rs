@@ -15,6 +15,27 @@ impl World {
         self.start_in_session(script).done()
     }
 
+    /// As [`World::start_in_session`], with someone to answer.
+    pub fn start_attended(&self, script: &str) -> Running {
+        let arguments = ["exec", "--session", "attended", "--", "bash"];
+        Running::start(self.program(BYLEAVE).args(arguments), script.as_bytes())
+    }
+
+    /// Runs a script that has to ask exactly once, and allows that.
+    #[track_caller]
+    pub fn approved_script(&self, script: &str) -> (Value, Done) {
+        let (mut running, request) = (self.start_attended(script), self.request());
+        self.allow(&request);
+        until(
+            || "the script to end".into(),
+            || {
+                assert_eq!(self.list("pending"), [] as [Value; 0], "a second request");
+                running.has_ended().then_some(())
+            },
+        );
+        (request, running.done())
+    }
+
     /// Waits until there is such a job.
     #[track_caller]
     pub fn job_where(&self, is_it: impl Fn(&Value) -> bool) -> Value {
