@@ -77,7 +77,8 @@ impl Change {
         let is_unbroken =
             later.before == self.after || later.before == self.before || later.after == self.after;
         Self {
-            before: self.before,
+            // Someone else's version in between is the one that must not be lost.
+            before: if is_unbroken || !later.was_seen { self.before } else { later.before },
             shared: self.shared || later.shared || !is_unbroken,
             was_seen: self.was_seen && later.was_seen,
             is_secret: self.is_secret || later.is_secret,

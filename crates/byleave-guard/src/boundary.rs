@@ -13,7 +13,7 @@ const TRIED_IN_PASSING: &[&str] = &["/dev", "/run", "/sys", "/var/cache", "/var/
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Risk {
     /// byleave's own files, for which the answer is always no.
-    Own,
+    Byleaves,
     Outside,
     Secret,
     /// A protected file that is not git's.
@@ -50,13 +50,13 @@ pub struct Boundary {
     /// The paths that were approved with the command.
     pub granted: Vec<PathBuf>,
     /// The paths outside the others that have been approved since.
-    pub reached: Vec<PathBuf>,
+    pub approved_outside: Vec<PathBuf>,
     /// Protected although their names do not say so: a link or git's configuration leads to them.
     pub protected: Vec<PathBuf>,
     pub secrets: Vec<PathBuf>,
     /// The secrets that a rule knows by their paths, and that therefore must not move.
     pub denied: Vec<PathBuf>,
-    pub own: Vec<PathBuf>,
+    pub byleaves: Vec<PathBuf>,
     pub home: PathBuf,
     pub sensitive: SensitivePaths,
 }
@@ -76,7 +76,7 @@ fn holder<'l>(list: &'l [PathBuf], path: &Path) -> Option<&'l PathBuf> {
 
 impl Boundary {
     pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
-        self.roots.iter().chain(&self.granted).chain(&self.reached)
+        self.roots.iter().chain(&self.granted).chain(&self.approved_outside)
     }
 
     pub fn is_root(&self, path: &Path) -> bool {
@@ -91,16 +91,19 @@ impl Boundary {
             .roots
             .iter()
             .filter(|root| lies_in(path, root) && length(root) < path.as_os_str().len());
-        let approved = self.granted.iter().chain(&self.reached).filter(|it| lies_in(path, it));
+        let approved =
+            self.granted.iter().chain(&self.approved_outside).filter(|it| lies_in(path, it));
         holding.max_by_key(length).or_else(|| approved.min_by_key(length)).map(PathBuf::as_path)
     }
 
-    pub fn is_reached(&self, path: &Path) -> bool {
-        holder(&self.reached, path).is_some()
+    /// Whether only an answer to the guard has put the path within reach.
+    pub fn is_approved_outside(&self, path: &Path) -> bool {
+        holder(&self.approved_outside, path).is_some()
+            && holder(&self.roots, path).or(holder(&self.granted, path)).is_none()
     }
 
-    pub fn is_own(&self, path: &Path) -> bool {
-        holder(&self.own, path).is_some()
+    pub fn is_byleaves(&self, path: &Path) -> bool {
+        holder(&self.byleaves, path).is_some()
     }
 
     pub fn secret_holding(&self, path: &Path) -> Option<&Path> {
@@ -141,6 +144,11 @@ impl Boundary {
         scope.or_else(|| (is_link && leads_on()).then_some(path)).map(Path::to_owned)
     }
 
+    /// Whether the name of a directory is part of what protects the files in it, as with `.vscode`.
+    pub fn leads_to_settings(&self, path: &Path) -> bool {
+        self.root_of(path).is_some_and(|root| self.sensitive.leads_to_protected(path, root))
+    }
+
     /// Whether moving a directory changes what this entry of it means. `.envrc` is as protected at one place as at the
     /// other, but a link or git's configuration leads to one place only.
     pub fn move_changes_settings(&self, from: &Path, to: &Path, kind: Kind) -> bool {
@@ -152,7 +160,7 @@ impl Boundary {
     /// only if it was asked for as one.
     pub fn grants(&self, risk: Risk, path: &Path) -> bool {
         let opens = |granted: &PathBuf| match risk {
-            Risk::Own | Risk::Unkept => false,
+            Risk::Byleaves | Risk::Unkept => false,
             _ if granted == path => !self.roots.contains(granted),
             Risk::Outside => true,
             Risk::Secret => self.sensitive.names_secret(granted) || self.secrets.contains(granted),
@@ -166,12 +174,14 @@ impl Boundary {
         self.granted.iter().any(|granted| lies_in(path, granted) && opens(granted))
     }
 
-    /// Call after a directory has been renamed.
+    /// Call after a directory has been renamed, or two have been exchanged.
     pub fn follow_move(&mut self, from: &Path, to: &Path) {
-        let inside = self.secrets.iter().filter_map(|secret| secret.strip_prefix(from).ok());
-        let moved = Vec::from_iter(inside.map(|inner| to.join(inner).components().collect()));
-        self.secrets.retain(|secret| !lies_in(secret, from) || lies_in(secret, to));
-        self.secrets.extend::<Vec<PathBuf>>(moved);
+        for secret in &mut self.secrets {
+            let moved = |from, to: &Path| {
+                Some(to.join(secret.strip_prefix(from).ok()?).components().collect())
+            };
+            *secret = moved(from, to).or_else(|| moved(to, from)).unwrap_or_else(|| secret.clone());
+        }
     }
 }
 
@@ -184,11 +194,11 @@ pub(crate) mod tests {
         Boundary {
             roots: vec!["/h/w".into(), "/h/added".into()],
             granted: vec!["/h/w/.codex".into(), "/h/out".into()],
-            reached: Vec::new(),
+            approved_outside: Vec::new(),
             protected: vec!["/h/w/tools/hooks".into()],
             secrets: vec!["/h/w/api/.env".into()],
             denied: Vec::new(),
-            own: vec!["/h/state".into()],
+            byleaves: vec!["/h/state".into()],
             home: "/h".into(),
             sensitive: SensitivePaths::new(&PathLists::default()),
         }

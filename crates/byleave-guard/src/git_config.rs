@@ -125,13 +125,17 @@ fn parse_header(inner: &str) -> Option<(&str, Option<&str>)> {
 pub struct ConfigFile<'a> {
     pub git_directory: &'a Path,
     /// Whether it is the main configuration of a repository that the session has made.
-    pub is_own: bool,
+    pub is_sessions: bool,
     pub boundary: &'a Boundary,
 }
 
 /// Whether git takes the value as it is written.
 fn is_literal(value: &str) -> bool {
     !value.is_empty() && !value.contains(['"', '\\', '#', ';'])
+}
+
+fn names_remote(setting: &Setting<'_>) -> bool {
+    matches!(setting.key.as_str(), "branch.*.remote" | "branch.*.pushremote")
 }
 
 /// Any other kind of address can start a program of its choice.
@@ -159,8 +163,17 @@ impl ConfigFile<'_> {
                 && (is_network_address(it.value) || it.value.starts_with('/'))
         };
         let matters =
-            |setting: &&Setting<'_>| !self.is_harmless(setting) && !is_first_address(setting);
+            |it: &&Setting<'_>| !self.is_harmless(it) && !is_first_address(it) && !names_remote(it);
+        // Git takes anything but a remote's name for an address.
+        let is_address = |setting: &Setting<'_>, file: &[Setting<'_>]| {
+            let defines_it =
+                |it: &Setting<'_>| it.key == "remote.*.url" && it.subsection == Some(setting.value);
+            setting.value != "." && !(is_literal(setting.value) && file.iter().any(defines_it))
+        };
+        let is_new_address =
+            |it: &Setting<'_>| is_address(it, &new) && !(old.contains(it) && is_address(it, &old));
         old.iter().filter(matters).eq(new.iter().filter(matters))
+            && !new.iter().filter(|it| names_remote(it)).any(is_new_address)
     }
 
     fn is_harmless(&self, Setting { key, value, .. }: &Setting<'_>) -> bool {
@@ -168,22 +181,18 @@ impl ConfigFile<'_> {
         let lists = |keys: &[&str]| {
             keys.iter().any(|it| it == key || it.strip_suffix(".*") == Some(section))
         };
-        if lists(HARMLESS) || (self.is_own && lists(HARMLESS_IN_OWN)) {
+        if lists(HARMLESS) || (self.is_sessions && lists(HARMLESS_IN_OWN)) {
             return true;
         }
         is_literal(value)
             && match key.as_str() {
-                // Anything but a remote's name is taken for an address.
-                "branch.*.remote" | "branch.*.pushremote" => {
-                    *value == "." || value.split(['_', '.']).all(is_name)
-                }
                 "remote.*.fetch" => {
                     value.split_once(':').is_some_and(|(_, to)| to.starts_with("refs/remotes/"))
                 }
                 "remote.*.url" | "remote.*.pushurl" | "submodule.*.url" => {
-                    self.is_own && self.is_safe_address(value)
+                    self.is_sessions && self.is_safe_address(value)
                 }
-                "core.worktree" => self.is_own && self.is_submodules_tree(Path::new(value)),
+                "core.worktree" => self.is_sessions && self.is_submodules_tree(Path::new(value)),
                 _ => false,
             }
     }
@@ -211,10 +220,10 @@ mod tests {
     const OLD: &str =
         "[core]\n\tbare = false\n\thooksPath = .husky\n[remote \"origin\"]\n\turl = git@host:a/b\n";
 
-    fn is_harmless(added: &str, is_own: bool) -> bool {
+    fn is_harmless(added: &str, is_sessions: bool) -> bool {
         let (git_directory, boundary) =
             (Path::new("/h/w/.git/modules/m"), &crate::boundary::tests::boundary());
-        ConfigFile { git_directory, is_own, boundary }
+        ConfigFile { git_directory, is_sessions, boundary }
             .is_harmless_change(OLD.as_bytes(), format!("{OLD}{added}").as_bytes())
     }
 
@@ -239,7 +248,7 @@ mod tests {
             "[core]\n\tworktree = ../../../m\n",
         ] {
             assert_eq!(
-                [false, true].map(|is_own| is_harmless(added, is_own)),
+                [false, true].map(|is_sessions| is_harmless(added, is_sessions)),
                 [false, true],
                 "{added}"
             );
@@ -259,6 +268,7 @@ mod tests {
             "[branch.main]\n\tremote = origin\n",
             "[branch \"main\"]\n\tremote = ext::sh\n",
             "[branch \"main\"]\n\tremote = ../x\n",
+            "[branch \"main\"]\n\tremote = upstream\n",
             "[include]\n\tpath = x\n",
             "[alias]\n\tst = !x\n",
             "[submodule \"m\"]\n\tupdate = !x\n",
@@ -279,7 +289,8 @@ mod tests {
     #[test]
     fn taking_a_setting_away_counts_too() {
         let boundary = &crate::boundary::tests::boundary();
-        let file = ConfigFile { git_directory: Path::new("/h/w/.git"), is_own: false, boundary };
+        let file =
+            ConfigFile { git_directory: Path::new("/h/w/.git"), is_sessions: false, boundary };
         let without =
             |line| file.is_harmless_change(OLD.as_bytes(), OLD.replace(line, "").as_bytes());
         assert_eq!(["\tbare = false\n", "\thooksPath = .husky\n"].map(without), [true, false]);

@@ -42,7 +42,8 @@ pub fn is_marker(path: &Path) -> bool {
     is_named(path, MARKERS)
 }
 
-/// A worktree needs no `HEAD` of the directory that it shares.
+/// A worktree needs no `HEAD` of the directory that it shares. That directory always has `worktrees`, because a
+/// `commondir` is asked about whenever it comes to stand anywhere else.
 pub fn is_git_directory(directory: &Path, has: Has<'_>) -> bool {
     let has = |name| has(directory, name);
     is_named(directory, &[".git"])

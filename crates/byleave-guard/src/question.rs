@@ -22,7 +22,7 @@ pub struct Question {
     pub reveals: bool,
     pub exhibits: Vec<Exhibit>,
     /// A person has allowed its scope, so only a rule can still refuse it.
-    pub is_covered: bool,
+    pub is_scope_approved: bool,
 }
 
 pub enum Answer {
@@ -47,7 +47,7 @@ pub trait Gate: Send + Sync {
 pub enum Standing {
     Allowed,
     Refused,
-    Unknown { is_covered: bool },
+    Unknown { is_scope_approved: bool },
 }
 
 #[derive(Default)]
@@ -65,13 +65,13 @@ impl Answers {
         let covers = |scopes: &[Concern]| {
             scopes.iter().any(|it| it.risk == risk && lies_in(path, &it.scope))
         };
-        let (key, is_covered) = ((risk, path.to_owned()), covers(&self.approved));
-        if self.allowed.contains(&key) || (is_covered && risk == Risk::Unkept) {
+        let (key, is_scope_approved) = ((risk, path.to_owned()), covers(&self.approved));
+        if self.allowed.contains(&key) || (is_scope_approved && risk == Risk::Unkept) {
             Standing::Allowed
-        } else if self.refused.contains(&key) || (covers(&self.rejected) && !is_covered) {
+        } else if self.refused.contains(&key) || (covers(&self.rejected) && !is_scope_approved) {
             Standing::Refused
         } else {
-            Standing::Unknown { is_covered }
+            Standing::Unknown { is_scope_approved }
         }
     }
 
@@ -98,7 +98,9 @@ impl Answers {
                 self.allowed.insert(key);
                 self.approved.push(Concern { risk, scope });
             }
-            Answer::Refused if question.is_covered || self.refused.len() < MAX_SINGLE_REFUSALS => {
+            Answer::Refused
+                if question.is_scope_approved || self.refused.len() < MAX_SINGLE_REFUSALS =>
+            {
                 self.refused.insert(key);
             }
             Answer::Refused | Answer::Rejected => self.rejected.push(Concern { risk, scope }),

@@ -167,11 +167,11 @@ fn leave_to_guard(
     Ok(Boundary {
         roots,
         granted,
-        reached: Vec::new(),
+        approved_outside: Vec::new(),
         protected,
         secrets: listed(|scan| &scan.hidden).collect(),
         denied: listed(|scan| &scan.denied).collect(),
-        own: own.directories().map(Path::to_owned).into(),
+        byleaves: own.directories().map(Path::to_owned).into(),
         home: session.home.to_path_buf(),
         sensitive: planner.sensitive,
     })

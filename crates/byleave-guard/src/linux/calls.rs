@@ -2,6 +2,7 @@
 
 use super::entry::{Entry, Sight, Stop, kind_of_link};
 use super::locate::{Aim, Locator};
+use super::recent::Recent;
 use super::review::{Subject, has_entry};
 use super::state::State;
 use super::thread::Thread;
@@ -19,18 +20,19 @@ const EXECUTABLE: Mode = Mode::XUSR.union(Mode::XGRP).union(Mode::XOTH);
 
 /// The thread that has made a call.
 pub struct Caller<'a> {
-    pub thread: Thread<'a>,
+    pub thread: &'a Thread,
+    pub recent: &'a Recent,
     /// Its number can go to another thread once it no longer waits.
     pub is_waiting: &'a dyn Fn() -> bool,
 }
 
 impl Caller<'_> {
     fn locator(&self) -> Locator<'_> {
-        Locator { thread: self.thread, is_rooted_at_base: false }
+        Locator { thread: self.thread, recent: self.recent, is_rooted_at_base: false }
     }
 
     fn confirm<T>(&self, found: T) -> Result<T, Stop> {
-        if (self.is_waiting)() { Ok(found) } else { Err(Stop::GoOn) }
+        if (self.is_waiting)() { Ok(found) } else { Err(Stop::LeaveToKernel) }
     }
 
     fn entry(&self, at: &Location, aim: Aim) -> Result<Entry, Stop> {
@@ -39,7 +41,7 @@ impl Caller<'_> {
 
     /// The kernel then treats it, and a default access list, as it would for the caller.
     fn lend_umask(&self) -> Result<(), Stop> {
-        rustix::process::umask(self.thread.umask()?);
+        rustix::process::umask(self.recent.umask_of(self.thread)?);
         Ok(())
     }
 
@@ -61,7 +63,7 @@ impl Caller<'_> {
             limits,
         ) {
             Ok(_) | Err(Errno::NOENT) => Ok(()),
-            Err(_) => Err(Stop::GoOn),
+            Err(_) => Err(Stop::LeaveToKernel),
         }
     }
 }
@@ -71,6 +73,15 @@ fn opened(file: OwnedFd, flags: OFlags, mode: Mode) -> Reply {
         file,
         closes_on_exec: flags.contains(OFlags::CLOEXEC),
         is_executable: mode.intersects(EXECUTABLE),
+    }
+}
+
+/// Never blocks, since the other guards may be waiting for their turn.
+fn reopen(file: &Path, flags: OFlags) -> Result<OwnedFd, Stop> {
+    match fs::open(file, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
+        Err(Errno::WOULDBLOCK) if !flags.contains(OFlags::NONBLOCK) => Err(Stop::Leased),
+        Ok(file) => Ok(fs::fcntl_setfl(&file, flags).map(|()| file)?),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -93,6 +104,7 @@ impl State {
             FileCall::Rename { from, to, flags } => {
                 self.rename(caller.entry(from, Aim::Name)?, caller.entry(to, Aim::Name)?, *flags)
             }
+            FileCall::SetUmask(_) => Err(Stop::LeaveToKernel),
             FileCall::HardLink { from, to } => self.link(caller, from, to),
             FileCall::Set { at, attribute } => {
                 self.set(caller, caller.entry(at, Aim::File)?, attribute)
@@ -123,7 +135,7 @@ impl State {
         if flags.contains(OFlags::TMPFILE) {
             let inside = entry.path.join("-");
             if !entry.is_seen() || self.boundary.root_of(&inside).is_none() {
-                return Err(Stop::GoOn);
+                return Err(Stop::LeaveToKernel);
             }
             caller.lend_umask()?;
             let file =
@@ -131,7 +143,7 @@ impl State {
             return Ok(opened(file, flags, mode));
         }
         if flags.contains(OFlags::DIRECTORY) || entry.has_slash {
-            return Err(Stop::GoOn);
+            return Err(Stop::LeaveToKernel);
         }
         if !flags.contains(OFlags::CREATE) {
             self.require_in_sight(&entry)?;
@@ -139,7 +151,7 @@ impl State {
         match entry.found {
             Some(_) => self.open_existing(entry, flags),
             None if flags.contains(OFlags::CREATE) => self.create(caller, entry, flags, mode),
-            None => Err(Stop::GoOn),
+            None => Err(Stop::LeaveToKernel),
         }
     }
 
@@ -200,7 +212,7 @@ impl State {
             || !changes
             || (is_exclusive && entry.sight != Sight::Missing)
         {
-            return Err(Stop::GoOn);
+            return Err(Stop::LeaveToKernel);
         }
         let only_adds = flags.contains(OFlags::APPEND) && !flags.contains(OFlags::TRUNC);
         let verb = match (only_adds, flags.contains(OFlags::TRUNC)) {
@@ -233,11 +245,7 @@ impl State {
                 self.keep(Subject { path: &name, ..subject })?;
             }
         }
-        let file = fs::open(
-            entry.existing()?.path(),
-            flags.difference(OFlags::CREATE) | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
+        let file = reopen(&entry.existing()?.path(), flags.difference(OFlags::CREATE))?;
         self.show(&entry, true)?;
         Ok(opened(file, flags, mode))
     }
@@ -273,7 +281,7 @@ impl State {
         let entry = caller.entry(at, Aim::Name)?;
         if entry.sight != Sight::Missing && (entry.found.is_some() || entry.sight == Sight::Covered)
         {
-            return Err(Stop::GoOn);
+            return Err(Stop::LeaveToKernel);
         }
         let path = entry.path.display();
         let (kind, doing) = match new {
@@ -335,10 +343,10 @@ impl State {
         match caller.entry(from, Aim::File) {
             Ok(from) if from.found.is_some() => self.hard_link(from.existing()?, Some(&from), &to),
             // It is in the sandbox's own `/tmp` or cache, from where programs then copy it.
-            Err(Stop::GoOn) if to.found.is_none() && caller.locator().exists(from) => {
+            Err(Stop::LeaveToKernel) if to.found.is_none() && caller.locator().exists(from) => {
                 Err(Errno::XDEV.into())
             }
-            Ok(_) => Err(Stop::GoOn),
+            Ok(_) => Err(Stop::LeaveToKernel),
             Err(stop) => Err(stop),
         }
     }
@@ -352,7 +360,7 @@ impl State {
         self.require_in_sight(&entry)?;
         let (path, found) = (entry.path.clone(), entry.existing()?);
         let what = match attribute {
-            Attribute::Length(_) if found.kind() != Kind::File => return Err(Stop::GoOn),
+            Attribute::Length(_) if found.kind() != Kind::File => return Err(Stop::LeaveToKernel),
             Attribute::Length(length) => format!("cut to {length} bytes"),
             Attribute::Mode(mode) => format!("set the permissions {:o} on", mode.bits()),
             Attribute::Owner { .. } => "change the owner of".into(),
@@ -399,7 +407,7 @@ impl State {
             Some(found) if is_inside && entry.sight != Sight::Missing => {
                 Ok(fs::accessat(CWD, found.path(), access, AtFlags::EACCESS)?)
             }
-            _ => Err(Stop::GoOn),
+            _ => Err(Stop::LeaveToKernel),
         }
     }
 }
@@ -410,11 +418,9 @@ enum Alters {
     Attributes,
 }
 
-fn set_attribute(thread: Thread<'_>, file: &Path, attribute: &Attribute) -> Result<(), Stop> {
+fn set_attribute(thread: &Thread, file: &Path, attribute: &Attribute) -> Result<(), Stop> {
     Ok(match attribute {
-        Attribute::Length(length) => {
-            fs::ftruncate(fs::open(file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?, *length)
-        }
+        Attribute::Length(length) => fs::ftruncate(reopen(file, OFlags::WRONLY)?, *length),
         Attribute::Mode(mode) => fs::chmod(file, *mode),
         Attribute::Owner { user, group } => {
             let user = user.map(|id| thread.hosts_id("uid_map", id)).transpose()?;

@@ -2,7 +2,9 @@
 //! command then gets a file in memory. What it has written there is judged before its next change, and copied in.
 
 use super::entry::{Entry, Stop, is_same_file, read_small};
+use super::review::Subject;
 use super::state::{Draft, State};
+use crate::boundary::{Concern, Kind, Risk};
 use crate::git_layout::{COMMON_DIRECTORY, Role};
 use byleave_host::os::paths::path_of_descriptor;
 use byleave_host::os::program::file_in_memory;
@@ -10,7 +12,7 @@ use byleave_sandbox::ReadLease;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::fd::OwnedFd;
 
 /// Each holds three descriptors.
@@ -49,49 +51,70 @@ impl State {
         Ok(for_command)
     }
 
-    /// Judges the drafts that the command has closed, or all of them once it has ended.
-    pub fn settle_drafts(&mut self, has_ended: bool) {
+    /// Judges the drafts that the command has closed, or all of them once it has ended. Then it is too late to ask.
+    pub fn settle_drafts(&mut self, has_ended: bool) -> Result<(), Stop> {
+        let mut settled = Ok(());
         for draft in std::mem::take(&mut self.drafts) {
             let reopened = File::open(path_of_descriptor(&draft.in_memory));
             if !has_ended && reopened.is_ok_and(is_being_written) {
                 self.drafts.push(draft);
-            } else if let Err(cause) = self.install(&draft) {
-                let path = draft.entry.path.display();
-                self.gate.note(&format!(
-                    "what the command wrote to {path} was not saved, because {cause}. \
-                     `byleave exec --write {path} -- …` asks the user for that file"
-                ));
+                continue;
+            }
+            match self.install(&draft) {
+                Ok(()) => {}
+                Err(question @ Stop::Ask(_)) if !has_ended => {
+                    settled = settled.and(Err(question));
+                    self.drafts.push(draft);
+                }
+                Err(_) => self.discard(&draft),
             }
         }
+        settled
     }
 
-    fn install(&mut self, Draft { entry, role, in_memory, is_new }: &Draft) -> io::Result<()> {
-        let (path, real) = (&entry.path, entry.existing()?);
-        if !Entry::at(path.clone())?
-            .found
-            .is_some_and(|now| is_same_file(&now.status, &real.status))
-        {
-            return Err(io::Error::other("the file was moved or removed first"));
+    fn install(&mut self, draft: &Draft) -> Result<(), Stop> {
+        let (path, real) = (&draft.entry.path, draft.entry.existing()?);
+        if !is_in_place(draft) {
+            return Err(Errno::NOENT.into());
         }
-        let old = if *is_new { Some(Vec::new()) } else { real.content() };
-        let git_directory = path.parent().unwrap_or(path);
-        let is_harmless = |(old, new): &(Vec<u8>, Vec<u8>)| {
-            self.is_harmless(*role, path, git_directory, old, new)
-        };
-        let Some((_, new)) =
-            old.zip(read_small(in_memory)).filter(|it| it.0 == it.1 || is_harmless(it))
-        else {
-            if *is_new {
-                rustix::fs::unlinkat(&entry.directory, entry.name(), AtFlags::empty())?;
-            }
-            return Err(io::Error::other(
-                "it could make the user's git run a program or go elsewhere",
-            ));
-        };
+        let old = if draft.is_new { Some(Vec::new()) } else { real.content() };
+        let new = read_small(File::open(path_of_descriptor(&draft.in_memory))?);
+        let (old, new) = old.zip(new).ok_or(Errno::FBIG)?;
+        if old != new
+            && !self.is_harmless(draft.role, path, path.parent().unwrap_or(path), &old, &new)
+        {
+            let doing = format!("write {}", path.display());
+            let subject = Subject {
+                lost: Some(real).filter(|_| !draft.is_new),
+                ..Subject::new(path, Kind::File, &doing)
+            };
+            self.require_content(
+                Concern { risk: Risk::Git, scope: path.clone() },
+                subject,
+                Some(&new),
+            )?;
+        }
         self.keep_if_possible(path);
         rustix::fs::chmod(real.path(), Mode::RUSR | Mode::WUSR)?;
         let mut file = File::create(real.path())?;
-        file.set_permissions(in_memory.metadata()?.permissions())?;
-        file.write_all(&new)
+        file.set_permissions(draft.in_memory.metadata()?.permissions())?;
+        Ok(file.write_all(&new)?)
     }
+
+    fn discard(&self, draft: &Draft) {
+        let entry = &draft.entry;
+        if draft.is_new && is_in_place(draft) {
+            let _ = rustix::fs::unlinkat(&entry.directory, entry.name(), AtFlags::empty());
+        }
+        self.gate.note(&format!(
+            "what the command wrote to {0} was not saved, because it could make the user's git run a program \
+             or go elsewhere. `byleave exec --write {0} -- …` asks the user for that file",
+            entry.path.display()
+        ));
+    }
+}
+
+fn is_in_place(Draft { entry, .. }: &Draft) -> bool {
+    let now = Entry::at(entry.path.clone()).ok().and_then(|now| now.found);
+    now.zip(entry.found.as_ref()).is_some_and(|(now, real)| is_same_file(&now.status, &real.status))
 }

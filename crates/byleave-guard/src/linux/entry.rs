@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
 
 /// No configuration is larger, and nobody reads a longer diff.
 const MAX_READ: u64 = 1 << 20;
@@ -19,11 +20,13 @@ const MAX_READ: u64 = 1 << 20;
 #[derive(Debug)]
 pub enum Stop {
     /// It is the sandbox's business.
-    GoOn,
+    LeaveToKernel,
     Fail(Errno),
     Ask(Box<Question>),
     /// Something has changed under it, or it needs the other guards to keep still.
     Again,
+    /// Another process has to give up its lease on the file first.
+    Leased,
 }
 
 impl From<Errno> for Stop {
@@ -119,7 +122,7 @@ pub enum Sight {
 
 pub struct Entry {
     pub path: PathBuf,
-    pub directory: OwnedFd,
+    pub directory: Rc<OwnedFd>,
     pub found: Option<Held>,
     pub sight: Sight,
     /// Whether the call has spelled it with a slash at the end, which only a directory may have.
@@ -130,7 +133,7 @@ impl Entry {
     /// Fails if there is a link above it.
     pub fn at(path: PathBuf) -> Result<Self, Errno> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::BUSY)?;
-        let directory = open_without_links(parent)?;
+        let directory = Rc::new(open_without_links(parent)?);
         let found = Held::at(&directory, name)?;
         Ok(Self { path, directory, found, sight: Sight::Same, has_slash: false })
     }

@@ -24,7 +24,7 @@ impl State {
             return Ok(names.into_iter().filter(|name| *name != entry.path).collect());
         }
         if !file.file_type().is_file() {
-            return Err(Stop::GoOn);
+            return Err(Stop::LeaveToKernel);
         }
         let original = File::open(file.path())?;
         self.keep_if_possible(&entry.path);

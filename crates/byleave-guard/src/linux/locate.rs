@@ -3,13 +3,14 @@
 //! Whatever goes wrong on the way is left to the kernel to report: the call goes on, and fails there as it would have.
 
 use super::entry::{Entry, Held, Sight, Stop, is_same_file};
+use super::recent::Recent;
 use super::thread::Thread;
 use byleave_host::os::mounts;
 use byleave_sandbox::Location;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
 use rustix::io::Errno;
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -42,13 +43,14 @@ enum End {
 }
 
 pub struct Locator<'a> {
-    pub thread: Thread<'a>,
+    pub thread: &'a Thread,
+    pub recent: &'a Recent,
     /// The call takes its base for the root.
     pub is_rooted_at_base: bool,
 }
 
-fn or_go_on<T>(result: Result<T, Errno>) -> Result<T, Stop> {
-    result.map_err(|_| Stop::GoOn)
+fn or_leave_to_kernel<T>(result: Result<T, Errno>) -> Result<T, Stop> {
+    result.map_err(|_| Stop::LeaveToKernel)
 }
 
 /// The last comes first.
@@ -71,22 +73,27 @@ fn is_proc(directory: &OwnedFd) -> bool {
 
 /// On a writable mount the sandbox needs no help.
 fn require_read_only(file: impl AsFd) -> Result<(), Stop> {
-    let mount = or_go_on(rustix::fs::fstatvfs(file))?;
-    if mount.f_flag.contains(StatVfsMountFlags::RDONLY) { Ok(()) } else { Err(Stop::GoOn) }
+    let mount = or_leave_to_kernel(rustix::fs::fstatvfs(file))?;
+    if mount.f_flag.contains(StatVfsMountFlags::RDONLY) { Ok(()) } else { Err(Stop::LeaveToKernel) }
 }
 
 impl Locator<'_> {
     pub fn entry(&self, at: &Location, aim: Aim) -> Result<Entry, Stop> {
-        let entry = match or_go_on(self.follow(at, aim))? {
+        if !self.is_rooted_at_base
+            && let Ok(entry) = self.recent.find(self.thread, at)
+        {
+            return Ok(entry);
+        }
+        let entry = match or_leave_to_kernel(self.follow(at, aim))? {
             End::File(file) => self.entry_of_file(&file)?,
             End::Name { directory, name } => self.entry_in(directory, &name, aim)?,
             End::Beyond { directory, rest } => {
                 require_read_only(&directory)?;
-                let shown = or_go_on(Held::new(directory))?;
+                let shown = or_leave_to_kernel(Held::new(directory))?;
                 let path = self.path_of(&shown)?;
                 // In one of the host's own directories, what is missing is missing.
                 let on_host = Entry::at(path.join("-")).ok();
-                require_scaffolding(&shown, on_host.as_ref()).map_err(|_| Stop::GoOn)?;
+                require_scaffolding(&shown, on_host.as_ref()).map_err(|_| Stop::LeaveToKernel)?;
                 unseen(&path.join(rest), Sight::Missing, aim == Aim::File && at.follows)?
             }
         };
@@ -212,12 +219,10 @@ impl Locator<'_> {
 
     /// A sandbox shows the host's files at the host's paths.
     fn path_of(&self, shown: &Held) -> Result<PathBuf, Stop> {
-        let link = format!("self/fd/{}", shown.descriptor.as_raw_fd());
-        let path =
-            or_go_on(rustix::fs::readlinkat(self.thread.proc, link, Vec::with_capacity(256)))?;
-        Some(PathBuf::from(OsString::from_vec(path.into_bytes())))
+        let path = or_leave_to_kernel(self.recent.path_of(&shown.descriptor))?;
+        Some(PathBuf::from(OsString::from_vec(path)))
             .filter(|path| path.is_absolute())
-            .ok_or(Stop::GoOn)
+            .ok_or(Stop::LeaveToKernel)
     }
 
     /// A sandbox inside the sandbox may show them at other paths.
@@ -251,7 +256,7 @@ impl Locator<'_> {
 
     fn entry_in(&self, directory: OwnedFd, name: &OsStr, aim: Aim) -> Result<Entry, Stop> {
         require_read_only(&directory)?;
-        let shown = or_go_on(Held::new(directory))?;
+        let shown = or_leave_to_kernel(Held::new(directory))?;
         let path = self.path_of(&shown)?;
         let is_in_it = |entry: &Entry| {
             rustix::fs::fstat(&entry.directory).is_ok_and(|it| is_same_file(&it, &shown.status))
@@ -269,10 +274,13 @@ impl Locator<'_> {
                 }
             }
         };
+        if is_hosts {
+            self.recent.remember(&shown.descriptor, &entry);
+        }
         if is_hosts && entry.found.is_none() {
             return Ok(entry);
         }
-        let in_sandbox = or_go_on(Held::at(&shown.descriptor, name))?;
+        let in_sandbox = or_leave_to_kernel(Held::at(&shown.descriptor, name))?;
         entry.sight = match (in_sandbox, &entry.found) {
             (None, _) if !is_hosts => Sight::Missing,
             // It has come or gone since the path was followed, and may be a link.
@@ -302,14 +310,14 @@ fn require_scaffolding(shown: &Held, on_host: Option<&Entry>) -> Result<(), Stop
     if hosts_device.is_some_and(|it| it.st_dev == shown.status.st_dev) {
         return Err(Stop::Again);
     }
-    let kind = or_go_on(rustix::fs::fstatfs(&shown.descriptor))?.f_type;
-    if kind as u64 == TMPFS { Ok(()) } else { Err(Stop::GoOn) }
+    let kind = or_leave_to_kernel(rustix::fs::fstatfs(&shown.descriptor))?.f_type;
+    if kind as u64 == TMPFS { Ok(()) } else { Err(Stop::LeaveToKernel) }
 }
 
 /// Where the sandbox has nothing of the host's, the path is followed on the host.
 fn unseen(path: &Path, sight: Sight, follows: bool) -> Result<Entry, Stop> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Stop::GoOn)?;
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Stop::LeaveToKernel)?;
     let resolve = byleave_host::path::resolve;
     let path = if follows { resolve(path) } else { resolve(parent).join(name) };
-    Ok(Entry { sight, ..or_go_on(Entry::at(path))? })
+    Ok(Entry { sight, ..or_leave_to_kernel(Entry::at(path))? })
 }

@@ -7,6 +7,7 @@ mod hard_links;
 mod locate;
 mod made;
 mod moves;
+mod recent;
 mod review;
 mod serve;
 mod state;

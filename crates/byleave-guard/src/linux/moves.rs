@@ -4,9 +4,10 @@ use super::entry::{Entry, Held, Sight, Stop, is_same_file, kind_of, walk};
 use super::review::{Subject, has_entry};
 use super::state::State;
 use crate::boundary::{Concern, Kind, Risk};
-use crate::git_layout;
+use crate::git_layout::{self, Role};
 use rustix::fs::{AtFlags, CWD, RenameFlags};
 use rustix::io::Errno;
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 /// Where an entry of a directory is, or will be, when that has moved.
@@ -71,9 +72,7 @@ impl State {
 
         self.links.is_complete &= !has_other_names && !is_exchange;
         if kind == Kind::Directory || is_exchange {
-            if !is_exchange {
-                self.boundary.follow_move(&from.path, &to.path);
-            }
+            self.boundary.follow_move(&from.path, &to.path);
             if let Some(journal) = &mut self.journal {
                 journal.follow_move();
             }
@@ -145,55 +144,68 @@ impl State {
         // The mount that hides a secret moves with it only within one root.
         let loses_covers =
             !from.is_seen() || self.boundary.root_of(&from.path) != self.boundary.root_of(&to.path);
+        let moves_settings = [from, to].iter().any(|it| self.boundary.leads_to_settings(&it.path));
+        let is_part_of_git = [from, to].iter().any(|it| it.path.iter().any(|name| name == ".git"));
         let walked = walk(&from.path, &mut |entry| {
             let (now, kind) = (entry.path(), kind_of(entry)?);
             let then = rebase(&now, &from.path, &to.path);
             let (leaving, arriving) =
                 (Subject::new(&now, kind, doing), Subject::new(&then, kind, doing));
-            let is_hidden = self.boundary.secret_holding(&now).is_some();
+            // Another job may have moved it since this one began.
+            let is_hidden = self.boundary.secret_holding(&now).is_some()
+                || self.secret_inodes.contains(&entry.ino());
             let is_uncovered =
                 loses_covers && (is_hidden || self.boundary.sensitive.names_secret(&now));
-            if is_uncovered || self.boundary.is_own(&now) || self.boundary.is_denied(&now) {
+            if is_uncovered || self.boundary.is_byleaves(&now) || self.boundary.is_denied(&now) {
                 self.review_path(leaving, is_uncovered)?;
             }
-            if self.boundary.is_own(&then) {
+            if self.boundary.is_byleaves(&then) {
                 self.review_path(arriving, false)?;
             }
-            if self.boundary.move_changes_settings(&now, &then, kind) {
+            if moves_settings || self.boundary.move_changes_settings(&now, &then, kind) {
                 self.review_settings(leaving)?;
                 self.review_settings(arriving)?;
             }
             let role = |path, has| git_layout::role(path, kind, has).map(|(role, _)| role);
-            if role(&now, &has_entry) != role(&then, has) {
+            // These two hold relative paths, which lead elsewhere from another place.
+            let leads_elsewhere = match role(&then, has) {
+                Some(Role::Dangerous) => {
+                    now.file_name().is_some_and(|it| it.eq_ignore_ascii_case("commondir"))
+                }
+                Some(Role::Config) => is_part_of_git,
+                _ => false,
+            };
+            if leads_elsewhere || role(&now, &has_entry) != role(&then, has) {
                 self.review_git_departure(leaving)?;
                 self.review_adoption(&now, &then, kind, has)?;
             }
-            if self.links.names.contains_key(&std::os::unix::fs::DirEntryExt::ino(entry)) {
+            if self.links.names.contains_key(&entry.ino()) {
                 self.links.is_complete = false;
             }
             if kind == Kind::Directory && now.read_dir().is_err() {
-                let doing = format!("{doing}, although {} cannot be looked into", now.display());
-                let concern = Concern { risk: Risk::Settings, scope: then.clone() };
-                return self
-                    .require(concern, Subject { doing: &doing, ..arriving })
-                    .map(|()| false);
+                return self.review_closed_directory(&then, doing).map(|()| false);
             }
             Ok(true)
         });
         match walked {
             Err(Stop::Fail(Errno::ACCESS)) if from.path.read_dir().is_err() => {
-                let doing = format!("{doing}, although it cannot be looked into");
-                let concern = Concern { risk: Risk::Settings, scope: to.path.clone() };
-                self.require(concern, Subject::new(&to.path, Kind::Directory, &doing))
+                self.review_closed_directory(&to.path, doing)
             }
             walked => walked,
         }
     }
 
+    /// It may hold anything.
+    fn review_closed_directory(&self, then: &Path, doing: &str) -> Result<(), Stop> {
+        let doing = format!("{doing}, although {} cannot be looked into", then.display());
+        let subject = Subject::new(then, Kind::Directory, &doing);
+        self.require_git(then, subject)
+    }
+
     fn note_move(&mut self, from: &Entry, to: &Entry) -> Result<(), Stop> {
         let mut note = |now: &Path, kind: Kind| -> Result<bool, Stop> {
             let then = rebase(now, &from.path, &to.path);
-            if self.journal.as_mut().is_some_and(|journal| journal.passes_over(&then)) {
+            if self.journal.as_mut().is_some_and(|journal| journal.is_out_of_sight(&then)) {
                 self.keep(Subject::new(
                     now,
                     kind,
@@ -250,7 +262,7 @@ impl State {
     /// Brings the sandbox's view of an entry outside it up to date.
     pub fn show(&self, entry: &Entry, with_content: bool) -> Result<(), Stop> {
         if entry.sight != Sight::Same
-            && self.boundary.is_reached(&entry.path)
+            && self.boundary.is_approved_outside(&entry.path)
             && let Err(error) = self.link.show(&entry.path, with_content)
         {
             self.gate.note(&format!("the change was made, but the command cannot see it: {error}"));

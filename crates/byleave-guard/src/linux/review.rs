@@ -2,12 +2,11 @@
 
 use super::entry::{Entry, Held, Sight, Stop, kind_of, walk};
 use super::state::State;
-use crate::boundary::{Concern, Kind, Risk};
+use crate::boundary::{Concern, Kind, Risk, lies_in};
 use crate::git_config::ConfigFile;
 use crate::git_layout::{self, Has, Role};
 use crate::question::{Question, Standing};
 use byleave_assess::pin;
-use byleave_assess::sensitive_paths::holds_settings;
 use byleave_core::action::{Exhibit, ExhibitKind};
 use byleave_workspace::CannotKeep;
 use rustix::fs::{Access, AtFlags};
@@ -59,13 +58,13 @@ impl State {
         if self.boundary.grants(risk, subject.path) {
             return Ok(());
         }
-        let is_covered = match self.answers.standing(risk, subject.path) {
+        let is_scope_approved = match self.answers.standing(risk, subject.path) {
             Standing::Allowed => return Ok(()),
             Standing::Refused => return Err(REFUSED),
-            Standing::Unknown { is_covered } => is_covered,
+            Standing::Unknown { is_scope_approved } => is_scope_approved,
         };
         let may_show =
-            matches!(risk, Risk::Settings | Risk::Git) && !subject.is_hidden && !is_covered;
+            matches!(risk, Risk::Settings | Risk::Git) && !subject.is_hidden && !is_scope_approved;
         let lost = subject.lost.filter(|_| may_show).and_then(Held::content);
         let exhibit = lost.as_deref().and_then(as_text).map(|old| pin::diff(subject.path, old, ""));
         Err(Stop::Ask(Box::new(Question {
@@ -73,9 +72,9 @@ impl State {
             path: subject.path.to_owned(),
             scope: Some(scope),
             doing: subject.doing.to_owned(),
-            reveals: risk == Risk::Secret || (subject.is_hidden && subject.kind != Kind::Directory),
+            reveals: risk == Risk::Secret || subject.is_hidden,
             exhibits: Vec::from_iter(exhibit),
-            is_covered,
+            is_scope_approved,
         })))
     }
 
@@ -88,7 +87,9 @@ impl State {
         new: Option<&[u8]>,
     ) -> Result<bool, Stop> {
         let question = match self.require(concern, subject) {
-            Err(Stop::Ask(question)) if !question.is_covered && !subject.is_hidden => question,
+            Err(Stop::Ask(question)) if !question.is_scope_approved && !subject.is_hidden => {
+                question
+            }
             other => return other.map(|()| false),
         };
         let old = subject.lost.map(Held::content);
@@ -121,10 +122,12 @@ impl State {
     /// What holds for every change: that the entry is within the command's reach, and no secret.
     pub fn review_reach(&mut self, entry: &Entry, subject: Subject<'_>) -> Result<(), Stop> {
         let path = subject.path;
-        if self.boundary.root_of(path).is_none() {
-            if self.boundary.is_tried_in_passing(path) || self.boundary.is_own(path) {
+        let (is_inside, is_approved_outside) =
+            (self.boundary.root_of(path).is_some(), self.boundary.is_approved_outside(path));
+        if !is_inside {
+            if self.boundary.is_tried_in_passing(path) || self.boundary.is_byleaves(path) {
                 self.passed_over = Some(path.to_owned());
-                return Err(Stop::GoOn);
+                return Err(Stop::LeaveToKernel);
             }
             // A yes would be of no use.
             let may_write = |directory: &Path| {
@@ -137,11 +140,17 @@ impl State {
             };
             may_write(Path::new("."))
                 .or_else(|error| may_write(Path::new(entry.name())).map_err(|_| error))?;
+        }
+        if !is_inside
+            || (is_approved_outside && !self.made_outside.iter().any(|made| lies_in(path, made)))
+        {
             self.require(Concern { risk: Risk::Outside, scope: path.to_owned() }, subject)?;
-            self.boundary.reached.push(path.to_owned());
+            self.boundary.approved_outside.extend((!is_inside).then(|| path.to_owned()));
+            let is_new_directory = subject.kind == Kind::Directory && entry.found.is_none();
+            self.made_outside.extend(is_new_directory.then(|| path.to_owned()));
         }
         let is_secret_by_sight = !entry.is_seen()
-            && (!self.boundary.is_reached(path)
+            && (!self.boundary.is_approved_outside(path)
                 || (subject.is_hidden && self.boundary.sensitive.is_secret(path, None)));
         self.review_path(subject, is_secret_by_sight)
     }
@@ -149,8 +158,8 @@ impl State {
     /// As [`Self::review_reach`], for a path that is known to be within it.
     pub fn review_path(&self, subject: Subject<'_>, is_secret: bool) -> Result<(), Stop> {
         let path = subject.path;
-        if self.boundary.is_own(path) {
-            return self.require(Concern { risk: Risk::Own, scope: path.to_owned() }, subject);
+        if self.boundary.is_byleaves(path) {
+            return self.require(Concern { risk: Risk::Byleaves, scope: path.to_owned() }, subject);
         }
         match self.boundary.secret_holding(path).or(is_secret.then_some(path)) {
             Some(secret) => {
@@ -163,8 +172,8 @@ impl State {
     /// A command learns nothing of a file that it cannot see.
     pub fn require_in_sight(&self, entry: &Entry) -> Result<(), Stop> {
         let is_out_of_sight =
-            entry.sight == Sight::Missing && !self.boundary.is_reached(&entry.path);
-        if is_out_of_sight { Err(Stop::GoOn) } else { Ok(()) }
+            entry.sight == Sight::Missing && !self.boundary.is_approved_outside(&entry.path);
+        if is_out_of_sight { Err(Stop::LeaveToKernel) } else { Ok(()) }
     }
 
     /// The directories above a path that lie in its root.
@@ -203,14 +212,14 @@ impl State {
         let parent = path.parent().unwrap_or(path);
         match role {
             Role::Config => {
-                let is_own =
+                let is_sessions =
                     path.ends_with("config") && self.made.maker_of(git_directory).is_some();
-                ConfigFile { git_directory: parent, is_own, boundary: &self.boundary }
+                ConfigFile { git_directory: parent, is_sessions, boundary: &self.boundary }
                     .is_harmless_change(old, new)
             }
             Role::Pointer => {
                 old == new
-                    || (!self.is_roots_own(path)
+                    || (!self.belongs_to_root(path)
                         && git_layout::is_harmless_pointer(new, &self.boundary))
             }
             Role::CommonDirectory => new == git_layout::COMMON_DIRECTORY,
@@ -218,7 +227,7 @@ impl State {
         }
     }
 
-    fn is_roots_own(&self, pointer: &Path) -> bool {
+    fn belongs_to_root(&self, pointer: &Path) -> bool {
         self.boundary.roots.iter().any(|root| Some(root.as_path()) == pointer.parent())
     }
 
@@ -226,13 +235,14 @@ impl State {
     pub fn review_departure(&self, subject: Subject<'_>) -> Result<(), Stop> {
         if let Some(concern) = self.settings_concern(subject) {
             // A clone, or any other directory that the session has made, goes with the settings in it.
-            let is_sessions_own = |above: &Path| {
-                self.made.maker_of(above).is_some()
-                    && self.boundary.settings_holding(above, Kind::Directory).is_none()
-                    && !holds_settings(above)
+            let mut made = self
+                .directories_above(subject.path)
+                .take_while(|it| self.made.maker_of(it).is_some());
+            let is_ordinary = |above: &Path| {
+                self.boundary.settings_holding(above, Kind::Directory).is_none()
+                    && !self.boundary.leads_to_settings(above)
             };
-            let is_in_own = self.directories_above(subject.path).any(is_sessions_own);
-            if !is_in_own {
+            if !made.any(is_ordinary) {
                 self.require(concern, subject)?;
             }
         }
@@ -246,7 +256,7 @@ impl State {
         let git_directory =
             if role == Role::Repository { scope } else { scope.parent().unwrap_or(scope) };
         let is_free = match role {
-            Role::Pointer => !self.is_roots_own(subject.path),
+            Role::Pointer => !self.belongs_to_root(subject.path),
             Role::CommonDirectory => true,
             _ if self.made.maker_of(git_directory).is_some() && !scope.ends_with(".git") => true,
             Role::Repository => self.made.maker_of(git_directory).is_some(),

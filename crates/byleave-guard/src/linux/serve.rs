@@ -4,8 +4,8 @@ use super::calls::Caller;
 use super::drafts::is_being_written;
 use super::entry::Stop;
 use super::made::MadeDirectories;
+use super::recent::Recent;
 use super::state::{KnownLinks, State};
-use super::thread::Thread;
 use crate::boundary::Boundary;
 use crate::question::{Answer, Answers, Gate, Question};
 use byleave_core::checkpoint::Turn;
@@ -13,14 +13,14 @@ use byleave_core::{Context, Result};
 use byleave_host::os::attributes::part_from_other_threads;
 use byleave_host::os::waker::Waker;
 use byleave_host::wait;
-use byleave_sandbox::{FileCall, GuardLink, Listener, NewEntry, Reply, TrappedCall};
+use byleave_sandbox::{FileCall, GuardLink, Listener, Location, NewEntry, Reply, TrappedCall};
 use byleave_workspace::{Journal, JournalSettings};
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
@@ -114,7 +114,7 @@ struct Server {
     listener: Listener,
     journal: Option<JournalSettings>,
     mailbox: Mailbox,
-    proc: File,
+    recent: Recent,
     lock: File,
     /// The oldest comes first.
     waiting: Vec<(TrappedCall, Box<Question>)>,
@@ -141,7 +141,10 @@ fn serve(
     let Some(listener) = has_started.then(|| link.take_listener()).flatten() else {
         return Ok(None);
     };
+    let secrets = boundary.secrets.iter().flat_map(|secret| secret.symlink_metadata());
     let state = State {
+        secret_inodes: secrets.map(|secret| secret.ino()).collect(),
+        made_outside: Vec::new(),
         boundary,
         answers: Answers::default(),
         gate,
@@ -154,14 +157,14 @@ fn serve(
         is_alone: false,
         passed_over: None,
     };
-    let (proc, now) = (File::open(Path::new("/proc")).doing(doing)?, Instant::now());
+    let (recent, now) = (Recent::new().doing(doing)?, Instant::now());
     let (waiting, asking) = (Vec::new(), None);
     let mut server = Server {
         state,
         listener,
         journal,
         mailbox,
-        proc,
+        recent,
         lock,
         waiting,
         asking,
@@ -170,7 +173,7 @@ fn serve(
     };
     let served = server.run(messages).doing("wait for the command's calls");
     server.withdraw();
-    server.settle_drafts(true);
+    let _ = server.settle_drafts(true);
     server.finish_journal();
     served.map(|()| server.state.passed_over)
 }
@@ -194,19 +197,21 @@ impl Server {
                 PollFd::new(&self.listener, PollFlags::IN),
             ];
             let count = if has_callers { 2 } else { 1 };
-            let ready = wait::for_events(&mut sources[..count], self.timeout())?;
+            let timeout = self.timeout().and_then(|timeout| Timespec::try_from(timeout).ok());
+            let ready =
+                rustix::io::retry_on_intr(|| poll(&mut sources[..count], timeout.as_ref()))?;
+            let has_message = !sources[0].revents().is_empty();
             let has_call = sources[1].revents().contains(PollFlags::IN);
             has_callers &= has_call || sources[1].revents().is_empty();
             if has_call && let Some(call) = self.listener.receive() {
                 self.take(call);
                 self.last_call = Instant::now();
             }
-            if !ready.contains(&true)
-                || self.last_call.saturating_duration_since(self.last_round) > LONG_PAUSE
+            if ready == 0 || self.last_call.saturating_duration_since(self.last_round) > LONG_PAUSE
             {
                 self.make_round();
             }
-            if ready[0] {
+            if has_message {
                 self.mailbox.waker.reset();
                 for message in messages.try_iter() {
                     match message {
@@ -223,16 +228,16 @@ impl Server {
 
     fn timeout(&self) -> Option<Duration> {
         let journal = self.state.journal.as_ref().filter(|journal| !journal.is_empty());
-        let has_news = self.last_call > self.last_round
-            && (journal.is_some() || !self.state.drafts.is_empty());
+        let has_news = self.last_call > self.last_round;
         if has_news || !self.waiting.is_empty() { Some(PAUSE) } else { journal.map(|_| LONG_PAUSE) }
     }
 
     fn take(&mut self, trapped: TrappedCall) {
-        self.settle_drafts(false);
-        match self.try_call(&trapped) {
+        match self.settle_drafts(false).and_then(|()| self.try_call(&trapped)) {
             Ok(reply) => self.listener.reply(&trapped, reply),
-            Err(Stop::GoOn | Stop::Again) => self.listener.reply(&trapped, Reply::GoOn),
+            Err(Stop::LeaveToKernel | Stop::Again | Stop::Leased) => {
+                self.listener.reply(&trapped, Reply::LeaveToKernel)
+            }
             Err(Stop::Fail(error)) => self.listener.reply(&trapped, Reply::Failed(error)),
             Err(Stop::Ask(question)) => {
                 self.waiting.push((trapped, question));
@@ -242,29 +247,54 @@ impl Server {
     }
 
     fn try_call(&mut self, trapped: &TrappedCall) -> Result<Reply, Stop> {
-        let call = trapped.call.as_ref().ok_or(Stop::GoOn)?;
+        let call = trapped.call.as_ref().ok_or(Stop::LeaveToKernel)?;
+        let thread = self.recent.thread(trapped.thread).map_err(|_| Stop::LeaveToKernel)?;
+        match call {
+            FileCall::SetUmask(umask) => {
+                self.recent.expect_umask(thread.id, *umask);
+                return Ok(Reply::LeaveToKernel);
+            }
+            FileCall::Set { at: Location { base: Some(number), path, .. }, .. }
+                if path.as_os_str().is_empty() && thread.has_open_for_writing(*number) =>
+            {
+                return Ok(Reply::LeaveToKernel);
+            }
+            _ => {}
+        }
         if self.state.journal.is_none() {
             self.state.journal = self.journal.clone().map(Journal::new);
         }
-        let thread = Thread { proc: self.proc.as_fd(), id: trapped.thread };
-        let caller = Caller { thread, is_waiting: &|| self.listener.is_waiting(trapped) };
-        for attempt in 0..MAX_ATTEMPTS {
-            self.state.is_alone = attempt > 0 || has_to_be_alone(call);
+        let caller = Caller {
+            thread: &thread,
+            recent: &self.recent,
+            is_waiting: &|| self.listener.is_waiting(trapped),
+        };
+        let mut attempts = 0;
+        while attempts < MAX_ATTEMPTS {
+            self.state.is_alone = attempts > 0 || has_to_be_alone(call);
             if self.state.is_alone { self.lock.lock() } else { self.lock.lock_shared() }?;
             let outcome = self.state.carry_out(&caller, call);
             self.lock.unlock()?;
-            if !matches!(outcome, Err(Stop::Again)) {
-                return outcome;
+            match outcome {
+                Err(Stop::Again) => attempts += 1,
+                Err(Stop::Leased) if self.listener.is_waiting(trapped) => {
+                    std::thread::sleep(Duration::from_millis(1))
+                }
+                outcome => return outcome,
             }
         }
         Err(Stop::Again)
     }
 
-    fn settle_drafts(&mut self, has_ended: bool) {
-        if !self.state.drafts.is_empty() && self.lock.lock().is_ok() {
-            self.state.settle_drafts(has_ended);
-            let _ = self.lock.unlock();
+    /// A draft that needs an answer holds up the command's next call.
+    fn settle_drafts(&mut self, has_ended: bool) -> Result<(), Stop> {
+        if self.state.drafts.is_empty() {
+            return Ok(());
         }
+        self.lock.lock()?;
+        let settled = self.state.settle_drafts(has_ended);
+        self.lock.unlock()?;
+        settled
     }
 
     fn ask_next(&mut self) {
@@ -310,7 +340,8 @@ impl Server {
     fn make_round(&mut self) {
         self.last_round = Instant::now();
         self.release_unwanted_calls();
-        self.settle_drafts(false);
+        self.recent.forget();
+        let _ = self.settle_drafts(false);
         let Some(journal) = self.state.journal.as_mut().filter(|journal| !journal.is_empty())
         else {
             return;
@@ -325,7 +356,7 @@ impl Server {
     fn release_unwanted_calls(&mut self) {
         self.waiting.retain(|(call, _)| {
             let is_wanted = self.listener.is_waiting(call)
-                && !Thread { proc: self.proc.as_fd(), id: call.thread }.is_told_to_end();
+                && self.recent.thread(call.thread).is_ok_and(|thread| !thread.is_told_to_end());
             if !is_wanted {
                 self.listener.reply(call, Reply::Failed(Errno::INTR));
             }
@@ -338,7 +369,7 @@ impl Server {
     }
 
     fn begin_turn(&mut self, turn: Turn) {
-        self.settle_drafts(false);
+        let _ = self.settle_drafts(false);
         self.finish_journal();
         if let Some(journal) = &mut self.journal {
             journal.turn = turn;

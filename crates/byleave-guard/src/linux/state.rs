@@ -7,7 +7,7 @@ use crate::git_layout::Role;
 use crate::question::{Answers, Gate};
 use byleave_sandbox::GuardLink;
 use byleave_workspace::Journal;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -31,6 +31,9 @@ pub struct KnownLinks {
 
 pub struct State {
     pub boundary: Boundary,
+    pub secret_inodes: HashSet<u64>,
+    /// The directories that the command has made outside its profile. Nothing in them was there before.
+    pub made_outside: Vec<PathBuf>,
     pub answers: Answers,
     pub gate: Arc<dyn Gate>,
     pub link: GuardLink,

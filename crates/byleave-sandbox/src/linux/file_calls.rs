@@ -72,6 +72,8 @@ pub enum FileCall {
         at: Location,
         attribute: Attribute,
     },
+    /// It goes on, but the guard has to know of it.
+    SetUmask(Mode),
     /// It changes nothing, but a read-only mount would give the wrong answer.
     CheckAccess {
         at: Location,
@@ -131,6 +133,9 @@ const EVERYWHERE: &[(i64, Trap, Reader)] = &[
     (libc::SYS_lremovexattr, Trap::Always, |a| set(a.link()?, a.no_extended(1)?)),
     (libc::SYS_fremovexattr, Trap::Always, |a| set(a.descriptor()?, a.no_extended(1)?)),
     (REMOVEXATTRAT, Trap::Always, |a| set(a.at_with_flags(2)?, a.no_extended(3)?)),
+    (libc::SYS_umask, Trap::Always, |a| {
+        Some(FileCall::SetUmask(Mode::from_raw_mode(a.0[0] as u32 & 0o777)))
+    }),
     (libc::SYS_faccessat, Trap::AccessModeIn(2), |a| check_access(a.at(0, 0)?, a.number(2))),
     (libc::SYS_faccessat2, Trap::AccessModeIn(2), |a| {
         check_access(a.at(0, a.number(3))?, a.number(2))

@@ -139,7 +139,7 @@ pub struct TrappedCall {
 
 pub enum Reply {
     /// The kernel carries the call out in the sandbox.
-    GoOn,
+    LeaveToKernel,
     Done,
     Failed(Errno),
     Opened {
@@ -174,7 +174,7 @@ impl Listener {
             let _ = sys::answer_call(self.as_fd(), answer);
         };
         match reply {
-            Reply::GoOn => answer(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE),
+            Reply::LeaveToKernel => answer(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE),
             Reply::Done => answer(0, 0, 0),
             Reply::Failed(error) => answer(0, error.raw_os_error(), 0),
             Reply::Opened { file, closes_on_exec, is_executable } => {

@@ -57,7 +57,7 @@ impl Changes {
     fn action(&self, question: &Question) -> Action {
         let path = question.path.clone();
         let place = match question.risk {
-            Risk::Own => Place::Own,
+            Risk::Byleaves => Place::Own,
             Risk::Outside => Place::Outside,
             Risk::Secret => Place::Secret,
             Risk::Settings | Risk::Git => Place::Protected,
@@ -92,10 +92,11 @@ impl Changes {
         let unattended = self.asking.unattended || self.is_unanswered.load(Ordering::Relaxed);
         let asking = CallContext {
             call,
-            unattended: unattended && !question.is_covered,
+            unattended: unattended && !question.is_scope_approved,
             ..self.asking.clone()
         };
-        let submit = Submit { asking, action: self.action(question), pinned: !question.is_covered };
+        let submit =
+            Submit { asking, action: self.action(question), pinned: !question.is_scope_approved };
         let (client, mut was_asked) = (Client::start(&self.home)?, false);
         loop {
             let mut wait = |client: &Client, request: &Request| {

@@ -2,7 +2,7 @@
 
 use byleave_core::checkpoint::Version;
 use byleave_host::os::paths::{open_without_following_links, path_of_descriptor};
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use std::fs::{File, Metadata, Permissions};
 use std::io::{self, Read};
@@ -72,7 +72,9 @@ impl Present {
         if !self.metadata.is_file() {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        File::open(path_of_descriptor(&self.held))
+        // Another process's lease on it must not hold this one up.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Ok(rustix::fs::open(path_of_descriptor(&self.held), flags, Mode::empty())?.into())
     }
 
     /// Fails past the limit.

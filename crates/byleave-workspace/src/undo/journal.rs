@@ -11,7 +11,9 @@ use byleave_core::checkpoint::{Turn, Version};
 use byleave_core::settings::PathLists;
 use byleave_core::text::OsText;
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// So many new files are copied at once, for `diff` to show whatever happens to them. The others are copied when
@@ -60,11 +62,13 @@ pub struct Journal {
     sensitive: SensitivePaths,
     writer: Writer,
     built: BuiltDirectories,
-    touched: HashMap<PathBuf, Touched>,
+    touched: HashMap<OsString, Touched>,
     /// The paths that have no `after`.
     unsettled: Vec<PathBuf>,
     /// The stamps of the files that were there before, and whose content has not been copied.
     only_copies: HashSet<String>,
+    /// By their identities, the files that could not be copied. Adding to one gives it another stamp.
+    unkept: HashMap<String, CannotKeep>,
     /// How much more may be copied. `None` until something is.
     room: Option<u64>,
     is_incomplete: bool,
@@ -83,6 +87,7 @@ impl Journal {
             touched: HashMap::new(),
             unsettled: Vec::new(),
             only_copies: HashSet::new(),
+            unkept: HashMap::new(),
             room: None,
             is_incomplete: false,
         }
@@ -90,7 +95,7 @@ impl Journal {
 
     /// Call before something is made where nothing is.
     pub fn note_creation(&mut self, path: &Path) {
-        if !self.built.hold(path) {
+        if !self.built.is_inside_one(path) {
             self.note(path, None, false);
         }
         if MARKERS.iter().any(|marker| path.ends_with(marker)) {
@@ -110,19 +115,23 @@ impl Journal {
     /// Call before a file is written to, removed or replaced.
     pub fn keep(&mut self, path: &Path, is_secret: bool) -> Result<(), CannotKeep> {
         let Some(present) = self.look_and_note(path, is_secret) else { return Ok(()) };
-        if self.is_incomplete && !self.touched.contains_key(path) {
+        if self.is_incomplete && !self.touched.contains_key(path.as_os_str()) {
             return Err(CannotKeep::AnyMore(format!("the command has changed {MAX_PATHS} files")));
         }
         let Some(Version::Stamped { stamp, .. }) = present.version() else { return Ok(()) };
-        if !self.only_copies.contains(&stamp) {
-            return Ok(());
+        let identity = disk::identity(&present.metadata);
+        if self.only_copies.contains(&stamp) {
+            let flush = |journal: &mut Self| {
+                journal.writer.flush().map_err(|error| {
+                    CannotKeep::AnyMore(format!("its journal cannot be written: {error}"))
+                })
+            };
+            match self.copy(&present, &stamp).and_then(|()| flush(self)) {
+                Ok(()) => _ = self.only_copies.remove(&stamp),
+                Err(cause) => _ = self.unkept.insert(identity.clone(), cause),
+            }
         }
-        self.copy(&present, &stamp)?;
-        self.writer.flush().map_err(|error| {
-            CannotKeep::AnyMore(format!("its journal cannot be written: {error}"))
-        })?;
-        self.only_copies.remove(&stamp);
-        Ok(())
+        self.unkept.get(&identity).cloned().map_or(Ok(()), Err)
     }
 
     /// For a tool that may write these files, and make the directories above them. Returns a warning for any that
@@ -143,15 +152,15 @@ impl Journal {
 
     /// Call before a file's times are set, which gives it another stamp.
     pub fn note_new_times(&mut self, path: &Path) {
-        if self.touched.contains_key(path) {
+        if self.touched.contains_key(path.as_os_str()) {
             // At worst undo will say that it has not kept the file.
             let _ = self.keep(path, false);
         }
     }
 
     /// Whether what is moved to this path is out of the journal's sight from then on.
-    pub fn passes_over(&mut self, path: &Path) -> bool {
-        self.built.hold(path)
+    pub fn is_out_of_sight(&mut self, path: &Path) -> bool {
+        self.built.is_inside_one(path)
     }
 
     /// Call before a file or directory is renamed. Says whether to call this for what a directory holds too.
@@ -162,17 +171,17 @@ impl Journal {
         is_directory: bool,
         is_secret: bool,
     ) -> bool {
-        let is_built = is_directory && self.built.include(from);
-        if is_built && !self.built.hold(from) {
+        let is_built = is_directory && self.built.is_built(from);
+        if is_built && !self.built.is_inside_one(from) {
             let present = Present::at(from).ok().flatten();
             self.note(from, present.map(|it| Version::Built(disk::identity(&it.metadata))), false);
         } else {
             self.look_and_note(from, is_secret);
         }
-        if !self.built.hold(to) {
+        if !self.built.is_inside_one(to) {
             self.note(to, disk::version_at(to).ok().flatten(), is_secret);
         }
-        if let Some(touched) = self.touched.get_mut(to) {
+        if let Some(touched) = self.touched.get_mut(to.as_os_str()) {
             touched.is_built = is_built;
         }
         is_directory && !is_built
@@ -184,24 +193,36 @@ impl Journal {
     }
 
     fn look_and_note(&mut self, path: &Path, is_secret: bool) -> Option<Present> {
-        if self.built.hold(path) {
+        let marked_at = self.built.marked_at(path);
+        if marked_at.is_none() && self.built.is_inside_one(path) {
             return None;
         }
         let present = Present::at(path).ok()?;
-        let is_directory = present.as_ref().is_some_and(|it| it.metadata.is_dir());
-        if !(is_directory && self.built.include(path)) {
-            self.note(path, present.as_ref().and_then(Present::version), is_secret);
+        let file = present.as_ref().map(|it| &it.metadata);
+        // An environment's files may be older because they are links into a cache.
+        let is_older = |marked_at| {
+            file.is_some_and(|it| {
+                it.is_file() && it.nlink() == 1 && it.created().is_ok_and(|born| born < marked_at)
+            })
+        };
+        if marked_at.is_some_and(|time| !is_older(time))
+            || (file.is_some_and(|it| it.is_dir()) && self.built.is_built(path))
+        {
+            return None;
         }
+        self.note(path, present.as_ref().and_then(Present::version), is_secret);
         present
     }
 
     fn note(&mut self, path: &Path, present: Option<Version>, is_secret: bool) {
-        if let Some(touched) = self.touched.get_mut(path) {
-            if let Some(left) = touched.after.take() {
-                touched.shared |= left != present && !touched.is_built;
-                self.unsettled.push(path.to_owned());
+        let mut shared = false;
+        if let Some(touched) = self.touched.get_mut(path.as_os_str()) {
+            let Some(left) = touched.after.take() else { return };
+            if left == present || touched.is_built {
+                return self.unsettled.push(path.to_owned());
             }
-            return;
+            // From here on it is someone else's version that must not be lost.
+            shared = true;
         }
         if self.touched.len() >= MAX_PATHS {
             self.is_incomplete = true;
@@ -216,8 +237,8 @@ impl Journal {
             version: present.clone(),
             is_secret,
         });
-        let touched = Touched { before: present, after: None, shared: false, is_built: false };
-        self.touched.insert(path.to_owned(), touched);
+        let touched = Touched { before: present, after: None, shared, is_built: false };
+        self.touched.insert(path.into(), touched);
         self.unsettled.push(path.to_owned());
     }
 
@@ -255,7 +276,7 @@ impl Journal {
     pub fn has_seen_a_change(&self) -> bool {
         self.touched
             .iter()
-            .any(|(path, it)| disk::version_at(path).is_ok_and(|now| now != it.before))
+            .any(|(path, it)| disk::version_at(Path::new(path)).is_ok_and(|now| now != it.before))
     }
 
     /// Notes what the action has left in the files that it has done with. What happens to those from now on is someone
@@ -276,7 +297,7 @@ impl Journal {
                 self.unsettled.push(path);
                 continue;
             };
-            let Some(touched) = self.touched.get_mut(&path) else { continue };
+            let Some(touched) = self.touched.get_mut(path.as_os_str()) else { continue };
             let version = match present {
                 Some(it) if touched.is_built && it.metadata.is_dir() => {
                     Some(Version::Built(disk::identity(&it.metadata)))
@@ -300,10 +321,14 @@ impl Journal {
         self.built.forget();
         let mut new_files = 0;
         for (path, Touched { before, after, is_built, .. }) in touched {
+            let path = PathBuf::from(path);
             let Some(Some(after)) = after else { continue };
             let is_directory = matches!(after, Version::Directory { .. });
-            let has_become_built =
-                if is_directory { self.built.include(&path) } else { self.built.hold(&path) };
+            let has_become_built = if is_directory {
+                self.built.is_built(&path)
+            } else {
+                self.built.is_inside_one(&path)
+            };
             if before.is_none() && has_become_built && !is_built {
                 self.writer.push(&Record::After {
                     path: path.into(),

@@ -7,7 +7,7 @@ use byleave_core::checkpoint::Version;
 use byleave_host::os::paths::open_without_following_links;
 use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
@@ -29,30 +29,53 @@ fn is_directory(version: &Option<Version>) -> bool {
     matches!(version, Some(Version::Directory { .. }))
 }
 
+/// Where the files are that have yet to be moved back.
+struct Displaced {
+    /// By the paths at which they belong.
+    places: HashMap<PathBuf, PathBuf>,
+    /// The other way round.
+    homes: HashMap<PathBuf, PathBuf>,
+}
+
+impl Displaced {
+    fn new(steps: &[Step]) -> Self {
+        let moves = steps.iter().filter_map(|step| match &step.remedy {
+            Remedy::MoveBack(from) => Some((step.change.path.to_path_buf(), from.clone())),
+            _ => None,
+        });
+        let places = HashMap::from_iter(moves);
+        Self {
+            homes: places.iter().map(|(home, place)| (place.clone(), home.clone())).collect(),
+            places,
+        }
+    }
+}
+
+fn for_each<'s>(
+    steps: impl Iterator<Item = &'s mut Step>,
+    mut work: impl FnMut(&Step) -> io::Result<()>,
+) {
+    for step in steps.filter(|step| step.is_carried_out()) {
+        if let Err(error) = work(step) {
+            step.remedy = Remedy::LeaveAlone(error.to_string());
+        }
+    }
+}
+
 /// A step that fails is left alone, with the cause.
 pub fn carry_out(archive: &Archive, workspace: &Path, steps: &mut [Step]) {
     let (final_modes, opened) = (BTreeMap::new(), HashSet::new());
     let mut restoration = Restoration { archive, workspace, final_modes, opened };
     let moving = plan::moving_files(steps);
-    let mut pass =
-        |backwards: bool, work: &dyn Fn(&mut Restoration<'_>, &Step) -> io::Result<()>| {
-            let mut pending = Vec::from_iter(steps.iter_mut().filter(|step| step.is_carried_out()));
-            if backwards {
-                pending.reverse();
-            }
-            for step in pending {
-                if let Err(error) = work(&mut restoration, step) {
-                    step.remedy = Remedy::LeaveAlone(error.to_string());
-                }
-            }
-        };
-    pass(false, &|it, step| it.make_way(step, moving.contains(step.change.path.path())));
-    pass(true, &|it, step| it.remove_directory(step));
-    pass(false, &|it, step| it.restore_directory(step));
-    pass(false, &|it, step| it.move_back(step));
+    let is_moving = |step: &Step| moving.contains(step.change.path.path());
+    for_each(steps.iter_mut(), |step| restoration.make_way(step, is_moving(step)));
+    for_each(steps.iter_mut().rev(), |step| restoration.remove_directory(step));
+    for_each(steps.iter_mut(), |step| restoration.restore_directory(step));
+    let mut displaced = Displaced::new(steps);
+    for_each(steps.iter_mut(), |step| restoration.move_back(step, &mut displaced));
     // Some have been emptied only now.
-    pass(true, &|it, step| it.remove_directory(step));
-    pass(false, &|it, step| it.restore_file(step, moving.contains(step.change.path.path())));
+    for_each(steps.iter_mut().rev(), |step| restoration.remove_directory(step));
+    for_each(steps.iter_mut(), |step| restoration.restore_file(step, is_moving(step)));
     for (directory, mode) in restoration.final_modes.iter().rev() {
         if let Ok(Some(present)) = Present::at(directory)
             && present.metadata.is_dir()
@@ -158,12 +181,21 @@ impl Restoration<'_> {
         Ok(())
     }
 
-    fn move_back(&mut self, step: &Step) -> io::Result<()> {
-        let Remedy::MoveBack(from) = &step.remedy else { return Ok(()) };
-        let (from, to) = (self.workspace.join(from), self.path(step));
+    /// If another file that has to move is in its way, the two change places.
+    fn move_back(&mut self, step: &Step, displaced: &mut Displaced) -> io::Result<()> {
+        let Some(place) = displaced.places.remove(step.change.path.path()) else { return Ok(()) };
+        displaced.homes.remove(&place);
+        let (from, to) = (self.workspace.join(&place), self.path(step));
         if from != to {
+            let in_the_way = displaced.homes.remove(step.change.path.path());
+            let flags =
+                if in_the_way.is_some() { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
             let ((source, old), (destination, new)) = (self.holder(&from)?, self.holder(&to)?);
-            fs::renameat_with(source, old, destination, new, RenameFlags::NOREPLACE)?;
+            fs::renameat_with(source, old, destination, new, flags)?;
+            if let Some(home) = in_the_way {
+                displaced.places.insert(home.clone(), place.clone());
+                displaced.homes.insert(place, home);
+            }
         }
         match (&step.change.before, Present::at(&to)?) {
             (Some(Version::Stamped { mode, .. }), Some(moved)) => moved.set_mode(*mode),

@@ -1,10 +1,10 @@
 //! Finds the changes that a person means: a turn's or a session's, of all files or of some.
 
 use super::archive::Archive;
-use byleave_core::checkpoint::{Change, Selection, Turn};
+use byleave_core::checkpoint::{Change, Selection, Turn, Version};
 use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 /// The one that changed something last comes first.
@@ -21,7 +21,18 @@ pub fn select(
     let changes = |turn: &Turn| -> Result<Vec<Change>> {
         let mut changes = archive.read(|records| records.changes(&turn.id))?;
         let is_wanted = |path: &Path| selection.files.iter().any(|file| path.starts_with(file));
-        changes.retain(|it| selection.files.is_empty() || is_wanted(&workspace.join(&it.path)));
+        let is_named =
+            |it: &Change| selection.files.is_empty() || is_wanted(&workspace.join(&it.path));
+        // A file that has only moved goes back where it was, or no copy would be left.
+        let name = |version: &Option<Version>| {
+            version.as_ref().and_then(|it| it.digest().or(it.stamp())).map(str::to_owned)
+        };
+        let moved: HashSet<String> =
+            changes.iter().filter(|it| is_named(it)).filter_map(|it| name(&it.after)).collect();
+        changes.retain(|it| {
+            is_named(it)
+                || (it.after.is_none() && name(&it.before).is_some_and(|it| moved.contains(&it)))
+        });
         Ok(changes)
     };
     let turns = turns(archive, workspace)?;

@@ -23,6 +23,8 @@ fn no_protected_file_can_be_made_at_any_depth_or_by_any_detour() {
         "ln -s anywhere .vscode",
         "mkdir -p node_modules/p; touch node_modules/p/.envrc; mv node_modules/p package",
         "mv kept/.vscode kept/open",
+        "mkdir t; mv kept t; rm t/kept/.vscode/*; s=$?; mv t/kept .; exit $s",
+        "mv kept/.vscode .",
         "rm -r kept",
     ] {
         world.write("try.sh", line);

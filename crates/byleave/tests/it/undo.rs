@@ -201,6 +201,33 @@ fn what_others_change_while_a_command_runs_is_not_the_commands() {
 }
 
 #[test]
+#[ignore = "needs git"]
+fn nothing_of_the_users_passes_for_a_builds() {
+    let world = World::with_git();
+    world.write(".gitignore", "build/\n").write("notes/a", "mine").host("git branch build/x");
+    // File times are only as fine as the kernel's clock.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    world.confined("mkdir env; mv notes env; touch env/pyvenv.cfg").ok();
+    world.confined("rm -r env; git branch -D build/x").ok();
+    world.run("undo --yes").ok();
+    assert_eq!(world.host("cat env/notes/a; git branch --list 'build/*'"), "mine  build/x\n");
+}
+
+#[test]
+fn renames_of_files_that_are_not_copied_are_undone_in_chains_and_circles() {
+    let world = World::new();
+    world.host("for name in a b c d e; do yes $name | head -c 2M > $name; done");
+    let contents = || world.host("ls; head -qn1 ?");
+    let before = contents();
+    world.confined("mv a old; mv b a; mv c t; mv d c; mv e d; mv t e").ok();
+    world.run("undo --yes").ok();
+    assert_eq!(contents(), before);
+    world.confined("mv a z").ok();
+    world.run("undo --yes --file z").ok();
+    assert_eq!(contents(), before);
+}
+
+#[test]
 fn a_killed_commands_changes_can_be_undone() {
     let world = World::new();
     let job = world.start("exec -- sh -c 'echo lost > README.md; touch started; sleep 600'");
@@ -252,7 +279,7 @@ fn the_quota_prunes_old_turns_and_what_cannot_be_kept_is_asked_for() {
     world.confined("chmod 600 large; mv large moved").ok();
     world.run("undo --yes").ok();
     world.confined("echo more >> large").ok();
-    world.confined("rm large").fails(1, "which undo cannot keep");
+    world.confined("echo more >> large; rm large").fails(1, "which undo cannot keep");
     let (request, done) = world.approved_script("gzip large");
     assert_eq!((text(&request["title"]), done.status), ("Make a change that cannot be undone", 0));
     contains(

@@ -61,6 +61,8 @@ fn hooks_and_a_worktree_beside_the_project_take_one_answer_each() {
     let husky = "git config core.hooksPath .husky/_; mkdir -p .husky/_; touch .husky/_/h";
     world.approved_script(husky).1.ok();
     world.in_session("touch .husky/pre-commit").fails(1, "unattended");
+    world.approved_script("mkdir -p copy/.git; cp .git/config copy/.git; touch copy/done").1.ok();
+    assert_eq!(world.read("copy/.git/config"), world.read(".git/config"));
 }
 
 #[test]
@@ -110,9 +112,12 @@ fn no_repository_that_a_command_makes_runs_code_for_the_users_git() {
         mkdir -p h/git; printf "$evil" > h/git/config; mv h/git h/.git; layout h/.git
         new i; echo $TMPDIR/c/.git > i/.git/commondir
         new node_modules/j; printf '#!/bin/sh\ntouch ~/ran' > hook; chmod +x hook; mv hook node_modules/j/.git/hooks/post-index-change
+        mkdir -p k/objects k/refs k/worktrees/t k/sub; git rev-parse HEAD > k/worktrees/t/HEAD; echo ../.. > k/worktrees/t/commondir
+        rmdir k/objects; printf "$evil" > k/config; mv k/worktrees/t k/sub/.git; rmdir k/worktrees; cp -r .git/objects k
+        git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),k/sub
         for each in a b c d e h i node_modules/j; do git add $each; done; true"#;
     contains(&world.in_session(plant).err, "was not allowed");
-    world.host("for each in . a b c d e f g h i node_modules/j; do (cd $each; git status; git add -A); done &>/dev/null; true");
+    world.host("for each in . a b c d e f g h i node_modules/j k/sub; do (cd $each; git status; git add -A); done &>/dev/null; true");
     assert!(!world.has("../ran"));
     // The same, with no guard.
     world.host("cd a; git config core.fsmonitor 'touch ~/ran'; cd ..; git status");
