@@ -129,7 +129,12 @@ pub fn holds_settings(path: &Path) -> bool {
     static DIRECTORIES: LazyLock<Vec<&str>> = LazyLock::new(|| {
         PROTECTED.iter().filter_map(|pattern| Some(pattern.split_once('/')?.0)).collect()
     });
-    path.file_name().is_some_and(|name| DIRECTORIES.iter().any(|directory| name == *directory))
+    let name = path
+        .as_os_str()
+        .as_encoded_bytes()
+        .rsplit(|byte| *byte == b'/')
+        .find(|name| !name.is_empty());
+    DIRECTORIES.iter().any(|directory| name == Some(directory.as_bytes()))
 }
 
 fn is_in_dependency(path: &Path, root: &Path) -> bool {

@@ -1,89 +1,18 @@
 //! Carries out one call on the host, if it may be.
 
+use super::caller::Caller;
 use super::entry::{Entry, Sight, Stop, kind_of_link};
-use super::locate::{Aim, Locator};
-use super::recent::Recent;
-use super::review::{Subject, has_entry};
+use super::locate::Aim;
+use super::review::Subject;
 use super::state::State;
-use super::thread::Thread;
 use crate::boundary::Kind;
-use crate::git_layout::{self, Role};
 use byleave_host::os::paths::open_without_links;
-use byleave_sandbox::{Attribute, FileCall, Location, NewEntry, Reply};
-use rustix::fs::{self, Access, AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
+use byleave_sandbox::{FileCall, Location, NewEntry, Reply};
+use rustix::fs::{self, Access, AtFlags, CWD, FileType};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path};
-
-const EXECUTABLE: Mode = Mode::XUSR.union(Mode::XGRP).union(Mode::XOTH);
-
-/// The thread that has made a call.
-pub struct Caller<'a> {
-    pub thread: &'a Thread,
-    pub recent: &'a Recent,
-    /// Its number can go to another thread once it no longer waits.
-    pub is_waiting: &'a dyn Fn() -> bool,
-}
-
-impl Caller<'_> {
-    fn locator(&self) -> Locator<'_> {
-        Locator { thread: self.thread, recent: self.recent, is_rooted_at_base: false }
-    }
-
-    fn confirm<T>(&self, found: T) -> Result<T, Stop> {
-        if (self.is_waiting)() { Ok(found) } else { Err(Stop::LeaveToKernel) }
-    }
-
-    fn entry(&self, at: &Location, aim: Aim) -> Result<Entry, Stop> {
-        self.confirm(self.locator().entry(at, aim)?)
-    }
-
-    /// The kernel then treats it, and a default access list, as it would for the caller.
-    fn lend_umask(&self) -> Result<(), Stop> {
-        rustix::process::umask(self.recent.umask_of(self.thread)?);
-        Ok(())
-    }
-
-    /// Has the kernel hold the path against the limits that `openat2` has set on following it.
-    fn check_resolution(&self, at: &Location, limits: ResolveFlags) -> Result<(), Stop> {
-        let is_rooted = at.path.is_absolute()
-            && !limits.intersects(ResolveFlags::IN_ROOT | ResolveFlags::BENEATH);
-        let (base, limits) = if is_rooted {
-            (self.thread.follow("root")?, limits | ResolveFlags::IN_ROOT)
-        } else {
-            (self.thread.base(at.base)?, limits)
-        };
-        let last_link = if at.follows { OFlags::empty() } else { OFlags::NOFOLLOW };
-        match fs::openat2(
-            base,
-            &at.path,
-            OFlags::PATH | OFlags::CLOEXEC | last_link,
-            Mode::empty(),
-            limits,
-        ) {
-            Ok(_) | Err(Errno::NOENT) => Ok(()),
-            Err(_) => Err(Stop::LeaveToKernel),
-        }
-    }
-}
-
-fn opened(file: OwnedFd, flags: OFlags, mode: Mode) -> Reply {
-    Reply::Opened {
-        file,
-        closes_on_exec: flags.contains(OFlags::CLOEXEC),
-        is_executable: mode.intersects(EXECUTABLE),
-    }
-}
-
-/// Never blocks, since the other guards may be waiting for their turn.
-fn reopen(file: &Path, flags: OFlags) -> Result<OwnedFd, Stop> {
-    match fs::open(file, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
-        Err(Errno::WOULDBLOCK) if !flags.contains(OFlags::NONBLOCK) => Err(Stop::Leased),
-        Ok(file) => Ok(fs::fcntl_setfl(&file, flags).map(|()| file)?),
-        Err(error) => Err(error.into()),
-    }
-}
 
 /// The error for a call that cannot succeed, unless the kernel would first find that the directory is closed to it.
 fn unless_closed(entry: &Entry, error: Errno) -> Stop {
@@ -114,167 +43,6 @@ impl State {
             }
         }
         .map(|()| Reply::Done)
-    }
-
-    fn open(
-        &mut self,
-        caller: &Caller<'_>,
-        at: &Location,
-        flags: OFlags,
-        mode: Mode,
-        limits: ResolveFlags,
-    ) -> Result<Reply, Stop> {
-        if !limits.is_empty() {
-            caller.check_resolution(at, limits)?;
-        }
-        let locator = Locator {
-            is_rooted_at_base: limits.contains(ResolveFlags::IN_ROOT),
-            ..caller.locator()
-        };
-        let entry = caller.confirm(locator.entry(at, Aim::File)?)?;
-        if flags.contains(OFlags::TMPFILE) {
-            let inside = entry.path.join("-");
-            if !entry.is_seen() || self.boundary.root_of(&inside).is_none() {
-                return Err(Stop::LeaveToKernel);
-            }
-            caller.lend_umask()?;
-            let file =
-                fs::openat(&entry.existing()?.descriptor, ".", flags | OFlags::CLOEXEC, mode)?;
-            return Ok(opened(file, flags, mode));
-        }
-        if flags.contains(OFlags::DIRECTORY) || entry.has_slash {
-            return Err(Stop::LeaveToKernel);
-        }
-        if !flags.contains(OFlags::CREATE) {
-            self.require_in_sight(&entry)?;
-        }
-        match entry.found {
-            Some(_) => self.open_existing(entry, flags),
-            None if flags.contains(OFlags::CREATE) => self.create(caller, entry, flags, mode),
-            None => Err(Stop::LeaveToKernel),
-        }
-    }
-
-    fn create(
-        &mut self,
-        caller: &Caller<'_>,
-        entry: Entry,
-        flags: OFlags,
-        mode: Mode,
-    ) -> Result<Reply, Stop> {
-        let doing = format!("create {}", entry.path.display());
-        let role = self.review_creation(&entry, Subject::of(&entry, Kind::File, &doing))?;
-        caller.lend_umask()?;
-        let file = match fs::openat(
-            &entry.directory,
-            entry.name(),
-            flags | OFlags::EXCL | OFlags::CLOEXEC,
-            mode,
-        ) {
-            Err(Errno::EXIST) => return Err(Stop::Again),
-            file => file?,
-        };
-        self.show(&entry, true)?;
-        match role {
-            Some(role) => Ok(opened(
-                self.begin_draft(Entry::at(entry.path)?, role, flags, true)?,
-                flags,
-                mode,
-            )),
-            None => Ok(opened(file, flags, mode)),
-        }
-    }
-
-    /// Returns the role of a file whose content git must not get unjudged.
-    fn review_creation(
-        &mut self,
-        entry: &Entry,
-        subject: Subject<'_>,
-    ) -> Result<Option<Role>, Stop> {
-        let leads_to_granted = subject.kind == Kind::Directory
-            && self.boundary.granted.iter().any(|it| it.starts_with(subject.path));
-        self.review_reach(entry, subject)?;
-        if !leads_to_granted {
-            self.review_settings(subject)?;
-        }
-        let role = self.review_git_arrival(subject, &has_entry)?;
-        if let Some(journal) = self.journal.as_mut().filter(|_| entry.found.is_none()) {
-            journal.note_creation(&entry.path);
-        }
-        Ok(role.filter(|_| self.require_git(subject.path, subject).is_err()))
-    }
-
-    fn open_existing(&mut self, mut entry: Entry, flags: OFlags) -> Result<Reply, Stop> {
-        let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
-        let changes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
-        // A pipe or a device can be written to on a read-only mount.
-        if entry.existing()?.kind() != Kind::File
-            || !changes
-            || (is_exclusive && entry.sight != Sight::Missing)
-        {
-            return Err(Stop::LeaveToKernel);
-        }
-        let only_adds = flags.contains(OFlags::APPEND) && !flags.contains(OFlags::TRUNC);
-        let verb = match (only_adds, flags.contains(OFlags::TRUNC)) {
-            (true, _) => "add to",
-            (_, true) => "replace the content of",
-            _ => "write to",
-        };
-        let (path, flags) = (entry.path.clone(), flags.difference(OFlags::NOFOLLOW));
-        let doing = format!("{verb} {}", path.display());
-        let subject =
-            Subject { is_hidden: !entry.is_seen(), ..Subject::new(&path, Kind::File, &doing) };
-        self.review_reach(&entry, subject)?;
-        if is_exclusive {
-            return Err(Errno::EXIST.into());
-        }
-        let file = entry.existing()?;
-        fs::accessat(CWD, file.path(), Access::WRITE_OK, AtFlags::EACCESS)?;
-        let mode = Mode::from_raw_mode(file.status.st_mode);
-        if let Some((role @ (Role::Pointer | Role::CommonDirectory), _)) =
-            git_layout::role(&path, Kind::File, &has_entry)
-            && file.status.st_nlink == 1
-            && self.require_git(&path, subject).is_err()
-        {
-            return Ok(opened(self.begin_draft(entry, role, flags, false)?, flags, mode));
-        }
-        for name in self.review_all_names(&mut entry, subject, Alters::Content)? {
-            if only_adds {
-                self.keep_if_possible(&name);
-            } else {
-                self.keep(Subject { path: &name, ..subject })?;
-            }
-        }
-        let file = reopen(&entry.existing()?.path(), flags.difference(OFlags::CREATE))?;
-        self.show(&entry, true)?;
-        Ok(opened(file, flags, mode))
-    }
-
-    /// Returns the names under which the file will change.
-    fn review_all_names(
-        &mut self,
-        entry: &mut Entry,
-        subject: Subject<'_>,
-        alters: Alters,
-    ) -> Result<Vec<std::path::PathBuf>, Stop> {
-        let review = |state: &Self, subject: Subject<'_>| {
-            state.review_settings(subject)?;
-            match git_layout::role(subject.path, subject.kind, &has_entry) {
-                Some((role, scope)) if role == Role::Dangerous || alters == Alters::Content => {
-                    state.require_git(scope, subject)
-                }
-                _ => Ok(()),
-            }
-        };
-        review(self, subject)?;
-        let mut names = self.other_names(entry)?;
-        for name in &names {
-            let doing = format!("{}, which is also {}", subject.doing, name.display());
-            let other = Subject::new(name, subject.kind, &doing);
-            self.review_path(other, false).and_then(|()| review(self, other))?;
-        }
-        names.push(entry.path.clone());
-        Ok(names)
     }
 
     fn make(&mut self, caller: &Caller<'_>, at: &Location, new: &NewEntry) -> Result<(), Stop> {
@@ -351,55 +119,6 @@ impl State {
         }
     }
 
-    fn set(
-        &mut self,
-        caller: &Caller<'_>,
-        mut entry: Entry,
-        attribute: &Attribute,
-    ) -> Result<(), Stop> {
-        self.require_in_sight(&entry)?;
-        let (path, found) = (entry.path.clone(), entry.existing()?);
-        let what = match attribute {
-            Attribute::Length(_) if found.kind() != Kind::File => return Err(Stop::LeaveToKernel),
-            Attribute::Length(length) => format!("cut to {length} bytes"),
-            Attribute::Mode(mode) => format!("set the permissions {:o} on", mode.bits()),
-            Attribute::Owner { .. } => "change the owner of".into(),
-            Attribute::Times(_) => "set the times of".into(),
-            Attribute::Extended { .. } | Attribute::NoExtended { .. } => {
-                "change the attributes of".into()
-            }
-        };
-        let doing = format!("{what} {}", path.display());
-        let subject =
-            Subject { is_hidden: !entry.is_seen(), ..Subject::new(&path, found.kind(), &doing) };
-        // Git and package managers do these all the time, to files that they share with others.
-        let is_harmless = match attribute {
-            Attribute::Times(_) => {
-                path.iter().any(|name| name == ".git") && path.iter().any(|name| name == "objects")
-            }
-            Attribute::Mode(mode) => *mode == Mode::from_raw_mode(found.status.st_mode),
-            _ => false,
-        };
-        let is_root = self.boundary.is_root(&path) && subject.kind == Kind::Directory;
-        if !is_root {
-            self.review_reach(&entry, subject)?;
-        }
-        let names = match attribute {
-            _ if is_harmless || is_root => vec![path.clone()],
-            Attribute::Length(_) => self.review_all_names(&mut entry, subject, Alters::Content)?,
-            _ => self.review_all_names(&mut entry, subject, Alters::Attributes)?,
-        };
-        for name in &names {
-            match (attribute, &mut self.journal) {
-                (Attribute::Length(_), _) => self.keep(Subject { path: name, ..subject })?,
-                (Attribute::Mode(mode), Some(journal)) => journal.note_new_mode(name, mode.bits()),
-                (Attribute::Times(_), Some(journal)) => journal.note_new_times(name),
-                _ => {}
-            }
-        }
-        set_attribute(caller.thread, &entry.existing()?.path(), attribute)
-    }
-
     fn check_access(&self, entry: &Entry, access: Access) -> Result<(), Stop> {
         let is_inside =
             self.boundary.root_of(&entry.path).is_some() || self.boundary.is_root(&entry.path);
@@ -410,27 +129,6 @@ impl State {
             _ => Err(Stop::LeaveToKernel),
         }
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Alters {
-    Content,
-    Attributes,
-}
-
-fn set_attribute(thread: &Thread, file: &Path, attribute: &Attribute) -> Result<(), Stop> {
-    Ok(match attribute {
-        Attribute::Length(length) => fs::ftruncate(reopen(file, OFlags::WRONLY)?, *length),
-        Attribute::Mode(mode) => fs::chmod(file, *mode),
-        Attribute::Owner { user, group } => {
-            let user = user.map(|id| thread.hosts_id("uid_map", id)).transpose()?;
-            let group = group.map(|id| thread.hosts_id("gid_map", id)).transpose()?;
-            fs::chown(file, user.map(Uid::from_raw_unchecked), group.map(Gid::from_raw_unchecked))
-        }
-        Attribute::Times(times) => fs::utimensat(CWD, file, times, AtFlags::empty()),
-        Attribute::Extended { name, value, flags } => fs::setxattr(file, name, value, *flags),
-        Attribute::NoExtended { name } => fs::removexattr(file, name),
-    }?)
 }
 
 /// A socket remembers its path as it was spelled, and programs connect to that. So the same spelling is used from the

@@ -203,3 +203,12 @@ pub fn kind_of(entry: &std::fs::DirEntry) -> io::Result<Kind> {
         Kind::Special
     })
 }
+
+/// Never blocks, since the other guards may be waiting for their turn.
+pub fn reopen(file: &Path, flags: OFlags) -> Result<OwnedFd, Stop> {
+    match rustix::fs::open(file, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
+        Err(Errno::WOULDBLOCK) if !flags.contains(OFlags::NONBLOCK) => Err(Stop::Leased),
+        Ok(file) => Ok(rustix::fs::fcntl_setfl(&file, flags).map(|()| file)?),
+        Err(error) => Err(error.into()),
+    }
+}

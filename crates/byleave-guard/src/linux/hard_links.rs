@@ -1,16 +1,51 @@
 //! Writing to a file with several names changes it under each of them, and one may be protected or lie outside.
 
 use super::entry::{Entry, Stop, is_same_file, walk};
+use super::review::{Subject, has_entry};
 use super::state::State;
+use crate::git_layout::{self, Role};
 use rustix::fs::Stat;
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Alters {
+    Content,
+    Attributes,
+}
+
 impl State {
+    /// Returns the names under which the file will change.
+    pub fn review_all_names(
+        &mut self,
+        entry: &mut Entry,
+        subject: Subject<'_>,
+        alters: Alters,
+    ) -> Result<Vec<PathBuf>, Stop> {
+        let review = |state: &Self, subject: Subject<'_>| {
+            state.review_settings(subject)?;
+            match git_layout::role(subject.path, subject.kind, &has_entry) {
+                Some((role, scope)) if role == Role::Dangerous || alters == Alters::Content => {
+                    state.require_git(scope, subject)
+                }
+                _ => Ok(()),
+            }
+        };
+        review(self, subject)?;
+        let mut names = self.other_names(entry)?;
+        for name in &names {
+            let doing = format!("{}, which is also {}", subject.doing, name.display());
+            let other = Subject::new(name, subject.kind, &doing);
+            self.review_path(other, false).and_then(|()| review(self, other))?;
+        }
+        names.push(entry.path.clone());
+        Ok(names)
+    }
+
     /// The file's other names, to be judged too. If some are out of reach, the entry gets a copy of its own instead.
-    pub fn other_names(&mut self, entry: &mut Entry) -> Result<Vec<PathBuf>, Stop> {
+    fn other_names(&mut self, entry: &mut Entry) -> Result<Vec<PathBuf>, Stop> {
         let file = entry.existing()?;
         let was_approved_alone = self.boundary.is_root(&entry.path);
         if file.status.st_nlink < 2 || file.file_type().is_dir() || was_approved_alone {

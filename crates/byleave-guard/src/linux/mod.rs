@@ -1,5 +1,7 @@
 //! The guard on Linux: one thread for each job, which takes that job's calls from a seccomp listener.
 
+mod attributes;
+mod caller;
 mod calls;
 mod drafts;
 mod entry;
@@ -7,6 +9,7 @@ mod hard_links;
 mod locate;
 mod made;
 mod moves;
+mod opens;
 mod recent;
 mod review;
 mod serve;

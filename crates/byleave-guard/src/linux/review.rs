@@ -231,6 +231,25 @@ impl State {
         self.boundary.roots.iter().any(|root| Some(root.as_path()) == pointer.parent())
     }
 
+    /// Returns the role of a file whose content git must not get unjudged.
+    pub fn review_creation(
+        &mut self,
+        entry: &Entry,
+        subject: Subject<'_>,
+    ) -> Result<Option<Role>, Stop> {
+        let leads_to_granted = subject.kind == Kind::Directory
+            && self.boundary.granted.iter().any(|it| it.starts_with(subject.path));
+        self.review_reach(entry, subject)?;
+        if !leads_to_granted {
+            self.review_settings(subject)?;
+        }
+        let role = self.review_git_arrival(subject, &has_entry)?;
+        if let Some(journal) = self.journal.as_mut().filter(|_| entry.found.is_none()) {
+            journal.note_creation(&entry.path);
+        }
+        Ok(role.filter(|_| self.require_git(subject.path, subject).is_err()))
+    }
+
     /// For a file that is removed or moved away, or a directory that is moved away.
     pub fn review_departure(&self, subject: Subject<'_>) -> Result<(), Stop> {
         if let Some(concern) = self.settings_concern(subject) {

@@ -1,6 +1,6 @@
 //! A guard's thread. It takes one call at a time, and sets aside those that wait for an answer.
 
-use super::calls::Caller;
+use super::caller::Caller;
 use super::drafts::is_being_written;
 use super::entry::Stop;
 use super::made::MadeDirectories;
@@ -13,7 +13,7 @@ use byleave_core::{Context, Result};
 use byleave_host::os::attributes::part_from_other_threads;
 use byleave_host::os::waker::Waker;
 use byleave_host::wait;
-use byleave_sandbox::{FileCall, GuardLink, Listener, Location, NewEntry, Reply, TrappedCall};
+use byleave_sandbox::{FileCall, GuardLink, Listener, NewEntry, Reply, TrappedCall};
 use byleave_workspace::{Journal, JournalSettings};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -247,19 +247,14 @@ impl Server {
     }
 
     fn try_call(&mut self, trapped: &TrappedCall) -> Result<Reply, Stop> {
-        let call = trapped.call.as_ref().ok_or(Stop::LeaveToKernel)?;
         let thread = self.recent.thread(trapped.thread).map_err(|_| Stop::LeaveToKernel)?;
-        match call {
-            FileCall::SetUmask(umask) => {
-                self.recent.expect_umask(thread.id, *umask);
-                return Ok(Reply::LeaveToKernel);
-            }
-            FileCall::Set { at: Location { base: Some(number), path, .. }, .. }
-                if path.as_os_str().is_empty() && thread.has_open_for_writing(*number) =>
-            {
-                return Ok(Reply::LeaveToKernel);
-            }
-            _ => {}
+        if trapped.open_file().is_some_and(|number| thread.has_open_for_writing(number)) {
+            return Err(Stop::LeaveToKernel);
+        }
+        let call = trapped.call().ok_or(Stop::LeaveToKernel)?;
+        if let FileCall::SetUmask(umask) = call {
+            self.recent.expect_umask(thread.id, *umask);
+            return Err(Stop::LeaveToKernel);
         }
         if self.state.journal.is_none() {
             self.state.journal = self.journal.clone().map(Journal::new);

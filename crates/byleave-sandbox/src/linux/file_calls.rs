@@ -189,6 +189,13 @@ pub fn read(thread: u32, call: &libc::seccomp_data) -> Option<FileCall> {
     reader(&Arguments(call.args, thread))
 }
 
+pub fn open_file(call: &libc::seccomp_data) -> Option<i32> {
+    let number = i64::from(call.nr);
+    let is_one = [libc::SYS_fchmod, libc::SYS_fchown, libc::SYS_fsetxattr].contains(&number)
+        || (number == libc::SYS_utimensat && call.args[1] == 0);
+    is_one.then_some(call.args[0] as i32)
+}
+
 fn open(at: Location, flags: u64, mode: u64, resolve: u64) -> Option<FileCall> {
     let flags = OFlags::from_bits_retain(flags as u32);
     let changes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC);

@@ -11,6 +11,7 @@ use byleave_host::os::machine::kernel_setting;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W};
 use rustix::io::Errno;
 use rustix::thread::SecureComputingMode;
+use std::cell::OnceCell;
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -133,8 +134,20 @@ pub struct TrappedCall {
     id: u64,
     /// As this process's PID namespace numbers it.
     pub thread: u32,
-    /// Its arguments were copied once. `None` if it changes nothing after all, or is not understood.
-    pub call: Option<FileCall>,
+    registers: libc::seccomp_data,
+    call: OnceCell<Option<FileCall>>,
+}
+
+impl TrappedCall {
+    /// Its arguments are copied once. `None` if it changes nothing after all, or is not understood.
+    pub fn call(&self) -> Option<&FileCall> {
+        self.call.get_or_init(|| file_calls::read(self.thread, &self.registers)).as_ref()
+    }
+
+    /// The descriptor, if it sets an attribute of an open file. That is known without reading the caller's memory.
+    pub fn open_file(&self) -> Option<i32> {
+        file_calls::open_file(&self.registers)
+    }
 }
 
 pub enum Reply {
@@ -158,7 +171,7 @@ impl Listener {
     /// `None` if the caller has been interrupted meanwhile.
     pub fn receive(&self) -> Option<TrappedCall> {
         let libc::seccomp_notif { id, pid, data, .. } = sys::receive_call(self.as_fd()).ok()?;
-        Some(TrappedCall { id, thread: pid, call: file_calls::read(pid, &data) })
+        Some(TrappedCall { id, thread: pid, registers: data, call: OnceCell::new() })
     }
 
     /// While it is, its thread's number cannot have gone to another.

@@ -67,6 +67,8 @@ struct Monitor<'a> {
     started: Instant,
     /// Of the last process to end, among those that the program has left.
     last_status: u8,
+    /// Whether the program has stopped, and not been told to go on.
+    is_stopped: bool,
 }
 
 /// Why a monitor stops looking after its processes.
@@ -213,6 +215,7 @@ impl<'a> Monitor<'a> {
                 sandboxed,
                 started,
                 last_status: 0,
+                is_stopped: false,
             },
             handed_over,
         ))
@@ -296,6 +299,7 @@ impl<'a> Monitor<'a> {
             while let Ok(Some((pid, status))) =
                 process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
             {
+                self.is_stopped |= pid == program && status.stopped();
                 match status.stopping_signal() {
                     _ if pid != program => {}
                     None => return Ok(status),
@@ -360,11 +364,18 @@ impl<'a> Monitor<'a> {
         if is_due(time_limit) {
             return Err(Ending::Breach(Breach::Time));
         }
-        if is_due(next_tick) || ready.get(2) == Some(&true) {
+        if ready.get(2) == Some(&true) {
+            self.follow_lost_mount(program).map_err(Ending::Breach)?;
+        } else if is_due(next_tick) {
             self.renew_covers().map_err(Ending::Breach)?;
         }
         if let Some(sandboxed) = self.sandboxed.as_mut().filter(|_| ready.get(3) == Some(&true)) {
             sandboxed.guard.take_if(|guard| sandboxed.shown.obey(guard).is_err());
+            // That has changed the mounts, and lost none.
+            let _ = wait::for_events(
+                &mut [PollFd::new(&sandboxed.mounts, PollFlags::PRI)],
+                Some(Duration::ZERO),
+            );
         }
         if is_due(next_tick) {
             self.measure().map_err(Ending::Breach)?;
@@ -372,8 +383,11 @@ impl<'a> Monitor<'a> {
         if ready[0] { self.obey(program) } else { Ok(()) }
     }
 
-    fn obey(&self, program: Pid) -> Result<(), Ending> {
-        match self.channel.receive() {
+    fn obey(&mut self, program: Pid) -> Result<(), Ending> {
+        let order = self.channel.receive();
+        self.is_stopped &=
+            !matches!(order, Ok(MonitorOrder::Foreground | MonitorOrder::Signal(libc::SIGCONT)));
+        match order {
             Ok(MonitorOrder::Signal(number)) => {
                 if let Some(signal) = Signal::from_named_raw(number) {
                     self.signal(program, signal);
@@ -397,6 +411,18 @@ impl<'a> Monitor<'a> {
         } else {
             process::kill_process_group(program, signal)
         };
+    }
+
+    /// The kernel tells of a lost cover while the host is still renaming the new file into place. Covering that has to
+    /// wait for the rename, and stopping the program does not.
+    fn follow_lost_mount(&self, program: Pid) -> Result<(), Breach> {
+        if self.is_stopped {
+            return self.renew_covers();
+        }
+        self.signal(program, Signal::STOP);
+        self.renew_covers()?;
+        self.signal(program, Signal::CONT);
+        Ok(())
     }
 
     fn renew_covers(&self) -> Result<(), Breach> {

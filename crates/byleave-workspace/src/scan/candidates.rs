@@ -185,10 +185,12 @@ impl<'a> Location<'a> {
             if known.may_know(*inode) || (names_count && guard.may_be_secret(path)) {
                 found.push((path.clone(), Kind::Secret));
             }
-            if rules_count && !path.ends_with(".git") && guard.is_denied(path, kind.is_dir()) {
+            // This runs for every file, and `Path::ends_with` takes the whole path apart.
+            let is_dot_git = path.as_os_str().as_bytes().ends_with(b"/.git");
+            if rules_count && !is_dot_git && guard.is_denied(path, kind.is_dir()) {
                 found.push((path.clone(), Kind::Denied));
             }
-            let is_git_pointer = path.ends_with(".git") && !kind.is_dir();
+            let is_git_pointer = is_dot_git && !kind.is_dir();
             // What a protected link leads to takes effect just the same.
             let is_protected_link = || kind.is_symlink() && self.holds_protected(guard);
             if names_count && (is_git_pointer || guard.names_protected(path) || is_protected_link())

@@ -17,6 +17,8 @@ pub fn run() {
 /// `reset` runs on the host before each, and is not timed.
 fn inside_and_outside(world: &World, name: &str, rounds: usize, reset: &str, line: &str) {
     let timed = |line: &str| {
+        // This waits until the broker has stored the last run's changes.
+        world.run("diff --list").ok();
         world.host(reset);
         time(world, line, "README.md")
     };
@@ -25,18 +27,28 @@ fn inside_and_outside(world: &World, name: &str, rounds: usize, reset: &str, lin
     compare(name, "outside the sandbox", rounds, || (timed(&inside), timed(line)));
 }
 
+/// Real packages, as they are published; and the worst case, in which `tar` does next to nothing else.
 fn unpack() {
     let world = World::with_git();
+    let programs = crate::peers::install(&[]);
+    world.host(&format!(
+        "(cd '{programs}/..' && find node_modules python -type f -size -40k | grep -v '/[.]' | sort) | head -n 10000 > list
+        test $(wc -l < list) = 10000
+        tar czf real.tgz -C '{programs}/..' -T list --transform 's,^,files/,; s,node_modules,packages,g' --hard-dereference"
+    ));
     for index in 0..10_000 {
         world.write(
             &format!("files/{}/{index}.txt", index / 25),
             format!("line {index}\n").repeat(100),
         );
     }
-    world.host("tar cf files.tar files");
-    // On ext4, making files where many have just been deleted takes several times as long, which would hide the cost.
-    let reset = "mv files \"$(mktemp -d ../old.XXXXXX)\"; sync";
-    inside_and_outside(&world, "Unpacking 10,000 small files", 11, reset, "tar xf files.tar");
+    world.host("tar cf tiny.tar files");
+    for (name, line) in [
+        ("Unpacking 10,000 small files of real packages", "tar xf real.tgz"),
+        ("Unpacking 10,000 files of 1 kB, not compressed", "tar xf tiny.tar"),
+    ] {
+        inside_and_outside(&world, name, 11, "rm -rf files; sync", line);
+    }
 }
 
 /// This project's own packages, from a cache.
@@ -52,19 +64,14 @@ fn install() {
         assert!(output.status.success(), "npm {arguments} failed");
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     };
-    let options = "--ignore-scripts --no-audit --no-fund --no-update-notifier --cache .cache";
+    let options = "--ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error --cache .cache";
     npm(&format!("install {options}"));
+    npm(&format!("ci {options}"));
     let registry = npm("config get registry");
     world.write(".gitignore", "node_modules\n.cache\n");
     world.set("PATH", std::env::var_os("PATH").unwrap());
     let line = format!("npm ci --offline --registry {registry} {options}");
-    inside_and_outside(
-        &world,
-        "`npm ci`",
-        11,
-        "mv node_modules \"$(mktemp -d ../old.XXXXXX)\"; sync",
-        &line,
-    );
+    inside_and_outside(&world, "`npm ci`", 11, "rm -rf node_modules; sync", &line);
 }
 
 fn cpython() {

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 /// The argument by which the benchmark knows that it runs with only a loopback.
 pub const ISOLATED: &str = "--isolated";
 
-fn install(arguments: &[&str]) -> String {
+pub fn install(arguments: &[&str]) -> String {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/install-peers");
     let output = Command::new(script).args(arguments).stderr(Stdio::inherit()).output().unwrap();
     assert!(output.status.success(), "scripts/install-peers failed");

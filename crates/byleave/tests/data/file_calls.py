@@ -36,7 +36,11 @@ def path(dice):
 def write(name, flags, mode, content):
     descriptor = os.open(name, flags | os.O_NONBLOCK, mode)
     try:
-        return os.write(descriptor, content.encode()) if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
+        return (
+            os.write(descriptor, content.encode())
+            if stat.S_ISREG(os.fstat(descriptor).st_mode)
+            else None
+        )
     finally:
         os.close(descriptor)
 
@@ -53,7 +57,9 @@ def through_descriptor(name, call, *arguments):
             "chmod": lambda mode: os.fchmod(descriptor, mode),
             "mkdir": lambda inner: os.mkdir(inner, dir_fd=descriptor),
             "unlink": lambda inner: os.unlink(inner, dir_fd=descriptor),
-            "reopen": lambda text: write(f"/dev/fd/{descriptor}", os.O_WRONLY | os.O_APPEND, 0, text),
+            "reopen": lambda text: write(
+                f"/dev/fd/{descriptor}", os.O_WRONLY | os.O_APPEND, 0, text
+            ),
         }[call](*arguments)
     finally:
         os.close(descriptor)
@@ -63,7 +69,9 @@ def publish(directory, name, content):
     descriptor = os.open(directory, os.O_TMPFILE | os.O_WRONLY, 0o640)
     try:
         os.write(descriptor, content.encode())
-        if LIBC.linkat(-100, f"/proc/self/fd/{descriptor}".encode(), -100, os.fsencode(name), 0x400):
+        if LIBC.linkat(
+            -100, f"/proc/self/fd/{descriptor}".encode(), -100, os.fsencode(name), 0x400
+        ):
             raise OSError(ctypes.get_errno(), "")
     finally:
         os.close(descriptor)
@@ -82,7 +90,13 @@ def set_attribute(name, value):
 def choose(dice):
     one, other, text = path(dice), path(dice), str(dice.random())
     flags = dice.choice([os.O_WRONLY, os.O_WRONLY, os.O_RDWR, os.O_RDONLY])
-    for flag, chance in [(os.O_CREAT, 0.8), (os.O_TRUNC, 0.3), (os.O_APPEND, 0.3), (os.O_EXCL, 0.1), (os.O_NOFOLLOW, 0.1)]:
+    for flag, chance in [
+        (os.O_CREAT, 0.8),
+        (os.O_TRUNC, 0.3),
+        (os.O_APPEND, 0.3),
+        (os.O_EXCL, 0.1),
+        (os.O_NOFOLLOW, 0.1),
+    ]:
         flags |= flag if dice.random() < chance else 0
     mode = dice.choice(DIRECTORY_MODES if os.path.isdir(one) else FILE_MODES)
     target = dice.choice([dice.choice(NAMES), "a/b", "../c", "b/"])
@@ -122,7 +136,12 @@ def make_calls(seed, count, directory):
             result = call(*arguments)
         except OSError as error:
             result = errno.errorcode[error.errno]
-        print(os.path.basename(directory), call.__name__, str(arguments).replace(os.getcwd(), "$PWD"), result)
+        print(
+            os.path.basename(directory),
+            call.__name__,
+            str(arguments).replace(os.getcwd(), "$PWD"),
+            result,
+        )
 
 
 def print_tree(name, is_exact):

@@ -25,7 +25,12 @@ def write(name, flags=os.O_WRONLY | os.O_CREAT):
 
 
 def respell():
-    for text in [b".claude/settings.json", b"plain/settings.json", b".git/hooks/pre-commit", b"plain/x"]:
+    for text in [
+        b".claude/settings.json",
+        b"plain/settings.json",
+        b".git/hooks/pre-commit",
+        b"plain/x",
+    ]:
         SPELLING.value = text
 
 

@@ -68,7 +68,9 @@ fn no_crates_modules_import_each_other_in_a_circle() {
     assert!(adapters["hook"].contains("agents") && adapters["agents"].contains("agent"));
     let agents = byleave_agents::agents::ALL.iter();
     let folders = agents.map(|agent| format!("byleave-agents/src/agents/{}", agent.name()));
-    let others = ["byleave-sandbox/src/linux", "byleave-supervisor/src/job"].map(String::from);
+    let others =
+        ["byleave-sandbox/src/linux", "byleave-guard/src/linux", "byleave-supervisor/src/job"]
+            .map(String::from);
     for folder in folders.chain(others) {
         assert_eq!(circles(imports(&Path::new(CRATES).join(folder), "super")), BTreeMap::new());
     }
