@@ -96,13 +96,22 @@ fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
         std::env::consts::ARCH.try_into()?,
     )?;
 
-    // x32 calls pass the architecture check under other numbers, all of which have this bit set.
     let instruction = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut program = vec![
+    let first_checks = [
         instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        // The write guard's filter looks at its flags, so the kernel runs this one too, for every file that is read.
+        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_openat as u32),
+        instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+        // x32 calls pass the architecture check under other numbers, all of which have this bit set.
         instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, 0x4000_0000),
         instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
     ];
-    program.extend(BpfProgram::try_from(filter)?);
+    let mut program = BpfProgram::try_from(filter)?;
+    // The compiled program begins by killing a process of another architecture.
+    let is_kill = |it: &sock_filter| {
+        *it == instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_KILL_PROCESS)
+    };
+    let after_that = program.iter().position(is_kill).map_or(0, |index| index + 1);
+    program.splice(after_that..after_that, first_checks);
     Ok(program)
 }

@@ -34,7 +34,7 @@ fn unpack() {
     world.host(&format!(
         "(cd '{programs}/..' && find node_modules python -type f -size -40k | grep -v '/[.]' | sort) | head -n 10000 > list
         test $(wc -l < list) = 10000
-        tar czf real.tgz -C '{programs}/..' -T list --transform 's,^,files/,; s,node_modules,packages,g' --hard-dereference"
+        tar czf real.tgz -C '{programs}/..' -T list --transform 's,^,files/,;s,node_modules,packages,g' --hard-dereference"
     ));
     for index in 0..10_000 {
         world.write(

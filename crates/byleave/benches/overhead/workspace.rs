@@ -21,9 +21,10 @@ pub fn run() {
     });
     let edit = "byleave exec --session S -- sh -c 'echo >> src/7/7/7175.txt'";
     compare("One edit, kept for undo", "`git status`", 30, || (timed(edit), timed("git status")));
-    for (name, line) in
-        [("`grep -r` on 50,000 files", "grep -rc 777 src"), ("`git status` there", "git status")]
-    {
+    for (name, line) in [
+        ("`grep -r` on 50,000 files", "sh -c 'grep -r 7777 src | cat'"),
+        ("`git status` there", "git status"),
+    ] {
         compare(name, "outside the sandbox", 15, || {
             (timed(&format!("byleave exec --session S -- {line}")), timed(line))
         });
