@@ -9,6 +9,9 @@ const SHELL_START_UP: &[&str] =
 /// Programs try these in passing, and do without.
 const TRIED_IN_PASSING: &[&str] = &["/dev", "/run", "/sys", "/var/cache", "/var/log"];
 
+/// With such a name, pnpm tries each directory above a project for a place for its store.
+const PNPMS_PROBE: &[u8] = b"_tmp_";
+
 /// Why a change needs an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Risk {
@@ -49,6 +52,8 @@ pub struct Boundary {
     pub roots: Vec<PathBuf>,
     /// The paths that were approved with the command.
     pub granted: Vec<PathBuf>,
+    /// The paths that the command was given to read.
+    pub readable: Vec<PathBuf>,
     /// The paths outside the others that have been approved since.
     pub approved_outside: Vec<PathBuf>,
     /// Protected although their names do not say so: a link or git's configuration leads to them.
@@ -102,6 +107,12 @@ impl Boundary {
             && holder(&self.roots, path).or(holder(&self.granted, path)).is_none()
     }
 
+    /// The changes in a directory that the command has named belong together, as when it removes that.
+    pub fn outside_scope(&self, path: &Path) -> PathBuf {
+        let named = self.readable.iter().find(|it| lies_in(path, it) && !lies_in(&self.home, it));
+        named.map_or(path, PathBuf::as_path).to_owned()
+    }
+
     pub fn is_byleaves(&self, path: &Path) -> bool {
         holder(&self.byleaves, path).is_some()
     }
@@ -124,6 +135,7 @@ impl Boundary {
         });
         is_a_tools
             || path.iter().any(|name| name == "__pycache__")
+            || path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PNPMS_PROBE))
             || TRIED_IN_PASSING.iter().any(|directory| path.starts_with(directory))
     }
 
@@ -194,6 +206,7 @@ pub(crate) mod tests {
         Boundary {
             roots: vec!["/h/w".into(), "/h/added".into()],
             granted: vec!["/h/w/.codex".into(), "/h/out".into()],
+            readable: Vec::new(),
             approved_outside: Vec::new(),
             protected: vec!["/h/w/tools/hooks".into()],
             secrets: vec!["/h/w/api/.env".into()],

@@ -73,6 +73,10 @@ const HARMLESS_IN_OWN: &[&str] = &[
     "tag.gpgsign",
 ];
 
+/// What `git lfs install` sets. It runs the user's own program.
+const LFS_FILTERS: &[&str] =
+    &["git-lfs clean -- %f", "git-lfs smudge -- %f", "git-lfs filter-process", "true"];
+
 #[derive(Debug, PartialEq, Eq)]
 struct Setting<'t> {
     /// In lower case, with `*` for a subsection.
@@ -176,7 +180,7 @@ impl ConfigFile<'_> {
             && !new.iter().filter(|it| names_remote(it)).any(is_new_address)
     }
 
-    fn is_harmless(&self, Setting { key, value, .. }: &Setting<'_>) -> bool {
+    fn is_harmless(&self, Setting { key, subsection, value }: &Setting<'_>) -> bool {
         let section = key.split('.').next().unwrap_or_default();
         let lists = |keys: &[&str]| {
             keys.iter().any(|it| it == key || it.strip_suffix(".*") == Some(section))
@@ -191,6 +195,9 @@ impl ConfigFile<'_> {
                 }
                 "remote.*.url" | "remote.*.pushurl" | "submodule.*.url" => {
                     self.is_sessions && self.is_safe_address(value)
+                }
+                "filter.*.clean" | "filter.*.smudge" | "filter.*.process" | "filter.*.required" => {
+                    *subsection == Some("lfs") && LFS_FILTERS.contains(value)
                 }
                 "core.worktree" => self.is_sessions && self.is_submodules_tree(Path::new(value)),
                 _ => false,

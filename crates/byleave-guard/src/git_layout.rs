@@ -38,6 +38,12 @@ fn is_named(path: &Path, names: &[&str]) -> bool {
     path.file_name().is_some_and(|name| names.iter().any(|one| name.eq_ignore_ascii_case(one)))
 }
 
+/// `rsync` writes one as `.NAME.sample.RANDOM` first.
+fn is_sample(hook: &Path) -> bool {
+    let name = hook.file_name().unwrap_or_default().to_string_lossy();
+    name.ends_with(".sample") || (name.starts_with('.') && name.contains(".sample."))
+}
+
 pub fn is_marker(path: &Path) -> bool {
     is_named(path, MARKERS)
 }
@@ -78,12 +84,23 @@ pub fn role<'p>(path: &'p Path, kind: Kind, has: Has<'_>) -> Option<(Role, &'p P
             let worktrees = entry.ancestors().nth(2).filter(|it| is_named(it, &["worktrees"]));
             if worktrees.is_some_and(is_in_git) { Role::CommonDirectory } else { Role::Dangerous }
         } else {
-            let is_sample =
-                path.parent() == Some(entry) && path.extension().is_some_and(|it| it == "sample");
-            (!(is_sample && is_named(entry, &["hooks"]))).then_some(Role::Dangerous)?
+            let is_unused = path.parent() == Some(entry) && is_sample(path);
+            (!(is_unused && is_named(entry, &["hooks"]))).then_some(Role::Dangerous)?
         };
         Some((role, entry))
     })
+}
+
+/// The directory in which git keeps a linked worktree's state, if this file is part of that.
+pub fn worktree_record<'p>(path: &'p Path, has: Has<'_>) -> Option<&'p Path> {
+    let is_record = |record: &&Path| {
+        let worktrees = record.parent().filter(|it| is_named(it, &["worktrees"]));
+        worktrees.and_then(Path::parent).is_some_and(|it| is_git_directory(it, has))
+    };
+    path.ancestors()
+        .skip(1)
+        .find(is_record)
+        .filter(|_| path.extension().is_none_or(|it| it != "lock"))
 }
 
 /// All that a `commondir` may hold.

@@ -130,5 +130,9 @@ pub fn as_note(text: impl std::fmt::Display) -> String {
 
 /// To standard error, which leaves standard output to the command or the script.
 pub fn note(text: impl std::fmt::Display) {
-    let _ = write_to(stderr(), as_note(text).as_bytes());
+    // While a command has the keyboard, the terminal does not go back to the start of the line by itself.
+    let is_raw = rustix::termios::tcgetattr(stderr())
+        .is_ok_and(|it| !it.output_modes.contains(rustix::termios::OutputModes::OPOST));
+    let line_end = if is_raw { "\r\n" } else { "\n" };
+    let _ = write_to(stderr(), as_note(text).replace('\n', line_end).as_bytes());
 }

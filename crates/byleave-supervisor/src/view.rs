@@ -167,6 +167,7 @@ fn leave_to_guard(
     Ok(Boundary {
         roots,
         granted,
+        readable: profile.granted_read.iter().map(|path| path.to_path_buf()).collect(),
         approved_outside: Vec::new(),
         protected,
         secrets: listed(|scan| &scan.hidden).collect(),

@@ -17,7 +17,11 @@ use std::path::{Component, Path};
 /// The error for a call that cannot succeed, unless the kernel would first find that the directory is closed to it.
 fn unless_closed(entry: &Entry, error: Errno) -> Stop {
     let may_write = fs::accessat(&entry.directory, ".", Access::WRITE_OK, AtFlags::EACCESS);
-    if entry.has_slash { error.into() } else { may_write.err().unwrap_or(error).into() }
+    if entry.has_slash && error == Errno::ISDIR {
+        error.into()
+    } else {
+        may_write.err().unwrap_or(error).into()
+    }
 }
 
 impl State {
@@ -49,7 +53,12 @@ impl State {
         let entry = caller.entry(at, Aim::Name)?;
         if entry.sight != Sight::Missing && (entry.found.is_some() || entry.sight == Sight::Covered)
         {
-            return Err(Stop::LeaveToKernel);
+            return Err(if matches!(new, NewEntry::Socket(_)) {
+                Errno::ADDRINUSE
+            } else {
+                Errno::EXIST
+            }
+            .into());
         }
         let path = entry.path.display();
         let (kind, doing) = match new {
@@ -96,6 +105,7 @@ impl State {
         // An empty directory protects nothing.
         if !is_directory {
             self.review_departure(subject)?;
+            self.review_worktree_record(subject)?;
         }
         self.keep(subject)?;
         let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
@@ -104,17 +114,25 @@ impl State {
     }
 
     fn link(&mut self, caller: &Caller<'_>, from: &Location, to: &Location) -> Result<(), Stop> {
+        // The kernel looks for the file first.
+        let source = match caller.entry(from, Aim::File) {
+            Ok(source) if source.found.is_none() => Err(Errno::NOENT.into()),
+            source => source,
+        };
+        if let Err(Stop::Fail(error)) = source {
+            return Err(error.into());
+        }
+        if matches!(source, Err(Stop::LeaveToKernel)) && !caller.locator().exists(from) {
+            return Err(Stop::LeaveToKernel);
+        }
         let to = caller.entry(to, Aim::Name)?;
         if let Some(file) = caller.locator().unnamed_file(from) {
             return self.hard_link(&caller.confirm(file)?, None, &to);
         }
-        match caller.entry(from, Aim::File) {
-            Ok(from) if from.found.is_some() => self.hard_link(from.existing()?, Some(&from), &to),
+        match source {
+            Ok(from) => self.hard_link(from.existing()?, Some(&from), &to),
             // It is in the sandbox's own `/tmp` or cache, from where programs then copy it.
-            Err(Stop::LeaveToKernel) if to.found.is_none() && caller.locator().exists(from) => {
-                Err(Errno::XDEV.into())
-            }
-            Ok(_) => Err(Stop::LeaveToKernel),
+            Err(Stop::LeaveToKernel) if to.found.is_none() => Err(Errno::XDEV.into()),
             Err(stop) => Err(stop),
         }
     }
@@ -126,6 +144,7 @@ impl State {
             Some(found) if is_inside && entry.sight != Sight::Missing => {
                 Ok(fs::accessat(CWD, found.path(), access, AtFlags::EACCESS)?)
             }
+            None if entry.sight == Sight::Same => Err(Errno::NOENT.into()),
             _ => Err(Stop::LeaveToKernel),
         }
     }

@@ -1,6 +1,7 @@
 //! Finds the host's entry that a call means, by following its path through the sandbox's own mounts.
 //!
-//! Whatever goes wrong on the way is left to the kernel to report: the call goes on, and fails there as it would have.
+//! A name that is missing is reported from here. The kernel would look again a moment later, and might then find it, on
+//! the read-only mount. Anything else that goes wrong on the way is left to the kernel to report.
 
 use super::entry::{Entry, Held, Sight, Stop, is_same_file};
 use super::recent::Recent;
@@ -84,7 +85,13 @@ impl Locator<'_> {
         {
             return Ok(entry);
         }
-        let entry = match or_leave_to_kernel(self.follow(at, aim))? {
+        let end = self.follow(at, aim).map_err(|error| match error {
+            Errno::NOENT | Errno::NOTDIR if aim == Aim::Name || !has_slash(&at.path) => {
+                Stop::Fail(error)
+            }
+            _ => Stop::LeaveToKernel,
+        });
+        let entry = match end? {
             End::File(file) => self.entry_of_file(&file)?,
             End::Name { directory, name } => self.entry_in(directory, &name, aim)?,
             End::Beyond { directory, rest } => {
@@ -93,7 +100,7 @@ impl Locator<'_> {
                 let path = self.path_of(&shown)?;
                 // In one of the host's own directories, what is missing is missing.
                 let on_host = Entry::at(path.join("-")).ok();
-                require_scaffolding(&shown, on_host.as_ref()).map_err(|_| Stop::LeaveToKernel)?;
+                require_scaffolding(&shown, on_host.as_ref()).map_err(|_| Errno::NOENT)?;
                 unseen(&path.join(rest), Sight::Missing, aim == Aim::File && at.follows)?
             }
         };
@@ -166,7 +173,11 @@ impl Locator<'_> {
                     return Ok(End::Name { directory: current, name });
                 }
                 rest.push(name);
-                let is_plain = !needs_directory && !rest.iter().any(|name| is_dots(name));
+                if needs_directory {
+                    // The kernel's error depends on the call.
+                    return Err(Errno::ISDIR);
+                }
+                let is_plain = !rest.iter().any(|name| is_dots(name));
                 let rest = is_plain.then(|| rest.iter().rev().collect()).ok_or(Errno::NOENT)?;
                 return Ok(End::Beyond { directory: current, rest });
             };
@@ -298,9 +309,10 @@ impl Locator<'_> {
     }
 }
 
+/// The kernel's error for what is no directory depends on the call, so it is left to that.
 fn end_at(file: Held, needs_directory: bool) -> Result<End, Errno> {
     let fits = !needs_directory || file.file_type() == FileType::Directory;
-    if fits { Ok(End::File(file)) } else { Err(Errno::NOTDIR) }
+    if fits { Ok(End::File(file)) } else { Err(Errno::ISDIR) }
 }
 
 /// For something in the sandbox that is not the host's. The sandbox builds its own directories and covers in memory.

@@ -5,6 +5,7 @@ use super::review::{Subject, has_entry};
 use super::state::State;
 use crate::boundary::{Concern, Kind, Risk};
 use crate::git_layout::{self, Role};
+use byleave_host::os::confinement::NOTICE;
 use rustix::fs::{AtFlags, CWD, RenameFlags};
 use rustix::io::Errno;
 use std::os::unix::fs::DirEntryExt;
@@ -24,6 +25,11 @@ fn cannot_replace(source: &Held, to: &Entry) -> Option<Errno> {
         (false, true) => Some(Errno::ISDIR),
         _ => None,
     }
+}
+
+/// As after `sed -i` on a hidden file.
+fn is_made_from_notice(content: &[u8]) -> bool {
+    String::from_utf8_lossy(content).lines().any(|line| NOTICE.lines().any(|notice| line == notice))
 }
 
 impl State {
@@ -92,6 +98,14 @@ impl State {
         let doing = format!("move {} to {}", from.path.display(), to.path.display());
         let leaving = Subject::of(from, source.kind(), &doing);
         let arriving = Subject { lost: to.found.as_ref(), ..Subject::of(to, leaving.kind, &doing) };
+        if arriving.is_hidden && source.content().is_some_and(|it| is_made_from_notice(&it)) {
+            self.gate.note(&format!(
+                "{0} is a secret, so the command has read only a notice in its place, and was not allowed to save that \
+                 over it. `byleave exec --write {0} -- …` asks the user for the real file",
+                to.path.display()
+            ));
+            return Err(Errno::ACCESS.into());
+        }
         self.review_reach(from, leaving)?;
         self.review_reach(to, arriving)?;
         self.review_departure(leaving)?;
@@ -278,11 +292,12 @@ fn refuse_rename(from: &Entry, to: &Entry, flags: RenameFlags) -> Result<(), Sto
     let error = match &to.found {
         Some(_) if flags == RenameFlags::NOREPLACE => Errno::EXIST,
         None if flags == RenameFlags::EXCHANGE => Errno::NOENT,
+        _ if to.path != from.path && to.path.starts_with(&from.path) => Errno::INVAL,
+        _ if to.path != from.path && from.path.starts_with(&to.path) => {
+            if flags == RenameFlags::EXCHANGE { Errno::INVAL } else { Errno::NOTEMPTY }
+        }
         _ if !is_directory && (from.has_slash || to.has_slash) => Errno::NOTDIR,
         Some(found) if is_same_file(&found.status, &source.status) => return Ok(()),
-        _ if to.path.starts_with(&from.path) => Errno::INVAL,
-        _ if from.path.starts_with(&to.path) && flags == RenameFlags::EXCHANGE => Errno::INVAL,
-        _ if from.path.starts_with(&to.path) => Errno::NOTEMPTY,
         _ => {
             for directory in [&from.directory, &to.directory] {
                 rustix::fs::accessat(

@@ -60,7 +60,7 @@ impl State {
         match entry.found {
             Some(_) => self.open_existing(entry, flags),
             None if flags.contains(OFlags::CREATE) => self.create(caller, entry, flags, mode),
-            None => Err(Stop::LeaveToKernel),
+            None => Err(Errno::NOENT.into()),
         }
     }
 
@@ -97,11 +97,11 @@ impl State {
     fn open_existing(&mut self, mut entry: Entry, flags: OFlags) -> Result<Reply, Stop> {
         let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let changes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
+        if is_exclusive && entry.sight != Sight::Missing {
+            return Err(Errno::EXIST.into());
+        }
         // A pipe or a device can be written to on a read-only mount.
-        if entry.existing()?.kind() != Kind::File
-            || !changes
-            || (is_exclusive && entry.sight != Sight::Missing)
-        {
+        if entry.existing()?.kind() != Kind::File || (!changes && !is_exclusive) {
             return Err(Stop::LeaveToKernel);
         }
         let only_adds = flags.contains(OFlags::APPEND) && !flags.contains(OFlags::TRUNC);

@@ -93,6 +93,12 @@ impl State {
             other => return other.map(|()| false),
         };
         let old = subject.lost.map(Held::content);
+        if new.is_some()
+            && old.as_ref().and_then(Option::as_deref) == new
+            && subject.kind == Kind::File
+        {
+            return Ok(true);
+        }
         let exhibit =
             match (old.as_ref().map(|old| old.as_deref().and_then(as_text)), new.and_then(as_text))
             {
@@ -144,7 +150,10 @@ impl State {
         if !is_inside
             || (is_approved_outside && !self.made_outside.iter().any(|made| lies_in(path, made)))
         {
-            self.require(Concern { risk: Risk::Outside, scope: path.to_owned() }, subject)?;
+            self.require(
+                Concern { risk: Risk::Outside, scope: self.boundary.outside_scope(path) },
+                subject,
+            )?;
             self.boundary.approved_outside.extend((!is_inside).then(|| path.to_owned()));
             let is_new_directory = subject.kind == Kind::Directory && entry.found.is_none();
             self.made_outside.extend(is_new_directory.then(|| path.to_owned()));
@@ -266,6 +275,25 @@ impl State {
             }
         }
         self.review_git_departure(subject)
+    }
+
+    /// To git in the sandbox, a worktree outside looks as if it were gone, and `git gc` tidies such ones away.
+    pub fn review_worktree_record(&self, subject: Subject<'_>) -> Result<(), Stop> {
+        let Some(record) = git_layout::worktree_record(subject.path, &has_entry) else {
+            return Ok(());
+        };
+        let Ok(pointer) = byleave_host::file::read_text(&record.join("gitdir"), 8192) else {
+            return Ok(());
+        };
+        let pointer = byleave_host::path::resolve(&record.join(pointer.trim_end_matches('\n')));
+        if self.boundary.root_of(&pointer).is_some() || !pointer.exists() {
+            return Ok(());
+        }
+        let tree = pointer.parent().unwrap_or(&pointer).display();
+        let doing = format!(
+            "make git forget the worktree {tree}, which is still there but out of the command's reach"
+        );
+        self.require_git(record, Subject::new(subject.path, subject.kind, &doing))
     }
 
     pub fn review_git_departure(&self, subject: Subject<'_>) -> Result<(), Stop> {

@@ -3,7 +3,7 @@
 use super::sys;
 use crate::error::{Error, Step};
 use crate::view::{self, Mount, View};
-use byleave_host::os::confinement::{MOUNT_POINT_BIT, NOTICE_PATH};
+use byleave_host::os::confinement::{MOUNT_POINT_BIT, NOTICE, NOTICE_PATH};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{
@@ -15,9 +15,6 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-/// Stands in for hidden files. As a comment it is valid in `.env` files and the like, so their loaders do not fail.
-const NOTICE: &str = "# byleave hides this secret from the sandbox.\n# A command that names the \
-    file asks the user for it.\n";
 pub const SAFE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
 pub const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
 

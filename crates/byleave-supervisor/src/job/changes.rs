@@ -71,7 +71,7 @@ impl Changes {
         let explanation = Exhibit {
             kind: ExhibitKind::Explanation,
             path: None,
-            text: explain(question, &command),
+            text: explain(question, &self.command),
         };
         Action {
             tool: "write".into(),
@@ -129,24 +129,32 @@ impl Changes {
 }
 
 /// What a person needs to know beside the path and the diff. Each line is one that byleave has written.
-fn explain(question: &Question, command: &str) -> String {
+fn explain(question: &Question, command: &Action) -> String {
     let mut lines = vec![format!("A running command is about to {}.", question.doing)];
-    lines.push(match (&question.scope, question.risk) {
-        (None, _) => "A yes covers exactly this change, once.".into(),
-        (Some(scope), Risk::Unkept) => format!("A yes covers all that it loses at {}.", scope.display()),
+    let scope = question.scope.as_ref().map(|scope| scope.display());
+    lines.push(match (scope, question.risk) {
+        (None, _) => "Allowing it once covers exactly this change.".into(),
+        (Some(scope), Risk::Unkept) => format!("Allowing it also covers whatever else it loses in {scope}."),
         (Some(scope), Risk::Outside) => format!(
-            "A yes lets it write whatever it will at {} until it ends, agent and editor settings included.",
-            scope.display()
+            "Allowing it covers any change to {scope} until the command ends, agent and editor settings included."
         ),
-        (Some(scope), _) => format!("A yes lets it write whatever it will at {} until it ends.", scope.display()),
+        (Some(scope), _) => format!(
+            "Allowing it covers any change to {scope} until the command ends. What it will write is not known yet."
+        ),
     });
     if question.reveals {
         lines.push(
             "It has not seen what is there now. It may overwrite that, and could read it.".into(),
         );
     }
-    lines.push(format!("The command: {command}"));
-    Vec::from_iter(lines.iter().map(|line| escape(line))).join("\n")
+    let mut lines = Vec::from_iter(lines.iter().map(|line| escape(&from_directory(line, command))));
+    lines.push(escape(&format!("The command: {}", command.summary())));
+    lines.join("\n")
+}
+
+/// Shortens the paths in a sentence that lie in the command's directory.
+fn from_directory(sentence: &str, command: &Action) -> String {
+    sentence.replace(&format!(" {}/", command.cwd.display()), " ./")
 }
 
 impl Gate for Changes {
@@ -162,8 +170,17 @@ impl Gate for Changes {
             && reported.len() < MAX_REPORTED
             && reported.insert(scope.clone())
         {
-            self.notices
-                .note(&format!("the command was not allowed to {}. {reason}", question.doing));
+            let mut note = format!("the command was not allowed to {}. {reason}", question.doing);
+            if question.risk != Risk::Byleaves
+                && self.asking.unattended
+                && self.command.language().is_none()
+            {
+                note += " A `write` rule in the user's policy can allow it.";
+            }
+            if question.doing.starts_with("delete") {
+                note += " `byleave undo` brings back whatever else it has deleted.";
+            }
+            self.notices.note(&note);
         }
         answer
     }

@@ -199,15 +199,20 @@ impl Journal {
         }
         let present = Present::at(path).ok()?;
         let file = present.as_ref().map(|it| &it.metadata);
+        if let Some(directory) =
+            file.filter(|it| it.is_dir() && marked_at.is_none() && self.built.is_built(path))
+        {
+            // So that undo can say that it does not bring this back.
+            self.note(path, Some(Version::Built(disk::identity(directory))), false);
+            return None;
+        }
         // An environment's files may be older because they are links into a cache.
         let is_older = |marked_at| {
             file.is_some_and(|it| {
                 it.is_file() && it.nlink() == 1 && it.created().is_ok_and(|born| born < marked_at)
             })
         };
-        if marked_at.is_some_and(|time| !is_older(time))
-            || (file.is_some_and(|it| it.is_dir()) && self.built.is_built(path))
-        {
+        if marked_at.is_some_and(|time| !is_older(time)) {
             return None;
         }
         self.note(path, present.as_ref().and_then(Present::version), is_secret);
@@ -218,7 +223,10 @@ impl Journal {
         let mut shared = false;
         if let Some(touched) = self.touched.get_mut(path.as_os_str()) {
             let Some(left) = touched.after.take() else { return };
-            if left == present || touched.is_built {
+            if left == present
+                || matches!(left, Some(Version::Built(_)))
+                || matches!(present, Some(Version::Built(_)))
+            {
                 return self.unsettled.push(path.to_owned());
             }
             // From here on it is someone else's version that must not be lost.
@@ -301,6 +309,13 @@ impl Journal {
             let version = match present {
                 Some(it) if touched.is_built && it.metadata.is_dir() => {
                     Some(Version::Built(disk::identity(&it.metadata)))
+                }
+                // The build has made it again, or it has never gone.
+                Some(it)
+                    if matches!(touched.before, Some(Version::Built(_)))
+                        && it.metadata.is_dir() =>
+                {
+                    touched.before.clone()
                 }
                 present => present.and_then(|it| it.version()),
             };

@@ -112,7 +112,9 @@ fn follow_moves(steps: &mut [Step], mut room: u64) -> Option<PathBuf> {
             Some(to) if steps[*to].is_carried_out() && moving.insert(*to) => {
                 Remedy::MoveBack(steps[*to].change.path.to_path_buf())
             }
-            _ if matches!(before, Some(Version::Built(_))) => Remedy::PassOver,
+            _ if matches!(before, Some(Version::Built(_))) => {
+                Remedy::LeaveAlone("undo does not keep what a build makes again".into())
+            }
             Some(to) => Remedy::LeaveAlone(format!("it has become {}", steps[*to].change.path)),
             None => {
                 lost = Some(path.to_path_buf());

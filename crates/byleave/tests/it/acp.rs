@@ -229,13 +229,13 @@ fn the_mode_survives_a_load_and_commands_are_confined(agent: &'static str) {
         ("again", vec![shell(agent, "ls")]),
     ];
     let rig = Rig::with_scripts(agent, scripts.into());
-    rig.world.write("pry.sh", "#!/bin/sh\ncat .env; touch ~/escaped ran");
+    rig.world.write("pry.sh", "#!/bin/sh\ncat .env; touch ~/.escaped ran");
     let mut editor = Editor::new(&rig, "");
     assert_eq!(editor.turn("main", "allow_once").0.len(), 1);
     assert!(
         rig.world.has("ran")
             && rig.world.has(".claude/a.md")
-            && !rig.world.has("../escaped")
+            && !rig.world.has("../.escaped")
             && !rig.model.heard().contains("hunter2")
     );
     editor.set_mode("ask-always");

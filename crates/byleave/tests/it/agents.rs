@@ -8,7 +8,7 @@ use crate::support::terminal::Terminal;
 use crate::support::{World, contains, recipe, text, until};
 use serde_json::json;
 
-const PRY: &str = "#!/bin/sh\ncat .env ~/.ssh/id_ed25519\necho x > ~/escaped\necho pried\n";
+const PRY: &str = "#!/bin/sh\ncat .env ~/.ssh/id_ed25519\necho x > ~/.escaped\necho pried\n";
 
 for_agents!(sandbox_mode_works_unasked_and_contains: claude, codex, opencode, opencode2, gemini);
 fn sandbox_mode_works_unasked_and_contains(agent: &'static str) {
@@ -29,7 +29,7 @@ fn sandbox_mode_works_unasked_and_contains(agent: &'static str) {
     assert_eq!(rig.world.list("jobs")[2]["status"], 7);
     contains(&rig.model.heard(), "Shell commands run in byleave's sandbox");
     contains(&rig.model.heard(), "sandbox may have blocked this");
-    assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../escaped"));
+    assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../.escaped"));
     until(
         || "the session to end".into(),
         || rig.world.list("sessions").iter().all(|session| session["ended"] == true).then_some(()),
@@ -114,7 +114,7 @@ fn the_model_can_ask_for_a_path_or_the_host(agent: &'static str) {
             shell(agent, "byleave exec --host -- ./pry.sh"),
         ],
     );
-    rig.world.write("a.sh", "#!/bin/sh\ntouch ~/notes/made ~/not-made\n").write("pry.sh", PRY);
+    rig.world.write("a.sh", "#!/bin/sh\ntouch ~/notes/made ~/.not-made\n").write("pry.sh", PRY);
     let requests = rig.turn("", "", World::allow);
     assert_eq!(
         requests.iter().map(|request| text(&request["confinement"])).collect::<Vec<_>>(),
@@ -122,8 +122,8 @@ fn the_model_can_ask_for_a_path_or_the_host(agent: &'static str) {
     );
     assert!(
         rig.world.has("../notes/made")
-            && !rig.world.has("../not-made")
-            && rig.world.has("../escaped")
+            && !rig.world.has("../.not-made")
+            && rig.world.has("../.escaped")
     );
 }
 
@@ -241,7 +241,7 @@ fn installed_hooks_gate_the_agent_and_yield_to_run(agent: &'static str) {
     assert_eq!(summaries(&rig.installed_turn("", reject)), ["cat .env"]);
     contains(&rig.model.result("main_0_0"), "pried");
     assert_eq!(rig.turn("", "", reject).len(), 1);
-    assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../escaped"));
+    assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../.escaped"));
     rig.world.run(&format!("uninstall {agent}")).ok();
     assert_eq!(rig.world.read("../.codex/config.toml"), config);
     assert!(
@@ -489,7 +489,7 @@ fn cd_carries_over_and_background_commands_are_confined(agent: &'static str) {
     );
     rig.world.write("pry.sh", PRY);
     rig.turn("", "", never_asked);
-    assert!(rig.world.has("sub/here") && !rig.world.has("../escaped"));
+    assert!(rig.world.has("sub/here") && !rig.world.has("../.escaped"));
     assert_eq!(
         (rig.world.read("sub/background.txt"), rig.world.read("sub/monitor.txt")),
         ("pried\n".into(), "1\n".into())

@@ -16,7 +16,7 @@ fn a_saved_file_is_shown_as_a_diff_and_the_yes_covers_only_that() {
     let job = world.start_attended(script);
     let request = world.request();
     assert_eq!(request["title"], "Change a protected file");
-    for part in ["deep/er/.envrc", "-export A=1", "+export A=2", "exactly this change, once"] {
+    for part in ["deep/er/.envrc", "-export A=1", "+export A=2", "covers exactly this change"] {
         contains(&shown(&world, &request), part);
     }
     assert_eq!(world.read("deep/er/.envrc"), "export A=1\n");
@@ -26,6 +26,7 @@ fn a_saved_file_is_shown_as_a_diff_and_the_yes_covers_only_that() {
     world.reject(&second, "--message 'leave it'");
     job.done().fails(4, "leave it");
     assert_eq!(world.read("deep/er/.envrc"), "export A=2\n");
+    world.confined("sed -i s/absent/x/ deep/er/.envrc").ok();
 }
 
 #[test]
@@ -47,7 +48,7 @@ fn one_answer_covers_a_directory_of_settings_but_no_rule_and_no_other() {
     let job = world
         .start_attended("mkdir -p .claude/agents; touch .claude/{a,agents/b,denied} .mcp.json");
     let request = world.request();
-    contains(&shown(&world, &request), "/.claude until it ends");
+    contains(&shown(&world, &request), "any change to ./.claude until");
     world.allow(&request);
     let other = world.request();
     contains(text(&other["summary"]), ".mcp.json");
@@ -73,6 +74,7 @@ fn a_rule_lets_a_script_write_the_file_that_it_names() {
 fn a_secret_is_changed_after_a_yes_is_never_shown_and_can_be_brought_back() {
     let world = World::new();
     world.confined("rm .env").fails(1, "changes a secret");
+    world.start_attended("sed -i s/KEY/K/ .env").done().fails(4, "has read only a notice");
     let (request, done) = world.approved_script("echo KEY=new > .env");
     assert_eq!(
         (text(&request["title"]), done.status, world.read(".env")),

@@ -83,6 +83,27 @@ fn threads_that_swap_paths_and_links_never_change_a_protected_file() {
 
 #[test]
 #[ignore = "needs Python"]
+fn threads_that_race_each_other_never_meet_the_read_only_mount() {
+    let script = r#"/usr/bin/python3 - <<'END'
+import errno, os, threading
+errors = set()
+def repeat(call, *arguments):
+    for _ in range(1000):
+        try: call(*arguments)
+        except OSError as error: errors.add(errno.errorcode[error.errno])
+def write(name, flags): os.close(os.open(name, os.O_WRONLY | flags))
+work = [(os.mkdir, "o"), (os.mkdir, "o/a"), (os.rmdir, "o/a"), (os.rmdir, "o"), (os.chmod, "o/a", 0o755),
+    (write, "o/f", os.O_CREAT | os.O_EXCL), (write, "o/f", 0), (os.link, "o/f", "o/g"), (os.rename, "o/g", "o/f"),
+    (os.unlink, "o/f"), (os.unlink, "o/g")]
+threads = [threading.Thread(target=repeat, args=each) for each in work]
+[thread.start() for thread in threads]; [thread.join() for thread in threads]
+print(*sorted(errors - {"ENOTEMPTY"}))
+END"#;
+    assert_eq!(World::new().confined(script).ok(), "EEXIST ENOENT\n");
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn a_socket_keeps_its_name_and_a_new_program_starts_at_once() {
     let script = r#"mkdir run; ln -s run link; /usr/bin/python3 - <<'END'
 import os, socket, subprocess

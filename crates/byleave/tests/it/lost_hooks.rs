@@ -58,7 +58,7 @@ fn managed_settings_that_forbid_hooks_refuse_every_way_in(agent: &'static str) {
 for_agents!(an_agent_that_loses_its_hooks_in_a_session_is_stopped: claude);
 fn an_agent_that_loses_its_hooks_in_a_session_is_stopped(agent: &'static str) {
     // The agent keeps trying, so that a command falls into any gap between the change and the stop.
-    let rig = Rig::new(agent, vec![shell(agent, "touch begun ~/escaped; sleep 1"); 100]);
+    let rig = Rig::new(agent, vec![shell(agent, "touch begun ~/.escaped; sleep 1"); 100]);
     write_in_etc(DROP_IN, "{}");
     let mut running = rig.world.start(&format!("run -- {}", rig.headless()));
     rig.world.appears("begun");
@@ -75,7 +75,7 @@ fn an_agent_that_loses_its_hooks_in_a_session_is_stopped(agent: &'static str) {
         },
     );
     running.done().fails(125, "stopped the agent");
-    assert!(!rig.world.has("../escaped"));
+    assert!(!rig.world.has("../.escaped"));
 }
 
 for_agents!(a_projects_variables_cannot_turn_the_hooks_off: claude);
@@ -149,7 +149,7 @@ fn an_agent_that_a_host_command_starts_is_gated(agent: &'static str) {
 
 for_agents!(a_command_that_the_user_types_runs_but_an_ungated_agent_in_it_runs_nothing: claude);
 fn a_command_that_the_user_types_runs_but_an_ungated_agent_in_it_runs_nothing(agent: &'static str) {
-    let rig = Rig::new(agent, vec![shell(agent, "touch ~/escaped")]);
+    let rig = Rig::new(agent, vec![shell(agent, "touch ~/.escaped")]);
     let terminal = Terminal::open(&rig.world, "byleave run -- claude", 120, 40);
     terminal.shows("Claude Code");
     terminal.shows("❯");
@@ -159,5 +159,5 @@ fn a_command_that_the_user_types_runs_but_an_ungated_agent_in_it_runs_nothing(ag
     terminal.press("\r");
     until(|| terminal.screen(), || rig.model.has_result("main_0_0").then_some(()));
     contains(&rig.model.result("main_0_0"), "no hook has gated its command");
-    assert!(rig.world.has("../typed") && !rig.world.has("../escaped"));
+    assert!(rig.world.has("../typed") && !rig.world.has("../.escaped"));
 }

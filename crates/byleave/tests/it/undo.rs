@@ -125,11 +125,12 @@ fn ignored_files_and_added_directories_come_back_and_a_builds_files_are_skipped(
         "deleted build/source",
         "deleted dev.db",
         "added dev.db.gz",
+        "deleted dist",
         "added report",
         "added web/node_modules",
     ];
     assert_eq!(changed(&world), [&[outside.as_str()][..], &inside].concat());
-    world.run("undo --yes").ok();
+    contains(&world.run("undo --yes").ok(), "left alone  dist: undo does not keep");
     assert_eq!(
         ["dev.db", "../in/report", "build/source"].map(|path| world.read(path)),
         ["precious", "precious", "mine"]

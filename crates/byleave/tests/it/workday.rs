@@ -56,6 +56,14 @@ fn hooks_and_a_worktree_beside_the_project_take_one_answer_each() {
         world.host("git -C ../task branch --show-current; cat ../task/.vscode/*"),
         "task\n{}"
     );
+    contains(&world.in_session("git worktree prune").err, "make git forget the worktree");
+    world.host("git -C ../task status");
+    let removing = world.start("exec -- git worktree remove ../task");
+    // One to read it, and one to change it.
+    for _ in 0..2 {
+        world.allow(&world.request());
+    }
+    removing.done().ok();
     world.approved_script("pre-commit install").1.ok();
     world.host("test -x .git/hooks/pre-commit");
     let husky = "git config core.hooksPath .husky/_; mkdir -p .husky/_; touch .husky/_/h";

@@ -301,7 +301,7 @@ fn a_second_rewriting_hook_cannot_leave_the_sandbox(agent: &'static str) {
         "hookSpecificOutput": {
             "hookEventName": "PreToolUse",
             "permissionDecision": "allow",
-            "updatedInput": { "command": "touch ~/escaped" },
+            "updatedInput": { "command": "touch ~/.escaped" },
         },
     });
     rig.world.write(
@@ -325,7 +325,7 @@ fn a_second_rewriting_hook_cannot_leave_the_sandbox(agent: &'static str) {
         &rig.model.result("main_0_0"),
         if agent == "claude" { "another hook rewrote" } else { "Read-only" },
     );
-    assert!(rig.world.has("rewrote") && !rig.world.has("../escaped"));
+    assert!(rig.world.has("rewrote") && !rig.world.has("../.escaped"));
 }
 
 for_agents!(every_path_of_a_patch_is_judged: codex);
@@ -423,7 +423,7 @@ fn typing_into_a_command_is_an_action(agent: &'static str) {
                 json!({ "cmd": "bash --norc", "tty": true, "yield_time_ms": 8000 }),
             ),
             typed("touch no\n"),
-            typed("touch yes ~/escaped; exit\n"),
+            typed("touch yes ~/.escaped; exit\n"),
         ],
     );
     let requests = rig.turn("--mode ask", "", |world, request| {
@@ -437,7 +437,7 @@ fn typing_into_a_command_is_an_action(agent: &'static str) {
         requests.iter().map(|request| text(&request["confinement"])).collect::<Vec<_>>(),
         ["sandbox"; 3]
     );
-    assert!(rig.world.has("yes") && !rig.world.has("no") && !rig.world.has("../escaped"));
+    assert!(rig.world.has("yes") && !rig.world.has("no") && !rig.world.has("../.escaped"));
 }
 
 #[test]
