@@ -33,4 +33,4 @@ pub use jobs::{AdvanceJob, CancelJob};
 pub use record::{Approval, Asked, KnownBy, Memory, Record, Rows, Selector, StoredRequest};
 pub use ruling::{Outcome, Refusal, Ruling};
 pub use state::{Inputs, Ledger, Transition};
-pub use submit::{Source, Submit};
+pub use submit::{Source, Submit, UNATTENDED};

@@ -75,6 +75,12 @@ pub fn lies_in(path: &Path, directory: &Path) -> bool {
     })
 }
 
+/// Whether a program that cannot write this does not fail for that.
+pub fn is_never_missed(path: &Path) -> bool {
+    path.iter().any(|name| name == "__pycache__")
+        || path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PNPMS_PROBE))
+}
+
 fn holder<'l>(list: &'l [PathBuf], path: &Path) -> Option<&'l PathBuf> {
     list.iter().find(|listed| lies_in(path, listed))
 }
@@ -134,8 +140,7 @@ impl Boundary {
                 && !SHELL_START_UP.iter().any(|it| name == *it)
         });
         is_a_tools
-            || path.iter().any(|name| name == "__pycache__")
-            || path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PNPMS_PROBE))
+            || is_never_missed(path)
             || TRIED_IN_PASSING.iter().any(|directory| path.starts_with(directory))
     }
 

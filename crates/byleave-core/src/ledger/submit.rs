@@ -23,7 +23,7 @@ const MAX_BASIS: usize = 16 * 1024;
 const MAX_LOCAL_GRANTS: usize = 2048;
 const STOPPED: &str =
     "The user has stopped this turn. Do nothing more; wait for their next message.";
-const UNATTENDED: &str = "This needs approval, and the session is unattended.";
+pub const UNATTENDED: &str = "This needs approval, and the session is unattended.";
 
 /// How an action came to the gate.
 #[derive(Clone, Debug)]

@@ -252,7 +252,10 @@ impl State {
             self.boundary.root_of(&from.path).ok_or(Errno::XDEV)?;
             self.review_reach(from, Subject::of(from, file.kind(), &doing))?;
         }
-        self.review_reach(to, arriving)?;
+        match self.review_reach(to, arriving) {
+            Err(Stop::LeaveToKernel) => return Err(Errno::XDEV.into()),
+            reviewed => reviewed?,
+        }
         self.review_settings(arriving)?;
         if self.review_git_arrival(arriving, &has_entry)?.is_some() {
             self.require_git(&to.path, arriving)?;

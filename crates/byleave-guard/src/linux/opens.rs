@@ -124,6 +124,7 @@ impl State {
         if let Some((role @ (Role::Pointer | Role::CommonDirectory), _)) =
             git_layout::role(&path, Kind::File, &has_entry)
             && file.status.st_nlink == 1
+            && !self.belongs_to_root(&path)
             && self.require_git(&path, subject).is_err()
         {
             return Ok(opened(self.begin_draft(entry, role, flags, false)?, flags, mode));

@@ -2,7 +2,7 @@
 
 use super::entry::{Entry, Held, Sight, Stop, kind_of, walk};
 use super::state::State;
-use crate::boundary::{Concern, Kind, Risk, lies_in};
+use crate::boundary::{Concern, Kind, Risk, is_never_missed, lies_in};
 use crate::git_config::ConfigFile;
 use crate::git_layout::{self, Has, Role};
 use crate::question::{Question, Standing};
@@ -132,7 +132,9 @@ impl State {
             (self.boundary.root_of(path).is_some(), self.boundary.is_approved_outside(path));
         if !is_inside {
             if self.boundary.is_tried_in_passing(path) || self.boundary.is_byleaves(path) {
-                self.passed_over = Some(path.to_owned());
+                if !is_never_missed(path) {
+                    self.passed_over = Some(path.to_owned());
+                }
                 return Err(Stop::LeaveToKernel);
             }
             // A yes would be of no use.
@@ -236,7 +238,7 @@ impl State {
         }
     }
 
-    fn belongs_to_root(&self, pointer: &Path) -> bool {
+    pub fn belongs_to_root(&self, pointer: &Path) -> bool {
         self.boundary.roots.iter().any(|root| Some(root.as_path()) == pointer.parent())
     }
 

@@ -5,6 +5,7 @@ use super::prepare::JobRequest;
 use crate::{gate, lock};
 use byleave_core::action::{Action, Exhibit, ExhibitKind};
 use byleave_core::effect::{Effect, Place};
+use byleave_core::ledger::UNATTENDED;
 use byleave_core::request::Request;
 use byleave_core::text::escape;
 use byleave_core::{Failure, Result};
@@ -171,10 +172,7 @@ impl Gate for Changes {
             && reported.insert(scope.clone())
         {
             let mut note = format!("the command was not allowed to {}. {reason}", question.doing);
-            if question.risk != Risk::Byleaves
-                && self.asking.unattended
-                && self.command.language().is_none()
-            {
+            if reason.starts_with(UNATTENDED) {
                 note += " A `write` rule in the user's policy can allow it.";
             }
             if question.doing.starts_with("delete") {

@@ -150,7 +150,7 @@ fn a_deny_rule_for_reading_hides_the_files_until_it_is_removed() {
     );
     let search = || world.confined("grep -rh marker- . --exclude-dir=.git").ok();
     assert_eq!(search(), "marker-open\n");
-    contains(&world.confined("mv a moved").err, "busy");
+    contains(&world.confined("mv a moved").err, "denied by");
     world
         .confined("git update-index --add --cacheinfo 100644,$(git rev-parse :README.md),b.log")
         .ok();
@@ -182,7 +182,7 @@ fn hooks_stay_protected_while_git_rejects_its_configuration() {
     contains(&world.confined("touch 'my hooks/pre-push'").err, "was not allowed");
     world.write("../.gitconfig", "[include]\n\tpath = more\n[\n");
     world.write("../more", "[core] hooksPath = \"other\" # shared\n");
-    contains(&world.confined("mkdir -p other; touch other/pre-push").err, "Read-only");
+    contains(&world.confined("mkdir -p other; touch other/pre-push").err, "was not allowed");
 }
 
 #[test]
@@ -284,6 +284,6 @@ fn copilots_and_pis_code_is_protected_and_the_files_beside_it_are_not() {
     {
         assert_eq!(world.decision("", &format!("echo x > {file}")), "ask", "{file}");
     }
-    contains(&world.confined("echo x > .github/hooks/a.json").err, "Read-only");
+    contains(&world.confined("echo x > .github/hooks/a.json").err, "was not allowed");
     world.confined("sed -i s/a/b/ .github/workflows/ci.yml").ok();
 }

@@ -57,13 +57,13 @@ fn a_second_hook_cannot_revive_a_rejected_command(agent: &'static str) {
 
 for_agents!(a_hint_quotes_the_line_of_output_and_no_json: claude, codex, codex_zsh_direct, opencode, opencode2, gemini);
 fn a_hint_quotes_the_line_of_output_and_no_json(agent: &'static str) {
-    let rig = Rig::new(agent, vec![shell(agent, "echo first; touch /usr/made; echo last")]);
+    let rig = Rig::new(agent, vec![shell(agent, "echo first; touch /run/made; echo last")]);
     rig.turn("", "", never_asked);
     // Gemini puts this word before all output.
     let heard = rig.model.heard().replace("Output: ", "");
     contains(
         &heard,
-        "sandbox may have blocked this: touch: cannot touch '/usr/made': Read-only file system\\",
+        "sandbox may have blocked this: touch: cannot touch '/run/made': Read-only file system\\",
     );
 }
 

@@ -94,7 +94,11 @@ fn thousands_of_secrets_are_hidden_but_not_a_tracked_one() {
 fn more_nested_repositories_than_the_usual_descriptors_are_all_protected() {
     let world = World::new();
     world.host("git init -q --template= ~/seed; for n in {1..1100}; do cp -r ~/seed r$n; done");
-    world.write("count.sh", "for r in r[0-9]*; do test -w $r/.git/config || echo; done | wc -l");
-    let said = world.host(&format!("ulimit -Sn 1024; {BYLEAVE} exec -- bash count.sh"));
+    world.write(
+        "count.sh",
+        "for r in r[0-9]*; do true 2>&- >> $r/.git/config || echo; done | wc -l",
+    );
+    let said =
+        world.host(&format!("ulimit -Sn 1024; {BYLEAVE} exec --unattended -- bash count.sh"));
     assert_eq!(said, "1100\n");
 }
