@@ -61,10 +61,10 @@ fn a_hint_quotes_the_line_of_output_and_no_json(agent: &'static str) {
     rig.turn("", "", never_asked);
     // Gemini puts this word before all output.
     let heard = rig.model.heard().replace("Output: ", "");
-    contains(
-        &heard,
-        "sandbox may have blocked this: touch: cannot touch '/run/made': Read-only file system\\",
-    );
+    // `touch` writes its name apart, so an agent that reads both streams may get the other's line in between.
+    let quoted = heard.split_once("sandbox may have blocked this: ").unwrap().1;
+    let message = "cannot touch '/run/made': Read-only file system\\";
+    assert!(quoted.trim_start_matches("touch: ").starts_with(message), "{quoted}");
 }
 
 for_agents!(

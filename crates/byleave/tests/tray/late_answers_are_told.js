@@ -38,7 +38,8 @@ await scenario(async () => {
   await page.keyboard.press("n");
   await armed(page, "touch gone");
   gone.child.kill("SIGKILL");
-  await shows(page, "ended when its asker went away");
+  // The broker hears of that on two connections, in either order.
+  await shows(page, /ended when its asker went away|ended with its turn/);
 
   // The links that a push carries.
   await exec("touch", "older");
