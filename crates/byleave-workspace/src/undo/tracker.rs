@@ -282,7 +282,8 @@ impl Comparison<'_> {
         }
         let born = file.created().ok().and_then(|born| Timestamp::try_from(born).ok());
         let is_older = born.is_some_and(|born| self.predates_action(born.as_nanosecond()));
-        let was_moved = self.removed.contains(&file.ino().to_string())
+        // A new file often gets the inode of one that has just been removed.
+        let was_moved = (is_older && self.removed.contains(&file.ino().to_string()))
             || after.digest().is_some_and(|digest| self.removed.contains(digest));
         // A file from before the action is its work only if it was moved here. Any other has just stopped being left
         // out, and an undo must not delete it.
