@@ -1,6 +1,7 @@
 //! Says what speaks against changing a path, from the path alone.
 
 use byleave_assess::sensitive_paths::SensitivePaths;
+use byleave_host::path::rebase;
 use std::path::{Path, PathBuf};
 
 /// The entries of the home directory that start with a dot, and are the user's rather than a tool's.
@@ -194,10 +195,9 @@ impl Boundary {
     /// Call after a directory has been renamed, or two have been exchanged.
     pub fn follow_move(&mut self, from: &Path, to: &Path) {
         for secret in &mut self.secrets {
-            let moved = |from, to: &Path| {
-                Some(to.join(secret.strip_prefix(from).ok()?).components().collect())
-            };
-            *secret = moved(from, to).or_else(|| moved(to, from)).unwrap_or_else(|| secret.clone());
+            if let Some(moved) = rebase(secret, from, to).or_else(|| rebase(secret, to, from)) {
+                *secret = moved;
+            }
         }
     }
 }

@@ -10,6 +10,12 @@ pub fn resolve(path: &Path) -> PathBuf {
     resolve_noting(path, &mut |_, _| {})
 }
 
+/// Where `path` would be if `from` were at `to`. `None` if it does not lie in `from`.
+pub fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+    // Collecting drops the slash that joining an empty rest leaves.
+    Some(to.join(path.strip_prefix(from).ok()?).components().collect())
+}
+
 /// Whether a path is absolute, and has no `..` and no link in it. Most are so, and the kernel can tell in one call.
 fn is_plain(path: &Path) -> bool {
     path.is_absolute()

@@ -86,7 +86,7 @@ impl State {
         };
         if made.is_ok() || entry.found.as_ref().is_some_and(|found| found.kind() == Kind::Directory)
         {
-            self.show(&entry, made.is_ok())?;
+            self.show(&entry, made.is_ok());
         }
         Ok(made?)
     }
@@ -110,7 +110,8 @@ impl State {
         self.keep(subject)?;
         let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         fs::unlinkat(&entry.directory, entry.spelled_name(), flags)?;
-        self.show(entry, false)
+        self.show(entry, false);
+        Ok(())
     }
 
     fn link(&mut self, caller: &Caller<'_>, from: &Location, to: &Location) -> Result<(), Stop> {

@@ -5,7 +5,7 @@ use super::review::{Subject, has_entry};
 use super::state::State;
 use crate::git_layout::{self, Role};
 use rustix::fs::Stat;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
@@ -81,13 +81,12 @@ impl State {
     fn known_names(&mut self, status: &Stat) -> Option<Vec<PathBuf>> {
         let names = self.links.names.get_mut(&status.st_ino)?;
         // A directory that is mounted twice shows one name at two paths.
-        let mut distinct = HashMap::new();
+        let mut distinct = HashSet::new();
         names.retain(|name| {
             let Ok(entry) = Entry::at(name.clone()) else { return false };
             let Ok(directory) = rustix::fs::fstat(&entry.directory) else { return false };
             let key = (directory.st_ino, entry.name().to_owned());
-            entry.found.is_some_and(|it| is_same_file(&it.status, status))
-                && distinct.insert(key, ()).is_none()
+            entry.found.is_some_and(|it| is_same_file(&it.status, status)) && distinct.insert(key)
         });
         (names.len() == status.st_nlink as usize).then(|| names.clone())
     }

@@ -13,8 +13,7 @@ use std::path::{Path, PathBuf};
 
 /// Where an entry of a directory is, or will be, when that has moved.
 fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
-    path.strip_prefix(from)
-        .map_or_else(|_| path.to_owned(), |inner| to.join(inner).components().collect())
+    byleave_host::path::rebase(path, from, to).unwrap_or_else(|| path.to_owned())
 }
 
 /// Whether the kernel would refuse to put the one in the other's place. Then nobody has to be asked.
@@ -83,8 +82,9 @@ impl State {
                 journal.follow_move();
             }
         }
-        self.show(&from, to.is_seen())?;
-        self.show(&to, from.is_seen())
+        self.show(&from, to.is_seen());
+        self.show(&to, from.is_seen());
+        Ok(())
     }
 
     /// Returns the content that has been judged, if only that may arrive.
@@ -273,18 +273,18 @@ impl State {
         if let Some(from) = from {
             self.note_hard_link(&file.status, [&from.path, &to.path]);
         }
-        self.show(to, true)
+        self.show(to, true);
+        Ok(())
     }
 
     /// Brings the sandbox's view of an entry outside it up to date.
-    pub fn show(&self, entry: &Entry, with_content: bool) -> Result<(), Stop> {
+    pub fn show(&self, entry: &Entry, with_content: bool) {
         if entry.sight != Sight::Same
             && self.boundary.is_approved_outside(&entry.path)
             && let Err(error) = self.link.show(&entry.path, with_content)
         {
             self.gate.note(&format!("the change was made, but the command cannot see it: {error}"));
         }
-        Ok(())
     }
 }
 

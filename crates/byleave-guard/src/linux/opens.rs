@@ -83,7 +83,7 @@ impl State {
             Err(Errno::EXIST) => return Err(Stop::Again),
             file => file?,
         };
-        self.show(&entry, true)?;
+        self.show(&entry, true);
         match role {
             Some(role) => Ok(opened(
                 self.begin_draft(Entry::at(entry.path)?, role, flags, true)?,
@@ -137,7 +137,7 @@ impl State {
             }
         }
         let file = reopen(&entry.existing()?.path(), flags.difference(OFlags::CREATE))?;
-        self.show(&entry, true)?;
+        self.show(&entry, true);
         Ok(opened(file, flags, mode))
     }
 }

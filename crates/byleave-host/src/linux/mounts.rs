@@ -1,5 +1,6 @@
 //! The file systems that a directory tree lies on.
 
+use crate::path::rebase;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::ffi::OsString;
 use std::fs::File;
@@ -72,9 +73,6 @@ pub fn own_paths_of(their_table: &[u8], path: &Path) -> Vec<PathBuf> {
         let lines = table.split(|byte| *byte == b'\n');
         lines.filter_map(|line| Some([field(line, 2)?, field(line, 3)?, mount_point(line)?]))
     }
-    let rebase = |path: &Path, from: &Path, to: &Path| -> Option<PathBuf> {
-        Some(to.join(path.strip_prefix(from).ok()?).components().collect())
-    };
     let own_table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
     let mut paths = Vec::new();
     for [device, shown, point] in mounts(their_table) {

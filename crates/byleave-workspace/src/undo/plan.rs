@@ -8,7 +8,7 @@ use byleave_core::text::digest;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-const CHANGED_SINCE: &str = "it has changed since";
+pub(super) const CHANGED_SINCE: &str = "it has changed since";
 pub const TOO_LARGE: &str = "it is too large to keep";
 
 #[derive(Clone, Debug, PartialEq, Eq)]

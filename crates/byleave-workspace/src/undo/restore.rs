@@ -2,7 +2,7 @@
 
 use super::archive::Archive;
 use super::disk::Present;
-use super::plan::{self, Remedy, Step};
+use super::plan::{self, CHANGED_SINCE, Remedy, Step};
 use byleave_core::checkpoint::Version;
 use byleave_host::os::paths::open_without_following_links;
 use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags};
@@ -133,7 +133,7 @@ impl Restoration<'_> {
         let (path, change) = (self.path(step), &step.change);
         self.open_up(path.parent().unwrap_or(&path));
         if !plan::is_present(self.archive, self.workspace, change, change.after.as_ref()) {
-            return Err(io::Error::other("it has changed since"));
+            return Err(io::Error::other(CHANGED_SINCE));
         }
         let is_replaced = step.remedy == Remedy::Restore
             && change.before.is_some()
