@@ -1,6 +1,8 @@
 //! What the broker keeps in memory stays in step with what is stored, also by another broker.
 
 use crate::approvals::kill_broker;
+use crate::shared::{remote_ask, remote_session};
+use crate::support::cluster::Cluster;
 use crate::support::{World, contains, until};
 use byleave_core::Result;
 use byleave_core::action::{Action, Program, Run};
@@ -139,4 +141,60 @@ fn a_holder_never_gets_the_same_lease_token_twice() {
         asker.client.call(&call::Finish { job: held.job, token: held.token, status: 0 }).unwrap();
         kill_broker(&world);
     }
+}
+
+#[test]
+fn a_request_past_the_limit_is_refused() {
+    let world = World::new();
+    world.policy("[notify]\ndesktop = false");
+    let asker = Asker::open(&world, "s");
+    for call in 0..1000 {
+        let question = remote_ask("", "").action;
+        assert!(matches!(asker.submit(&call.to_string(), question), Ok(Outcome::Waiting(_))));
+    }
+    world.write("a.sh", "true").run("submit --session s a.sh").fails(126, "too many requests");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+fn a_local_grant_ends_with_what_another_broker_does_to_its_session() {
+    type End = fn(&World, SessionId);
+    let ends: [End; 3] = [
+        |there, session| {
+            there.client().call(&call::EndTurn { session, turn: Default::default() }).unwrap()
+        },
+        |there, _| _ = ["ask", "sandbox"].map(|mode| there.run(&format!("mode s {mode}")).ok()),
+        |there, session| there.client().call(&call::EndSession { session }).unwrap(),
+    ];
+    let cluster = Cluster::new();
+    let [here, there] = [(); 2].map(|()| cluster.world());
+    for end in ends {
+        let asker = Asker::open(&here, "s");
+        let ticket = asker.ticket("c");
+        end(&there, asker.id());
+        // The session is as it was when the grant was issued.
+        let resumed = Asker::open(&here, "s");
+        assert_eq!((resumed.session.mode, resumed.session.ended), (asker.session.mode, false));
+        contains(&resumed.claim(&ticket).unwrap_err().cause, "this approval ended");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+fn a_session_that_is_stuck_holds_up_no_other() {
+    let cluster = Cluster::new();
+    let (world, mut sql) = (cluster.world(), cluster.sql());
+    let [stuck, free] = ["a", "b"].map(|name| Asker::open(&world, name));
+    let mut blocker = sql.transaction().unwrap();
+    blocker.execute("SELECT 1 FROM sessions WHERE name = 'a' FOR UPDATE", &[]).unwrap();
+    let waiting = std::thread::spawn(move || stuck.ticket("c"));
+    let mut watcher = cluster.sql();
+    let mut is_blocked =
+        || !watcher.query("SELECT 1 FROM pg_locks WHERE NOT granted", &[]).unwrap().is_empty();
+    until(|| "the first session to wait".into(), || is_blocked().then_some(()));
+    assert!(free.claim(&free.ticket("c")).unwrap().is_some());
+    free.client.call(&remote_session()).unwrap();
+    assert!(is_blocked());
+    blocker.rollback().unwrap();
+    waiting.join().unwrap();
 }
