@@ -1,5 +1,6 @@
 //! A running command waits at a protected file, a secret or a path outside, and goes on after a yes.
 
+use crate::approvals::kill_broker;
 use crate::support::{SECRET, World, contains, text};
 use serde_json::Value;
 
@@ -129,4 +130,14 @@ fn a_command_is_held_up_only_once_for_an_answer_that_does_not_come() {
     world.write("try.sh", "touch .envrc .mcp.json opencode.json");
     world.run("exec --wait 1 -- bash try.sh").fails(1, "opencode.json");
     assert_eq!(world.run("log").ok().matches("expired").count(), 1);
+}
+
+#[test]
+fn a_change_that_waits_is_not_made_when_the_broker_dies() {
+    let world = World::new();
+    let job = world.start_attended("echo x > .envrc");
+    world.request();
+    kill_broker(&world);
+    job.done().fails(1, "was not allowed");
+    assert!(!world.has(".envrc"));
 }
