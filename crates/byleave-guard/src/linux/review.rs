@@ -387,19 +387,17 @@ impl State {
             .is_some_and(|new| self.is_harmless(role, then, git_directory, b"", new))
         {
             let doing = format!("make {} one of git's files", then.display());
-            let concern = Concern { risk: Risk::Git, scope: scope.to_owned() };
-            let result = self.require(concern, Subject::new(then, kind, &doing));
-            if let (Err(Stop::Ask(mut question)), Some(text)) =
-                (result, content.as_deref().and_then(as_text))
+            let mut result = self.require_git(scope, Subject::new(then, kind, &doing));
+            if let (Err(Stop::Ask(question)), Some(text)) =
+                (&mut result, content.as_deref().and_then(as_text))
             {
                 question.exhibits.push(Exhibit {
                     kind: ExhibitKind::NewFile,
                     path: Some(then.into()),
                     text: text.into(),
                 });
-                return Err(Stop::Ask(question));
             }
-            return self.require_git(scope, Subject::new(then, kind, &doing));
+            return result;
         }
         self.keep_if_possible(now);
         Ok(entry.replace_with(content.as_deref().unwrap_or_default())?)
