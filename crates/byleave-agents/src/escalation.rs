@@ -22,7 +22,7 @@ pub fn add_line(assessor: &mut Assessor<'_>, line: &str, place: Confinement) -> 
     }
     let misused = || {
         Failure::refusal("`byleave exec` has to be the whole command, with plain words").hint(
-            "byleave exec [--host] [--read PATH] [--write PATH] [--intent TEXT] -- bash -c '…'",
+            "byleave exec [--host] [--read PATH] [--write PATH] [--secret FILE] [--intent TEXT] -- bash -c '…'",
         )
     };
     // Agents show both streams anyway.
@@ -43,6 +43,7 @@ pub fn add_line(assessor: &mut Assessor<'_>, line: &str, place: Confinement) -> 
             "--host" => extra_access.host = true,
             "--read" => extra_access.read.push(value()?.into()),
             "--write" => extra_access.write.push(value()?.into()),
+            "--secret" => extra_access.secrets.push(value()?.into()),
             "--intent" => assessor.action.intent = Some(value()?),
             _ => return Err(misused()),
         }

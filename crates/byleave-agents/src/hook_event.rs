@@ -219,15 +219,7 @@ impl<'a> Event<'a> {
                 client.call(&Started { ticket: ticket.into() })?;
                 self.report_done()?
             }
-            "PostToolUse" | "PostToolUseFailure" => {
-                self.report_done()?;
-                if self.agent.facts().shell_tools.contains(&payload.tool_name.as_str()) {
-                    return Ok(briefing::after_command(
-                        &self.gate.opened.session,
-                        &payload.output(),
-                    ));
-                }
-            }
+            "PostToolUse" | "PostToolUseFailure" => self.report_done()?,
             "UserPromptSubmit"
                 if payload.is_notice() && self.gate.opened.session.turn.as_ref() == Some(&turn) => {
             }

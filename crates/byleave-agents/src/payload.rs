@@ -34,8 +34,6 @@ pub struct Payload {
     pub is_repeated: bool,
     #[serde(default)]
     pub tool_target_is_remote: bool,
-    pub tool_response: Option<Box<RawValue>>,
-    pub error: Option<Box<RawValue>>,
     pub permission_mode: Option<String>,
     /// What byleave's own plugin reports beside the call, in an agent that takes plugins instead of hooks.
     #[serde(default)]
@@ -98,21 +96,6 @@ impl Payload {
     /// An agent may report on a background command with a prompt of its own, in the middle of a turn too.
     pub fn is_notice(&self) -> bool {
         self.prompt.as_ref().is_some_and(|prompt| prompt.get().starts_with("\"<task-notification>"))
-    }
-
-    /// All the text in a call's result, however the agent has laid that out.
-    pub fn output(&self) -> String {
-        fn texts(value: Value) -> Vec<String> {
-            match value {
-                Value::String(text) => vec![text],
-                Value::Array(items) => items.into_iter().flat_map(texts).collect(),
-                Value::Object(fields) => fields.into_values().flat_map(texts).collect(),
-                _ => Vec::new(),
-            }
-        }
-        let result = self.error.as_deref().or(self.tool_response.as_deref());
-        let result = result.and_then(|result| serde_json::from_str(result.get()).ok());
-        texts(result.unwrap_or_default()).join("\n")
     }
 
     pub fn optional(&self, field: &str) -> Option<&str> {

@@ -2,6 +2,7 @@
 
 mod command;
 mod search;
+mod secrets;
 
 pub use search::Exclude;
 
@@ -17,6 +18,7 @@ use byleave_host::os::paths::depends_on_opener;
 use byleave_host::path::{resolve, tidy};
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -35,6 +37,7 @@ pub struct ExtraAccess {
     pub host: bool,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
+    pub secrets: Vec<PathBuf>,
 }
 
 const MAX_PATH: usize = 4096;
@@ -206,7 +209,12 @@ impl<'a> Assessor<'a> {
             return Ok(());
         }
         let path = OsText::from(resolved);
-        if writes {
+        let is_socket = resolved.metadata().is_ok_and(|file| file.file_type().is_socket());
+        if is_socket && is_withheld && place != Place::Own {
+            // To read a socket is to connect to it, which can change anything.
+            self.granted.granted_read.push(path.clone());
+            self.add(Effect::Socket { path: path.clone() });
+        } else if writes {
             // The plain tier makes a directory of settings read-only as a whole, so its ordinary files have to be
             // opened one by one.
             let is_beside_settings = resolved.ancestors().any(holds_settings);
@@ -255,7 +263,11 @@ impl<'a> Assessor<'a> {
         for path in &extra_access.read {
             self.add_read(path)?;
         }
-        self.command(&program, confinement)?;
+        let parts = self.analyse(&program)?;
+        if !on_host {
+            self.give_secrets(&parts, &extra_access.secrets)?;
+        }
+        self.add_parts(&program, parts, confinement)?;
         let cwd = self.action.cwd.clone();
         if self.places.root_of(&resolve(&cwd)).is_none() {
             self.add_named_path(&cwd, FileAccess::Read, confinement)?;

@@ -1,5 +1,6 @@
 //! What byleave needs to know about a git repository.
 
+use crate::logins;
 use byleave_core::{Failure, Result};
 use byleave_host::file::read_text;
 use byleave_host::path::resolve;
@@ -12,14 +13,15 @@ use std::process::{Command, Stdio};
 /// The enclosing work tree, else the directory itself. `chosen` outranks both.
 pub fn workspace(cwd: &Path, chosen: Option<&Path>, home: &Path) -> Result<PathBuf> {
     let start = resolve(&cwd.join(chosen.unwrap_or(cwd)));
-    // A repository of dotfiles must not make the whole home directory the workspace.
-    let tree = start
-        .ancestors()
-        .take_while(|above| !home.starts_with(above))
-        .find(|above| above.join(".git/HEAD").exists() || above.join(".git").is_file());
-    let workspace = tree.filter(|_| chosen.is_none()).unwrap_or(&start);
+    let workspace = work_tree(&start, home).filter(|_| chosen.is_none()).unwrap_or(&start);
     check_root(workspace, home)?;
     Ok(workspace.to_owned())
+}
+
+/// The one that holds a directory. A repository of dotfiles must not make that the whole home directory.
+pub fn work_tree<'p>(directory: &'p Path, home: &Path) -> Option<&'p Path> {
+    let mut candidates = directory.ancestors().take_while(|above| !home.starts_with(above));
+    candidates.find(|above| above.join(".git/HEAD").exists() || above.join(".git").is_file())
 }
 
 /// Refuses a directory that is too wide to make writable.
@@ -116,41 +118,73 @@ pub struct Config {
     pub hooks: Vec<PathBuf>,
     /// Whether git failed, so that byleave searched the files itself.
     pub is_guess: bool,
-    /// The user's identity and harmless habits, as a configuration file.
+    /// The user's own settings without their logins, as a configuration file.
     pub carried: String,
+    /// The files and directories that those name.
+    pub carried_files: Vec<PathBuf>,
     pub ignore_file: PathBuf,
 }
 
 /// Far more files than any configuration includes.
 const MAX_SOURCES: usize = 100;
 
-const CARRIED: &[&str] = &[
-    "user.name",
-    "user.email",
-    "init.defaultbranch",
-    "core.autocrlf",
-    "pull.rebase",
-    "merge.conflictstyle",
-    "rebase.autostash",
-    "filter.lfs.clean",
-    "filter.lfs.smudge",
-    "filter.lfs.process",
-    "filter.lfs.required",
+/// The supervisor uses these itself, or gives the sandbox its own. Each is the start of a key, or its last part.
+const LEFT_OUTSIDE: &[&str] = &[
+    "credential.",
+    "safe.",
+    "sendemail.",
+    "imap.",
+    "core.sshcommand",
+    "core.askpass",
+    "core.excludesfile",
 ];
+const LEFT_OUTSIDE_OF_HTTP: &[&str] = &["proxy", "sslkey", "sslcert", "cookiefile", "sslcainfo"];
+const NAMING_FILES: &[&str] = &[
+    "core.attributesfile",
+    "core.hookspath",
+    "commit.template",
+    "init.templatedir",
+    "mailmap.file",
+    "diff.orderfile",
+    "gpg.ssh.allowedsignersfile",
+    "gpg.ssh.revocationfile",
+];
+
+/// One of the user's settings as a sandbox gets it, if it does. A setting without a value is true.
+fn carried(key: &str, value: &str) -> Option<String> {
+    let (section, rest) = key.split_once('.')?;
+    let (subsection, name) =
+        rest.rsplit_once('.').map_or((None, rest), |(subsection, name)| (Some(subsection), name));
+    let stays_outside = LEFT_OUTSIDE.iter().any(|start| key.starts_with(start))
+        || (section == "http" && LEFT_OUTSIDE_OF_HTTP.contains(&name))
+        || logins::is_git_login(name, value)
+        || (section == "alias" && byleave_core::redact::text(value) != value);
+    let quoted = |text: &str| {
+        let text = logins::redact_urls(text, &[]);
+        format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+    };
+    let subsection = subsection.map_or(String::new(), |it| format!(" {}", quoted(it)));
+    (!stays_outside).then(|| format!("[{section}{subsection}]\n{name} = {}\n", quoted(value)))
+}
 
 impl Config {
     pub fn read(tree: &Path, home: &Path) -> Self {
         let shared = shared_directory(tree).unwrap_or_else(|| tree.join(".git"));
         let sources =
             vec![home.join(".gitconfig"), home.join(".config/git/config"), shared.join("config")];
-        let mut config =
-            Self { sources, ignore_file: home.join(".config/git/ignore"), ..Self::default() };
-        let Some(listing) = output(tree, home, ["config", "--list", "--show-origin", "-z"]) else {
+        let (ignore_file, carried_files) =
+            (home.join(".config/git/ignore"), vec![home.join(".config/git/attributes")]);
+        let mut config = Self { sources, ignore_file, carried_files, ..Self::default() };
+        let Some(listing) =
+            output(tree, home, ["config", "--list", "--show-scope", "--show-origin", "-z"])
+        else {
             config.guess(tree, home);
             return config;
         };
         let mut fields = listing.split(|byte| *byte == 0);
-        while let (Some(origin), Some(entry)) = (fields.next(), fields.next()) {
+        while let (Some(scope), Some(origin), Some(entry)) =
+            (fields.next(), fields.next(), fields.next())
+        {
             let Some(origin) = origin.strip_prefix(b"file:") else { continue };
             let origin = tree.join(OsStr::from_bytes(origin));
             let entry = String::from_utf8_lossy(entry);
@@ -164,17 +198,16 @@ impl Config {
                 Some((section, "path")) if section.starts_with("include") => {
                     config.sources.push(path(origin.parent().unwrap_or(tree)))
                 }
-                Some((section, name)) if CARRIED.contains(&key) => {
-                    let section =
-                        section.split_once('.').map_or(section.to_owned(), |(section, sub)| {
-                            format!("{section} \"{sub}\"")
-                        });
-                    config.carried += &format!(
-                        "[{section}]\n{name} = \"{}\"\n",
-                        value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', " ")
-                    );
-                }
                 _ => {}
+            }
+            if scope == b"global" && !key.starts_with("include") {
+                config.carried.extend(carried(key, value));
+                if NAMING_FILES.contains(&key) {
+                    let named = value
+                        .strip_prefix("~/")
+                        .map_or_else(|| PathBuf::from(value), |rest| home.join(rest));
+                    config.carried_files.extend(Some(named).filter(|it| it.is_absolute()));
+                }
             }
             if !config.sources.contains(&origin) {
                 config.sources.push(origin);

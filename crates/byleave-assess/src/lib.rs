@@ -5,9 +5,12 @@
 pub mod assessor;
 pub mod code;
 pub mod git;
+pub mod logins;
 pub mod pin;
 pub mod place;
 pub mod policy;
+pub mod private_home;
 pub mod remote;
 pub mod sensitive_paths;
+pub mod tool_files;
 pub mod toolchain;

@@ -1,7 +1,7 @@
 //! Says where a path lies.
 
 use crate::sensitive_paths::SensitivePaths;
-use crate::toolchain;
+use crate::{logins, tool_files, toolchain};
 use byleave_core::effect::Place;
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
@@ -61,9 +61,21 @@ impl<'a> Places<'a> {
     pub fn plain_place(&self, path: &Path) -> Place {
         let toolchains = || {
             self.toolchains.get_or_init(|| {
-                toolchain::directories(&self.session.home, |path| self.root_of(path).is_some())
+                let home = &self.session.home;
+                let mut found = toolchain::directories(home, |path| self.root_of(path).is_some());
+                // A sandbox has these too, though not as the very files.
+                found.extend(
+                    tool_files::caches(home)
+                        .filter(|it| it.shown_at == it.source)
+                        .map(|it| it.source),
+                );
+                let plain = tool_files::settings(home)
+                    .filter(|(_, text)| logins::redact(text, &[]) == *text);
+                found.extend(plain.map(|(file, _)| file.source));
+                found
                     .iter()
                     .map(|path| resolve(path))
+                    .filter(|path| !home.starts_with(path))
                     .collect()
             })
         };

@@ -59,6 +59,11 @@ pub fn unsearchable<'r>(rules: impl IntoIterator<Item = &'r RuleSpec>) -> Vec<St
     rules.into_iter().filter(restricts_reading).flat_map(|rule| rule.patterns.clone()).collect()
 }
 
+/// Those of these rules that give secrets to commands.
+pub fn giving<'r>(rules: impl IntoIterator<Item = &'r RuleSpec>) -> Vec<RuleSpec> {
+    rules.into_iter().filter(|rule| !rule.secrets.is_empty()).cloned().collect()
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub rules: Vec<Rule>,
@@ -102,6 +107,7 @@ impl Policy {
         settings.unsearchable = unsearchable(rules.iter().map(|rule| &rule.spec));
         settings.hiding =
             rules.iter().map(|rule| &rule.spec).filter(|rule| rule.hides()).cloned().collect();
+        settings.giving = giving(rules.iter().map(|rule| &rule.spec));
         Self { rules, settings, warnings }
     }
 }

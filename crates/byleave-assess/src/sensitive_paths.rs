@@ -72,7 +72,7 @@ impl SensitivePaths {
                 && path.is_dir()
         };
         self.may_be_secret(path)
-            && if self.secrets.names(path) { !is_environment() } else { holds_marker(path) }
+            && if self.secrets.names(path) { !is_environment() } else { holds_private_key(path) }
     }
 
     /// A directory that holds protected files counts, since with it they could be created or replaced.
@@ -147,13 +147,18 @@ fn below<'p>(path: &'p Path, root: Option<&Path>) -> impl Iterator<Item = &'p Pa
     path.ancestors().take_while(move |above| Some(*above) != root)
 }
 
-fn holds_marker(path: &Path) -> bool {
+/// Or any other of the [`SECRET_MARKERS`].
+pub fn holds_private_key(path: &Path) -> bool {
     let mut start = Vec::new();
     let read = byleave_host::file::open_regular(path)
         .and_then(|file| file.take(256 * 1024).read_to_end(&mut start));
     match read {
         Ok(_) => {
-            SECRET_MARKERS.iter().any(|marker| String::from_utf8_lossy(&start).contains(marker))
+            let text = String::from_utf8_lossy(&start);
+            // A setting that takes its value from a variable holds no secret itself.
+            let is_literal =
+                |value: &str| !value.trim_start_matches([' ', '"', '\'']).starts_with("${");
+            SECRET_MARKERS.iter().any(|marker| text.split(marker).skip(1).any(is_literal))
         }
         // A file that cannot be read counts as a secret, since its owner could make it readable again.
         Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,

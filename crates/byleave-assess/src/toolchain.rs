@@ -30,7 +30,6 @@ const MANAGERS: &[&str] = &[
     ".jenv",
     ".asdf",
     ".volta",
-    ".bun",
     ".sdkman",
     ".ghcup",
     ".opam",
@@ -58,11 +57,8 @@ const BESIDE_BIN: &[&str] = &[
     "pipx/venvs",
     "share/mise",
     "share/pypoetry/venv",
+    "install/global",
 ];
-
-/// Where package managers learn of the user's mirrors.
-const SETTINGS: &[&str] =
-    &[".npmrc", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".config/go/env"];
 
 fn variable_or(name: &str, default: PathBuf) -> PathBuf {
     byleave_host::caller::variable(name)
@@ -76,10 +72,6 @@ pub fn on_path() -> impl Iterator<Item = PathBuf> {
         .filter(|entry| entry.is_absolute())
         .collect::<Vec<_>>()
         .into_iter()
-}
-
-pub fn cargo_home(home: &Path) -> PathBuf {
-    variable_or("CARGO_HOME", home.join(".cargo"))
 }
 
 /// The toolchains' directories and files outside [`SYSTEM`], as `PATH` spells them.
@@ -123,26 +115,7 @@ pub fn directories(home: &Path, in_root: impl Fn(&Path) -> bool) -> Vec<PathBuf>
         }
         found.push(entry);
     }
-    let cargo = cargo_home(home);
-    let holds_no_login = |file: &PathBuf| {
-        let is_login = |line: &str| {
-            ["token", "auth", "password"].iter().any(|word| line.to_lowercase().contains(word))
-                || line.split_once("://").is_some_and(|(_, url)| url.contains('@'))
-        };
-        byleave_host::file::read_text(file, 1 << 20).is_ok_and(|text| !text.lines().any(is_login))
-    };
-    found.extend([
-        variable_or("RUSTUP_HOME", home.join(".rustup")),
-        cargo.join("registry"),
-        cargo.join("git"),
-    ]);
-    found.extend(
-        SETTINGS
-            .iter()
-            .map(|file| home.join(file))
-            .chain([cargo.join("config.toml")])
-            .filter(holds_no_login),
-    );
+    found.push(variable_or("RUSTUP_HOME", home.join(".rustup")));
     found.retain(|path| {
         !is_system(path)
             && path.exists()

@@ -66,6 +66,9 @@ pub struct Profile {
     /// Paths that this one command names, and gets although they are outside, secret or protected.
     pub granted_read: Vec<OsText>,
     pub granted_write: Vec<OsText>,
+    /// Secrets that it can read, and whose values are struck from its output.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub given_secrets: Vec<OsText>,
     /// The session's `/tmp`. `None` gives the command one of its own.
     pub scratch: Option<OsText>,
     /// Variables passed in beside the standard ones.
@@ -75,7 +78,12 @@ pub struct Profile {
 
 impl Profile {
     pub fn is_widened(&self) -> bool {
-        !self.granted_read.is_empty() || !self.granted_write.is_empty()
+        self.granted().next().is_some()
+    }
+
+    /// All that this one command gets beyond the session's profile.
+    pub fn granted(&self) -> impl Iterator<Item = &OsText> {
+        self.granted_read.iter().chain(&self.granted_write).chain(&self.given_secrets)
     }
 
     pub fn can_write(&self) -> bool {
@@ -111,7 +119,7 @@ crate::named_enum! {
         Script = "script",
         /// The tool's input, where the other exhibits were not derived from it.
         Input = "input",
-        /// byleave's own words about a change that a running command wants to make.
+        /// byleave's own words about what a running command wants to do.
         Explanation = "explanation",
     }
 }

@@ -2,8 +2,9 @@
 
 use crate::effect::{Command, Effect, Place};
 use crate::mode::Mode;
+use crate::push::RefChange;
 use crate::request::Reason;
-use crate::rule::{Match, Rule, Verdict};
+use crate::rule::{Match, Rule, Verdict, is_localhost};
 use crate::session::{Provenance, Session};
 use std::path::Path;
 
@@ -63,7 +64,9 @@ fn judge<'r>(effect: &Effect, context: Situation<'_>, rules: &[&'r Rule]) -> Fin
             Match::Maybe => Some((Verdict::Ask, false, *rule)),
             Match::No => None,
         })
-        .max_by_key(|(verdict, certain, rule)| (*verdict, *certain, &rule.id));
+        .max_by_key(|(verdict, certain, rule)| {
+            (*verdict, *certain, rule.spec.when_exposed, &rule.id)
+        });
     let (by_mode, why) = by_mode(effect, context.mode);
     let by_rule = |verdict, rule: &'r Rule, verb: &str| Finding {
         verdict,
@@ -75,14 +78,22 @@ fn judge<'r>(effect: &Effect, context: Situation<'_>, rules: &[&'r Rule]) -> Fin
         Some((Verdict::Deny, _, rule)) => by_rule(Verdict::Deny, rule, "denied by"),
         Some((Verdict::Ask, true, rule)) => by_rule(Verdict::Ask, rule, "asked for by"),
         Some((Verdict::Ask, false, rule)) => {
-            by_rule(Verdict::Ask, rule, "a computed word could make it match")
+            let maybe = match effect {
+                Effect::Push(_) => "this may be another address of the remote in",
+                _ => "a computed word could make it match",
+            };
+            by_rule(Verdict::Ask, rule, maybe)
         }
         Some((Verdict::Allow, ..))
             if by_mode == Verdict::Allow || context.mode == Mode::AskAlways =>
         {
             unruled(&why)
         }
-        Some((Verdict::Allow, ..)) if context.provenance.is_exposed() && effect.reaches_out() => {
+        Some((Verdict::Allow, _, rule))
+            if context.provenance.is_exposed()
+                && effect.reaches_out()
+                && !rule.spec.when_exposed =>
+        {
             unruled("a rule allows it, but the session has seen external content and read a secret")
         }
         Some((Verdict::Allow, _, rule)) => by_rule(Verdict::Allow, rule, "allowed by"),
@@ -127,7 +138,20 @@ fn by_mode(effect: &Effect, mode: Mode) -> (Verdict, String) {
             return (Verdict::Ask, format!("{why}, on the host"));
         }
         Effect::Command(_) | Effect::Opaque { .. } => (&[], "runs on the host, with your rights"),
+        Effect::Connect { domain, .. } if is_localhost(domain) => {
+            (&[], "reaches a service on your own machine")
+        }
         Effect::Connect { .. } => (&[], "uses the network"),
+        Effect::Socket { path } => (&[], crate::socket::what_it_gives(path)),
+        Effect::Push(push) => match push.change {
+            RefChange::Create | RefChange::Advance => (&[], "pushes with your login"),
+            RefChange::Force => (&[], "FORCES a push, by which the remote can lose commits"),
+            RefChange::Delete => (&[], "DELETES this from the remote"),
+        },
+        Effect::ApiCall { .. } => (&[], "may change something, with your credential"),
+        Effect::GivenSecret { .. } => {
+            (&[], "the command gets this secret, whose values are struck from its output")
+        }
         Effect::Tool { .. } => (&[], "calls a tool that byleave cannot confine"),
         Effect::Submit => (&[], "submitted code runs once it is approved"),
         Effect::Question => (&[], "the agent itself asks for permission"),

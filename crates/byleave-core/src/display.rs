@@ -3,6 +3,7 @@
 use crate::Timestamp;
 use crate::action::{Confinement, ExhibitKind, Target};
 use crate::effect::{Effect, Place};
+use crate::push::RefChange;
 use crate::request::FullRequest;
 use crate::seal::Terms;
 use crate::text::{escape, shorten};
@@ -45,6 +46,19 @@ pub fn time_left(deadline: Timestamp, now: Timestamp) -> String {
     }
 }
 
+/// For the most that a push does to any of its refs.
+fn push_verb(effects: &[Effect]) -> &'static str {
+    let does =
+        |change| effects.iter().any(|it| matches!(it, Effect::Push(push) if push.change == change));
+    if does(RefChange::Force) {
+        "Force-push to"
+    } else if does(RefChange::Delete) {
+        "Delete from"
+    } else {
+        "Push to"
+    }
+}
+
 /// Names the operation concretely.
 pub fn title(terms: &Terms) -> String {
     let action = &terms.action;
@@ -62,6 +76,11 @@ pub fn title(terms: &Terms) -> String {
     };
     let named = action.effects.iter().find_map(|effect| match effect {
         Effect::Connect { domain, .. } => Some(format!("Connect to {domain}")),
+        Effect::Socket { .. } => Some("Connect to a socket on the host".to_owned()),
+        Effect::Push(push) => Some(format!("{} {}", push_verb(&action.effects), push.remote)),
+        Effect::ApiCall { domain, credential, .. } => {
+            Some(format!("Use {credential} to change something at {domain}"))
+        }
         Effect::Tool { tool } | Effect::Talk { tool } => Some(format!("Use tool {tool}")),
         Effect::Search { .. } => Some("Search the web".to_owned()),
         _ => None,
@@ -101,6 +120,7 @@ impl Sheet {
         if let Some(profile) = action.profile() {
             facts.extend(profile.granted_write.iter().map(|path| ("May change", path.to_string())));
             facts.extend(profile.granted_read.iter().map(|path| ("May read", path.to_string())));
+            facts.extend(profile.given_secrets.iter().map(|path| ("Gets", path.to_string())));
         }
         if action.described {
             facts.push(("Tool", action.tool.clone()));

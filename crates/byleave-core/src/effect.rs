@@ -1,5 +1,6 @@
 //! What an action touches, as byleave derived it.
 
+use crate::push::Push;
 use crate::text::OsText;
 use serde::{Deserialize, Serialize};
 
@@ -94,6 +95,25 @@ pub enum Effect {
         domain: String,
         port: u16,
     },
+    /// Connecting to one of the host's Unix sockets.
+    Socket {
+        path: OsText,
+    },
+    Push(Push),
+    /// An HTTP request that carries a credential, and may change something.
+    ApiCall {
+        method: String,
+        domain: String,
+        port: u16,
+        /// With the query.
+        path: String,
+        credential: String,
+    },
+    /// A command gets a secret, whose values are struck from its output. Without words, no rule can allow it.
+    GivenSecret {
+        path: OsText,
+        command: Vec<Word>,
+    },
     /// An MCP tool, or one that byleave does not know.
     Tool {
         tool: String,
@@ -118,7 +138,14 @@ impl Effect {
 
     /// Whether data can leave the machine this way.
     pub fn reaches_out(&self) -> bool {
-        self.is_on_host() || matches!(self, Self::Connect { .. } | Self::Tool { .. })
+        self.is_on_host()
+            || self.is_external()
+            || matches!(self, Self::Push(_) | Self::ApiCall { .. })
+    }
+
+    /// Whether it is a way both out and in.
+    pub fn is_external(&self) -> bool {
+        matches!(self, Self::Connect { .. } | Self::Socket { .. } | Self::Tool { .. })
     }
 
     pub fn path(&self) -> Option<(&OsText, Place)> {
@@ -132,7 +159,17 @@ impl Effect {
     pub fn part(&self) -> String {
         match self {
             Self::Talk { tool } | Self::Search { tool } | Self::Tool { tool } => tool.clone(),
-            Self::Read { path, .. } | Self::Write { path, .. } => path.to_string(),
+            Self::Read { path, .. }
+            | Self::Write { path, .. }
+            | Self::Socket { path }
+            | Self::GivenSecret { path, .. } => path.to_string(),
+            Self::Push(push) => format!("{}:{}", push.remote, push.short_name()),
+            Self::ApiCall { method, domain, port: 443, path, .. } => {
+                format!("{method} {domain}{path}")
+            }
+            Self::ApiCall { method, domain, port, path, .. } => {
+                format!("{method} {domain}:{port}{path}")
+            }
             Self::Command(command) => {
                 command.words.iter().map(Word::shown).collect::<Vec<_>>().join(" ")
             }

@@ -4,6 +4,7 @@
 pub mod action;
 pub mod checkpoint;
 pub mod code;
+pub mod credential;
 pub mod decide;
 pub mod display;
 pub mod effect;
@@ -17,6 +18,7 @@ pub mod ledger;
 pub mod mode;
 pub mod name_list;
 pub mod page;
+pub mod push;
 pub mod redact;
 pub mod request;
 pub mod rule;
@@ -25,6 +27,8 @@ pub mod scope;
 pub mod seal;
 pub mod session;
 pub mod settings;
+pub mod socket;
+pub mod strike;
 pub mod text;
 pub mod user;
 

@@ -9,6 +9,7 @@ pub use path::PathPattern;
 use crate::Timestamp;
 use crate::effect::{Effect, Place};
 use crate::id::{SessionId, TurnId};
+use crate::session::Session;
 use crate::text::{self, OsText};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -38,7 +39,10 @@ impl Lifetime {
 crate::named_enum! {
     /// What a rule's patterns are matched against.
     #[derive(Default, PartialOrd, Ord)]
-    Subject { #[default] Command = "command", Read = "read", Write = "write", Domain = "domain", Tool = "tool" }
+    Subject {
+        #[default] Command = "command", Read = "read", Write = "write", Domain = "domain", Tool = "tool",
+        Socket = "socket", Push = "push", Api = "api",
+    }
 }
 
 /// A rule as it is written and stored.
@@ -57,6 +61,16 @@ pub struct RuleSpec {
     /// Set on an agent's own rule, which covers a file where an action names it, but does not hide it from programs.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub leaves_visible: bool,
+    /// The secrets that an allow rule gives to its commands.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
+    /// Whether an allow rule also covers a forced push and a deletion. Any other rule then covers only those.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub force: bool,
+    /// Set on a rule that was saved when the session had seen external content and read a secret. The person was shown
+    /// that, so it holds in such a session.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub when_exposed: bool,
     /// Where it comes from: a file and line, or the prompt that saved it.
     pub origin: String,
 }
@@ -78,8 +92,21 @@ impl RuleSpec {
         } else {
             format!(" except {}", self.except.join(", "))
         };
-        let host = if self.host { " (on the host too)" } else { "" };
-        format!("{} {}{except}{host}", self.subject, self.patterns.join(", "))
+        let mut shown = format!("{} {}{except}", self.subject, self.patterns.join(", "));
+        if !self.secrets.is_empty() {
+            shown += &format!(" with the secret {}", self.secrets.join(", "));
+        }
+        let force = match self.decision {
+            Verdict::Allow => " (forced or deleted too)",
+            Verdict::Ask | Verdict::Deny => " (only if forced or deleted)",
+        };
+        let remarks = [
+            (self.host, " (on the host too)"),
+            (self.force, force),
+            (self.when_exposed, " (even after reading a secret)"),
+        ];
+        shown.extend(remarks.iter().filter(|(holds, _)| *holds).map(|(_, remark)| *remark));
+        shown
     }
 }
 
@@ -97,12 +124,13 @@ pub struct SavedRule {
 }
 
 impl SavedRule {
-    pub fn applies_to(&self, session: &str, turn: &str) -> bool {
-        match self.lifetime {
+    pub fn holds_in(&self, session: &Session, turn: &str) -> bool {
+        let lasts = match self.lifetime {
             Lifetime::Always => true,
-            Lifetime::Session => self.session == session,
-            Lifetime::Turn => self.session == session && self.turn == turn,
-        }
+            Lifetime::Session => self.session == session.id,
+            Lifetime::Turn => self.session == session.id && self.turn == turn,
+        };
+        lasts && self.owner == session.owner && self.project == session.project
     }
 
     pub fn compile(&self) -> Result<Rule, PatternError> {
@@ -146,6 +174,16 @@ enum Pattern {
     /// A domain, with a port if the pattern names one.
     Domain(String, Option<u16>),
     Tool(String),
+    Push {
+        remote: String,
+        reference: String,
+    },
+    Api(String),
+}
+
+/// Whether this is one of the usual names for the machine itself. To rules they all mean the same.
+pub fn is_localhost(domain: &str) -> bool {
+    matches!(domain, "localhost" | "127.0.0.1" | "[::1]")
 }
 
 /// A rule that is ready to match.
@@ -156,18 +194,20 @@ pub struct Rule {
     pub spec: RuleSpec,
     patterns: Vec<Pattern>,
     except: Vec<Pattern>,
+    secrets: Vec<Pattern>,
 }
 
 impl Rule {
     pub fn new(spec: RuleSpec) -> Result<Self, PatternError> {
-        let compile = |texts: &[String]| {
-            texts.iter().map(|text| Pattern::new(spec.subject, text)).collect::<Result<Vec<_>, _>>()
+        let compile = |subject, texts: &[String]| {
+            texts.iter().map(|text| Pattern::new(subject, text)).collect::<Result<Vec<_>, _>>()
         };
-        let patterns = compile(&spec.patterns)?;
-        let except = compile(&spec.except)?;
+        let patterns = compile(spec.subject, &spec.patterns)?;
+        let except = compile(spec.subject, &spec.except)?;
+        let secrets = compile(Subject::Read, &spec.secrets)?;
         let mut id = text::digest(format!("{} {}", spec.decision, spec.shown()));
         id.truncate(8);
-        Ok(Self { id, spec, patterns, except })
+        Ok(Self { id, spec, patterns, except, secrets })
     }
 
     /// A rule that restricts matches loosely and its exceptions strictly. For an allow rule it is the reverse.
@@ -183,7 +223,23 @@ impl Rule {
                 !(self.spec.ordinary_files_only
                     && matches!(place, Place::Secret | Place::Protected))
             }
-            (Subject::Domain, Effect::Connect { .. }) | (Subject::Tool, Effect::Submit) => true,
+            (Subject::Command, Effect::GivenSecret { .. }) => {
+                let names_it =
+                    |it: &Pattern| it.matches(effect, workspace, Matching::Strict) == Match::Yes;
+                !restricts && self.secrets.iter().any(names_it)
+            }
+            (Subject::Read, Effect::GivenSecret { .. }) => !self.spec.ordinary_files_only,
+            (Subject::Read | Subject::Write, Effect::Socket { .. }) => restricts,
+            (Subject::Push, Effect::Push(push)) if restricts => {
+                !self.spec.force || push.is_destructive()
+            }
+            (Subject::Push, Effect::Push(push)) => {
+                push.options.is_empty() && (self.spec.force || !push.is_destructive())
+            }
+            (Subject::Domain, Effect::Connect { .. })
+            | (Subject::Tool, Effect::Submit)
+            | (Subject::Socket, Effect::Socket { .. })
+            | (Subject::Api, Effect::ApiCall { .. }) => true,
             (Subject::Tool, Effect::Tool { .. } | Effect::Talk { .. } | Effect::Search { .. }) => {
                 true
             }
@@ -216,11 +272,40 @@ impl Pattern {
         let parsed = match subject {
             _ if text.trim().is_empty() => Err("is empty".to_owned()),
             Subject::Command => CommandPattern::new(text).map(Self::Command),
-            Subject::Read | Subject::Write => PathPattern::new(text).map(Self::Path),
+            Subject::Read | Subject::Write | Subject::Socket => {
+                PathPattern::new(text).map(Self::Path)
+            }
+            Subject::Push => Self::push(text.trim()),
+            Subject::Api => Self::api(text.trim()),
             Subject::Domain => Self::domain(text.trim()),
             Subject::Tool => Ok(Self::Tool(text.trim().to_owned())),
         };
         parsed.map_err(|problem| PatternError { pattern: text.to_owned(), problem })
+    }
+
+    fn push(text: &str) -> Result<Self, String> {
+        match text.rsplit_once(':') {
+            Some((remote, reference)) if !remote.is_empty() && !reference.is_empty() => {
+                Ok(Self::Push { remote: remote.into(), reference: reference.into() })
+            }
+            _ => Err("is not a remote and a branch; write `origin:feat/*`".into()),
+        }
+    }
+
+    fn api(text: &str) -> Result<Self, String> {
+        let parts = text
+            .split_once(' ')
+            .and_then(|(method, rest)| Some((method, rest.trim().split_once('/')?)));
+        match parts {
+            Some((method, (host, path))) if !host.ends_with(':') => {
+                let (method, host) = (method.to_ascii_uppercase(), host.to_ascii_lowercase());
+                Ok(Self::Api(format!("{method} {}/{path}", host.trim_end_matches(":443"))))
+            }
+            _ => {
+                Err("is not a method, a host and a path; write `POST api.example.com/issues/*`"
+                    .into())
+            }
+        }
     }
 
     fn domain(text: &str) -> Result<Self, String> {
@@ -254,14 +339,55 @@ impl Pattern {
             (Self::Command(pattern), Effect::Opaque { .. }) => {
                 (loosely && pattern.is_everything()).into()
             }
-            (Self::Path(pattern), Effect::Read { path, .. } | Effect::Write { path, .. }) => {
-                pattern.matches(path, workspace, matching).into()
+            (Self::Command(pattern), Effect::GivenSecret { command, .. }) if loosely => {
+                pattern.matches_loosely(command)
+            }
+            (Self::Command(pattern), Effect::GivenSecret { command, .. }) => {
+                (!command.is_empty() && pattern.matches(command)).into()
+            }
+            (
+                Self::Path(pattern),
+                Effect::Read { path, .. }
+                | Effect::Write { path, .. }
+                | Effect::Socket { path }
+                | Effect::GivenSecret { path, .. },
+            ) => pattern.matches(path, workspace, matching).into(),
+            (Self::Push { remote, reference }, Effect::Push(push)) => {
+                // A command can spell a remote's address so that it is not known by its name.
+                let is_unnamed = push.remote == push.url;
+                let is_remote =
+                    wildcard_match(remote, &push.remote) || wildcard_match(remote, &push.url);
+                // `*` is for branches. A tag can start a release, so it has to be named as `refs/tags/*`.
+                let is_branch = push.short_name() != push.reference;
+                let is_reference = (wildcard_match(reference, push.short_name())
+                    && (is_branch || loosely))
+                    || (reference.starts_with("refs/")
+                        && wildcard_match(reference, &push.reference));
+                match (is_reference, is_remote) {
+                    (true, true) => Match::Yes,
+                    (true, false) if loosely && is_unnamed => Match::Maybe,
+                    _ => Match::No,
+                }
+            }
+            (Self::Api(pattern), Effect::ApiCall { .. }) if loosely => {
+                let call = effect.part().to_lowercase();
+                let without_query =
+                    call.split('?').next().unwrap_or_default().trim_end_matches('/');
+                let pattern = pattern.to_lowercase();
+                (wildcard_match(&pattern, &call) || wildcard_match(&pattern, without_query)).into()
+            }
+            (Self::Api(pattern), Effect::ApiCall { path, .. }) => {
+                // The server would resolve these, and end up somewhere that the pattern does not name.
+                let climbs = ["..", "%2e", "%2E"].iter().any(|step| path.contains(step));
+                (!climbs && wildcard_match(pattern, &effect.part())).into()
             }
             (Self::Domain(name, wanted), Effect::Connect { domain, port }) => {
                 // An address may be one on this machine or its network, so only a rule that spells it out allows it.
                 let is_address =
                     domain.starts_with('[') || domain.parse::<std::net::Ipv4Addr>().is_ok();
-                let is_named = if is_address && !loosely {
+                let is_named = if is_localhost(domain) && is_localhost(name) {
+                    true
+                } else if (is_address || is_localhost(domain)) && !loosely {
                     name == domain
                 } else {
                     wildcard_match(name, domain)

@@ -14,7 +14,11 @@ pub struct WorkspaceScan {
     /// These need not exist.
     pub protected: Vec<OsText>,
     pub git_directories: Vec<OsText>,
+    /// Git's configurations that hold a login, each with its text without that.
+    pub redacted: Vec<(OsText, String)>,
+    /// The user's own settings for git, the files that those name, and their patterns to ignore.
     pub git_config: String,
+    pub git_files: Vec<OsText>,
     pub git_ignore: String,
 }
 

@@ -7,7 +7,7 @@ pub use wide::{Access, WidePattern, wide_patterns};
 use crate::action::Target;
 use crate::decide::{Situation, decide};
 use crate::effect::{Command, Effect, Place, Word, WordKind};
-use crate::rule::{PathPattern, Rule, RuleSpec, Subject, Verdict, quote_exact};
+use crate::rule::{PathPattern, Rule, RuleSpec, Subject, Verdict, is_localhost, quote_exact};
 use crate::text::base_name;
 use std::path::Path;
 
@@ -166,7 +166,10 @@ pub fn offer(
         if finding.verdict != Verdict::Ask {
             continue;
         }
-        match narrowest(effect, targets, context.workspace, home) {
+        let when_exposed =
+            context.provenance.is_exposed() && effect.reaches_out() && !effect.is_on_host();
+        let narrowest = narrowest(effect, targets, context.workspace, home);
+        match narrowest.map(|spec| RuleSpec { when_exposed, ..spec }) {
             Some(spec) if scope.contains(&spec) => {}
             Some(spec) if scope.len() < MAX_RULES => scope.push(spec),
             _ => return Vec::new(),
@@ -214,7 +217,29 @@ fn narrowest(
         }
         Effect::Read { path, place } => file(Subject::Read, path, *place)?,
         Effect::Write { path, place } => file(Subject::Write, path, *place)?,
-        Effect::Connect { domain, port: 80 | 443 } => allow(Subject::Domain, domain.clone()),
+        Effect::Socket { path } => {
+            allow(Subject::Socket, path_pattern(path, Extent::Alone, workspace, home)?)
+        }
+        Effect::Push(push) if !push.is_destructive() && !effect.part().contains('*') => {
+            let branches = match push.short_name().split_once('/') {
+                Some((group, _)) if group != "refs" => format!("{group}/*"),
+                _ => push.short_name().to_owned(),
+            };
+            allow(Subject::Push, format!("{}:{branches}", push.remote))
+        }
+        // All that a GraphQL server can do is behind one path.
+        Effect::ApiCall { path, .. } if !path.contains(['*', '?']) && !path.contains("graphql") => {
+            allow(Subject::Api, effect.part())
+        }
+        Effect::GivenSecret { path, command } => {
+            let command =
+                Command { words: command.clone(), host: false, needs_rule: true, fed: false };
+            let secrets = vec![path_pattern(path, Extent::Alone, workspace, home)?];
+            RuleSpec { secrets, ..allow(Subject::Command, command_pattern(&command)?) }
+        }
+        Effect::Connect { domain, port: 80 | 443 } if !is_localhost(domain) => {
+            allow(Subject::Domain, domain.clone())
+        }
         Effect::Connect { domain, port } => allow(Subject::Domain, format!("{domain}:{port}")),
         Effect::Tool { tool } if !tool.contains('*') && tool != Effect::SUBMIT => {
             allow(Subject::Tool, tool.clone())

@@ -30,12 +30,9 @@ impl Provenance {
     #[must_use]
     pub fn after(self, effects: &[Effect]) -> Self {
         self.join(Self {
-            external: effects.iter().any(|effect| {
-                matches!(
-                    effect,
-                    Effect::Connect { .. } | Effect::Search { .. } | Effect::Tool { .. }
-                )
-            }),
+            external: effects
+                .iter()
+                .any(|it| it.is_external() || matches!(it, Effect::Search { .. })),
             secret: effects
                 .iter()
                 .any(|effect| matches!(effect, Effect::Read { place: Place::Secret, .. })),

@@ -1,5 +1,6 @@
 //! The part of a policy that shapes sandboxes and places, as opposed to its rules.
 
+use crate::credential::Credential;
 use crate::mode::Mode;
 use crate::rule::RuleSpec;
 use crate::session::Session;
@@ -23,6 +24,9 @@ pub struct Settings {
     pub unsearchable: Vec<String>,
     /// The rules whose files sandboxes hide.
     pub hiding: Vec<RuleSpec>,
+    /// The rules that give secrets to commands.
+    pub giving: Vec<RuleSpec>,
+    pub credentials: Vec<Credential>,
     pub notify: Notify,
     pub limits: Limits,
     pub history: Retention,
@@ -105,6 +109,7 @@ pub const TRAY_PORT: u16 = 7437;
 pub const REGISTRIES: &[&str] = &[
     "registry.npmjs.org",
     "registry.yarnpkg.com",
+    "repo.yarnpkg.com",
     "pypi.org",
     "files.pythonhosted.org",
     "index.crates.io",
@@ -116,6 +121,8 @@ pub const REGISTRIES: &[&str] = &[
     "repo.maven.apache.org",
     "repo1.maven.org",
     "plugins.gradle.org",
+    "plugins-artifacts.gradle.org",
+    "services.gradle.org",
     "api.nuget.org",
     "repo.packagist.org",
 ];
@@ -202,8 +209,9 @@ pub const SECRETS: &[&str] = &[
 pub const NOT_SECRETS: &[&str] = &[".env*.example", ".env*.sample", ".env*.template"];
 
 /// Secret only if they hold one of [`SECRET_MARKERS`]: most files so named are certificates or plain settings.
-pub const SECRETS_BY_CONTENT: &[&str] = &["*.pem", "*.key", ".npmrc"];
-pub const SECRET_MARKERS: &[&str] = &["PRIVATE KEY-----", "_authToken=", "_auth=", "_password="];
+pub const SECRETS_BY_CONTENT: &[&str] = &["*.pem", "*.key", ".npmrc", ".yarnrc.yml"];
+pub const SECRET_MARKERS: &[&str] =
+    &["PRIVATE KEY-----", "_authToken=", "_auth=", "_password=", "npmAuthToken:", "npmAuthIdent:"];
 
 /// Files that take effect outside the sandbox later. Those in git's directory are found by its layout instead.
 pub const PROTECTED: &[&str] = &[

@@ -1,12 +1,10 @@
 //! Says what speaks against changing a path, from the path alone.
 
+use byleave_assess::private_home;
 use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_host::path::rebase;
 use std::path::{Path, PathBuf};
 
-/// The entries of the home directory that start with a dot, and are the user's rather than a tool's.
-const SHELL_START_UP: &[&str] =
-    &[".profile", ".bashrc", ".bash_profile", ".bash_login", ".zshrc", ".zshenv", ".zprofile"];
 /// Programs try these in passing, and do without.
 const TRIED_IN_PASSING: &[&str] = &["/dev", "/run", "/sys", "/var/cache", "/var/log"];
 
@@ -26,6 +24,8 @@ pub enum Risk {
     Git,
     /// Undo cannot keep what would be lost.
     Unkept,
+    /// No change, but a connection to one of the host's Unix sockets.
+    Socket,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,8 +62,15 @@ pub struct Boundary {
     pub secrets: Vec<PathBuf>,
     /// The secrets that a rule knows by their paths, and that therefore must not move.
     pub denied: Vec<PathBuf>,
+    /// Git's configurations that are shown without their logins.
+    pub redacted: Vec<PathBuf>,
+    /// What is only there to be read, so that a change is not worth a question: the copies of the user's settings, and
+    /// the repository around a workspace that is only a part of it.
+    pub for_reading: Vec<PathBuf>,
     pub byleaves: Vec<PathBuf>,
     pub home: PathBuf,
+    /// What the sandbox shows in place of the home directory.
+    pub private_home: Option<PathBuf>,
     pub sensitive: SensitivePaths,
 }
 
@@ -132,15 +139,12 @@ impl Boundary {
         holder(&self.denied, path).is_some()
     }
 
-    /// Whether a change outside the profile is not worth a question: tools keep their state in the home directory, and
+    /// Whether a change outside the profile is not worth a question: tools tidy the user's toolchains, and
     /// leave compiled files beside the system's.
     pub fn is_tried_in_passing(&self, path: &Path) -> bool {
         let in_home = path.strip_prefix(&self.home).ok().and_then(|inner| inner.iter().next());
-        let is_a_tools = in_home.is_some_and(|name| {
-            name.as_encoded_bytes().starts_with(b".")
-                && !SHELL_START_UP.iter().any(|it| name == *it)
-        });
-        is_a_tools
+        in_home.is_some_and(private_home::takes)
+            || holder(&self.for_reading, path).is_some()
             || is_never_missed(path)
             || TRIED_IN_PASSING.iter().any(|directory| path.starts_with(directory))
     }
@@ -178,7 +182,7 @@ impl Boundary {
     /// only if it was asked for as one.
     pub fn grants(&self, risk: Risk, path: &Path) -> bool {
         let opens = |granted: &PathBuf| match risk {
-            Risk::Byleaves | Risk::Unkept => false,
+            Risk::Byleaves | Risk::Unkept | Risk::Socket => false,
             _ if granted == path => !self.roots.contains(granted),
             Risk::Outside => true,
             Risk::Secret => self.sensitive.names_secret(granted) || self.secrets.contains(granted),
@@ -216,6 +220,9 @@ pub(crate) mod tests {
             protected: vec!["/h/w/tools/hooks".into()],
             secrets: vec!["/h/w/api/.env".into()],
             denied: Vec::new(),
+            redacted: Vec::new(),
+            for_reading: Vec::new(),
+            private_home: None,
             byleaves: vec!["/h/state".into()],
             home: "/h".into(),
             sensitive: SensitivePaths::new(&PathLists::default()),

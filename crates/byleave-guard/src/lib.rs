@@ -3,6 +3,8 @@
 //!
 //! [`Boundary`], `git_layout` and `git_config` decide, and touch no file. A call that the guard does not understand goes
 //! on in the sandbox, where it meets the read-only mount.
+//!
+//! A program can have only one listener for its calls, so the guard also takes its connections and its watches.
 #![forbid(unsafe_code)]
 
 mod boundary;

@@ -2,7 +2,9 @@
 
 use crate::boundary::{Concern, Risk, lies_in};
 use byleave_core::action::Exhibit;
+use byleave_sandbox::PendingConnection;
 use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
@@ -42,6 +44,12 @@ pub trait Gate: Send + Sync {
     /// Blocks until there is an answer, or `withdrawal` is readable.
     fn ask(&self, question: &Question, withdrawal: BorrowedFd<'_>) -> Answer;
     fn note(&self, text: &str);
+    /// The command is about to be shown a path outside its view, which needs a mount point.
+    fn will_show(&self, path: &Path);
+    /// Completes the connection or drops it, on another thread.
+    fn connect(&self, address: SocketAddr, connection: PendingConnection);
+    /// Whether it is the supervisor that listens on this port of the host's loopback.
+    fn leads_into_session(&self, port: u16) -> bool;
 }
 
 pub enum Standing {

@@ -7,6 +7,7 @@ pub mod file;
 pub mod home;
 pub mod id;
 pub mod path;
+pub mod programs;
 pub mod relay;
 pub mod terminal;
 pub mod wait;

@@ -252,6 +252,8 @@ pub struct GrantDetails {
     pub session: Session,
     /// The broker's configuration and cache directories, so that a wrapper has to name only its state.
     pub directories: (OsText, OsText),
+    /// Those that the command may use.
+    pub credentials: Vec<byleave_core::credential::Credential>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -75,6 +75,7 @@ pub struct Command {
     pub host: bool,
     pub read: Vec<OsText>,
     pub write: Vec<OsText>,
+    pub secrets: Vec<OsText>,
     pub wait: Option<u32>,
     pub unattended: bool,
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 /// In one spelling, so that what is approved is what is connected to.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Destination {
     /// A name in lower case, or an address. An IPv6 address is in brackets.
     pub host: String,
@@ -12,7 +12,7 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub(super) fn new(host: &str, port: u16) -> Option<Self> {
+    pub fn new(host: &str, port: u16) -> Option<Self> {
         let address =
             match host.parse().map(url::Host::Ipv6).or_else(|_| url::Host::parse(host)).ok()? {
                 url::Host::Ipv4(address) => IpAddr::from(address),
@@ -40,7 +40,11 @@ impl Destination {
         self.address().is_some_and(|address| !is_public(address))
     }
 
-    pub(super) fn bare_host(&self) -> &str {
+    pub fn is_on_loopback(&self) -> bool {
+        self.host == "localhost" || self.address().is_some_and(|address| address.is_loopback())
+    }
+
+    pub fn bare_host(&self) -> &str {
         self.host.trim_matches(['[', ']'])
     }
 

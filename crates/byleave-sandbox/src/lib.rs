@@ -11,13 +11,14 @@ mod view;
 mod linux;
 
 pub use error::Error;
-pub use spec::{Breach, Confinement, Limits, Report, Spec, Streams};
-pub use view::{Mount, View, is_in_vain};
+pub use spec::{Breach, Confinement, Limits, Report, Spec, Streams, Traps};
+pub use view::{Layered, Mount, View, is_in_vain};
 
 #[cfg(target_os = "linux")]
 pub use linux::{
-    Attribute, FileCall, GuardLink, HolderSignal, HolderSignals, KillTimer, Listener, Location,
-    Network, NewEntry, Program, ProxyListener, ReadLease, Reply, Sandbox, Spawner, TrappedCall,
-    daemonize, has_landlock_scopes, keep_only_a_commands_capabilities, release_memory,
-    send_cancellation, use_built_in_name_services, why_no_listener,
+    Attribute, FileCall, GitListener, GuardLink, HolderSignal, HolderSignals, KillTimer, Listener,
+    Location, Network, NewEntry, OtherCall, PendingConnection, Program, ProgramsSocket,
+    ProxyListener, ReadLease, Reply, Sandbox, Spawner, TrappedCall, daemonize, has_landlock_scopes,
+    keep_only_a_commands_capabilities, release_memory, send_cancellation,
+    use_built_in_name_services, why_no_listener,
 };

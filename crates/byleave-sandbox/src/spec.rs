@@ -31,8 +31,15 @@ pub struct Spec {
     /// the host, and only without a terminal of its own.
     pub shares_group: bool,
     pub limits: Option<Limits>,
-    /// Whether its calls that change files go to a write guard. Only in a sandbox.
-    pub is_guarded: bool,
+    /// Which of its calls go to a guard. Only in a sandbox.
+    pub traps: Option<Traps>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Traps {
+    All,
+    /// For a program that may change no file of the host's.
+    AllButChanges,
 }
 
 impl Spec {
@@ -54,7 +61,7 @@ impl Spec {
             terminal: None,
             shares_group: false,
             limits: None,
-            is_guarded: false,
+            traps: None,
         }
     }
 }
@@ -104,6 +111,8 @@ pub enum Report {
     WantsTerminal,
     /// The TCP ports on which its processes listen in the sandbox have changed.
     Listening(Vec<u16>),
+    /// It has read the notice that stands in for this hidden file.
+    ReadHidden(OsText),
     /// `status` is as a shell reports it. Unless it has left processes, nothing follows.
     Exited {
         status: u8,

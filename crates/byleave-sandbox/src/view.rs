@@ -1,5 +1,6 @@
 //! What a sandbox gets to see.
 
+use byleave_core::text::OsText;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -19,10 +20,31 @@ pub enum Mount {
     Empty,
     /// An empty, writable directory that goes with the sandbox.
     Temporary,
-    /// These three are made only where nothing of the host's is mounted.
-    Link(#[serde(with = "any_path")] PathBuf),
+    /// A read-only file with this content, in place of any that is there.
     File(String),
+    /// The same, in place of a file that must not be seen whole.
+    Redacted(String),
+    /// These two are made only where nothing of the host's is mounted.
+    Link(#[serde(with = "any_path")] PathBuf),
     Directory,
+}
+
+impl Mount {
+    /// Whether what it covers is a secret.
+    pub fn hides(&self) -> bool {
+        matches!(self, Self::Hide | Self::Redacted(_))
+    }
+}
+
+/// A directory that shows several as one. It is there for all of a network's sandboxes to bind.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Layered {
+    /// These are never changed. The first one that has a name counts.
+    pub below: Vec<OsText>,
+    pub changes: OsText,
+    /// For the kernel, on the same file system as the changes.
+    pub work: OsText,
+    pub merged: OsText,
 }
 
 /// Everything that a sandbox can see, beside `/dev` and `/proc`. Paths sort parents first.
@@ -30,7 +52,7 @@ pub type View = BTreeMap<PathBuf, Mount>;
 
 /// Whether a mount would be made in place where something of the host's is mounted, and so changes nothing.
 pub fn is_in_vain(view: &View, path: &Path, mount: &Mount) -> bool {
-    let is_made_in_place = matches!(mount, Mount::Link(_) | Mount::File(_) | Mount::Directory);
+    let is_made_in_place = matches!(mount, Mount::Link(_) | Mount::Directory);
     let mut above = path.ancestors().skip(1).filter_map(|parent| view.get(parent));
     is_made_in_place
         && matches!(

@@ -1,8 +1,11 @@
 //! Claims a ticket, and runs its command.
 
+mod advice;
 pub mod broker;
 mod changes;
+mod confine;
 mod connections;
+mod credential_values;
 mod ending;
 pub mod lease;
 mod new_protected_files;
@@ -10,8 +13,10 @@ mod notices;
 mod output;
 pub mod prepare;
 mod program;
+mod questions;
 pub mod running;
 mod scripts;
+mod secret_values;
 mod stored_output;
 
 use crate::gate;

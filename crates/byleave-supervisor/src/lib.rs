@@ -18,6 +18,7 @@ mod supervisor;
 mod tasks;
 pub mod tier;
 pub mod trial;
+mod trust;
 mod view;
 mod wakers;
 pub mod worker;

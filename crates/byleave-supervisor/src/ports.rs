@@ -110,6 +110,10 @@ impl Ports {
         self.wakers.wake_all();
     }
 
+    pub fn is_open_as(&self, outside: u16) -> bool {
+        lock(&self.open).iter().any(|port| port.outside == outside)
+    }
+
     pub fn is_any_open(&self) -> bool {
         !lock(&self.open).is_empty()
     }

@@ -6,6 +6,7 @@
 
 use crate::lock;
 use crate::trial::explain;
+use crate::view::Caches;
 use byleave_core::action::Profile;
 use byleave_core::text::OsText;
 use byleave_core::{Context, Result};
@@ -71,13 +72,28 @@ impl Shared {
         let index = match fitting.max_by_key(|(_, members)| members.len()) {
             Some((index, _)) => index,
             None => {
-                let mut sandbox = spawner.sandbox(self.network.as_deref()).map_err(explain)?;
-                self.network = Some(sandbox.network().map_err(explain)?);
+                let network = self
+                    .network
+                    .as_ref()
+                    .ok_or("no command has run yet")
+                    .doing("reach the sandbox")?;
+                let sandbox = spawner.sandbox_on(network).map_err(explain)?;
                 self.groups.push(Group { sandbox, members: Vec::new() });
                 self.groups.len() - 1
             }
         };
         Ok(&mut self.groups[index])
+    }
+
+    /// Makes the session's first sandbox, unless it has had one.
+    fn network(&mut self, spawner: &Spawner, caches: &Caches) -> Result<Arc<Network>> {
+        if let Some(network) = &self.network {
+            return Ok(Arc::clone(network));
+        }
+        let mut sandbox = spawner.sandbox(caches.for_sandbox()).map_err(explain)?;
+        let network = sandbox.network().map_err(explain)?;
+        self.groups.push(Group { sandbox, members: Vec::new() });
+        Ok(Arc::clone(self.network.insert(network)))
     }
 
     fn any_sandbox(&mut self, spawner: &Spawner) -> Result<&mut Sandbox> {
@@ -113,23 +129,24 @@ impl Sandboxes {
     }
 
     /// For a job that has no session to share anything with.
-    pub fn begin_alone(&self) -> Result<Sandbox> {
-        self.spawner.sandbox(None).map_err(explain)
+    pub fn begin_alone(&self, caches: &Caches) -> Result<Sandbox> {
+        self.spawner.sandbox(caches.for_sandbox()).map_err(explain)
     }
 
     pub fn prepare_in_session(
         &self,
         profile: &Profile,
+        caches: &Caches,
         view: View,
         spec: Spec,
         streams: Streams,
     ) -> Result<(Program, Arc<Member>)> {
         let mut session = lock(&self.session);
         let member = session.add_member(profile);
+        let network = session.network(&self.spawner, caches)?;
         let program = if profile.is_widened() {
-            let network = session.any_sandbox(&self.spawner)?.network().map_err(explain)?;
             drop(session);
-            let apart = self.spawner.sandbox(Some(&network));
+            let apart = self.spawner.sandbox_on(&network);
             apart.and_then(|apart| apart.prepare_alone(view, spec, streams))
         } else {
             let group = session.group(&self.spawner, |older| older.can_share_with(profile))?;

@@ -4,13 +4,16 @@ use crate::adapters::Adapters;
 use crate::brokers::BrokerConnections;
 use crate::ports::Ports;
 use crate::sandboxes::Sandboxes;
+use crate::trust::SessionAuthority;
+use crate::view::{Caches, MountPoints};
 use crate::wakers::JobWakers;
 use byleave_core::{Context, Result};
 use byleave_guard::MadeDirectories;
 use byleave_host::os::{attributes, signals};
 use byleave_host::relay;
+use byleave_proxy::Names;
 use byleave_sandbox::HolderSignals;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 /// As much as a main thread has, which the limits on a shell line's nesting count on.
@@ -30,7 +33,13 @@ pub struct Supervisor {
     pub brokers: BrokerConnections,
     pub sandboxes: Arc<Sandboxes>,
     pub made: Arc<MadeDirectories>,
-    pub ports: Ports,
+    pub ports: Arc<Ports>,
+    pub names: Arc<Names>,
+    pub authority: SessionAuthority,
+    /// Taken for the first job, and mounted once.
+    pub caches: OnceLock<Result<Caches>>,
+    /// Those of the last job that had only the session's profile, which the next is likely to need again.
+    pub mount_points: Mutex<Option<Arc<MountPoints>>>,
     pub wakers: Arc<JobWakers>,
 }
 
@@ -49,7 +58,11 @@ impl Supervisor {
             brokers,
             sandboxes,
             made: Arc::default(),
-            ports,
+            ports: ports.into(),
+            names: Arc::default(),
+            authority: SessionAuthority::default(),
+            caches: OnceLock::new(),
+            mount_points: Mutex::default(),
             wakers,
         });
         supervisor.spawn(move |supervisor| supervisor.wakers.follow(&signals))?;

@@ -108,11 +108,13 @@ fn carry_out(
 }
 
 fn ask_for(gate: &mut Gate, command: Command, waiter: &mut gate::Waiter<'_>) -> Result<Ticket> {
-    let Command { turn, argv, cwd, intent, host, read, write, wait, unattended, .. } = command;
+    let Command { turn, argv, cwd, intent, host, read, write, secrets, wait, unattended, .. } =
+        command;
     let input = serde_json::json!({ "command": argv }).to_string();
     let blank = Action { tool: "exec".into(), input, intent, cwd, ..Action::default() };
     let paths = |paths: Vec<OsText>| paths.iter().map(|path| path.to_path_buf()).collect();
-    let extra_access = ExtraAccess { host, read: paths(read), write: paths(write) };
+    let extra_access =
+        ExtraAccess { host, read: paths(read), write: paths(write), secrets: paths(secrets) };
     let asking = CallContext { wait, unattended, ..gate.asking(turn.to_string(), turn.into()) };
     let build: &mut gate::Build<'_> =
         &mut |assessor| assessor.run(Program::Argv(argv.clone()), &extra_access);

@@ -41,7 +41,7 @@ pub fn try_sandbox() -> Result<()> {
     let spec = Spec::new(argv, "/".into(), Confinement::Sandbox, attributes);
     let streams = Streams::of_this_process().doing(doing)?;
     let spawner = Spawner::start().map_err(explain)?;
-    let program = spawner.sandbox(None).and_then(|it| it.prepare_alone(view, spec, streams));
+    let program = spawner.sandbox(Vec::new()).and_then(|it| it.prepare_alone(view, spec, streams));
     match relay::run(&mut program.map_err(explain)?, Attachment::Detached, &mut ())
         .doing(doing)?
         .status

@@ -3,65 +3,102 @@
 mod base;
 mod caches;
 mod created;
+mod git;
+mod home;
+mod mount_points;
 mod planner;
 mod protection;
 
+pub use caches::Caches;
 pub use created::Created;
+pub use home::{SettingsCopy, pnpm_store};
+pub use mount_points::{MountPoints, Points};
 
 use crate::tier::Tier;
-use byleave_assess::git;
+use crate::trust::{SandboxTrust, SessionAuthority};
+use byleave_assess::git::{shared_directory, work_tree};
+use byleave_assess::{logins, tool_files};
 use byleave_core::Result;
-use byleave_core::action::{Action, Profile};
+use byleave_core::action::Profile;
+use byleave_core::credential::Credential;
 use byleave_core::rule::PathPattern;
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
 use byleave_core::text::OsText;
 use byleave_guard::Boundary;
-use byleave_host::home::{self, Home};
+use byleave_host::home::{Home, own_program};
+use byleave_host::os::confinement::NOTICE;
 use byleave_host::path::resolve;
+use byleave_host::programs::HostPrograms;
+use byleave_protocol::call::GrantDetails;
 use byleave_sandbox::{Mount, View};
 use planner::{Access, Planner};
 use std::path::{Path, PathBuf};
 
+/// What a view is planned from.
+pub struct Inputs<'a> {
+    pub grant: &'a GrantDetails,
+    pub profile: &'a Profile,
+    pub own: &'a Home,
+    pub tier: Tier,
+    pub caches: &'a Caches,
+    pub programs: &'a HostPrograms,
+    pub authority: &'a SessionAuthority,
+    pub scan: &'a dyn Fn(&Path) -> Result<WorkspaceScan>,
+    /// More files to show, for the agent's shell.
+    pub shell_files: Vec<PathBuf>,
+}
+
 pub struct Plan {
     pub view: View,
-    /// For the write guard, if the command gets one.
-    pub boundary: Option<Boundary>,
+    pub boundary: Boundary,
+    /// Those that the view needs in the private home.
+    pub mount_points: Points,
+    pub settings: Vec<SettingsCopy>,
+    pub trust: SandboxTrust,
+    /// The repository of which the workspace is only a part.
+    pub outer_repository: Option<PathBuf>,
 }
 
 /// Each with the directory that it is of.
 type Scans = Vec<(OsText, WorkspaceScan)>;
 
-pub fn plan(
-    action: &Action,
-    profile: &Profile,
-    session: &Session,
-    own: &Home,
-    tier: Tier,
-    scan: &dyn Fn(&Path) -> Result<WorkspaceScan>,
-) -> Result<Plan> {
-    let mut planner = Planner::new(profile, tier);
+pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
+    let Inputs { grant, profile, own, tier, programs, scan, .. } = inputs;
+    let GrantDetails { action, session, credentials, .. } = grant;
+    let mut planner = Planner::new(profile, tier, programs);
     planner.add_system_and_toolchains(session);
-    // Submitted code gets what it declared and no more: no lasting cache, and perhaps no workspace.
+    planner.add_scratch()?;
+    // Submitted code gets what it declared and no more: no lasting home, and perhaps no workspace.
     let is_submitted = action.language().is_some();
-    let has_workspace = !is_submitted || profile.read.len() + profile.write.len() > 0;
+    let mut private_home = None;
     if is_submitted {
+        planner.view.entry(session.home.to_path_buf()).or_insert(Mount::Empty);
         planner.view.insert(session.home.join(".cache"), Mount::Temporary);
     } else {
-        planner.add_caches(session, own)?;
+        private_home = planner.add_private_home(session, own, inputs.caches)?;
     }
-    planner.add_home_and_scratch(session)?;
 
     let mut scans = Scans::new();
     for directory in planner.personal_directories(session) {
         scans.push((directory.clone(), scan(&directory)?));
     }
     let mut roots = with_access(&profile.read, &profile.write);
+    let mut outer_repository = None;
     // On a server, another owner's repository must not be reached through a `.git` file.
-    if has_workspace && !session.remote {
+    if !roots.is_empty() && !session.remote {
         let is_writable = profile.write.contains(&session.workspace);
         let access = if is_writable { Access::Write } else { Access::Read };
-        roots.extend(git::shared_directory(&session.workspace).map(|git| (git.into(), access)));
+        roots.extend(shared_directory(&session.workspace).map(|git| (git.into(), access)));
+        outer_repository = work_tree(&session.workspace, &session.home)
+            .filter(|tree| !planner.is_in_root(tree))
+            .map(Path::to_owned);
+        if let Some(tree) = &outer_repository {
+            let directories = [tree.join(".git")].into_iter().chain(shared_directory(tree));
+            roots.extend(
+                directories.filter(|it| !it.is_symlink()).map(|git| (git.into(), Access::Read)),
+            );
+        }
     }
     for (root, access) in &roots {
         planner.bind(root, *access);
@@ -75,31 +112,77 @@ pub fn plan(
         for (_, scan) in &scans {
             planner.protect(scan);
         }
-        planner.mount_read_only(&home::own_program()?);
+        planner.mount_read_only(&own_program()?);
     }
-    let ignored = hide_secrets(&mut planner, &scans);
+    let ignored = hide_secrets(&mut planner, &scans, credentials);
+    let redacted = planner.hide_git_logins(&scans);
     planner.hide_always(own);
     restore_granted(&mut planner);
     for path in action.targets.iter().map(|target| &target.named).chain([&action.cwd]) {
         planner.link(path);
     }
+    for file in inputs.shell_files {
+        planner.view.entry(file.clone()).or_insert(Mount::Bind { source: file, writable: false });
+    }
 
-    let mut view = std::mem::take(&mut planner.view);
-    let mut boundary = None;
-    if tier == Tier::Guarded {
-        let writable = roots.iter().filter(|(_, access)| *access == Access::Write);
-        let writable = writable.map(|(root, _)| root.to_path_buf()).collect();
-        boundary = Some(leave_to_guard(planner, &mut view, writable, &scans, session, own)?);
+    let settings = planner.add_settings(session, credentials);
+    let texts = settings.iter().map(|file| file.text.as_str());
+    let trust = SandboxTrust::find(
+        &session.home,
+        texts,
+        programs,
+        (!credentials.is_empty()).then_some(inputs.authority),
+    )?;
+    planner.add_certificates(&trust);
+    if Tier::here() == Tier::Guarded {
+        planner.add_name_server();
+    }
+    if !is_submitted {
+        planner.add_git_helpers()?;
     }
     let workspace = scans.iter().find(|(root, _)| *root == session.workspace);
     if let Some((_, scan)) = workspace.filter(|_| !session.remote) {
-        let config = format!("{}[safe]\ndirectory = *\n", scan.git_config);
-        view.entry(session.home.join(".gitconfig")).or_insert(Mount::File(config));
-        let ignore = format!("{}\n{ignored}", scan.git_ignore);
-        view.entry(session.home.join(".config/git/ignore")).or_insert(Mount::File(ignore));
+        planner.add_git_settings(session, scan, &ignored, !is_submitted);
     }
-    view.entry(resolve(&action.cwd)).or_insert(Mount::Directory);
-    Ok(Plan { view, boundary })
+    planner.view.entry(resolve(&action.cwd)).or_insert(Mount::Directory);
+    if private_home.is_some() {
+        planner.keep_users_directories_apart(&session.home);
+    }
+
+    let mut view = std::mem::take(&mut planner.view);
+    let mount_points = private_home
+        .as_ref()
+        .map(|private| mount_points::needed(&view, &session.home, private))
+        .unwrap_or_default();
+    drop_what_is_in_vain(&mut view);
+    if tier == Tier::Guarded {
+        leave_changes_to_guard(&mut view, profile);
+    }
+    let writable = roots.iter().filter(|(_, access)| *access == Access::Write);
+    let mut boundary = boundary(
+        planner,
+        writable.map(|(root, _)| root.to_path_buf()).collect(),
+        &scans,
+        session,
+        own,
+    )?;
+    (boundary.redacted, boundary.private_home) = (redacted, private_home);
+    boundary.for_reading.extend(
+        outer_repository
+            .iter()
+            .flat_map(|tree| [Some(tree.join(".git")), shared_directory(tree)])
+            .flatten(),
+    );
+    Ok(Plan { view, boundary, mount_points, settings, trust, outer_repository })
+}
+
+/// It would only keep a session's commands from sharing a prepared root.
+fn drop_what_is_in_vain(view: &mut View) {
+    let in_vain =
+        view.iter().filter(|(path, mount)| byleave_sandbox::is_in_vain(view, path, mount));
+    for path in Vec::from_iter(in_vain.map(|(path, _)| path.clone())) {
+        view.remove(&path);
+    }
 }
 
 fn with_access(read: &[OsText], write: &[OsText]) -> Vec<(OsText, Access)> {
@@ -110,7 +193,8 @@ fn with_access(read: &[OsText], write: &[OsText]) -> Vec<(OsText, Access)> {
 /// The paths that an approval has added for this one command.
 fn add_granted(planner: &mut Planner<'_>, session: &Session, scans: &mut Scans) -> Result<()> {
     let profile = planner.profile;
-    for (path, access) in with_access(&profile.granted_read, &profile.granted_write) {
+    let readable = [&profile.granted_read[..], &profile.given_secrets].concat();
+    for (path, access) in with_access(&readable, &profile.granted_write) {
         let before = planner.access(&path);
         if before.is_none() && path.is_dir() && !planner.sensitive.is_secret(&path, None) {
             let scan = byleave_workspace::scan::once(&path, &session.home, &profile.guarded)?;
@@ -130,24 +214,15 @@ fn restore_granted(planner: &mut Planner<'_>) {
             planner.bind(path, Access::Write);
         }
     }
-    for path in &planner.profile.granted_read {
+    for path in planner.profile.granted_read.iter().chain(&planner.profile.given_secrets) {
         if planner.access(path).is_none() {
             planner.bind(path, Access::Read);
         }
     }
 }
 
-/// Makes all of the host's files read-only in the view, and says which of them the guard may change.
-fn leave_to_guard(
-    planner: Planner<'_>,
-    view: &mut View,
-    roots: Vec<PathBuf>,
-    scans: &Scans,
-    session: &Session,
-    own: &Home,
-) -> Result<Boundary> {
-    let profile = planner.profile;
-    let granted = Vec::from_iter(profile.granted_write.iter().map(|path| path.to_path_buf()));
+/// Makes all of the host's files read-only in the view.
+fn leave_changes_to_guard(view: &mut View, profile: &Profile) {
     for (path, mount) in view.iter_mut() {
         let is_scratch = profile.scratch.as_ref().is_some_and(|scratch| scratch.path() == path);
         if let Mount::Bind { source, writable } = mount
@@ -157,13 +232,25 @@ fn leave_to_guard(
             *writable = false;
         }
     }
+}
+
+/// Says which of the host's files the guard may change.
+fn boundary(
+    planner: Planner<'_>,
+    roots: Vec<PathBuf>,
+    scans: &Scans,
+    session: &Session,
+    own: &Home,
+) -> Result<Boundary> {
+    let profile = planner.profile;
+    let granted = Vec::from_iter(profile.granted_write.iter().map(|path| path.to_path_buf()));
     let listed = |list: fn(&WorkspaceScan) -> &Vec<OsText>| {
         scans.iter().flat_map(move |(_, scan)| list(scan)).map(|path| path.to_path_buf())
     };
     let mut protected =
         Vec::from_iter(listed(|scan| &scan.protected).filter(|it| planner.is_led_to(it)));
     // Hooks run this program on the host.
-    protected.push(home::own_program()?);
+    protected.push(own_program()?);
     Ok(Boundary {
         roots,
         granted,
@@ -172,6 +259,9 @@ fn leave_to_guard(
         protected,
         secrets: listed(|scan| &scan.hidden).collect(),
         denied: listed(|scan| &scan.denied).collect(),
+        redacted: Vec::new(),
+        for_reading: planner.copies,
+        private_home: None,
         byleaves: own.directories().map(Path::to_owned).into(),
         home: session.home.to_path_buf(),
         sensitive: planner.sensitive,
@@ -179,7 +269,7 @@ fn leave_to_guard(
 }
 
 /// Returns lines for git's ignore file, without which `git add -A` would stage the notice that stands in for a secret.
-fn hide_secrets(planner: &mut Planner<'_>, scans: &Scans) -> String {
+fn hide_secrets(planner: &mut Planner<'_>, scans: &Scans, credentials: &[Credential]) -> String {
     let mut ignored = String::new();
     for (root, scan) in scans {
         // A rule knows a file only by its path, so no directory above it may be renamed.
@@ -192,6 +282,24 @@ fn hide_secrets(planner: &mut Planner<'_>, scans: &Scans) -> String {
                 && !name.contains('\n')
             {
                 ignored += &format!("/{name}\n");
+            }
+        }
+        // A package manager's settings are a secret only for their logins.
+        for path in scan
+            .hidden
+            .iter()
+            .filter(|path| path.ends_with(".npmrc") || path.ends_with(".yarnrc.yml"))
+        {
+            let is_only_by_name =
+                !planner.sensitive.lists_secret(path) && !planner.sensitive.is_denied(path, false);
+            if is_only_by_name
+                && planner.view.get(path.path()) == Some(&Mount::Hide)
+                && let Some(text) = tool_files::read_without_links(path)
+            {
+                planner.view.insert(
+                    path.to_path_buf(),
+                    Mount::Redacted(format!("{NOTICE}{}", logins::redact(&text, credentials))),
+                );
             }
         }
     }

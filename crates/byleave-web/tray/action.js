@@ -18,7 +18,13 @@ export function part(effect) {
       return effect.tool;
     case "read":
     case "write":
+    case "socket":
+    case "given_secret":
       return osText(effect.path);
+    case "push":
+      return `${effect.remote}:${effect.reference.replace(/^refs\/heads\/(?!refs\/)/, "")}`;
+    case "api_call":
+      return `${effect.method} ${effect.domain}${effect.port === 443 ? "" : `:${effect.port}`}${effect.path}`;
     case "command":
       return effect.words.map(({ text, kind }) => (kind === "literal" ? quote(text) : text)).join(" ");
     case "opaque":
@@ -64,6 +70,16 @@ export function summary(action) {
   return shorten(line(action) ?? (parts().join(", ") || action.tool), 2000);
 }
 
+/**
+ * For the most that a push does to any of its refs.
+ * @param {Effect[]} effects
+ */
+function pushVerb(effects) {
+  const changes = effects.map((effect) => effect.kind === "push" && effect.change);
+  if (changes.includes("force")) return "Force-push to";
+  return changes.includes("delete") ? "Delete from" : "Push to";
+}
+
 /** @param {Action} action */
 export function title(action) {
   const language = action.run?.program.source?.language;
@@ -87,6 +103,9 @@ export function title(action) {
   if (reads.size > 0) return "Read file";
   for (const effect of action.effects) {
     if (effect.kind === "connect") return escape(`Connect to ${effect.domain}`);
+    if (effect.kind === "socket") return "Connect to a socket on the host";
+    if (effect.kind === "push") return escape(`${pushVerb(action.effects)} ${effect.remote}`);
+    if (effect.kind === "api_call") return escape(`Use ${effect.credential} to change something at ${effect.domain}`);
     if (effect.kind === "tool" || effect.kind === "talk") return escape(`Use tool ${effect.tool}`);
     if (effect.kind === "search") return "Search the web";
   }

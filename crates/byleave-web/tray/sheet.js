@@ -24,6 +24,7 @@ export function sheet(terms, reasons) {
   const facts = [];
   for (const path of action.run?.profile?.granted_write ?? []) facts.push(["May change", osText(path)]);
   for (const path of action.run?.profile?.granted_read ?? []) facts.push(["May read", osText(path)]);
+  for (const path of action.run?.profile?.given_secrets ?? []) facts.push(["Gets", osText(path)]);
   /** @type {Record<string, string>} */
   const capabilities = { read: "May read", write: "May change", connect: "May reach" };
   if (action.described) facts.push(["Tool", action.tool]);

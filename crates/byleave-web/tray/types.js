@@ -4,7 +4,16 @@
 /** @typedef {"sandbox" | "host"} Confinement */
 /** @typedef {{external: boolean, secret: boolean}} Provenance */
 /** @typedef {{name: string, role: "agent" | "approver" | "admin", can_open_ports: boolean}} Me */
-/** @typedef {{subject: string, patterns: string[], host: boolean, ordinary_files_only: boolean}} Scope */
+
+/**
+ * @typedef {object} Scope
+ * @property {string} subject
+ * @property {string[]} patterns
+ * @property {boolean} host
+ * @property {boolean} ordinary_files_only
+ * @property {string[]} [secrets]
+ * @property {boolean} [when_exposed]
+ */
 
 /**
  * @typedef {{kind: "talk" | "search" | "tool", tool: string}
@@ -12,13 +21,17 @@
  *   | {kind: "command", words: {text: string, kind: string}[], host: boolean}
  *   | {kind: "opaque", text: string, host: boolean}
  *   | {kind: "connect", domain: string, port: number}
+ *   | {kind: "socket" | "given_secret", path: OsText}
+ *   | {kind: "push", remote: string, reference: string, change: string}
+ *   | {kind: "api_call", method: string, domain: string, port: number, path: string, credential: string}
  *   | {kind: "submit" | "question"}} Effect
  */
 
 /**
  * @typedef {object} Run
  * @property {{line?: string, argv?: OsText[], source?: {language: string, source: string}}} program
- * @property {{granted_read: OsText[], granted_write: OsText[]} | null} profile Null runs it on the host.
+ * @property {{granted_read: OsText[], granted_write: OsText[], given_secrets?: OsText[]} | null} profile
+ *   Null runs it on the host.
  */
 
 /**

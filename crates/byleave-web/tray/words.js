@@ -61,6 +61,12 @@ export function provenance({ external, secret }) {
 }
 
 /** @param {Scope} scope */
-export function reach({ host, ordinary_files_only }) {
-  return [host && "on the host too", ordinary_files_only && "no secrets or protected files"].filter(Boolean).join(", ");
+export function reach({ host, ordinary_files_only, secrets, when_exposed }) {
+  const remarks = [
+    host && "on the host too",
+    ordinary_files_only && "no secrets or protected files",
+    secrets?.length && `with the secret ${secrets.join(", ")}`,
+    when_exposed && "even after reading a secret",
+  ];
+  return remarks.filter(Boolean).join(", ");
 }

@@ -221,8 +221,13 @@ impl Scanner {
             }
         }
         scan.git_config = config.carried.clone();
+        scan.git_files = config.carried_files.iter().map(|file| file.clone().into()).collect();
         scan.git_ignore =
             byleave_host::file::read_text(&config.ignore_file, 1 << 20).unwrap_or_default();
+        let included = config.sources.iter().filter(|file| file.starts_with(root)).cloned();
+        let own = scan.git_directories.iter().map(|directory| directory.join("config"));
+        let configs = own.chain(included).collect();
+        scan.redacted = self.git.redacted(configs);
     }
 }
 

@@ -69,6 +69,7 @@ pub fn policy(
         .filter(|rule| rule.lifetime == Lifetime::Always)
         .map(|rule| rule.compile());
     policy.rules.extend(lasting.collect::<Result<Vec<Rule>, _>>().doing("load a saved rule")?);
+    policy.settings.giving = policy::giving(policy.rules.iter().map(|rule| &rule.spec));
     Ok(policy)
 }
 

@@ -45,6 +45,7 @@ pub(super) fn list() -> Value {
                 "intent": text("Why, for the user"),
                 "read": paths("Paths outside the project to read"),
                 "write": paths("Paths outside the project to change"),
+                "secrets": paths("Secret files, such as .env, that the command needs; their values are struck from its output"),
                 "host": { "type": "boolean", "description": "Run outside the sandbox" },
             })
         ),
@@ -91,6 +92,7 @@ pub(super) fn assess(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<O
                 host: payload.input["host"] == true,
                 read: paths("read")?,
                 write: paths("write")?,
+                secrets: paths("secrets")?,
             };
             assessor
                 .run(Program::Line(payload.field("command")?.to_owned()), &extra_access)

@@ -1,6 +1,7 @@
 //! Adds the effects of a command: each program in it, its redirections, and the files that it names.
 
 use super::{Assessor, FileAccess, MAX_PATH, Need};
+use crate::private_home;
 use byleave_core::action::{Confinement, Program};
 use byleave_core::effect::{Command, Effect, Place};
 use byleave_core::text::{OsText, shorten};
@@ -24,8 +25,17 @@ const TASK_FILES: &[(&str, &str)] = &[
 impl Assessor<'_> {
     /// Adds the effects of a command, whoever runs it.
     pub fn command(&mut self, program: &Program, confinement: Confinement) -> Result<()> {
+        self.add_parts(program, self.analyse(program)?, confinement)
+    }
+
+    pub(super) fn add_parts(
+        &mut self,
+        program: &Program,
+        parts: Vec<Part>,
+        confinement: Confinement,
+    ) -> Result<()> {
         let host = confinement == Confinement::Host;
-        for part in self.analyse(program)? {
+        for part in parts {
             self.add_part(part, confinement)?;
         }
         let shown = || shorten(&program.shown(), 300);
@@ -41,7 +51,7 @@ impl Assessor<'_> {
         Ok(())
     }
 
-    fn analyse(&self, program: &Program) -> Result<Vec<Part>> {
+    pub(super) fn analyse(&self, program: &Program) -> Result<Vec<Part>> {
         let cwd = &self.action.cwd;
         let home = &self.places.session.home;
         let is_zsh = self.shell.as_ref().is_some_and(|shell| shell.ends_with("zsh"));
@@ -146,7 +156,7 @@ impl Assessor<'_> {
                 && self.places.root_of(&resolve(&path)).is_some()
                 && (operands::leaves_unread(arguments)
                     || (!path.exists() && operands::only_makes_or_removes(arguments, name)));
-            if !is_unread_secret {
+            if !is_unread_secret && !self.is_given_to(arguments, &path) {
                 self.add_named_path(&path, FileAccess::Read, confinement)?;
             }
         }
@@ -192,10 +202,13 @@ impl Assessor<'_> {
         Ok(())
     }
 
-    /// Whether a path means the sandbox's own temporary space or cache, rather than something of the host's.
+    /// Whether a path means the sandbox's own temporary space or private home, rather than something of the host's.
     fn is_sandboxes_own(&self, path: &Path) -> bool {
-        let cache = self.places.session.home.join(".cache");
-        let bases = [Path::new("/tmp"), Path::new("/var/tmp"), Path::new("/dev/shm"), &cache];
+        let session = self.places.session;
+        if let Ok(in_home) = path.strip_prefix(&session.home) {
+            return private_home::is_meant_by(in_home, session, self.places.home);
+        }
+        let bases = [Path::new("/tmp"), Path::new("/var/tmp"), Path::new("/dev/shm")];
         let Some(base) = bases.into_iter().rfind(|base| path.starts_with(base)) else {
             return false;
         };

@@ -1,15 +1,18 @@
 //! The format of one policy file.
 
+mod credentials;
+mod examples;
+
 use super::pattern::{add_spellings, after_home, why_useless, with_home, without_oddities};
-use byleave_core::effect::{Command, Effect, Place, Word};
 use byleave_core::mode::Mode;
-use byleave_core::rule::{Match, PathPattern, Rule, RuleSpec, Subject, Verdict};
+use byleave_core::rule::{PathPattern, Rule, RuleSpec, Subject, Verdict};
 use byleave_core::settings::{
     Changes, Limits, Notify, PathLists, REGISTRIES, Retention, Settings, Work,
 };
 use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
 use byleave_host::path::resolve_noting;
+use credentials::WrittenCredential;
 use serde::Deserialize;
 use std::num::NonZeroU64;
 use std::ops::Range;
@@ -26,6 +29,7 @@ type List = Vec<Spanned<String>>;
 struct Written {
     mode: Option<Spanned<String>>,
     rule: Vec<Spanned<WrittenRule>>,
+    credential: Vec<Spanned<WrittenCredential>>,
     sandbox: WrittenSandbox,
     secrets: WrittenChanges,
     protected: WrittenChanges,
@@ -81,10 +85,15 @@ struct WrittenRule {
     write: List,
     domain: List,
     tool: List,
+    socket: List,
+    push: List,
+    api: List,
     except: List,
     message: Option<String>,
     matches: List,
     host: bool,
+    secrets: List,
+    force: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -121,6 +130,9 @@ impl WrittenRule {
             (Subject::Write, &self.write),
             (Subject::Domain, &self.domain),
             (Subject::Tool, &self.tool),
+            (Subject::Socket, &self.socket),
+            (Subject::Push, &self.push),
+            (Subject::Api, &self.api),
         ];
         all.into_iter().filter(|(_, patterns)| !patterns.is_empty())
     }
@@ -161,6 +173,7 @@ impl PolicyFile {
             env: written.sandbox.env,
             ports: loader.ports(written.sandbox.ports.as_ref())?,
             guarded,
+            credentials: loader.credentials(&written.credential)?,
             notify: loader.users_own("notify", written.notify)?,
             history: loader.users_own("history", written.history)?,
             jobs: loader.users_own("jobs", written.jobs)?,
@@ -294,7 +307,7 @@ impl Loader<'_> {
     fn readings(&self, subject: Subject, pattern: &Spanned<String>) -> Vec<String> {
         let written = pattern.get_ref();
         let mut readings = vec![without_oddities(written)];
-        if matches!(subject, Subject::Read | Subject::Write) {
+        if matches!(subject, Subject::Read | Subject::Write | Subject::Socket) {
             readings[0] = with_home(&readings[0], self.home);
             let literal = with_home(written, self.home);
             if PathPattern::new(&literal).is_ok() {
@@ -400,8 +413,23 @@ impl Loader<'_> {
                 .error(&span, "`host` only means something on a rule that allows commands")
                 .hint("remove it; deny and ask rules always cover the host"));
         }
+        if !written.secrets.is_empty() && (written.command.is_empty() || decision != Verdict::Allow)
+        {
+            return Err(self
+                .error(&span, "`secrets` only means something on a rule that allows commands")
+                .hint("add the commands that are to get them: command = [\"npm run dev\"]"));
+        }
+        if written.force && written.push.is_empty() {
+            return Err(self
+                .error(&span, "`force` only means something beside `push`")
+                .hint("remove it"));
+        }
         let mut rules = Vec::new();
         for (subject, patterns) in written.subjects() {
+            let secrets = match subject {
+                Subject::Command => self.all_readings(Subject::Read, &written.secrets),
+                _ => Vec::new(),
+            };
             let mut spec = RuleSpec {
                 decision,
                 subject,
@@ -409,6 +437,8 @@ impl Loader<'_> {
                 except: self.all_readings(subject, &written.except),
                 message: written.message.clone(),
                 host: written.host && subject == Subject::Command,
+                secrets,
+                force: written.force && subject == Subject::Push,
                 origin: self.origin(&span),
                 ..RuleSpec::default()
             };
@@ -424,7 +454,7 @@ impl Loader<'_> {
         if rules.is_empty() {
             return Err(self
                 .error(&span, "this rule covers nothing")
-                .hint("add command, read, write, domain or tool"));
+                .hint("add command, read, write, domain, tool, socket, push or api"));
         }
         for example in &written.matches {
             if !rules.iter().any(|rule| self.covers(rule, example.get_ref())) {
@@ -434,46 +464,5 @@ impl Loader<'_> {
             }
         }
         Ok(rules)
-    }
-
-    /// The broker loads policies and parses no shell, so a command example is only split into words.
-    fn covers(&self, rule: &Rule, example: &str) -> bool {
-        let path = self.absolute(example).into();
-        let place = Place::Workspace;
-        let effects = match rule.spec.subject {
-            Subject::Command => {
-                let words: Vec<Word> = shlex::split(example)
-                    .unwrap_or_default()
-                    .into_iter()
-                    .take(100)
-                    .map(Word::literal)
-                    .collect();
-                let is_wrapped = words.first().is_some_and(|word| {
-                    word.text.contains('=') || byleave_shell::is_starter(&word.text)
-                });
-                let starts = 0..if is_wrapped { words.len() } else { 1 };
-                starts
-                    .map(|start| {
-                        Effect::Command(Command {
-                            words: words[start..].to_vec(),
-                            host: false,
-                            needs_rule: true,
-                            fed: false,
-                        })
-                    })
-                    .collect()
-            }
-            Subject::Read => vec![Effect::Read { path, place }],
-            Subject::Write => vec![Effect::Write { path, place }],
-            Subject::Domain => {
-                let (domain, port) = example
-                    .rsplit_once(':')
-                    .and_then(|(domain, port)| Some((domain, port.parse().ok()?)))
-                    .unwrap_or((example, 443));
-                vec![Effect::Connect { domain: domain.to_ascii_lowercase(), port }]
-            }
-            Subject::Tool => vec![Effect::Tool { tool: example.into() }],
-        };
-        effects.iter().any(|effect| rule.matches(effect, self.workspace) == Match::Yes)
     }
 }

@@ -65,7 +65,11 @@ pub fn add_spellings(rule: &mut RuleSpec, workspace: &Path, home: &Path) {
     {
         for pattern in patterns.clone() {
             let others = match rule.subject {
-                Subject::Read | Subject::Write => {
+                // `/var/run` is a link that only root can change.
+                Subject::Socket if pattern.starts_with("/var/run/") => {
+                    vec![pattern.replacen("/var", "", 1)]
+                }
+                Subject::Read | Subject::Write | Subject::Socket => {
                     Vec::from_iter(behind_links(&pattern, workspace, home, purpose))
                 }
                 Subject::Command if purpose == Purpose::Restricts => home_spellings(&pattern, home),

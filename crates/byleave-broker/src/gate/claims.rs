@@ -4,6 +4,7 @@ use crate::caller::Caller;
 use crate::locked::{self, LockedSession};
 use crate::log::report;
 use crate::state::askers::has_closed;
+use crate::state::policies::LinkCheck;
 use crate::state::{Broker, tickets};
 use byleave_core::action::{Action, Target};
 use byleave_core::grant::Grant;
@@ -23,6 +24,7 @@ pub(crate) fn details(broker: &Broker, grant: &Grant, session: &Session) -> Gran
         action: grant.ask.terms.action.clone(),
         session: session.clone(),
         directories: (broker.home.config.clone().into(), broker.home.cache.clone().into()),
+        credentials: Vec::new(),
     }
 }
 
@@ -31,7 +33,9 @@ pub(crate) fn get_grant(broker: &Broker, ticket: &Ticket) -> Result<GrantDetails
         let grant = locked.apply(BeginClaim(ticket.clone()))?;
         Ok(grant.map(|grant| details(broker, &grant, locked.session())))
     })?;
-    found.ok_or_else(|| broker.tickets.refusal(ticket))
+    let details = found.ok_or_else(|| broker.tickets.refusal(ticket))?;
+    let credentials = broker.policy(&details.session, LinkCheck::Now)?.settings.credentials.clone();
+    Ok(GrantDetails { credentials, ..details })
 }
 
 pub(crate) fn session_of_ticket(

@@ -10,7 +10,7 @@ use byleave_core::rule::Rule;
 use byleave_core::session::Session;
 use byleave_core::{Code, Failure, Result};
 use byleave_host::id::random_id;
-use byleave_store::{Reader, Store, Transaction};
+use byleave_store::{Reader, Transaction};
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
@@ -42,12 +42,7 @@ impl<'a> LiveInputs<'a> {
     }
 
     pub fn saved_rules(&self) -> Result<SavedRules> {
-        let edition = if self.broker.is_shared() {
-            self.transaction.read(Store::rules_edition)?
-        } else {
-            self.broker.rulebook.own_edition()
-        };
-        self.broker.rulebook.saved(edition, self.transaction)
+        self.broker.saved_rules(self.transaction)
     }
 
     fn load_rules(&self, session: &Session) -> Result<RulesInForce> {
@@ -63,11 +58,7 @@ impl Inputs for LiveInputs<'_> {
     fn rules(&self, session: &Session, turn: &TurnId) -> Result<Vec<&Rule>> {
         let rules =
             self.rules.get_or_init(|| self.load_rules(session)).as_ref().map_err(Failure::clone)?;
-        let saved = rules.saved.iter().filter(|(saved, _)| {
-            saved.owner == session.owner
-                && saved.project == session.project
-                && saved.applies_to(&session.id, turn)
-        });
+        let saved = rules.saved.iter().filter(|(saved, _)| saved.holds_in(session, turn));
         let configured = rules.policy.rules.iter().chain(rules.agents_own.iter());
         Ok(configured.chain(saved.map(|(_, rule)| rule)).collect())
     }

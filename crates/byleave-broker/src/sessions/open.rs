@@ -52,7 +52,12 @@ pub(crate) fn show(caller: &Caller<'_>, call: ShowSession) -> Result<Opened> {
 
 fn opened(caller: &Caller<'_>, session: Session) -> Result<Opened> {
     let policy = caller.broker.policy(&session, caller.link_check())?;
-    Ok(Opened { session, settings: policy.settings.clone(), warnings: policy.warnings.clone() })
+    let mut settings = policy.settings.clone();
+    let saved = caller.broker.saved_rules(&caller.broker.database)?;
+    let turn = session.turn.clone().unwrap_or_default();
+    let own = saved.iter().map(|(rule, _)| rule).filter(|rule| rule.holds_in(&session, &turn));
+    settings.giving.extend(byleave_assess::policy::giving(own.map(|rule| &rule.spec)));
+    Ok(Opened { session, settings, warnings: policy.warnings.clone() })
 }
 
 /// Repeats an attempt for as long as another change comes first.

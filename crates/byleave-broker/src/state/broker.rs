@@ -94,6 +94,15 @@ impl Broker {
         self.database.shared().is_some()
     }
 
+    pub fn saved_rules(&self, database: &impl Reader) -> Result<super::rulebook::SavedRules> {
+        let edition = if self.is_shared() {
+            database.read(Store::rules_edition)?
+        } else {
+            self.rulebook.own_edition()
+        };
+        self.rulebook.saved(edition, database)
+    }
+
     pub fn read<T>(&self, read: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
         self.database.read(read)
     }

@@ -103,7 +103,17 @@ fn access(spec: &RuleSpec, pattern: &str, workspace: &Path, home: &Path) -> Opti
     };
     match spec.subject {
         // In the sandbox, the default mode already runs every command unasked.
-        Subject::Command if !spec.host => None,
+        Subject::Command if !spec.host => {
+            let is_for_any =
+                CommandPattern::new(pattern).ok().and_then(|it| host_access(&it)).is_some();
+            (is_for_any && !spec.secrets.is_empty()).then_some(Access::Reads)
+        }
+        Subject::Socket => {
+            let engine = Effect::Socket { path: Path::new("/run/docker.sock").into() };
+            let is_engine = allows(engine) || crate::socket::gives_away_machine(Path::new(pattern));
+            is_engine.then_some(Access::HostCommands)
+        }
+        Subject::Push | Subject::Api => None,
         Subject::Command => host_access(&CommandPattern::new(pattern).ok()?),
         Subject::Read => {
             let read = |path: &Path, place| Effect::Read { path: path.into(), place };

@@ -5,20 +5,26 @@ use super::locate::{Aim, Locator};
 use super::recent::Recent;
 use super::thread::Thread;
 use byleave_sandbox::Location;
-use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
 /// The thread that has made a call.
 pub struct Caller<'a> {
     pub thread: &'a Thread,
     pub recent: &'a Recent,
+    pub private_home: Option<&'a Stat>,
     /// Its number can go to another thread once it no longer waits.
     pub is_waiting: &'a dyn Fn() -> bool,
 }
 
 impl Caller<'_> {
     pub fn locator(&self) -> Locator<'_> {
-        Locator { thread: self.thread, recent: self.recent, is_rooted_at_base: false }
+        Locator {
+            thread: self.thread,
+            recent: self.recent,
+            private_home: self.private_home,
+            is_rooted_at_base: false,
+        }
     }
 
     pub fn confirm<T>(&self, found: T) -> Result<T, Stop> {

@@ -7,7 +7,7 @@ use super::review::Subject;
 use super::state::State;
 use crate::boundary::Kind;
 use byleave_host::os::paths::open_without_links;
-use byleave_sandbox::{FileCall, Location, NewEntry, Reply};
+use byleave_sandbox::{FileCall, Location, NewEntry, OtherCall, Reply};
 use rustix::fs::{self, Access, AtFlags, CWD, FileType};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
@@ -34,6 +34,14 @@ impl State {
             FileCall::Remove { at, is_directory } => {
                 self.remove(&caller.entry(at, Aim::Name)?, *is_directory)
             }
+            FileCall::Rename { to, .. } if self.boundary.for_reading.contains(&to.path) => {
+                self.gate.note(&format!(
+                    "in the sandbox, {} is a copy of the user's settings, which cannot be changed; \
+                     make the setting in the project instead",
+                    to.path.display()
+                ));
+                Err(Errno::ROFS.into())
+            }
             FileCall::Rename { from, to, flags } => {
                 self.rename(caller.entry(from, Aim::Name)?, caller.entry(to, Aim::Name)?, *flags)
             }
@@ -47,6 +55,28 @@ impl State {
             }
         }
         .map(|()| Reply::Done)
+    }
+
+    pub fn carry_out_other(
+        &mut self,
+        caller: &Caller<'_>,
+        call: &OtherCall,
+    ) -> Result<Reply, Stop> {
+        match call {
+            OtherCall::Connect { socket, address } => self.connect(caller, *socket, *address),
+            OtherCall::ConnectToSocket { socket, at } => {
+                self.connect_to_socket(caller, *socket, at)
+            }
+            OtherCall::NewWatcher { blocks, closes_on_exec } => {
+                self.watchers.open(&self.link, *blocks, *closes_on_exec)
+            }
+            OtherCall::AddWatch { watcher, at, mask } => {
+                self.watchers.add_watch(caller, *watcher, at, *mask)
+            }
+            OtherCall::RemoveWatch { watcher, watch } => {
+                self.watchers.remove_watch(caller, *watcher, *watch)
+            }
+        }
     }
 
     fn make(&mut self, caller: &Caller<'_>, at: &Location, new: &NewEntry) -> Result<(), Stop> {

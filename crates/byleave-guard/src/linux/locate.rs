@@ -6,9 +6,11 @@
 use super::entry::{Entry, Held, Sight, Stop, is_same_file};
 use super::recent::Recent;
 use super::thread::Thread;
+use crate::boundary::is_never_missed;
+use byleave_assess::private_home;
 use byleave_host::os::mounts;
 use byleave_sandbox::Location;
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat, StatVfsMountFlags};
 use rustix::io::Errno;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, OwnedFd};
@@ -46,6 +48,7 @@ enum End {
 pub struct Locator<'a> {
     pub thread: &'a Thread,
     pub recent: &'a Recent,
+    pub private_home: Option<&'a Stat>,
     /// The call takes its base for the root.
     pub is_rooted_at_base: bool,
 }
@@ -94,6 +97,10 @@ impl Locator<'_> {
         let entry = match end? {
             End::File(file) => self.entry_of_file(&file)?,
             End::Name { directory, name } => self.entry_in(directory, &name, aim)?,
+            End::Beyond { directory, rest } if self.means_real_home(&directory, &rest) => {
+                let path = self.path_of(&Held::new(directory)?)?.join(rest);
+                unseen(&path, Sight::Missing, aim == Aim::File && at.follows)?
+            }
             End::Beyond { directory, rest } => {
                 require_read_only(&directory)?;
                 let shown = or_leave_to_kernel(Held::new(directory))?;
@@ -128,6 +135,36 @@ impl Locator<'_> {
 
     pub fn exists(&self, at: &Location) -> bool {
         matches!(self.follow(at, Aim::File), Ok(End::File(_)))
+    }
+
+    /// What the path leads to in the sandbox, on whichever mount.
+    pub fn file(&self, at: &Location) -> Result<Held, Errno> {
+        match self.follow(at, Aim::File) {
+            Ok(End::File(file)) => Ok(file),
+            Ok(_) => Err(Errno::NOENT),
+            Err(Errno::ISDIR) => Err(Errno::NOTDIR),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The whole path, unless the sandbox has a socket there.
+    pub fn unreachable_socket(&self, at: &Location) -> Option<PathBuf> {
+        let (found, rest) = match self.follow(at, Aim::File).ok()? {
+            End::File(file) if file.file_type() == FileType::Socket => return None,
+            End::File(cover) => return self.path_of(&cover).ok(),
+            End::Name { directory, name } => (directory, PathBuf::from(name)),
+            End::Beyond { directory, rest } => (directory, rest),
+        };
+        Some(self.path_of(&Held::new(found).ok()?).ok()?.join(rest))
+    }
+
+    /// Whether this is the private home, and the path in it is not for a tool's own files.
+    fn means_real_home(&self, directory: &OwnedFd, path: &Path) -> bool {
+        let is_private_home =
+            |home| rustix::fs::fstat(directory).is_ok_and(|it| is_same_file(&it, home));
+        path.iter().next().is_some_and(|top| !private_home::takes(top))
+            && self.private_home.is_some_and(is_private_home)
+            && !is_never_missed(path)
     }
 
     fn root(&self, at: &Location) -> Result<OwnedFd, Errno> {
@@ -266,7 +303,10 @@ impl Locator<'_> {
     }
 
     fn entry_in(&self, directory: OwnedFd, name: &OsStr, aim: Aim) -> Result<Entry, Stop> {
-        require_read_only(&directory)?;
+        let means_real_home = self.means_real_home(&directory, Path::new(name));
+        if !means_real_home {
+            require_read_only(&directory)?;
+        }
         let shown = or_leave_to_kernel(Held::new(directory))?;
         let path = self.path_of(&shown)?;
         let is_in_it = |entry: &Entry| {
@@ -274,6 +314,7 @@ impl Locator<'_> {
         };
         let (mut entry, is_hosts) = match Entry::at(path.join(name)).ok() {
             Some(entry) if is_in_it(&entry) => (entry, true),
+            _ if means_real_home => (unseen(&path.join(name), Sight::Missing, false)?, false),
             at_same_path => {
                 let others = self.other_paths_of(&shown, &path).into_iter();
                 match others.flat_map(|path| Entry::at(path.join(name))).find(is_in_it) {

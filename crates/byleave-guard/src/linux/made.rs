@@ -47,6 +47,10 @@ impl MadeDirectories {
         }
     }
 
+    pub fn has(&self, directory: &Path) -> bool {
+        self.maker_of(directory).is_some()
+    }
+
     pub(super) fn maker_of(&self, directory: &Path) -> Option<Maker> {
         let identity = identify(CWD, directory)?;
         self.makers.lock().unwrap_or_else(PoisonError::into_inner).get(&identity).copied()

@@ -11,10 +11,13 @@ mod made;
 mod moves;
 mod opens;
 mod recent;
+mod redacted;
 mod review;
 mod serve;
+mod sockets;
 mod state;
 mod thread;
+mod watchers;
 
 pub use made::MadeDirectories;
 pub use serve::{Guard, GuardSettings};

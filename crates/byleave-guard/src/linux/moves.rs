@@ -34,6 +34,9 @@ fn is_made_from_notice(content: &[u8]) -> bool {
 impl State {
     pub fn rename(&mut self, mut from: Entry, to: Entry, flags: RenameFlags) -> Result<(), Stop> {
         self.require_in_sight(&from)?;
+        if flags.is_empty() && from.is_seen() && self.boundary.redacted.contains(&to.path) {
+            return self.replace_redacted(&from, &to);
+        }
         let (source, is_exchange) = (from.existing()?, flags == RenameFlags::EXCHANGE);
         let (kind, has_other_names) = (source.kind(), source.status.st_nlink > 1);
         let changes_nothing = (to.found.is_some() && flags == RenameFlags::NOREPLACE)
@@ -167,6 +170,7 @@ impl State {
                 (Subject::new(&now, kind, doing), Subject::new(&then, kind, doing));
             // Another job may have moved it since this one began.
             let is_hidden = self.boundary.secret_holding(&now).is_some()
+                || self.boundary.redacted.contains(&now)
                 || self.secret_inodes.contains(&entry.ino());
             let is_uncovered =
                 loses_covers && (is_hidden || self.boundary.sensitive.names_secret(&now));
@@ -279,10 +283,11 @@ impl State {
 
     /// Brings the sandbox's view of an entry outside it up to date.
     pub fn show(&self, entry: &Entry, with_content: bool) {
-        if entry.sight != Sight::Same
-            && self.boundary.is_approved_outside(&entry.path)
-            && let Err(error) = self.link.show(&entry.path, with_content)
-        {
+        if entry.sight == Sight::Same || !self.boundary.is_approved_outside(&entry.path) {
+            return;
+        }
+        self.gate.will_show(&entry.path);
+        if let Err(error) = self.link.show(&entry.path, with_content) {
             self.gate.note(&format!("the change was made, but the command cannot see it: {error}"));
         }
     }

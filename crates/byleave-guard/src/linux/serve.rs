@@ -6,6 +6,7 @@ use super::entry::Stop;
 use super::made::MadeDirectories;
 use super::recent::Recent;
 use super::state::{KnownLinks, State};
+use super::watchers::Watchers;
 use crate::boundary::Boundary;
 use crate::question::{Answer, Answers, Gate, Question};
 use byleave_core::checkpoint::Turn;
@@ -16,6 +17,7 @@ use byleave_host::wait;
 use byleave_sandbox::{FileCall, GuardLink, Listener, NewEntry, Reply, TrappedCall};
 use byleave_workspace::{Journal, JournalSettings};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::Stat;
 use rustix::io::Errno;
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -115,6 +117,7 @@ struct Server {
     journal: Option<JournalSettings>,
     mailbox: Mailbox,
     recent: Recent,
+    private_home: Option<Stat>,
     lock: File,
     /// The oldest comes first.
     waiting: Vec<(TrappedCall, Box<Question>)>,
@@ -141,14 +144,16 @@ fn serve(
     let Some(listener) = has_started.then(|| link.take_listener()).flatten() else {
         return Ok(None);
     };
+    let private_home = boundary.private_home.as_ref().and_then(|home| rustix::fs::stat(home).ok());
     let secrets = boundary.secrets.iter().flat_map(|secret| secret.symlink_metadata());
     let state = State {
         secret_inodes: secrets.map(|secret| secret.ino()).collect(),
         made_outside: Vec::new(),
+        watchers: Watchers::new(&boundary),
         boundary,
         answers: Answers::default(),
         gate,
-        link,
+        link: Arc::new(link),
         journal: None,
         maker: made.new_maker(),
         made,
@@ -165,6 +170,7 @@ fn serve(
         journal,
         mailbox,
         recent,
+        private_home,
         lock,
         waiting,
         asking,
@@ -251,6 +257,15 @@ impl Server {
         if trapped.open_file().is_some_and(|number| thread.has_open_for_writing(number)) {
             return Err(Stop::LeaveToKernel);
         }
+        let caller = Caller {
+            thread: &thread,
+            recent: &self.recent,
+            private_home: self.private_home.as_ref(),
+            is_waiting: &|| self.listener.is_waiting(trapped),
+        };
+        if let Some(call) = trapped.other_call() {
+            return self.state.carry_out_other(&caller, &call);
+        }
         let call = trapped.call().ok_or(Stop::LeaveToKernel)?;
         if let FileCall::SetUmask(umask) = call {
             self.recent.expect_umask(thread.id, *umask);
@@ -259,11 +274,6 @@ impl Server {
         if self.state.journal.is_none() {
             self.state.journal = self.journal.clone().map(Journal::new);
         }
-        let caller = Caller {
-            thread: &thread,
-            recent: &self.recent,
-            is_waiting: &|| self.listener.is_waiting(trapped),
-        };
         let mut attempts = 0;
         while attempts < MAX_ATTEMPTS {
             self.state.is_alone = attempts > 0 || has_to_be_alone(call);

@@ -2,6 +2,7 @@
 
 use super::entry::Entry;
 use super::made::{MadeDirectories, Maker};
+use super::watchers::Watchers;
 use crate::boundary::Boundary;
 use crate::git_layout::Role;
 use crate::question::{Answers, Gate};
@@ -36,7 +37,8 @@ pub struct State {
     pub made_outside: Vec<PathBuf>,
     pub answers: Answers,
     pub gate: Arc<dyn Gate>,
-    pub link: GuardLink,
+    pub link: Arc<GuardLink>,
+    pub watchers: Watchers,
     /// `None` if undo is off.
     pub journal: Option<Journal>,
     pub made: Arc<MadeDirectories>,

@@ -39,9 +39,12 @@ impl Thread {
 
     /// The very descriptor, and not only its file.
     pub fn descriptor(&self, number: i32) -> Result<OwnedFd> {
+        rustix::process::pidfd_getfd(self.process()?, number, PidfdGetfdFlags::empty())
+    }
+
+    pub fn process(&self) -> Result<OwnedFd> {
         let process = Pid::from_raw(self.status("Tgid:", 10)? as i32).ok_or(Errno::SRCH)?;
-        let process = rustix::process::pidfd_open(process, PidfdFlags::empty())?;
-        rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty())
+        rustix::process::pidfd_open(process, PidfdFlags::empty())
     }
 
     pub fn read(&self, file: &str) -> Result<Vec<u8>> {

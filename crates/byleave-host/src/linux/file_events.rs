@@ -62,6 +62,11 @@ impl FileEvents {
         Ok(WatchId(inotify::add_watch(&self.0, directory, flags)?))
     }
 
+    /// Reports, as a name, each entry that is read.
+    pub fn watch_reads(&self, directory: &Path) -> io::Result<WatchId> {
+        Ok(WatchId(inotify::add_watch(&self.0, directory, WatchFlags::ACCESS)?))
+    }
+
     pub fn unwatch(&self, watch: WatchId) {
         // The kernel has ended the watch itself if the directory is gone.
         let _ = inotify::remove_watch(&self.0, watch.0);

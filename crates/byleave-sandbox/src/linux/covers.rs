@@ -24,7 +24,7 @@ impl Covers {
             let Some((above, Mount::Bind { source, writable })) = above else { return false };
             source == above
                 && match mount {
-                    Mount::Hide => true,
+                    Mount::Hide | Mount::Redacted(_) | Mount::File(_) => true,
                     Mount::Bind { writable: false, .. } => *writable,
                     _ => false,
                 }
@@ -35,12 +35,21 @@ impl Covers {
     /// Makes those that this mount namespace lacks, given that it was built with the `older` ones.
     pub fn add_to(&self, older: &Self) -> io::Result<()> {
         for (path, mount) in &self.0 {
-            let was_shown = *mount == Mount::Hide && older.0.get(path) != Some(mount);
-            if was_shown || root::uncovered(path).is_some() {
-                root::cover(path, mount)?;
+            let old = older.0.get(path);
+            let is_to_hide = mount.hides() && !old.is_some_and(Mount::hides);
+            match mount {
+                _ if is_to_hide => root::cover(path, &Mount::Hide)?,
+                // Its content is only in the newer root.
+                Mount::File(_) | Mount::Redacted(_) if old.is_none() => {}
+                _ if root::uncovered(path).is_some() => root::cover(path, old.unwrap_or(mount))?,
+                _ => {}
             }
         }
         Ok(())
+    }
+
+    pub fn hidden(&self) -> impl Iterator<Item = &PathBuf> {
+        self.0.iter().filter(|(_, mount)| **mount == Mount::Hide).map(|(path, _)| path)
     }
 
     /// Makes those again that have gone.
@@ -49,7 +58,7 @@ impl Covers {
         for (path, mount) in &self.0 {
             if let Some(file) = root::uncovered(path) {
                 root::cover(path, mount)?;
-                exposed.push(Exposed { file, is_hidden: *mount == Mount::Hide });
+                exposed.push(Exposed { file, is_hidden: mount.hides() });
             }
         }
         Ok(exposed)

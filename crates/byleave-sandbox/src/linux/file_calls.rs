@@ -186,7 +186,7 @@ pub fn trapped() -> impl Iterator<Item = (i64, Trap)> {
 pub fn read(thread: u32, call: &libc::seccomp_data) -> Option<FileCall> {
     let mut known = EVERYWHERE.iter().chain(OLDER);
     let (_, _, reader) = known.find(|(number, ..)| *number == i64::from(call.nr))?;
-    reader(&Arguments(call.args, thread))
+    reader(&Arguments::new(call, thread))
 }
 
 pub fn open_file(call: &libc::seccomp_data) -> Option<i32> {
@@ -239,14 +239,18 @@ fn times([accessed, accessed_nanos, modified, modified_nanos]: [u64; 4]) -> Attr
 }
 
 /// A call's registers, and the thread into whose memory they point. The methods take the index of an argument.
-struct Arguments([u64; 6], u32);
+pub struct Arguments([u64; 6], u32);
 
 impl Arguments {
-    fn number(&self, index: usize) -> i32 {
+    pub fn new(call: &libc::seccomp_data, thread: u32) -> Self {
+        Self(call.args, thread)
+    }
+
+    pub fn number(&self, index: usize) -> i32 {
         self.0[index] as i32
     }
 
-    fn flags(&self, index: usize, known: i32) -> Option<i32> {
+    pub fn flags(&self, index: usize, known: i32) -> Option<i32> {
         Some(self.number(index)).filter(|flags| flags & !known == 0)
     }
 
@@ -286,7 +290,7 @@ impl Arguments {
         None
     }
 
-    fn path(&self, index: usize) -> Option<Location> {
+    pub fn path(&self, index: usize) -> Option<Location> {
         let path = self.text(index).filter(|path| !path.is_empty())?;
         Some(Location { base: None, path: path.into(), follows: true })
     }
@@ -317,10 +321,16 @@ impl Arguments {
         self.at(0, self.flags(flags, libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH)?)
     }
 
-    fn socket_path(&self) -> Option<Location> {
-        let length =
-            Some(self.0[2] as u32 as usize).filter(|it| *it <= size_of::<libc::sockaddr_un>())?;
-        let address = self.bytes(self.0[1], length)?;
+    /// An address in the second argument, with its length in the third.
+    pub fn socket_address(&self) -> Option<Vec<u8>> {
+        let length = Some(self.0[2] as u32 as usize)
+            .filter(|it| *it <= size_of::<libc::sockaddr_storage>())?;
+        self.bytes(self.0[1], length)
+    }
+
+    pub fn socket_path(&self) -> Option<Location> {
+        let address =
+            self.socket_address().filter(|it| it.len() <= size_of::<libc::sockaddr_un>())?;
         let name = address.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())?;
         // An abstract name starts with a zero.
         let path = name.split(|byte| *byte == 0).next().filter(|path| !path.is_empty())?;

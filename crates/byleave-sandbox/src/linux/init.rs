@@ -3,15 +3,15 @@
 //! The sandbox's programs can kill or stop a monitor, but not this process. So it kills whatever has lost its monitor.
 
 use super::covers::Covers;
+use super::inside::Inside;
 use super::messages::{self, InitOrder, JobDescriptors};
-use super::monitor::{self, Inside};
-use super::{processes, restrict, root, sys};
+use super::{layers, monitor, network, processes, restrict, root, sys};
 use crate::error::{Error, Step};
 use crate::spec::{Report, Spec};
 use crate::view::View;
 use byleave_host::channel::Channel;
 use byleave_host::os::signals::Signals;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::AddressFamily;
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use std::collections::HashMap;
 use std::fs::File;
@@ -44,14 +44,15 @@ struct Init {
 }
 
 pub fn run(channel: &Channel, network: NetworkUse) -> i32 {
-    if sys::close_others(&mut [channel.as_fd().as_raw_fd()]).is_err()
-        || !matches!(channel.receive(), Ok(InitOrder::Begin))
-    {
-        return 1;
-    }
+    let order =
+        sys::close_others(&mut [channel.as_fd().as_raw_fd()]).and_then(|()| channel.receive());
+    let Ok(InitOrder::Begin(layered)) = order else { return 1 };
     match Init::begin(network) {
-        Ok((init, namespaces)) => {
-            messages::send_reply(channel, Ok(namespaces));
+        Ok((init, own_network)) => {
+            messages::send_reply(channel, Ok(own_network));
+            let mounted = Vec::from_iter(layered.iter().map(layers::mount));
+            let mounted = mounted.into_iter().collect::<Result<(), _>>().step("mount an overlay");
+            messages::send_reply(channel, mounted.map(|()| Vec::new()));
             init.serve(channel).map_or(1, |()| 0)
         }
         Err(error) => {
@@ -66,24 +67,28 @@ fn own_namespace(kind: &str) -> Result<File, Error> {
 }
 
 impl Init {
-    /// Also returns the network's namespaces.
+    /// Also returns the descriptors of its network, if that is its own.
     fn begin(network: NetworkUse) -> Result<(Self, Vec<OwnedFd>), Error> {
         process::set_parent_process_death_signal(Some(Signal::KILL)).step("follow the spawner")?;
         process::setsid().step("start a session")?;
         sys::reset_signal(Signal::CHILD);
         root::follow_host()?;
+        let mut own_network = Vec::new();
         if network == NetworkUse::Own {
             sys::unshare(libc::CLONE_NEWNET).map_err(|error| {
                 Error::Namespaces(format!("making a network is refused: {error}"))
             })?;
             sys::raise_loopback().step("bring up the sandbox's loopback")?;
+            for kind in ["user", "net", "mnt"] {
+                own_network.push(own_namespace(kind)?.into());
+            }
+            own_network.push(network::open_name_server().step("open the name server's socket")?);
         }
-        let namespaces = vec![own_namespace("user")?.into(), own_namespace("net")?.into()];
         let host_mounts = own_namespace("mnt")?;
         // This process and the monitors lead to the host's files, and may remember the whole environment.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("hide from commands")?;
         restrict::apply()?;
-        Ok((Self { host_mounts, root: None, jobs: HashMap::new() }, namespaces))
+        Ok((Self { host_mounts, root: None, jobs: HashMap::new() }, own_network))
     }
 
     fn serve(mut self, channel: &Channel) -> std::io::Result<()> {
@@ -108,11 +113,9 @@ impl Init {
                 }
                 (InitOrder::Socket { is_ipv6 }, _) => {
                     let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
-                    let (kind, flags) = (SocketType::STREAM, SocketFlags::CLOEXEC);
-                    let socket = rustix::net::socket_with(family, kind, flags, None);
-                    messages::send_reply(channel, socket.map(|it| vec![it]).step("make a socket"));
+                    messages::send_reply(channel, network::new_socket(family).map(|it| vec![it]));
                 }
-                (InitOrder::Begin, _) => return Ok(()),
+                (InitOrder::Begin(_), _) => return Ok(()),
             }
         }
     }

@@ -1,11 +1,14 @@
-//! Carries a program's calls that change files to its write guard, and the guard's replies back.
+//! Carries a program's trapped calls to its guard, and the guard's replies back.
 //!
-//! Letting a call go on is always safe, whatever the program has swapped meanwhile: it then meets the read-only mounts.
+//! Letting a call go on is always safe, whatever the program has swapped meanwhile: it then meets the read-only mounts,
+//! and a network that is only a loopback.
 
 use super::file_calls::{self, FileCall, Trap};
-use super::messages::{self, ShowOrder};
+use super::messages::{self, GuardOrder, ShowOrder};
+use super::other_calls::{self, OtherCall};
 use super::sys;
 use crate::error::{Error, Step};
+use crate::spec::Traps;
 use byleave_host::channel::Channel;
 use byleave_host::os::machine::kernel_setting;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W};
@@ -16,7 +19,7 @@ use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 const OPENS_TO_CHANGE: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 
@@ -25,7 +28,7 @@ fn instruction(code: u32, k: u32, if_true: u8, if_false: u8) -> libc::sock_filte
 }
 
 /// The sandbox's own filter has dealt with the calls of other architectures.
-fn filter() -> Vec<libc::sock_filter> {
+fn filter(traps: Traps) -> Vec<libc::sock_filter> {
     let load = |offset: usize| instruction(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
     let trap = instruction(BPF_RET | BPF_K, libc::SECCOMP_RET_USER_NOTIF, 0, 0);
     let allow = instruction(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0, 0);
@@ -34,7 +37,9 @@ fn filter() -> Vec<libc::sock_filter> {
         vec![argument, instruction(BPF_JMP | BPF_JSET | BPF_K, bits as u32, 0, 1), trap, allow]
     };
     let mut program = vec![load(offset_of!(libc::seccomp_data, nr))];
-    for (number, when) in file_calls::trapped() {
+    let changes = file_calls::trapped().filter(|_| traps == Traps::All);
+    for (number, when) in changes.chain(other_calls::trapped().map(|number| (number, Trap::Always)))
+    {
         let body = match when {
             Trap::Always => vec![trap],
             Trap::OpenFlagsIn(argument) => if_any_bit(argument, OPENS_TO_CHANGE),
@@ -48,8 +53,8 @@ fn filter() -> Vec<libc::sock_filter> {
 }
 
 /// For a program that is about to start.
-pub fn trap_own_calls(guard: &Channel) -> io::Result<()> {
-    guard.send_with(&(), &[sys::listen_to_calls(&filter())?.as_fd()])
+pub fn trap_own_calls(guard: &Channel, traps: Traps) -> io::Result<()> {
+    guard.send_with(&(), &[sys::listen_to_calls(&filter(traps))?.as_fd()])
 }
 
 /// Why the programs that this process starts cannot have a write guard, if they cannot.
@@ -99,16 +104,20 @@ fn try_listener() -> io::Result<()> {
 
 /// A write guard's end of the line to a program and its monitor. It is readable once the program has started, or never
 /// will.
-pub struct GuardLink(Channel);
+pub struct GuardLink {
+    channel: Channel,
+    /// Keeps each reply with its order.
+    ordering: Mutex<()>,
+}
 
 impl GuardLink {
     pub(super) fn new(socket: OwnedFd) -> Self {
-        Self(socket.into())
+        Self { channel: socket.into(), ordering: Mutex::new(()) }
     }
 
     /// `None` if the program has not started.
     pub fn take_listener(&self) -> Option<Listener> {
-        let ((), mut fds) = self.0.receive_with().ok()?;
+        let ((), mut fds) = self.channel.receive_with().ok()?;
         let listener = fds.pop()?;
         // An older kernel is only slower.
         let _ = sys::wake_in_step(listener.as_fd());
@@ -118,14 +127,34 @@ impl GuardLink {
     /// Has the program see what now stands at a path of the host's that its view lacks. A directory that is shown
     /// without its content looks empty.
     pub fn show(&self, path: &Path, with_content: bool) -> Result<(), Error> {
-        self.0.send(&ShowOrder { path: path.into(), with_content }).step("reach the sandbox")?;
-        messages::receive_reply(&self.0).map(|[]| ())
+        self.order(&GuardOrder::Show(ShowOrder { path: path.into(), with_content })).map(|[]| ())
+    }
+
+    /// Gives the program new content in place of a redacted file.
+    pub fn rewrite(&self, path: &Path, content: String) -> Result<(), Error> {
+        self.order(&GuardOrder::Rewrite { path: path.into(), content }).map(|[]| ())
+    }
+
+    /// Returns once each hidden file that the host has replaced is hidden again.
+    pub fn renew_covers(&self) -> Result<(), Error> {
+        self.order(&GuardOrder::RenewCovers).map(|[]| ())
+    }
+
+    /// An IPv4 socket for TCP, on the program's network.
+    pub fn socket(&self) -> Result<OwnedFd, Error> {
+        self.order(&GuardOrder::Socket).map(|[socket]| socket)
+    }
+
+    fn order<const N: usize>(&self, order: &GuardOrder) -> Result<[OwnedFd; N], Error> {
+        let _ordering = self.ordering.lock().unwrap_or_else(PoisonError::into_inner);
+        self.channel.send(order).step("reach the sandbox")?;
+        messages::receive_reply(&self.channel)
     }
 }
 
 impl AsFd for GuardLink {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.channel.as_fd()
     }
 }
 
@@ -144,6 +173,11 @@ impl TrappedCall {
         self.call.get_or_init(|| file_calls::read(self.thread, &self.registers)).as_ref()
     }
 
+    /// Its arguments are copied each time.
+    pub fn other_call(&self) -> Option<OtherCall> {
+        other_calls::read(self.thread, &self.registers)
+    }
+
     /// The descriptor, if it sets an attribute of an open file. That is known without reading the caller's memory.
     pub fn open_file(&self) -> Option<i32> {
         file_calls::open_file(&self.registers)
@@ -154,6 +188,7 @@ pub enum Reply {
     /// The kernel carries the call out in the sandbox.
     LeaveToKernel,
     Done,
+    Number(i32),
     Failed(Errno),
     Opened {
         file: OwnedFd,
@@ -189,6 +224,7 @@ impl Listener {
         match reply {
             Reply::LeaveToKernel => answer(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE),
             Reply::Done => answer(0, 0, 0),
+            Reply::Number(number) => answer(number.into(), 0, 0),
             Reply::Failed(error) => answer(0, error.raw_os_error(), 0),
             Reply::Opened { file, closes_on_exec, is_executable } => {
                 let gift = libc::seccomp_notif_addfd {

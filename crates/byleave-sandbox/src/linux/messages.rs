@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Step};
 use crate::spec::{Spec, Streams};
-use crate::view::Mount;
+use crate::view::{Layered, Mount};
 use byleave_core::text::OsText;
 use byleave_host::channel::Channel;
 use serde::{Deserialize, Serialize};
@@ -18,8 +18,9 @@ pub enum SpawnerOrder {
 
 #[derive(Serialize, Deserialize)]
 pub enum InitOrder {
-    /// The user is mapped by now. The reply has the network's namespaces.
-    Begin,
+    /// The user is mapped by now. The reply has the descriptors of a [`super::Network`] that init has made itself, and a
+    /// second reply says whether the layers are mounted.
+    Begin(Vec<Layered>),
     /// The reply has a descriptor that signals each change to the root's mounts.
     BuildRoot(Vec<(OsText, Mount)>),
     /// These two come with the [`JobDescriptors`], and are answered on the job's own channel.
@@ -40,7 +41,21 @@ pub enum MonitorOrder {
     Release,
 }
 
-/// From a write guard: the program is to see what stands at this path on the host, as far as a guard has made it.
+/// From a program's guard to its monitor.
+#[derive(Serialize, Deserialize)]
+pub enum GuardOrder {
+    Show(ShowOrder),
+    /// Gives a redacted file new content.
+    Rewrite {
+        path: OsText,
+        content: String,
+    },
+    RenewCovers,
+    /// The reply has an IPv4 socket of the sandbox's network.
+    Socket,
+}
+
+/// The program is to see what stands at this path on the host, as far as a guard has made it.
 #[derive(Serialize, Deserialize)]
 pub struct ShowOrder {
     pub path: OsText,

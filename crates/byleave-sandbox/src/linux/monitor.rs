@@ -1,10 +1,9 @@
 //! The process that starts one program, passes it signals, keeps it within its limits, adopts what it leaves running
 //! and reports its end.
 
-use super::covers::Covers;
+use super::inside::{Inside, Sandboxed, own_processes};
 use super::messages::{JobDescriptors, MonitorOrder};
 use super::processes::Tree;
-use super::shown::Shown;
 use super::{input, limits, listener, network, restrict, root, sys};
 use crate::error::{Error, Step};
 use crate::spec::{Breach, Confinement, Report, Spec, Streams};
@@ -16,14 +15,9 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
-use std::fs::File;
-use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How long the tail of a pipeline, such as `> >(tee log)`, may go on after the command has ended, and still be part
@@ -33,27 +27,6 @@ const GRACE: Duration = Duration::from_millis(100);
 const TICK: Duration = Duration::from_millis(250);
 /// Looking for its ports takes longer.
 const TICKS_FOR_PORTS: u32 = 4;
-
-/// What a monitor in a sandbox has from init.
-pub struct Inside<'a> {
-    pub host_mounts: BorrowedFd<'a>,
-    pub own_mounts: BorrowedFd<'a>,
-    pub covers: &'a Rc<Covers>,
-}
-
-/// What it looks after there.
-struct Sandboxed<'a> {
-    covers: Rc<Covers>,
-    /// To the program's write guard.
-    guard: Option<Arc<Channel>>,
-    shown: Shown<'a>,
-    /// Signals each change to the mounts.
-    mounts: File,
-    proxy_port: u16,
-    ports: Vec<u16>,
-    last_tick: Instant,
-    ticks: u32,
-}
 
 struct Monitor<'a> {
     spec: &'a Spec,
@@ -130,43 +103,6 @@ fn attach_terminal(wanted: TerminalUse) -> std::io::Result<Pty> {
     Ok(pty)
 }
 
-/// Fits the copy of the prepared root to the program. Also returns what the supervisor needs for the program's proxy
-/// and its write guard.
-fn enter_sandbox<'a>(
-    spec: &Spec,
-    inside: &Inside<'a>,
-) -> Result<(Sandboxed<'a>, Vec<OwnedFd>), Error> {
-    let mounts = File::open("/proc/self/mountinfo").step("watch the mounts")?;
-    inside.covers.renew().step("hide files in the sandbox")?;
-    let listen = || -> std::io::Result<_> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        rustix::net::listen(&listener, 1024)?;
-        Ok((listener.local_addr()?.port(), vec![listener.into(), File::open("/proc")?.into()]))
-    };
-    let (proxy_port, mut handed_over) = listen().step("open the proxy's socket")?;
-    let mut guard = None;
-    if spec.is_guarded {
-        let (ours, theirs) = UnixStream::pair().step("make a socket pair")?;
-        guard = Some(Arc::new(Channel::from(ours)));
-        handed_over.push(theirs.into());
-    }
-    let sandboxed = Sandboxed {
-        covers: Rc::clone(inside.covers),
-        guard,
-        shown: Shown::new(inside.host_mounts, inside.own_mounts),
-        mounts,
-        proxy_port,
-        ports: Vec::new(),
-        last_tick: Instant::now(),
-        ticks: 0,
-    };
-    Ok((sandboxed, handed_over))
-}
-
-fn own_processes() -> Vec<Pid> {
-    Tree::read(Path::new("/proc")).below(process::getpid())
-}
-
 impl<'a> Monitor<'a> {
     /// Also returns the descriptors for the supervisor.
     fn set_up(
@@ -191,7 +127,7 @@ impl<'a> Monitor<'a> {
                 input = Some(input::make_read_only()?);
                 root::enter_mounts(inside.own_mounts).step("enter the sandbox")?;
             }
-            let (entered, for_supervisor) = enter_sandbox(spec, inside)?;
+            let (entered, for_supervisor) = Sandboxed::enter(spec, inside)?;
             sandboxed = Some(entered);
             handed_over.extend(for_supervisor);
         }
@@ -242,11 +178,12 @@ impl<'a> Monitor<'a> {
         let is_sandboxed = self.sandboxed.is_some();
         let takes_terminal = spec.terminal.is_some_and(|terminal| terminal.is_interactive);
         let extra = self.extra.as_ref().map(|fd| (fd.as_raw_fd(), Spec::EXTRA_FD));
-        let guard = self.sandboxed.as_ref().and_then(|sandboxed| sandboxed.guard.clone());
+        let guard =
+            self.sandboxed.as_ref().and_then(|sandboxed| sandboxed.guard.clone()).zip(spec.traps);
         sys::before_exec(&mut command, extra, attributes.ignored_signals, move || {
             // First, since the asker's own limit on descriptors may leave no room for the listener.
-            if let Some(guard) = &guard {
-                listener::trap_own_calls(guard)?;
+            if let Some((guard, traps)) = &guard {
+                listener::trap_own_calls(guard, *traps)?;
             }
             attributes.adopt();
             if is_sandboxed {
@@ -327,6 +264,7 @@ impl<'a> Monitor<'a> {
                 Err(ending) => return ending,
             },
         };
+        self.report_hidden_reads();
         self.report(&Report::Exited { status, was_signalled, left_processes });
         if left_processes {
             if let Err(ending) = self.wait_for_rest(program, None) {
@@ -356,6 +294,9 @@ impl<'a> Monitor<'a> {
         fds.extend(self.sandboxed.as_ref().map(|it| PollFd::new(&it.mounts, PollFlags::PRI)));
         let guard = self.sandboxed.as_ref().and_then(|sandboxed| sandboxed.guard.as_deref());
         fds.extend(guard.map(|guard| PollFd::new(guard, PollFlags::IN)));
+        let has_guard = guard.is_some();
+        let hidden_reads = self.sandboxed.as_ref().and_then(|it| it.hidden_reads.as_ref());
+        fds.extend(hidden_reads.map(|reads| PollFd::new(reads, PollFlags::IN)));
         let timeout = wake_at.map(|at| at.saturating_duration_since(Instant::now()));
         let ready = wait::for_events(&mut fds, timeout).map_err(|_| Ending::Unwanted)?;
         while self.children.take().is_some() {}
@@ -369,14 +310,10 @@ impl<'a> Monitor<'a> {
         } else if is_due(next_tick) {
             self.renew_covers().map_err(Ending::Breach)?;
         }
-        if let Some(sandboxed) = self.sandboxed.as_mut().filter(|_| ready.get(3) == Some(&true)) {
-            sandboxed.guard.take_if(|guard| sandboxed.shown.obey(guard).is_err());
-            // That has changed the mounts, and lost none.
-            let _ = wait::for_events(
-                &mut [PollFd::new(&sandboxed.mounts, PollFlags::PRI)],
-                Some(Duration::ZERO),
-            );
+        if let Some(sandboxed) = self.sandboxed.as_mut().filter(|_| has_guard && ready[3]) {
+            sandboxed.obey_guard().map_err(Ending::Breach)?;
         }
+        self.report_hidden_reads();
         if is_due(next_tick) {
             self.measure().map_err(Ending::Breach)?;
         }
@@ -426,12 +363,15 @@ impl<'a> Monitor<'a> {
     }
 
     fn renew_covers(&self) -> Result<(), Breach> {
-        let Some(sandboxed) = &self.sandboxed else { return Ok(()) };
-        let exposed = sandboxed.covers.renew().map_err(|_| Breach::Uncovered)?;
-        if exposed.iter().any(|file| file.is_held_by(&own_processes())) {
-            return Err(Breach::Uncovered);
+        self.sandboxed.as_ref().map_or(Ok(()), Sandboxed::renew_covers)
+    }
+
+    fn report_hidden_reads(&mut self) {
+        if let Some(Sandboxed { hidden_reads: Some(reads), covers, .. }) = &mut self.sandboxed {
+            for file in reads.take(covers) {
+                let _ = self.channel.send(&Report::ReadHidden(file.into()));
+            }
         }
-        Ok(())
     }
 
     fn measure(&mut self) -> Result<(), Breach> {

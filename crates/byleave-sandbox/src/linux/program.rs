@@ -2,7 +2,7 @@
 
 use super::listener::GuardLink;
 use super::messages::{self, JobDescriptors, MonitorOrder};
-use super::network::ProxyListener;
+use super::network::{GitListener, Network, ProxyListener};
 use super::{monitor, sys};
 use crate::error::{Error, Step};
 use crate::spec::{Confinement, Report, Spec, Streams};
@@ -54,8 +54,10 @@ pub struct Program {
     is_over: bool,
     /// The master of its own terminal.
     pub terminal: Option<OwnedFd>,
-    /// Only in a sandbox.
+    /// These three only in a sandbox.
+    pub network: Option<Arc<Network>>,
     pub proxy: Option<ProxyListener>,
+    pub git: Option<GitListener>,
     /// Only if it is guarded. It cannot change a file until a guard has taken this.
     pub guard: Option<GuardLink>,
 }
@@ -72,7 +74,7 @@ impl Program {
             return Err(Error::Setup("the command is not meant to run where it would".into()));
         }
         let (channel, theirs) = Channel::pair().step("make a socket pair")?;
-        let (has_terminal, is_guarded) = (spec.terminal.is_some(), spec.is_guarded);
+        let (has_terminal, is_guarded) = (spec.terminal.is_some(), spec.traps.is_some());
         start_monitor(spec, JobDescriptors { channel: theirs, streams })?;
         let (monitor, fds) = match channel.receive_with() {
             Ok((Report::Ready { monitor }, fds)) => (monitor, fds),
@@ -86,8 +88,9 @@ impl Program {
             Some(_) => Some(ProxyListener::new(next()?, next()?, monitor)),
             None => None,
         };
+        let git = init.is_some().then(&mut next).transpose()?.map(GitListener::new);
         let guard = is_guarded.then(&mut next).transpose()?.map(GuardLink::new);
-        Ok(Self { channel, init, is_over: false, terminal, proxy, guard })
+        Ok(Self { channel, init, is_over: false, terminal, network: None, proxy, git, guard })
     }
 
     /// For a program on the host that stands in for this process, which must have one thread. It also gets the
@@ -168,7 +171,7 @@ impl relay::Program for Program {
         match self.next_report() {
             Some(Report::Stopped) => Some(Event::Stopped),
             Some(Report::WantsTerminal) => Some(Event::WantsTerminal),
-            Some(Report::Listening(_)) => None,
+            Some(Report::Listening(_) | Report::ReadHidden(_)) => None,
             Some(Report::Exited { status, was_signalled, .. }) => {
                 Some(Event::Ended { status, was_signalled })
             }

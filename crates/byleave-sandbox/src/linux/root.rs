@@ -3,7 +3,8 @@
 use super::sys;
 use crate::error::{Error, Step};
 use crate::view::{self, Mount, View};
-use byleave_host::os::confinement::{MOUNT_POINT_BIT, NOTICE, NOTICE_PATH};
+use byleave_core::text::digest;
+use byleave_host::os::confinement::{GIT_SOCKET, MOUNT_POINT_BIT, NOTICE, NOTICE_PATH};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{
@@ -13,10 +14,20 @@ use rustix::mount::{
 use rustix::thread::LinkNameSpaceType;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub const SAFE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
 pub const READ_ONLY: u64 = libc::MOUNT_ATTR_RDONLY;
+
+/// Each hidden file has a notice of its own there, so that a read tells which one was wanted.
+pub const NOTICES: &str = "/run/byleave/notices";
+/// Holds the content of each [`Mount::File`] and [`Mount::Redacted`].
+pub const COPIES: &str = "/run/byleave/copies";
+
+/// The file in one of those two that is mounted at a path.
+pub fn stand_in(directory: &str, path: &Path) -> PathBuf {
+    Path::new(directory).join(&digest(path.as_os_str().as_encoded_bytes())[..32])
+}
 
 struct Root {
     top: OwnedFd,
@@ -47,7 +58,8 @@ fn begin() -> Result<Root, Error> {
     mount::move_mount(&top, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
         .map_err(withheld)?;
     let mut root = Root { top, to_make_read_only: Vec::new() };
-    root.place(Path::new(NOTICE_PATH), &Mount::File(NOTICE.into())).step("prepare the sandbox")?;
+    root.write(Path::new(NOTICE_PATH), NOTICE).step("prepare the sandbox")?;
+    root.parent(Path::new(GIT_SOCKET)).step("prepare the sandbox")?;
     root.devices().step("set up /dev in the sandbox")?;
     root.proc().map_err(|error| {
         Error::Namespaces(format!(
@@ -63,13 +75,14 @@ pub fn build(view: &View) -> Result<(), Error> {
         .step("detach the sandbox from the host's mounts")?;
     let mut root = begin()?;
     for (path, mount) in view.iter().filter(|(path, mount)| !view::is_in_vain(view, path, mount)) {
-        match root.place(path, mount) {
+        match root.write_stand_in(path, mount).and_then(|()| root.place(path, mount)) {
             // What has gone from the host since it was listed needs neither showing nor hiding.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            // A cache has no place to stand in a read-only directory of the host's that lacks one.
+            // What is not the host's has no place to stand in a read-only directory of the host's that lacks one.
             Err(error)
                 if error.kind() == io::ErrorKind::ReadOnlyFilesystem
-                    && matches!(mount, Mount::Bind { source, .. } if source != path) => {}
+                    && (matches!(mount, Mount::Bind { source, .. } if source != path)
+                        || matches!(mount, Mount::File(_))) => {}
             other => other.step(format_args!("put {} in the sandbox", path.display()))?,
         }
     }
@@ -105,6 +118,11 @@ pub fn cover(path: &Path, mount: &Mount) -> io::Result<()> {
                 .try_for_each(|mount| sys::restrict_mount(mount.as_fd(), READ_ONLY, false))
         }),
     }
+}
+
+/// From inside.
+pub fn mount_temporary(path: &Path) -> io::Result<()> {
+    attach(&new_mount("tmpfs", &[], MountAttrFlags::MOUNT_ATTR_NODEV)?, &locate(CWD, path)?)
 }
 
 fn new_mount(
@@ -209,10 +227,11 @@ impl Root {
                 let point =
                     if *mount == Mount::Hide { self.find(path)? } else { self.point(path, true)? };
                 if !is_directory(&point)? {
-                    return attach(
-                        &copy_tree(&self.find(Path::new(NOTICE_PATH))?, SAFE | READ_ONLY)?,
-                        &point,
-                    );
+                    // A root that was built before the file was hidden has no notice for it.
+                    let notice = self
+                        .find(&stand_in(NOTICES, path))
+                        .or_else(|_| self.find(Path::new(NOTICE_PATH)));
+                    return attach(&copy_tree(&notice?, SAFE | READ_ONLY)?, &point);
                 }
                 let empty =
                     new_mount("tmpfs", &[("mode", "755")], MountAttrFlags::MOUNT_ATTR_NODEV)?;
@@ -232,17 +251,31 @@ impl Root {
                     made => Ok(made?),
                 }
             }
-            Mount::File(content) => {
-                let (parent, name) = self.parent(path)?;
-                let file = rustix::fs::openat(
-                    parent,
-                    name,
-                    OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC,
-                    Mode::from_raw_mode(0o444),
-                )?;
-                io::Write::write_all(&mut std::fs::File::from(file), content.as_bytes())
+            Mount::File(_) => {
+                self.bind(path, &self.find(&stand_in(COPIES, path))?, SAFE | READ_ONLY)
             }
+            Mount::Redacted(_) => attach(
+                &copy_tree(&self.find(&stand_in(COPIES, path))?, SAFE | READ_ONLY)?,
+                &self.find(path)?,
+            ),
         }
+    }
+
+    fn write_stand_in(&self, path: &Path, mount: &Mount) -> io::Result<()> {
+        match mount {
+            Mount::Hide => self.write(&stand_in(NOTICES, path), NOTICE),
+            Mount::File(content) | Mount::Redacted(content) => {
+                self.write(&stand_in(COPIES, path), content)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn write(&self, path: &Path, content: &str) -> io::Result<()> {
+        let (parent, name) = self.parent(path)?;
+        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(parent, name, flags, Mode::from_raw_mode(0o644))?;
+        io::Write::write_all(&mut std::fs::File::from(file), content.as_bytes())
     }
 
     fn devices(&mut self) -> io::Result<()> {

@@ -5,7 +5,7 @@ use super::network::Network;
 use super::program::{InitProcess, Program};
 use crate::error::{Error, Step};
 use crate::spec::{Spec, Streams};
-use crate::view::{Mount, View};
+use crate::view::{Layered, Mount, View};
 use byleave_host::channel::Channel;
 use rustix::event::{PollFd, PollFlags};
 use std::fs::File;
@@ -18,8 +18,9 @@ use std::time::Duration;
 pub struct Sandbox {
     channel: Channel,
     init: Arc<InitProcess>,
-    /// `None` until init has said that it has begun.
+    /// A network of its own is known only once it has begun.
     network: Option<Arc<Network>>,
+    has_begun: bool,
     root: Option<PreparedRoot>,
 }
 
@@ -36,7 +37,7 @@ struct PreparedRoot {
 fn identify_files(view: &View) -> Vec<Option<(u64, u64)>> {
     let files = view.iter().filter_map(|(path, mount)| match mount {
         Mount::Bind { source, .. } => Some(source),
-        Mount::Hide => Some(path),
+        Mount::Hide | Mount::Redacted(_) => Some(path),
         _ => None,
     });
     files.map(|file| file.symlink_metadata().ok().map(|it| (it.dev(), it.ino()))).collect()
@@ -51,10 +52,15 @@ impl PreparedRoot {
 }
 
 impl Sandbox {
-    pub(super) fn begin(channel: Channel, init: OwnedFd) -> Result<Self, Error> {
+    pub(super) fn begin(
+        channel: Channel,
+        init: OwnedFd,
+        network: Option<Arc<Network>>,
+        layered: Vec<Layered>,
+    ) -> Result<Self, Error> {
         let init = Arc::new(InitProcess::new(init));
-        let sandbox = Self { channel, init, network: None, root: None };
-        sandbox.order(&InitOrder::Begin).map(|()| sandbox)
+        let sandbox = Self { channel, init, network, has_begun: false, root: None };
+        sandbox.order(&InitOrder::Begin(layered)).map(|()| sandbox)
     }
 
     fn order(&self, order: &InitOrder) -> Result<(), Error> {
@@ -66,11 +72,19 @@ impl Sandbox {
     }
 
     pub fn network(&mut self) -> Result<Arc<Network>, Error> {
-        if let Some(network) = &self.network {
-            return Ok(Arc::clone(network));
-        }
-        let [user, net] = messages::receive_reply(&self.channel)?;
-        Ok(Arc::clone(self.network.insert(Network::new(user, net).into())))
+        let network = match self.network.clone() {
+            Some(network) if self.has_begun => network,
+            Some(network) => {
+                messages::receive_reply::<0>(&self.channel)?;
+                messages::receive_reply::<0>(&self.channel).map(|[]| network)?
+            }
+            None => {
+                let descriptors = messages::receive_reply(&self.channel)?;
+                Network::new(descriptors, messages::receive_reply::<0>(&self.channel).err()).into()
+            }
+        };
+        self.has_begun = true;
+        Ok(Arc::clone(self.network.insert(network)))
     }
 
     /// A TCP socket that connects to the sandbox's loopback, wherever it is used.
@@ -104,9 +118,14 @@ impl Sandbox {
         streams: Streams,
     ) -> Result<Program, Error> {
         self.prepare_root(view)?;
-        Program::prepare(spec, streams, Some(Arc::clone(&self.init)), |spec, job| {
-            self.channel.send_with(&order(spec.into()), &job.borrowed()).step("reach the sandbox")
-        })
+        let mut program =
+            Program::prepare(spec, streams, Some(Arc::clone(&self.init)), |spec, job| {
+                self.channel
+                    .send_with(&order(spec.into()), &job.borrowed())
+                    .step("reach the sandbox")
+            })?;
+        program.network = self.network.clone();
+        Ok(program)
     }
 
     /// Sets a program up beside the sandbox's others. The root is built again only if it would differ.

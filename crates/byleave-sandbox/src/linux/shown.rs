@@ -1,10 +1,10 @@
 //! Shows a running program what its write guard has made for it outside its view, as with `mkdir ../task`.
 
-use super::messages::{self, ShowOrder};
+use super::messages::ShowOrder;
 use super::{root, sys};
-use crate::error::Step;
-use byleave_host::channel::Channel;
-use rustix::fs::{AtFlags, CWD, FileType, Mode};
+use crate::view::Mount;
+use byleave_host::os::confinement::MOUNT_POINT_BIT;
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, OpenTreeFlags, UnmountFlags};
 use std::io;
@@ -28,6 +28,20 @@ fn writable_parent(path: &Path) -> io::Result<(OwnedFd, &Path)> {
     let copy = mount::open_tree(root::locate(CWD, parent)?, "", flags)?;
     sys::make_mount_writable(copy.as_fd())?;
     Ok((copy, Path::new(name)))
+}
+
+/// Changes one of the root's own read-only files.
+pub fn rewrite(file: &Path, content: &str) -> io::Result<()> {
+    let (parent, name) = writable_parent(file)?;
+    let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(parent, name, flags, Mode::empty())?;
+    io::Write::write_all(&mut std::fs::File::from(file), content.as_bytes())
+}
+
+/// Other sessions share a private home, and may have mounts on the same point. The supervisor removes those.
+fn is_in_private_home(point: &Path) -> bool {
+    let parent = point.parent().and_then(|parent| rustix::fs::statvfs(parent).ok());
+    parent.is_some_and(|it| !it.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
 }
 
 fn remove_point(path: &Path) -> io::Result<()> {
@@ -64,15 +78,7 @@ impl<'a> Shown<'a> {
         Self { host_mounts, own_mounts, points: Vec::new() }
     }
 
-    /// Carries out the guard's next order. Fails once the guard has gone.
-    pub fn obey(&mut self, guard: &Channel) -> io::Result<()> {
-        let order: ShowOrder = guard.receive()?;
-        let shown = self.show(&order).step(format_args!("show {} in the sandbox", order.path));
-        messages::send_reply(guard, shown.map(|()| Vec::new()));
-        Ok(())
-    }
-
-    fn show(&mut self, order: &ShowOrder) -> io::Result<()> {
+    pub fn show(&mut self, order: &ShowOrder) -> io::Result<()> {
         let path = order.path.path();
         if self.points.iter().any(|point| point == path) {
             remove_point(path)?;
@@ -85,6 +91,7 @@ impl<'a> Shown<'a> {
 
         let is_missing = |above: &&Path| above.symlink_metadata().is_err();
         let missing = Vec::from_iter(path.ancestors().take_while(is_missing));
+        let mark = Mode::from_raw_mode(MOUNT_POINT_BIT);
         for point in missing.into_iter().rev() {
             let (parent, name) = writable_parent(point)?;
             match &source {
@@ -92,9 +99,9 @@ impl<'a> Shown<'a> {
                     rustix::fs::symlinkat(target, parent, name)
                 }
                 Source::File(_) if point == path => {
-                    rustix::fs::mknodat(parent, name, FileType::RegularFile, Mode::RUSR, 0)
+                    rustix::fs::mknodat(parent, name, FileType::RegularFile, Mode::RUSR | mark, 0)
                 }
-                _ => rustix::fs::mkdirat(parent, name, Mode::RWXU),
+                _ => rustix::fs::mkdirat(parent, name, Mode::RWXU | mark),
             }?;
             self.points.push(point.to_owned());
         }
@@ -102,6 +109,7 @@ impl<'a> Shown<'a> {
             Source::Directory(Some(tree)) | Source::File(tree) => {
                 root::attach(&tree, &root::locate(CWD, path)?)
             }
+            Source::Directory(None) if is_in_private_home(path) => root::cover(path, &Mount::Empty),
             Source::Directory(None) | Source::Link(_) => Ok(()),
         }
     }
@@ -109,7 +117,7 @@ impl<'a> Shown<'a> {
 
 impl Drop for Shown<'_> {
     fn drop(&mut self) {
-        for point in self.points.iter().rev() {
+        for point in self.points.iter().rev().filter(|point| !is_in_private_home(point)) {
             let _ = remove_point(point);
         }
     }

@@ -1,18 +1,19 @@
 //! The process that forks for a supervisor, which has too many threads to do so itself.
 
 use super::messages::{self, JobDescriptors, SpawnerOrder};
-use super::network::Network;
+use super::network::{Namespaces, Network};
 use super::program::Program;
 use super::sandbox::Sandbox;
 use super::{init, monitor, sys};
 use crate::error::{Error, Step};
 use crate::spec::{Spec, Streams};
+use crate::view::Layered;
 use byleave_host::channel::Channel;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions};
 use rustix::thread::CapabilitySet;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// Dropping it kills every sandbox that it has made.
 pub struct Spawner {
@@ -43,13 +44,25 @@ impl Spawner {
         messages::receive_reply(&channel)
     }
 
-    /// Makes a sandbox, on this network or on one of its own. Its init goes on working after this has returned.
-    pub fn sandbox(&self, network: Option<&Network>) -> Result<Sandbox, Error> {
+    /// Makes a sandbox on a network of its own. Its init goes on working after this has returned.
+    pub fn sandbox(&self, layered: Vec<Layered>) -> Result<Sandbox, Error> {
+        self.start_sandbox(None, layered)
+    }
+
+    pub fn sandbox_on(&self, network: &Arc<Network>) -> Result<Sandbox, Error> {
+        self.start_sandbox(Some(network), Vec::new())
+    }
+
+    fn start_sandbox(
+        &self,
+        network: Option<&Arc<Network>>,
+        layered: Vec<Layered>,
+    ) -> Result<Sandbox, Error> {
         let (ours, theirs) = Channel::pair().step("make a socket pair")?;
         let mut fds = vec![theirs.as_fd()];
-        fds.extend(network.into_iter().flat_map(Network::namespaces));
+        fds.extend(network.into_iter().flat_map(|network| network.namespaces()));
         let [init] = self.order(&SpawnerOrder::Sandbox, &fds)?;
-        Sandbox::begin(ours, init)
+        Sandbox::begin(ours, init, network.cloned(), layered)
     }
 
     pub fn prepare_on_host(&self, spec: Spec, streams: Streams) -> Result<Program, Error> {
@@ -90,7 +103,7 @@ fn start_monitor(spec: &Spec, fds: Vec<OwnedFd>) -> Result<(), Error> {
 fn start_init(fds: Vec<OwnedFd>) -> Result<OwnedFd, Error> {
     let mut fds = fds.into_iter();
     let channel = Channel::from(fds.next().ok_or_else(messages::too_many_descriptors)?);
-    let network = fds.next().zip(fds.next()).map(|(user, net)| Network::new(user, net));
+    let network = Vec::from_iter(fds).try_into().ok().map(Namespaces);
     let own = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
     let forked = match &network {
         Some(network) => fork_in(network, own, || init::run(&channel, init::NetworkUse::Joined)),
@@ -112,7 +125,7 @@ fn start_init(fds: Vec<OwnedFd>) -> Result<OwnedFd, Error> {
 
 /// This process has to stay outside, so a go-between enters the network and starts the child as ours.
 fn fork_in(
-    network: &Network,
+    network: &Namespaces,
     namespaces: libc::c_int,
     child: impl FnOnce() -> i32,
 ) -> std::io::Result<Pid> {

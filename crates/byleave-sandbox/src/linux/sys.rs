@@ -183,6 +183,17 @@ pub fn read_memory(thread: u32, address: u64, buffer: &mut [u8]) -> io::Result<u
     check(count as i64).map(|count| count as usize)
 }
 
+pub fn set_socket_option(
+    socket: BorrowedFd<'_>,
+    level: i32,
+    name: i32,
+    value: i32,
+) -> io::Result<()> {
+    let (pointer, size) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: the kernel reads at most this many bytes of the number, which outlives the call.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, pointer, size) }).map(drop)
+}
+
 /// Moves this process into a new network or mount namespace.
 pub fn unshare(namespace: libc::c_int) -> io::Result<()> {
     // SAFETY: these two flags leave the process's descriptors and memory as they are.

@@ -1,21 +1,24 @@
-//! Puts a job's connections through the gate.
+//! Puts a job's connections through the gate, and what it does through them with the user's logins.
 
-use super::notices::Notices;
+use super::confine::Outside;
+use super::credential_values::CredentialValues;
+use super::questions::{Questions, Ruling};
+use crate::lock;
 use crate::sandboxes::Member;
-use crate::{gate, lock};
-use byleave_core::action::Action;
+use byleave_core::action::{Action, Exhibit, ExhibitKind};
+use byleave_core::credential::Credential;
 use byleave_core::effect::Effect;
-use byleave_core::request::Request;
-use byleave_core::{Context, Failure, Result};
+use byleave_core::ledger::UNATTENDED;
+use byleave_core::push::Push;
+use byleave_core::text::{digest, escape};
+use byleave_git::Remotes;
 use byleave_host::caller::Caller;
-use byleave_host::home::Home;
-use byleave_host::os::waker::Waker;
-use byleave_protocol::Client;
-use byleave_protocol::call::{CallContext, Claim, Claimed, GrantDetails, Outcome, Submit};
-use byleave_proxy::{ConnectPolicy, Destination};
-use byleave_sandbox::ProxyListener;
-use std::collections::{HashMap, HashSet};
-use std::net::{Shutdown, TcpStream};
+use byleave_protocol::call::CallContext;
+use byleave_proxy::{ApiCall, ConnectPolicy, Credentials, Destination, Names};
+use byleave_sandbox::{GitListener, Network, PendingConnection, ProxyListener};
+use serde_json::json;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -25,163 +28,178 @@ const BURST: Duration = Duration::from_secs(2);
 /// Each takes two threads and six descriptors.
 const MAX_OPEN: usize = 1024;
 const MAX_DESTINATIONS: usize = 1000;
+/// Of a call's body. The digest stands for the rest.
+const MAX_SHOWN: usize = 256 << 10;
 
 /// With the time at which it runs out, if it does.
 type Verdict = Option<(Result<(), String>, Option<Instant>)>;
 
+/// Where a job's programs reach the supervisor.
+pub struct Listeners {
+    pub proxy: ProxyListener,
+    pub git: GitListener,
+    pub network: Arc<Network>,
+}
+
 pub struct Connections {
-    proxy: ProxyListener,
-    home: Home,
-    asking: CallContext,
-    command: Action,
+    listeners: Listeners,
+    names: Arc<Names>,
+    questions: Arc<Questions>,
+    credentials: Option<Credentials>,
+    values: CredentialValues,
+    /// Submitted code has none.
+    pub remotes: Option<Remotes>,
     /// Whose proxy variables apply.
     caller: Arc<Caller>,
     member: Weak<Member>,
-    notices: Arc<Notices>,
     /// Each is locked while it is being decided, so that parallel connections wait for one request.
     verdicts: Mutex<HashMap<Destination, Arc<Mutex<Verdict>>>>,
+    admitted: Mutex<BTreeSet<Destination>>,
     reported: Mutex<HashSet<String>>,
-    /// What has to end with the job. `None` once it has.
-    open: Mutex<Option<Open>>,
+    /// They have to end with the job. `None` once it has.
+    servers: Mutex<Option<Vec<Weak<TcpStream>>>>,
 }
 
-#[derive(Default)]
-struct Open {
-    servers: Vec<Weak<TcpStream>>,
-    /// Of the connections that wait for an answer.
-    waiting: Vec<Weak<Waker>>,
+/// Says how to allow what nobody could be asked about.
+fn with_remedy(reason: String, key: &str, effects: &[Effect]) -> String {
+    if !reason.starts_with(UNATTENDED) {
+        return reason;
+    }
+    let patterns = serde_json::Value::from_iter(effects.iter().map(Effect::part));
+    let is_forced =
+        effects.iter().any(|effect| matches!(effect, Effect::Push(push) if push.is_destructive()));
+    let force = if is_forced { " and force = true" } else { "" };
+    format!(
+        "{reason} An allow rule with {key} = {patterns}{force} in the user's policy can allow it."
+    )
 }
 
 impl Connections {
     pub fn new(
-        proxy: ProxyListener,
-        home: &Home,
-        grant: &GrantDetails,
+        listeners: Listeners,
+        names: &Arc<Names>,
+        questions: &Arc<Questions>,
+        outside: Outside,
         member: &Arc<Member>,
-        notices: &Arc<Notices>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            proxy,
-            home: home.clone(),
-            asking: CallContext { of_job: true, ..grant.asking.clone() },
-            command: grant.action.clone(),
+            listeners,
+            names: Arc::clone(names),
+            questions: Arc::clone(questions),
+            credentials: outside.credentials,
+            values: CredentialValues::new(outside.programs),
+            remotes: outside.remotes,
             caller: Caller::current(),
             member: Arc::downgrade(member),
-            notices: Arc::clone(notices),
             verdicts: Mutex::default(),
+            admitted: Mutex::default(),
             reported: Mutex::default(),
-            open: Some(Open::default()).into(),
+            servers: Some(Vec::new()).into(),
         })
     }
 
-    pub fn listener(&self) -> BorrowedFd<'_> {
-        self.proxy.listener.as_fd()
+    pub fn sources(&self) -> [BorrowedFd<'_>; 3] {
+        let Listeners { proxy, git, network } = &self.listeners;
+        [proxy.listener.as_fd(), git.as_fd(), network.name_server.as_fd()]
     }
 
-    /// Call when the listener is readable.
-    pub fn accept(self: &Arc<Self>) {
-        let Ok((client, _)) = self.proxy.listener.accept() else { return };
+    /// Given which of the sources are readable.
+    pub fn accept(self: &Arc<Self>, [for_proxy, for_git, for_name_server]: [bool; 3]) {
+        if for_proxy && let Ok((client, _)) = self.listeners.proxy.listener.accept() {
+            self.on_thread(|connections| connections.serve_proxy(client));
+        }
+        if for_git && let Some(helper) = self.listeners.git.accept() {
+            self.on_thread(move |connections| {
+                if let Some(remotes) = &connections.remotes {
+                    remotes.serve(&helper, connections);
+                }
+            });
+        }
+        if for_name_server {
+            self.names.answer(&self.listeners.network.name_server, |problem| self.report(problem));
+        }
+    }
+
+    /// For a program that knows no proxy.
+    pub fn dial(self: &Arc<Self>, address: SocketAddr, connection: PendingConnection) {
+        let destination = self.names.destination(address);
+        self.on_thread(move |connections| {
+            _ = byleave_proxy::serve_dialled(&destination, || connection.complete(), connections)
+        });
+    }
+
+    fn on_thread(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) {
         if Arc::strong_count(self) > MAX_OPEN {
             return self.report(&format!(
                 "a connection was refused, because the command has {MAX_OPEN} open"
             ));
         }
         let connections = Arc::clone(self);
-        let _ = std::thread::Builder::new().spawn(move || connections.serve(client));
+        let _ = std::thread::Builder::new()
+            .spawn(move || connections.caller.act_for(|| work(&connections)));
     }
 
-    fn serve(&self, client: TcpStream) {
+    fn serve_proxy(&self, client: TcpStream) {
         // Finding a connection's process is slow, and needless for a job that has had the loopback to itself.
         let is_alone = self.member.upgrade().is_some_and(|member| !member.has_had_company());
-        if !is_alone && !self.proxy.is_own(&client) {
+        if !is_alone && !self.listeners.proxy.is_own(&client) {
             return self.report(
                 "a connection to this command's proxy was refused, because it could not be traced to this command",
             );
         }
-        let _ = self.caller.act_for(|| byleave_proxy::serve(client, self));
+        let _ = byleave_proxy::serve(client, self);
     }
 
-    /// Cuts the job's connections, and takes back their requests.
+    /// Cuts the job's connections.
     pub fn end(&self) {
-        let Some(open) = lock(&self.open).take() else { return };
-        for server in open.servers.iter().filter_map(Weak::upgrade) {
+        for server in
+            lock(&self.servers).take().into_iter().flatten().filter_map(|server| server.upgrade())
+        {
             let _ = server.shutdown(Shutdown::Both);
         }
-        for waker in open.waiting.iter().filter_map(Weak::upgrade) {
-            waker.wake();
-        }
     }
 
-    /// What is woken when the job ends. Fails if it has.
-    fn until_end(&self) -> Result<Arc<Waker>> {
-        let (waker, mut open) = (Waker::new()?, lock(&self.open));
-        let open = open.as_mut().ok_or("it has ended").doing("connect for the command")?;
-        open.waiting.retain(|waker| waker.strong_count() > 0);
-        open.waiting.push(Arc::downgrade(&waker));
-        Ok(waker)
+    pub fn admitted(&self) -> Vec<Destination> {
+        lock(&self.admitted).iter().cloned().collect()
     }
 
     /// For submitted code, whether the host is among those that were approved with it. It can ask for no other.
     fn is_declared(&self, destination: &Destination) -> Option<bool> {
         let wanted = Effect::Connect { domain: destination.host.clone(), port: destination.port };
-        self.command.language().map(|_| self.command.effects.contains(&wanted))
+        let command = &self.questions.command;
+        command.language().map(|_| command.effects.contains(&wanted))
     }
 
-    fn ask(&self, destination: &Destination, unattended: bool) -> Result<Verdict> {
-        let (place, command) = (destination.to_string(), self.command.summary());
-        let input =
-            serde_json::json!({ "connect to": place, "for the command": command }).to_string();
+    /// `name` is the one that has led to the destination, if that is an address.
+    fn ask(
+        &self,
+        destination: &Destination,
+        name: Option<&Destination>,
+        unattended: bool,
+    ) -> Verdict {
+        let mut fields = json!({ "connect to": destination.to_string() });
+        if let Some(name) = name {
+            fields["because"] =
+                format!("{} leads to this address, which is not public", name.host).into();
+        }
         let effects =
             vec![Effect::Connect { domain: destination.host.clone(), port: destination.port }];
-        let action = Action {
-            tool: "connect".into(),
-            input,
-            cwd: self.command.cwd.clone(),
-            effects,
-            ..Action::default()
-        };
-        let asking = CallContext {
-            call: format!("{} {destination}", self.asking.call).into(),
-            key: None,
-            unattended,
-            ..self.asking.clone()
-        };
-        let end = self.until_end()?;
-        let (client, mut was_asked) = (Client::start(&self.home)?, false);
-        let mut wait = |client: &Client, request: &Request| {
-            was_asked = true;
-            self.notices.waiting(request);
-            gate::wait_while_wanted(client, end.0.as_fd())
-        };
+        let action = self.questions.action("connect", fields, effects.clone());
+        let ruling =
+            self.questions.ask(CallContext { unattended, ..self.questions.new_call() }, action);
         let briefly = Some(Instant::now() + BURST);
-        loop {
-            match gate::submit(
-                &client,
-                Submit { asking: asking.clone(), action: action.clone(), pinned: true },
-                &mut wait,
-            )? {
-                Outcome::Allowed => return Ok(Some((Ok(()), briefly))),
-                Outcome::Granted { ticket } => {
-                    if let Claimed::Spent(_) =
-                        client.call(&Claim { ticket, targets: Vec::new() })?
-                    {
-                        return Ok(Some((Ok(()), None)));
-                    }
-                }
-                Outcome::Refused(refusal) => {
-                    return Ok(Some((
-                        Err(refusal.reason),
-                        briefly.filter(|_| !was_asked || !refusal.decided),
-                    )));
-                }
-                _ => return Err(Failure::new("the broker did not decide")),
-            }
-        }
+        Some(match ruling {
+            Ok(Ruling::Allowed) => (Ok(()), briefly),
+            Ok(Ruling::Approved) => (Ok(()), None),
+            Ok(Ruling::Refused { refusal, was_asked }) => (
+                Err(with_remedy(refusal.reason, "domain", &effects)),
+                briefly.filter(|_| !was_asked || !refusal.decided),
+            ),
+            Err(failure) => (Err(failure.cause), Some(Instant::now())),
+        })
     }
-}
 
-impl ConnectPolicy for Connections {
-    fn admit(&self, destination: &Destination) -> Result<(), String> {
+    fn decide(&self, destination: &Destination, name: Option<&Destination>) -> Result<(), String> {
         if let Some(is_declared) = self.is_declared(destination) {
             return is_declared
                 .then_some(())
@@ -198,10 +216,29 @@ impl ConnectPolicy for Connections {
             .as_ref()
             .is_none_or(|(_, until)| until.is_some_and(|until| Instant::now() >= until))
         {
-            *verdict =
-                self.ask(destination, self.asking.unattended).map_err(|failure| failure.cause)?;
+            *verdict = self.ask(destination, name, self.questions.asking.unattended);
         }
         verdict.as_ref().map_or(Err(String::new()), |(verdict, _)| verdict.clone())
+    }
+
+    /// For what a yes covers exactly once. `key` is that of a rule for it.
+    fn ask_once(&self, action: Action, key: &str) -> Result<(), String> {
+        let effects = action.effects.clone();
+        match self
+            .questions
+            .ask(self.questions.new_call(), action)
+            .map_err(|failure| failure.cause)?
+        {
+            Ruling::Allowed | Ruling::Approved => Ok(()),
+            Ruling::Refused { refusal, .. } => Err(with_remedy(refusal.reason, key, &effects)),
+        }
+    }
+}
+
+impl ConnectPolicy for Connections {
+    fn admit(&self, destination: &Destination) -> Result<(), String> {
+        self.decide(destination, None)
+            .inspect(|()| _ = lock(&self.admitted).insert(destination.clone()))
     }
 
     fn has_approved(&self, address: &Destination) -> bool {
@@ -211,14 +248,60 @@ impl ConnectPolicy for Connections {
         let slot = Arc::clone(lock(&self.verdicts).entry(address.clone()).or_default());
         let verdict = lock(&slot);
         matches!(*verdict, Some((Ok(()), None)))
-            || matches!(self.ask(address, true), Ok(Some((Ok(()), _))))
+            || matches!(self.ask(address, None, true), Some((Ok(()), _)))
+    }
+
+    fn admit_address(&self, address: &Destination, name: &Destination) -> Result<(), String> {
+        self.decide(address, Some(name))
+    }
+
+    fn admit_call(&self, call: &ApiCall<'_>) -> Result<(), String> {
+        let ApiCall { credential, destination, method, path, overrides, body } = call;
+        // A rule for the method must not cover what an override makes of it.
+        let method = if overrides.is_empty() {
+            (*method).to_owned()
+        } else {
+            format!("{method}({})", overrides.join(", "))
+        };
+        let (domain, port) = (destination.host.clone(), destination.port);
+        let effect = Effect::ApiCall {
+            method,
+            domain,
+            port,
+            path: (*path).into(),
+            credential: (*credential).into(),
+        };
+        let mut lines = escape(&effect.part());
+        let text =
+            std::str::from_utf8(body).ok().map(|text| &text[..text.floor_char_boundary(MAX_SHOWN)]);
+        if text.is_none_or(|text| text.len() < body.len()) {
+            lines += &format!("\nIts body has {} bytes, and is not shown whole.", body.len());
+        }
+        let mut action =
+            self.questions.action("api", json!({ "body's SHA-256": digest(body) }), vec![effect]);
+        action.exhibits.push(self.questions.explanation(&lines));
+        let shown = text.filter(|text| !text.is_empty());
+        action.exhibits.extend(shown.map(|text| Exhibit {
+            kind: ExhibitKind::Input,
+            path: None,
+            text: text.into(),
+        }));
+        self.ask_once(action, "api")
+    }
+
+    fn credentials(&self) -> Option<&Credentials> {
+        self.credentials.as_ref()
+    }
+
+    fn value_of(&self, credential: &Credential) -> Result<String, String> {
+        self.values.of(credential).map_err(|failure| failure.to_string())
     }
 
     fn note_connection(&self, server: Weak<TcpStream>) {
-        match (&mut *lock(&self.open), server.upgrade()) {
-            (Some(open), _) => {
-                open.servers.retain(|server| server.strong_count() > 0);
-                open.servers.push(server);
+        match (&mut *lock(&self.servers), server.upgrade()) {
+            (Some(servers), _) => {
+                servers.retain(|server| server.strong_count() > 0);
+                servers.push(server);
             }
             (None, Some(server)) => _ = server.shutdown(Shutdown::Both),
             (None, None) => {}
@@ -228,7 +311,16 @@ impl ConnectPolicy for Connections {
     fn report(&self, refusal: &str) {
         let mut reported = lock(&self.reported);
         if reported.len() < MAX_DESTINATIONS && reported.insert(refusal.to_owned()) {
-            self.notices.note(refusal);
+            self.questions.notices.note(refusal);
         }
+    }
+}
+
+impl byleave_git::Gate for Connections {
+    fn admit_push(&self, refs: Vec<Push>, details: String) -> Result<(), String> {
+        let mut action =
+            self.questions.action("push", json!({}), refs.into_iter().map(Effect::Push).collect());
+        action.exhibits.push(self.questions.explanation(&details));
+        self.ask_once(action, "push")
     }
 }

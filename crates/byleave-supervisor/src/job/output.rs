@@ -1,15 +1,23 @@
 //! Passes a sandboxed command's output on to its asker's streams, and counts it.
 
+use super::secret_values::SecretValues;
+use crate::lock;
 use byleave_host::os::waker::Waker;
 use byleave_host::{terminal, wait};
 use byleave_sandbox::{Confinement, Spec};
 use rustix::event::{PollFd, PollFlags};
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
+
+/// Of each stream. An error comes last.
+const KEPT_OUTPUT: usize = 2048;
+
+/// A pipe that a service may go on writing to, with what is to be struck from it.
+pub type Source = (OwnedFd, SecretValues);
 
 struct Meter {
     used: AtomicU64,
@@ -38,6 +46,8 @@ struct Relay {
     pipe: PipeReader,
     stream: OwnedFd,
     meter: Arc<Meter>,
+    secrets: SecretValues,
+    last_output: Arc<Mutex<Vec<u8>>>,
     /// Closes when the command has exited.
     exit: Arc<PipeReader>,
     /// Closes when the last relay has ended.
@@ -47,10 +57,20 @@ struct Relay {
 impl Relay {
     /// Returns the pipe, unless it is at its end. A relay that cannot write closes it, so that the command learns of
     /// that as it would have.
-    fn run(self) -> Option<OwnedFd> {
+    fn run(mut self) -> Option<Source> {
+        if self.pass_on_until_exit() == Some(true) {
+            return Some((self.pipe.into(), self.secrets));
+        }
+        let _ = terminal::write_to(self.stream.as_fd(), &self.secrets.finish());
+        None
+    }
+
+    /// Says whether more may come.
+    fn pass_on_until_exit(&mut self) -> Option<bool> {
         let mut buffer = Vec::new();
-        let sources = [Some(self.pipe.as_fd()), Some(self.exit.as_fd())];
-        while let [_, false] = wait::for_input(sources, None).ok()? {
+        while let [_, false] =
+            wait::for_input([Some(self.pipe.as_fd()), Some(self.exit.as_fd())], None).ok()?
+        {
             self.pass_on(&mut buffer, 1 << 16)?;
         }
         // Only what is there now, since what the command has left running may never stop writing.
@@ -62,17 +82,23 @@ impl Relay {
         let is_closed = wait::for_events(&mut writers, Some(Duration::ZERO)).ok()?[0];
         // The last of a service may have written since.
         let is_empty = rustix::io::ioctl_fionread(&self.pipe) == Ok(0);
-        (!is_closed || !is_empty).then(|| self.pipe.into())
+        Some(!is_closed || !is_empty)
     }
 
-    fn pass_on(&self, buffer: &mut Vec<u8>, most: usize) -> Option<usize> {
+    fn pass_on(&mut self, buffer: &mut Vec<u8>, most: usize) -> Option<usize> {
         buffer.resize(most, 0);
         let count = match rustix::io::read(&self.pipe, &mut buffer[..]) {
             Ok(count @ 1..) => count,
             _ => return None,
         };
-        let is_passed = self.meter.count(count)
-            && terminal::write_to(self.stream.as_fd(), &buffer[..count]).is_ok();
+        let piece = self.secrets.strike(&buffer[..count]);
+        let mut last = lock(&self.last_output);
+        last.extend(&piece[piece.len().saturating_sub(KEPT_OUTPUT)..]);
+        let excess = last.len().saturating_sub(KEPT_OUTPUT);
+        last.drain(..excess);
+        drop(last);
+        let is_passed =
+            self.meter.count(count) && terminal::write_to(self.stream.as_fd(), &piece).is_ok();
         is_passed.then_some(count)
     }
 }
@@ -80,7 +106,8 @@ impl Relay {
 pub struct Output {
     meter: Arc<Meter>,
     unstarted: Vec<Relay>,
-    threads: Vec<JoinHandle<Option<OwnedFd>>>,
+    threads: Vec<JoinHandle<Option<Source>>>,
+    last_outputs: Vec<Arc<Mutex<Vec<u8>>>>,
     exit: Option<PipeWriter>,
     busy: PipeReader,
 }
@@ -92,12 +119,15 @@ impl Output {
         askers: &[OwnedFd; 3],
         spec: &Spec,
         limit: u64,
+        mut secrets: SecretValues,
         waker: &Arc<Waker>,
     ) -> io::Result<(Self, [OwnedFd; 3])> {
         let meter = Arc::new(Meter { used: AtomicU64::new(0), limit, waker: Arc::clone(waker) });
         let ((exit_reader, exit), (busy, busy_writer)) = (io::pipe()?, io::pipe()?);
         let (exit_reader, busy_writer) = (Arc::new(exit_reader), Arc::new(busy_writer));
-        let mut unstarted = Vec::new();
+        let mut unstarted: Vec<Relay> = Vec::new();
+        // Now, since the user may replace a file after the command has read it.
+        secrets.read_changed_files();
         let mut stand_in = |index: usize| {
             let stream = askers[index].try_clone()?;
             let is_terminal = spec.terminal.is_some_and(|terminal| terminal.streams[index]);
@@ -106,7 +136,15 @@ impl Output {
             }
             let (pipe, writer) = io::pipe()?;
             let (meter, exit) = (Arc::clone(&meter), Arc::clone(&exit_reader));
-            unstarted.push(Relay { pipe, stream, meter, exit, _busy: Arc::clone(&busy_writer) });
+            unstarted.push(Relay {
+                pipe,
+                stream,
+                meter,
+                secrets: secrets.clone(),
+                last_output: Arc::default(),
+                exit,
+                _busy: Arc::clone(&busy_writer),
+            });
             io::Result::Ok(writer.into())
         };
         let place = |fd| rustix::fs::fstat(fd).map(|file| (file.st_dev, file.st_ino));
@@ -115,13 +153,26 @@ impl Output {
             spec.confinement == Confinement::Sandbox && place(&askers[1])? == place(&askers[2])?;
         let errors = if is_merged { output.try_clone() } else { stand_in(2) }?;
         let streams = [askers[0].try_clone()?, output, errors];
-        Ok((Self { meter, unstarted, threads: Vec::new(), exit: Some(exit), busy }, streams))
+        let last_outputs = unstarted.iter().map(|relay| Arc::clone(&relay.last_output)).collect();
+        Ok((
+            Self { meter, unstarted, threads: Vec::new(), last_outputs, exit: Some(exit), busy },
+            streams,
+        ))
     }
 
     pub fn start(&mut self) {
         for relay in self.unstarted.drain(..) {
             self.threads.extend(std::thread::Builder::new().spawn(|| relay.run()));
         }
+    }
+
+    /// The end of what the command has printed, unless that was on a terminal.
+    pub fn last_output(&self) -> String {
+        let texts = self
+            .last_outputs
+            .iter()
+            .map(|bytes| String::from_utf8_lossy(&lock(bytes)).into_owned());
+        Vec::from_iter(texts).join("\n")
     }
 
     pub fn is_over_limit(&self) -> bool {
@@ -136,7 +187,7 @@ impl Output {
     }
 
     /// Once they have ended: the pipes that a service may go on writing to.
-    pub fn take_pipes(&mut self) -> Vec<OwnedFd> {
+    pub fn take_pipes(&mut self) -> Vec<Source> {
         self.threads.drain(..).filter_map(|thread| thread.join().ok()?).collect()
     }
 }

@@ -1,13 +1,16 @@
 //! A job from its claim to its end: first its command, and then the service that the command may leave.
 
+use super::advice::{self, Observed};
 use super::broker::Retrying;
 use super::changes::Changes;
-use super::connections::Connections;
+use super::connections::{Connections, Listeners};
 use super::ending::Ending;
 use super::lease::Lease;
 use super::new_protected_files;
 use super::notices::Notices;
 use super::prepare::{self, JobRequest, Prepared};
+use super::questions::Questions;
+use super::secret_values::SecretValues;
 use super::stored_output::StoredOutput;
 use crate::ports::Opening;
 use crate::supervisor::{Lifetime, Supervisor};
@@ -28,7 +31,7 @@ use rustix::event::{PollFd, PollFlags};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// How long an asker gets to show the last of what its command has printed on its terminal.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
@@ -49,7 +52,9 @@ pub struct RunningJob<'a> {
     lease: &'a Lease,
     client: &'a Client,
     notices: Arc<Notices>,
+    questions: Arc<Questions>,
     connections: Option<Arc<Connections>>,
+    started: SystemTime,
     guard: Option<Guard>,
     /// `Some` once the command has exited and left a service.
     stored_output: Option<StoredOutput>,
@@ -67,10 +72,23 @@ impl<'a> RunningJob<'a> {
         lease: &'a Lease,
         client: &'a Client,
     ) -> Self {
-        prepared.created.keep();
         let notices = Arc::new(Notices::new(request.asker));
-        let connections = prepared.program.proxy.take().map(|listener| {
-            Connections::new(listener, &request.home, grant, &prepared.member, &notices)
+        let questions = Questions::new(request, grant, &notices);
+        let Prepared { program, confined, member, .. } = &mut prepared;
+        let connections = confined.as_mut().and_then(|confined| {
+            confined.created.keep();
+            let listeners = Listeners {
+                proxy: program.proxy.take()?,
+                git: program.git.take()?,
+                network: program.network.clone()?,
+            };
+            Some(Connections::new(
+                listeners,
+                &supervisor.names,
+                &questions,
+                confined.outside.take()?,
+                member,
+            ))
         });
         Self {
             supervisor,
@@ -80,7 +98,9 @@ impl<'a> RunningJob<'a> {
             lease,
             client,
             notices,
+            questions,
             connections,
+            started: SystemTime::now(),
             guard: None,
             stored_output: None,
             listening: Vec::new(),
@@ -93,11 +113,12 @@ impl<'a> RunningJob<'a> {
     }
 
     fn start_guard(&mut self) -> Result<()> {
-        let Some((link, boundary)) =
-            self.prepared.program.guard.take().zip(self.prepared.boundary.take())
+        let (Some(link), Some(confined), Some(connections)) =
+            (self.prepared.program.guard.take(), &mut self.prepared.confined, &self.connections)
         else {
             return Ok(());
         };
+        let Some(boundary) = confined.boundary.take() else { return Ok(()) };
         let (GrantDetails { asking, action, session, .. }, home) = (self.grant, &self.request.home);
         let run = action.run.as_ref().filter(|run| run.limits.checkpoints_mib > 0);
         let journal = run.zip(action.profile()).map(|(run, profile)| JournalSettings {
@@ -114,7 +135,19 @@ impl<'a> RunningJob<'a> {
             journal,
             lock_file: home.state.join("guard.lock"),
             made: Arc::clone(&self.supervisor.made),
-            gate: Changes::new(self.request, self.grant, &self.notices),
+            gate: Arc::new(Changes {
+                questions: Arc::clone(&self.questions),
+                connections: Arc::clone(connections),
+                ports: Arc::clone(&self.supervisor.ports),
+                mount_points: confined
+                    .mount_points
+                    .as_ref()
+                    .map(Arc::downgrade)
+                    .unwrap_or_default(),
+                is_lone: session.ephemeral && self.request.options.terminal.is_none(),
+                reported: Default::default(),
+                is_unanswered: false.into(),
+            }),
         };
         self.guard = Some(Guard::start(link, settings)?);
         Ok(())
@@ -151,6 +184,9 @@ impl<'a> RunningJob<'a> {
         {
             ending = self.pass_on_output().unwrap_or(ending);
         }
+        if let Ending::Exited { status, was_signalled: false, .. } = ending {
+            notes.extend(self.advice(status));
+        }
         if let Some(note) = self.note_on(&ending) {
             notes.insert(0, note);
         }
@@ -169,6 +205,31 @@ impl<'a> RunningJob<'a> {
         }
     }
 
+    /// For a command that has exited, and whose output has been passed on.
+    fn advice(&self, status: u8) -> Vec<String> {
+        let (Some(confined), Some(connections), None) =
+            (&self.prepared.confined, &self.connections, self.grant.action.language())
+        else {
+            return Vec::new();
+        };
+        let (reached, last_output) = (connections.admitted(), self.prepared.output.last_output());
+        let seen = Observed {
+            action: &self.grant.action,
+            has_failed: status != 0,
+            reached: &reached,
+            last_output: &last_output,
+        };
+        let mut notes = confined.withheld.advice(&seen);
+        notes.extend(connections.remotes.as_ref().and_then(|remotes| remotes.note_on_uploads()));
+        for stray in confined.mount_points.iter().flat_map(|it| it.strays(self.started)) {
+            notes.push(format!(
+                "{0} was made in the sandbox's private home, and not in the user's; `byleave exec --write {0} -- …` asks for the real one",
+                stray.display()
+            ));
+        }
+        notes
+    }
+
     fn note_on(&self, ending: &Ending) -> Option<String> {
         ending.note(self.grant.action.run.as_ref()?)
     }
@@ -181,13 +242,13 @@ impl<'a> RunningJob<'a> {
         let has_terminal =
             self.request.options.terminal.is_some_and(|it| it.streams.contains(&true));
         let diverts_output = has_terminal || !pipes.is_empty();
-        for pipe in pipes {
-            output.add_source(pipe);
+        for (pipe, secrets) in pipes {
+            output.add_source(pipe, secrets);
         }
         if let Ok((reader, writer)) = std::io::pipe()
             && rustix::io::ioctl_fionbio(&writer, true).is_ok()
         {
-            output.add_source(reader.into());
+            output.add_source(reader.into(), SecretValues::default());
             self.notices.send_to(writer);
         }
         self.stored_output = Some(output);
@@ -198,6 +259,7 @@ impl<'a> RunningJob<'a> {
             guard.begin_turn(Turn::named(&self.grant.session.id, job, summary, Timestamp::now()));
         }
         let mut notes = self.check_protected_files();
+        notes.extend(self.advice(status));
         let terminal = self.prepared.program.terminal.take();
         if diverts_output {
             let job = &self.lease.held.job;
@@ -210,7 +272,7 @@ impl<'a> RunningJob<'a> {
         if let Some((terminal, output)) = terminal.zip(self.stored_output.as_mut()) {
             let mut left = [PollFd::new(&**self.request.asker, PollFlags::empty())];
             let _ = wait::for_events(&mut left, Some(TIME_TO_LEAVE));
-            output.add_source(terminal);
+            output.add_source(terminal, SecretValues::default());
         }
 
         let ending = self.watch();
@@ -230,14 +292,14 @@ impl<'a> RunningJob<'a> {
                 return ending;
             }
             self.describe();
-            let Ok([has_report, has_control, has_connection]) = self.wait() else {
+            let Ok([has_report, has_control, has_connections @ ..]) = self.wait() else {
                 return Ending::MonitorLost;
             };
             if let Some(output) = &mut self.stored_output {
                 output.step(self.lease, self.client);
             }
-            if let Some(connections) = self.connections.as_ref().filter(|_| has_connection) {
-                connections.accept();
+            if let Some(connections) = &self.connections {
+                connections.accept(has_connections);
             }
             if has_control {
                 match self.asker().receive() {
@@ -255,13 +317,17 @@ impl<'a> RunningJob<'a> {
         }
     }
 
-    /// Says whether the program, the asker and the proxy's socket have something.
-    fn wait(&self) -> std::io::Result<[bool; 3]> {
+    /// Says whether the program, the asker and each source of connections have something.
+    fn wait(&self) -> std::io::Result<[bool; 5]> {
         let Prepared { program, waker, scripts, .. } = &self.prepared;
+        let [proxy, git, names] =
+            self.connections.as_ref().map_or([None; 3], |it| it.sources().map(Some));
         let named = [
             Some(program.as_fd()),
             self.stored_output.is_none().then(|| self.asker().as_fd()),
-            self.connections.as_ref().map(|connections| connections.listener()),
+            proxy,
+            git,
+            names,
         ];
         let mut sources: Vec<BorrowedFd<'_>> = named.into_iter().flatten().collect();
         sources.push(waker.0.as_fd());
@@ -309,6 +375,15 @@ impl<'a> RunningJob<'a> {
             Some(Report::Breached(breach)) => return Some(Ending::Breach(breach)),
             Some(Report::Listening(ports)) => {
                 self.note_ports(ports);
+                return None;
+            }
+            Some(Report::ReadHidden(file)) => {
+                let is_command = self.grant.action.language().is_none();
+                if let Some(note) =
+                    advice::on_hidden_read(&self.grant.action, &file).filter(|_| is_command)
+                {
+                    self.notices.note(&note);
+                }
                 return None;
             }
             Some(Report::Stopped) => Update::Stopped,
@@ -382,7 +457,8 @@ impl<'a> RunningJob<'a> {
         self.lease.stop_timer();
         // A writer waits for this.
         self.prepared.scripts = None;
-        if let Some(connections) = self.connections.take() {
+        self.questions.end();
+        if let Some(connections) = &self.connections {
             connections.end();
         }
         self.prepared.member = Arc::default();
@@ -399,8 +475,11 @@ impl<'a> RunningJob<'a> {
     }
 
     fn check_protected_files(&mut self) -> Vec<String> {
-        let Some((profile, known)) =
-            self.grant.action.profile().zip(self.prepared.protected.as_mut())
+        let Some((profile, known)) = self
+            .grant
+            .action
+            .profile()
+            .zip(self.prepared.confined.as_mut().and_then(|it| it.protected.as_mut()))
         else {
             return Vec::new();
         };

@@ -1,6 +1,7 @@
 //! Stores what a service prints, as plain text: without colours, movements of the cursor or carriage returns.
 
 use super::lease::Lease;
+use super::secret_values::SecretValues;
 use anstream::adapter::StripBytes;
 use byleave_core::code::MAX_OUTPUT_MIB;
 use byleave_host::terminal::as_note;
@@ -15,7 +16,7 @@ const PIECE: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct StoredOutput {
-    sources: Vec<(OwnedFd, StripBytes)>,
+    sources: Vec<(OwnedFd, StripBytes, SecretValues)>,
     pending: Vec<u8>,
     due: Option<Instant>,
     stored: u64,
@@ -23,15 +24,15 @@ pub struct StoredOutput {
 }
 
 impl StoredOutput {
-    pub fn add_source(&mut self, source: OwnedFd) {
+    pub fn add_source(&mut self, source: OwnedFd, secrets: SecretValues) {
         // A service can open its pipe for reading too, and take the bytes first.
         if rustix::io::ioctl_fionbio(&source, true).is_ok() {
-            self.sources.push((source, StripBytes::new()));
+            self.sources.push((source, StripBytes::new(), secrets));
         }
     }
 
     pub fn sources(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.sources.iter().map(|(source, _)| source.as_fd())
+        self.sources.iter().map(|(source, ..)| source.as_fd())
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -58,15 +59,21 @@ impl StoredOutput {
 
     fn read(&mut self) {
         let mut pieces = Vec::new();
-        self.sources.retain_mut(|(source, stripper)| {
+        self.sources.retain_mut(|(source, stripper, secrets)| {
             if !wait::has_input(source.as_fd()) {
                 return true;
             }
             let mut buffer = vec![0; PIECE];
             let read = rustix::io::read(&*source, &mut buffer[..]);
             let text = stripper.strip_next(&buffer[..read.unwrap_or(0)]).flatten();
-            pieces.extend(text.filter(|byte| **byte != b'\r'));
-            matches!(read, Ok(1..) | Err(rustix::io::Errno::AGAIN))
+            pieces.extend(
+                secrets.strike(&Vec::from_iter(text.copied().filter(|byte| *byte != b'\r'))).iter(),
+            );
+            let is_open = matches!(read, Ok(1..) | Err(rustix::io::Errno::AGAIN));
+            if !is_open {
+                pieces.extend(secrets.finish());
+            }
+            is_open
         });
         if pieces.is_empty() || self.is_full {
             return;

@@ -1,21 +1,21 @@
-//! What every sandbox has: the system, the user's toolchains, caches and temporary space.
+//! What every sandbox has: the system, the user's toolchains, temporary space and a name server.
 
-use super::caches;
 use super::planner::{Access, Planner};
 use byleave_assess::toolchain;
 use byleave_core::Result;
 use byleave_core::session::Session;
 use byleave_core::text::OsText;
-use byleave_host::home::{self, Home};
+use byleave_host::home;
 use byleave_host::path::resolve;
 use byleave_sandbox::Mount;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
-impl Planner<'_> {
-    fn is_in_root(&self, path: &Path) -> bool {
-        self.profile.write.iter().chain(&self.profile.read).any(|root| path.starts_with(root))
-    }
+/// Debian gives the machine's own name the second.
+const OWN_ADDRESSES: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1))];
 
+impl Planner<'_> {
     pub fn add_system_and_toolchains(&mut self, session: &Session) {
         let toolchains = toolchain::directories(&session.home, |path| self.is_in_root(path));
         let system = toolchain::SYSTEM.iter().map(Path::new);
@@ -28,32 +28,29 @@ impl Planner<'_> {
         }
     }
 
-    pub fn add_caches(&mut self, session: &Session, own: &Home) -> Result<()> {
-        for (place, source) in caches::for_session(session, own)? {
-            if self.is_in_root(&place) || session.home.starts_with(&place) {
-                continue;
-            }
-            for kept in ["registry", "git"] {
-                self.view.remove(&place.join(kept));
-            }
-            // What the user has installed with cargo still shows through, although it may lie in a system directory.
-            for inner in ["bin", "config.toml"].map(|name| place.join(name)) {
-                if self.access(&inner).is_some() {
-                    self.bind(&inner, Access::Read);
-                }
-            }
-            self.view.insert(place, Mount::Bind { source, writable: true });
+    /// Leads every name to the session's name server, but for those of the machine itself.
+    pub fn add_name_server(&mut self) {
+        self.add_copy(&resolve(Path::new("/etc/resolv.conf")), "nameserver 127.0.0.1\n".into());
+        let file = resolve(Path::new("/etc/hosts"));
+        let hosts = byleave_host::file::read_text(&file, 64 << 20).unwrap_or_default();
+        let is_kept = |line: &&str| {
+            let address =
+                line.split_whitespace().next().and_then(|word| word.parse::<IpAddr>().ok());
+            address.is_none_or(|it| {
+                it.is_unspecified()
+                    || it.is_ipv6() && it.is_loopback()
+                    || OWN_ADDRESSES.contains(&it)
+            })
+        };
+        let kept = String::from_iter(hosts.split_inclusive('\n').filter(is_kept));
+        if kept != hosts {
+            self.add_copy(&file, kept);
         }
-        Ok(())
     }
 
-    pub fn add_home_and_scratch(&mut self, session: &Session) -> Result<()> {
+    pub fn add_scratch(&mut self) -> Result<()> {
         self.view.insert("/var/tmp".into(), Mount::Temporary);
         self.view.insert("/tmp".into(), Mount::Temporary);
-        let mut granted = self.profile.granted_read.iter().chain(&self.profile.granted_write);
-        if !granted.any(|path| session.home.starts_with(path)) && session.home.parent().is_some() {
-            self.view.entry(session.home.to_path_buf()).or_insert(Mount::Empty);
-        }
         if let Some(scratch) = &self.profile.scratch {
             home::make_private(&home::scratch_root())?;
             home::make_private(scratch)?;

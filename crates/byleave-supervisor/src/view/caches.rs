@@ -1,71 +1,98 @@
-//! The caches that a project's sandboxes share and keep. The user's own are never writable.
+//! Lets a session's commands use what the user has downloaded. What they add or change goes to a layer of their own.
+//!
+//! The kernel does not let two sessions write to one layer. So each takes the first of the project's layers that is
+//! free, and sees the others below it.
 
-use byleave_assess::toolchain;
-use byleave_core::Result;
+use byleave_assess::{private_home, tool_files};
 use byleave_core::session::Session;
 use byleave_core::text::digest;
+use byleave_core::{Context, Result};
 use byleave_host::home::{self, Home};
+use byleave_host::path::resolve;
+use byleave_sandbox::Layered;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
-/// Where each stands in the sandbox, and where it is kept.
-pub(super) fn for_session(session: &Session, own: &Home) -> Result<[(PathBuf, PathBuf); 2]> {
-    let project = own.cache.join(&digest(session.project.as_os_str().as_encoded_bytes())[..16]);
-    let (general, cargo) = (project.join("cache"), project.join("cargo"));
-    home::make_private(&general).and_then(|()| home::make_private(&cargo))?;
-    let users = byleave_host::path::resolve(&toolchain::cargo_home(&session.home));
-    if cargo.join("registry").symlink_metadata().is_err() {
-        // Without a start, cargo downloads the crates itself.
-        let _ =
-            seed_cargo(&session.workspace.join("Cargo.lock"), &users.join("registry"), &project);
-    }
-    Ok([(session.home.join(".cache"), general), (users, cargo)])
+/// The kernel limits the length of their list.
+const MAX_OTHER_LAYERS: usize = 8;
+
+#[derive(Default)]
+pub struct Caches {
+    /// Each with where a sandbox has it.
+    pub layered: Vec<(PathBuf, Layered)>,
+    _lock: Option<File>,
 }
 
-/// Copies the crates that the project locks and the user has already, so that its first build needs no network.
-/// It is put together aside, where no command has been able to leave a link.
-fn seed_cargo(lock: &Path, registry: &Path, project: &Path) -> Option<()> {
-    let lock: toml::Table = byleave_host::file::read_text(lock, 16 << 20).ok()?.parse().ok()?;
-    let sources: Vec<_> = registry
-        .join("index")
-        .read_dir()
-        .ok()?
-        .flatten()
-        .map(|source| source.file_name())
-        .collect();
-    let seed = tempfile::tempdir_in(project).ok()?;
-    let copy = |path: PathBuf| {
-        let copied = seed.path().join(&path);
-        let _ = registry
-            .join(&path)
-            .metadata()
-            .and_then(|_| std::fs::create_dir_all(copied.parent().unwrap_or(&copied)))
-            .and_then(|()| std::fs::copy(registry.join(&path), &copied));
-    };
-    for package in lock.get("package")?.as_array()? {
-        let text = |key| {
-            package.get(key)?.as_str().filter(|text| {
-                !text.is_empty()
-                    && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_+.".contains(c))
-                    && !text.contains("..")
-            })
-        };
-        let Some((name, version)) = text("name").zip(text("version")) else { continue };
-        let shelf = match name.len() {
-            1 | 2 => name.len().to_string(),
-            3 => format!("3/{}", &name[..1]),
-            _ => format!("{}/{}", &name[..2], &name[2..4]),
-        };
-        for source in &sources {
-            copy(Path::new("cache").join(source).join(format!("{name}-{version}.crate")));
-            copy(
-                Path::new("index")
-                    .join(source)
-                    .join(format!(".cache/{shelf}/{name}").to_lowercase()),
-            );
+fn take_layer(layers: &Path) -> std::io::Result<(usize, File)> {
+    let mut number = 0;
+    loop {
+        let lock = File::options()
+            .append(true)
+            .create(true)
+            .open(layers.join(format!("{number}.lock")))?;
+        match lock.try_lock() {
+            Ok(()) => return Ok((number, lock)),
+            Err(TryLockError::WouldBlock) => number += 1,
+            Err(TryLockError::Error(error)) => return Err(error),
         }
     }
-    for source in &sources {
-        copy(Path::new("index").join(source).join("config.json"));
+}
+
+impl Caches {
+    /// `is_writable` tells the paths that a command could lead elsewhere.
+    pub fn take(
+        session: &Session,
+        own: &Home,
+        is_writable: impl Fn(&Path) -> bool,
+    ) -> Result<Self> {
+        let is_apart = |source: &Path| {
+            let real = resolve(source);
+            let mut others = own
+                .directories()
+                .into_iter()
+                .chain([session.home.path(), session.workspace.path()]);
+            !is_writable(source) && !others.any(|other| other.starts_with(&real))
+        };
+        let caches = Vec::from_iter(
+            tool_files::caches(&session.home).filter(|cache| is_apart(&cache.source)),
+        );
+        if caches.is_empty() {
+            return Ok(Self::default());
+        }
+        let layers = private_home::project_directory(session, own).join("layers");
+        home::make_private(&layers)?;
+        let (own_number, lock) = take_layer(&layers).doing("lock the project's caches")?;
+        let mut layered = Vec::new();
+        for cache in caches {
+            let source = resolve(&cache.source);
+            let name = &digest(source.as_os_str().as_encoded_bytes())[..8];
+            let part =
+                |number: usize, part: &str| layers.join(number.to_string()).join(name).join(part);
+            let [changes, work, merged] =
+                ["changes", "work", "merged"].map(|name| part(own_number, name));
+            for directory in [&changes, &work, &merged] {
+                std::fs::create_dir_all(directory)
+                    .doing(format_args!("create {}", directory.display()))?;
+            }
+            let others = (0..MAX_OTHER_LAYERS)
+                .filter(|number| *number != own_number)
+                .map(|number| part(number, "changes"));
+            let below =
+                others.filter(|changes| changes.is_dir()).chain([source]).map(Into::into).collect();
+            layered.push((
+                cache.shown_at,
+                Layered {
+                    below,
+                    changes: changes.into(),
+                    work: work.into(),
+                    merged: merged.into(),
+                },
+            ));
+        }
+        Ok(Self { layered, _lock: Some(lock) })
     }
-    std::fs::rename(seed.path(), project.join("cargo/registry")).ok()
+
+    pub fn for_sandbox(&self) -> Vec<Layered> {
+        self.layered.iter().map(|(_, layered)| layered.clone()).collect()
+    }
 }

@@ -5,6 +5,7 @@ use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::action::Profile;
 use byleave_core::text::OsText;
 use byleave_host::path::resolve_noting;
+use byleave_host::programs::HostPrograms;
 use byleave_sandbox::{Mount, View};
 use std::path::{Path, PathBuf};
 
@@ -19,12 +20,15 @@ pub struct Planner<'a> {
     pub tier: Tier,
     pub profile: &'a Profile,
     pub sensitive: SensitivePaths,
+    pub programs: &'a HostPrograms,
+    /// Where it has copies of the user's settings.
+    pub copies: Vec<PathBuf>,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(profile: &'a Profile, tier: Tier) -> Self {
+    pub fn new(profile: &'a Profile, tier: Tier, programs: &'a HostPrograms) -> Self {
         let sensitive = SensitivePaths::new(&profile.guarded);
-        Self { view: View::new(), tier, profile, sensitive }
+        Self { view: View::new(), tier, profile, sensitive, programs, copies: Vec::new() }
     }
 
     /// What the view lets a command do with the host's file at this path. `None` if it cannot be seen.
@@ -36,6 +40,10 @@ impl<'a> Planner<'a> {
             }
             _ => None,
         }
+    }
+
+    pub fn is_in_root(&self, path: &Path) -> bool {
+        self.profile.write.iter().chain(&self.profile.read).any(|root| path.starts_with(root))
     }
 
     pub fn is_writable(&self, path: &Path) -> bool {

@@ -5,6 +5,7 @@ use byleave_core::scan::WorkspaceScan;
 use byleave_core::text::OsText;
 use byleave_host::home::{self, Home};
 use byleave_host::path::resolve;
+use byleave_sandbox::Mount;
 use std::path::Path;
 
 /// Readable by root alone, so only root's sandboxes have to hide them.
@@ -65,8 +66,7 @@ impl Planner<'_> {
             granted.path() == path
                 || (path.starts_with(granted) && self.sensitive.names_secret(granted))
         };
-        let is_granted =
-            self.profile.granted_read.iter().chain(&self.profile.granted_write).any(opens);
+        let is_granted = self.profile.granted().any(opens);
         let hides = !is_granted && self.access(path).is_some();
         if hides {
             self.cover(path);
@@ -76,6 +76,16 @@ impl Planner<'_> {
             self.mount_read_only(path);
         }
         hides
+    }
+
+    /// Shows other content in a file's place. Says whether it had to.
+    pub fn redact(&mut self, path: &Path, shown: String) -> bool {
+        let redacts = self.access(path).is_some()
+            && !self.profile.granted().any(|granted| granted.path() == path);
+        if redacts {
+            self.view.insert(path.to_owned(), Mount::Redacted(shown));
+        }
+        redacts
     }
 
     pub fn hide_always(&mut self, own: &Home) {

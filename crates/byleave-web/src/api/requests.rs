@@ -71,7 +71,7 @@ struct Request {
 #[derive(Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Scope {
-    /// command, read, write, domain or tool.
+    /// command, read, write, domain, tool, socket, push or api.
     #[schema(value_type = String)]
     subject: Subject,
     patterns: Vec<String>,
@@ -81,22 +81,34 @@ pub(super) struct Scope {
     /// Whether secrets and protected files stay closed.
     #[serde(default)]
     ordinary_files_only: bool,
+    /// The secret files that its commands get.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    secrets: Vec<String>,
+    /// Whether it also holds in a session that has seen external content and read a secret.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    when_exposed: bool,
 }
 
 impl From<RuleSpec> for Scope {
-    fn from(RuleSpec { subject, patterns, host, ordinary_files_only, .. }: RuleSpec) -> Self {
-        Self { subject, patterns, host, ordinary_files_only }
+    fn from(
+        RuleSpec { subject, patterns, host, ordinary_files_only, secrets, when_exposed, .. }: RuleSpec,
+    ) -> Self {
+        Self { subject, patterns, host, ordinary_files_only, secrets, when_exposed }
     }
 }
 
 impl From<Scope> for RuleSpec {
-    fn from(Scope { subject, patterns, host, ordinary_files_only }: Scope) -> Self {
+    fn from(
+        Scope { subject, patterns, host, ordinary_files_only, secrets, when_exposed }: Scope,
+    ) -> Self {
         Self {
             decision: Verdict::Allow,
             subject,
             patterns,
             host,
             ordinary_files_only,
+            secrets,
+            when_exposed,
             ..Self::default()
         }
     }

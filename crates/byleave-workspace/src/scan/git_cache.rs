@@ -1,7 +1,8 @@
 //! What a scan asks git. Each answer is kept until a file that it depends on changes.
 
 use super::known_secrets::KnownSecrets;
-use byleave_assess::git;
+use byleave_assess::{git, logins, tool_files};
+use byleave_core::text::OsText;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -42,11 +43,18 @@ pub struct GitCache {
     config: Option<(Sources, git::Config)>,
     /// By work tree.
     untracked: HashMap<PathBuf, Untracked>,
+    /// Each configuration's text without its logins, if it has any.
+    redacted: HashMap<PathBuf, (Stamp, Option<String>)>,
 }
 
 impl GitCache {
     pub fn new(home: &Path) -> Self {
-        Self { home: home.to_owned(), config: None, untracked: HashMap::new() }
+        Self {
+            home: home.to_owned(),
+            config: None,
+            untracked: HashMap::new(),
+            redacted: HashMap::new(),
+        }
     }
 
     pub fn config(&mut self, root: &Path) -> &git::Config {
@@ -56,6 +64,20 @@ impl GitCache {
             (Sources::new(&config.sources), config)
         });
         config
+    }
+
+    /// Those of these configurations that hold a login, each with its text without that.
+    pub fn redacted(&mut self, files: BTreeSet<PathBuf>) -> Vec<(OsText, String)> {
+        self.redacted.retain(|file, (then, _)| files.contains(file) && stamp(file) == *then);
+        let mut found = Vec::new();
+        for file in files {
+            let (_, shown) = self
+                .redacted
+                .entry(file.clone())
+                .or_insert_with(|| (stamp(&file), without_logins(&file)));
+            found.extend(shown.clone().map(|shown| (file.into(), shown)));
+        }
+        found
     }
 
     /// The secrets to hide. Hiding a tracked file would show it as changed, and git prints it anyway.
@@ -89,6 +111,12 @@ impl GitCache {
         self.untracked.insert(work_tree.to_owned(), cached);
         answer
     }
+}
+
+/// `None` if it has none.
+fn without_logins(config: &Path) -> Option<String> {
+    let text = tool_files::read_without_links(config)?;
+    Some(logins::redact_git_config(&text)).filter(|shown| *shown != text)
 }
 
 struct Repository<'a> {

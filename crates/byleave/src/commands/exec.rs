@@ -34,6 +34,9 @@ pub struct Exec {
     /// Ask to change this path too. End a directory that does not exist yet with /
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
+    /// Ask to give the command this secret file, whose values are struck from its output
+    #[arg(long, value_name = "FILE", conflicts_with = "host")]
+    secret: Vec<PathBuf>,
     /// Why, for the person who is asked
     #[arg(long, value_name = "TEXT")]
     intent: Option<String>,
@@ -99,6 +102,7 @@ impl Exec {
             host: self.host,
             read: self.read.into_iter().map(Into::into).collect(),
             write: self.write.into_iter().map(Into::into).collect(),
+            secrets: self.secret.into_iter().map(Into::into).collect(),
             wait: options.wait,
             unattended: options.unattended,
         };

@@ -7,6 +7,7 @@ use crate::flags::Format;
 use crate::local;
 use crate::output::{self, say, table};
 use byleave_assess::policy;
+use byleave_core::credential::FORGES;
 use byleave_core::rule::{Lifetime, RuleSpec};
 use byleave_core::text::{digest, escape};
 use byleave_core::{Context, Failure, Result};
@@ -14,6 +15,7 @@ use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{Revoke, Trust};
 use serde_json::json;
+use std::io::Write;
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -41,6 +43,11 @@ pub enum Rules {
         #[arg(long)]
         yes: bool,
     },
+    /// Add the lines to your policy that let commands use your login at a forge without seeing it
+    AddCredential {
+        #[arg(value_parser = FORGES.iter().map(|forge| forge.name).collect::<Vec<_>>())]
+        forge: String,
+    },
     /// Print the JSON Schema of policy files, for editors
     Schema,
 }
@@ -62,6 +69,7 @@ impl Rules {
                 say("This project's policy is no longer trusted.");
             }
             Self::Trust { yes, .. } => return trust(home, yes),
+            Self::AddCredential { forge } => return add_credential(home, &forge),
             Self::Schema => say(policy::SCHEMA.trim_end()),
         }
         Ok(())
@@ -129,6 +137,33 @@ fn trust(home: &Home, yes: bool) -> Result<()> {
     Ok(())
 }
 
+fn add_credential(home: &Home, name: &str) -> Result<()> {
+    let forge = FORGES
+        .iter()
+        .find(|forge| forge.name == name)
+        .ok_or_else(|| Failure::new("no such forge"))?;
+    if byleave_host::os::confinement::is_inside() {
+        return Err(Failure::refusal("a sandboxed command cannot change the policy")
+            .hint("a person has to do this, from a terminal of their own"));
+    }
+    let lines =
+        forge.policy_lines(|variable| std::env::var_os(variable).is_some_and(|it| !it.is_empty()));
+    let file = home.policy();
+    let before = policy::read(&file)?.unwrap_or_default();
+    let added = if before.is_empty() { lines.clone() } else { format!("\n{lines}") };
+    local::parse(Some(&(before + &added)), &file, &local::current_directory()?)?;
+    byleave_host::home::make_private(&home.config)?;
+    let appending = std::fs::File::options().append(true).create(true).open(&file);
+    appending
+        .and_then(|mut it| it.write_all(added.as_bytes()))
+        .doing(format_args!("write {}", file.display()))?;
+    say(format!("Added to {}:", file.display()));
+    for line in lines.lines() {
+        say(format!("  {line}"));
+    }
+    Ok(())
+}
+
 /// A rule as it stands in a policy file, under a comment.
 fn as_toml(rule: &RuleSpec, comment: &str) -> String {
     let mut text = format!(
@@ -144,6 +179,9 @@ fn as_toml(rule: &RuleSpec, comment: &str) -> String {
     );
     if let Some(message) = rule.message.as_deref() {
         text += &format!("message = {}\n", toml::Value::from(message));
+    }
+    if !rule.secrets.is_empty() {
+        text += &format!("secrets = {}\n", toml::Value::from(rule.secrets.clone()));
     }
     if rule.host {
         text += "host = true\n";

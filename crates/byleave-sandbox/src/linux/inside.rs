@@ -1,0 +1,127 @@
+//! What a monitor looks after in a sandbox, beside its program's processes.
+
+use super::covers::Covers;
+use super::hidden_reads::HiddenReads;
+use super::messages::{self, GuardOrder};
+use super::processes::Tree;
+use super::shown::{self, Shown};
+use super::{network, root};
+use crate::error::{Error, Step};
+use crate::spec::{Breach, Spec};
+use byleave_host::channel::Channel;
+use byleave_host::os::confinement::GIT_SOCKET;
+use byleave_host::wait;
+use rustix::event::{PollFd, PollFlags};
+use rustix::net::AddressFamily;
+use rustix::process::Pid;
+use std::fs::File;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// What a monitor in a sandbox has from init.
+pub struct Inside<'a> {
+    pub host_mounts: BorrowedFd<'a>,
+    pub own_mounts: BorrowedFd<'a>,
+    pub covers: &'a Rc<Covers>,
+}
+
+pub struct Sandboxed<'a> {
+    pub covers: Rc<Covers>,
+    /// To the program's guard.
+    pub guard: Option<Arc<Channel>>,
+    shown: Shown<'a>,
+    /// Signals each change to the mounts.
+    pub mounts: File,
+    pub hidden_reads: Option<HiddenReads>,
+    pub proxy_port: u16,
+    pub ports: Vec<u16>,
+    pub last_tick: Instant,
+    pub ticks: u32,
+}
+
+pub fn own_processes() -> Vec<Pid> {
+    Tree::read(Path::new("/proc")).below(rustix::process::getpid())
+}
+
+/// Each program has its own at the same path, so that git finds it in any environment.
+fn listen_for_git() -> std::io::Result<UnixListener> {
+    let socket = Path::new(GIT_SOCKET);
+    root::mount_temporary(socket.parent().unwrap_or(socket))?;
+    UnixListener::bind(socket)
+}
+
+impl<'a> Sandboxed<'a> {
+    /// Fits the copy of the prepared root to the program. Also returns what the supervisor needs for the program's
+    /// proxy, its git and its guard.
+    pub fn enter(spec: &Spec, inside: &Inside<'a>) -> Result<(Self, Vec<OwnedFd>), Error> {
+        let git = listen_for_git().step("open the socket for git")?;
+        let mounts = File::open("/proc/self/mountinfo").step("watch the mounts")?;
+        inside.covers.renew().step("hide files in the sandbox")?;
+        let listen = || -> std::io::Result<_> {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            rustix::net::listen(&listener, 1024)?;
+            Ok((listener.local_addr()?.port(), vec![listener.into(), File::open("/proc")?.into()]))
+        };
+        let (proxy_port, mut handed_over) = listen().step("open the proxy's socket")?;
+        handed_over.push(git.into());
+        let mut guard = None;
+        if spec.traps.is_some() {
+            let (ours, theirs) = UnixStream::pair().step("make a socket pair")?;
+            guard = Some(Arc::new(Channel::from(ours)));
+            handed_over.push(theirs.into());
+        }
+        let sandboxed = Self {
+            covers: Rc::clone(inside.covers),
+            guard,
+            shown: Shown::new(inside.host_mounts, inside.own_mounts),
+            mounts,
+            hidden_reads: HiddenReads::watch(inside.covers),
+            proxy_port,
+            ports: Vec::new(),
+            last_tick: Instant::now(),
+            ticks: 0,
+        };
+        Ok((sandboxed, handed_over))
+    }
+
+    pub fn renew_covers(&self) -> Result<(), Breach> {
+        let exposed = self.covers.renew().map_err(|_| Breach::Uncovered)?;
+        if exposed.iter().any(|file| file.is_held_by(&own_processes())) {
+            return Err(Breach::Uncovered);
+        }
+        Ok(())
+    }
+
+    /// Carries out the guard's next order.
+    pub fn obey_guard(&mut self) -> Result<(), Breach> {
+        let Some(guard) = self.guard.clone() else { return Ok(()) };
+        let reply = match guard.receive() {
+            Ok(GuardOrder::Show(order)) => {
+                let shown = self.shown.show(&order);
+                // That has changed the mounts, and lost none.
+                let _ = wait::for_events(
+                    &mut [PollFd::new(&self.mounts, PollFlags::PRI)],
+                    Some(Duration::ZERO),
+                );
+                shown.step(format_args!("show {} in the sandbox", order.path)).map(|()| Vec::new())
+            }
+            Ok(GuardOrder::Rewrite { path, content }) => {
+                let rewritten = shown::rewrite(&root::stand_in(root::COPIES, &path), &content);
+                rewritten.step(format_args!("show {path} in the sandbox")).map(|()| Vec::new())
+            }
+            Ok(GuardOrder::RenewCovers) => self.renew_covers().map(|()| Ok(Vec::new()))?,
+            Ok(GuardOrder::Socket) => network::new_socket(AddressFamily::INET).map(|it| vec![it]),
+            Err(_) => {
+                self.guard = None;
+                return Ok(());
+            }
+        };
+        messages::send_reply(&guard, reply);
+        Ok(())
+    }
+}

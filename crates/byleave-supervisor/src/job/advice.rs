@@ -1,0 +1,230 @@
+//! Says what byleave has withheld from a command that may have suffered for it, and the one thing to do.
+
+use crate::view::SettingsCopy;
+use byleave_core::action::{Action, Program};
+use byleave_core::credential::{Credential, FORGES, Forge, policy_lines};
+use byleave_core::effect::{Command, Effect};
+use byleave_core::text::{base_name, quote, shorten};
+use byleave_host::caller::{self, Variables};
+use byleave_proxy::Destination;
+use std::path::Path;
+
+/// They read whatever they come across, and lose nothing by a notice.
+const SEARCHERS: &[&str] = &["grep", "egrep", "fgrep", "rg", "ag", "ack", "wc"];
+/// No program misses these.
+const OF_NO_USE: &[&str] = &["PWD", "OLDPWD", "SHLVL", "BYLEAVE_HOME"];
+const TOKEN_WORDS: &[&str] = &["TOKEN", "KEY", "SECRET", "AUTH", "PAT"];
+const MAX_VARIABLES: usize = 3;
+
+/// Programs that cannot do their usual work in any sandbox.
+const NEEDS_HOST: &[(&[&str], &str)] = &[
+    (&["sudo", "doas", "pkexec", "su"], "nothing in the sandbox can become root"),
+    (
+        &["ssh", "scp", "sftp", "ssh-add"],
+        "the sandbox has none of the user's SSH keys, and only git is lent them",
+    ),
+    (&["systemctl", "journalctl"], "the sandbox cannot reach the system's services"),
+    (&["ping", "traceroute"], "only TCP leaves the sandbox"),
+];
+
+/// What was kept from a command when it began.
+#[derive(Default)]
+pub struct Withheld {
+    variables: Vec<String>,
+    settings: Vec<SettingsCopy>,
+    credentials: Vec<Credential>,
+}
+
+/// What the supervisor has seen of a command that has ended.
+pub struct Observed<'a> {
+    pub action: &'a Action,
+    pub has_failed: bool,
+    pub reached: &'a [Destination],
+    /// The end of what it has printed.
+    pub last_output: &'a str,
+}
+
+fn commands(action: &Action) -> impl Iterator<Item = &Command> {
+    action.effects.iter().filter_map(|effect| match effect {
+        Effect::Command(command) => Some(command),
+        _ => None,
+    })
+}
+
+pub fn runs(action: &Action, programs: &[&str]) -> bool {
+    commands(action)
+        .filter_map(|it| it.words.first())
+        .any(|program| programs.contains(&base_name(&program.text)))
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+}
+
+/// Whether the text has `$NAME` or `${NAME}`.
+fn refers_to(text: &str, name: &str) -> bool {
+    text.split('$').skip(1).any(|rest| {
+        words(rest.trim_start_matches('{').trim_start_matches("env.")).next() == Some(name)
+    })
+}
+
+fn indented(lines: &str) -> String {
+    Vec::from_iter(lines.lines().map(|line| format!("  {line}"))).join("\n")
+}
+
+/// `None` if the command was only searching.
+pub fn on_hidden_read(action: &Action, file: &Path) -> Option<String> {
+    let mut programs =
+        commands(action).filter(|it| it.needs_rule).filter_map(|it| it.words.first());
+    let is_filter = |name: &str| {
+        SEARCHERS.contains(&name)
+            || ["head", "tail", "sort", "uniq", "cut", "find", "xargs"].contains(&name)
+    };
+    if runs(action, SEARCHERS) && programs.all(|program| is_filter(base_name(&program.text))) {
+        return None;
+    }
+    let name = quote(&file.strip_prefix(&action.cwd).unwrap_or(file).to_string_lossy());
+    let command = match &action.run.as_ref()?.program {
+        Program::Line(line)
+            if commands(action).count() > 1 || line.contains(['<', '>', '=', '&', '$', '*']) =>
+        {
+            format!("bash -c {}", quote(line))
+        }
+        program => program.shown(),
+    };
+    let command =
+        if command.len() > 200 || command.contains('\n') { "…".into() } else { command };
+    Some(format!(
+        "the command opened {name}, which is hidden, and got none of what is in it. If it needs the file, \
+         `byleave exec --secret {name} -- {command}` asks the user, who can save that as a rule; \
+         its values are then struck from the output"
+    ))
+}
+
+impl Withheld {
+    /// `passed` are the command's variables.
+    pub fn new(
+        passed: &Variables,
+        settings: Vec<SettingsCopy>,
+        credentials: &[Credential],
+    ) -> Self {
+        let is_dropped = |name: &str| {
+            !passed.iter().any(|(other, _)| other.as_os_str() == name) && !OF_NO_USE.contains(&name)
+        };
+        let set =
+            caller::variables().into_iter().filter(|(_, value)| !value.as_os_str().is_empty());
+        let variables = set
+            .filter_map(|(name, _)| {
+                name.to_str().filter(|it| it.len() > 2 && is_dropped(it)).map(str::to_owned)
+            })
+            .collect();
+        Self { variables, settings, credentials: credentials.to_vec() }
+    }
+
+    pub fn advice(&self, seen: &Observed<'_>) -> Vec<String> {
+        let forge = FORGES.iter().find(|forge| self.lacks(forge, seen));
+        let mut notes = Vec::from_iter(forge.map(|forge| self.on_forge(forge)));
+        let wanted = self.variables.iter().filter(|name| self.was_wanted(name, seen));
+        let others = wanted
+            .filter(|name| forge.is_none_or(|forge| !forge.variables.contains(&name.as_str())));
+        notes.extend(others.take(MAX_VARIABLES).map(|name| self.on_variable(name, seen)));
+        if seen.has_failed {
+            notes.extend(self.on_login(seen));
+            let needing = NEEDS_HOST.iter().filter(|(programs, _)| runs(seen.action, programs));
+            notes.extend(needing.map(|(_, why)| {
+                format!("{why}; if that is why it failed, `byleave exec --host -- …` asks the user")
+            }));
+        }
+        notes
+    }
+
+    fn has_credential_for(&self, destination: &Destination) -> bool {
+        self.credentials.iter().any(|it| it.is_for(&destination.host, destination.port))
+    }
+
+    fn lacks(&self, forge: &Forge, seen: &Observed<'_>) -> bool {
+        let has_one = self
+            .credentials
+            .iter()
+            .any(|it| forge.variables.contains(&it.env.as_str()) || it.is_for(forge.hosts[0], 443));
+        let is_passed = forge.variables.iter().any(|name| {
+            caller::variable(name).is_some() && !self.variables.iter().any(|it| it == name)
+        });
+        seen.has_failed && runs(seen.action, &[forge.program]) && !has_one && !is_passed
+    }
+
+    fn on_forge(&self, forge: &Forge) -> String {
+        let lines = forge.policy_lines(|name| self.variables.iter().any(|it| it == name));
+        format!(
+            "{} has no login in the sandbox. The user can run `byleave rules add-credential {}`, which adds these lines to \
+             their policy; commands can then use the token without seeing it:\n{}",
+            forge.program,
+            forge.name,
+            indented(&lines)
+        )
+    }
+
+    /// A line that names a variable has gone without it, even if it has succeeded.
+    fn was_wanted(&self, name: &str, seen: &Observed<'_>) -> bool {
+        let line = seen.action.line().unwrap_or_default();
+        if refers_to(&line, name) && !line.contains(&format!("{name}=")) {
+            return true;
+        }
+        let projects =
+            || std::fs::read_to_string(seen.action.cwd.join(".npmrc")).unwrap_or_default();
+        let is_in_settings = || {
+            self.settings.iter().any(|file| refers_to(&file.text, name))
+                || refers_to(&projects(), name)
+        };
+        let is_in_output = || {
+            name.chars().any(|c| c.is_ascii_uppercase())
+                && words(seen.last_output).any(|word| word == name)
+        };
+        seen.has_failed && (is_in_output() || (!seen.reached.is_empty() && is_in_settings()))
+    }
+
+    fn on_variable(&self, name: &str, seen: &Observed<'_>) -> String {
+        if let Some(forge) = FORGES.iter().find(|forge| {
+            forge.variables.contains(&name)
+                && seen.reached.iter().all(|it| forge.hosts.contains(&it.host.as_str()))
+        }) {
+            return format!("{name} is not passed into the sandbox. {}", self.on_forge(forge));
+        }
+        if !name.split('_').any(|word| TOKEN_WORDS.contains(&word)) {
+            return format!(
+                "{name} is not passed into the sandbox. The user can add it to their policy:\n  [sandbox]\n  env = [\"{name}\"]"
+            );
+        }
+        let reached = Vec::from_iter(seen.reached.iter().take(MAX_VARIABLES).map(as_host));
+        let hosts =
+            if reached.is_empty() { vec!["THE HOST THAT NEEDS IT".to_owned()] } else { reached };
+        format!(
+            "{name} is not passed into the sandbox. With these lines in the user's policy, commands can use it without \
+             seeing it, and each host that is listed gets it:\n{}",
+            indented(&policy_lines(name, &hosts))
+        )
+    }
+
+    fn on_login(&self, seen: &Observed<'_>) -> Option<String> {
+        let mut without = seen.reached.iter().filter(|it| !self.has_credential_for(it));
+        let (destination, file) = without.find_map(|destination| {
+            let file = self.settings.iter().find(|file| {
+                file.has_login && file.text.contains(&format!("//{}", destination.host))
+                    || file.has_login && file.text.contains(&format!("@{}", destination.host))
+            })?;
+            Some((destination, file))
+        })?;
+        Some(format!(
+            "the logins in {} are hidden from the sandbox. If {} wanted one, the user can export it as REGISTRY_TOKEN and add \
+             these lines to their policy:\n{}",
+            shorten(&file.path.to_string_lossy(), 200),
+            destination.host,
+            indented(&policy_lines("REGISTRY_TOKEN", &[as_host(destination)]))
+        ))
+    }
+}
+
+/// As a credential lists it.
+fn as_host(destination: &Destination) -> String {
+    if destination.port == 443 { destination.host.clone() } else { destination.to_string() }
+}

@@ -1,0 +1,242 @@
+//! The part of a job's preparation that only a sandboxed one has.
+
+use super::advice::Withheld;
+use super::broker::Broker;
+use super::new_protected_files;
+use crate::sandboxes::Member;
+use crate::supervisor::{Lifetime, Supervisor};
+use crate::tier::Tier;
+use crate::trial::explain;
+use crate::view::{self, Caches, Created, MountPoints, Plan};
+use crate::{environment, lock};
+use byleave_assess::private_home;
+use byleave_core::action::Profile;
+use byleave_core::scan::WorkspaceScan;
+use byleave_core::text::OsText;
+use byleave_core::{Failure, Result};
+use byleave_git::{Remotes, Setting};
+use byleave_guard::Boundary;
+use byleave_host::home::{Home, scratch_root};
+use byleave_host::programs::HostPrograms;
+use byleave_protocol::call::{GrantDetails, ScanWorkspace};
+use byleave_proxy::Credentials;
+use byleave_sandbox::{Program, Sandbox, Spec, Streams, Traps};
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+
+/// What the supervisor does for a job outside its sandbox.
+pub struct Outside {
+    pub programs: HostPrograms,
+    pub credentials: Option<Credentials>,
+    pub remotes: Option<Remotes>,
+}
+
+pub struct Confined {
+    pub created: Created,
+    /// These two are taken when the job starts.
+    pub boundary: Option<Boundary>,
+    pub outside: Option<Outside>,
+    /// The protected files that there are, if it could create more unasked.
+    pub protected: Option<HashSet<OsText>>,
+    pub mount_points: Option<Arc<MountPoints>>,
+    pub withheld: Withheld,
+    /// For the asker, before the command starts.
+    pub notes: Vec<String>,
+}
+
+pub struct Confining<'a> {
+    supervisor: &'a Supervisor,
+    own: &'a Home,
+    grant: &'a GrantDetails,
+    profile: &'a Profile,
+    programs: HostPrograms,
+    caches: &'a Caches,
+    /// A command that may change nothing has the plain tier's mounts.
+    pub tier: Tier,
+    own_sandbox: Option<Sandbox>,
+}
+
+impl<'a> Confining<'a> {
+    pub fn begin(
+        supervisor: &'a Supervisor,
+        own: &'a Home,
+        grant: &'a GrantDetails,
+        profile: &'a Profile,
+    ) -> Result<Self> {
+        static NO_CACHES: LazyLock<Caches> = LazyLock::new(Caches::default);
+        let session = &grant.session;
+        let roots = [&session.workspace]
+            .into_iter()
+            .chain(&session.options.add_dirs)
+            .chain(&profile.write)
+            .chain(&profile.granted_write);
+        let writable = roots.map(|root| root.to_path_buf()).chain([scratch_root()]).collect();
+        let programs = HostPrograms::new(
+            writable,
+            private_home::project_directory(session, own).join("outside"),
+        );
+        let caches = if grant.action.language().is_some() {
+            &NO_CACHES
+        } else {
+            let taken = supervisor
+                .caches
+                .get_or_init(|| Caches::take(session, own, |path| programs.is_writable(path)));
+            taken.as_ref().map_err(Failure::clone)?
+        };
+        // Its namespaces are made on another core meanwhile.
+        let is_alone = supervisor.lifetime == Lifetime::OneJob;
+        let own_sandbox = is_alone.then(|| supervisor.sandboxes.begin_alone(caches)).transpose()?;
+        let tier = if profile.can_write() { Tier::here() } else { Tier::Plain };
+        Ok(Self { supervisor, own, grant, profile, programs, caches, tier, own_sandbox })
+    }
+
+    pub fn finish(
+        mut self,
+        mut spec: Spec,
+        streams: Streams,
+        shell_files: Vec<PathBuf>,
+        broker: &impl Broker,
+    ) -> Result<(Program, Arc<Member>, Confined)> {
+        let Self { supervisor, own, grant, profile, tier, caches, .. } = self;
+        let GrantDetails { action, session, credentials, .. } = grant;
+        let is_unguarded = profile.can_write() && tier == Tier::Plain;
+        let protected = RefCell::new(HashSet::new());
+        let scan = |root: &Path| -> Result<WorkspaceScan> {
+            let scan =
+                broker.call(&ScanWorkspace { session: session.id.clone(), root: root.into() })?;
+            if is_unguarded {
+                protected.borrow_mut().extend(new_protected_files::taking_effect(&scan));
+            }
+            Ok(scan)
+        };
+        let created = Created::for_grants(action, profile, tier)?;
+        let (programs, authority) = (&self.programs, &supervisor.authority);
+        let plan = view::plan(view::Inputs {
+            grant,
+            profile,
+            own,
+            tier,
+            caches,
+            programs,
+            authority,
+            scan: &scan,
+            shell_files,
+        })?;
+        let (mount_points, outside) = (self.reserve_mount_points(&plan)?, self.outside(&plan));
+        let mut notes = Vec::from_iter(self.note_on_outer_repository(&plan));
+
+        spec.env = environment::for_sandbox(profile, &session.home, credentials, &plan);
+        spec.traps = match (Tier::here(), tier) {
+            (Tier::Plain, _) => None,
+            (Tier::Guarded, Tier::Plain) => Some(Traps::AllButChanges),
+            (Tier::Guarded, Tier::Guarded) => Some(Traps::All),
+        };
+        let withheld = Withheld::new(&spec.env, plan.settings, credentials);
+        let (program, member) = match self.own_sandbox.take() {
+            Some(sandbox) => {
+                (sandbox.prepare_alone(plan.view, spec, streams).map_err(explain)?, Arc::default())
+            }
+            None => supervisor
+                .sandboxes
+                .prepare_in_session(profile, caches, plan.view, spec, streams)?,
+        };
+        notes.extend(note_on_caches(&program));
+        let (boundary, protected) =
+            (Some(plan.boundary), is_unguarded.then(|| protected.into_inner()));
+        Ok((
+            program,
+            member,
+            Confined {
+                created,
+                boundary,
+                outside: Some(outside),
+                protected,
+                mount_points,
+                withheld,
+                notes,
+            },
+        ))
+    }
+
+    fn reserve_mount_points(&self, plan: &Plan) -> Result<Option<Arc<MountPoints>>> {
+        let Some(private_home) = &plan.boundary.private_home else { return Ok(None) };
+        let mut last = lock(&self.supervisor.mount_points);
+        last.take_if(|last| !self.profile.is_widened() && !last.can_serve(&plan.mount_points));
+        let reserved = match last.as_ref().filter(|last| last.can_serve(&plan.mount_points)) {
+            Some(last) => Arc::clone(last),
+            None => Arc::new(MountPoints::reserve(
+                plan.mount_points.clone(),
+                &self.grant.session.home,
+                private_home,
+            )?),
+        };
+        if !self.profile.is_widened() {
+            *last = Some(Arc::clone(&reserved));
+        }
+        reserved.make_way().map(|()| Some(reserved))
+    }
+
+    fn outside(&self, plan: &Plan) -> Outside {
+        let GrantDetails { action, session, credentials, .. } = self.grant;
+        let trust = &plan.trust;
+        let credentials = trust
+            .authority
+            .clone()
+            .map(|authority| Credentials::new(credentials.clone(), authority, trust.users.clone()));
+        // A command can move a repository that the session has made, and in the plain tier it can make any.
+        let repository =
+            plan.outer_repository.as_deref().unwrap_or(&session.workspace).join(".git");
+        let is_users = Tier::here() == Tier::Guarded
+            && repository.exists()
+            && !self.supervisor.made.has(&repository);
+        let setting = Setting {
+            programs: self.programs.clone(),
+            repository: is_users.then_some(repository),
+            redacted: plan.boundary.redacted.clone(),
+            trust: trust.users.clone(),
+        };
+        Outside {
+            programs: self.programs.clone(),
+            credentials,
+            remotes: action.language().is_none().then(|| Remotes::new(setting)),
+        }
+    }
+
+    fn note_on_outer_repository(&self, plan: &Plan) -> Option<String> {
+        let tree = plan
+            .outer_repository
+            .as_ref()
+            .filter(|_| super::advice::runs(&self.grant.action, &["git"]))?;
+        Some(format!(
+            "the workspace is only a part of the repository {0}, so git can change nothing, and takes the files outside the \
+             workspace for deleted; give it `-- .`, or the user can start a session with `--add-dir {0}`",
+            tree.display()
+        ))
+    }
+}
+
+/// For the first command that a supervisor runs.
+fn note_on_caches(program: &Program) -> Option<String> {
+    static HAS_TOLD: AtomicBool = AtomicBool::new(false);
+    let failure = program
+        .network
+        .as_ref()?
+        .layer_failure
+        .as_ref()
+        .filter(|_| !HAS_TOLD.swap(true, Ordering::Relaxed))?;
+    Some(format!(
+        "the packages that the user has downloaded cannot be reused here, and will be downloaded again: {failure}. \
+         For that, XDG_CACHE_HOME has to be on a local file system that is no overlay itself"
+    ))
+}
+
+impl Drop for Confined {
+    fn drop(&mut self) {
+        if let Some(own) = self.mount_points.take().and_then(Arc::into_inner) {
+            own.release();
+        }
+    }
+}
