@@ -6,6 +6,9 @@ use std::process::Command;
 
 const HOSTS: &str = "127.0.0.1 localhost\n127.0.0.2 inside.test\n";
 const USER_ID: u32 = 1000;
+/// Opens the namespace's low ports, since `gh` reaches GitHub only on 443, and then gives up the right that this takes.
+const OPEN_LOW_PORTS: &str = "echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start \
+    && exec setpriv --inh-caps=-all --ambient-caps=-all \"$@\"";
 
 /// Runs the calling test again in a network namespace that has only loopback, where `inside.test` is 127.0.0.2.
 /// There `BYLEAVE_TEST_ISOLATED` names a small disk of its own.
@@ -15,11 +18,11 @@ pub fn isolated(test: impl FnOnce()) {
     }
     let mut hosts = tempfile::NamedTempFile::new().unwrap();
     std::io::Write::write_all(&mut hosts, HOSTS.as_bytes()).unwrap();
-    run_again(&["--ro-bind", hosts.path().to_str().unwrap(), "/etc/hosts"], "");
+    run_again(&["--ro-bind", hosts.path().to_str().unwrap(), "/etc/hosts"], &[], "");
 }
 
-/// As [`isolated`], but as an ordinary user, with an `/etc` that the test may change. Whatever it leaves running ends
-/// with it.
+/// As [`isolated`], but as an ordinary user, with an `/etc` that the test may change and every port to listen on.
+/// Whatever it leaves running ends with it.
 pub fn as_ordinary_user(test: impl FnOnce()) {
     each_as_ordinary_user(&[""], |_| test());
 }
@@ -55,7 +58,7 @@ pub fn set_login_shell(shell: &str) {
     std::fs::write("/etc/passwd", accounts).unwrap();
 }
 
-fn is_inside() -> bool {
+pub fn is_inside() -> bool {
     let is_inside = std::env::var_os("BYLEAVE_TEST_ISOLATED").is_some();
     if is_inside {
         let devices = std::fs::read_to_string("/proc/net/dev").unwrap();
@@ -91,10 +94,11 @@ fn run_as_user(case: &str) {
     let (id, etc) = (USER_ID.to_string(), etc.path().to_str().unwrap());
     let user = ["--unshare-user", "--uid", &id, "--gid", &id, "--cap-drop", "ALL"];
     let own = ["--unshare-pid", "--proc", "/proc", "--bind", etc, "/etc"];
-    run_again(&[&user[..], &own].concat(), case);
+    let options = [&user[..], &own, &["--cap-add", "CAP_NET_ADMIN"]].concat();
+    run_again(&options, &["sh", "-c", OPEN_LOW_PORTS, "sh"], case);
 }
 
-fn run_again(options: &[&str], case: &str) {
+fn run_again(options: &[&str], launcher: &[&str], case: &str) {
     let disk = tempfile::tempdir_in("/var/tmp").unwrap();
     let output = Command::new("bwrap")
         .args(["--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"])
@@ -102,6 +106,7 @@ fn run_again(options: &[&str], case: &str) {
         .args(["--size", "500000000", "--tmpfs"])
         .arg(disk.path())
         .args(std::env::var_os("BYLEAVE_PICTURES").iter().flat_map(|_| ["--tmpfs", "/srv"]))
+        .args(launcher)
         .arg(std::env::current_exe().unwrap())
         .args([
             "--exact",
