@@ -2,9 +2,11 @@
 
 pub mod agent;
 pub mod cluster;
+pub mod forge;
 pub mod isolation;
 pub mod model;
 pub mod peer;
+pub mod person;
 pub mod recipe;
 pub mod server;
 pub mod session;
