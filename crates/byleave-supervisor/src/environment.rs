@@ -146,6 +146,9 @@ pub fn for_sandbox(
         // It outranks a repository's own `core.sshCommand`.
         set("GIT_SSH_COMMAND", ssh.into());
     }
+    if plan.outer_repository.is_some() {
+        set("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into());
+    }
     for name in CERTIFICATE_VARIABLES.iter().filter(|_| plan.trust.bundle.is_some()) {
         set(name, SandboxTrust::BUNDLE.into());
     }

@@ -6,6 +6,7 @@ mod created;
 mod git;
 mod home;
 mod mount_points;
+mod outer_repository;
 mod planner;
 mod protection;
 
@@ -17,7 +18,7 @@ pub use mount_points::{MountPoints, Points};
 use crate::tier::Tier;
 use crate::trust::{SandboxTrust, SessionAuthority};
 use byleave_assess::git::{shared_directory, work_tree};
-use byleave_assess::{logins, tool_files};
+use byleave_assess::{logins, private_home, tool_files};
 use byleave_core::Result;
 use byleave_core::action::Profile;
 use byleave_core::credential::Credential;
@@ -93,13 +94,10 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
         outer_repository = work_tree(&session.workspace, &session.home)
             .filter(|tree| !planner.is_in_root(tree))
             .map(Path::to_owned);
-        if let Some(tree) = &outer_repository {
-            let directories = [tree.join(".git")].into_iter().chain(shared_directory(tree));
-            roots.extend(
-                directories.filter(|it| !it.is_symlink()).map(|git| (git.into(), Access::Read)),
-            );
-        }
     }
+    let outer_directories =
+        outer_repository.as_deref().map(outer_repository::git_directories).unwrap_or_default();
+    roots.extend(outer_directories.iter().map(|git| (git.clone().into(), Access::Read)));
     for (root, access) in &roots {
         planner.bind(root, *access);
         if root.is_dir() {
@@ -144,6 +142,11 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
     if let Some((_, scan)) = workspace.filter(|_| !session.remote) {
         planner.add_git_settings(session, scan, &ignored, !is_submitted);
     }
+    if let Some(tree) = &outer_repository {
+        let kept = private_home::project_directory(session, own).join("index");
+        // An index that cannot be narrowed, as during a merge, is still right about the workspace.
+        let _ = planner.narrow_index(tree, &session.workspace, &session.home, &kept);
+    }
     planner.view.entry(resolve(&action.cwd)).or_insert(Mount::Directory);
     if private_home.is_some() {
         planner.keep_users_directories_apart(&session.home);
@@ -167,12 +170,7 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
         own,
     )?;
     (boundary.redacted, boundary.private_home) = (redacted, private_home);
-    boundary.for_reading.extend(
-        outer_repository
-            .iter()
-            .flat_map(|tree| [Some(tree.join(".git")), shared_directory(tree)])
-            .flatten(),
-    );
+    boundary.for_reading.extend(outer_directories);
     Ok(Plan { view, boundary, mount_points, settings, trust, outer_repository })
 }
 

@@ -68,7 +68,7 @@ impl State {
                 return reply_to(blocks, begun);
             }
         }
-        let ours = self.link.socket().map_err(|_| Errno::NETUNREACH)?;
+        let ours = self.link.sockets().map_err(|_| Errno::NETUNREACH)?;
         self.gate
             .connect(SocketAddr::new(ip, address.port()), PendingConnection::begin(socket, ours)?);
         reply_to(blocks, Err(Errno::INPROGRESS))

@@ -115,7 +115,9 @@ impl<'a> Sandboxed<'a> {
                 rewritten.step(format_args!("show {path} in the sandbox")).map(|()| Vec::new())
             }
             Ok(GuardOrder::RenewCovers) => self.renew_covers().map(|()| Ok(Vec::new()))?,
-            Ok(GuardOrder::Socket) => network::new_socket(AddressFamily::INET).map(|it| vec![it]),
+            Ok(GuardOrder::Sockets) => {
+                [AddressFamily::INET; 2].into_iter().map(network::new_socket).collect()
+            }
             Err(_) => {
                 self.guard = None;
                 return Ok(());

@@ -140,9 +140,9 @@ impl GuardLink {
         self.order(&GuardOrder::RenewCovers).map(|[]| ())
     }
 
-    /// An IPv4 socket for TCP, on the program's network.
-    pub fn socket(&self) -> Result<OwnedFd, Error> {
-        self.order(&GuardOrder::Socket).map(|[socket]| socket)
+    /// For a [`super::PendingConnection`].
+    pub fn sockets(&self) -> Result<[OwnedFd; 2], Error> {
+        self.order(&GuardOrder::Sockets)
     }
 
     fn order<const N: usize>(&self, order: &GuardOrder) -> Result<[OwnedFd; N], Error> {

@@ -51,8 +51,8 @@ pub enum GuardOrder {
         content: String,
     },
     RenewCovers,
-    /// The reply has an IPv4 socket of the sandbox's network.
-    Socket,
+    /// The reply has two IPv4 sockets of the sandbox's network.
+    Sockets,
 }
 
 /// The program is to see what stands at this path on the host, as far as a guard has made it.

@@ -1,8 +1,8 @@
 //! A program's TCP connection that waits for an answer, as it would for a slow server.
 //!
-//! The program's socket is sent to a socket of ours on the sandbox's loopback, which drops what arrives. So its
+//! The program's socket is sent to a listener of ours on the sandbox's loopback, which drops what arrives. So its
 //! `connect` is really in progress: an event loop goes on, and a signal or a timeout ends the wait as usual. To complete
-//! it, our socket connects back, which TCP takes for both sides opening at once. No socket of the host's network ever
+//! it, a socket of ours connects back from the same port, which TCP takes for both sides opening at once. No socket of the host's network ever
 //! enters the sandbox.
 
 use super::sys;
@@ -83,17 +83,27 @@ pub struct PendingConnection {
     number: i32,
     inode: u64,
     theirs: SocketAddr,
+    _listener: OwnedFd,
     /// `None` once it is complete.
     ours: Option<OwnedFd>,
 }
 
 impl PendingConnection {
-    /// `ours` is an unused IPv4 socket of the sandbox's network.
-    pub fn begin(socket: ProgramsSocket, ours: OwnedFd) -> std::io::Result<Self> {
-        sys::set_socket_option(ours.as_fd(), libc::IPPROTO_IP, libc::IP_MINTTL, UNREACHABLE_HOPS)?;
+    /// Takes two unused IPv4 sockets of the sandbox's network.
+    pub fn begin(socket: ProgramsSocket, [listener, ours]: [OwnedFd; 2]) -> std::io::Result<Self> {
+        sockopt::set_socket_reuseaddr(&ours, true)?;
+        sockopt::set_socket_reuseaddr(&listener, true)?;
         net::bind(&ours, &SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
-        net::listen(&ours, 1)?;
-        let port = SocketAddr::try_from(net::getsockname(&ours)?)?.port();
+        let address = SocketAddr::try_from(net::getsockname(&ours)?)?;
+        sys::set_socket_option(
+            listener.as_fd(),
+            libc::IPPROTO_IP,
+            libc::IP_MINTTL,
+            UNREACHABLE_HOPS,
+        )?;
+        net::bind(&listener, &address)?;
+        net::listen(&listener, 1)?;
+        let port = address.port();
         let mut loopback = IpAddr::from(Ipv4Addr::LOCALHOST);
         if sockopt::socket_domain(&socket.copy)? == AddressFamily::INET6 {
             let _ = sockopt::set_ipv6_v6only(&socket.copy, false);
@@ -120,6 +130,7 @@ impl PendingConnection {
             process: socket.process,
             number: socket.number,
             theirs: SocketAddr::new(theirs.ip().to_canonical(), theirs.port()),
+            _listener: listener,
             ours: Some(ours),
         })
     }
@@ -132,20 +143,12 @@ impl PendingConnection {
         (inode(&copy) == Ok(self.inode) && events(&copy, Duration::ZERO).is_empty()).then_some(copy)
     }
 
-    pub fn is_waiting(&self) -> bool {
-        self.waiting_socket().is_some()
-    }
-
     /// Returns our end of the connection.
     pub fn complete(mut self) -> std::io::Result<TcpStream> {
         // While it is held, no other job can take its port.
         let _theirs = self.waiting_socket().ok_or(Errno::CONNABORTED)?;
         let ours = self.ours.as_ref().ok_or(Errno::ISCONN)?;
-        let address = net::getsockname(ours)?;
         sockopt::set_socket_timeout(ours, sockopt::Timeout::Send, Some(Duration::from_secs(5)))?;
-        net::shutdown(ours, Shutdown::Read)?;
-        sys::set_socket_option(ours.as_fd(), libc::IPPROTO_IP, libc::IP_MINTTL, 0)?;
-        net::bind(ours, &address)?;
         net::connect(ours, &self.theirs)?;
         sockopt::set_socket_timeout(ours, sockopt::Timeout::Send, None)?;
         Ok(self.ours.take().ok_or(Errno::ISCONN)?.into())

@@ -7,7 +7,7 @@ use byleave_core::effect::{Command, Effect};
 use byleave_core::text::{base_name, quote, shorten};
 use byleave_host::caller::{self, Variables};
 use byleave_proxy::Destination;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// They read whatever they come across, and lose nothing by a notice.
 const SEARCHERS: &[&str] = &["grep", "egrep", "fgrep", "rg", "ag", "ack", "wc"];
@@ -28,11 +28,12 @@ const NEEDS_HOST: &[(&[&str], &str)] = &[
 ];
 
 /// What was kept from a command when it began.
-#[derive(Default)]
 pub struct Withheld {
     variables: Vec<String>,
     settings: Vec<SettingsCopy>,
     credentials: Vec<Credential>,
+    /// The repository of which the workspace is only a part.
+    outer_repository: Option<PathBuf>,
 }
 
 /// What the supervisor has seen of a command that has ended.
@@ -51,7 +52,7 @@ fn commands(action: &Action) -> impl Iterator<Item = &Command> {
     })
 }
 
-pub fn runs(action: &Action, programs: &[&str]) -> bool {
+fn runs(action: &Action, programs: &[&str]) -> bool {
     commands(action)
         .filter_map(|it| it.words.first())
         .any(|program| programs.contains(&base_name(&program.text)))
@@ -107,6 +108,7 @@ impl Withheld {
         passed: &Variables,
         settings: Vec<SettingsCopy>,
         credentials: &[Credential],
+        outer_repository: Option<PathBuf>,
     ) -> Self {
         let is_dropped = |name: &str| {
             !passed.iter().any(|(other, _)| other.as_os_str() == name) && !OF_NO_USE.contains(&name)
@@ -118,7 +120,7 @@ impl Withheld {
                 name.to_str().filter(|it| it.len() > 2 && is_dropped(it)).map(str::to_owned)
             })
             .collect();
-        Self { variables, settings, credentials: credentials.to_vec() }
+        Self { variables, settings, credentials: credentials.to_vec(), outer_repository }
     }
 
     pub fn advice(&self, seen: &Observed<'_>) -> Vec<String> {
@@ -130,6 +132,15 @@ impl Withheld {
         notes.extend(others.take(MAX_VARIABLES).map(|name| self.on_variable(name, seen)));
         if seen.has_failed {
             notes.extend(self.on_login(seen));
+            if let Some(tree) =
+                self.outer_repository.as_ref().filter(|_| runs(seen.action, &["git"]))
+            {
+                notes.push(format!(
+                    "the workspace is only a part of the repository {0}, so git can change nothing; for that, the user \
+                     can start a session with `--workspace {0}`",
+                    tree.display()
+                ));
+            }
             let needing = NEEDS_HOST.iter().filter(|(programs, _)| runs(seen.action, programs));
             notes.extend(needing.map(|(_, why)| {
                 format!("{why}; if that is why it failed, `byleave exec --host -- …` asks the user")

@@ -126,7 +126,6 @@ impl<'a> Confining<'a> {
             shell_files,
         })?;
         let (mount_points, outside) = (self.reserve_mount_points(&plan)?, self.outside(&plan));
-        let mut notes = Vec::from_iter(self.note_on_outer_repository(&plan));
 
         spec.env = environment::for_sandbox(profile, &session.home, credentials, &plan);
         spec.traps = match (Tier::here(), tier) {
@@ -134,7 +133,7 @@ impl<'a> Confining<'a> {
             (Tier::Guarded, Tier::Plain) => Some(Traps::AllButChanges),
             (Tier::Guarded, Tier::Guarded) => Some(Traps::All),
         };
-        let withheld = Withheld::new(&spec.env, plan.settings, credentials);
+        let withheld = Withheld::new(&spec.env, plan.settings, credentials, plan.outer_repository);
         let (program, member) = match self.own_sandbox.take() {
             Some(sandbox) => {
                 (sandbox.prepare_alone(plan.view, spec, streams).map_err(explain)?, Arc::default())
@@ -143,7 +142,7 @@ impl<'a> Confining<'a> {
                 .sandboxes
                 .prepare_in_session(profile, caches, plan.view, spec, streams)?,
         };
-        notes.extend(note_on_caches(&program));
+        let notes = Vec::from_iter(note_on_caches(&program));
         let (boundary, protected) =
             (Some(plan.boundary), is_unguarded.then(|| protected.into_inner()));
         Ok((
@@ -203,18 +202,6 @@ impl<'a> Confining<'a> {
             credentials,
             remotes: action.language().is_none().then(|| Remotes::new(setting)),
         }
-    }
-
-    fn note_on_outer_repository(&self, plan: &Plan) -> Option<String> {
-        let tree = plan
-            .outer_repository
-            .as_ref()
-            .filter(|_| super::advice::runs(&self.grant.action, &["git"]))?;
-        Some(format!(
-            "the workspace is only a part of the repository {0}, so git can change nothing, and takes the files outside the \
-             workspace for deleted; give it `-- .`, or the user can start a session with `--add-dir {0}`",
-            tree.display()
-        ))
     }
 }
 

@@ -127,7 +127,7 @@ fn a_request_that_changes_something_waits_and_shows_its_method_path_and_body() {
                 [format!("{method} api.github.com/repos/team/app")]
             );
             let effect = json!({
-                "kind": "request", "method": method, "domain": "api.github.com", "port": 443,
+                "kind": "api_call", "method": method, "domain": "api.github.com", "port": 443,
                 "path": "/repos/team/app", "credential": "GH_TOKEN",
             });
             assert_eq!(requests[0]["effects"], json!([effect]));

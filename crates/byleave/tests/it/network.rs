@@ -20,7 +20,7 @@ fn with_server(test: impl FnOnce(World, u16, std::sync::mpsc::Receiver<String>))
 fn fifty_connections_of_each_kind_raise_one_request() {
     with_server(|world, port, seen| {
         let url = format!("http://127.0.0.2:{port}/todo.txt");
-        world.write("fetch.sh", format!("#!/bin/bash\nfor i in {{1..50}}; do curl -s {url} & done; wait; curl -sp {url}; curl -s -x $SOCKS_PROXY {url}; ! curl -s --noproxy '*' {url}"));
+        world.write("fetch.sh", format!("#!/bin/bash\nfor i in {{1..50}}; do curl -s {url} & done; wait; curl -sp {url}; curl -s -x $SOCKS_PROXY {url}; curl -s --noproxy '*' {url}"));
         for _ in 0..2 {
             let (running, request) =
                 (world.start("exec --session s -- ./fetch.sh"), world.request());
@@ -34,8 +34,8 @@ fn fifty_connections_of_each_kind_raise_one_request() {
             );
             assert!(seen.try_recv().is_err());
             world.allow(&request);
-            assert_eq!(running.done().ok(), "outside\n".repeat(52));
-            assert_eq!(seen.try_iter().count(), 52);
+            assert_eq!(running.done().ok(), "outside\n".repeat(53));
+            assert_eq!(seen.try_iter().count(), 53);
         }
         assert_eq!(world.list("sessions")[0]["provenance"]["external"], true);
     });
