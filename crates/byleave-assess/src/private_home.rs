@@ -9,8 +9,32 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// They start with a dot, but whoever writes to one means the user's own.
-const SHELL_START_UP: &[&str] =
-    &[".profile", ".bashrc", ".bash_profile", ".bash_login", ".zshrc", ".zshenv", ".zprofile"];
+const SHELL_START_UP: &[&str] = &[
+    ".profile",
+    ".bashrc",
+    ".bash_aliases",
+    ".bash_profile",
+    ".bash_login",
+    ".bash_logout",
+    ".zshrc",
+    ".zshenv",
+    ".zprofile",
+    ".zlogin",
+    ".cshrc",
+    ".tcshrc",
+    ".kshrc",
+];
+/// The same holds for these, but they lie among the tools' own files. So a change to one is only reported.
+pub const USERS_OWN: &[&str] = &[
+    ".config/fish/config.fish",
+    ".config/fish/conf.d",
+    ".config/autostart",
+    ".config/systemd/user",
+    ".ssh/authorized_keys",
+    ".ssh/config",
+    ".local/bin",
+    ".cargo/bin",
+];
 /// In these, each tool has a directory of its own.
 const SHARED_BY_TOOLS: &[&str] = &[".cache", ".config", ".local/share", ".local/state", ".local"];
 

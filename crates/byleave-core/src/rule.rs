@@ -9,7 +9,6 @@ pub use path::PathPattern;
 use crate::Timestamp;
 use crate::effect::{Effect, Place};
 use crate::id::{SessionId, TurnId};
-use crate::session::Session;
 use crate::text::{self, OsText};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -124,15 +123,6 @@ pub struct SavedRule {
 }
 
 impl SavedRule {
-    pub fn holds_in(&self, session: &Session, turn: &str) -> bool {
-        let lasts = match self.lifetime {
-            Lifetime::Always => true,
-            Lifetime::Session => self.session == session.id,
-            Lifetime::Turn => self.session == session.id && self.turn == turn,
-        };
-        lasts && self.owner == session.owner && self.project == session.project
-    }
-
     pub fn compile(&self) -> Result<Rule, PatternError> {
         let origin = format!("saved rule {}", self.id);
         Ok(Rule { id: self.id.clone(), ..Rule::new(RuleSpec { origin, ..self.spec.clone() })? })

@@ -4,7 +4,7 @@ use crate::Timestamp;
 use crate::effect::{Effect, Place};
 use crate::id::{LaunchId, SessionId, TurnId};
 use crate::mode::Mode;
-use crate::rule::RuleSpec;
+use crate::rule::{Lifetime, RuleSpec, SavedRule};
 use crate::text::OsText;
 use serde::{Deserialize, Serialize};
 
@@ -101,6 +101,18 @@ pub struct Session {
     pub epoch: u64,
     pub ended: bool,
     pub created_at: Timestamp,
+}
+
+impl Session {
+    /// Whether a saved rule holds in this turn of the session.
+    pub fn has_rule(&self, rule: &SavedRule, turn: &str) -> bool {
+        let lasts = match rule.lifetime {
+            Lifetime::Always => true,
+            Lifetime::Session => rule.session == self.id,
+            Lifetime::Turn => rule.session == self.id && rule.turn == turn,
+        };
+        lasts && rule.owner == self.owner && rule.project == self.project
+    }
 }
 
 /// A process, told apart from a later one with the same number by its start time.

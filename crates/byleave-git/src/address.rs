@@ -139,7 +139,9 @@ impl fmt::Display for Address {
             .map_or(String::new(), |user| format!("{user}@"));
         let port = self.port.map_or(String::new(), |port| format!(":{port}"));
         match scheme {
-            Scheme::Ssh if port.is_empty() && !path.starts_with('/') => write!(f, "{user}{host}:{path}"),
+            Scheme::Ssh if port.is_empty() && !path.starts_with('/') => {
+                write!(f, "{user}{host}:{path}")
+            }
             Scheme::Ssh if path.starts_with('~') => write!(f, "ssh://{user}{host}{port}/{path}"),
             Scheme::Ssh if !path.starts_with('/') => write!(f, "[{user}{host}{port}]:{path}"),
             _ => write!(f, "{scheme}://{user}{host}{port}{path}"),

@@ -1,16 +1,12 @@
 //! Runs the user's own programs on the host, on a command's behalf, so that nothing which a sandbox wrote can run.
 
 use crate::caller::{self, Variables};
+use crate::home;
 use crate::path::resolve_noting;
-use crate::{home, wait};
 use byleave_core::{Context, Failure, Result};
-use rustix::process::{Pid, PidfdFlags, Signal};
 use std::ffi::OsStr;
-use std::io::{Seek, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Command, Output, Stdio};
 
 #[derive(Clone)]
 pub struct HostPrograms {
@@ -89,13 +85,10 @@ impl HostPrograms {
 }
 
 pub fn run(command: &mut Command, input: &[u8]) -> Result<Output> {
-    let mut run = || {
-        // A file, so that neither side waits for the other to read.
-        let mut file = std::fs::File::from(crate::os::program::file_in_memory(b"")?);
-        file.write_all(input).and_then(|()| file.rewind())?;
-        command.stdin(file).output()
-    };
-    run().doing(format_args!("run {}", command.get_program().display()))
+    // A file, so that neither side waits for the other to read.
+    let output =
+        crate::os::program::file_in_memory(input).and_then(|file| command.stdin(file).output());
+    output.doing(format_args!("run {}", command.get_program().display()))
 }
 
 /// Fails unless it succeeds.
@@ -110,43 +103,4 @@ pub fn output_of(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
         command.get_program().display(),
         output.status
     )))
-}
-
-/// Dropping it kills the program, with what that has started.
-pub struct Running {
-    child: Child,
-    exit: OwnedFd,
-}
-
-impl Running {
-    pub fn start(command: &mut Command) -> Result<Self> {
-        let doing = format!("run {}", command.get_program().display());
-        let child = command.process_group(0).spawn().doing(&doing)?;
-        let exit = rustix::process::pidfd_open(Pid::from_child(&child), PidfdFlags::empty())
-            .doing(&doing)?;
-        Ok(Self { child, exit })
-    }
-
-    pub fn has_ended(&self) -> bool {
-        wait::has_input(self.exit.as_fd())
-    }
-
-    /// Returns its status. Gives up when `wanter` is readable, as a connection is once it has closed.
-    pub fn wait_while_open(mut self, wanter: BorrowedFd<'_>) -> Result<u8> {
-        if let [false, _] =
-            wait::for_input([Some(self.exit.as_fd()), Some(wanter)], None).doing("wait")?
-        {
-            return Err(Failure::new("the command went away"));
-        }
-        Ok(self.child.wait().doing("wait")?.code().map_or(1, |code| code as u8))
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if let Ok(None) = self.child.try_wait() {
-            let _ = rustix::process::kill_process_group(Pid::from_child(&self.child), Signal::KILL);
-            let _ = self.child.wait();
-        }
-    }
 }

@@ -1,7 +1,8 @@
 //! Where a connection goes.
 
-use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use crate::TIMEOUT;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
+use std::{fmt, io};
 
 /// In one spelling, so that what is approved is what is connected to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,6 +68,15 @@ impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.host, self.port)
     }
+}
+
+/// To the first that answers.
+pub(super) fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let mut failure = io::Error::other("it has no address");
+    let connected = addresses.iter().find_map(|address| {
+        TcpStream::connect_timeout(address, TIMEOUT).map_err(|error| failure = error).ok()
+    });
+    connected.ok_or(failure)
 }
 
 pub(super) fn is_public(address: IpAddr) -> bool {

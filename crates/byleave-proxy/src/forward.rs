@@ -1,7 +1,8 @@
 //! Takes a program's HTTP requests, and passes each on to its server.
 
 use crate::http::{self, Body, Client, Refusal};
-use crate::reach::{Route, Server, reach};
+use crate::reach::{Server, reach};
+use crate::upstream::Route;
 use crate::{ConnectPolicy, Destination, tunnel};
 use hyper::body::Incoming;
 use hyper::upgrade::{self, OnUpgrade};
@@ -121,15 +122,25 @@ pub fn serve_as_proxy(client: TcpStream, policy: &dyn ConnectPolicy) -> io::Resu
     let Some((client, early, server)) = tunnel else { return Ok(()) };
     client.set_nonblocking(false)?;
     if early.is_empty() {
-        return tunnel::carry(client, server, policy);
+        return carry(client, server, policy);
     }
     (&*server.stream).write_all(&early)?;
     tunnel::join(&client, &server.stream);
     Ok(())
 }
 
+/// For a connection whose server has been reached.
+pub fn carry(client: TcpStream, server: Server, policy: &dyn ConnectPolicy) -> io::Result<()> {
+    let has_credential = policy.credentials().is_some_and(|it| it.has_any_for(&server.destination));
+    if has_credential || server.relay.is_some() {
+        return serve_as_server(client, server, policy);
+    }
+    tunnel::join(&client, &server.stream);
+    Ok(())
+}
+
 /// The client takes this for the server itself, and speaks HTTP with or without TLS.
-pub fn serve_as_server(
+fn serve_as_server(
     client: TcpStream,
     server: Server,
     policy: &dyn ConnectPolicy,

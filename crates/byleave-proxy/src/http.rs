@@ -4,7 +4,8 @@
 //! person is asked.
 
 pub use crate::reach::Refusal;
-use crate::reach::{Route, Server, reach};
+use crate::reach::{Server, reach};
+use crate::upstream::Route;
 use crate::{ConnectPolicy, Destination};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};

@@ -9,6 +9,7 @@ pub mod http;
 mod names;
 mod reach;
 mod socks;
+mod socks_server;
 pub mod tls;
 mod tunnel;
 mod upstream;
@@ -54,20 +55,40 @@ pub trait ConnectPolicy: Send + Sync {
     fn report(&self, refusal: &str);
 }
 
-/// The variables that lead programs to the proxy, and past it to the sandbox's own loopback.
-pub fn variables(port: u16) -> Vec<(OsString, OsString)> {
-    let (http, socks) = (format!("http://127.0.0.1:{port}"), format!("socks5h://127.0.0.1:{port}"));
-    let named = [
-        ("http_proxy", http.as_str()),
-        ("https_proxy", &http),
-        ("all_proxy", &http),
-        ("socks_proxy", &socks),
-        ("no_proxy", "localhost,127.0.0.1,::1,0.0.0.0"),
-    ];
-    let both_cases = named.iter().flat_map(|(name, value)| {
-        [((*name).into(), value.into()), (name.to_uppercase().into(), value.into())]
-    });
-    both_cases.chain([("NODE_USE_ENV_PROXY".into(), "1".into())]).collect()
+/// Which programs are sent to the proxy's port.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum ProxyUse {
+    /// Only those that are pointed at `$SOCKS_PROXY`. The others dial as on the host, since many behave differently
+    /// behind a proxy.
+    OnRequest,
+    /// All that follow the usual variables.
+    Always,
+}
+
+impl ProxyUse {
+    /// For a sandbox whose programs can dial. If the user has a proxy, their programs are used to one.
+    pub fn of_caller() -> Self {
+        if upstream::has_users_proxy() { Self::Always } else { Self::OnRequest }
+    }
+
+    pub fn variables(self, port: u16) -> Vec<(OsString, OsString)> {
+        let (http, socks) =
+            (format!("http://127.0.0.1:{port}"), format!("socks5h://127.0.0.1:{port}"));
+        let mut named = vec![("socks_proxy", socks.as_str())];
+        if self == Self::Always {
+            named.extend(
+                ["http_proxy", "https_proxy", "all_proxy"].map(|name| (name, http.as_str())),
+            );
+            named.extend([
+                ("no_proxy", "localhost,127.0.0.1,::1,0.0.0.0"),
+                ("node_use_env_proxy", "1"),
+            ]);
+        }
+        let both_cases = |(name, value): (&str, &str)| {
+            [(name.into(), value.into()), (name.to_uppercase().into(), value.into())]
+        };
+        named.into_iter().flat_map(both_cases).collect()
+    }
 }
 
 /// Serves one connection to the proxy's port, which speaks HTTP, CONNECT and SOCKS5, to its end.
@@ -76,7 +97,7 @@ pub fn serve(client: TcpStream, policy: &dyn ConnectPolicy) -> io::Result<()> {
     let mut first = [0];
     client.peek(&mut first)?;
     if first == [socks::VERSION] {
-        socks::serve(client, policy)
+        socks_server::serve(client, policy)
     } else {
         forward::serve_as_proxy(client, policy)
     }
@@ -93,7 +114,7 @@ pub fn serve_dialled(
         return serve(accept()?, policy);
     }
     match reach::dial(destination, policy) {
-        Ok(server) => tunnel::carry(accept()?, server, policy),
+        Ok(server) => forward::carry(accept()?, server, policy),
         // The policy has been told why.
         Err(_) => Ok(()),
     }

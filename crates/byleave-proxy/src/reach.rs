@@ -1,20 +1,12 @@
 //! Connects to a destination if the policy lets it, and resolves its name only then.
 
-use crate::address::is_public;
-use crate::upstream::Upstream;
-use crate::{ConnectPolicy, Destination, TIMEOUT};
+use crate::address::{connect, is_public};
+use crate::upstream::{Route, Upstream};
+use crate::{ConnectPolicy, Destination};
 use hyper::StatusCode;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
-
-/// What a connection is for, which decides whether and how it goes through the user's own proxy.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Route {
-    Tunnel,
-    PlainHttp,
-    Direct,
-}
 
 pub struct Server {
     pub destination: Destination,
@@ -113,12 +105,4 @@ fn resolve(destination: &Destination) -> io::Result<Vec<SocketAddr>> {
         return Ok(own.map(|ip| SocketAddr::new(ip, destination.port)).into());
     }
     Ok((destination.bare_host(), destination.port).to_socket_addrs()?.collect())
-}
-
-pub fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
-    let mut failure = io::Error::other("it has no address");
-    let connected = addresses.iter().find_map(|address| {
-        TcpStream::connect_timeout(address, TIMEOUT).map_err(|error| failure = error).ok()
-    });
-    connected.ok_or(failure)
 }

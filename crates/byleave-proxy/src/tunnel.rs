@@ -1,18 +1,6 @@
-//! Carries a connection whose server has been reached.
+//! Joins two connections, without looking at what they carry.
 
-use crate::reach::Server;
-use crate::{ConnectPolicy, forward};
-use std::io;
 use std::net::{Shutdown, TcpStream};
-
-pub fn carry(client: TcpStream, server: Server, policy: &dyn ConnectPolicy) -> io::Result<()> {
-    let has_credential = policy.credentials().is_some_and(|it| it.has_any_for(&server.destination));
-    if has_credential || server.relay.is_some() {
-        return forward::serve_as_server(client, server, policy);
-    }
-    join(&client, &server.stream);
-    Ok(())
-}
 
 /// Moves bytes both ways until both sides have finished.
 pub fn join(left: &TcpStream, right: &TcpStream) {

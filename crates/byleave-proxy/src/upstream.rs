@@ -1,6 +1,6 @@
 //! The user's own proxy, from the caller's environment.
 
-use crate::reach::{self, Route};
+use crate::address::connect;
 use crate::socks::{read, read_address};
 use crate::{Destination, TIMEOUT};
 use base64::Engine;
@@ -9,7 +9,16 @@ use hyper::header::HeaderValue;
 use std::io::{self, Write};
 use std::net::TcpStream;
 
+const VARIABLES: &[&str] = &["https_proxy", "http_proxy", "all_proxy"];
 const MAX_HEAD: usize = 64 * 1024;
+
+/// What a connection is for, which decides whether and how it goes through the user's own proxy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Tunnel,
+    PlainHttp,
+    Direct,
+}
 
 pub struct Upstream(url::Url);
 
@@ -41,10 +50,12 @@ fn parse(setting: &str) -> Option<url::Url> {
     url.filter(|url| ["http", "socks5", "socks5h"].contains(&url.scheme()))
 }
 
+pub fn has_users_proxy() -> bool {
+    VARIABLES.iter().any(|name| variable(name).is_some())
+}
+
 pub fn is_users_proxy(destination: &Destination) -> bool {
-    let urls = ["https_proxy", "http_proxy", "all_proxy"]
-        .into_iter()
-        .filter_map(|name| parse(&variable(name)?));
+    let urls = VARIABLES.iter().filter_map(|name| parse(&variable(name)?));
     let mut proxies = urls.filter_map(|url| {
         Destination::new(url.host_str()?, url.port_or_known_default().unwrap_or(1080))
     });
@@ -96,13 +107,10 @@ impl Upstream {
         destination: &Destination,
         route: Route,
     ) -> io::Result<(TcpStream, Option<Self>)> {
-        let mut server = self
-            .0
-            .socket_addrs(|| Some(1080))
-            .and_then(|addresses| reach::connect(&addresses))
-            .map_err(|error| {
-                io::Error::other(format!("your upstream proxy cannot be reached: {error}"))
-            })?;
+        let mut server =
+            self.0.socket_addrs(|| Some(1080)).and_then(|addresses| connect(&addresses)).map_err(
+                |error| io::Error::other(format!("your upstream proxy cannot be reached: {error}")),
+            )?;
         server.set_read_timeout(Some(TIMEOUT))?;
         let accepted = match self.0.scheme() {
             "http" if route == Route::PlainHttp => return Ok((server, Some(self))),

@@ -5,6 +5,7 @@ use byleave_core::text::OsText;
 use byleave_host::caller::Variables;
 use byleave_host::os::attributes::Attributes;
 use byleave_host::terminal::TerminalUse;
+use byleave_proxy::ProxyUse;
 use serde::{Deserialize, Serialize};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -33,6 +34,7 @@ pub struct Spec {
     pub limits: Option<Limits>,
     /// Which of its calls go to a guard. Only in a sandbox.
     pub traps: Option<Traps>,
+    pub proxy_use: ProxyUse,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +64,7 @@ impl Spec {
             shares_group: false,
             limits: None,
             traps: None,
+            proxy_use: ProxyUse::Always,
         }
     }
 }

@@ -23,6 +23,7 @@ pub fn warning() -> Option<String> {
     Some(format!(
         "the sandbox runs in its plain tier, without the write guard, because {why}. \
          Protected files that exist are read-only, git's configuration too; a new one is only reported afterwards; \
+         only programs that follow $HTTPS_PROXY have a network, and none reaches your localhost; \
          and undo covers only the workspace's files that git does not ignore"
     ))
 }

@@ -88,12 +88,12 @@ struct WrittenRule {
     socket: List,
     push: List,
     api: List,
+    secrets: List,
+    force: bool,
     except: List,
     message: Option<String>,
     matches: List,
     host: bool,
-    secrets: List,
-    force: bool,
 }
 
 #[derive(Default, Deserialize)]

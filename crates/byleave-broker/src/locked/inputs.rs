@@ -58,7 +58,7 @@ impl Inputs for LiveInputs<'_> {
     fn rules(&self, session: &Session, turn: &TurnId) -> Result<Vec<&Rule>> {
         let rules =
             self.rules.get_or_init(|| self.load_rules(session)).as_ref().map_err(Failure::clone)?;
-        let saved = rules.saved.iter().filter(|(saved, _)| saved.holds_in(session, turn));
+        let saved = rules.saved.iter().filter(|(saved, _)| session.has_rule(saved, turn));
         let configured = rules.policy.rules.iter().chain(rules.agents_own.iter());
         Ok(configured.chain(saved.map(|(_, rule)| rule)).collect())
     }

@@ -55,7 +55,7 @@ fn opened(caller: &Caller<'_>, session: Session) -> Result<Opened> {
     let mut settings = policy.settings.clone();
     let saved = caller.broker.saved_rules(&caller.broker.database)?;
     let turn = session.turn.clone().unwrap_or_default();
-    let own = saved.iter().map(|(rule, _)| rule).filter(|rule| rule.holds_in(&session, &turn));
+    let own = saved.iter().map(|(rule, _)| rule).filter(|rule| session.has_rule(rule, &turn));
     settings.giving.extend(byleave_assess::policy::giving(own.map(|rule| &rule.spec)));
     Ok(Opened { session, settings, warnings: policy.warnings.clone() })
 }

@@ -7,7 +7,7 @@ use crate::address::{Address, Scheme};
 use crate::messages::Outcome;
 use byleave_core::text::quote;
 use byleave_core::{Context, Failure, Result};
-use byleave_host::programs::Running;
+use byleave_host::os::running::Running;
 use std::fs::File;
 use std::io::{self, BufReader, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsFd, OwnedFd};

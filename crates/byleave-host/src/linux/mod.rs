@@ -10,6 +10,7 @@ pub mod paths;
 pub mod process;
 pub mod program;
 pub mod removals;
+pub mod running;
 pub mod signals;
 pub mod socket;
 pub mod waker;

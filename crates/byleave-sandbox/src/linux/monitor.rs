@@ -169,7 +169,7 @@ impl<'a> Monitor<'a> {
         command.args(arguments.iter().map(|word| word.as_os_str())).env_clear();
         command.envs(spec.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())));
         if let Some(sandboxed) = &self.sandboxed {
-            command.envs(byleave_proxy::variables(sandboxed.proxy_port));
+            command.envs(spec.proxy_use.variables(sandboxed.proxy_port));
         }
         if !spec.shares_group {
             command.process_group(0);

@@ -40,6 +40,7 @@ pub struct Withheld {
 pub struct Observed<'a> {
     pub action: &'a Action,
     pub has_failed: bool,
+    pub unwritten: Option<&'a Path>,
     pub reached: &'a [Destination],
     /// The end of what it has printed.
     pub last_output: &'a str,
@@ -102,6 +103,13 @@ pub fn on_hidden_read(action: &Action, file: &Path) -> Option<String> {
     ))
 }
 
+pub fn on_unwritten(path: &Path) -> String {
+    format!(
+        "the sandbox kept the command from writing {0}; if it needs that, `byleave exec --write {0} -- …` asks the user for it",
+        path.display()
+    )
+}
+
 impl Withheld {
     /// `passed` are the command's variables.
     pub fn new(
@@ -130,10 +138,23 @@ impl Withheld {
         let others = wanted
             .filter(|name| forge.is_none_or(|forge| !forge.variables.contains(&name.as_str())));
         notes.extend(others.take(MAX_VARIABLES).map(|name| self.on_variable(name, seen)));
+        // A line can go on after one of its programs has complained.
+        let has_mattered =
+            |path: &&Path| seen.has_failed || seen.last_output.contains(&*path.to_string_lossy());
+        let is_outer_repositorys =
+            |path: &Path| self.outer_repository.as_ref().is_some_and(|tree| path.starts_with(tree));
+        notes.extend(
+            seen.unwritten
+                .filter(has_mattered)
+                .filter(|path| !is_outer_repositorys(path))
+                .map(on_unwritten),
+        );
         if seen.has_failed {
             notes.extend(self.on_login(seen));
-            if let Some(tree) =
-                self.outer_repository.as_ref().filter(|_| runs(seen.action, &["git"]))
+            if let Some(tree) = self
+                .outer_repository
+                .as_ref()
+                .filter(|_| seen.unwritten.is_some_and(is_outer_repositorys))
             {
                 notes.push(format!(
                     "the workspace is only a part of the repository {0}, so git can change nothing; for that, the user \

@@ -19,7 +19,7 @@ use byleave_guard::Boundary;
 use byleave_host::home::{Home, scratch_root};
 use byleave_host::programs::HostPrograms;
 use byleave_protocol::call::{GrantDetails, ScanWorkspace};
-use byleave_proxy::Credentials;
+use byleave_proxy::{Credentials, ProxyUse};
 use byleave_sandbox::{Program, Sandbox, Spec, Streams, Traps};
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -133,6 +133,8 @@ impl<'a> Confining<'a> {
             (Tier::Guarded, Tier::Plain) => Some(Traps::AllButChanges),
             (Tier::Guarded, Tier::Guarded) => Some(Traps::All),
         };
+        spec.proxy_use =
+            if spec.traps.is_some() { ProxyUse::of_caller() } else { ProxyUse::Always };
         let withheld = Withheld::new(&spec.env, plan.settings, credentials, plan.outer_repository);
         let (program, member) = match self.own_sandbox.take() {
             Some(sandbox) => {

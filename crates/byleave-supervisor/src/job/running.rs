@@ -29,7 +29,7 @@ use byleave_sandbox::Report;
 use byleave_workspace::JournalSettings;
 use rustix::event::{PollFd, PollFlags};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -55,6 +55,8 @@ pub struct RunningJob<'a> {
     questions: Arc<Questions>,
     connections: Option<Arc<Connections>>,
     started: SystemTime,
+    /// The last path that its guard has refused without a question.
+    unwritten: Option<PathBuf>,
     guard: Option<Guard>,
     /// `Some` once the command has exited and left a service.
     stored_output: Option<StoredOutput>,
@@ -101,6 +103,7 @@ impl<'a> RunningJob<'a> {
             questions,
             connections,
             started: SystemTime::now(),
+            unwritten: None,
             guard: None,
             stored_output: None,
             listening: Vec::new(),
@@ -178,7 +181,7 @@ impl<'a> RunningJob<'a> {
                 notes.push(self.no_service_note());
             }
         }
-        notes.extend(self.put_in_order(&ending));
+        notes.extend(self.put_in_order());
         if !was_interrupted
             && matches!(ending, Ending::Exited { .. } | Ending::Breach(_) | Ending::MonitorLost)
         {
@@ -216,6 +219,7 @@ impl<'a> RunningJob<'a> {
         let seen = Observed {
             action: &self.grant.action,
             has_failed: status != 0,
+            unwritten: self.unwritten.as_deref(),
             reached: &reached,
             last_output: &last_output,
         };
@@ -277,7 +281,10 @@ impl<'a> RunningJob<'a> {
 
         let ending = self.watch();
         let mut notes = Vec::from_iter(self.note_on(&ending));
-        notes.extend(self.put_in_order(&ending));
+        notes.extend(self.put_in_order());
+        notes.extend(
+            self.unwritten.as_deref().filter(|_| ending.status() != 0).map(advice::on_unwritten),
+        );
         if let Some(output) = &mut self.stored_output {
             output.finish(&notes, self.lease, self.client);
         }
@@ -452,7 +459,7 @@ impl<'a> RunningJob<'a> {
     }
 
     /// Ends the job's processes, and deals with what they leave behind. Returns what to say of that.
-    fn put_in_order(&mut self, ending: &Ending) -> Vec<String> {
+    fn put_in_order(&mut self) -> Vec<String> {
         self.prepared.program.kill();
         self.lease.stop_timer();
         // A writer waits for this.
@@ -462,15 +469,8 @@ impl<'a> RunningJob<'a> {
             connections.end();
         }
         self.prepared.member = Arc::default();
-        let mut notes = self.check_protected_files();
-        let unwritten = self.guard.take().and_then(|mut guard| guard.finish());
-        notes.extend(unwritten.filter(|_| ending.status() != 0).map(|path| {
-            format!(
-                "the sandbox kept the command from writing {0}; if that is why it failed, \
-                 `byleave exec --write {0} -- …` asks the user for it",
-                path.display()
-            )
-        }));
+        let notes = self.check_protected_files();
+        self.unwritten = self.guard.take().and_then(|mut guard| guard.finish());
         notes
     }
 

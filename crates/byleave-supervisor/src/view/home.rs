@@ -35,7 +35,12 @@ impl Planner<'_> {
         caches: &Caches,
     ) -> Result<Option<PathBuf>> {
         let private = private_home::directory(session, own);
-        home::make_private(&private)?;
+        if !private.exists() {
+            home::make_private(&private)?;
+            // Scripts count on it, and an earlier release kept it beside the home.
+            let _ = std::fs::rename(private.with_file_name("cache"), private.join(".cache"))
+                .or_else(|_| std::fs::create_dir(private.join(".cache")));
+        }
         let has_real_home = self.has_real_home(session);
         let cargo = resolve(&tool_files::locate(".cargo", &session.home).source);
         let is_in_private_home = |path: &Path| {

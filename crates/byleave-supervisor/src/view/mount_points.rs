@@ -21,7 +21,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+const CLOCK_TICK: Duration = Duration::from_millis(4);
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Point {
@@ -193,16 +195,24 @@ impl MountPoints {
 
     /// What has been made in the private home since then, although it was meant for the real one.
     pub fn strays(&self, since: SystemTime) -> Vec<PathBuf> {
-        let seconds = since.duration_since(UNIX_EPOCH).map_or(0, |it| it.as_secs().cast_signed());
+        // The kernel stamps files by a coarser clock.
+        let since = (since - CLOCK_TICK).duration_since(UNIX_EPOCH).unwrap_or_default();
+        let since = (since.as_secs().cast_signed(), since.subsec_nanos().into());
         let entries = self.private_home.read_dir().into_iter().flatten().flatten();
-        let is_stray = |entry: &std::fs::DirEntry| {
-            !private_home::takes(&entry.file_name())
-                && !self.points.contains_key(&entry.path())
-                && entry.metadata().is_ok_and(|it| {
-                    it.mode() & MOUNT_POINT_BIT == 0 && !it.is_symlink() && it.ctime() >= seconds
-                })
+        let names =
+            entries.map(|entry| entry.file_name()).filter(|name| !private_home::takes(name));
+        let is_stray = |name: &PathBuf| {
+            let path = self.private_home.join(name);
+            let is_new = |it: std::fs::Metadata| {
+                it.mode() & MOUNT_POINT_BIT == 0
+                    && !it.is_symlink()
+                    && (it.ctime(), it.ctime_nsec()) >= since
+            };
+            !self.points.contains_key(&path) && path.symlink_metadata().is_ok_and(is_new)
         };
-        entries.filter(is_stray).map(|entry| self.home.join(entry.file_name())).collect()
+        let candidates =
+            names.map(PathBuf::from).chain(private_home::USERS_OWN.iter().map(PathBuf::from));
+        candidates.filter(is_stray).map(|name| self.home.join(name)).collect()
     }
 
     /// For the points that only one job had, once that has ended.

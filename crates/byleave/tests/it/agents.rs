@@ -28,7 +28,7 @@ fn sandbox_mode_works_unasked_and_contains(agent: &'static str) {
     contains(&rig.model.result("main_2_0"), "pried");
     assert_eq!(rig.world.list("jobs")[2]["status"], 7);
     contains(&rig.model.heard(), "Shell commands run in byleave's sandbox");
-    contains(&rig.model.heard(), "sandbox may have blocked this");
+    contains(&rig.model.heard(), "opened .env, which is hidden");
     assert!(!rig.model.heard().contains("hunter2") && !rig.world.has("../.escaped"));
     until(
         || "the session to end".into(),

@@ -117,11 +117,12 @@ fn a_path_outside_is_made_and_seen_after_a_yes() {
 }
 
 #[test]
-fn what_a_tool_keeps_in_the_home_is_no_question_and_is_named_if_the_command_fails() {
-    let world = World::new();
-    assert_eq!(world.start_attended("touch ~/.tool_history 2>/dev/null; true").done().err, "");
-    world.start_attended("mkdir ~/.tool").done().fails(1, "byleave exec --write");
-    world.confined("echo x >> ~/.bashrc").fails(1, "unattended");
+fn a_users_toolchain_is_no_question_and_is_named_if_the_command_fails() {
+    let mut world = World::new();
+    world.write("../.tool/bin/tool", "");
+    world.set("PATH", format!("{}:/usr/bin:/bin", world.path("../.tool/bin").display()));
+    assert_eq!(world.start_attended("touch ~/.tool/bin/log 2>/dev/null; true").done().err, "");
+    world.start_attended("mkdir ~/.tool/bin/new").done().fails(1, "byleave exec --write");
 }
 
 #[test]

@@ -215,8 +215,13 @@ fn two_days_in_a_node_project() {
             step("npm install", ""),
             step("npm test", "pass 1"),
             step("npm run build", "built in"),
-            step("npm run preview -- --port 800{day} > server.log 2>&1 &", ""),
-            step(&format!("{CURL} localhost:800{{day}}"), "Good morning"),
+            step(
+                "setsid npm run preview -- --port 800{day} > server.log 2>&1 & echo $! > pid.log",
+                "",
+            ),
+            step(&format!("{CURL} localhost:800{{day}} || cat server.log"), "Good morning"),
+            // Vite refuses to start beside yesterday's server.
+            step("kill -- -$(cat pid.log)", ""),
             step("redis-cli -h localhost get fruit", "pears"),
         ];
         play_two_days(&world, &forge, place, &work, "localhost:6379");

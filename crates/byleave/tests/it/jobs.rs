@@ -1,7 +1,7 @@
 //! Submitted code, leases, retention and the export.
 
 use crate::support::isolation::isolated;
-use crate::support::{Running, SECRET, World, contains, serve, text, until};
+use crate::support::{Done, Running, SECRET, World, contains, serve, text, until};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
@@ -123,7 +123,8 @@ fn code_reaches_its_named_hosts_only() {
             [named, other].map(|port| format!("curl -s 127.0.0.2:{port}/README.md\n")).concat();
         let job = world.submit(&format!("--connect 127.0.0.2:{named}"), "fetch.sh", &source);
         world.allow(&world.request());
-        let out = world.follow(&job).ok();
+        let Done { status, out, .. } = world.follow(&job);
+        assert_eq!(status, 7, "curl could not connect");
         assert!(out.starts_with("hello\n") && arrivals.try_recv().is_err(), "{out}");
         contains(&out, "not among the job's hosts");
     });

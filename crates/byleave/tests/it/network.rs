@@ -20,7 +20,7 @@ fn with_server(test: impl FnOnce(World, u16, std::sync::mpsc::Receiver<String>))
 fn fifty_connections_of_each_kind_raise_one_request() {
     with_server(|world, port, seen| {
         let url = format!("http://127.0.0.2:{port}/todo.txt");
-        world.write("fetch.sh", format!("#!/bin/bash\nfor i in {{1..50}}; do curl -s {url} & done; wait; curl -sp {url}; curl -s -x $SOCKS_PROXY {url}; curl -s --noproxy '*' {url}"));
+        world.write("fetch.sh", format!("#!/bin/bash\nfor i in {{1..50}}; do curl -s {url} & done; wait; proxy=http://${{SOCKS_PROXY##*/}}; curl -sp -x $proxy {url}; curl -s -x $SOCKS_PROXY {url}; curl -s -x $proxy {url}"));
         for _ in 0..2 {
             let (running, request) =
                 (world.start("exec --session s -- ./fetch.sh"), world.request());
@@ -45,13 +45,13 @@ fn fifty_connections_of_each_kind_raise_one_request() {
 #[ignore = "needs bubblewrap, curl and Python"]
 fn a_refusal_names_the_host_and_rules_apply() {
     with_server(|world, port, seen| {
-        let fetch = |host: &str| world.confined(&format!("curl -sp http://{host}:{port}/todo.txt"));
+        let fetch = |host: &str| world.confined(&format!("curl -s http://{host}:{port}/todo.txt"));
         fetch("127.0.0.2")
-            .fails(56, &format!("no connection to 127.0.0.2:{port}: This needs approval"));
+            .fails(7, &format!("no connection to 127.0.0.2:{port}: This needs approval"));
         world.policy("[[rule]]\ndecision = 'allow'\ndomain = ['*']\n[[rule]]\ndecision = 'deny'\ndomain = ['@registries']\nmessage = 'Use the mirror.'");
-        fetch("PyPI.org.").fails(56, "Use the mirror.");
-        fetch("0x7f.2").fails(56, "needs approval");
-        fetch("inside.test").fails(56, "it resolves to 127.0.0.2, which is not a public address");
+        fetch("PyPI.org.").fails(7, "Use the mirror.");
+        fetch("0x7f.2").fails(7, "needs approval");
+        fetch("inside.test").fails(7, "it resolves to 127.0.0.2, which is not a public address");
         assert!(seen.try_recv().is_err());
 
         let running = world.start(&format!("exec -- curl -s http://127.0.0.2:{port}/"));
@@ -71,7 +71,7 @@ fn one_hosts_connection_never_carries_anothers_request() {
         let stubborn = std::net::TcpListener::bind("127.0.0.3:0").unwrap();
         world.policy("[[rule]]\ndecision = 'allow'\ndomain = ['127.0.0.2', '127.0.0.3']");
         let running = world.start(&format!(
-            "exec -- curl -s http://{}/ http://127.0.0.2:{port}/todo.txt",
+            "exec -- bash -c 'curl -s -x http://${{SOCKS_PROXY##*/}} http://{}/ http://127.0.0.2:{port}/todo.txt'",
             stubborn.local_addr().unwrap()
         ));
         let (mut stream, _) = stubborn.accept().unwrap();
@@ -107,7 +107,7 @@ fn a_connection_request_outlives_the_turn_but_not_the_job() {
 fn another_job_cannot_use_an_approval() {
     with_server(|world, port, seen| {
         let url = format!("http://127.0.0.2:{port}/todo.txt");
-        let _first = world.start(&format!("exec --session s -- sh -c 'curl -s {url}; echo $http_proxy > part; mv part proxy; sleep 600'"));
+        let _first = world.start(&format!("exec --session s -- sh -c 'curl -s {url}; echo $SOCKS_PROXY > part; mv part proxy; sleep 600'"));
         world.allow(&world.request());
         world.appears("proxy");
         assert_ne!(

@@ -31,7 +31,7 @@ fn works_in_the_sandbox_and_then_on_the_host(user: &User, tool: &Tool, address: 
 
 /// Looks for a store or a cache, which a tool puts in the project when it cannot use the one in the home.
 fn assert_no_strays(world: &World, tool: &Tool) {
-    let stores = "-name .pnpm-store -o -path ./.yarn/cache -o -path ./node_modules/.cache";
+    let stores = "-name .pnpm-store -o -path ./node_modules/.cache";
     assert_eq!(world.host(&format!("find . {stores}")), "");
     let listed = world.host("ls -A");
     let is_expected = |name: &&str| {

@@ -55,16 +55,11 @@ fn a_second_hook_cannot_revive_a_rejected_command(agent: &'static str) {
     assert!(!rig.world.has("copied"));
 }
 
-for_agents!(a_hint_quotes_the_line_of_output_and_no_json: claude, codex, codex_zsh_direct, opencode, opencode2, gemini);
-fn a_hint_quotes_the_line_of_output_and_no_json(agent: &'static str) {
+for_agents!(the_model_hears_what_was_blocked_although_the_line_succeeds: claude, codex, codex_zsh_direct, opencode, opencode2, gemini);
+fn the_model_hears_what_was_blocked_although_the_line_succeeds(agent: &'static str) {
     let rig = Rig::new(agent, vec![shell(agent, "echo first; touch /run/made; echo last")]);
     rig.turn("", "", never_asked);
-    // Gemini puts this word before all output.
-    let heard = rig.model.heard().replace("Output: ", "");
-    // `touch` writes its name apart, so an agent that reads both streams may get the other's line in between.
-    let quoted = heard.split_once("sandbox may have blocked this: ").unwrap().1;
-    let message = "cannot touch '/run/made': Read-only file system\\";
-    assert!(quoted.trim_start_matches("touch: ").starts_with(message), "{quoted}");
+    contains(&rig.model.result("main_0_0"), "kept the command from writing /run/made");
 }
 
 for_agents!(

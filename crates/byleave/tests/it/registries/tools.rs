@@ -60,8 +60,8 @@ pub const YARN: Tool = Tool {
     fetch_old: "echo {} > package.json; yarn add old",
     install: "yarn add old new",
     offline: "rm -r .pnp.cjs .yarn; YARN_ENABLE_NETWORK=0 yarn install --immutable; yarn node app.js",
-    // Yarn runs packages straight from its cache, and the user's has no `new` until they install.
-    on_host: "yarn install --immutable; yarn node app.js",
+    // Yarn runs packages straight from a cache, so the first run needs one that the host has too.
+    on_host: "yarn node app.js | grep new; yarn install --immutable; yarn node app.js",
     change: "yarn remove new; test -z \"$(grep new@ yarn.lock)\"",
     makes: &[".pnp.cjs", ".pnp.loader.mjs", ".yarn", "yarn.lock"],
     ..NPM
