@@ -13,7 +13,7 @@ use byleave_core::text::escape;
 use byleave_guard::{Answer, Gate, Question, Risk};
 use byleave_protocol::call::{CallContext, Submit};
 use byleave_sandbox::PendingConnection;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
@@ -32,6 +32,8 @@ pub struct Changes {
     pub connections: Arc<Connections>,
     pub ports: Arc<Ports>,
     pub mount_points: Weak<MountPoints>,
+    /// Those for what the command has been shown since.
+    pub further_points: Mutex<HashMap<PathBuf, Result<MountPoints>>>,
     /// Whether the command has neither a session nor a terminal.
     pub is_lone: bool,
     /// The scopes whose refusal has been explained.
@@ -149,8 +151,12 @@ impl Gate for Changes {
     }
 
     fn will_show(&self, path: &Path) {
-        if let Some(mount_points) = self.mount_points.upgrade() {
-            mount_points.add(path);
+        if let Some(own) = self.mount_points.upgrade()
+            && let Some(point) = own.point_for(path)
+        {
+            lock(&self.further_points)
+                .entry(point.clone())
+                .or_insert_with(|| own.reserve_another(point));
         }
     }
 

@@ -164,19 +164,18 @@ impl<'a> Confining<'a> {
 
     fn reserve_mount_points(&self, plan: &Plan) -> Result<Option<Arc<MountPoints>>> {
         let Some(private_home) = &plan.boundary.private_home else { return Ok(None) };
-        let mut last = lock(&self.supervisor.mount_points);
-        last.take_if(|last| !self.profile.is_widened() && !last.can_serve(&plan.mount_points));
-        let reserved = match last.as_ref().filter(|last| last.can_serve(&plan.mount_points)) {
-            Some(last) => Arc::clone(last),
-            None => Arc::new(MountPoints::reserve(
-                plan.mount_points.clone(),
-                &self.grant.session.home,
-                private_home,
-            )?),
+        let reserve = || {
+            MountPoints::reserve(plan.mount_points.clone(), &self.grant.session.home, private_home)
         };
-        if !self.profile.is_widened() {
-            *last = Some(Arc::clone(&reserved));
-        }
+        let mut last = lock(&self.supervisor.mount_points);
+        let reserved = match last.as_ref().filter(|last| last.are(&plan.mount_points)) {
+            Some(last) => Arc::clone(last),
+            None if self.profile.is_widened() => Arc::new(reserve()?.brief()),
+            None => {
+                *last = None;
+                Arc::clone(last.insert(reserve()?.into()))
+            }
+        };
         reserved.make_way().map(|()| Some(reserved))
     }
 
@@ -220,12 +219,4 @@ fn note_on_caches(program: &Program) -> Option<String> {
         "the packages that the user has downloaded cannot be reused here, and will be downloaded again: {failure}. \
          For that, XDG_CACHE_HOME has to be on a local file system that is no overlay itself"
     ))
-}
-
-impl Drop for Confined {
-    fn drop(&mut self) {
-        if let Some(own) = self.mount_points.take().and_then(Arc::into_inner) {
-            own.release();
-        }
-    }
 }

@@ -148,6 +148,7 @@ impl<'a> RunningJob<'a> {
                     .map(Arc::downgrade)
                     .unwrap_or_default(),
                 is_lone: session.ephemeral && self.request.options.terminal.is_none(),
+                further_points: Default::default(),
                 reported: Default::default(),
                 is_unanswered: false.into(),
             }),
@@ -190,6 +191,8 @@ impl<'a> RunningJob<'a> {
         if let Ending::Exited { status, was_signalled: false, .. } = ending {
             notes.extend(self.advice(status));
         }
+        // Now, since a supervisor for one job exits as soon as it has answered.
+        self.prepared.confined = None;
         if let Some(note) = self.note_on(&ending) {
             notes.insert(0, note);
         }

@@ -4,7 +4,6 @@
 //!
 //! A command can put links anywhere in the private home, so none is followed here.
 
-use crate::lock;
 use byleave_assess::private_home;
 use byleave_core::{Context, Result};
 use byleave_host::home;
@@ -19,8 +18,6 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 const CLOCK_TICK: Duration = Duration::from_millis(4);
@@ -37,11 +34,12 @@ pub type Points = BTreeMap<PathBuf, Point>;
 
 pub struct MountPoints {
     points: Points,
-    /// Whether it has come to list more than those.
-    has_grown: AtomicBool,
     home: PathBuf,
     private_home: PathBuf,
-    list: Mutex<File>,
+    /// Locked for as long as they are in use.
+    list: File,
+    /// Whether they go as soon as this does. Otherwise the next session is likely to need them again.
+    is_brief: bool,
 }
 
 /// Those that a view needs.
@@ -126,7 +124,7 @@ fn lock_lists(private_home: &Path) -> io::Result<File> {
 }
 
 fn sweep(private_home: &Path) -> io::Result<()> {
-    let (mut used, mut left) = (BTreeSet::new(), BTreeSet::new());
+    let (mut used, mut left, mut left_lists) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
     for entry in lists_directory(private_home).read_dir()? {
         let list = entry?.path();
         let (is_left, text) = (File::open(&list)?.try_lock().is_ok(), std::fs::read(&list)?);
@@ -137,17 +135,14 @@ fn sweep(private_home: &Path) -> io::Result<()> {
             (if is_left { &mut left } else { &mut used }).extend(with_parents.map(Path::to_owned));
         }
         if is_left {
-            std::fs::remove_file(list)?;
+            left_lists.push(list);
         }
     }
     for point in left.iter().rev().filter(|point| !used.contains(*point)) {
         remove(point);
     }
-    Ok(())
-}
-
-fn entry_for(point: &Path) -> Vec<u8> {
-    [point.as_os_str().as_bytes(), b"\0"].concat()
+    // Last, so that the next sweep finishes one that was cut short.
+    left_lists.iter().try_for_each(std::fs::remove_file)
 }
 
 impl MountPoints {
@@ -158,21 +153,28 @@ impl MountPoints {
             let (mut list, _) =
                 tempfile::NamedTempFile::new_in(lists_directory(private_home))?.keep()?;
             list.lock()?;
-            list.write_all(&Vec::from_iter(points.keys().flat_map(|point| entry_for(point))))?;
+            list.write_all(&Vec::from_iter(
+                points.keys().flat_map(|point| [point.as_os_str().as_bytes(), b"\0"].concat()),
+            ))?;
             sweep(private_home).map(|()| list)
         };
-        let list = Mutex::new(reserve().doing("prepare the private home")?);
+        let list = reserve().doing("prepare the private home")?;
         Ok(Self {
             points,
-            has_grown: false.into(),
+            is_brief: false,
             home: home.to_owned(),
             private_home: private_home.to_owned(),
             list,
         })
     }
 
-    pub fn can_serve(&self, needed: &Points) -> bool {
-        self.points == *needed && !self.has_grown.load(Ordering::Relaxed)
+    pub fn brief(mut self) -> Self {
+        self.is_brief = true;
+        self
+    }
+
+    pub fn are(&self, needed: &Points) -> bool {
+        self.points == *needed
     }
 
     pub fn make_way(&self) -> Result<()> {
@@ -183,14 +185,16 @@ impl MountPoints {
         Ok(())
     }
 
-    /// For a path that a running command is about to be shown.
-    pub fn add(&self, shown: &Path) {
-        if let (Ok(inner), Ok(_lists)) =
-            (shown.strip_prefix(&self.home), lock_lists(&self.private_home))
-        {
-            self.has_grown.store(true, Ordering::Relaxed);
-            let _ = lock(&self.list).write_all(&entry_for(&self.private_home.join(inner)));
-        }
+    /// The point that a running command needs to be shown a path, if that is in the home directory.
+    pub fn point_for(&self, shown: &Path) -> Option<PathBuf> {
+        let top = shown.strip_prefix(&self.home).ok()?.iter().next()?;
+        Some(self.private_home.join(top)).filter(|point| !self.points.contains_key(point))
+    }
+
+    /// The sandbox makes it itself.
+    pub fn reserve_another(&self, point: PathBuf) -> Result<Self> {
+        Self::reserve([(point, Point::Directory)].into(), &self.home, &self.private_home)
+            .map(Self::brief)
     }
 
     /// What has been made in the private home since then, although it was meant for the real one.
@@ -214,11 +218,12 @@ impl MountPoints {
             names.map(PathBuf::from).chain(private_home::USERS_OWN.iter().map(PathBuf::from));
         candidates.filter(is_stray).map(|name| self.home.join(name)).collect()
     }
+}
 
-    /// For the points that only one job had, once that has ended.
-    pub fn release(self) {
-        let Self { private_home, list, .. } = self;
-        drop(list);
-        let _ = lock_lists(&private_home).and_then(|_lists| sweep(&private_home));
+impl Drop for MountPoints {
+    fn drop(&mut self) {
+        if self.is_brief && self.list.unlock().is_ok() {
+            let _ = lock_lists(&self.private_home).and_then(|_lists| sweep(&self.private_home));
+        }
     }
 }

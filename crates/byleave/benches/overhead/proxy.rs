@@ -1,4 +1,4 @@
-//! A download through the sandbox's proxy.
+//! A download from the sandbox, by each of its routes.
 
 use crate::measure::{compare, time};
 use crate::support::World;
@@ -18,10 +18,12 @@ pub fn run() {
         }
     });
     world.policy("[[rule]]\ndecision = 'allow'\ndomain = ['127.0.0.2']");
-    compare("2 GiB through the proxy", "direct loopback", 7, || {
-        (
-            time(&world, &format!("byleave exec -- {curl}"), "README.md"),
-            time(&world, &curl, "README.md"),
-        )
-    });
+    let proxy = "http://${SOCKS_PROXY##*/}";
+    let routes = [("as a program dials", String::new()), ("by CONNECT", format!("-p -x {proxy}")), ("as plain HTTP through the proxy", format!("-x {proxy}"))];
+    for (route, options) in routes {
+        world.write("fetch.sh", format!("{curl} {options}"));
+        compare(&format!("2 GiB {route}"), "direct loopback", 7, || {
+            (time(&world, "byleave exec -- sh fetch.sh", "README.md"), time(&world, &curl, "README.md"))
+        });
+    }
 }
