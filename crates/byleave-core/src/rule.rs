@@ -1,11 +1,13 @@
 //! A standing allow, ask or deny.
 
+mod api;
 mod command;
 mod path;
 
 pub use command::{CommandPattern, quote_exact, wildcard_match};
 pub use path::PathPattern;
 
+use api::{ApiPattern, Call};
 use crate::Timestamp;
 use crate::effect::{Effect, Place};
 use crate::id::{SessionId, TurnId};
@@ -168,7 +170,7 @@ enum Pattern {
         remote: String,
         reference: String,
     },
-    Api(String),
+    Api(ApiPattern),
 }
 
 /// Whether this is one of the usual names for the machine itself. To rules they all mean the same.
@@ -266,7 +268,7 @@ impl Pattern {
                 PathPattern::new(text).map(Self::Path)
             }
             Subject::Push => Self::push(text.trim()),
-            Subject::Api => Self::api(text.trim()),
+            Subject::Api => ApiPattern::new(text.trim()).map(Self::Api),
             Subject::Domain => Self::domain(text.trim()),
             Subject::Tool => Ok(Self::Tool(text.trim().to_owned())),
         };
@@ -279,22 +281,6 @@ impl Pattern {
                 Ok(Self::Push { remote: remote.into(), reference: reference.into() })
             }
             _ => Err("is not a remote and a branch; write `origin:feat/*`".into()),
-        }
-    }
-
-    fn api(text: &str) -> Result<Self, String> {
-        let parts = text
-            .split_once(' ')
-            .and_then(|(method, rest)| Some((method, rest.trim().split_once('/')?)));
-        match parts {
-            Some((method, (host, path))) if !host.ends_with(':') => {
-                let (method, host) = (method.to_ascii_uppercase(), host.to_ascii_lowercase());
-                Ok(Self::Api(format!("{method} {}/{path}", host.trim_end_matches(":443"))))
-            }
-            _ => {
-                Err("is not a method, a host and a path; write `POST api.example.com/issues/*`"
-                    .into())
-            }
         }
     }
 
@@ -359,17 +345,9 @@ impl Pattern {
                     _ => Match::No,
                 }
             }
-            (Self::Api(pattern), Effect::ApiCall { .. }) if loosely => {
-                let call = effect.part().to_lowercase();
-                let without_query =
-                    call.split('?').next().unwrap_or_default().trim_end_matches('/');
-                let pattern = pattern.to_lowercase();
-                (wildcard_match(&pattern, &call) || wildcard_match(&pattern, without_query)).into()
-            }
-            (Self::Api(pattern), Effect::ApiCall { path, .. }) => {
-                // The server would resolve these, and end up somewhere that the pattern does not name.
-                let climbs = ["..", "%2e", "%2E"].iter().any(|step| path.contains(step));
-                (!climbs && wildcard_match(pattern, &effect.part())).into()
+            (Self::Api(pattern), Effect::ApiCall { method, domain, port, path, .. }) => {
+                let call = Call { method, domain, port: *port, path };
+                if loosely { pattern.matches_loosely(&call) } else { pattern.matches(&call) }.into()
             }
             (Self::Domain(name, wanted), Effect::Connect { domain, port }) => {
                 // An address may be one on this machine or its network, so only a rule that spells it out allows it.

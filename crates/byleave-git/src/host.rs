@@ -4,6 +4,7 @@ mod commits;
 mod config;
 mod http;
 mod lfs;
+mod netrc;
 mod packets;
 mod push;
 mod signing;
@@ -120,8 +121,7 @@ impl Visit<'_> {
     /// A fetch is a connection.
     fn admit(&self, address: &Address) -> Result<Destination> {
         let destination = destination_of(address)?;
-        self.gate
-            .admit(&destination)
+        byleave_proxy::admit(&destination, self.gate)
             .map_err(|why| Failure::refusal(format!("no connection to {destination}: {why}")))?;
         Ok(destination)
     }

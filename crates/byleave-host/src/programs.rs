@@ -8,6 +8,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+/// What stands between the words of a line, or the paths in a variable.
+const SEPARATORS: [char; 7] = [' ', '=', ':', ';', '!', '"', '\''];
+
 #[derive(Clone)]
 pub struct HostPrograms {
     variables: Variables,
@@ -31,18 +34,34 @@ impl HostPrograms {
         has_link_inside || is_inside(&real)
     }
 
+    fn names_writable_path(&self, text: &str) -> bool {
+        let mut paths = text.split(SEPARATORS).filter(|word| word.starts_with('/'));
+        self.writable.iter().any(|root| text.contains(&format!("{}/", root.display())))
+            || paths.any(|path| self.is_writable(Path::new(path)))
+    }
+
+    fn safe_directories(&self, list: &OsStr) -> Vec<PathBuf> {
+        let is_safe = |entry: &PathBuf| entry.is_absolute() && !self.is_writable(entry);
+        std::env::split_paths(list).filter(is_safe).collect()
+    }
+
+    /// A program on `PATH` can be a link into the workspace, as after `npm link`.
+    fn names_writable_program(&self, line: &str) -> bool {
+        let path = self.variables.iter().find(|(name, _)| name.as_os_str() == "PATH");
+        let directories = path.map_or(Vec::new(), |(_, list)| self.safe_directories(list.as_os_str()));
+        let names = line.split(SEPARATORS).filter(|word| !word.is_empty() && !word.contains('/'));
+        names
+            .filter_map(|name| directories.iter().map(|it| it.join(name)).find(|it| it.is_file()))
+            .any(|program| self.is_writable(&program))
+    }
+
     /// Refuses a line of the user's that names such a path.
     pub fn check(&self, line: &str) -> Result<()> {
         let home = home::user_home()?.display().to_string();
         let spelled_out = ["~", "$HOME", "${HOME}"]
             .iter()
             .fold(line.to_owned(), |line, it| line.replace(it, &home));
-        let mut paths =
-            spelled_out.split([' ', '=', '!', '"', '\'']).filter(|word| word.starts_with('/'));
-        let names_root = |root: &PathBuf| spelled_out.contains(&format!("{}/", root.display()));
-        if self.writable.iter().any(names_root)
-            || paths.any(|path| self.is_writable(Path::new(path)))
-        {
+        if self.names_writable_path(&spelled_out) || self.names_writable_program(line) {
             let cause = format!(
                 "`{}` was not used outside the sandbox, since commands can change a file that it names",
                 byleave_core::redact::text(line)
@@ -54,23 +73,16 @@ impl HostPrograms {
         Ok(())
     }
 
-    /// Its output is captured. A virtual environment in the workspace is not on its `PATH`.
+    /// Its output is captured. A virtual environment in the workspace is not on its `PATH`, and it gets no variable that
+    /// names a file there, as `NODE_OPTIONS` can.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().current_dir("/").stdout(Stdio::piped()).stderr(Stdio::piped());
         for (name, value) in &self.variables {
-            let entries = || std::env::split_paths(value.as_os_str());
-            let is_safe = |entry: &PathBuf| entry.is_absolute() && !self.is_writable(entry);
             if name.as_os_str().as_encoded_bytes().ends_with(b"PATH") {
-                command.env(
-                    name.as_os_str(),
-                    std::env::join_paths(entries().filter(is_safe)).unwrap_or_default(),
-                );
-            } else if !self
-                .writable
-                .iter()
-                .any(|root| entries().any(|entry| entry.starts_with(root)))
-            {
+                let list = std::env::join_paths(self.safe_directories(value.as_os_str()));
+                command.env(name.as_os_str(), list.unwrap_or_default());
+            } else if !self.names_writable_path(&value.as_os_str().to_string_lossy()) {
                 command.env(name.as_os_str(), value.as_os_str());
             }
         }

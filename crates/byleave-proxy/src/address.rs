@@ -2,6 +2,8 @@
 
 use crate::TIMEOUT;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
+use std::sync::mpsc;
+use std::time::Duration;
 use std::{fmt, io};
 
 /// In one spelling, so that what is approved is what is connected to.
@@ -70,13 +72,27 @@ impl fmt::Display for Destination {
     }
 }
 
-/// To the first that answers.
+/// To the first that answers. Each address gets a head start on the next, so that a dead route, as IPv6 often is,
+/// holds nothing up for long.
 pub(super) fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    const HEAD_START: Duration = Duration::from_millis(250);
+    if let [only] = addresses {
+        return TcpStream::connect_timeout(only, TIMEOUT);
+    }
+    let (sender, results) = mpsc::channel();
     let mut failure = io::Error::other("it has no address");
-    let connected = addresses.iter().find_map(|address| {
-        TcpStream::connect_timeout(address, TIMEOUT).map_err(|error| failure = error).ok()
-    });
-    connected.ok_or(failure)
+    for &address in addresses {
+        let sender = sender.clone();
+        std::thread::Builder::new()
+            .spawn(move || sender.send(TcpStream::connect_timeout(&address, TIMEOUT)))?;
+        match results.recv_timeout(HEAD_START) {
+            Ok(Ok(stream)) => return Ok(stream),
+            Ok(Err(error)) => failure = error,
+            Err(_) => {}
+        }
+    }
+    drop(sender);
+    results.iter().find_map(|result| result.map_err(|error| failure = error).ok()).ok_or(failure)
 }
 
 pub(super) fn is_public(address: IpAddr) -> bool {

@@ -4,10 +4,15 @@ use crate::Destination;
 use hyper::Method;
 use hyper::http::request::Parts;
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use std::collections::HashMap;
+use std::io::{BufReader, Read};
 
-/// They are sent by POST, and only read.
-const READS_BY_POST: &[&str] =
-    &["/-/npm/v1/security/advisories/bulk", "/-/npm/v1/security/audits/quick"];
+/// All that npm, pnpm and Yarn put into the older kind of audit.
+const QUICK_AUDIT_FIELDS: &[&str] =
+    &["name", "version", "requires", "dependencies", "dev", "install", "integrity", "metadata", "remove"];
+/// Once it is unpacked. A larger audit asks.
+const MAX_AUDIT: u64 = 64 << 20;
 /// With one of these, a server takes a request for one of another kind.
 const OVERRIDES: &[&str] =
     &["x-http-method-override", "x-http-method", "x-method-override", "upgrade"];
@@ -37,14 +42,39 @@ pub fn overrides(head: &Parts) -> Vec<String> {
 struct GraphQl {
     query: String,
     #[serde(default, rename = "variables")]
-    _variables: serde::de::IgnoredAny,
+    _variables: IgnoredAny,
     #[serde(default, rename = "operationName")]
-    _operation_name: serde::de::IgnoredAny,
+    _operation_name: IgnoredAny,
 }
 
 /// Only a mutation changes anything, and it has to be spelled out. Finding the word elsewhere merely asks.
 fn may_be_mutation(query: &str) -> bool {
     query.split(|c: char| !c.is_ascii_alphabetic()).any(|word| word == "mutation")
+}
+
+fn fields_of<Value: DeserializeOwned>(head: &Parts, body: &[u8]) -> Option<HashMap<String, Value>> {
+    if head.headers.get("content-encoding").is_some_and(|it| it == "gzip") {
+        let unpacked = flate2::read::MultiGzDecoder::new(body).take(MAX_AUDIT);
+        serde_json::from_reader(BufReader::new(unpacked)).ok()
+    } else {
+        serde_json::from_slice(body).ok()
+    }
+}
+
+/// npm's audit is sent by POST. The end of the path proves little, since an API may take it for a file's name.
+fn is_audit(head: &Parts, body: &[u8]) -> bool {
+    match head.uri.path().rsplit_once("/-/npm/v1/security/") {
+        Some((_, "advisories/bulk")) => fields_of::<Vec<String>>(head, body).is_some(),
+        Some((_, "audits/quick")) => fields_of::<IgnoredAny>(head, body)
+            .is_some_and(|fields| fields.keys().all(|name| QUICK_AUDIT_FIELDS.contains(&name.as_str()))),
+        _ => false,
+    }
+}
+
+fn is_json(head: &Parts) -> bool {
+    let mut types = head.headers.get_all("content-type").iter();
+    let first = types.next().and_then(|it| it.to_str().ok()?.split(';').next());
+    first.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json")) && types.next().is_none()
 }
 
 pub fn only_reads(head: &Parts, body: &[u8]) -> bool {
@@ -58,11 +88,6 @@ pub fn only_reads(head: &Parts, body: &[u8]) -> bool {
     {
         return false;
     }
-    let has_type = |wanted: &str| {
-        head.headers
-            .get("content-type")
-            .is_some_and(|it| it.as_bytes().starts_with(wanted.as_bytes()))
-    };
     match head.method {
         Method::GET | Method::HEAD | Method::OPTIONS => body.is_empty(),
         Method::POST if is_graphql => {
@@ -71,12 +96,9 @@ pub fn only_reads(head: &Parts, body: &[u8]) -> bool {
             // As a form, the same bytes could have another `query` in them.
             is_query
                 && body.trim_ascii_start().starts_with(b"{")
-                && (has_type("application/json") || !body.contains(&b'&'))
+                && (is_json(head) || !body.contains(&b'&'))
         }
-        Method::POST if path.ends_with("/git-upload-pack") => {
-            has_type("application/x-git-upload-pack-request")
-        }
-        Method::POST => READS_BY_POST.iter().any(|end| path.ends_with(end)),
+        Method::POST => is_json(head) && head.uri.query().is_none() && is_audit(head, body),
         _ => false,
     }
 }
@@ -100,7 +122,12 @@ mod tests {
             json,
             r#"{"query":"query { a }","variables":{"t":"a mutation"}}"#
         ));
+        assert!(reads("POST", "/npm/-/npm/v1/security/advisories/bulk", json, r#"{"pad":["1.0.0"]}"#));
+        assert!(reads("POST", "/-/npm/v1/security/audits/quick", json, r#"{"name":"a","requires":{}}"#));
+        let new_file = r#"{"content":"eA==","branch":"main"}"#;
         let changes = [
+            ("POST", "/repos/a/contents/-/npm/v1/security/advisories/bulk", json, new_file),
+            ("POST", "/repos/a/contents/-/npm/v1/security/audits/quick", json, new_file),
             ("DELETE", "/repos/a", json, ""),
             ("GET", "/repos/a", ("x-http-method-override", "DELETE"), ""),
             ("GET", "/repos/a?%5Fmethod=DELETE", json, ""),

@@ -18,6 +18,7 @@ pub use address::Destination;
 pub use api_calls::ApiCall;
 pub use credentials::Credentials;
 pub use names::Names;
+pub use reach::admit;
 pub use tunnel::join;
 
 use byleave_core::credential::Credential;

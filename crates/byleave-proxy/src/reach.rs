@@ -75,20 +75,8 @@ fn attempt(
         Err(_) if upstream.is_some() => Vec::new(),
         resolved => resolved.map_err(Refusal::failed)?,
     };
-    let is_spelled_out = destination.address().is_some() || destination.host == "localhost";
-    let is_allowed = |address: &SocketAddr| {
-        is_spelled_out || is_public(address.ip()) || policy.has_approved(&(*address).into())
-    };
-    let (mut allowed, private): (Vec<_>, Vec<_>) = addresses.into_iter().partition(is_allowed);
-    if let Some(address) = private.first().filter(|_| allowed.is_empty() || upstream.is_some()) {
-        policy.admit_address(&(*address).into(), destination).map_err(|why| {
-            Refusal::forbidden(format!(
-                "it resolves to {}, which is not a public address. {why}",
-                address.ip()
-            ))
-        })?;
-        allowed.push(*address);
-    }
+    let allowed = allowed_among(addresses, destination, upstream.is_some(), policy)
+        .map_err(Refusal::forbidden)?;
     let connected = match upstream {
         Some(upstream) => upstream.connect(destination, route),
         None => connect(&allowed).map(|stream| (stream, None)),
@@ -97,6 +85,36 @@ fn attempt(
     let stream = Arc::new(stream);
     policy.note_connection(Arc::downgrade(&stream));
     Ok(Server { destination: destination.clone(), stream, relay })
+}
+
+/// For one of the user's own programs, which then makes the connection itself. An error is the reason, for the model.
+pub fn admit(destination: &Destination, policy: &dyn ConnectPolicy) -> Result<(), String> {
+    policy.admit(destination)?;
+    // A name that does not resolve may be an alias in that program's settings.
+    let addresses = resolve(destination).unwrap_or_default();
+    allowed_among(addresses, destination, true, policy).map(drop)
+}
+
+/// Asks about an address that is not public if it may be used: because there is no other, or because another program
+/// chooses.
+fn allowed_among(
+    addresses: Vec<SocketAddr>,
+    destination: &Destination,
+    another_chooses: bool,
+    policy: &dyn ConnectPolicy,
+) -> Result<Vec<SocketAddr>, String> {
+    let is_spelled_out = destination.address().is_some() || destination.host == "localhost";
+    let is_allowed = |address: &SocketAddr| {
+        is_spelled_out || is_public(address.ip()) || policy.has_approved(&(*address).into())
+    };
+    let (mut allowed, private): (Vec<_>, Vec<_>) = addresses.into_iter().partition(is_allowed);
+    if let Some(address) = private.first().filter(|_| allowed.is_empty() || another_chooses) {
+        policy.admit_address(&(*address).into(), destination).map_err(|why| {
+            format!("it resolves to {}, which is not a public address. {why}", address.ip())
+        })?;
+        allowed.push(*address);
+    }
+    Ok(allowed)
 }
 
 fn resolve(destination: &Destination) -> io::Result<Vec<SocketAddr>> {

@@ -4,10 +4,13 @@
 use super::config::UserConfig;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::programs::output_of;
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+
+/// They are all held in memory. This is room for about a million.
+const MAX_COMMITS_MIB: u64 = 1024;
 
 /// A commit, or an annotated tag.
 pub struct Commit {
@@ -89,17 +92,23 @@ impl<'a> Commits<'a> {
             self.git().args([
                 "cat-file",
                 "--batch-all-objects",
-                "--batch-check=%(objecttype) %(objectname)",
+                "--batch-check=%(objecttype) %(objectname) %(objectsize)",
             ]),
             b"",
         )?;
         let listing = String::from_utf8_lossy(&listing);
-        let ids = listing
-            .lines()
-            .filter_map(|line| line.strip_prefix("commit ").or(line.strip_prefix("tag ")));
-        let wanted = String::from_iter(
-            ids.filter(|id| !self.by_id.contains_key(*id)).flat_map(|id| [id, "\n"]),
-        );
+        let commits = listing.lines().filter_map(|line| {
+            line.strip_prefix("commit ").or(line.strip_prefix("tag "))?.split_once(' ')
+        });
+        let total: u64 = commits.clone().flat_map(|(_, size)| size.parse::<u64>()).sum();
+        if total > MAX_COMMITS_MIB << 20 {
+            return Err(Failure::refusal(format!(
+                "the push has more than {MAX_COMMITS_MIB} MiB of commits and tags, without their files"
+            ))
+            .hint("push an older commit first"));
+        }
+        let new = commits.map(|(id, _)| id).filter(|id| !self.by_id.contains_key(*id));
+        let wanted = String::from_iter(new.flat_map(|id| [id, "\n"]));
         let contents =
             output_of(self.git().args(["cat-file", "--batch=%(objectsize)"]), wanted.as_bytes())?;
         let mut rest = &contents[..];
@@ -136,6 +145,14 @@ impl<'a> Commits<'a> {
             }
         }
         found
+    }
+
+    /// Where the known history of a commit ends: the first commits in it that are not known.
+    pub fn bases_of<'c>(&'c self, tip: &'c str) -> Vec<&'c str> {
+        let history = self.history([tip]);
+        let parents = history.iter().flat_map(|(_, commit)| &commit.parents).map(String::as_str);
+        let unknown = parents.chain([tip]).filter(|id| !self.by_id.contains_key(*id));
+        Vec::from_iter(BTreeSet::from_iter(unknown))
     }
 
     /// Whether the known commits prove that the one comes before the other.

@@ -98,6 +98,15 @@ impl<'a> UserConfig<'a> {
         self.entries.iter().rfind(|(other, _)| other == key).map(|(_, value)| value.as_str())
     }
 
+    /// The value that holds without the repository's own configuration, in which a command can change some keys unasked.
+    pub fn get_global(&self, key: &str) -> Option<String> {
+        let listing = output_of(self.git_in_workspace().args(["config", "--show-scope", "--get-all", "-z", key]), b"");
+        let listing = String::from_utf8(listing.ok()?).ok()?;
+        let fields = Vec::from_iter(listing.split_terminator('\0'));
+        let last = fields.chunks_exact(2).rfind(|entry| !["local", "worktree"].contains(&entry[0]));
+        last.map(|entry| entry[1].to_owned())
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = &(String, String)> {
         self.entries.iter()
     }
@@ -108,17 +117,15 @@ impl<'a> UserConfig<'a> {
     }
 
     pub fn check_credential_helpers(&self) -> Result<()> {
-        let mut helpers = self
-            .entries
-            .iter()
-            .filter(|(key, _)| key.starts_with("credential.") || key == "core.askpass");
-        helpers.try_for_each(|(key, value)| {
-            if key.ends_with("helper") || key.ends_with("askpass") {
-                self.check(value).map(drop)
-            } else {
-                Ok(())
+        for (key, value) in &self.entries {
+            if key.starts_with("credential.") && key.ends_with("helper") {
+                self.check(value)?;
+                self.check(&format!("git-credential-{value}"))?;
+            } else if key == "core.askpass" {
+                self.check(value)?;
             }
-        })
+        }
+        Ok(())
     }
 
     /// A line for the shell, which is given the arguments.

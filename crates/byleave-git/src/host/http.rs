@@ -1,7 +1,7 @@
 //! A remote over HTTP. Git's own helper in the sandbox takes the supervisor for the server, which adds the login.
 
-use super::push::{ApprovedPush, Verdict};
-use super::{Visit, destination_of, packets};
+use super::push::{ApprovedPush, Target, Verdict};
+use super::{Visit, destination_of, netrc, packets};
 use crate::address::{Address, Scheme};
 use crate::messages::{Outcome, Reply};
 use base64::Engine;
@@ -27,7 +27,6 @@ use std::os::fd::AsFd;
 /// Of git's headers, the server gets only these.
 const PASSED: &[&str] = &[
     "accept",
-    "content-type",
     "content-encoding",
     "git-protocol",
     "user-agent",
@@ -49,24 +48,24 @@ struct Remote<'a> {
     visit: &'a Visit<'a>,
     /// As the user's configuration calls it, before any redirect.
     name: Option<&'a str>,
+    /// As git has asked for it.
+    first_address: Address,
     address: RefCell<Address>,
+    /// The last address at which a server has offered a fetch. To any other, a POST might mean anything.
+    fetchable: RefCell<Option<Address>>,
+    /// What the user's credential helper has answered, until the server has accepted it.
+    untried_login: Cell<Option<Vec<u8>>>,
     connection: Cell<Option<Client>>,
 }
 
-fn is_fetching(method: &Method, path: &str) -> bool {
+/// The last two are for a server that only has files.
+fn is_read_for_a_fetch(path: &str) -> bool {
     let is_object = |name: &str| {
         !name.contains("..") && name.chars().all(|c| c.is_ascii_alphanumeric() || "/-.".contains(c))
     };
-    match *method {
-        // The last two are for a server that only has files.
-        Method::GET => {
-            path == "info/refs?service=git-upload-pack"
-                || path == "HEAD"
-                || path.strip_prefix("objects/").is_some_and(is_object)
-        }
-        Method::POST => path == "git-upload-pack",
-        _ => false,
-    }
+    path == "info/refs?service=git-upload-pack"
+        || path == "HEAD"
+        || path.strip_prefix("objects/").is_some_and(is_object)
 }
 
 async fn read_whole(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
@@ -112,7 +111,10 @@ impl Visit<'_> {
         let remote = Remote {
             visit: self,
             name,
-            address: self.config.with_login(address).into(),
+            address: self.config.with_login(address.clone()).into(),
+            first_address: address,
+            fetchable: RefCell::default(),
+            untried_login: Cell::default(),
             connection: Cell::default(),
         };
         let answer = async |request| {
@@ -162,7 +164,10 @@ impl Remote<'_> {
                 }
                 Verdict::Rejected(report) => return Ok(Response::new(http::whole(report))),
             },
-            (method, _) if is_fetching(method, path) => {
+            (&Method::GET, _) if is_read_for_a_fetch(path) => Content::Bytes(Bytes::new()),
+            (&Method::POST, "git-upload-pack")
+                if self.fetchable.borrow().as_ref().is_some_and(|it| it.is_same_repository(&self.address.borrow())) =>
+            {
                 Content::Bytes(read_whole(body, MAX_MESSAGE).await?)
             }
             _ => {
@@ -173,6 +178,10 @@ impl Remote<'_> {
         };
         let (head, body) =
             self.send(&head.method, path, &head.headers, &content).await?.into_parts();
+        let content_type = head.headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+        if content_type.starts_with(b"application/x-git-upload-pack-advertisement") {
+            self.fetchable.replace(Some(self.address.borrow().clone()));
+        }
         let mut response = with_body(&head.headers, http::streamed(body));
         *response.status_mut() = head.status;
         Ok(response)
@@ -208,7 +217,8 @@ impl Remote<'_> {
             file.write_all(&piece).map_err(Refusal::failed)?;
         }
         file.rewind().map_err(Refusal::failed)?;
-        self.visit.review_push(&self.address.borrow(), self.name, file).map_err(Refusal::forbidden)
+        let remote = Target { address: &self.address.borrow(), first_address: &self.first_address, name: self.name };
+        self.visit.review_push(&remote, file).map_err(Refusal::forbidden)
     }
 
     /// Follows what git would: a request for a login, and a redirect of its first request.
@@ -227,6 +237,7 @@ impl Remote<'_> {
             if status.is_success()
                 || (status == StatusCode::NOT_FOUND && path.starts_with("objects/"))
             {
+                self.confirm_login();
                 return Ok(response);
             }
             self.connection.take();
@@ -264,7 +275,11 @@ impl Remote<'_> {
                 .filter(|(name, _)| PASSED.contains(&name.as_str()))
                 .map(|(name, value)| (name.clone(), value.clone())),
         );
-        headers.extend((method == Method::POST).then(|| (CONTENT_LENGTH, length.into())));
+        if method == Method::POST {
+            let content_type = format!("application/x-{path}-request");
+            headers.insert(CONTENT_TYPE, content_type.parse().map_err(Refusal::failed)?);
+            headers.insert(CONTENT_LENGTH, length.into());
+        }
         headers.extend(self.logins(&address));
         let mut last = self.connection.take();
         let is_open = match &mut last {
@@ -324,17 +339,21 @@ impl Remote<'_> {
             .await
     }
 
-    /// From the user's credential helper.
+    /// From the user's `.netrc`, or else their credential helper.
     fn find_login(&self) -> Result<(), Refusal> {
         let (config, mut address) = (&self.visit.config, self.address.borrow_mut());
+        if let Some(login) = netrc::login_for(&address.host, address.user.as_deref()) {
+            (address.user, address.password) = (Some(login.user), Some(login.password));
+            return Ok(());
+        }
         config.check_credential_helpers().map_err(Refusal::forbidden)?;
         let question = format!("url={}\n\n", address.with_login());
         let answer =
             output_of(config.git_in_workspace().args(["credential", "fill"]), question.as_bytes())
                 .unwrap_or_default();
-        let answer = String::from_utf8_lossy(&answer);
+        let text = String::from_utf8_lossy(&answer);
         let field =
-            |name: &str| answer.lines().find_map(|line| line.strip_prefix(name)).map(str::to_owned);
+            |name: &str| text.lines().find_map(|line| line.strip_prefix(name)).map(str::to_owned);
         let Some(password) = field("password=") else {
             return Err(Refusal::forbidden(format!(
                 "{address} wants a login, and the user's git has none stored for it. They can store one with a \
@@ -342,7 +361,16 @@ impl Remote<'_> {
             )));
         };
         (address.user, address.password) = (field("username="), Some(password));
+        self.untried_login.set(Some(answer));
         Ok(())
+    }
+
+    /// A helper that has just renewed a token keeps it only if it hears that it has worked. It is never told to forget
+    /// one, since a command could bring that about.
+    fn confirm_login(&self) {
+        if let Some(login) = self.untried_login.take() {
+            let _ = output_of(self.visit.config.git_in_workspace().args(["credential", "approve"]), &login);
+        }
     }
 
     fn follow(&self, response: &Response<Incoming>, path: &str) -> Result<(), Refusal> {
@@ -356,6 +384,7 @@ impl Remote<'_> {
         let target = target().ok_or_else(|| {
             Refusal::failed(format!("{before} redirects to what is no repository"))
         })?;
+        self.untried_login.take();
         self.address.replace(if target.is_same_server(&before) {
             Address { path: target.path, ..before }
         } else {

@@ -32,6 +32,15 @@ impl ApprovedPush {
     }
 }
 
+/// Where a push goes.
+pub struct Target<'a> {
+    pub address: &'a Address,
+    /// Before any redirect.
+    pub first_address: &'a Address,
+    /// As the user's configuration calls it.
+    pub name: Option<&'a str>,
+}
+
 pub enum Verdict {
     Approved(ApprovedPush),
     /// With the answer for git.
@@ -64,17 +73,19 @@ fn describe(push: &Push, commits: &Commits<'_>) -> Vec<String> {
         }
         _ => {}
     }
+    // Only the sandbox could list their history, and it may have left some of that out.
+    let mut bases = commits.bases_of(&push.new);
+    bases.retain(|base| *base != push.old && *base != push.new);
+    if !bases.is_empty() {
+        let ids = Vec::from_iter(bases.iter().take(MAX_LISTED).map(|id| id.get(..12).unwrap_or(id)));
+        lines.push(format!("  On top of {}, which the remote has already.", ids.join(", ")));
+    }
     lines
 }
 
 impl Visit<'_> {
     /// `source` has what git sends to `git-receive-pack`.
-    pub(super) fn review_push(
-        &self,
-        address: &Address,
-        name: Option<&str>,
-        mut source: File,
-    ) -> Result<Verdict> {
+    pub(super) fn review_push(&self, target: &Target<'_>, mut source: File) -> Result<Verdict> {
         let commands = Commands::read(&mut source)?;
         let mut approved =
             ApprovedPush { commands: commands.to_bytes(), pack: None, _repository: None };
@@ -90,7 +101,7 @@ impl Visit<'_> {
             return Err(Failure::refusal("the push holds commits that belong to none of its refs"));
         }
 
-        let (url, uploads) = (address.to_string(), self.take_uploads(address));
+        let (url, uploads) = (target.address.to_string(), self.take_uploads(target.first_address));
         let mut options = commands.options.clone();
         options.extend(
             self.other_lfs_servers(&uploads)
@@ -102,7 +113,7 @@ impl Visit<'_> {
         for update in &commands.updates {
             let Update { old, new, reference } = update;
             let push = Push {
-                remote: name.unwrap_or(&url).to_owned(),
+                remote: target.name.unwrap_or(&url).to_owned(),
                 url: url.clone(),
                 reference: reference.clone(),
                 old: old.clone(),
@@ -143,7 +154,7 @@ impl Visit<'_> {
             return RefChange::Force;
         }
         // The pack lacks the commits that the remote has on other branches.
-        if !commits.leads_to(old, new) {
+        if commits.bases_of(new) != [old.as_str()] {
             let _ = self.ask_for_commits(old, new).and_then(|pack| commits.add_pack(pack));
         }
         if commits.leads_to(old, new) { RefChange::Advance } else { RefChange::Force }

@@ -47,7 +47,7 @@ impl Visit<'_> {
         Ok(if program.contains('/') {
             self.config.command(self.config.path(program)?)
         } else {
-            self.config.command(program)
+            self.config.command(self.config.check(program)?)
         })
     }
 
@@ -64,8 +64,9 @@ impl Visit<'_> {
         }
         let config = &self.config;
         let configured = config.get("user.signingkey");
-        // Without a key of its own, git names the committer.
-        let identity = config.get("user.email").map(|email| format!("<{email}>"));
+        // Without a key of its own, git names the committer. A command must not choose a key by changing that.
+        let email = configured.is_none().then(|| config.get_global("user.email")).flatten();
+        let identity = email.map(|email| format!("<{email}>"));
         let key = configured
             .map(str::to_owned)
             .or(identity.clone().filter(|_| format != SignatureFormat::Ssh));

@@ -2,7 +2,7 @@
 
 use super::Visit;
 use super::packets::{self, FLUSH};
-use super::push::Verdict;
+use super::push::{Target, Verdict};
 use crate::address::{Address, Scheme};
 use crate::messages::Outcome;
 use byleave_core::text::quote;
@@ -63,7 +63,7 @@ impl Visit<'_> {
         let mut ssh = self.config.command("sh");
         ssh.args([
             "-c",
-            &format!("exec {} \"$@\"", self.config.ssh_command()?),
+            &format!("{} \"$@\"", self.config.ssh_command()?),
             "ssh",
             "-T",
             "-o",
@@ -114,7 +114,8 @@ impl Visit<'_> {
         let Some(mut advertisement) = advertisement else { return receiver.finish(self) };
         packets::forbid_thin_pack(&mut advertisement);
         to_git.write_all(&packets::write_section(&advertisement)).doing("answer git")?;
-        let push = match self.review_push(address, self.config.name_of(address), from_git)? {
+        let remote = Target { address, first_address: address, name: self.config.name_of(address) };
+        let push = match self.review_push(&remote, from_git)? {
             Verdict::Approved(push) => push,
             Verdict::Rejected(report) => {
                 to_git.write_all(&report).doing("answer git")?;

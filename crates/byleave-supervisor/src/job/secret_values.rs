@@ -17,8 +17,20 @@ pub struct SecretValues {
     striker: Striker,
 }
 
-/// Each value with its name, from a file of `NAME=value` lines. In any other file, what is in quotes or alone on a line
-/// is a value.
+/// The name and the value of `NAME=value` or `name: value`.
+fn as_setting(line: &str) -> Option<(&str, &str)> {
+    let line = line.trim_start_matches("export ");
+    let (name, rest) = line.split_at(line.find(['=', ':'])?);
+    let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.\"' \t".contains(c));
+    // As in an address, or a line of `.pgpass`.
+    let is_field = rest.starts_with(':') && !rest[1..].starts_with([' ', '\t', '"', '\'']);
+    // Base64 ends like a setting that has no value.
+    let is_padded = rest.trim_matches('=').is_empty() && name.contains(|c: char| c.is_lowercase());
+    (is_name && !is_field && !is_padded).then(|| (name.trim().trim_matches(['"', '\'']), rest[1..].trim()))
+}
+
+/// Each value with its name, from a file of settings. Of any other line, the whole is a value, and so are its last
+/// field and what is in quotes.
 fn values_in(text: &str) -> Vec<(&str, &str)> {
     let mut values = Vec::new();
     for line in text
@@ -27,16 +39,11 @@ fn values_in(text: &str) -> Vec<(&str, &str)> {
         .map(str::trim)
         .filter(|line| !line.starts_with('#'))
     {
-        let is_name = |name: &str| {
-            name.trim().chars().all(|c| c.is_ascii_alphanumeric() || "_-.\"' ".contains(c))
-        };
-        let setting = line.trim_start_matches("export ").split_once(['=', ':']);
-        let (name, value) = match setting.filter(|(name, value)| {
-            is_name(name) && (name.contains('_') || !value.trim_matches('=').is_empty())
-        }) {
-            Some((name, value)) => (name.trim_matches(['"', '\'', ' ']), value.trim()),
-            None => ("secret", line),
-        };
+        let (name, value) = as_setting(line).unwrap_or_else(|| {
+            let start = line.trim_end_matches('=').rfind(['=', ':', ' ', '\t']).map_or(0, |at| at + 1);
+            values.push(("secret", &line[start..]));
+            ("secret", line)
+        });
         let bare = value
             .split(" #")
             .next()
@@ -127,5 +134,19 @@ mod tests {
             assert!(values.contains(&wanted), "{wanted} is not among {values:?}");
         }
         assert!(!values.iter().any(|value| ["3000", "development", "commented"].contains(value)));
+    }
+
+    #[test]
+    fn the_password_is_found_in_each_kind_of_credential_file() {
+        for (line, wanted) in [
+            ("//registry.npmjs.org/:_authToken=npm_abcdef", "npm_abcdef"),
+            ("machine a.test login me password the-password", "the-password"),
+            ("db:5432:app:me:the-password", "the-password"),
+            ("https://me:the-password@a.test", "the-password"),
+            ("a_FernetKey-0123456789=", "a_FernetKey-0123456789="),
+        ] {
+            assert!(values_in(line).contains(&("secret", wanted)), "{line}");
+        }
+        assert_eq!(values_in("EMPTY_SETTING="), []);
     }
 }
