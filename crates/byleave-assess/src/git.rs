@@ -1,6 +1,7 @@
 //! What byleave needs to know about a git repository.
 
 use crate::logins;
+use byleave_core::scan::GitVariables;
 use byleave_core::{Failure, Result};
 use byleave_host::file::read_text;
 use byleave_host::path::resolve;
@@ -76,8 +77,30 @@ pub fn project(workspace: &Path) -> PathBuf {
     }
 }
 
+pub fn callers_variables() -> GitVariables {
+    let absolute = |name| {
+        byleave_host::caller::variable(name)
+            .map(PathBuf::from)
+            .filter(|it| it.is_absolute())
+            .map(Into::into)
+    };
+    GitVariables {
+        xdg_config_home: absolute("XDG_CONFIG_HOME"),
+        git_config_global: absolute("GIT_CONFIG_GLOBAL"),
+    }
+}
+
 /// Runs a git command that only reads, and starts nothing that the repository names. `None` if git is absent or fails.
 pub fn output<S: AsRef<OsStr>>(
+    tree: &Path,
+    home: &Path,
+    arguments: impl IntoIterator<Item = S>,
+) -> Option<Vec<u8>> {
+    output_with(&GitVariables::default(), tree, home, arguments)
+}
+
+fn output_with<S: AsRef<OsStr>>(
+    variables: &GitVariables,
     tree: &Path,
     home: &Path,
     arguments: impl IntoIterator<Item = S>,
@@ -103,6 +126,8 @@ pub fn output<S: AsRef<OsStr>>(
         .env_clear()
         .env("PATH", path)
         .env("HOME", home)
+        .envs(variables.xdg_config_home.as_ref().map(|it| ("XDG_CONFIG_HOME", it.as_os_str())))
+        .envs(variables.git_config_global.as_ref().map(|it| ("GIT_CONFIG_GLOBAL", it.as_os_str())))
         .env("GIT_NO_LAZY_FETCH", "1")
         .stdin(Stdio::null())
         .output()
@@ -168,16 +193,25 @@ fn carried(key: &str, value: &str) -> Option<String> {
 }
 
 impl Config {
-    pub fn read(tree: &Path, home: &Path) -> Self {
+    pub fn read(tree: &Path, home: &Path, variables: &GitVariables) -> Self {
         let shared = shared_directory(tree).unwrap_or_else(|| tree.join(".git"));
-        let sources =
-            vec![home.join(".gitconfig"), home.join(".config/git/config"), shared.join("config")];
-        let (ignore_file, carried_files) =
-            (home.join(".config/git/ignore"), vec![home.join(".config/git/attributes")]);
-        let mut config = Self { sources, ignore_file, carried_files, ..Self::default() };
-        let Some(listing) =
-            output(tree, home, ["config", "--list", "--show-scope", "--show-origin", "-z"])
-        else {
+        let usual = home.join(".config");
+        let own = variables.xdg_config_home.as_deref().unwrap_or(&usual).join("git");
+        let mut sources = vec![home.join(".gitconfig"), own.join("config"), shared.join("config")];
+        sources.extend(variables.git_config_global.as_deref().map(Path::to_owned));
+        let attributes = own.join("attributes");
+        let mut config = Self { sources, ignore_file: own.join("ignore"), ..Self::default() };
+        if variables.xdg_config_home.is_some() && attributes.exists() {
+            // A sandbox does not get that variable.
+            config.carried.extend(carried("core.attributesfile", &attributes.to_string_lossy()));
+        }
+        config.carried_files.push(attributes);
+        let Some(listing) = output_with(
+            variables,
+            tree,
+            home,
+            ["config", "--list", "--show-scope", "--show-origin", "-z"],
+        ) else {
             config.guess(tree, home);
             return config;
         };
@@ -193,7 +227,7 @@ impl Config {
             match key.rsplit_once('.') {
                 Some(("core", "hookspath")) => config.hooks = vec![path(tree)],
                 Some(("core", "excludesfile")) if !origin.starts_with(tree) => {
-                    config.ignore_file = path(tree)
+                    config.ignore_file = spelled_path(value, tree, home)
                 }
                 Some((section, "path")) if section.starts_with("include") => {
                     config.sources.push(path(origin.parent().unwrap_or(tree)))
@@ -248,6 +282,10 @@ impl Config {
     }
 }
 
+fn spelled_path(value: &str, base: &Path, home: &Path) -> PathBuf {
+    value.strip_prefix("~/").map_or_else(|| base.join(value), |rest| home.join(rest))
+}
+
 fn configured_path(value: &str, base: &Path, home: &Path) -> PathBuf {
-    resolve(&value.strip_prefix("~/").map_or_else(|| base.join(value), |rest| home.join(rest)))
+    resolve(&spelled_path(value, base, home))
 }

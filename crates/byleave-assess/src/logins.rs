@@ -17,6 +17,9 @@ fn pattern(text: &str) -> Regex {
 static IN_URL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#"(?i)([a-z][a-z0-9+.-]*://)([^/\s"'<>:]*)(:[^/\s"<>]*)?@([^/\s"'<>@]*)"#)
 });
+/// pip takes a proxy's address without a scheme. All before the login.
+static IN_PROXY: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?i)(proxy\s*[=:]\s*["']?)[^/\s:$]*:[^/\s]*@"#));
 /// The end of the name of a setting whose value is a login.
 const NAME: &str = r"(?:token|password|passwd|passphrase|pass|pwd|secret|_auth|authident|[_.-]key|apikey|secretkey|accesskey|extraheader)";
 /// A setting on a line of its own, perhaps in a comment: all before the value, and the value.
@@ -34,6 +37,11 @@ static ELEMENT: LazyLock<Regex> =
 /// Most files have none of these, and then no pattern has to be compiled.
 const SIGNS: &[&str] =
     &["token", "pass", "pwd", "secret", "auth", "key", "extraheader", "<value", "<master", "@"];
+
+fn may_hold_login(text: &str) -> bool {
+    let lower = text.to_ascii_lowercase();
+    SIGNS.iter().any(|sign| lower.contains(sign))
+}
 
 /// Whether a value only names the variable that holds it.
 fn is_reference(value: &str) -> bool {
@@ -68,6 +76,9 @@ pub fn redact_urls<'t>(text: &'t str, credentials: &[Credential]) -> Cow<'t, str
 
 /// `None` if the line has to go.
 fn redact_line(line: &str, credentials: &[Credential]) -> Option<String> {
+    if !may_hold_login(line) {
+        return Some(line.to_owned());
+    }
     if let Some(found) = SETTING.captures(line).filter(|found| !is_reference(&found[2])) {
         // npm names the registry in the setting: `//registry.example.com/:_authToken`.
         let registry = line
@@ -80,12 +91,11 @@ fn redact_line(line: &str, credentials: &[Credential]) -> Option<String> {
     let emptied = QUOTED.replace_all(line, |found: &Captures<'_>| {
         if is_reference(&found[2]) { found[0].to_owned() } else { format!("{}\"\"", &found[1]) }
     });
-    Some(redact_urls(&emptied, credentials).into_owned())
+    Some(IN_PROXY.replace(&redact_urls(&emptied, credentials), "$1").into_owned())
 }
 
 pub fn redact(text: &str, credentials: &[Credential]) -> String {
-    let lower = text.to_ascii_lowercase();
-    if !SIGNS.iter().any(|sign| lower.contains(sign)) {
+    if !may_hold_login(text) {
         return text.to_owned();
     }
     let text = ELEMENT.replace_all(text.trim_start_matches('\u{feff}'), |found: &Captures<'_>| {
@@ -172,6 +182,7 @@ mod tests {
             "<server><password>\n hunter2\n</password></server><url>https://mirror.test</url>",
             "systemProp.https.proxyPassword=hunter2\ngpr.key=hunter2\nurl=https://mirror.test",
             "maven { url 'https://mirror.test'\n  credentials {\n    password 'hunter2'\n  }\n}",
+            "proxy = me:hunter2@proxy.test:8080\nindex-url = https://mirror.test",
             "GOPROXY=https://me:hunter2@mirror.test,direct",
         ];
         for text in settings {

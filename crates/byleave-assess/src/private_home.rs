@@ -52,6 +52,11 @@ pub fn takes(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".") && !SHELL_START_UP.iter().any(|it| name == *it)
 }
 
+/// Whether a path is at or below such an entry.
+pub fn holds(path: &Path, home: &Path) -> bool {
+    path.strip_prefix(home).is_ok_and(|inner| inner.iter().next().is_some_and(takes))
+}
+
 /// Whether a command that names this path, which is relative to the home directory, means the private one: the file is
 /// there, or the user has nothing of that tool's.
 pub fn is_meant_by(path: &Path, session: &Session, own: &Home) -> bool {

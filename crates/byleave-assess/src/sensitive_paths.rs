@@ -147,7 +147,7 @@ fn below<'p>(path: &'p Path, root: Option<&Path>) -> impl Iterator<Item = &'p Pa
     path.ancestors().take_while(move |above| Some(*above) != root)
 }
 
-/// Or any other of the [`SECRET_MARKERS`].
+/// Or any other of the [`SECRET_MARKERS`], or an address with a login.
 pub fn holds_private_key(path: &Path) -> bool {
     let mut start = Vec::new();
     let read = byleave_host::file::open_regular(path)
@@ -159,6 +159,7 @@ pub fn holds_private_key(path: &Path) -> bool {
             let is_literal =
                 |value: &str| !value.trim_start_matches([' ', '"', '\'']).starts_with("${");
             SECRET_MARKERS.iter().any(|marker| text.split(marker).skip(1).any(is_literal))
+                || crate::logins::redact_urls(&text, &[]) != text
         }
         // A file that cannot be read counts as a secret, since its owner could make it readable again.
         Err(error) => error.kind() == std::io::ErrorKind::PermissionDenied,

@@ -1,8 +1,13 @@
 //! The user's own files that package managers need: what they have downloaded, and their settings.
 
+use crate::{logins, toolchain};
 use byleave_host::caller;
+use byleave_host::os::confinement::NOTICE;
 use byleave_host::os::paths::open_without_following_links;
+use byleave_host::path::resolve;
 use rustix::fs::OFlags;
+use std::collections::BTreeSet;
+use std::fs::{File, Metadata};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -58,15 +63,19 @@ const SETTINGS: &[&str] = &[
 ];
 
 /// Every sandbox sees the system's directories, where an administrator may have put a login too.
-pub const SYSTEM_SETTINGS: &[&str] = &[
+const SYSTEM_SETTINGS: &[&str] = &[
     "/etc/npmrc",
     "/usr/etc/npmrc",
     "/usr/local/etc/npmrc",
     "/etc/pip.conf",
+    "/etc/xdg/pip/pip.conf",
     "/etc/uv/uv.toml",
     "/etc/maven/settings.xml",
     "/etc/environment",
 ];
+
+/// The same, beside the `bin` of a toolchain on `PATH`.
+const TOOLCHAIN_SETTINGS: &[&str] = &["etc/npmrc", "conf/settings.xml", "pip.conf"];
 
 /// The variables with which a user moves one of those directories. The first that is set counts.
 const MOVED_BY: &[(&str, &str)] = &[
@@ -142,8 +151,23 @@ pub fn settings(home: &Path) -> impl Iterator<Item = (ToolFile, String)> {
     })
 }
 
+/// The settings that come with the system and the toolchains, by their real paths.
+pub fn installations_settings() -> BTreeSet<PathBuf> {
+    let beside = |bin: PathBuf| TOOLCHAIN_SETTINGS.iter().map(move |name| bin.with_file_name(name));
+    let files =
+        SYSTEM_SETTINGS.iter().map(PathBuf::from).chain(toolchain::on_path().flat_map(beside));
+    files.filter(|file| file.exists()).map(|file| resolve(&file)).collect()
+}
+
+/// `None` if it is too large to be settings.
+fn read_lossily(file: File) -> Option<String> {
+    let mut content = Vec::new();
+    let length = file.take(MAX_SETTINGS + 1).read_to_end(&mut content).ok()?;
+    (length as u64 <= MAX_SETTINGS).then(|| String::from_utf8_lossy(&content).into_owned())
+}
+
 pub fn read_settings(file: &Path) -> Option<String> {
-    byleave_host::file::read_text(file, MAX_SETTINGS).ok()
+    read_lossily(byleave_host::file::open_regular(file).ok()?)
 }
 
 pub fn certificates_by_variable() -> impl Iterator<Item = PathBuf> {
@@ -157,17 +181,27 @@ pub fn certificates_in(settings: &str, home: &Path) -> Vec<PathBuf> {
         let name = name.trim().to_ascii_lowercase();
         let path = Path::new(value.trim().trim_matches(['"', '\'']));
         let path = path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| home.join(rest));
-        (path.is_absolute() && CERTIFICATE_SETTINGS.iter().any(|end| name.ends_with(end)))
-            .then_some(path)
+        // A client's certificate can come with its key.
+        (path.is_absolute()
+            && !name.contains("client")
+            && CERTIFICATE_SETTINGS.iter().any(|end| name.ends_with(end)))
+        .then_some(path)
     };
     settings.lines().filter_map(named).collect()
 }
 
+fn open_in_workspace(file: &Path) -> Option<(File, Metadata)> {
+    let file = open_without_following_links(file, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
+    file.metadata().ok().filter(Metadata::is_file).map(|status| (file, status))
+}
+
 /// For a file in a workspace, in whose place a command could have put a link to any other, or another name of one.
 pub fn read_without_links(file: &Path) -> Option<String> {
-    let file = open_without_following_links(file, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
-    file.metadata().ok().filter(|it| it.is_file() && it.nlink() == 1)?;
-    let mut content = Vec::new();
-    file.take(MAX_SETTINGS).read_to_end(&mut content).ok()?;
-    Some(String::from_utf8_lossy(&content).into_owned())
+    read_lossily(open_in_workspace(file).filter(|(_, status)| status.nlink() == 1)?.0)
+}
+
+/// What a sandbox is shown of one of git's configurations in a workspace. `None` if that is the file itself.
+pub fn git_config_without_logins(file: &Path) -> Option<String> {
+    let Some(text) = read_lossily(open_in_workspace(file)?.0) else { return Some(NOTICE.into()) };
+    Some(logins::redact_git_config(&text)).filter(|shown| *shown != text)
 }

@@ -4,10 +4,9 @@
 
 use byleave_core::checkpoint::{Selection, Turn, TurnReport};
 use byleave_core::id::{CallId, SessionId, TurnId};
-use byleave_core::scan::WorkspaceScan;
+use byleave_core::scan::{GitVariables, WorkspaceScan};
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
-use byleave_core::text::OsText;
 use byleave_core::{Result, Timestamp};
 use byleave_host::home::Home;
 use byleave_protocol::call::Checkpoint;
@@ -36,9 +35,10 @@ impl Workspaces {
         &self,
         session: &Session,
         settings: &Settings,
-        root: OsText,
+        root: &Path,
+        git_variables: &GitVariables,
     ) -> Result<WorkspaceScan> {
-        self.0.scan(&root, &session.home, &settings.guarded_in(session))
+        self.0.scan(root, &session.home, &settings.guarded_in(session), git_variables)
     }
 
     /// Starts recording a call's changes. Returns a warning if they cannot be undone.

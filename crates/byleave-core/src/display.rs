@@ -150,8 +150,10 @@ impl Sheet {
             } else {
                 format!("{}: {}", shorten(&part, 200), reason.why)
             };
-            if !facts.contains(&("Why", why.clone())) {
-                facts.push(("Why", why));
+            let is_destructive = matches!(effect, Effect::Push(push) if push.is_destructive());
+            let fact = (if is_destructive { "Warning" } else { "Why" }, why);
+            if !facts.contains(&fact) {
+                facts.push(fact);
             }
             marked.extend(spellings(effect, terms));
         }

@@ -7,11 +7,11 @@ mod path;
 pub use command::{CommandPattern, quote_exact, wildcard_match};
 pub use path::PathPattern;
 
-use api::{ApiPattern, Call};
 use crate::Timestamp;
 use crate::effect::{Effect, Place};
 use crate::id::{SessionId, TurnId};
 use crate::text::{self, OsText};
+use api::{ApiPattern, Call};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 

@@ -3,6 +3,13 @@
 use crate::text::OsText;
 use serde::{Deserialize, Serialize};
 
+/// The variables with which a user moves their own configuration of git.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GitVariables {
+    pub xdg_config_home: Option<OsText>,
+    pub git_config_global: Option<OsText>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkspaceScan {
     /// Untracked secrets, the host's sockets, and directories that cannot be listed.
@@ -16,10 +23,10 @@ pub struct WorkspaceScan {
     pub git_directories: Vec<OsText>,
     /// Git's configurations that hold a login, each with its text without that.
     pub redacted: Vec<(OsText, String)>,
-    /// The user's own settings for git, the files that those name, and their patterns to ignore.
+    /// The user's own settings for git, the files that those name, and their file of patterns to ignore.
     pub git_config: String,
     pub git_files: Vec<OsText>,
-    pub git_ignore: String,
+    pub git_ignore: OsText,
 }
 
 impl WorkspaceScan {

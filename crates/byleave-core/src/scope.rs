@@ -15,14 +15,16 @@ use std::path::Path;
 const MAX_RULES: usize = 12;
 const MAX_PATTERN: usize = 400;
 
-/// Programs that do the same harmless kind of thing whatever their arguments.
-const PLAIN: &[&str] = &[
+/// Programs that do the same harmless kind of thing whatever their arguments. Many of them can print a file.
+const UTILITIES: &[&str] = &[
     "[", "basename", "cat", "cmp", "column", "comm", "cut", "date", "df", "diff", "dirname", "du",
-    "echo", "eslint", "file", "grep", "head", "id", "jest", "jq", "ls", "mkdir", "mypy", "nl",
-    "prettier", "printf", "ps", "pwd", "pytest", "readlink", "realpath", "rg", "ruff", "seq",
-    "sleep", "sort", "stat", "tail", "test", "touch", "tr", "tree", "tsc", "uname", "uniq",
-    "vitest", "wc", "which", "whoami",
+    "echo", "file", "grep", "head", "id", "jq", "ls", "mkdir", "nl", "printf", "ps", "pwd",
+    "readlink", "realpath", "rg", "seq", "sleep", "sort", "stat", "tail", "test", "touch", "tr",
+    "tree", "uname", "uniq", "wc", "which", "whoami",
 ];
+/// Programs that check or test a project, whatever their arguments.
+const CHECKERS: &[&str] =
+    &["eslint", "jest", "mypy", "prettier", "pytest", "ruff", "tsc", "vitest"];
 
 /// Programs whose first operand says what they do.
 const WITH_SUBCOMMAND: &[&str] = &[
@@ -216,6 +218,13 @@ fn narrowest(
             RuleSpec { host: command.host, ..allow(Subject::Command, command_pattern(command)?) }
         }
         Effect::Read { path, place } => file(Subject::Read, path, *place)?,
+        // A person has seen one key, and a rule would allow them all.
+        Effect::Write { path, place: Place::Protected } if is_git_config(path) => return None,
+        Effect::Write { path, place: Place::Protected } => {
+            // Husky writes all of these again at each install, and any one of them can run anything.
+            let generated = path.ancestors().find(|above| above.ends_with(".husky/_"));
+            file(Subject::Write, generated.unwrap_or(path), Place::Protected)?
+        }
         Effect::Write { path, place } => file(Subject::Write, path, *place)?,
         Effect::Socket { path } => {
             allow(Subject::Socket, path_pattern(path, Extent::Alone, workspace, home)?)
@@ -235,7 +244,12 @@ fn narrowest(
             let command =
                 Command { words: command.clone(), host: false, needs_rule: true, fed: false };
             let secrets = vec![path_pattern(path, Extent::Alone, workspace, home)?];
-            RuleSpec { secrets, ..allow(Subject::Command, command_pattern(&command)?) }
+            let mut pattern = command_pattern(&command)?;
+            // With other arguments, it would print the secret itself.
+            if UTILITIES.contains(&base_name(&command.words.first()?.text)) {
+                pattern = quote_exact(&command.words);
+            }
+            RuleSpec { secrets, ..allow(Subject::Command, pattern) }
         }
         Effect::Connect { domain, port: 80 | 443 } if !is_localhost(domain) => {
             allow(Subject::Domain, domain.clone())
@@ -250,6 +264,11 @@ fn narrowest(
         .iter()
         .all(|pattern| pattern.len() <= MAX_PATTERN && !pattern.contains('\n'))
         .then_some(spec)
+}
+
+fn is_git_config(path: &Path) -> bool {
+    path.iter().any(|name| name == ".git")
+        && ["config", "config.worktree"].iter().any(|name| path.ends_with(name))
 }
 
 /// What the pattern for a path covers.
@@ -303,7 +322,7 @@ fn command_pattern(command: &Command) -> Option<String> {
 
 /// The leading words that say what a known tool does, if the rest can safely be anything.
 fn telling_prefix<'w>(name: &str, words: &'w [Word]) -> Option<&'w [Word]> {
-    if PLAIN.contains(&name) {
+    if UTILITIES.contains(&name) || CHECKERS.contains(&name) {
         return words.get(..1);
     }
     let subcommand = |index: usize| {

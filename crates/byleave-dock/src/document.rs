@@ -129,7 +129,7 @@ impl Document {
             None => {
                 let label = self.sheet.facts[line - self.sheet.body.len()].0;
                 let style = match label {
-                    "Session" | "May change" | "May read" => theme::STRONG,
+                    "Warning" | "Session" | "May change" | "May read" => theme::STRONG,
                     "Agent says" => theme::PLAIN.italic(),
                     _ => theme::PLAIN,
                 };

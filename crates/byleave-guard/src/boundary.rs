@@ -142,8 +142,7 @@ impl Boundary {
     /// Whether a change outside the profile is not worth a question: tools tidy the user's toolchains, and
     /// leave compiled files beside the system's.
     pub fn is_tried_in_passing(&self, path: &Path) -> bool {
-        let in_home = path.strip_prefix(&self.home).ok().and_then(|inner| inner.iter().next());
-        in_home.is_some_and(private_home::takes)
+        private_home::holds(path, &self.home)
             || holder(&self.for_reading, path).is_some()
             || is_never_missed(path)
             || TRIED_IN_PASSING.iter().any(|directory| path.starts_with(directory))
@@ -198,7 +197,7 @@ impl Boundary {
 
     /// Call after a directory has been renamed, or two have been exchanged.
     pub fn follow_move(&mut self, from: &Path, to: &Path) {
-        for secret in &mut self.secrets {
+        for secret in self.secrets.iter_mut().chain(&mut self.redacted) {
             if let Some(moved) = rebase(secret, from, to).or_else(|| rebase(secret, to, from)) {
                 *secret = moved;
             }

@@ -48,7 +48,8 @@ impl HostPrograms {
     /// A program on `PATH` can be a link into the workspace, as after `npm link`.
     fn names_writable_program(&self, line: &str) -> bool {
         let path = self.variables.iter().find(|(name, _)| name.as_os_str() == "PATH");
-        let directories = path.map_or(Vec::new(), |(_, list)| self.safe_directories(list.as_os_str()));
+        let directories =
+            path.map_or(Vec::new(), |(_, list)| self.safe_directories(list.as_os_str()));
         let names = line.split(SEPARATORS).filter(|word| !word.is_empty() && !word.contains('/'));
         names
             .filter_map(|name| directories.iter().map(|it| it.join(name)).find(|it| it.is_file()))

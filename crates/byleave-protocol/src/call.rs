@@ -13,7 +13,7 @@ use byleave_core::mode::Mode;
 use byleave_core::page::{Page, Query};
 use byleave_core::request::{Answer, Request};
 use byleave_core::rule::{RuleSpec, SavedRule};
-use byleave_core::scan::WorkspaceScan;
+use byleave_core::scan::{GitVariables, WorkspaceScan};
 use byleave_core::seal::Terms;
 use byleave_core::session::{Options, Session};
 use byleave_core::settings::Settings;
@@ -80,7 +80,7 @@ calls! {
     AddRoots { session: SessionId, roots: Vec<OsText> } -> ();
     /// Replaces the agent's own deny and ask rules.
     SetOwnRules { session: SessionId, rules: Vec<RuleSpec> } -> ();
-    ScanWorkspace { session: SessionId, root: OsText } -> WorkspaceScan;
+    ScanWorkspace { session: SessionId, root: OsText, git_variables: GitVariables } -> WorkspaceScan;
 
     Submit { asking: CallContext, action: Action, pinned: bool } -> Outcome;
     /// Returns when a request that this connection raised has stopped waiting.

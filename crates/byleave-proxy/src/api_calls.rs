@@ -9,8 +9,17 @@ use std::collections::HashMap;
 use std::io::{BufReader, Read};
 
 /// All that npm, pnpm and Yarn put into the older kind of audit.
-const QUICK_AUDIT_FIELDS: &[&str] =
-    &["name", "version", "requires", "dependencies", "dev", "install", "integrity", "metadata", "remove"];
+const QUICK_AUDIT_FIELDS: &[&str] = &[
+    "name",
+    "version",
+    "requires",
+    "dependencies",
+    "dev",
+    "install",
+    "integrity",
+    "metadata",
+    "remove",
+];
 /// Once it is unpacked. A larger audit asks.
 const MAX_AUDIT: u64 = 64 << 20;
 /// With one of these, a server takes a request for one of another kind.
@@ -65,8 +74,9 @@ fn fields_of<Value: DeserializeOwned>(head: &Parts, body: &[u8]) -> Option<HashM
 fn is_audit(head: &Parts, body: &[u8]) -> bool {
     match head.uri.path().rsplit_once("/-/npm/v1/security/") {
         Some((_, "advisories/bulk")) => fields_of::<Vec<String>>(head, body).is_some(),
-        Some((_, "audits/quick")) => fields_of::<IgnoredAny>(head, body)
-            .is_some_and(|fields| fields.keys().all(|name| QUICK_AUDIT_FIELDS.contains(&name.as_str()))),
+        Some((_, "audits/quick")) => fields_of::<IgnoredAny>(head, body).is_some_and(|fields| {
+            fields.keys().all(|name| QUICK_AUDIT_FIELDS.contains(&name.as_str()))
+        }),
         _ => false,
     }
 }
@@ -74,7 +84,8 @@ fn is_audit(head: &Parts, body: &[u8]) -> bool {
 fn is_json(head: &Parts) -> bool {
     let mut types = head.headers.get_all("content-type").iter();
     let first = types.next().and_then(|it| it.to_str().ok()?.split(';').next());
-    first.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json")) && types.next().is_none()
+    first.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/json"))
+        && types.next().is_none()
 }
 
 pub fn only_reads(head: &Parts, body: &[u8]) -> bool {
@@ -122,8 +133,18 @@ mod tests {
             json,
             r#"{"query":"query { a }","variables":{"t":"a mutation"}}"#
         ));
-        assert!(reads("POST", "/npm/-/npm/v1/security/advisories/bulk", json, r#"{"pad":["1.0.0"]}"#));
-        assert!(reads("POST", "/-/npm/v1/security/audits/quick", json, r#"{"name":"a","requires":{}}"#));
+        assert!(reads(
+            "POST",
+            "/npm/-/npm/v1/security/advisories/bulk",
+            json,
+            r#"{"pad":["1.0.0"]}"#
+        ));
+        assert!(reads(
+            "POST",
+            "/-/npm/v1/security/audits/quick",
+            json,
+            r#"{"name":"a","requires":{}}"#
+        ));
         let new_file = r#"{"content":"eA==","branch":"main"}"#;
         let changes = [
             ("POST", "/repos/a/contents/-/npm/v1/security/advisories/bulk", json, new_file),

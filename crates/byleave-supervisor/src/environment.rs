@@ -29,6 +29,8 @@ const PASSED: &[&str] = &[
     "FORCE_COLOR",
     "CLICOLOR*",
     "CI",
+    "DEBUG",
+    "PORT",
     "PAGER",
     "EDITOR",
     "VISUAL",

@@ -230,7 +230,12 @@ fn keeps_changing() -> Failure {
 }
 
 pub fn scan_workspace(client: &Client, session: &str, root: &Path) -> Result<WorkspaceScan> {
-    client.call(&ScanWorkspace { session: session.into(), root: root.into() })
+    client.call(&scan_call(session, root))
+}
+
+pub fn scan_call(session: &str, root: &Path) -> ScanWorkspace {
+    let git_variables = byleave_assess::git::callers_variables();
+    ScanWorkspace { session: session.into(), root: root.into(), git_variables }
 }
 
 pub fn submit(client: &Client, submit: Submit, waiter: &mut Waiter<'_>) -> Result<Outcome> {

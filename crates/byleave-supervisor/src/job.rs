@@ -7,6 +7,7 @@ mod confine;
 mod connections;
 mod credential_values;
 mod ending;
+mod json_layout;
 pub mod lease;
 mod new_protected_files;
 mod notices;
@@ -17,7 +18,10 @@ mod questions;
 pub mod running;
 mod scripts;
 mod secret_values;
+mod stop_pipe;
 mod stored_output;
+
+pub use notices::ServiceNotes;
 
 use crate::gate;
 use crate::supervisor::Supervisor;

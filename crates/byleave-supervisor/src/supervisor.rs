@@ -2,6 +2,7 @@
 
 use crate::adapters::Adapters;
 use crate::brokers::BrokerConnections;
+use crate::job::ServiceNotes;
 use crate::ports::Ports;
 use crate::sandboxes::Sandboxes;
 use crate::trust::SessionAuthority;
@@ -40,6 +41,7 @@ pub struct Supervisor {
     pub caches: OnceLock<Result<Caches>>,
     /// Those of the last job that had only the session's profile, which the next is likely to need again.
     pub mount_points: Mutex<Option<Arc<MountPoints>>>,
+    pub service_notes: Arc<ServiceNotes>,
     pub wakers: Arc<JobWakers>,
 }
 
@@ -63,6 +65,7 @@ impl Supervisor {
             authority: SessionAuthority::default(),
             caches: OnceLock::new(),
             mount_points: Mutex::default(),
+            service_notes: Arc::default(),
             wakers,
         });
         supervisor.spawn(move |supervisor| supervisor.wakers.follow(&signals))?;

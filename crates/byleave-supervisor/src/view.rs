@@ -5,6 +5,7 @@ mod caches;
 mod created;
 mod git;
 mod home;
+mod links;
 mod mount_points;
 mod outer_repository;
 mod planner;
@@ -67,7 +68,7 @@ type Scans = Vec<(OsText, WorkspaceScan)>;
 pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
     let Inputs { grant, profile, own, tier, programs, scan, .. } = inputs;
     let GrantDetails { action, session, credentials, .. } = grant;
-    let mut planner = Planner::new(profile, tier, programs);
+    let mut planner = Planner::new(&inputs);
     planner.add_system_and_toolchains(session);
     planner.add_scratch()?;
     // Submitted code gets what it declared and no more: no lasting home, and perhaps no workspace.
@@ -77,7 +78,7 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
         planner.view.entry(session.home.to_path_buf()).or_insert(Mount::Empty);
         planner.view.insert(session.home.join(".cache"), Mount::Temporary);
     } else {
-        private_home = planner.add_private_home(session, own, inputs.caches)?;
+        private_home = planner.add_private_home(session, inputs.caches)?;
     }
 
     let mut scans = Scans::new();
@@ -114,7 +115,7 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
     }
     let ignored = hide_secrets(&mut planner, &scans, credentials);
     let redacted = planner.hide_git_logins(&scans);
-    planner.hide_always(own);
+    planner.hide_always();
     restore_granted(&mut planner);
     for path in action.targets.iter().map(|target| &target.named).chain([&action.cwd]) {
         planner.link(path);
@@ -123,7 +124,7 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
         planner.view.entry(file.clone()).or_insert(Mount::Bind { source: file, writable: false });
     }
 
-    let settings = planner.add_settings(session, credentials);
+    let settings = planner.add_settings(credentials);
     let texts = settings.iter().map(|file| file.text.as_str());
     let trust = SandboxTrust::find(
         &session.home,
@@ -148,8 +149,9 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
         let _ = planner.narrow_index(tree, &session.workspace, &session.home, &kept);
     }
     planner.view.entry(resolve(&action.cwd)).or_insert(Mount::Directory);
+    planner.settle_links();
     if private_home.is_some() {
-        planner.keep_users_directories_apart(&session.home);
+        planner.keep_users_directories_apart();
     }
 
     let mut view = std::mem::take(&mut planner.view);
@@ -157,6 +159,9 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
         .as_ref()
         .map(|private| mount_points::needed(&view, &session.home, private))
         .unwrap_or_default();
+    if let Some(private) = &private_home {
+        home::fix_directories_above_secrets(&mut view, &session.home, private);
+    }
     drop_what_is_in_vain(&mut view);
     if tier == Tier::Guarded {
         leave_changes_to_guard(&mut view, profile);

@@ -11,7 +11,7 @@ const COMMAND_ROWS = 12;
 const CONTENT_ROWS = 18;
 const MAX_ALIKE = 4;
 const MAX_FACT = 400;
-const WEIGHTY = ["Session", "May change", "May read", "May reach"];
+const WEIGHTY = ["Warning", "Session", "May change", "May read", "May reach"];
 
 /** @param {Confinement | null} confinement */
 export function drawPlace(confinement) {

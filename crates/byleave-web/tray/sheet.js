@@ -34,8 +34,8 @@ export function sheet(terms, reasons) {
   const exposure = provenance(terms.provenance);
   if (exposure) facts.push(["Session", exposure]);
 
-  /** @type {Set<string>} */
-  const whys = new Set();
+  /** @type {Map<string, string>} Each reason with its label. */
+  const whys = new Map();
   /** @type {string[][]} The parts of the command that need the approval, each as its words. */
   const marked = [];
   for (const { effect: index, why } of reasons) {
@@ -44,10 +44,11 @@ export function sheet(terms, reasons) {
     const part = effect.kind === "submit" ? "" : actions.part(effect);
     const isGeneral = terms.mode === "ask-always" && why.startsWith("ask-always");
     const saysNoMore = !part || part === line || action.effects.length === 1;
-    whys.add(saysNoMore || isGeneral ? why : `${shorten(part, 200)}: ${why}`);
+    const isDestructive = effect.kind === "push" && ["force", "delete"].includes(effect.change);
+    whys.set(saysNoMore || isGeneral ? why : `${shorten(part, 200)}: ${why}`, isDestructive ? "Warning" : "Why");
     marked.push(...spellings(effect, action));
   }
-  for (const why of whys) facts.push(["Why", why]);
+  for (const [why, label] of whys) facts.push([label, why]);
   facts.push(["Directory", osText(action.cwd)]);
   if (action.intent !== null) facts.push(["Agent says", `“${action.intent}”`]);
   for (const fact of facts) fact[1] = escape(fact[1]);

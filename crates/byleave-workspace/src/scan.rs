@@ -10,7 +10,7 @@ pub(crate) use known_secrets::KnownSecrets;
 use crate::tree::{Budget, Tree};
 use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::Result;
-use byleave_core::scan::WorkspaceScan;
+use byleave_core::scan::{GitVariables, WorkspaceScan};
 use byleave_core::settings::PathLists;
 use byleave_host::os::bound_sockets;
 use byleave_host::path::{resolve, resolve_noting};
@@ -29,8 +29,11 @@ const ONCE_LIMIT: SizeLimit = SizeLimit::HideTheRest(200_000);
 /// Scans a directory for one command. Nothing is watched or remembered.
 pub fn once(root: &Path, home: &Path, lists: &PathLists) -> Result<WorkspaceScan> {
     let mut tree = Tree::new(root, Arc::new(Budget::new(0, 0)));
-    Scanner::with_limit(&mut tree, root, home, lists, ONCE_LIMIT)
-        .scan(&mut tree, &KnownSecrets::default())
+    Scanner::with_limit(&mut tree, root, home, lists, ONCE_LIMIT).scan(
+        &mut tree,
+        &KnownSecrets::default(),
+        &byleave_assess::git::callers_variables(),
+    )
 }
 
 pub(crate) struct Scanner {
@@ -80,14 +83,19 @@ impl Scanner {
         self.home == home && self.lists == *lists
     }
 
-    pub fn scan(&mut self, tree: &mut Tree, known: &KnownSecrets) -> Result<WorkspaceScan> {
+    pub fn scan(
+        &mut self,
+        tree: &mut Tree,
+        known: &KnownSecrets,
+        git_variables: &GitVariables,
+    ) -> Result<WorkspaceScan> {
         let mut scan = self.scan_changes(tree, known)?;
         if self.note_hard_links(&scan) {
             // The walk may have passed a secret's other name before it knew the secret.
             self.candidates.restart(tree);
             scan = self.scan_changes(tree, known)?;
         }
-        self.add_git_config(&mut scan);
+        self.add_git_config(&mut scan, known, git_variables)?;
         scan.protected.dedup();
         Ok(scan)
     }
@@ -210,24 +218,36 @@ impl Scanner {
         work_tree.unwrap_or(&self.root).to_owned()
     }
 
-    fn add_git_config(&mut self, scan: &mut WorkspaceScan) {
-        let (root, config) = (&self.root, self.git.config(&self.root));
+    fn add_git_config(
+        &mut self,
+        scan: &mut WorkspaceScan,
+        known: &KnownSecrets,
+        variables: &GitVariables,
+    ) -> Result<()> {
+        let (root, config) = (&self.root, self.git.config(&self.root, variables));
+        // In a repository of dotfiles, the user's own configuration is a link into the workspace.
+        let mut sources = BTreeSet::new();
+        for source in &config.sources {
+            let real = resolve_noting(source, &mut |link, _| _ = sources.insert(link.to_owned()));
+            sources.insert(real);
+        }
         // Husky's generated hooks in `.husky/_` run the scripts one level up.
         let generated = config.hooks.iter().filter(|hooks| hooks.ends_with("_"));
         let husky = generated.filter_map(|hooks| hooks.parent());
-        for path in config.sources.iter().chain(&config.hooks).map(PathBuf::as_path).chain(husky) {
+        for path in sources.iter().chain(&config.hooks).map(PathBuf::as_path).chain(husky) {
             if path.starts_with(root) && path != root && !path.starts_with(root.join(".git")) {
                 scan.protected.push(path.into());
             }
         }
         scan.git_config = config.carried.clone();
         scan.git_files = config.carried_files.iter().map(|file| file.clone().into()).collect();
-        scan.git_ignore =
-            byleave_host::file::read_text(&config.ignore_file, 1 << 20).unwrap_or_default();
-        let included = config.sources.iter().filter(|file| file.starts_with(root)).cloned();
+        scan.git_ignore = config.ignore_file.clone().into();
+        let included = sources.into_iter().filter(|file| file.starts_with(root));
         let own = scan.git_directories.iter().map(|directory| directory.join("config"));
-        let configs = own.chain(included).collect();
-        scan.redacted = self.git.redacted(configs);
+        let known_files = self.candidates.iter().filter(|(_, kind)| matches!(kind, Kind::Secret));
+        let moved = known_files.map(|(path, _)| path).filter(|path| known.had_login(path)).cloned();
+        scan.redacted = self.git.redacted(own.chain(included).chain(moved).collect());
+        scan.redacted.iter().try_for_each(|(path, _)| known.note_login(path))
     }
 }
 

@@ -6,7 +6,7 @@ use crate::undo::{Archive, Journal, JournalSettings, Recorder, Recording, Window
 use crate::undo::{import, selection, turns};
 use byleave_core::Result;
 use byleave_core::checkpoint::{Selection, Turn, TurnReport};
-use byleave_core::scan::WorkspaceScan;
+use byleave_core::scan::{GitVariables, WorkspaceScan};
 use byleave_core::session::Session;
 use byleave_core::settings::{PathLists, Settings};
 use byleave_core::text::OsText;
@@ -67,13 +67,19 @@ impl Workspaces {
         })
     }
 
-    pub fn scan(&self, root: &Path, home: &Path, lists: &PathLists) -> Result<WorkspaceScan> {
+    pub fn scan(
+        &self,
+        root: &Path,
+        home: &Path,
+        lists: &PathLists,
+        git_variables: &GitVariables,
+    ) -> Result<WorkspaceScan> {
         self.with(root, |Workspace { tree, scanners, .. }| {
             let mut scanner = match scanners.iter().position(|kept| kept.is_for(home, lists)) {
                 Some(index) => scanners.remove(index),
                 None => Scanner::new(tree, root, home, lists),
             };
-            let scan = scanner.scan(tree, &self.known_secrets);
+            let scan = scanner.scan(tree, &self.known_secrets, git_variables);
             if scanners.len() >= MAX_SCANNERS {
                 scanners.remove(0);
             }

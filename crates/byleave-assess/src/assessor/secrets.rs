@@ -11,13 +11,20 @@ use std::path::{Path, PathBuf};
 
 /// All of a line's programs can open its secrets. These open only what they name, so they need no rule for that.
 const COMPANIONS: &[&str] = &["cat", "echo", "head", "sleep", "tail", "tee", "wait"];
+/// So do these, without long options and the letters with which grep opens more, or prints only a part of a line.
+const FILTERS: &[&str] = &["grep", "sort", "uniq", "wc"];
+const UNSAFE_IN_OPTION: &[char] = &['-', 'r', 'R', 'd', 'f', 'o'];
 
 fn words_of(arguments: &[Argument]) -> Vec<Word> {
     arguments.iter().map(|argument| argument.word.clone()).collect()
 }
 
 fn is_companion(words: &[Word]) -> bool {
-    words.first().is_some_and(|program| COMPANIONS.contains(&program.text.as_str()))
+    let Some((program, arguments)) = words.split_first() else { return false };
+    let mut options = arguments.iter().filter_map(|word| word.text.strip_prefix('-'));
+    let is_filter = FILTERS.contains(&program.text.as_str())
+        && !options.any(|option| option.contains(UNSAFE_IN_OPTION));
+    (is_filter || COMPANIONS.contains(&program.text.as_str()))
         && words.iter().all(|word| word.is_literal() || ["$?", "$!"].contains(&word.text.as_str()))
 }
 
@@ -69,7 +76,8 @@ impl Assessor<'_> {
         Ok(())
     }
 
-    /// The hidden files that each of these programs may have.
+    /// The hidden files that a rule gives to one of these programs. The others then need an answer for them, so that the
+    /// line does not go without. Where nobody can be asked, each has to have a rule.
     fn secrets_by_rule(&self, receivers: &[Vec<Word>]) -> Result<Vec<OsText>> {
         let rules = Vec::from_iter(self.places.settings.giving.iter().cloned().flat_map(Rule::new));
         let may_have = |path: &OsText, command: &Vec<Word>| {
@@ -78,16 +86,27 @@ impl Assessor<'_> {
                 .iter()
                 .any(|rule| rule.matches(&effect, &self.places.session.workspace) == Match::Yes)
         };
-        let mut secrets = Vec::new();
-        for root in self.places.writable().filter(|root| root.is_dir() && !receivers.is_empty()) {
-            let scan = self.scan(root)?;
-            let given = scan
-                .hidden
-                .iter()
-                .filter(|path| receivers.iter().all(|it| may_have(path, it)) && path.is_file());
-            secrets.extend(given.cloned());
+        let is_given = |path: &OsText| {
+            let allowed = receivers.iter().filter(|command| may_have(path, command)).count();
+            let needed = if self.forgoes_hidden { receivers.len() } else { 1 };
+            allowed >= needed && path.is_file()
+        };
+        if receivers.is_empty() {
+            return Ok(Vec::new());
         }
-        Ok(secrets)
+        let mut candidates = Vec::new();
+        for root in self.places.writable().filter(|root| root.is_dir()) {
+            candidates.extend(self.scan(root)?.hidden.iter().cloned());
+        }
+        // One outside, such as `~/.pgpass`, has to be named in full.
+        let named = rules.iter().flat_map(|rule| &rule.spec.secrets).map(Path::new);
+        let outside = named.filter(|path| path.is_absolute()).map(resolve);
+        candidates.extend(
+            outside
+                .filter(|path| self.places.plain_place(path) == Place::Outside)
+                .map(OsText::from),
+        );
+        Ok(candidates.into_iter().filter(is_given).collect())
     }
 
     /// Whether this program is given the file, so that naming it, as in `node --env-file=.env`, needs no answer.

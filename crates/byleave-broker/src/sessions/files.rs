@@ -13,7 +13,7 @@ use byleave_store::Durability;
 pub(crate) fn scan(caller: &Caller<'_>, call: call::ScanWorkspace) -> Result<WorkspaceScan> {
     let session = caller.broker.session(&call.session)?;
     let policy = caller.broker.policy(&session, caller.link_check())?;
-    caller.broker.workspaces.scan(&session, &policy.settings, call.root)
+    caller.broker.workspaces.scan(&session, &policy.settings, &call.root, &call.git_variables)
 }
 
 pub(crate) fn checkpoint(

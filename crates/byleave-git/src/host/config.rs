@@ -100,7 +100,10 @@ impl<'a> UserConfig<'a> {
 
     /// The value that holds without the repository's own configuration, in which a command can change some keys unasked.
     pub fn get_global(&self, key: &str) -> Option<String> {
-        let listing = output_of(self.git_in_workspace().args(["config", "--show-scope", "--get-all", "-z", key]), b"");
+        let listing = output_of(
+            self.git_in_workspace().args(["config", "--show-scope", "--get-all", "-z", key]),
+            b"",
+        );
         let listing = String::from_utf8(listing.ok()?).ok()?;
         let fields = Vec::from_iter(listing.split_terminator('\0'));
         let last = fields.chunks_exact(2).rfind(|entry| !["local", "worktree"].contains(&entry[0]));

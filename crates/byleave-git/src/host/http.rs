@@ -25,14 +25,8 @@ use std::net::TcpListener;
 use std::os::fd::AsFd;
 
 /// Of git's headers, the server gets only these.
-const PASSED: &[&str] = &[
-    "accept",
-    "content-encoding",
-    "git-protocol",
-    "user-agent",
-    "pragma",
-    "authorization",
-];
+const PASSED: &[&str] =
+    &["accept", "content-encoding", "git-protocol", "user-agent", "pragma", "authorization"];
 const MAX_ATTEMPTS: usize = 6;
 /// For all that is not a pack.
 const MAX_MESSAGE: usize = 256 << 20;
@@ -166,7 +160,11 @@ impl Remote<'_> {
             },
             (&Method::GET, _) if is_read_for_a_fetch(path) => Content::Bytes(Bytes::new()),
             (&Method::POST, "git-upload-pack")
-                if self.fetchable.borrow().as_ref().is_some_and(|it| it.is_same_repository(&self.address.borrow())) =>
+                if self
+                    .fetchable
+                    .borrow()
+                    .as_ref()
+                    .is_some_and(|it| it.is_same_repository(&self.address.borrow())) =>
             {
                 Content::Bytes(read_whole(body, MAX_MESSAGE).await?)
             }
@@ -217,7 +215,11 @@ impl Remote<'_> {
             file.write_all(&piece).map_err(Refusal::failed)?;
         }
         file.rewind().map_err(Refusal::failed)?;
-        let remote = Target { address: &self.address.borrow(), first_address: &self.first_address, name: self.name };
+        let remote = Target {
+            address: &self.address.borrow(),
+            first_address: &self.first_address,
+            name: self.name,
+        };
         self.visit.review_push(&remote, file).map_err(Refusal::forbidden)
     }
 
@@ -369,7 +371,10 @@ impl Remote<'_> {
     /// one, since a command could bring that about.
     fn confirm_login(&self) {
         if let Some(login) = self.untried_login.take() {
-            let _ = output_of(self.visit.config.git_in_workspace().args(["credential", "approve"]), &login);
+            let _ = output_of(
+                self.visit.config.git_in_workspace().args(["credential", "approve"]),
+                &login,
+            );
         }
     }
 

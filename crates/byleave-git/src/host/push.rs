@@ -1,13 +1,14 @@
 //! Holds a push whole, puts it through the gate, and hands back exactly that.
 
 use super::Visit;
-use super::commits::Commits;
+use super::commits::{Commit, Commits};
 use super::packets::{Commands, Update, is_absent};
 use crate::address::Address;
 use crate::messages::Reply;
 use byleave_core::push::{Push, RefChange};
 use byleave_core::text::{escape, shorten};
 use byleave_core::{Context, Failure, Result};
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
 use std::os::fd::AsFd;
@@ -47,38 +48,58 @@ pub enum Verdict {
     Rejected(Vec<u8>),
 }
 
+fn short(id: &str) -> &str {
+    id.get(..12).unwrap_or(id)
+}
+
+fn list(commits: &[(&str, &Commit)]) -> Vec<String> {
+    let line = |(id, commit): &(&str, &Commit)| {
+        let (subject, author) = (shorten(&commit.subject, 200), shorten(&commit.author, 60));
+        format!("  {} {subject} ({author})", short(id))
+    };
+    let mut lines = Vec::from_iter(commits.iter().take(MAX_LISTED).map(line));
+    if commits.len() > MAX_LISTED {
+        lines.push(format!("  and {} more commits", commits.len() - MAX_LISTED));
+    }
+    lines
+}
+
+/// What a forced push takes off its ref.
+fn describe_loss(push: &Push, commits: &Commits<'_>) -> Vec<String> {
+    let history = commits.history([push.new.as_str()]);
+    let mut kept = HashSet::<&str>::from_iter(commits.bases_of(&push.new));
+    kept.extend(history.iter().map(|(id, _)| *id));
+    let mut lost = commits.history([push.old.as_str()]);
+    lost.retain(|(id, _)| !kept.contains(id));
+    let mut lines = Vec::new();
+    if !lost.is_empty() {
+        lines.push(format!("{} LOSES:", push.short_name()));
+        lines.extend(list(&lost));
+    }
+    if commits.bases_of(&push.old).iter().any(|base| !kept.contains(base)) {
+        lines.push("  It may LOSE commits that cannot be listed, such as someone else's.".into());
+    }
+    lines
+}
+
 fn describe(push: &Push, commits: &Commits<'_>) -> Vec<String> {
-    let (name, [old, new]) = (push.short_name(), [&push.old, &push.new].map(|id| &id[..12]));
+    let (name, old, new) = (push.short_name(), short(&push.old), short(&push.new));
     let mut lines = vec![match push.change {
         RefChange::Create => format!("{name}: new, at {new}"),
         RefChange::Advance => format!("{name}: from {old} to {new}"),
         RefChange::Force => format!("{name}: FORCED from {old} to {new}"),
-        RefChange::Delete => format!("{name}: DELETED, from {old}"),
+        RefChange::Delete => return vec![format!("{name}: DELETED, from {old}")],
     }];
-    let history = commits.history([push.new.as_str()]);
-    for (id, commit) in history.iter().take(MAX_LISTED) {
-        lines.push(format!(
-            "  {} {} ({})",
-            &id[..12],
-            shorten(&commit.subject, 200),
-            shorten(&commit.author, 60)
-        ));
-    }
-    match history.len() {
-        0 if push.change != RefChange::Delete => {
-            lines.push("  The remote has these commits already.".into())
-        }
-        count if count > MAX_LISTED => {
-            lines.push(format!("  and {} more commits", count - MAX_LISTED))
-        }
-        _ => {}
-    }
+    lines.extend(list(&commits.history([push.new.as_str()])));
     // Only the sandbox could list their history, and it may have left some of that out.
     let mut bases = commits.bases_of(&push.new);
-    bases.retain(|base| *base != push.old && *base != push.new);
+    bases.retain(|base| *base != push.old);
     if !bases.is_empty() {
-        let ids = Vec::from_iter(bases.iter().take(MAX_LISTED).map(|id| id.get(..12).unwrap_or(id)));
-        lines.push(format!("  On top of {}, which the remote has already.", ids.join(", ")));
+        let ids = Vec::from_iter(bases.into_iter().take(MAX_LISTED).map(short)).join(", ");
+        lines.push(format!("  The rest is the history of {ids}, which the remote has already."));
+    }
+    if push.change == RefChange::Force {
+        lines.extend(describe_loss(push, commits));
     }
     lines
 }
@@ -157,7 +178,11 @@ impl Visit<'_> {
         if commits.bases_of(new) != [old.as_str()] {
             let _ = self.ask_for_commits(old, new).and_then(|pack| commits.add_pack(pack));
         }
-        if commits.leads_to(old, new) { RefChange::Advance } else { RefChange::Force }
+        if commits.leads_to(old, new) {
+            return RefChange::Advance;
+        }
+        let _ = self.ask_for_commits(new, old).and_then(|lost| commits.add_pack(lost));
+        RefChange::Force
     }
 
     fn ask_for_commits(&self, old: &str, new: &str) -> Result<File> {

@@ -34,7 +34,9 @@ fn is_made_from_notice(content: &[u8]) -> bool {
 impl State {
     pub fn rename(&mut self, mut from: Entry, to: Entry, flags: RenameFlags) -> Result<(), Stop> {
         self.require_in_sight(&from)?;
-        if flags.is_empty() && from.is_seen() && self.boundary.redacted.contains(&to.path) {
+        let replaces_redacted =
+            self.boundary.redacted.contains(&to.path) && self.boundary.root_of(&to.path).is_some();
+        if flags.is_empty() && from.is_seen() && replaces_redacted {
             return self.replace_redacted(&from, &to);
         }
         let (source, is_exchange) = (from.existing()?, flags == RenameFlags::EXCHANGE);

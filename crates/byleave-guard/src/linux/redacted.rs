@@ -22,6 +22,14 @@ impl State {
         let leaving = Subject::of(from, Kind::File, &doing);
         self.review_reach(from, leaving)?;
         self.review_departure(leaving)?;
+        if to.existing()?.status.st_nlink > 1 {
+            self.gate.note(&format!(
+                "{0} holds a login and is a hard link, so it was not changed. The user can give it a copy of its own, as \
+                 any `git config` of theirs does",
+                to.path.display()
+            ));
+            return Err(Errno::ACCESS.into());
+        }
         let (real, written) = (text_of(to)?, text_of(from)?);
         // What is judged, and shown to a person, is the change between the two forms that have no logins.
         let shown = logins::redact_git_config(&real);

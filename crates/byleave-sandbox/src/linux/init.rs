@@ -149,7 +149,11 @@ impl Init {
             (JobDescriptors::from_received(fds), &self.root)
         {
             let (host_mounts, own_mounts) = (self.host_mounts.as_fd(), mounts.as_fd());
-            monitor::run(spec, job, Some(&Inside { host_mounts, own_mounts, covers }));
+            monitor::run(
+                spec,
+                job,
+                Some(&Inside { host_mounts, own_mounts, covers, has_company: false }),
+            );
         }
     }
 
@@ -178,6 +182,7 @@ impl Init {
                 host_mounts: self.host_mounts.as_fd(),
                 own_mounts: mounts.as_fd(),
                 covers,
+                has_company: !self.jobs.is_empty(),
             };
             let mut kept = job.numbers();
             kept.extend([inside.host_mounts.as_raw_fd(), inside.own_mounts.as_raw_fd()]);

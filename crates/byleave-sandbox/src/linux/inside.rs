@@ -28,6 +28,8 @@ pub struct Inside<'a> {
     pub host_mounts: BorrowedFd<'a>,
     pub own_mounts: BorrowedFd<'a>,
     pub covers: &'a Rc<Covers>,
+    /// Whether other programs may be running on copies of the same root.
+    pub has_company: bool,
 }
 
 pub struct Sandboxed<'a> {
@@ -60,6 +62,9 @@ impl<'a> Sandboxed<'a> {
     /// proxy, its git and its guard.
     pub fn enter(spec: &Spec, inside: &Inside<'a>) -> Result<(Self, Vec<OwnedFd>), Error> {
         let git = listen_for_git().step("open the socket for git")?;
+        if inside.has_company {
+            root::replace_notices(inside.covers.hidden()).step("hide files in the sandbox")?;
+        }
         let mounts = File::open("/proc/self/mountinfo").step("watch the mounts")?;
         inside.covers.renew().step("hide files in the sandbox")?;
         let listen = || -> std::io::Result<_> {

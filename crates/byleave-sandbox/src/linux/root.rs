@@ -120,6 +120,21 @@ pub fn cover(path: &Path, mount: &Mount) -> io::Result<()> {
     }
 }
 
+/// From inside: gives this mount namespace notices of its own, so that a read of one tells whose program it was.
+pub fn replace_notices<'p>(hidden: impl Iterator<Item = &'p PathBuf>) -> io::Result<()> {
+    let files = Vec::from_iter(hidden.filter(|path| path.is_file()));
+    if files.is_empty() {
+        return Ok(());
+    }
+    mount_temporary(Path::new(NOTICES))?;
+    let root = Root { top: locate(CWD, Path::new("/"))?, to_make_read_only: Vec::new() };
+    for file in files {
+        root.write_stand_in(file, &Mount::Hide)?;
+        cover(file, &Mount::Hide)?;
+    }
+    sys::restrict_mount(root.find(Path::new(NOTICES))?.as_fd(), READ_ONLY, false)
+}
+
 /// From inside.
 pub fn mount_temporary(path: &Path) -> io::Result<()> {
     attach(&new_mount("tmpfs", &[], MountAttrFlags::MOUNT_ATTR_NODEV)?, &locate(CWD, path)?)

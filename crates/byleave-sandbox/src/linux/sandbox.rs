@@ -7,10 +7,12 @@ use crate::error::{Error, Step};
 use crate::spec::{Spec, Streams};
 use crate::view::{Layered, Mount, View};
 use byleave_host::channel::Channel;
+use byleave_host::path::rebase;
 use rustix::event::{PollFd, PollFlags};
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,14 +35,24 @@ struct PreparedRoot {
     mounts: [OwnedFd; 2],
 }
 
-/// Tells apart the files that the view's mounts show or hide. A mount stays on its file when the host renames that.
+/// Where the host has a path of the view, if that lies in a directory that is mounted from elsewhere.
+fn point_on_host(view: &View, path: &Path) -> Option<PathBuf> {
+    match path.ancestors().skip(1).find_map(|above| Some((above, view.get(above)?)))? {
+        (above, Mount::Bind { source, .. }) if source != above => rebase(path, above, source),
+        _ => None,
+    }
+}
+
+/// Tells apart the files that the view's mounts show, hide or stand on. A mount stays on its file when that is renamed.
 fn identify_files(view: &View) -> Vec<Option<(u64, u64)>> {
+    let identify = |file: &Path| file.symlink_metadata().ok().map(|it| (it.dev(), it.ino()));
     let files = view.iter().filter_map(|(path, mount)| match mount {
         Mount::Bind { source, .. } => Some(source),
         Mount::Hide | Mount::Redacted(_) => Some(path),
         _ => None,
     });
-    files.map(|file| file.symlink_metadata().ok().map(|it| (it.dev(), it.ino()))).collect()
+    let points = view.keys().filter_map(|path| point_on_host(view, path));
+    files.map(|file| identify(file)).chain(points.map(|point| identify(&point))).collect()
 }
 
 impl PreparedRoot {

@@ -1,11 +1,13 @@
 //! Says what byleave has withheld from a command that may have suffered for it, and the one thing to do.
 
 use crate::view::SettingsCopy;
+use byleave_assess::tool_files;
 use byleave_core::action::{Action, Program};
 use byleave_core::credential::{Credential, FORGES, Forge, policy_lines};
 use byleave_core::effect::{Command, Effect};
 use byleave_core::text::{base_name, quote, shorten};
 use byleave_host::caller::{self, Variables};
+use byleave_host::path::resolve;
 use byleave_proxy::Destination;
 use std::path::{Path, PathBuf};
 
@@ -27,6 +29,39 @@ const NEEDS_HOST: &[(&[&str], &str)] = &[
     (&["ping", "traceroute"], "only TCP leaves the sandbox"),
 ];
 
+/// Where a program finds its login by itself.
+struct Client {
+    programs: &'static [&'static str],
+    /// Any program that connects to it is likely to be such a client.
+    port: Option<u16>,
+    /// In the home directory.
+    file: Option<&'static str>,
+    variable: Option<&'static str>,
+}
+
+const CLIENTS: &[Client] = &[
+    Client {
+        programs: &["psql", "pg_dump", "pg_restore", "createdb", "dropdb"],
+        port: Some(5432),
+        file: Some(".pgpass"),
+        variable: Some("PGPASSWORD"),
+    },
+    Client {
+        programs: &["mysql", "mysqldump", "mariadb"],
+        port: None,
+        file: Some(".my.cnf"),
+        variable: Some("MYSQL_PWD"),
+    },
+    Client { programs: &["redis-cli"], port: None, file: None, variable: Some("REDISCLI_AUTH") },
+    Client { programs: &["aws"], port: None, file: Some(".aws/credentials"), variable: None },
+    Client {
+        programs: &["kubectl", "helm"],
+        port: None,
+        file: Some(".kube/config"),
+        variable: None,
+    },
+];
+
 /// What was kept from a command when it began.
 pub struct Withheld {
     variables: Vec<String>,
@@ -39,6 +74,7 @@ pub struct Withheld {
 /// What the supervisor has seen of a command that has ended.
 pub struct Observed<'a> {
     pub action: &'a Action,
+    pub home: &'a Path,
     pub has_failed: bool,
     pub unwritten: Option<&'a Path>,
     pub reached: &'a [Destination],
@@ -103,6 +139,24 @@ pub fn on_hidden_read(action: &Action, file: &Path) -> Option<String> {
     ))
 }
 
+fn clients(seen: &Observed<'_>) -> impl Iterator<Item = &'static Client> {
+    CLIENTS.iter().filter(|client| {
+        runs(seen.action, client.programs)
+            || seen.reached.iter().any(|it| Some(it.port) == client.port)
+    })
+}
+
+fn on_login_file(name: &str, seen: &Observed<'_>) -> Option<String> {
+    let file = resolve(&seen.home.join(name));
+    let was_given = seen.action.profile()?.granted().any(|granted| file.starts_with(granted));
+    (file.is_file() && !was_given).then(|| {
+        format!(
+            "the user's ~/{name} is hidden from the sandbox. If the command wanted a login from it, \
+             `byleave exec --secret ~/{name} -- …` asks the user, who can save that as a rule"
+        )
+    })
+}
+
 pub fn on_unwritten(path: &Path) -> String {
     format!(
         "the sandbox kept the command from writing {0}; if it needs that, `byleave exec --write {0} -- …` asks the user for it",
@@ -151,6 +205,7 @@ impl Withheld {
         );
         if seen.has_failed {
             notes.extend(self.on_login(seen));
+            notes.extend(clients(seen).filter_map(|client| on_login_file(client.file?, seen)));
             if let Some(tree) = self
                 .outer_repository
                 .as_ref()
@@ -203,7 +258,7 @@ impl Withheld {
             return true;
         }
         let projects =
-            || std::fs::read_to_string(seen.action.cwd.join(".npmrc")).unwrap_or_default();
+            || tool_files::read_without_links(&seen.action.cwd.join(".npmrc")).unwrap_or_default();
         let is_in_settings = || {
             self.settings.iter().any(|file| refers_to(&file.text, name))
                 || refers_to(&projects(), name)
@@ -212,7 +267,9 @@ impl Withheld {
             name.chars().any(|c| c.is_ascii_uppercase())
                 && words(seen.last_output).any(|word| word == name)
         };
-        seen.has_failed && (is_in_output() || (!seen.reached.is_empty() && is_in_settings()))
+        let is_clients = || clients(seen).any(|client| client.variable == Some(name));
+        seen.has_failed
+            && (is_in_output() || is_clients() || (!seen.reached.is_empty() && is_in_settings()))
     }
 
     fn on_variable(&self, name: &str, seen: &Observed<'_>) -> String {
@@ -222,7 +279,9 @@ impl Withheld {
         }) {
             return format!("{name} is not passed into the sandbox. {}", self.on_forge(forge));
         }
-        if !name.split('_').any(|word| TOKEN_WORDS.contains(&word)) {
+        if !name.split('_').any(|word| TOKEN_WORDS.contains(&word))
+            || CLIENTS.iter().any(|client| client.variable == Some(name))
+        {
             return format!(
                 "{name} is not passed into the sandbox. The user can add it to their policy:\n  [sandbox]\n  env = [\"{name}\"]"
             );

@@ -3,6 +3,7 @@
 use super::advice::Withheld;
 use super::broker::Broker;
 use super::new_protected_files;
+use crate::gate::scan_call;
 use crate::sandboxes::Member;
 use crate::supervisor::{Lifetime, Supervisor};
 use crate::tier::Tier;
@@ -18,7 +19,7 @@ use byleave_git::{Remotes, Setting};
 use byleave_guard::Boundary;
 use byleave_host::home::{Home, scratch_root};
 use byleave_host::programs::HostPrograms;
-use byleave_protocol::call::{GrantDetails, ScanWorkspace};
+use byleave_protocol::call::GrantDetails;
 use byleave_proxy::{Credentials, ProxyUse};
 use byleave_sandbox::{Program, Sandbox, Spec, Streams, Traps};
 use std::cell::RefCell;
@@ -105,8 +106,7 @@ impl<'a> Confining<'a> {
         let is_unguarded = profile.can_write() && tier == Tier::Plain;
         let protected = RefCell::new(HashSet::new());
         let scan = |root: &Path| -> Result<WorkspaceScan> {
-            let scan =
-                broker.call(&ScanWorkspace { session: session.id.clone(), root: root.into() })?;
+            let scan = broker.call(&scan_call(&session.id, root))?;
             if is_unguarded {
                 protected.borrow_mut().extend(new_protected_files::taking_effect(&scan));
             }

@@ -2,6 +2,7 @@
 
 use super::confine::Outside;
 use super::credential_values::CredentialValues;
+use super::json_layout;
 use super::questions::{Questions, Ruling};
 use crate::lock;
 use crate::sandboxes::Member;
@@ -284,7 +285,7 @@ impl ConnectPolicy for Connections {
         action.exhibits.extend(shown.map(|text| Exhibit {
             kind: ExhibitKind::Input,
             path: None,
-            text: text.into(),
+            text: json_layout::indented(text),
         }));
         self.ask_once(action, "api")
     }

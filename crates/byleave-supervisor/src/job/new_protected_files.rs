@@ -1,13 +1,13 @@
 //! Reports the protected files that have appeared during a job in the plain tier, where nothing can prevent that.
 
 use super::broker::Broker;
+use crate::gate::scan_call;
 use byleave_assess::sensitive_paths::holds_settings;
 use byleave_core::Result;
 use byleave_core::action::Profile;
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
 use byleave_core::text::OsText;
-use byleave_protocol::call::ScanWorkspace;
 use std::collections::HashSet;
 
 const MAX_NAMED: usize = 10;
@@ -34,8 +34,7 @@ pub fn check(
     };
     let mut notes = Vec::new();
     for root in profile.write.iter().filter(|root| root.is_dir()) {
-        let scan =
-            broker.call(&ScanWorkspace { session: session.id.clone(), root: root.clone() })?;
+        let scan = broker.call(&scan_call(&session.id, root))?;
         for path in taking_effect(&scan) {
             if known.insert(path.clone()) && !is_granted(&path) {
                 notes.push(format!(

@@ -11,8 +11,32 @@ use std::sync::{Arc, Mutex};
 
 enum Audience {
     Asker(Arc<Channel>),
-    /// A service's stored output.
-    Output(PipeWriter),
+    Service {
+        /// Its stored output.
+        output: PipeWriter,
+        /// Says which service it is.
+        label: String,
+        for_next_command: Arc<ServiceNotes>,
+    },
+}
+
+/// A model does not read a service's output. So it hears what byleave has said there when its next command ends.
+#[derive(Default)]
+pub struct ServiceNotes(Mutex<Vec<String>>);
+
+impl ServiceNotes {
+    const MAX_KEPT: usize = 5;
+
+    fn add(&self, note: String) {
+        let mut notes = lock(&self.0);
+        if notes.len() < Self::MAX_KEPT {
+            notes.push(note);
+        }
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.0))
+    }
 }
 
 pub struct Notices(Mutex<Audience>);
@@ -23,8 +47,8 @@ impl Notices {
     }
 
     /// The pipe must not block.
-    pub fn send_to(&self, output: PipeWriter) {
-        *lock(&self.0) = Audience::Output(output);
+    pub fn become_service(&self, output: PipeWriter, label: String, notes: &Arc<ServiceNotes>) {
+        *lock(&self.0) = Audience::Service { output, label, for_next_command: Arc::clone(notes) };
     }
 
     pub fn note(&self, text: &str) {
@@ -38,7 +62,10 @@ impl Notices {
     fn tell(&self, update: &Update, text: &str) {
         let asker = match &mut *lock(&self.0) {
             Audience::Asker(asker) => Arc::clone(asker),
-            Audience::Output(output) => {
+            Audience::Service { output, label, for_next_command } => {
+                if let Update::Note(note) = update {
+                    for_next_command.add(format!("{label}: {note}"));
+                }
                 let _ = output.write_all(as_note(text).as_bytes());
                 return;
             }

@@ -11,12 +11,13 @@ use super::notices::Notices;
 use super::prepare::{self, JobRequest, Prepared};
 use super::questions::Questions;
 use super::secret_values::SecretValues;
+use super::stop_pipe::StopPipe;
 use super::stored_output::StoredOutput;
 use crate::ports::Opening;
 use crate::supervisor::{Lifetime, Supervisor};
 use byleave_core::checkpoint::Turn;
 use byleave_core::job::Port;
-use byleave_core::text::OsText;
+use byleave_core::text::{OsText, shorten};
 use byleave_core::{Result, Timestamp};
 use byleave_guard::{Guard, GuardSettings};
 use byleave_host::channel::Channel;
@@ -60,6 +61,7 @@ pub struct RunningJob<'a> {
     guard: Option<Guard>,
     /// `Some` once the command has exited and left a service.
     stored_output: Option<StoredOutput>,
+    stop_pipe: Option<StopPipe>,
     listening: Vec<u16>,
     /// Whether it is a service, and its ports, as the broker last heard.
     described: (bool, Vec<Port>),
@@ -106,6 +108,7 @@ impl<'a> RunningJob<'a> {
             unwritten: None,
             guard: None,
             stored_output: None,
+            stop_pipe: None,
             listening: Vec::new(),
             described: (false, Vec::new()),
         }
@@ -221,6 +224,7 @@ impl<'a> RunningJob<'a> {
         let (reached, last_output) = (connections.admitted(), self.prepared.output.last_output());
         let seen = Observed {
             action: &self.grant.action,
+            home: &self.grant.session.home,
             has_failed: status != 0,
             unwritten: self.unwritten.as_deref(),
             reached: &reached,
@@ -256,7 +260,10 @@ impl<'a> RunningJob<'a> {
             && rustix::io::ioctl_fionbio(&writer, true).is_ok()
         {
             output.add_source(reader.into(), SecretValues::default());
-            self.notices.send_to(writer);
+            let command = shorten(&self.grant.action.summary(), 80);
+            let label =
+                format!("about job {}, which `{command}` has left running", self.lease.held.job);
+            self.notices.become_service(writer, label, &self.supervisor.service_notes);
         }
         self.stored_output = Some(output);
         self.describe();
@@ -275,6 +282,7 @@ impl<'a> RunningJob<'a> {
                  the user finds its further output with `byleave jobs logs {job}`"
             ));
         }
+        notes.extend(self.offer_stop_pipe());
         self.answer(status, false, notes);
         if let Some((terminal, output)) = terminal.zip(self.stored_output.as_mut()) {
             let mut left = [PollFd::new(&**self.request.asker, PollFlags::empty())];
@@ -293,6 +301,17 @@ impl<'a> RunningJob<'a> {
         }
         let has_failed = status != 0 && matches!(ending, Ending::Exited { .. });
         self.finish(if has_failed { status } else { ending.status() });
+    }
+
+    /// Returns what to say of it.
+    fn offer_stop_pipe(&mut self) -> Option<String> {
+        let profile = self.grant.action.profile().filter(|profile| profile.is_widened())?;
+        let pipe = StopPipe::new(profile.scratch.as_ref()?, &self.lease.held.job).ok()?;
+        Some(format!(
+            "what the command left running has more rights than other commands, so `ps` and `kill` do not reach it; \
+             `echo > /tmp/{}` ends it",
+            self.stop_pipe.insert(pipe).name
+        ))
     }
 
     /// Until the command exits, its service ends, or either has to.
@@ -342,6 +361,7 @@ impl<'a> RunningJob<'a> {
         let mut sources: Vec<BorrowedFd<'_>> = named.into_iter().flatten().collect();
         sources.push(waker.0.as_fd());
         sources.extend(scripts.as_ref().map(AsFd::as_fd));
+        sources.extend(self.stop_pipe.as_ref().map(AsFd::as_fd));
         sources.extend(self.stored_output.iter().flat_map(StoredOutput::sources));
         let mut fds = Vec::from_iter(sources.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
         let timeout = self.stored_output.as_ref().and_then(StoredOutput::timeout);
@@ -358,6 +378,7 @@ impl<'a> RunningJob<'a> {
         }
         if wakers.take_cancellation(self.lease.held.token)
             || self.lease.is_cancelled()
+            || self.stop_pipe.as_ref().is_some_and(|pipe| wait::has_input(pipe.as_fd()))
             || (self.stored_output.is_some() && wakers.has_session_ended())
         {
             return Some(Ending::Cancelled);
@@ -467,6 +488,7 @@ impl<'a> RunningJob<'a> {
         self.lease.stop_timer();
         // A writer waits for this.
         self.prepared.scripts = None;
+        self.stop_pipe = None;
         self.questions.end();
         if let Some(connections) = &self.connections {
             connections.end();
@@ -498,7 +520,8 @@ impl<'a> RunningJob<'a> {
         Some(format!("the command ran, but its exit was not recorded: {failure}"))
     }
 
-    fn answer(&self, status: u8, was_signalled: bool, notes: Vec<String>) {
+    fn answer(&self, status: u8, was_signalled: bool, mut notes: Vec<String>) {
+        notes.extend(self.supervisor.service_notes.take());
         let ended = Ended { status, was_signalled, directory: self.last_directory(), notes };
         let _ = self.asker().send(&Update::Ended(ended));
     }

@@ -6,8 +6,12 @@ use std::os::unix::fs::MetadataExt;
 
 /// A shorter value would be found all over ordinary output, and is no secret worth the name.
 const SHORTEST: usize = 6;
-const ORDINARY: &[&str] =
-    &["localhost", "127.0.0.1", "0.0.0.0", "development", "production", "staging", "testing"];
+const ORDINARY: &[&str] = &["127.0.0.1", "0.0.0.0"];
+/// The longest value that can pass for a word, such as the name of a database.
+const LONGEST_WORD: usize = 12;
+/// Under a name with one of these, even a word is struck.
+const SECRET_NAMES: &[&str] =
+    &["pass", "pw", "secret", "key", "token", "auth", "cred", "salt", "pin", "code"];
 
 /// For one stream.
 #[derive(Clone, Default)]
@@ -26,7 +30,16 @@ fn as_setting(line: &str) -> Option<(&str, &str)> {
     let is_field = rest.starts_with(':') && !rest[1..].starts_with([' ', '\t', '"', '\'']);
     // Base64 ends like a setting that has no value.
     let is_padded = rest.trim_matches('=').is_empty() && name.contains(|c: char| c.is_lowercase());
-    (is_name && !is_field && !is_padded).then(|| (name.trim().trim_matches(['"', '\'']), rest[1..].trim()))
+    (is_name && !is_field && !is_padded)
+        .then(|| (name.trim().trim_matches(['"', '\'']), rest[1..].trim()))
+}
+
+/// Striking `orders` would also garble `test_orders.py`.
+fn is_ordinary_word(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    value.len() <= LONGEST_WORD
+        && value.chars().all(|c| c.is_ascii_lowercase())
+        && !SECRET_NAMES.iter().any(|part| name.contains(part))
 }
 
 /// Each value with its name, from a file of settings. Of any other line, the whole is a value, and so are its last
@@ -40,7 +53,8 @@ fn values_in(text: &str) -> Vec<(&str, &str)> {
         .filter(|line| !line.starts_with('#'))
     {
         let (name, value) = as_setting(line).unwrap_or_else(|| {
-            let start = line.trim_end_matches('=').rfind(['=', ':', ' ', '\t']).map_or(0, |at| at + 1);
+            let start =
+                line.trim_end_matches('=').rfind(['=', ':', ' ', '\t']).map_or(0, |at| at + 1);
             values.push(("secret", &line[start..]));
             ("secret", line)
         });
@@ -51,6 +65,9 @@ fn values_in(text: &str) -> Vec<(&str, &str)> {
             .trim()
             .trim_end_matches(',')
             .trim_matches(['"', '\'', '`']);
+        if is_ordinary_word(name, bare) {
+            continue;
+        }
         let quoted =
             ['"', '\''].into_iter().flat_map(|quote| value.split(quote).skip(1).step_by(2));
         let lines = bare.split("\\n");
@@ -120,10 +137,11 @@ mod tests {
     #[test]
     fn values_are_found_however_the_file_spells_them() {
         let text = "\u{feff}A=plain-one\r\nexport B = \"two words\" # why\nC='with # hash'\nDB=postgres://me:the-password@db/x\n\
-            # D=commented\nPORT=3000\nMODE=development\nKEY=\"-----BEGIN\nbGluZSBvZiBrZXk=\n-----END\"\n  \"token\": \"from-json\",\n";
+            # D=commented\nPORT=3000\nDB_PASSWORD=orchard\nMODE=development\nKEY=\"-----BEGIN\nbGluZSBvZiBrZXk=\n-----END\"\n  \"token\": \"from-json\",\n";
         let values = Vec::from_iter(values_in(text).into_iter().map(|(_, value)| value));
         for wanted in [
             "plain-one",
+            "orchard",
             "two words",
             "with # hash",
             "the-password",

@@ -70,7 +70,7 @@ impl Planner<'_> {
         self.add_copy(&session.home.join(".gitconfig"), config);
         self.add_copy(
             &session.home.join(".config/git/ignore"),
-            format!("{}\n{ignored}", scan.git_ignore),
+            format!("{}\n{ignored}", self.read_ignore_file(&scan.git_ignore).unwrap_or_default()),
         );
         let xdg_config = session.home.join(".config/git/config");
         if self.access(&xdg_config).is_some() && xdg_config.is_file() {
@@ -84,14 +84,20 @@ impl Planner<'_> {
             .collect::<Vec<_>>()
         {
             let real = resolve(file);
-            if self.access(&real).is_none()
-                && !session.home.starts_with(&real)
-                && !self.sensitive.names_secret(&real)
-            {
+            if self.can_add(&real) {
                 self.link(file);
                 self.bind(&real, Access::Read);
             }
         }
+    }
+
+    /// In a repository of dotfiles, a command can make it a link to any file.
+    fn read_ignore_file(&self, file: &Path) -> Option<String> {
+        if !self.programs.is_writable(file) {
+            return tool_files::read_settings(file);
+        }
+        let real = resolve(file);
+        self.access(&real).and_then(|_| tool_files::read_without_links(&real))
     }
 
     /// Returns the configurations that are shown without their logins.

@@ -7,9 +7,10 @@ use byleave_assess::{logins, private_home, tool_files};
 use byleave_core::Result;
 use byleave_core::credential::Credential;
 use byleave_core::session::Session;
-use byleave_host::home::{self, Home};
-use byleave_host::path::resolve;
-use byleave_sandbox::Mount;
+use byleave_host::home;
+use byleave_host::path::{rebase, resolve};
+use byleave_sandbox::{Mount, View};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// One of the user's settings files, of which a sandbox has a copy.
@@ -26,15 +27,33 @@ pub fn pnpm_store(home: &Path) -> PathBuf {
     home.join(".local/share/pnpm/store")
 }
 
+/// A workspace can lie among the tools' directories, as an agent's worktrees do. If a command renamed one of those above
+/// it, a secret that the user then saved would not be covered again. A mount point cannot be renamed.
+pub fn fix_directories_above_secrets(view: &mut View, home: &Path, private: &Path) {
+    let hidden =
+        view.iter().filter(|(path, mount)| mount.hides() && private_home::holds(path, home));
+    let mut directories = BTreeSet::new();
+    for (path, _) in hidden {
+        let mut from_the_top = Vec::from_iter(path.ancestors().take_while(|above| *above != home));
+        from_the_top.reverse();
+        let in_private_home = from_the_top.into_iter().take_while(|it| !view.contains_key(*it));
+        directories.extend(in_private_home.map(Path::to_owned));
+    }
+    for directory in directories {
+        if let Some(source) = rebase(&directory, home, private) {
+            view.insert(directory, Mount::Bind { source, writable: true });
+        }
+    }
+}
+
 impl Planner<'_> {
     /// Returns the private home, unless the command has been granted the real one.
     pub fn add_private_home(
         &mut self,
         session: &Session,
-        own: &Home,
         caches: &Caches,
     ) -> Result<Option<PathBuf>> {
-        let private = private_home::directory(session, own);
+        let private = private_home::directory(session, self.own);
         if !private.exists() {
             home::make_private(&private)?;
             // Scripts count on it, and an earlier release kept it beside the home.
@@ -43,12 +62,8 @@ impl Planner<'_> {
         }
         let has_real_home = self.has_real_home(session);
         let cargo = resolve(&tool_files::locate(".cargo", &session.home).source);
-        let is_in_private_home = |path: &Path| {
-            !has_real_home
-                && path
-                    .strip_prefix(&session.home)
-                    .is_ok_and(|it| it.iter().next().is_some_and(private_home::takes))
-        };
+        let is_in_private_home =
+            |path: &Path| !has_real_home && private_home::holds(path, &session.home);
         for (place, name) in [(cargo, ".cargo"), (session.home.join(".cache"), ".cache")] {
             if !is_in_private_home(&place)
                 && !self.is_in_root(&place)
@@ -88,7 +103,8 @@ impl Planner<'_> {
     }
 
     /// Call when the view has all else. The directories that lead to the workspace are the user's, and not a tool's.
-    pub fn keep_users_directories_apart(&mut self, home: &Path) {
+    pub fn keep_users_directories_apart(&mut self) {
+        let home = self.home;
         let tops = self.view.keys().filter_map(|path| path.strip_prefix(home).ok()?.iter().next());
         for top in
             Vec::from_iter(tops.filter(|top| !private_home::takes(top)).map(|top| home.join(top)))
@@ -108,25 +124,28 @@ impl Planner<'_> {
         }
     }
 
-    pub fn add_settings(
-        &mut self,
-        session: &Session,
-        credentials: &[Credential],
-    ) -> Vec<SettingsCopy> {
+    pub fn add_settings(&mut self, credentials: &[Credential]) -> Vec<SettingsCopy> {
         let mut copies = Vec::new();
         let mut note = |path: PathBuf, text: String, shown: &str| {
             copies.push(SettingsCopy { path, has_login: text != shown, text })
         };
-        for (file, text) in tool_files::settings(&session.home) {
-            if !self.programs.is_writable(&file.source)
-                && !self.sensitive.is_denied(&file.source, false)
-            {
+        for (file, text) in tool_files::settings(self.home) {
+            if self.programs.is_writable(&file.source) {
+                // As in a repository of dotfiles. A command decides where it leads, so it is not read here.
+                let real = resolve(&file.source);
+                if self.is_in_root(&real) && !self.is_in_root(&file.shown_at) {
+                    self.view.insert(file.shown_at, Mount::Link(real));
+                }
+            } else if !self.sensitive.is_denied(&file.source, false) {
                 let shown = logins::redact(&text, credentials);
                 note(file.source, text, &shown);
                 self.add_copy(&file.shown_at, shown);
             }
         }
-        for file in tool_files::SYSTEM_SETTINGS.iter().map(|file| resolve(Path::new(file))) {
+        for file in tool_files::installations_settings() {
+            if self.access(&file).is_none() || self.programs.is_writable(&file) {
+                continue;
+            }
             let Some(text) = tool_files::read_settings(&file) else { continue };
             let shown = logins::redact(&text, credentials);
             if shown != text {
@@ -135,12 +154,12 @@ impl Planner<'_> {
             note(file, text, &shown);
         }
         // Before version 11, pnpm has no variable of its own, and npm warns of the one that they share.
-        let pnpm = session.home.join(".config/pnpm/rc");
+        let pnpm = self.home.join(".config/pnpm/rc");
         let users = match self.view.get(&pnpm) {
             Some(Mount::File(text)) => text.as_str(),
             _ => "",
         };
-        self.add_copy(&pnpm, format!("store-dir={}\n{users}", pnpm_store(&session.home).display()));
+        self.add_copy(&pnpm, format!("store-dir={}\n{users}", pnpm_store(self.home).display()));
         copies
     }
 
@@ -151,9 +170,7 @@ impl Planner<'_> {
         }
         for file in &trust.users.users_files {
             let real = resolve(file);
-            if self.access(&real).is_none()
-                && !byleave_assess::sensitive_paths::holds_private_key(&real)
-            {
+            if self.can_add(&real) && !byleave_assess::sensitive_paths::holds_private_key(&real) {
                 self.link(file);
                 match &trust.bundle {
                     Some(bundle)

@@ -8,7 +8,7 @@ use byleave_assess::private_home;
 use byleave_core::{Context, Result};
 use byleave_host::home;
 use byleave_host::os::confinement::MOUNT_POINT_BIT;
-use byleave_host::os::paths::open_without_links;
+use byleave_host::os::paths::{open_without_links, path_of_descriptor};
 use byleave_sandbox::{Mount, View};
 use rustix::fs::{AtFlags, FileType};
 use std::collections::{BTreeMap, BTreeSet};
@@ -74,6 +74,11 @@ fn make_way(path: &Path, point: &Point, private_home: &Path) -> io::Result<()> {
         make_way(above, &Point::Directory, private_home)?;
         io::Result::Ok(open_without_links(above)?)
     })?;
+    // A command can have taken the user's own rights away.
+    let mode = rustix::fs::fstat(&parent)?.st_mode;
+    if mode & 0o700 != 0o700 {
+        rustix::fs::chmod(path_of_descriptor(&parent), (mode | 0o700).into())?;
+    }
     if let Ok(found) = rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW) {
         let kind = FileType::from_raw_mode(found.st_mode);
         let fits = match point {
@@ -94,8 +99,13 @@ fn make_way(path: &Path, point: &Point, private_home: &Path) -> io::Result<()> {
     let made = match point {
         Point::Directory => rustix::fs::mkdirat(&parent, name, (0o755 | MOUNT_POINT_BIT).into()),
         Point::Link(target) => rustix::fs::symlinkat(target, &parent, name),
-        // The sandbox makes it.
-        Point::File => Ok(()),
+        Point::File => rustix::fs::mknodat(
+            &parent,
+            name,
+            FileType::RegularFile,
+            (0o444 | MOUNT_POINT_BIT).into(),
+            0,
+        ),
     };
     made.or_else(|error| if error == rustix::io::Errno::EXIST { Ok(()) } else { Err(error.into()) })
 }

@@ -1,9 +1,11 @@
 //! A view in the making, and the steps that everything else is built from.
 
+use super::Inputs;
 use crate::tier::Tier;
 use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::action::Profile;
 use byleave_core::text::OsText;
+use byleave_host::home::Home;
 use byleave_host::path::resolve_noting;
 use byleave_host::programs::HostPrograms;
 use byleave_sandbox::{Mount, View};
@@ -18,6 +20,9 @@ pub enum Access {
 pub struct Planner<'a> {
     pub view: View,
     pub tier: Tier,
+    /// The user's, and byleave's.
+    pub home: &'a Path,
+    pub own: &'a Home,
     pub profile: &'a Profile,
     pub sensitive: SensitivePaths,
     pub programs: &'a HostPrograms,
@@ -26,9 +31,19 @@ pub struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(profile: &'a Profile, tier: Tier, programs: &'a HostPrograms) -> Self {
-        let sensitive = SensitivePaths::new(&profile.guarded);
-        Self { view: View::new(), tier, profile, sensitive, programs, copies: Vec::new() }
+    pub fn new(inputs: &Inputs<'a>) -> Self {
+        let Inputs { grant, profile, own, tier, programs, .. } = *inputs;
+        let (home, sensitive) = (&grant.session.home, SensitivePaths::new(&profile.guarded));
+        Self {
+            view: View::new(),
+            tier,
+            home,
+            own,
+            profile,
+            sensitive,
+            programs,
+            copies: Vec::new(),
+        }
     }
 
     /// What the view lets a command do with the host's file at this path. `None` if it cannot be seen.
@@ -96,12 +111,26 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Those of the view's paths that lie in a directory, parents first.
+    pub fn paths_below(&self, directory: &Path) -> Vec<PathBuf> {
+        let from_here = self.view.range(directory.to_owned()..).map(|(inner, _)| inner);
+        let below = from_here.take_while(|inner| inner.starts_with(directory));
+        below.filter(|inner| *inner != directory).cloned().collect()
+    }
+
+    /// Whether a file that the user's settings name has to be mounted, and may be.
+    pub fn can_add(&self, real: &Path) -> bool {
+        let meets = |other: &Path| real.starts_with(other) || other.starts_with(real);
+        self.access(real).is_none()
+            && !self.home.starts_with(real)
+            && !self.own.directories().into_iter().any(meets)
+            && !self.sensitive.names_secret(real)
+            && !self.sensitive.is_denied(real, real.is_dir())
+    }
+
     /// Hides a path, in place of every mount at or below it.
     pub fn cover(&mut self, path: &Path) {
-        let from_here = self.view.range(path.to_owned()..).map(|(inner, _)| inner);
-        let covered: Vec<PathBuf> =
-            from_here.take_while(|inner| inner.starts_with(path)).cloned().collect();
-        for inner in covered {
+        for inner in self.paths_below(path) {
             self.view.remove(&inner);
         }
         self.view.insert(path.to_owned(), Mount::Hide);

@@ -3,7 +3,7 @@
 use super::planner::{Access, Planner};
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::text::OsText;
-use byleave_host::home::{self, Home};
+use byleave_host::home;
 use byleave_host::path::resolve;
 use byleave_sandbox::Mount;
 use std::path::Path;
@@ -88,11 +88,11 @@ impl Planner<'_> {
         redacts
     }
 
-    pub fn hide_always(&mut self, own: &Home) {
+    pub fn hide_always(&mut self) {
         for path in SYSTEM_SECRETS.iter().filter(|_| rustix::process::geteuid().is_root()) {
             self.hide(Path::new(path));
         }
-        for directory in own.directories() {
+        for directory in self.own.directories() {
             if self.access(directory).is_some() {
                 // What does not exist cannot be covered, and a command could create it.
                 let _ = home::make_private(directory);

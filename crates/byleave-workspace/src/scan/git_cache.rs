@@ -1,7 +1,8 @@
 //! What a scan asks git. Each answer is kept until a file that it depends on changes.
 
 use super::known_secrets::KnownSecrets;
-use byleave_assess::{git, logins, tool_files};
+use byleave_assess::{git, tool_files};
+use byleave_core::scan::GitVariables;
 use byleave_core::text::OsText;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -40,7 +41,7 @@ struct Untracked {
 
 pub struct GitCache {
     home: PathBuf,
-    config: Option<(Sources, git::Config)>,
+    config: Option<(Sources, GitVariables, git::Config)>,
     /// By work tree.
     untracked: HashMap<PathBuf, Untracked>,
     /// Each configuration's text without its logins, if it has any.
@@ -57,11 +58,13 @@ impl GitCache {
         }
     }
 
-    pub fn config(&mut self, root: &Path) -> &git::Config {
-        self.config.take_if(|(sources, config)| config.is_guess || !sources.are_unchanged());
-        let (_, config) = self.config.get_or_insert_with(|| {
-            let config = git::Config::read(root, &self.home);
-            (Sources::new(&config.sources), config)
+    pub fn config(&mut self, root: &Path, variables: &GitVariables) -> &git::Config {
+        self.config.take_if(|(sources, then, config)| {
+            config.is_guess || then != variables || !sources.are_unchanged()
+        });
+        let (.., config) = self.config.get_or_insert_with(|| {
+            let config = git::Config::read(root, &self.home, variables);
+            (Sources::new(&config.sources), variables.clone(), config)
         });
         config
     }
@@ -74,7 +77,7 @@ impl GitCache {
             let (_, shown) = self
                 .redacted
                 .entry(file.clone())
-                .or_insert_with(|| (stamp(&file), without_logins(&file)));
+                .or_insert_with(|| (stamp(&file), tool_files::git_config_without_logins(&file)));
             found.extend(shown.clone().map(|shown| (file.into(), shown)));
         }
         found
@@ -111,12 +114,6 @@ impl GitCache {
         self.untracked.insert(work_tree.to_owned(), cached);
         answer
     }
-}
-
-/// `None` if it has none.
-fn without_logins(config: &Path) -> Option<String> {
-    let text = tool_files::read_without_links(config)?;
-    Some(logins::redact_git_config(&text)).filter(|shown| *shown != text)
 }
 
 struct Repository<'a> {

@@ -47,6 +47,10 @@ fn identity(path: &Path) -> Option<String> {
     Some(format!("{} {}", file.ino(), born.as_nanos()))
 }
 
+fn login_mark(path: &Path) -> Option<String> {
+    identity(path).map(|identity| format!("{identity} login"))
+}
+
 fn place(path: &Path) -> String {
     format!("path {}", byleave_core::text::digest(path.as_os_str().as_encoded_bytes()))
 }
@@ -92,6 +96,17 @@ impl KnownSecrets {
     /// Whether this file, or one that it has replaced, was hidden.
     pub fn was_hidden(&self, path: &Path) -> bool {
         identity_and_place(path).iter().any(|mark| self.marks().all.contains(mark))
+    }
+
+    /// Whether this file was one of git's configurations with a login in it. A command can make its directory look like
+    /// any other.
+    pub fn had_login(&self, path: &Path) -> bool {
+        login_mark(path).is_some_and(|mark| self.marks().all.contains(&mark))
+    }
+
+    pub fn note_login(&self, path: &Path) -> Result<()> {
+        let new = login_mark(path).filter(|mark| !self.marks().all.contains(mark));
+        new.map_or(Ok(()), |mark| self.append(&mark))
     }
 
     pub fn set_hidden(&self, path: &Path, what: Remember, is_hidden: bool) -> Result<()> {

@@ -26,7 +26,7 @@ impl Machine {
 
     fn hidden(&self, workspace: &str, lists: &PathLists) -> Vec<String> {
         let root = self.home.join(workspace);
-        let scan = self.workspaces.scan(&root, &self.home, lists).unwrap();
+        let scan = self.workspaces.scan(&root, &self.home, lists, &Default::default()).unwrap();
         let relative = |path: &OsText| path.strip_prefix(&root).unwrap().display().to_string();
         scan.hidden.iter().map(relative).collect()
     }

@@ -75,7 +75,11 @@ fn rate_over_lasting_connections(world: &World) -> f64 {
 fn calls_for_command(world: &World) -> Duration {
     let gate = open(world, 0);
     let (client, session) = (&gate.client, &gate.opened.session);
-    let scan = ScanWorkspace { session: session.id.clone(), root: session.workspace.clone() };
+    let scan = ScanWorkspace {
+        session: session.id.clone(),
+        root: session.workspace.clone(),
+        git_variables: Default::default(),
+    };
     let (program, limits) = (Program::Line("true".into()), Default::default());
     let action = Action {
         effects: vec![Effect::Talk { tool: "tool".into() }],

@@ -19,11 +19,18 @@ pub fn run() {
     });
     world.policy("[[rule]]\ndecision = 'allow'\ndomain = ['127.0.0.2']");
     let proxy = "http://${SOCKS_PROXY##*/}";
-    let routes = [("as a program dials", String::new()), ("by CONNECT", format!("-p -x {proxy}")), ("as plain HTTP through the proxy", format!("-x {proxy}"))];
+    let routes = [
+        ("as a program dials", String::new()),
+        ("by CONNECT", format!("-p -x {proxy}")),
+        ("as plain HTTP through the proxy", format!("-x {proxy}")),
+    ];
     for (route, options) in routes {
         world.write("fetch.sh", format!("{curl} {options}"));
         compare(&format!("2 GiB {route}"), "direct loopback", 7, || {
-            (time(&world, "byleave exec -- sh fetch.sh", "README.md"), time(&world, &curl, "README.md"))
+            (
+                time(&world, "byleave exec -- sh fetch.sh", "README.md"),
+                time(&world, &curl, "README.md"),
+            )
         });
     }
 }

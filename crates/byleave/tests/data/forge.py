@@ -112,6 +112,8 @@ class Handler(BaseHTTPRequestHandler):
             self.echo()
         elif path == "/redirect":
             self.reply(307, headers=[("Location", parse_qs(url.query)["to"][0])])
+        elif path.startswith("/team/renamed.git/"):
+            self.reply(307, headers=[("Location", self.path.replace("renamed", "app"))])
         elif self.secret() != (PASSWORD if in_repository else TOKEN):
             challenge = [("WWW-Authenticate", 'Basic realm="forge"')]
             self.reply(401, b'{"message": "Bad credentials"}', challenge)

@@ -382,7 +382,8 @@ fn the_dock_answers_by_key_and_leaves_the_agents_screen_whole(agent: &'static st
 
 for_agents!(a_turn_connects_by_approval_and_can_be_undone: claude, codex, opencode, opencode2, gemini);
 fn a_turn_connects_by_approval_and_can_be_undone(agent: &'static str) {
-    let port = std::net::TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap().port();
+    let server = std::net::TcpListener::bind("127.0.0.2:0").unwrap();
+    let port = server.local_addr().unwrap().port();
     let rig = Rig::new(
         agent,
         vec![

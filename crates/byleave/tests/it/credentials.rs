@@ -242,6 +242,29 @@ fn a_command_outside_the_sandbox_can_supply_the_value() {
 }
 
 #[test]
+#[ignore = "needs bubblewrap, curl, git, OpenSSH, OpenSSL and Python"]
+fn that_command_runs_nothing_from_the_workspace_by_a_variable_or_a_link() {
+    with_token(|mut world, _| {
+        let script = format!("#!/bin/bash\necho {TOKEN}\n");
+        world
+            .write("../bin/token", &script)
+            .write("token", &script)
+            .write("start.sh", "touch ~/ran");
+        world.host("chmod +x token ~/bin/token; ln -s $PWD/start.sh ~/start.sh; ln -s $PWD/token ~/bin/linked");
+        let (path, start) =
+            (format!("{}/bin:/usr/bin:/bin", world.home.display()), world.home.join("start.sh"));
+        world.set("PATH", path);
+        world.set("BASH_ENV", start);
+        let call = format!("{CURL} {API}/user");
+        set_credentials(&world, &format!("{GITHUB}command = ['token']"));
+        contains(&world.confined(&call).ok(), "dev");
+        assert!(!world.has("../ran"));
+        set_credentials(&world, &format!("{GITHUB}command = ['linked']"));
+        contains(&world.confined(&call).err, "commands can change a file that it names");
+    });
+}
+
+#[test]
 #[ignore = "needs bubblewrap, git, npm, OpenSSH, OpenSSL and Python"]
 fn npm_installs_from_a_private_registry() {
     with_token(|mut world, forge| {
@@ -257,6 +280,9 @@ fn npm_installs_from_a_private_registry() {
         let script = r#"npm install @team/pad >&2 && node -e "require('@team/pad')""#;
         assert_eq!(world.confined(script).ok(), "pad\n");
         assert_eq!(each(&forge.requests(), "secret"), [TOKEN; 2]);
+        let audit = world.confined("npm audit --registry https://inside.test:8443/npm/");
+        assert!(!audit.err.contains("needs approval"), "{audit:?}");
+        assert_eq!(each(&forge.requests()[2..3], "method"), ["POST"]);
         cannot_print(&world, "env; cat ~/.npmrc; grep -rs '' ~/.npm/_logs; true", TOKEN);
     });
 }

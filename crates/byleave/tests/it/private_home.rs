@@ -1,5 +1,6 @@
 //! The home directory that a project's sandboxes share.
 
+use crate::support::isolation::as_ordinary_user;
 use crate::support::{World, contains};
 
 #[test]
@@ -62,6 +63,33 @@ fn a_command_cannot_break_the_next_one_or_lead_its_mounts_elsewhere() {
     world.confined("mv ~/.config ~/.old && ln -s ~/notes ~/.config").ok();
     assert_eq!(world.confined("cat ~/.config/pip/pip.conf").ok(), "[global]\n");
     assert_eq!(world.host("ls -A ~/notes"), "todo.txt\n");
+}
+
+#[test]
+fn a_sessions_next_command_has_its_settings_whatever_became_of_their_directory() {
+    as_ordinary_user(|| {
+        let world = World::new();
+        world.write("../.config/pip/pip.conf", "[global]\n");
+        for line in ["true", "mv ~/.config ~/.old", "chmod 0 ~/.config/pip ~/.config ~"] {
+            world.write("change.sh", line).in_session("sh change.sh").ok();
+            assert_eq!(world.in_session("cat ~/.config/pip/pip.conf").ok(), "[global]\n");
+        }
+    });
+}
+
+#[test]
+fn the_directories_above_a_workspaces_secret_stay_where_they_are() {
+    let mut world = World::new();
+    world.write("../.local/share/app/.env", "TOKEN=hunter2\n");
+    world.project = world.home.join(".local/share/app");
+    for line in ["mv ~/.local ~/.moved", "mv ~/.local/share ~/.local/moved"] {
+        world.write("change.sh", line).confined("sh change.sh").fails(1, "busy");
+    }
+    world
+        .write("change.sh", "mkdir ~/.local/share/tool && touch new")
+        .confined("sh change.sh")
+        .ok();
+    assert!(world.has("new") && !world.has("../tool"));
 }
 
 #[test]

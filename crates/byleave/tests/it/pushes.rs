@@ -148,6 +148,32 @@ fn forcing_and_deleting_ask_despite_a_rule_and_cannot_be_saved() {
 
 #[test]
 #[ignore = "needs bubblewrap, git, OpenSSH, OpenSSL and Python"]
+fn a_forced_push_lists_what_the_remote_loses_or_says_that_it_cannot() {
+    over(BOTH, |world, forge, _| {
+        rewrite_a_pushed_branch(world);
+        let shown = || {
+            let running = world.start_attended("git push -qf origin feat/a");
+            let request = world.request();
+            let shown = world.show(&request);
+            world.reject(&request, "");
+            assert_ne!(running.done().status, 0);
+            shown
+        };
+        let known = shown();
+        let (gained, lost) = known.split_once("feat/a LOSES:").unwrap();
+        assert!(gained.contains(" final ") && lost.contains(" draft "), "{known}");
+        assert!(!known.contains("cannot be listed"), "{known}");
+
+        forge.inspect(
+            world,
+            "git branch -f feat/a $(git commit-tree -m theirs -p feat/a feat/a^{tree})",
+        );
+        contains(&shown(), "may LOSE commits that cannot be listed");
+    });
+}
+
+#[test]
+#[ignore = "needs bubblewrap, git, OpenSSH, OpenSSL and Python"]
 fn a_rule_can_allow_forcing_and_deleting() {
     over(&["ssh"], |world, forge, _| {
         rewrite_a_pushed_branch(
@@ -173,5 +199,37 @@ fn another_clones_origin_is_called_by_its_url() {
         contains(&out, "refs/heads/feat/a");
         assert_eq!(requests.len(), 1, "{requests:?}");
         assert_eq!(each(requests[0]["effects"].as_array().unwrap(), "remote"), [other]);
+    });
+}
+
+#[test]
+#[ignore = "needs bubblewrap, git, OpenSSH, OpenSSL and Python"]
+fn a_merge_shows_the_commits_that_the_remote_has_on_another_branch() {
+    over(BOTH, |world, _, _| {
+        world.host(&format!(
+            "set -e; git switch -qc feat/a; {COMMIT} 'Paint the door'; git push -q origin feat/a
+            git switch -q main; git merge -q --no-ff -m Merged feat/a"
+        ));
+        let (requests, done) =
+            world.attend(world.start_attended("git push -q origin main"), |request| {
+                contains(&world.show(request), "Paint the door");
+                world.allow(request);
+            });
+        done.ok();
+        assert_eq!(each(&requests, "title"), ["Push to origin"]);
+    });
+}
+
+#[test]
+#[ignore = "needs bubblewrap, git, git-lfs, OpenSSH, OpenSSL and Python"]
+fn large_files_follow_a_push_that_is_redirected() {
+    over(&["https"], |world, forge, _| {
+        world.host(&format!(
+            "set -e; git remote set-url origin {}; git lfs install; git lfs track '*.bin'; echo large > a.bin
+            git add .gitattributes a.bin; {COMMIT} large",
+            url("https", "renamed")
+        ));
+        world.allowing("git push -q origin main");
+        assert_eq!(forge.inspect(world, "git log -1 --format=%s; cat large/*"), "large\nlarge\n");
     });
 }

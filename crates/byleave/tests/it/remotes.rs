@@ -73,6 +73,52 @@ fn the_users_own_ssh_command_is_used() {
         world.confined("git ls-remote origin").fails(128, "Permission denied (publickey");
         world.host("git config core.sshCommand \"ssh -i $HOME/.ssh/work\"");
         contains(&world.confined("git ls-remote origin").ok(), "refs/heads/main");
+        world.host("git config core.sshCommand 'SSH_AUTH_SOCK= ssh -i ~/.ssh/work'");
+        contains(&world.confined("git ls-remote origin").ok(), "refs/heads/main");
+    });
+}
+
+#[test]
+#[ignore = "needs bubblewrap, git, OpenSSH, OpenSSL and Python"]
+fn a_name_that_leads_to_a_private_address_needs_leave_for_that_too() {
+    over(&["ssh"], |world, forge, _| {
+        world.policy("[[rule]]\ndecision = 'allow'\ndomain = ['*']");
+        world
+            .confined("git ls-remote git@inside.test:team/app.git")
+            .fails(128, "not a public address");
+        assert_eq!(forge.ssh_commands(), "");
+    });
+}
+
+#[test]
+#[ignore = "needs bubblewrap, git, OpenSSH, OpenSSL and Python"]
+fn a_login_comes_from_netrc_or_from_a_helper_that_hears_that_it_has_worked() {
+    over(&["https"], |world, _, _| {
+        let helper =
+            format!("#!/bin/sh\necho $1 >> ~/calls; echo username=dev; echo password={PASSWORD}\n");
+        world
+            .write("../helper", helper)
+            .host("chmod +x ~/helper; git config --global credential.helper ~/helper");
+        contains(&world.confined("git ls-remote origin").ok(), "refs/heads/main");
+        assert_eq!(world.read("../calls"), "get\nstore\n");
+
+        world.write("../.netrc", format!("machine 127.0.0.2 login dev password {PASSWORD}\n"));
+        contains(&world.confined("git ls-remote origin").ok(), "refs/heads/main");
+        assert_eq!(world.read("../calls"), "get\nstore\n");
+    });
+}
+
+#[test]
+#[ignore = "needs bubblewrap, curl, git, OpenSSH, OpenSSL and Python"]
+fn the_login_posts_only_to_an_address_that_has_offered_a_fetch() {
+    over(&["https"], |world, forge, _| {
+        // Git's helper names the supervisor's address to the real one, which waits for its orders.
+        let script = r#"sleep 5 | "$(git --exec-path)/git-remote-https" origin https://127.0.0.2/api/files &
+            until address=$(cat /proc/[0-9]*/cmdline | grep -aom1 'http://127.0.0.1:[0-9]\+/[a-z0-9]\+/'); do sleep 0.05; done
+            curl -s --json '{}' "${address}git-upload-pack""#;
+        world.write("post.sh", script);
+        contains(&world.confined("sh post.sh").ok(), "git can only fetch and push");
+        assert_eq!(forge.requests().len(), 0);
     });
 }
 

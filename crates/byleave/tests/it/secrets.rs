@@ -43,13 +43,22 @@ fn a_rule_gives_the_file_only_to_a_line_that_is_all_its_own() {
     let gets_it = |line: &str| {
         world.run(&format!("exec --unattended -- bash -c '{line}'")).err.contains("length 19")
     };
-    for line in ["./app", "./app | tail -1", "cd . && PORT=1 ./app --env-file=.env > log; cat log"]
-    {
+    for line in [
+        "./app",
+        "./app | tail -1",
+        "./app | grep -i key | sort",
+        "cd . && PORT=1 ./app --env-file=.env > log; cat log",
+    ] {
         assert!(gets_it(line), "{line}");
     }
-    for line in
-        ["./app; base64 .e*", "./app; cat .e*", "./app $(id -u)", "BASH_ENV=x ./app", "sh app"]
-    {
+    for line in [
+        "./app; base64 .e*",
+        "./app; cat .e*",
+        "./app; grep -r K .",
+        "./app $(id -u)",
+        "BASH_ENV=x ./app",
+        "sh app",
+    ] {
         assert!(!gets_it(line), "{line}");
     }
     assert_eq!(
@@ -59,6 +68,70 @@ fn a_rule_gives_the_file_only_to_a_line_that_is_all_its_own() {
     assert!(world.list("sessions").iter().all(|session| session["provenance"]["secret"] == false));
     world.policy(format!("{GIVE}[[rule]]\ndecision = 'deny'\nread = ['.env']"));
     world.run("exec -- ./app").fails(126, "Denied by policy");
+}
+
+#[test]
+fn a_line_that_is_only_partly_covered_asks_and_saves_no_way_to_print_the_file() {
+    let world = with_app();
+    world.policy(GIVE);
+    let (running, request) = (world.start("exec -- sh -c './app | cut -c1-4'"), world.request());
+    contains(&world.allow_with(&request, "--for always").ok(), "cut -c1-4 with the secret");
+    contains(&running.done().err, "length 19");
+    assert_eq!(world.decision("", "cut -c5- .env"), "ask");
+}
+
+#[test]
+fn a_clients_login_file_is_offered_when_it_fails_and_can_be_saved() {
+    let mut world = World::new();
+    world
+        .write("../.pgpass", "*:*:*:me:the-password\n")
+        .write("psql", "#!/bin/sh\ncat ~/.pgpass\n");
+    world.set("PGPASSWORD", "another");
+    let done = world.run("exec -- ./psql");
+    contains(&done.err, "`byleave exec --secret ~/.pgpass -- …`");
+    contains(&done.err, "env = [\"PGPASSWORD\"]");
+
+    let (running, request) = (world.start("exec --secret ../.pgpass -- ./psql"), world.request());
+    world.allow_with(&request, "--for always").ok();
+    for done in [running.done(), world.run("exec --unattended -- ./psql")] {
+        assert_eq!(done.ok(), "[hidden secret]\n");
+    }
+}
+
+#[test]
+fn a_services_read_is_told_to_the_next_command_as_the_services() {
+    let world = World::new();
+    world.write(
+        "app",
+        "#!/bin/sh\nuntil test -e go; do sleep 0.01; done; cat .env; touch done; sleep 600\n",
+    );
+    world.in_session("./app &").ok();
+    let mut said = world.in_session("touch go; until test -e done; do sleep 0.01; done").err;
+    until(
+        || "the note".into(),
+        || {
+            said += &world.in_session("true").err;
+            said.contains("opened .env").then_some(())
+        },
+    );
+    assert_eq!(said.matches("opened .env").count(), 1, "{said}");
+    contains(&said, "has left running: the command opened .env");
+
+    world.write("own", "#!/bin/sh\ncat .env\n");
+    assert_eq!(world.in_session("./own").err.matches("opened .env").count(), 1);
+}
+
+#[test]
+fn another_command_can_end_a_service_that_has_a_secret() {
+    let world = World::new();
+    world.policy(GIVE).write("app", "#!/bin/sh\nsleep 600\n");
+    let said = world.run("exec --session s -- sh -c './app &'").err;
+    let service = world.service();
+    let stop = format!("echo > /tmp/stop-{}", text(&service["id"]));
+    contains(&said, &stop);
+    world.in_session(&stop).ok();
+    world.job_ends(&service);
+    assert_eq!(world.in_session("ls /tmp").ok(), "");
 }
 
 #[test]

@@ -83,3 +83,15 @@ fn the_key_stays_outside_the_sandbox() {
         assert_eq!(world.host("git log --format=%G?"), "G\nG\nN\n");
     });
 }
+
+#[test]
+#[ignore = "needs bubblewrap, git and GnuPG"]
+fn a_command_cannot_choose_another_key_by_changing_the_committer() {
+    each_as_ordinary_user(&["gpg"], |_| {
+        let world = World::with_git();
+        world.host(&format!("{GPG_KEY} && {}", GPG_KEY.replace("test@", "release@")));
+        world.confined("git config user.email release@example.com").ok();
+        world.confined("git commit -qS --allow-empty -m signed").fails(128, "user.signingkey");
+        assert_eq!(world.host("git log --format=%s"), "first\n");
+    });
+}

@@ -166,3 +166,22 @@ fn git_pushes_over_ssh_as_a_host_command() {
         assert_eq!(world.host("git -C ~/remote.git log --format=%s main"), "first\n");
     });
 }
+
+#[test]
+#[ignore = "needs git; scripts/test runs it"]
+fn one_saved_answer_covers_huskys_installs_and_none_is_offered_for_gits_configuration() {
+    let world = World::with_git();
+    let install =
+        "mkdir -p .husky/_; for file in husky.sh .gitignore h; do echo x > .husky/_/$file; done";
+    world.host(&format!("git config core.hooksPath .husky/_; {install}"));
+    world.write("install.sh", install).write("alias.sh", "git config alias.a '!true'");
+    let (requests, done) = world.attend(world.start_attended("sh install.sh"), |request| {
+        world.allow_with(request, "--for always").ok();
+    });
+    assert_eq!((done.status, requests.len()), (0, 1));
+    assert_eq!(world.confined("sh install.sh").err, "");
+    world.confined("touch .husky/pre-commit").fails(1, "unattended");
+
+    let (requests, _) = world.allowing("sh alias.sh");
+    assert_eq!(requests[0]["scope"], serde_json::json!([]));
+}

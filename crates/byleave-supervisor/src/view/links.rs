@@ -1,0 +1,63 @@
+//! Makes a view right for a user whose home directory has symbolic links in it, as dotfile managers leave them.
+
+use super::planner::Planner;
+use byleave_assess::private_home;
+use byleave_host::path::{rebase, resolve};
+use byleave_sandbox::Mount;
+use std::path::{Path, PathBuf};
+
+impl Planner<'_> {
+    /// Call when the view has all its mounts. None can be made below a link.
+    pub fn settle_links(&mut self) {
+        let links = self.view.iter().filter(|(_, mount)| matches!(mount, Mount::Link(_)));
+        let in_home =
+            links.map(|(path, _)| path.clone()).filter(|path| path.starts_with(self.home));
+        for link in Vec::from_iter(in_home) {
+            self.settle(&link);
+        }
+    }
+
+    fn settle(&mut self, link: &Path) {
+        let real = resolve(link);
+        if !real.is_dir() || !matches!(self.view.get(link), Some(Mount::Link(_))) {
+            return;
+        }
+        if private_home::holds(link, self.home) && !self.is_mounted(&real) {
+            self.unfold(link, &real);
+            return;
+        }
+        for path in self.paths_below(link) {
+            let mount = self.view.remove(&path);
+            // A copy must not cover a file of the workspace.
+            if let Some((moved, mount)) = rebase(&path, link, &real).zip(mount)
+                && !self.is_in_root(&moved)
+            {
+                self.copies.extend(matches!(mount, Mount::File(_)).then(|| moved.clone()));
+                self.view.insert(moved, mount);
+            }
+        }
+    }
+
+    /// The link would lead to a read-only directory that has only a few of the user's files. So the private home gets a
+    /// directory in its place, with a link to each of those.
+    fn unfold(&mut self, link: &Path, real: &Path) {
+        self.view.remove(link);
+        let mut last: Option<PathBuf> = None;
+        for shown in self.paths_below(real) {
+            if last.as_ref().is_some_and(|above| shown.starts_with(above)) {
+                continue;
+            }
+            if let Some(inner) = rebase(&shown, real, link) {
+                self.view.entry(inner.clone()).or_insert_with(|| Mount::Link(shown.clone()));
+                self.settle(&inner);
+            }
+            last = Some(shown);
+        }
+    }
+
+    /// Whether a mount other than the private home shows it.
+    fn is_mounted(&self, path: &Path) -> bool {
+        let is_bound = |above: &Path| matches!(self.view.get(above), Some(Mount::Bind { .. }));
+        path.ancestors().any(|above| above != self.home && is_bound(above))
+    }
+}
