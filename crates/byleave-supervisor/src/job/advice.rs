@@ -299,10 +299,9 @@ impl Withheld {
     fn on_login(&self, seen: &Observed<'_>) -> Option<String> {
         let mut without = seen.reached.iter().filter(|it| !self.has_credential_for(it));
         let (destination, file) = without.find_map(|destination| {
-            let file = self.settings.iter().find(|file| {
-                file.has_login && file.text.contains(&format!("//{}", destination.host))
-                    || file.has_login && file.text.contains(&format!("@{}", destination.host))
-            })?;
+            let spellings = ["//", "@"].map(|before| format!("{before}{}", destination.host));
+            let mut with_login = self.settings.iter().filter(|file| file.has_login);
+            let file = with_login.find(|file| spellings.iter().any(|it| file.text.contains(it)))?;
             Some((destination, file))
         })?;
         Some(format!(

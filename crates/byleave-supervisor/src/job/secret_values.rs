@@ -13,11 +13,14 @@ const LONGEST_WORD: usize = 12;
 const SECRET_NAMES: &[&str] =
     &["pass", "pw", "secret", "key", "token", "auth", "cred", "salt", "pin", "code"];
 
+/// A file's inode, and its time of change in seconds and nanoseconds.
+type Stamp = (u64, i64, i64);
+
 /// For one stream.
 #[derive(Clone, Default)]
 pub struct SecretValues {
-    /// Each with its inode and time of change when it was last read. The user can save it while a server runs.
-    files: Vec<(OsText, Option<(u64, i64, i64)>)>,
+    /// Each as it was when it was last read. The user can save it while a server runs.
+    files: Vec<(OsText, Option<Stamp>)>,
     striker: Striker,
 }
 

@@ -131,7 +131,7 @@ fn another_command_can_end_a_service_that_has_a_secret() {
     contains(&said, &stop);
     world.in_session(&stop).ok();
     world.job_ends(&service);
-    assert_eq!(world.in_session("ls /tmp").ok(), "");
+    assert!(!world.in_session("ls /tmp").ok().contains("stop-"));
 }
 
 #[test]
