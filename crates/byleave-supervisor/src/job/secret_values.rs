@@ -68,9 +68,6 @@ fn values_in(text: &str) -> Vec<(&str, &str)> {
             .trim()
             .trim_end_matches(',')
             .trim_matches(['"', '\'', '`']);
-        if is_ordinary_word(name, bare) {
-            continue;
-        }
         let quoted =
             ['"', '\''].into_iter().flat_map(|quote| value.split(quote).skip(1).step_by(2));
         let lines = bare.split("\\n");
@@ -81,6 +78,7 @@ fn values_in(text: &str) -> Vec<(&str, &str)> {
                 .into_iter()
                 .chain(quoted)
                 .chain(lines)
+                .filter(|value| !is_ordinary_word(name, value))
                 .chain(password.map(|(_, it)| it))
                 .map(|value| (name, value)),
         );
