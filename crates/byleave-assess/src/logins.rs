@@ -102,7 +102,8 @@ pub fn redact(text: &str, credentials: &[Credential]) -> String {
         let value = if is_reference(&found[2]) { &found[2] } else { "" };
         format!("{}{value}{}", &found[1], &found[3])
     });
-    text.split_inclusive('\n').filter_map(|line| redact_line(line, credentials)).collect()
+    // npm also takes a carriage return alone for the end of a line.
+    text.split_inclusive(['\n', '\r']).filter_map(|line| redact_line(line, credentials)).collect()
 }
 
 /// Whether a setting of git's can hold a login. Only the last part of its name counts.
@@ -172,6 +173,7 @@ mod tests {
     fn each_format_loses_its_login_and_keeps_its_mirror() {
         let settings = [
             "registry=https://mirror.test/\r\n//mirror.test/:_authToken=hunter2\r\n",
+            "registry=https://mirror.test/\r//mirror.test/:_authToken=hunter2\r",
             "\u{feff}_auth = hunter2\nregistry=https://mirror.test/",
             "; //old.test/:_password=hunter2\nregistry=https://mirror.test/",
             "npmRegistryServer: https://mirror.test\nnpmScopes:\n  a:\n    npmAuthToken: 'hunter2'\n",

@@ -51,7 +51,7 @@ fn values_in(text: &str) -> Vec<(&str, &str)> {
     let mut values = Vec::new();
     for line in text
         .trim_start_matches('\u{feff}')
-        .lines()
+        .split(['\n', '\r'])
         .map(str::trim)
         .filter(|line| !line.starts_with('#'))
     {

@@ -40,11 +40,21 @@ def zipped(files):
 
 def npm(name, origin):
     manifest = {"name": name, "version": "1.0.0"}
-    archive = tar({"package/package.json": json.dumps(manifest), "package/index.js": f"module.exports = '{name}'"})
+    archive = tar(
+        {
+            "package/package.json": json.dumps(manifest),
+            "package/index.js": f"module.exports = '{name}'",
+        }
+    )
     path = f"/npm/{name}/-/{name}-1.0.0.tgz"
     integrity = "sha512-" + base64.b64encode(hashlib.sha512(archive).digest()).decode()
     versions = {"1.0.0": {**manifest, "dist": {"tarball": origin + path, "integrity": integrity}}}
-    listing = {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": versions, "time": {"1.0.0": RELEASED}}
+    listing = {
+        "name": name,
+        "dist-tags": {"latest": "1.0.0"},
+        "versions": versions,
+        "time": {"1.0.0": RELEASED},
+    }
     return {path: archive, f"/npm/{name}": json.dumps(listing)}
 
 
@@ -60,7 +70,11 @@ def python(name, _origin):
     }
     # Without the metadata beside it, uv would ask for the wheel only to read its dependencies.
     link = f"<!DOCTYPE html><a href='/wheels/{wheel}' data-core-metadata='true'>{wheel}</a>"
-    return {f"/wheels/{wheel}": zipped(files), f"/wheels/{wheel}.metadata": metadata, f"/simple/{name}/": link}
+    return {
+        f"/wheels/{wheel}": zipped(files),
+        f"/wheels/{wheel}.metadata": metadata,
+        f"/simple/{name}/": link,
+    }
 
 
 def cargo(name, origin):
@@ -71,7 +85,14 @@ def cargo(name, origin):
         }
     )
     checksum = hashlib.sha256(archive).hexdigest()
-    entry = {"name": name, "vers": "1.0.0", "deps": [], "cksum": checksum, "features": {}, "yanked": False}
+    entry = {
+        "name": name,
+        "vers": "1.0.0",
+        "deps": [],
+        "cksum": checksum,
+        "features": {},
+        "yanked": False,
+    }
     return {
         "/cargo/config.json": json.dumps({"dl": origin + "/cargo/{crate}.crate"}),
         f"/cargo/3/{name[0]}/{name}": json.dumps(entry),
@@ -86,7 +107,9 @@ def go(name, _origin):
         f"/go/{module}/@v/list": "v1.0.0\n",
         f"/go/{module}/@v/v1.0.0.info": json.dumps({"Version": "v1.0.0", "Time": RELEASED}),
         f"/go/{module}/@v/v1.0.0.mod": files["go.mod"],
-        f"/go/{module}/@v/v1.0.0.zip": zipped({f"{module}@v1.0.0/{file}": text for file, text in files.items()}),
+        f"/go/{module}/@v/v1.0.0.zip": zipped(
+            {f"{module}@v1.0.0/{file}": text for file, text in files.items()}
+        ),
     }
 
 
@@ -99,11 +122,15 @@ def java(name, _origin):
     parent = "<parent><groupId>parents</groupId><artifactId>old</artifactId><version>1</version></parent>"
     inherited = f"<packaging>pom</packaging><properties><{name}>{name}</{name}></properties>"
     files = {
-        f"/maven/parents/{name}/1/{name}-1.pom": pom("parents", inherited + (parent if name == "new" else "")).encode(),
+        f"/maven/parents/{name}/1/{name}-1.pom": pom(
+            "parents", inherited + (parent if name == "new" else "")
+        ).encode(),
         f"/maven/jars/{name}/1/{name}-1.pom": pom("jars", "").encode(),
         f"/maven/jars/{name}/1/{name}-1.jar": zipped({f"{name}.properties": f"name={name}\n"}),
     }
-    return files | {f"{path}.sha1": hashlib.sha1(content).hexdigest() for path, content in files.items()}
+    return files | {
+        f"{path}.sha1": hashlib.sha1(content).hexdigest() for path, content in files.items()
+    }
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -121,7 +148,9 @@ class Handler(BaseHTTPRequestHandler):
         body = content.encode() if isinstance(content, str) else content
         self.send_response(200 if self.path in self.server.files else 404)
         self.send_header("Content-Length", len(body))
-        self.send_header("Content-Type", "text/html" if self.path.endswith("/") else "application/octet-stream")
+        self.send_header(
+            "Content-Type", "text/html" if self.path.endswith("/") else "application/octet-stream"
+        )
         if self.path.endswith(ARCHIVES):
             # pip and uv keep an archive only if the server says that they may, as the real registries do.
             self.send_header("Cache-Control", "max-age=365000000, immutable, public")
@@ -135,7 +164,10 @@ class Handler(BaseHTTPRequestHandler):
 def serve(port, tls=None):
     server = ThreadingHTTPServer(("127.0.0.2", port), Handler)
     origin = f"{'https' if tls else 'http'}://127.0.0.2:{port}"
-    server.files = {"/": "<body><script src='/page.js'></script>", "/page.js": "document.body.append('drawn ' + 6 * 7)"}
+    server.files = {
+        "/": "<body><script src='/page.js'></script>",
+        "/page.js": "document.body.append('drawn ' + 6 * 7)",
+    }
     for publish in (npm, python, cargo, go, java):
         server.files |= publish("old", origin) | publish("new", origin)
     if tls:
