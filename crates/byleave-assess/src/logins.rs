@@ -1,6 +1,6 @@
 //! Takes the logins out of a tool's settings, so that a command can be shown the rest.
 //!
-//! It goes by lines, which works for each of the formats: INI, TOML, YAML, properties and Maven's XML.
+//! It goes by lines for INI, TOML, YAML and properties, and by elements for Maven's XML.
 
 use byleave_core::credential::Credential;
 use regex_lite::{Captures, Regex};
@@ -20,20 +20,42 @@ static IN_URL: LazyLock<Regex> = LazyLock::new(|| {
 /// pip takes a proxy's address without a scheme. All before the login.
 static IN_PROXY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?i)(proxy\s*[=:]\s*["']?)[^/\s:$]*:[^/\s]*@"#));
-/// The end of the name of a setting whose value is a login.
-const NAME: &str = r"(?:token|password|passwd|passphrase|pass|pwd|secret|_auth|authident|[_.-]key|apikey|secretkey|accesskey|extraheader)";
+/// The ends of the names of the settings whose values are logins.
+const LOGIN_NAMES: &[&str] = &[
+    "token",
+    "password",
+    "passwd",
+    "passphrase",
+    "pass",
+    "pwd",
+    "secret",
+    "_auth",
+    "authident",
+    "_key",
+    ".key",
+    "-key",
+    "apikey",
+    "secretkey",
+    "accesskey",
+    "extraheader",
+];
+
+fn any_login_name() -> String {
+    format!("(?:{})", LOGIN_NAMES.join("|").replace('.', r"\."))
+}
+
 /// A setting on a line of its own, perhaps in a comment: all before the value, and the value.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    let name = any_login_name();
     pattern(&format!(
-        r#"(?i)^([\s#;]*(?:export\s+|(?:set|def|ext\.)\s*)?(?:[^\s=]*{NAME}|key)["']?\s*[=:\s]\s*)(\S.*)"#
+        r#"(?i)^([\s#;]*(?:export\s+|(?:set|def|ext\.)\s*)?(?:[^\s=]*{name}|key)["']?\s*[=:\s]\s*)(\S.*)"#
     ))
 });
 /// A setting among others, as in a TOML table that is written on one line.
-static QUOTED: LazyLock<Regex> =
-    LazyLock::new(|| pattern(&format!(r#"(?i)({NAME}["']?\s*[=:]\s*)("[^"]*"|'[^']*')"#)));
-/// Maven keeps a token for a header in a `value`.
-static ELEMENT: LazyLock<Regex> =
-    LazyLock::new(|| pattern(&format!(r"(?is)(<(?:[\w.-]*{NAME}|value|master)>)(.*?)(</)")));
+static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
+    let name = any_login_name();
+    pattern(&format!(r#"(?i)({name}["']?\s*[=:]\s*)("[^"]*"|'[^']*')"#))
+});
 /// Most files have none of these, and then no pattern has to be compiled.
 const SIGNS: &[&str] =
     &["token", "pass", "pwd", "secret", "auth", "key", "extraheader", "<value", "<master", "@"];
@@ -94,14 +116,37 @@ fn redact_line(line: &str, credentials: &[Credential]) -> Option<String> {
     Some(IN_PROXY.replace(&redact_urls(&emptied, credentials), "$1").into_owned())
 }
 
+/// Nearly every machine with Maven has such a file, and each command waits for this. So it uses no pattern.
+fn redact_xml(text: &str, credentials: &[Credential]) -> String {
+    let (mut shown, mut rest) = (String::new(), text);
+    while let Some(end_of_tag) = rest.find('>') {
+        let (before, after) = rest.split_at(end_of_tag + 1);
+        shown += &redact_urls(before, credentials);
+        rest = after;
+        let name = before
+            .rsplit('<')
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches('>')
+            .to_ascii_lowercase();
+        // Maven keeps a token for a header in a `value`.
+        let is_login = ["value", "master"].contains(&name.as_str())
+            || (!name.contains(['/', ' ']) && LOGIN_NAMES.iter().any(|end| name.ends_with(end)));
+        if is_login && !is_reference(after) {
+            rest = &after[after.find("</").unwrap_or(after.len())..];
+        }
+    }
+    shown + rest
+}
+
 pub fn redact(text: &str, credentials: &[Credential]) -> String {
     if !may_hold_login(text) {
         return text.to_owned();
     }
-    let text = ELEMENT.replace_all(text.trim_start_matches('\u{feff}'), |found: &Captures<'_>| {
-        let value = if is_reference(&found[2]) { &found[2] } else { "" };
-        format!("{}{value}{}", &found[1], &found[3])
-    });
+    let text = text.trim_start_matches('\u{feff}');
+    if text.trim_start().starts_with('<') {
+        return redact_xml(text, credentials);
+    }
     // npm also takes a carriage return alone for the end of a line.
     text.split_inclusive(['\n', '\r']).filter_map(|line| redact_line(line, credentials)).collect()
 }
@@ -182,6 +227,7 @@ mod tests {
             "index-url = https://me@corp.test:hunter2@x@mirror.test/simple",
             "[install]\nregistry = { url = \"https://mirror.test\", token = \"hunter2\" }\n",
             "<server><password>\n hunter2\n</password></server><url>https://mirror.test</url>",
+            "<?xml?><url>https://me:hunter2@mirror.test</url><value><![CDATA[a>hunter2]]></value>",
             "systemProp.https.proxyPassword=hunter2\ngpr.key=hunter2\nurl=https://mirror.test",
             "maven { url 'https://mirror.test'\n  credentials {\n    password 'hunter2'\n  }\n}",
             "proxy = me:hunter2@proxy.test:8080\nindex-url = https://mirror.test",

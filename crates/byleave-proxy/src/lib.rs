@@ -94,6 +94,7 @@ impl ProxyUse {
 
 /// Serves one connection to the proxy's port, which speaks HTTP, CONNECT and SOCKS5, to its end.
 pub fn serve(client: TcpStream, policy: &dyn ConnectPolicy) -> io::Result<()> {
+    byleave_host::os::socket::skip_pacing_on_loopback(&client);
     client.set_read_timeout(Some(TIMEOUT))?;
     let mut first = [0];
     client.peek(&mut first)?;

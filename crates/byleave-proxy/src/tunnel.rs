@@ -1,5 +1,6 @@
 //! Joins two connections, without looking at what they carry.
 
+use byleave_host::os::socket;
 use std::net::{Shutdown, TcpStream};
 
 /// Moves bytes both ways until both sides have finished.
@@ -12,7 +13,8 @@ pub fn join(left: &TcpStream, right: &TcpStream) {
 }
 
 fn pass_on(from: &TcpStream, to: &TcpStream) {
+    socket::skip_pacing_on_loopback(to);
     let prepared = from.set_read_timeout(None).and_then(|()| to.set_nodelay(true));
-    let copied = prepared.and_then(|()| byleave_host::os::socket::splice_all(from, to));
+    let copied = prepared.and_then(|()| socket::splice_all(from, to));
     let _ = to.shutdown(if copied.is_ok() { Shutdown::Write } else { Shutdown::Both });
 }

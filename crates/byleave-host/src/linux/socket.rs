@@ -4,6 +4,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
 use std::io;
+use std::net::TcpStream;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
@@ -32,19 +33,35 @@ pub fn connect_without_waiting(path: &Path) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-/// Copies until the end. It goes through a pipe, so that the bytes stay in the kernel.
+/// A machine may be set to pace what it sends, as BBR does. On the loopback that only costs timers.
+pub fn skip_pacing_on_loopback(stream: &TcpStream) {
+    if stream.peer_addr().is_ok_and(|peer| peer.ip().to_canonical().is_loopback()) {
+        let _ = rustix::net::sockopt::set_tcp_congestion(stream, "reno");
+    }
+}
+
+/// Copies until the end, on a thread that does nothing else. It goes through a pipe, so that the bytes stay in the
+/// kernel.
 pub fn splice_all(from: impl AsFd, to: impl AsFd) -> io::Result<()> {
-    const PIECE: usize = 1 << 18;
+    /// Only a connection that has carried this much gets a large pipe, since a user's pipes share a quota.
+    const BULK: usize = 16 << 20;
+    const LARGE_PIPE: usize = 1 << 20;
     let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
-    let _ = rustix::pipe::fcntl_setpipe_size(&writer, PIECE);
     let transfer = |from, to, most| {
         rustix::io::retry_on_intr(|| splice(from, None, to, None, most, SpliceFlags::MOVE))
     };
+    let mut carried = 0;
     loop {
-        let mut left = transfer(from.as_fd(), writer.as_fd(), PIECE)?;
+        let mut left = transfer(from.as_fd(), writer.as_fd(), LARGE_PIPE)?;
         if left == 0 {
             return Ok(());
         }
+        if carried < BULK && carried + left >= BULK {
+            let _ = rustix::pipe::fcntl_setpipe_size(&writer, LARGE_PIPE);
+            // This thread then interrupts the two ends less often, and moves more at a time.
+            let _ = rustix::process::nice(5);
+        }
+        carried += left;
         while left > 0 {
             left -= transfer(reader.as_fd(), to.as_fd(), left)?;
         }

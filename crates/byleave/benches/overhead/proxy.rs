@@ -1,13 +1,14 @@
 //! A download from the sandbox, by each of its routes.
 
 use crate::measure::{compare, time};
-use crate::support::World;
+use crate::support::{Running, World, until};
 use std::io::{Read, Write};
 
 pub fn run() {
     const SIZE: usize = 2 << 30;
     let (world, listener) = (World::new(), std::net::TcpListener::bind("127.0.0.2:0").unwrap());
-    let curl = format!("curl -sf -o /dev/null http://{}/", listener.local_addr().unwrap());
+    let server = listener.local_addr().unwrap();
+    let curl = format!("curl -sf -o /dev/null http://{server}/");
     std::thread::spawn(move || {
         let block = vec![0; 1 << 20];
         for mut stream in listener.incoming().flatten() {
@@ -33,4 +34,18 @@ pub fn run() {
             )
         });
     }
+
+    // What any third process between the two costs on this machine.
+    let relay = format!("127.0.0.3:{}", server.port());
+    let listen = format!("TCP-LISTEN:{},bind=127.0.0.3,fork,reuseaddr", server.port());
+    let socat = ["-d", "-d", "-b", "1048576", &listen, &format!("TCP:{server}")];
+    let socat = Running::start(world.program("socat").args(socat), b"");
+    until(|| "socat".into(), || socat.printed().concat().contains("listening").then_some(()));
+    world.write("fetch.sh", &curl);
+    compare("2 GiB as a program dials", "through socat, with no sandbox", 7, || {
+        (
+            time(&world, "byleave exec -- sh fetch.sh", "README.md"),
+            time(&world, &format!("curl -sf -o /dev/null http://{relay}/"), "README.md"),
+        )
+    });
 }
