@@ -21,8 +21,6 @@ mod secret_values;
 mod stop_pipe;
 mod stored_output;
 
-pub use notices::ServiceNotes;
-
 use crate::gate;
 use crate::supervisor::Supervisor;
 use byleave_assess::pin;

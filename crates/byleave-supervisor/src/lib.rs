@@ -14,6 +14,7 @@ pub mod gate;
 mod job;
 mod ports;
 mod sandboxes;
+mod service_notes;
 mod supervisor;
 mod tasks;
 pub mod tier;

@@ -2,9 +2,9 @@
 
 use crate::adapters::Adapters;
 use crate::brokers::BrokerConnections;
-use crate::job::ServiceNotes;
 use crate::ports::Ports;
 use crate::sandboxes::Sandboxes;
+use crate::service_notes::ServiceNotes;
 use crate::trust::SessionAuthority;
 use crate::view::{Caches, MountPoints};
 use crate::wakers::JobWakers;

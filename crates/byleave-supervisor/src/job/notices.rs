@@ -2,6 +2,7 @@
 
 use crate::gate::waiting_notice;
 use crate::lock;
+use crate::service_notes::ServiceNotes;
 use byleave_core::request::Request;
 use byleave_host::channel::Channel;
 use byleave_host::terminal::as_note;
@@ -18,25 +19,6 @@ enum Audience {
         label: String,
         for_next_command: Arc<ServiceNotes>,
     },
-}
-
-/// A model does not read a service's output. So it hears what byleave has said there when its next command ends.
-#[derive(Default)]
-pub struct ServiceNotes(Mutex<Vec<String>>);
-
-impl ServiceNotes {
-    const MAX_KEPT: usize = 5;
-
-    fn add(&self, note: String) {
-        let mut notes = lock(&self.0);
-        if notes.len() < Self::MAX_KEPT {
-            notes.push(note);
-        }
-    }
-
-    pub fn take(&self) -> Vec<String> {
-        std::mem::take(&mut lock(&self.0))
-    }
 }
 
 pub struct Notices(Mutex<Audience>);

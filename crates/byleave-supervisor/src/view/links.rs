@@ -10,10 +10,37 @@ impl Planner<'_> {
     /// Call when the view has all its mounts. None can be made below a link.
     pub fn settle_links(&mut self) {
         let links = self.view.iter().filter(|(_, mount)| matches!(mount, Mount::Link(_)));
-        let in_home =
-            links.map(|(path, _)| path.clone()).filter(|path| path.starts_with(self.home));
+        // A command decides where a link in the workspace leads.
+        let is_users = |path: &PathBuf| {
+            path.starts_with(self.home) && !self.programs.is_writable(path.parent().unwrap_or(path))
+        };
+        let in_home = links.map(|(path, _)| path.clone()).filter(is_users);
         for link in Vec::from_iter(in_home) {
             self.settle(&link);
+        }
+        // Where a command has the user's own directories, it has their links too.
+        let is_in_users_directory = |path: &&PathBuf| {
+            let is_stand_in = self.access(path).is_none() && path.starts_with(self.home);
+            is_stand_in
+                && path
+                    .parent()
+                    .is_some_and(|above| self.access(above).is_some() && !self.is_in_root(above))
+        };
+        for path in Vec::from_iter(self.view.keys().filter(is_in_users_directory).cloned()) {
+            if let Some((above, name)) = path.parent().zip(path.file_name()) {
+                self.move_mount(&path, resolve(above).join(name));
+            }
+        }
+    }
+
+    fn move_mount(&mut self, from: &Path, to: PathBuf) {
+        if from == to || self.view.get(from).is_some_and(Mount::hides) {
+            return;
+        }
+        // A copy must not cover a file of the workspace.
+        if let Some(mount) = self.view.remove(from).filter(|_| !self.is_in_root(&to)) {
+            self.copies.extend(matches!(mount, Mount::File(_)).then(|| to.clone()));
+            self.view.insert(to, mount);
         }
     }
 
@@ -27,13 +54,8 @@ impl Planner<'_> {
             return;
         }
         for path in self.paths_below(link) {
-            let mount = self.view.remove(&path);
-            // A copy must not cover a file of the workspace.
-            if let Some((moved, mount)) = rebase(&path, link, &real).zip(mount)
-                && !self.is_in_root(&moved)
-            {
-                self.copies.extend(matches!(mount, Mount::File(_)).then(|| moved.clone()));
-                self.view.insert(moved, mount);
+            if let Some(moved) = rebase(&path, link, &real) {
+                self.move_mount(&path, moved);
             }
         }
     }

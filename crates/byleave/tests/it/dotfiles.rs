@@ -28,6 +28,8 @@ fn linked_directories_of_settings_and_tools_work_as_on_the_host() {
             mkdir -p .config/new .local/tool; echo kept > .local/tool/a; cat .local/tool/a";
         let inside = world.write("check.sh", line).confined("sh check.sh").ok();
         assert!(!world.has("../disk/local/tool") && !world.has("../.config/new"));
+        let (_, with_real_home) = world.approved("exec --read .. -- git check-ignore a.log");
+        assert_eq!(with_real_home.ok(), "a.log\n");
         assert_eq!(inside, world.host(line));
     }
 }
