@@ -40,8 +40,7 @@ pub fn skip_pacing_on_loopback(stream: &TcpStream) {
     }
 }
 
-/// Copies until the end, on a thread that does nothing else. It goes through a pipe, so that the bytes stay in the
-/// kernel.
+/// Copies until the end. It goes through a pipe, so that the bytes stay in the kernel.
 pub fn splice_all(from: impl AsFd, to: impl AsFd) -> io::Result<()> {
     /// Only a connection that has carried this much gets a large pipe, since a user's pipes share a quota.
     const BULK: usize = 16 << 20;
@@ -58,8 +57,6 @@ pub fn splice_all(from: impl AsFd, to: impl AsFd) -> io::Result<()> {
         }
         if carried < BULK && carried + left >= BULK {
             let _ = rustix::pipe::fcntl_setpipe_size(&writer, LARGE_PIPE);
-            // This thread then interrupts the two ends less often, and moves more at a time.
-            let _ = rustix::process::nice(5);
         }
         carried += left;
         while left > 0 {
