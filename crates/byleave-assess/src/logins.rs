@@ -116,6 +116,20 @@ fn redact_line(line: &str, credentials: &[Credential]) -> Option<String> {
     Some(IN_PROXY.replace(&redact_urls(&emptied, credentials), "$1").into_owned())
 }
 
+/// A file of any kind can start with the `<<<<<<<` of a conflict.
+fn is_xml(text: &str) -> bool {
+    let first_tag = text.trim_start().strip_prefix('<');
+    first_tag
+        .is_some_and(|tag| tag.starts_with(|c: char| c.is_ascii_alphabetic() || "?!".contains(c)))
+}
+
+/// As in an attribute, a comment or a program's argument.
+fn assigns_login(line: &str) -> bool {
+    let line = line.to_ascii_lowercase();
+    let mut names = line.match_indices(['=', ':']).map(|(at, _)| line[..at].trim_end());
+    names.any(|name| LOGIN_NAMES.iter().any(|end| name.ends_with(end)))
+}
+
 /// Nearly every machine with Maven has such a file, and each command waits for this. So it uses no pattern.
 fn redact_xml(text: &str, credentials: &[Credential]) -> String {
     let (mut shown, mut rest) = (String::new(), text);
@@ -144,8 +158,11 @@ pub fn redact(text: &str, credentials: &[Credential]) -> String {
         return text.to_owned();
     }
     let text = text.trim_start_matches('\u{feff}');
-    if text.trim_start().starts_with('<') {
-        return redact_xml(text, credentials);
+    if is_xml(text) {
+        let by_line = |line: &str| {
+            if assigns_login(line) { redact_line(line, credentials) } else { Some(line.to_owned()) }
+        };
+        return redact_xml(text, credentials).split_inclusive('\n').filter_map(by_line).collect();
     }
     // npm also takes a carriage return alone for the end of a line.
     text.split_inclusive(['\n', '\r']).filter_map(|line| redact_line(line, credentials)).collect()
@@ -228,6 +245,8 @@ mod tests {
             "[install]\nregistry = { url = \"https://mirror.test\", token = \"hunter2\" }\n",
             "<server><password>\n hunter2\n</password></server><url>https://mirror.test</url>",
             "<?xml?><url>https://me:hunter2@mirror.test</url><value><![CDATA[a>hunter2]]></value>",
+            "<<<<<<< HEAD\n//mirror.test/:_authToken=hunter2\nregistry=https://mirror.test/",
+            "<a token='hunter2'/>\n<argLine>-Ddb.password=hunter2</argLine>\n<url>https://mirror.test</url>",
             "systemProp.https.proxyPassword=hunter2\ngpr.key=hunter2\nurl=https://mirror.test",
             "maven { url 'https://mirror.test'\n  credentials {\n    password 'hunter2'\n  }\n}",
             "proxy = me:hunter2@proxy.test:8080\nindex-url = https://mirror.test",

@@ -159,11 +159,12 @@ pub fn installations_settings() -> BTreeSet<PathBuf> {
     files.filter(|file| file.exists()).map(|file| resolve(&file)).collect()
 }
 
-/// `None` if it is too large to be settings.
+/// `None` if it is too large to be settings, or is text in which no login could be found, such as UTF-16.
 fn read_lossily(file: File) -> Option<String> {
     let mut content = Vec::new();
     let length = file.take(MAX_SETTINGS + 1).read_to_end(&mut content).ok()?;
-    (length as u64 <= MAX_SETTINGS).then(|| String::from_utf8_lossy(&content).into_owned())
+    (length as u64 <= MAX_SETTINGS && !content.contains(&0))
+        .then(|| String::from_utf8_lossy(&content).into_owned())
 }
 
 pub fn read_settings(file: &Path) -> Option<String> {

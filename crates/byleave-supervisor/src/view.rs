@@ -120,6 +120,7 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
     for path in action.targets.iter().map(|target| &target.named).chain([&action.cwd]) {
         planner.link(path);
     }
+    planner.link_given_secrets();
     for file in inputs.shell_files {
         planner.view.entry(file.clone()).or_insert(Mount::Bind { source: file, writable: false });
     }

@@ -98,15 +98,19 @@ impl Assessor<'_> {
         for root in self.places.writable().filter(|root| root.is_dir()) {
             candidates.extend(self.scan(root)?.hidden.iter().cloned());
         }
-        // One outside, such as `~/.pgpass`, has to be named in full.
-        let named = rules.iter().flat_map(|rule| &rule.spec.secrets).map(Path::new);
-        let outside = named.filter(|path| path.is_absolute()).map(resolve);
+        candidates.retain(is_given);
+        // One outside, such as `~/.pgpass`, has to be named in full. If that is a link, the rule does not cover the file
+        // that it leads to, so the command asks for that.
+        let named = rules
+            .iter()
+            .flat_map(|rule| &rule.spec.secrets)
+            .map(|path| OsText::from(path.as_str()));
+        let real =
+            named.filter(|path| path.is_absolute() && is_given(path)).map(|path| resolve(&path));
         candidates.extend(
-            outside
-                .filter(|path| self.places.plain_place(path) == Place::Outside)
-                .map(OsText::from),
+            real.filter(|path| self.places.plain_place(path) == Place::Outside).map(OsText::from),
         );
-        Ok(candidates.into_iter().filter(is_given).collect())
+        Ok(candidates)
     }
 
     /// Whether this program is given the file, so that naming it, as in `node --env-file=.env`, needs no answer.

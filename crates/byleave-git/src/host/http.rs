@@ -231,7 +231,8 @@ impl Remote<'_> {
         headers: &HeaderMap,
         content: &Content,
     ) -> Result<Response<Incoming>, Refusal> {
-        let mut has_asked_helper = false;
+        let user_in_address = self.address.borrow().user.clone();
+        let (mut has_tried_netrc, mut has_asked_helper) = (false, false);
         for _ in 0..MAX_ATTEMPTS {
             let response = self.send_once(method, path, headers, content).await?;
             let status = response.status();
@@ -243,12 +244,16 @@ impl Remote<'_> {
                 return Ok(response);
             }
             self.connection.take();
-            if status == StatusCode::UNAUTHORIZED
-                && !has_asked_helper
-                && self.address.borrow().password.is_none()
-            {
-                has_asked_helper = true;
-                self.find_login()?;
+            let may_look_for_login = has_tried_netrc || self.address.borrow().password.is_none();
+            if status == StatusCode::UNAUTHORIZED && may_look_for_login && !has_asked_helper {
+                if has_tried_netrc {
+                    let mut address = self.address.borrow_mut();
+                    (address.user, address.password) = (user_in_address.clone(), None);
+                }
+                if std::mem::replace(&mut has_tried_netrc, true) || !self.use_netrc() {
+                    has_asked_helper = true;
+                    self.ask_helper()?;
+                }
             } else if status.is_redirection() && path.starts_with("info/refs") {
                 self.follow(&response, path)?;
             } else {
@@ -341,13 +346,18 @@ impl Remote<'_> {
             .await
     }
 
-    /// From the user's `.netrc`, or else their credential helper.
-    fn find_login(&self) -> Result<(), Refusal> {
+    /// Says whether it has a login. Its entries name no scheme, and a command must not get one sent unencrypted.
+    fn use_netrc(&self) -> bool {
+        let mut address = self.address.borrow_mut();
+        let login = netrc::login_for(&address.host, address.user.as_deref());
+        let Some(login) = login.filter(|_| address.scheme == Scheme::Https) else { return false };
+        (address.user, address.password) = (Some(login.user), Some(login.password));
+        true
+    }
+
+    /// Gets a login from the user's credential helper.
+    fn ask_helper(&self) -> Result<(), Refusal> {
         let (config, mut address) = (&self.visit.config, self.address.borrow_mut());
-        if let Some(login) = netrc::login_for(&address.host, address.user.as_deref()) {
-            (address.user, address.password) = (Some(login.user), Some(login.password));
-            return Ok(());
-        }
         config.check_credential_helpers().map_err(Refusal::forbidden)?;
         let question = format!("url={}\n\n", address.with_login());
         let answer =

@@ -23,7 +23,9 @@ fn find(text: &str, host: &str, user: Option<&str>) -> Option<Login> {
         }
     }
     let for_host = entries.into_iter().filter(|(machine, _)| machine.eq_ignore_ascii_case(host));
-    for_host.map(|(_, login)| login).find(|login| user.is_none_or(|user| user == login.user))
+    for_host
+        .map(|(_, login)| login)
+        .find(|login| !login.password.is_empty() && user.is_none_or(|user| user == login.user))
 }
 
 pub fn login_for(host: &str, user: Option<&str>) -> Option<Login> {

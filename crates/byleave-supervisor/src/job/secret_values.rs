@@ -6,7 +6,8 @@ use std::os::unix::fs::MetadataExt;
 
 /// A shorter value would be found all over ordinary output, and is no secret worth the name.
 const SHORTEST: usize = 6;
-const ORDINARY: &[&str] = &["127.0.0.1", "0.0.0.0"];
+const ORDINARY: &[&str] =
+    &["localhost", "127.0.0.1", "0.0.0.0", "development", "production", "staging", "testing"];
 /// The longest value that can pass for a word, such as the name of a database.
 const LONGEST_WORD: usize = 12;
 /// Under a name with one of these, even a word is struck.

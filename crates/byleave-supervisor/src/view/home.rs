@@ -131,7 +131,7 @@ impl Planner<'_> {
         };
         for (file, text) in tool_files::settings(self.home) {
             if self.programs.is_writable(&file.source) {
-                // As in a repository of dotfiles. A command decides where it leads, so it is not read here.
+                // As in a repository of dotfiles. A command decides where it leads, so its text is not used.
                 let real = resolve(&file.source);
                 if self.is_in_root(&real) && !self.is_in_root(&file.shown_at) {
                     self.view.insert(file.shown_at, Mount::Link(real));

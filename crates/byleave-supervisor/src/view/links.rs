@@ -7,6 +7,23 @@ use byleave_sandbox::Mount;
 use std::path::{Path, PathBuf};
 
 impl Planner<'_> {
+    /// A program looks for a secret that it has been given under its usual name, such as `~/.pgpass`.
+    pub fn link_given_secrets(&mut self) {
+        let outside =
+            Vec::from_iter(self.profile.given_secrets.iter().filter(|it| !self.is_in_root(it)));
+        if outside.is_empty() {
+            return;
+        }
+        for entry in self.home.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+        {
+            if entry.is_symlink()
+                && outside.iter().any(|secret| secret.starts_with(resolve(&entry)))
+            {
+                self.link(&entry);
+            }
+        }
+    }
+
     /// Call when the view has all its mounts. None can be made below a link.
     pub fn settle_links(&mut self) {
         let links = self.view.iter().filter(|(_, mount)| matches!(mount, Mount::Link(_)));

@@ -81,3 +81,26 @@ fn a_settings_file_that_is_not_utf8_keeps_its_mirror_and_loses_its_login() {
     contains(&seen, "mirror=a.test\r\n");
     assert!(!seen.contains("hunter2"), "{seen}");
 }
+
+#[test]
+fn a_settings_file_in_which_no_login_could_be_found_is_left_out() {
+    let world = World::new();
+    let in_utf16 = "<password>hunter2</password>".encode_utf16().flat_map(u16::to_le_bytes);
+    world.write("../.m2/settings.xml", Vec::from_iter(in_utf16));
+    world.confined("cat ~/.m2/settings.xml").fails(1, "No such file");
+}
+
+#[test]
+fn a_secret_that_a_rule_names_by_its_link_is_asked_for_once() {
+    let world = World::new();
+    world
+        .policy("[[rule]]\ndecision = 'allow'\ncommand = ['./psql']\nsecrets = ['~/.pgpass']")
+        .write("../dotfiles/pgpass", "*:*:*:me:the-password\n")
+        .write("psql", "#!/bin/sh\ncat ~/.pgpass\n")
+        .host("ln -s dotfiles/pgpass ~/.pgpass");
+    let running = world.start("exec -- ./psql");
+    world.allow_with(&world.request(), "--for always").ok();
+    for done in [running.done(), world.run("exec --unattended -- ./psql")] {
+        assert_eq!(done.ok(), "[hidden secret]\n");
+    }
+}

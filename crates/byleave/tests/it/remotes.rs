@@ -105,6 +105,10 @@ fn a_login_comes_from_netrc_or_from_a_helper_that_hears_that_it_has_worked() {
         world.write("../.netrc", format!("machine 127.0.0.2 login dev password {PASSWORD}\n"));
         contains(&world.confined("git ls-remote origin").ok(), "refs/heads/main");
         assert_eq!(world.read("../calls"), "get\nstore\n");
+
+        world.write("../.netrc", "machine 127.0.0.2 login old password expired\n");
+        contains(&world.confined("git ls-remote origin").ok(), "refs/heads/main");
+        assert_eq!(world.read("../calls"), "get\nstore\n".repeat(2));
     });
 }
 
