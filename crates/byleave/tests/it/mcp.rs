@@ -72,14 +72,16 @@ fn the_servers_tools_go_through_the_gate_and_the_sandbox() {
         (false, "Wrote"),
         (true, "occurs 2 times"),
         (false, "2 two two"),
-        (true, "it.\n1\n"),
+        (true, "hides this secret"),
         (true, "reads a secret"),
         (true, "on the host"),
     ];
     for ((failed, said), (fails, part)) in results.iter().zip(expected) {
         assert!(*failed == fails && said.contains(part), "{said}");
     }
-    assert!(results.iter().any(|(_, said)| said.ends_with("\n[exit status: 3]")));
+    // byleave's note on the hidden file can come before or after the command's last line.
+    let failed_command = results.iter().find(|(_, said)| said.ends_with("\n[exit status: 3]"));
+    assert!(failed_command.unwrap().1.lines().any(|line| line == "1"));
     world.run("undo --yes").ok();
     assert_eq!(world.read("a/b.txt"), "one two two");
 }
