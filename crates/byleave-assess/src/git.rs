@@ -237,9 +237,7 @@ impl Config {
             if scope == b"global" && !key.starts_with("include") {
                 config.carried.extend(carried(key, value));
                 if NAMING_FILES.contains(&key) {
-                    let named = value
-                        .strip_prefix("~/")
-                        .map_or_else(|| PathBuf::from(value), |rest| home.join(rest));
+                    let named = spelled_path(value, Path::new(""), home);
                     config.carried_files.extend(Some(named).filter(|it| it.is_absolute()));
                 }
             }

@@ -72,7 +72,7 @@ impl SensitivePaths {
                 && path.is_dir()
         };
         self.may_be_secret(path)
-            && if self.secrets.names(path) { !is_environment() } else { holds_private_key(path) }
+            && if self.secrets.names(path) { !is_environment() } else { holds_key_or_login(path) }
     }
 
     /// A directory that holds protected files counts, since with it they could be created or replaced.
@@ -147,8 +147,8 @@ fn below<'p>(path: &'p Path, root: Option<&Path>) -> impl Iterator<Item = &'p Pa
     path.ancestors().take_while(move |above| Some(*above) != root)
 }
 
-/// Or any other of the [`SECRET_MARKERS`], or an address with a login.
-pub fn holds_private_key(path: &Path) -> bool {
+/// Whether a file has one of the [`SECRET_MARKERS`], or an address with a login.
+pub fn holds_key_or_login(path: &Path) -> bool {
     let mut start = Vec::new();
     let read = byleave_host::file::open_regular(path)
         .and_then(|file| file.take(256 * 1024).read_to_end(&mut start));

@@ -156,7 +156,12 @@ pub fn installations_settings() -> BTreeSet<PathBuf> {
     let beside = |bin: PathBuf| TOOLCHAIN_SETTINGS.iter().map(move |name| bin.with_file_name(name));
     let files =
         SYSTEM_SETTINGS.iter().map(PathBuf::from).chain(toolchain::on_path().flat_map(beside));
-    files.filter(|file| file.exists()).map(|file| resolve(&file)).collect()
+    // Several directories on `PATH` lead to the same places.
+    BTreeSet::from_iter(files)
+        .into_iter()
+        .filter(|file| file.exists())
+        .map(|file| resolve(&file))
+        .collect()
 }
 
 /// `None` if it is too large to be settings, or is text in which no login could be found, such as UTF-16.

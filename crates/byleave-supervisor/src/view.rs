@@ -156,11 +156,9 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
     }
 
     let mut view = std::mem::take(&mut planner.view);
-    let mount_points = private_home
-        .as_ref()
-        .map(|private| mount_points::needed(&view, &session.home, private))
-        .unwrap_or_default();
+    let mut mount_points = Points::new();
     if let Some(private) = &private_home {
+        mount_points = mount_points::needed(&view, &session.home, private);
         home::fix_directories_above_secrets(&mut view, &session.home, private);
     }
     drop_what_is_in_vain(&mut view);

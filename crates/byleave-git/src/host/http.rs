@@ -249,11 +249,12 @@ impl Remote<'_> {
                 if has_tried_netrc {
                     let mut address = self.address.borrow_mut();
                     (address.user, address.password) = (user_in_address.clone(), None);
+                } else if self.use_netrc() {
+                    has_tried_netrc = true;
+                    continue;
                 }
-                if std::mem::replace(&mut has_tried_netrc, true) || !self.use_netrc() {
-                    has_asked_helper = true;
-                    self.ask_helper()?;
-                }
+                has_asked_helper = true;
+                self.ask_helper()?;
             } else if status.is_redirection() && path.starts_with("info/refs") {
                 self.follow(&response, path)?;
             } else {

@@ -170,7 +170,7 @@ impl Planner<'_> {
         }
         for file in &trust.users.users_files {
             let real = resolve(file);
-            if self.can_add(&real) && !byleave_assess::sensitive_paths::holds_private_key(&real) {
+            if self.can_add(&real) && !byleave_assess::sensitive_paths::holds_key_or_login(&real) {
                 self.link(file);
                 match &trust.bundle {
                     Some(bundle)
