@@ -1,8 +1,9 @@
 //! `byleave mcp`: an MCP server of gated tools, or a gateway in front of another server.
 
+mod gated;
+mod remote;
 mod tools;
 
-use crate::payload::Payload;
 use crate::rpc::{self, Message, Peer, lock};
 use byleave_core::action::Action;
 use byleave_core::effect::Effect;
@@ -12,14 +13,18 @@ use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{EndTurn, Origin};
 use byleave_supervisor::gate::{self, Gate, GateResult};
+use gated::Gated;
+use remote::endpoint::Endpoint;
+use remote::{News, Remote};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{PipeReader, PipeWriter};
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Command};
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex};
 
 const REVISIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
@@ -35,12 +40,17 @@ struct Mcp {
     cwd: PathBuf,
     client: Peer,
     /// The server behind the gateway.
-    server: Option<Peer>,
+    server: Option<Server>,
     /// The client's open requests by id. Dropping the pipe of one that is in the gate cancels it.
     open: Mutex<HashMap<String, (Value, Option<PipeWriter>)>>,
 }
 
-/// One `tools/call` on its way through the gate.
+enum Server {
+    Program(Peer),
+    Remote(Arc<Remote>),
+}
+
+/// One call of a tool, or use of a resource, on its way through the gate.
 struct ToolCall<'m> {
     mcp: &'m Mcp,
     cancelled: PipeReader,
@@ -48,54 +58,45 @@ struct ToolCall<'m> {
     progress: u64,
 }
 
-/// Serves until the client leaves. With a `server`, only gates that one's tools.
-pub fn serve(home: Home, launch: String, cwd: PathBuf, server: &[OsString]) -> Result<()> {
-    let started = server
-        .split_first()
-        .map(|(program, arguments)| rpc::start(std::process::Command::new(program).args(arguments)))
-        .transpose()?;
-    let (server, process) = started.map(|(child, peer, output)| (peer, (child, output))).unzip();
-    let mcp = Arc::new(Mcp {
-        home,
-        launch,
-        cwd,
-        client: Peer::new(std::io::stdout()),
-        server,
-        open: Mutex::default(),
-    });
-    mcp.gate()?;
-    let (client_gone, client_here) = std::io::pipe().doing("make a pipe")?;
-    let listener = Arc::clone(&mcp);
-    let listen = move || {
-        listener.client.listen(std::io::stdin(), |message| listener.take(message));
-        drop(client_here);
-        if let Some(server) = &listener.server {
-            server.close();
-        }
+/// Serves until the client leaves. With a `server`, which is a command or an address, only gates that one.
+pub fn serve(
+    home: Home,
+    launch: String,
+    cwd: PathBuf,
+    server: &[OsString],
+    headers: &[String],
+) -> Result<()> {
+    let open = |server| -> Result<Arc<Mcp>> {
+        let client = Peer::new(std::io::stdout());
+        let mcp = Arc::new(Mcp { home, launch, cwd, client, server, open: Mutex::default() });
+        mcp.gate()?;
+        Ok(mcp)
     };
-    let Some((mut child, output)) = process else {
-        listen();
-        return Ok(());
-    };
-    std::thread::spawn(listen);
-    let relay = Arc::clone(&mcp);
-    let relaying = std::thread::spawn(move || {
-        let pass_on = |message: Message| {
-            if message.method.is_none() {
-                lock(&relay.open).remove(&message.id.to_string());
-            }
-            relay.client.send(&message.line);
-        };
-        if let Some(server) = &relay.server {
-            server.listen(output, pass_on);
+    let address = server.first().and_then(|word| word.to_str()).filter(|word| is_address(word));
+    match (address, server) {
+        (Some(address), [_]) => {
+            // With so short a queue, a client that reads slowly holds the server back.
+            let (sender, news) = sync_channel(1);
+            let remote = Remote::new(Endpoint::new(address, headers)?, sender);
+            open(Some(Server::Remote(remote)))?.relay_remote(news)
         }
-    });
-    let cause = format!("the server has ended ({})", rpc::wait_or_kill(&mut child, &client_gone)?);
-    rpc::linger(&relaying);
-    for (_, (id, _)) in lock(&mcp.open).drain() {
-        mcp.client.fail(&id, rpc::INTERNAL_ERROR, &cause);
+        (Some(_), _) => Err(Failure::new("a server's address takes no arguments")
+            .hint("put --header before the address")),
+        _ if !headers.is_empty() => Err(Failure::new("--header is only for a server's address")),
+        (None, [program, arguments @ ..]) => {
+            let (child, peer, output) = rpc::start(Command::new(program).args(arguments))?;
+            open(Some(Server::Program(peer)))?.relay_program(child, output)
+        }
+        (None, []) => {
+            open(None)?.listen_to_client();
+            Ok(())
+        }
     }
-    if rpc::has_left(&client_gone) { Ok(()) } else { Err(Failure::new(cause)) }
+}
+
+fn is_address(word: &str) -> bool {
+    let word = word.to_ascii_lowercase();
+    word.starts_with("https://") || word.starts_with("http://")
 }
 
 fn server_info() -> Value {
@@ -118,14 +119,87 @@ fn tool_result(outcome: Result<String>) -> Value {
     json!({ "resultType": "complete", "isError": is_error, "content": content })
 }
 
-/// Some JSON libraries match keys in any letter case, and would find a second method or tool.
-fn has_lookalike_key(object: &Value, names: &[&str]) -> bool {
-    object.as_object().into_iter().flatten().any(|(key, _)| {
-        names.iter().any(|name| key != name && key.to_uppercase() == name.to_uppercase())
-    })
+impl Server {
+    fn send(&self, message: &Message) {
+        match self {
+            Self::Program(peer) => peer.send(&message.line),
+            Self::Remote(remote) => remote.send(message),
+        }
+    }
+
+    fn close(&self) {
+        match self {
+            Self::Program(peer) => peer.close(),
+            Self::Remote(remote) => remote.close(),
+        }
+    }
 }
 
 impl Mcp {
+    fn listen_to_client(self: &Arc<Self>) {
+        self.client.listen(std::io::stdin(), |message| self.take(message));
+    }
+
+    fn relay_program(self: Arc<Self>, mut child: Child, output: ChildStdout) -> Result<()> {
+        let (client_gone, client_here) = std::io::pipe().doing("make a pipe")?;
+        let listener = Arc::clone(&self);
+        std::thread::spawn(move || {
+            listener.listen_to_client();
+            drop(client_here);
+            listener.close_server();
+        });
+        let relay = Arc::clone(&self);
+        let relaying = std::thread::spawn(move || {
+            if let Some(Server::Program(server)) = &relay.server {
+                server.listen(output, |message| relay.pass_to_client(&message));
+            }
+        });
+        let status = rpc::wait_or_kill(&mut child, &client_gone)?;
+        let ending = Failure::new(format!("the server has ended ({status})"));
+        rpc::linger(&relaying);
+        self.fail_open_requests(&ending);
+        if rpc::has_left(&client_gone) { Ok(()) } else { Err(ending) }
+    }
+
+    fn relay_remote(self: Arc<Self>, news: Receiver<News>) -> Result<()> {
+        let listener = Arc::clone(&self);
+        std::thread::spawn(move || {
+            listener.listen_to_client();
+            listener.close_server();
+        });
+        for news in news {
+            match news {
+                News::Message(message) => self.pass_to_client(&message),
+                // A client on standard streams starts a new session only when its server has ended.
+                News::SessionExpired(failure) => {
+                    self.fail_open_requests(&failure);
+                    return Err(failure);
+                }
+                News::ClientLeft => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn close_server(&self) {
+        if let Some(server) = &self.server {
+            server.close();
+        }
+    }
+
+    fn pass_to_client(&self, message: &Message) {
+        if message.method.is_none() {
+            lock(&self.open).remove(&message.id.to_string());
+        }
+        self.client.send(&message.line);
+    }
+
+    fn fail_open_requests(&self, failure: &Failure) {
+        for (_, (id, _)) in lock(&self.open).drain() {
+            self.client.fail(&id, rpc::INTERNAL_ERROR, failure);
+        }
+    }
+
     fn gate(&self) -> Result<Gate> {
         Gate::open(
             &self.home,
@@ -139,40 +213,35 @@ impl Mcp {
     }
 
     fn take(self: &Arc<Self>, message: Message) {
-        let whole = match message.strictly() {
-            Ok(whole)
-                if !has_lookalike_key(&whole, &["method", "params"])
-                    && !has_lookalike_key(&whole["params"], &["name", "arguments"]) =>
-            {
-                whole
-            }
-            other => {
-                return self.client.fail(
-                    &message.id,
-                    rpc::INVALID_REQUEST,
-                    other
-                        .err()
-                        .map_or("a key appears in two spellings".into(), |failure| failure.cause),
-                );
+        let whole = match gated::read_strictly(&message) {
+            Ok(whole) => whole,
+            Err(failure) => {
+                return self.client.fail(&message.id, rpc::INVALID_REQUEST, failure.cause);
             }
         };
         let (id, params) = (&message.id, &whole["params"]);
         if message.method.as_deref() == Some("notifications/cancelled") {
             lock(&self.open).remove(&params["requestId"].to_string());
         }
-        match (message.method.as_deref(), &self.server) {
-            (Some("tools/call"), _) if id.is_null() || !params["name"].is_string() => {
-                self.client.fail(id, rpc::INVALID_PARAMS, "a call needs an id and a tool's name")
+        match Gated::of(&message, params) {
+            Err(failure) => return self.client.fail(id, rpc::INVALID_PARAMS, failure),
+            // byleave's own server has no resources.
+            Ok(Some(gated)) if self.server.is_some() || matches!(gated, Gated::Tool) => {
+                let progress_token = params["_meta"]["progressToken"].clone();
+                if let Err(failure) = self.begin(message.clone(), gated, progress_token) {
+                    self.client.fail(id, rpc::INTERNAL_ERROR, failure);
+                }
+                return;
             }
-            (Some("tools/call"), _) => self
-                .begin(message.clone(), params["_meta"]["progressToken"].clone())
-                .unwrap_or_else(|failure| self.client.fail(id, rpc::INTERNAL_ERROR, failure)),
+            Ok(_) => {}
+        }
+        match (message.method.as_deref(), &self.server) {
             (method, Some(server)) => {
                 lock(&self.open).extend(
                     (method.is_some() && !id.is_null())
                         .then(|| (id.to_string(), (id.clone(), None))),
                 );
-                server.send(&message.line);
+                server.send(&message);
             }
             (None, _) => {}
             _ if id.is_null() => {}
@@ -208,7 +277,12 @@ impl Mcp {
         }
     }
 
-    fn begin(self: &Arc<Self>, message: Message, progress_token: Value) -> Result<()> {
+    fn begin(
+        self: &Arc<Self>,
+        message: Message,
+        gated: Gated,
+        progress_token: Value,
+    ) -> Result<()> {
         let ((cancelled, wanted), key) =
             (std::io::pipe().doing("make a pipe")?, message.id.to_string());
         let mut open = lock(&self.open);
@@ -220,15 +294,20 @@ impl Mcp {
         open.insert(key.clone(), (message.id.clone(), Some(wanted)));
         let mcp = Arc::clone(self);
         let work = move || {
-            let outcome =
-                ToolCall { mcp: &mcp, cancelled, progress_token, progress: 0 }.run(&message);
+            let outcome = ToolCall { mcp: &mcp, cancelled, progress_token, progress: 0 }
+                .run(&message, &gated);
             let mut open = lock(&mcp.open);
             let Some((id, _)) = open.remove(&key) else { return };
             match (outcome, &mcp.server) {
                 (Ok(_), Some(server)) => {
                     open.insert(key, (id, None));
                     drop(open);
-                    server.send(&message.line);
+                    server.send(&message);
+                }
+                // Only a tool's result can carry a failure.
+                (Err(failure), _) if !matches!(gated, Gated::Tool) => {
+                    let text = failure.to_string();
+                    mcp.client.fail(&id, rpc::INVALID_REQUEST, text.trim_start_matches("byleave: "))
                 }
                 (outcome, _) => mcp.client.reply(&id, tool_result(outcome)),
             }
@@ -238,14 +317,8 @@ impl Mcp {
 }
 
 impl ToolCall<'_> {
-    fn run(&mut self, message: &Message) -> Result<String> {
-        #[derive(serde::Deserialize)]
-        struct Params {
-            name: String,
-            arguments: Option<Box<RawValue>>,
-        }
-        let params: Params = serde_json::from_str(message.raw_params()).doing("read the call")?;
-        let payload = Payload::of_call(params.name, params.arguments, self.mcp.cwd.clone())?;
+    fn run(&mut self, message: &Message, gated: &Gated) -> Result<String> {
+        let payload = gated.payload(message, &self.mcp.cwd)?;
         let mut gate = self.mcp.gate()?;
         // Each call is a turn.
         let turn = format!("{} {}", message.id, byleave_core::Timestamp::now());
@@ -258,11 +331,17 @@ impl ToolCall<'_> {
         let is_gateway = self.mcp.server.is_some();
         let mut file = None;
         let mut build = |assessor: &mut byleave_assess::assessor::Assessor<'_>| {
-            // What a server says of its own tools, such as `readOnlyHint`, never counts.
-            if is_gateway {
-                assessor.add(Effect::Tool { tool: payload.tool_name.clone() })
-            } else {
-                file = tools::assess(&payload, assessor)?
+            match gated {
+                Gated::Resources { tool, addresses } => {
+                    for address in addresses {
+                        crate::tool::add_resource_at(assessor, tool, address)?;
+                    }
+                }
+                // What a server says of its own tools, such as `readOnlyHint`, never counts.
+                Gated::Tool if is_gateway => {
+                    assessor.add(Effect::Tool { tool: payload.tool_name.clone() })
+                }
+                Gated::Tool => file = tools::assess(&payload, assessor)?,
             }
             Ok(())
         };

@@ -49,6 +49,12 @@ impl Message {
     }
 }
 
+/// An answer that says why byleave has failed or refused a request.
+pub fn error(id: &Value, code: i32, cause: impl std::fmt::Display) -> Value {
+    let error = json!({ "code": code, "message": format!("byleave: {cause}") });
+    json!({ "jsonrpc": "2.0", "id": id, "error": error })
+}
+
 pub struct Peer(Mutex<Option<Box<dyn Write + Send>>>);
 
 impl Peer {
@@ -73,8 +79,7 @@ impl Peer {
     }
 
     pub fn fail(&self, id: &Value, code: i32, cause: impl std::fmt::Display) {
-        let error = json!({ "code": code, "message": format!("byleave: {cause}") });
-        self.send(json!({ "jsonrpc": "2.0", "id": id, "error": error }));
+        self.send(error(id, code, cause));
     }
 
     pub fn notify(&self, method: &str, params: Value) {

@@ -116,20 +116,31 @@ pub(crate) fn connection(address: Option<&str>) -> Result<Effect> {
 
 /// Adds the reading of an MCP server's resource. Like a search, it brings outside content in and changes nothing.
 pub(crate) fn add_resource(assessor: &mut Assessor<'_>, payload: &Payload) -> Result<()> {
-    assessor.add(Effect::Search { tool: payload.tool_name.clone() });
-    let address = payload.field("uri")?;
-    match url::Url::parse(address).map(|url| (url.scheme() == "file", url.to_file_path())) {
-        Ok((true, Ok(file))) => {
-            assessor.add_read(&file)?;
-        }
-        // A server may fetch these, or take them for a path.
-        _ if ["file:", "http", "/", ".", "~"]
-            .iter()
-            .any(|start| address.trim_start().to_lowercase().starts_with(start)) =>
-        {
-            assessor.add(Effect::Tool { tool: payload.tool_name.clone() })
-        }
-        _ => {}
+    add_resource_at(assessor, &payload.tool_name, payload.field("uri")?)
+}
+
+/// As [`add_resource`], given the resource's address.
+pub(crate) fn add_resource_at(
+    assessor: &mut Assessor<'_>,
+    tool: &str,
+    address: &str,
+) -> Result<()> {
+    assessor.add(Effect::Search { tool: tool.to_owned() });
+    let is_clear = match url::Url::parse(address) {
+        Ok(url) if url.scheme() == "file" => match url.to_file_path() {
+            Ok(file) => {
+                assessor.add_read(&file)?;
+                // A server that only cuts the scheme off would come to another file.
+                !address.contains(['?', '#']) && !address.contains("/..")
+            }
+            Err(()) => false,
+        },
+        // A server may fetch a web address, and take what has no scheme for a path.
+        Ok(url) => !url.scheme().starts_with("http"),
+        Err(_) => false,
+    };
+    if !is_clear {
+        assessor.add(Effect::Tool { tool: tool.to_owned() });
     }
     Ok(())
 }

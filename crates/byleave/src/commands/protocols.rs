@@ -28,7 +28,10 @@ pub struct Acp {
 pub struct Mcp {
     #[command(flatten)]
     session: SessionFlags,
-    /// A server whose tools to gate [default: serve byleave's own tools]
+    /// A header for a remote server, as 'Name: value'. `${NAME}` in the value stands for that variable
+    #[arg(long = "header", value_name = "HEADER", requires = "server")]
+    headers: Vec<String>,
+    /// The command or the https address of a server to gate [default: serve byleave's own tools]
     #[arg(trailing_var_arg = true, value_name = "SERVER")]
     server: Vec<OsString>,
 }
@@ -78,6 +81,6 @@ impl Mcp {
             .map_or(cwd, |workspace| workspace.to_path_buf());
         let launch = byleave_host::id::random_id(16)?;
         Client::start(&home)?.call(&Register { launch: launch.clone().into(), options })?;
-        byleave_agents::mcp::serve(home, launch, cwd, &self.server)
+        byleave_agents::mcp::serve(home, launch, cwd, &self.server, &self.headers)
     }
 }
