@@ -5,6 +5,7 @@ use crate::facts::Facts;
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
 use crate::launch::Launch;
+use crate::mcp_server::McpServer;
 use crate::payload::Payload;
 use crate::project::Project;
 use crate::reply::Reply;
@@ -170,5 +171,19 @@ pub trait Agent: Sync {
     /// Adds the effects of a call that the agent asks the editor about.
     fn assess_acp_call(&self, call: &Value, assessor: &mut Assessor<'_>) -> Result<()> {
         acp_call::assess(call, assessor)
+    }
+
+    // MCP servers
+
+    /// The enabled servers that this launch would start, from the agent's files and the launch's flags. Those of
+    /// plugins, extensions and an editor are not among them.
+    fn mcp_servers(&self, _: &Launch) -> Result<Vec<McpServer>> {
+        Ok(Vec::new())
+    }
+
+    /// Has the agent start `words` in place of one of [`Self::mcp_servers`], which keeps its name and other settings.
+    /// The launch has to be prepared already, and its servers listed, since a later list may show the new command.
+    fn start_server_by(&self, _: &mut Launch, server: &McpServer, _words: &[String]) -> Result<()> {
+        Err(server.cannot_replace(&format!("byleave cannot do that for {}", self.facts().title)))
     }
 }

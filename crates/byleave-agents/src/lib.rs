@@ -21,6 +21,7 @@ pub mod install;
 pub mod launch;
 pub mod launcher;
 pub mod mcp;
+pub mod mcp_server;
 mod patch;
 mod payload;
 pub mod project;

@@ -4,7 +4,7 @@
 //! "allow". With no hooks at all, every command would. Claude Code hands each script to the program in
 //! `CLAUDE_CODE_SHELL_PREFIX`, which is a link to byleave.
 
-use super::{probe, refusal, settings, shell, wrapper};
+use super::{probe, refusal, servers, settings, shell, wrapper};
 use crate::hook_command::Hook;
 use crate::launch::{Launch, stop_agent};
 use crate::payload::Payload;
@@ -73,9 +73,15 @@ pub fn observe(payload: &Payload, hook: &Hook) -> Result<()> {
 pub fn run(link: &Path, arguments: &[OsString]) -> Result<u8> {
     let [script] = arguments else { return Err(Failure::new("the shell guard takes one script")) };
     let text = script.to_string_lossy();
+    let directory = link.parent().unwrap_or(link);
     // Hooks and MCP servers come this way too, and do not report their directory.
     if text.contains("&& pwd -P >| ") {
-        check(&shell::command_in(&text).unwrap_or_default(), link.parent().unwrap_or(link))?;
+        check(&shell::command_in(&text).unwrap_or_default(), directory)?;
+    } else if let Some([program, arguments @ ..]) =
+        servers::replacement_for(&text, directory)?.as_deref()
+    {
+        return Err(std::process::Command::new(program).args(arguments).exec())
+            .doing("start the MCP server");
     }
     Err(std::process::Command::new(shell::program()).arg("-c").arg(script).exec())
         .doing("start the shell")

@@ -7,6 +7,7 @@ mod permissions;
 mod plan;
 mod probe;
 mod refusal;
+mod servers;
 mod settings;
 mod shell;
 mod tools;
@@ -17,6 +18,7 @@ use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
 use crate::launch::Launch;
+use crate::mcp_server::McpServer;
 use crate::payload::Payload;
 use crate::project::Project;
 use crate::reply::{Reply, specific};
@@ -180,5 +182,18 @@ impl Agent for Claude {
 
     fn add_to_acp_session(&self, launch: &Launch, params: &mut Value) -> Result<Option<PathBuf>> {
         launch::add_to_acp_session(launch, params).map(Some)
+    }
+
+    fn mcp_servers(&self, launch: &Launch) -> Result<Vec<McpServer>> {
+        servers::list(launch)
+    }
+
+    fn start_server_by(
+        &self,
+        launch: &mut Launch,
+        server: &McpServer,
+        words: &[String],
+    ) -> Result<()> {
+        servers::start_by(launch, server, words)
     }
 }

@@ -43,12 +43,25 @@ pub fn prepare(launch: &mut Launch) -> Result<()> {
     Ok(())
 }
 
+/// Whether this launch is an editor's, in which Codex gets its flags from the stand-in.
+pub fn is_prepared(launch: &Launch) -> bool {
+    launch.directory.join(SETUP).exists()
+}
+
+pub fn add_flags(launch: &Launch, flags: &[String]) -> Result<()> {
+    let mut words = read_setup(&launch.directory.join(SETUP))?;
+    words.extend(flags.iter().cloned().map(OsText::from));
+    launch.write(SETUP, json!(words).to_string()).map(drop)
+}
+
+fn read_setup(file: &Path) -> Result<Vec<OsText>> {
+    let doing = "read the setup of Codex's stand-in";
+    serde_json::from_slice(&std::fs::read(file).doing(doing)?).doing(doing)
+}
+
 /// Runs Codex with the hooks, and keeps its own protections on in each turn, whichever mode codex-acp is in.
 pub fn run(link: &Path, arguments: &[OsString]) -> Result<u8> {
-    let words: Vec<OsText> = serde_json::from_slice(
-        &std::fs::read(link.with_file_name(SETUP)).doing("read the setup of Codex's stand-in")?,
-    )
-    .doing("read the setup of Codex's stand-in")?;
+    let words = read_setup(&link.with_file_name(SETUP))?;
     let (codex, flags) = words
         .split_first()
         .ok_or_else(|| Failure::new("the setup of Codex's stand-in is empty"))?;

@@ -65,7 +65,7 @@ fn take_over_flags(launch: &mut Launch) -> Result<()> {
     }
 }
 
-fn inline_toml(value: &Value) -> Result<String> {
+pub fn inline_toml(value: &Value) -> Result<String> {
     Ok(toml::Value::try_from(value).doing("write Codex's settings")?.to_string())
 }
 

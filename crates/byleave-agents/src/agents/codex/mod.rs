@@ -5,6 +5,7 @@ mod install;
 mod launch;
 mod listing;
 mod rules;
+mod servers;
 mod settings;
 mod tools;
 mod transcript;
@@ -14,6 +15,7 @@ use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
 use crate::launch::Launch;
+use crate::mcp_server::McpServer;
 use crate::payload::Payload;
 use crate::project::Project;
 use crate::reply::Reply;
@@ -149,5 +151,18 @@ impl Agent for Codex {
 
     fn prepare_acp(&self, launch: &mut Launch) -> Result<()> {
         acp::prepare(launch)
+    }
+
+    fn mcp_servers(&self, launch: &Launch) -> Result<Vec<McpServer>> {
+        servers::list(launch)
+    }
+
+    fn start_server_by(
+        &self,
+        launch: &mut Launch,
+        server: &McpServer,
+        words: &[String],
+    ) -> Result<()> {
+        servers::start_by(launch, server, words)
     }
 }

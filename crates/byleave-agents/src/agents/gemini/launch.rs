@@ -38,14 +38,9 @@ pub fn prepare_run(launch: &mut Launch) -> Result<()> {
     {
         launch.notes.push("commands run in byleave's sandbox instead of Gemini's own".into());
     }
-    std::fs::create_dir_all(real.join("tmp")).doing("create Gemini's directory")?;
     let with_hooks = with_handlers(users, settings::handlers(&launch.hook)?)?;
-    let mirror = make_mirror(launch, MIRROR, &with_hooks, &[])?;
-    launch.env.extend([
-        (settings::HOME_VARIABLE.into(), mirror.into()),
-        ("GEMINI_SANDBOX".into(), "false".into()),
-    ]);
-    launch.on_end = Some(keep_new_files);
+    move_into_mirror(launch, &with_hooks)?;
+    launch.env.push(("GEMINI_SANDBOX".into(), "false".into()));
 
     // Naming any policy replaces the user's, so theirs is named too.
     let own = launch.write("policy.toml", policy::for_launch(&launch.hook.home)?)?;
@@ -55,7 +50,28 @@ pub fn prepare_run(launch: &mut Launch) -> Result<()> {
     Ok(())
 }
 
-fn project_file(launch: &Launch) -> PathBuf {
+/// The launch's copy of the user's settings. An editor's launch has no hooks, and so gets one only now.
+pub fn settings_copy(launch: &mut Launch) -> Result<PathBuf> {
+    let copy = launch.directory.join(MIRROR).join(".gemini").join(settings::FILE);
+    if !copy.exists() {
+        let users =
+            settings::read(&settings::directory(&launch.project.home).join(settings::FILE))?;
+        move_into_mirror(launch, &users)?;
+    }
+    Ok(copy)
+}
+
+/// Has Gemini take these settings for the user's.
+fn move_into_mirror(launch: &mut Launch, copy: &Value) -> Result<()> {
+    let real = settings::directory(&launch.project.home);
+    std::fs::create_dir_all(real.join("tmp")).doing("create Gemini's directory")?;
+    let mirror = make_mirror(launch, MIRROR, copy, &[])?;
+    launch.env.push((settings::HOME_VARIABLE.into(), mirror.into()));
+    launch.on_end = Some(keep_new_files);
+    Ok(())
+}
+
+pub fn project_file(launch: &Launch) -> PathBuf {
     launch.project.started_in.join(".gemini").join(settings::FILE)
 }
 

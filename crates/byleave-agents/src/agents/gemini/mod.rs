@@ -3,6 +3,7 @@
 mod acp;
 mod launch;
 mod policy;
+mod servers;
 mod settings;
 mod tools;
 mod trust;
@@ -12,6 +13,7 @@ use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::{HooksFile, Installation};
 use crate::launch::Launch;
+use crate::mcp_server::McpServer;
 use crate::payload::Payload;
 use crate::project::Project;
 use crate::reply::{Reply, specific};
@@ -187,5 +189,18 @@ impl Agent for Gemini {
 
     fn assess_acp_call(&self, call: &Value, assessor: &mut Assessor<'_>) -> Result<()> {
         acp::assess(call, assessor)
+    }
+
+    fn mcp_servers(&self, launch: &Launch) -> Result<Vec<McpServer>> {
+        servers::list(launch)
+    }
+
+    fn start_server_by(
+        &self,
+        launch: &mut Launch,
+        server: &McpServer,
+        words: &[String],
+    ) -> Result<()> {
+        servers::start_by(launch, server, words)
     }
 }

@@ -36,7 +36,7 @@ pub fn prepare(launch: &mut Launch) -> Result<()> {
     add_plugin(launch)
 }
 
-fn object_in(variable: &str) -> Result<Map<String, Value>> {
+pub fn object_in(variable: &str) -> Result<Map<String, Value>> {
     match byleave_host::caller::text_variable(variable).filter(|text| !text.is_empty()) {
         Some(text) => jsonc_parser::parse_to_serde_value(&text, &Default::default())
             .doing(format_args!("read {variable}")),

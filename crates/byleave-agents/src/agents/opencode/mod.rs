@@ -3,6 +3,7 @@
 mod launch;
 mod permissions;
 mod plugin;
+mod servers;
 mod tools;
 
 use crate::agent::{Agent, Call};
@@ -10,6 +11,7 @@ use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
 use crate::launch::Launch;
+use crate::mcp_server::McpServer;
 use crate::payload::Payload;
 use crate::project::Project;
 use crate::settings::{read, set_own_file};
@@ -134,5 +136,18 @@ impl Agent for OpenCode {
 
     fn prepare_acp(&self, launch: &mut Launch) -> Result<()> {
         launch::prepare(launch)
+    }
+
+    fn mcp_servers(&self, launch: &Launch) -> Result<Vec<McpServer>> {
+        servers::list(launch)
+    }
+
+    fn start_server_by(
+        &self,
+        launch: &mut Launch,
+        server: &McpServer,
+        words: &[String],
+    ) -> Result<()> {
+        servers::start_by(launch, server, words)
     }
 }
