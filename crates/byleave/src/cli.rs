@@ -65,7 +65,7 @@ pub enum Command {
     Exec(exec::Exec),
     /// Stand between an editor and an ACP agent
     Acp(protocols::Acp),
-    /// Serve gated tools over MCP, or gate another MCP server's
+    /// Serve gated tools over MCP, or gate another MCP server's tools and resources
     Mcp(protocols::Mcp),
     /// List the waiting requests, oldest first
     Pending(lists::Pending),

@@ -381,3 +381,38 @@ fn an_unsafe_or_unreachable_remote_server_is_reported() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs socat and openssl, which scripts/test installs"]
+fn a_remote_server_is_reached_through_the_proxy_and_needs_a_trusted_certificate() {
+    as_ordinary_user(|| {
+        let mut world = World::new();
+        world.host(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=far.test \
+            -addext subjectAltName=DNS:far.test -addext basicConstraints=CA:FALSE -keyout key -out cert",
+        );
+        let (url, _heard) = serve_scripted_remote();
+        let plain = url.split('/').nth(2).unwrap();
+        // Only this proxy can reach far.test, whose name does not resolve.
+        world.write(
+            "proxy",
+            "sed -u '/^\\r$/q' >> asked; printf 'HTTP/1.1 200 OK\\r\\n\\r\\n'; exec socat - TCP:127.0.0.1:443",
+        );
+        let _relays = [
+            ["OPENSSL-LISTEN:443,fork,verify=0,cert=cert,key=key", &format!("TCP:{plain}")],
+            ["TCP-LISTEN:3128,fork", "EXEC:sh proxy"],
+        ]
+        .map(|arguments| Running::start(world.program("socat").args(arguments), b""));
+        for port in [443, 3128] {
+            until(|| "socat".into(), || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
+        }
+        world.set("HTTPS_PROXY", "http://127.0.0.1:3128");
+        let answer = |world: &World| {
+            Peer::start(world, "mcp -- https://far.test/mcp").call("initialize", json!({}))
+        };
+        contains(&answer(&world)["error"].to_string(), "certificate");
+        world.set("SSL_CERT_FILE", world.path("cert"));
+        contains(&answer(&world).to_string(), "protocolVersion");
+        contains(&world.read("asked"), "CONNECT far.test:443");
+    });
+}
