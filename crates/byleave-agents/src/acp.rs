@@ -6,9 +6,12 @@
 mod editor;
 mod handshake;
 mod modes;
+mod process;
 mod questions;
 mod sessions;
 pub mod setup;
+
+pub use process::Confinement;
 
 use crate::rpc::{self, Message, Peer, lock};
 use crate::{acp_call, wrapper};
@@ -16,7 +19,8 @@ use byleave_core::mode::Mode;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use byleave_protocol::Client;
-use byleave_protocol::call::{BeginTurn, Call, EndTurn, Origin};
+use byleave_protocol::call::{BeginTurn, Call, EndTurn, Open, Origin};
+use byleave_protocol::supervisor::{News, Step};
 use byleave_supervisor::gate::{self, Gate};
 use serde_json::{Value, json};
 use sessions::{EditorSession, Opening, opens_session};
@@ -55,6 +59,8 @@ struct Proxy {
     home: Home,
     launch: String,
     setup: Setup,
+    /// `None` if the agent runs on the host.
+    sandbox: Option<process::Sandbox>,
     /// What the user is told with the first prompt, since an editor hides standard error.
     notes: Mutex<Vec<String>>,
     /// The mode of a new session, if not the policy's.
@@ -71,15 +77,19 @@ struct Proxy {
 pub fn serve(
     home: Home,
     mut setup: Setup,
+    confinement: Option<Confinement>,
     mode: Option<Mode>,
     offers_full_access: bool,
 ) -> Result<()> {
-    let (mut child, agent, output) = rpc::start(&mut setup.command)?;
+    let process::Started { process, input: agent, output, sandbox } =
+        process::start(&mut setup, confinement)?;
+    setup.launch.notes.iter().for_each(byleave_host::terminal::note);
     let proxy = Arc::new(Proxy {
         home,
-        launch: setup.id.clone(),
-        notes: Mutex::new(setup.notes()),
+        launch: setup.launch.id.clone(),
+        notes: Mutex::new(setup.launch.notes.clone()),
         setup,
+        sandbox,
         mode,
         offers_full_access,
         editor: Peer::new(std::io::stdout()),
@@ -99,13 +109,14 @@ pub fn serve(
         from_agent.agent.listen(output, |message| from_agent.take_agents(message))
     });
     std::thread::spawn(move || watcher.watch());
-    let cause = format!("the agent has ended ({})", rpc::wait_or_kill(&mut child, &editor_gone)?);
+    let cause = format!("the agent has ended ({})", process.finish(&editor_gone)?);
     rpc::linger(&relaying);
     proxy.end_sessions();
     for (_, asked) in lock(&proxy.state).open.drain() {
         proxy.editor.fail(&asked.id, rpc::INTERNAL_ERROR, &cause);
     }
-    proxy.setup.clean_up();
+    // The proxy's threads never end, so it is never dropped.
+    proxy.setup.launch.clean_up();
     if rpc::has_left(&editor_gone) { Ok(()) } else { Err(Failure::new(cause)) }
 }
 
@@ -133,7 +144,23 @@ impl Proxy {
             cwd.into(),
             Origin::Launch(self.launch.clone().into()),
         )?;
-        Gate::open(&self.home, &byleave_protocol::call::Open { continues, ..opening })
+        let agent_process = self
+            .sandbox
+            .as_ref()
+            .map(|sandbox| sandbox.agent.process())
+            .or(opening.agent_process.clone());
+        Gate::open(&self.home, &Open { continues, agent_process, ..opening })
+    }
+
+    /// Tells the agent's sandbox of a step that no hook reports.
+    fn tell_sandbox(&self, name: &str, step: Step) -> Result<()> {
+        let Some(sandbox) = &self.sandbox else { return Ok(()) };
+        let opened = self.gate(name, self.session(name)?.cwd, false)?.opened;
+        sandbox.agent.follow(News {
+            turn: opened.session.turn.clone().unwrap_or_default(),
+            opened,
+            step,
+        })
     }
 
     fn update(&self, session: &str, update: Value) {
@@ -186,9 +213,9 @@ impl Proxy {
                 is_changed = true;
             }
             _ if opens_session(method) => {
-                let begun = self.begin_opening(method, params)?;
-                is_changed = begun.has_changed_parameters();
-                opening = Some(begun);
+                let before = params.clone();
+                opening = Some(self.begin_opening(method, params)?);
+                is_changed = *params != before;
             }
             "session/set_mode" => {
                 return self.choose_mode(message, &name, "modeId", params).map(|()| None);
@@ -200,7 +227,7 @@ impl Proxy {
             }
             "session/prompt" => {
                 let session = self.session(&name)?;
-                self.setup.check_not_stopped()?;
+                self.setup.launch.check_not_stopped()?;
                 for note in std::mem::take(&mut *lock(&self.notes)) {
                     self.tell_user(&name, &note);
                 }
@@ -214,6 +241,7 @@ impl Proxy {
                         .sessions
                         .entry(name.clone())
                         .and_modify(|session| session.turn = turn);
+                    self.tell_sandbox(&name, Step::TurnBegan)?;
                 }
             }
             "session/cancel" => {
@@ -274,10 +302,14 @@ impl Proxy {
         if let ("session/prompt", false, Ok(session)) =
             (method, self.setup.has_hooks(), self.session(name))
         {
+            self.tell_sandbox(name, Step::TurnEnded)?;
             let _ = self.call(&EndTurn { session: session.id.into(), turn: session.turn.into() });
         }
         if method == "session/prompt" {
-            self.setup.check_not_stopped()?;
+            for note in self.sandbox.iter().flat_map(|sandbox| sandbox.agent.take_notes()) {
+                self.tell_user(name, &note);
+            }
+            self.setup.launch.check_not_stopped()?;
         }
         let mut whole = message.value();
         let Some(result) =

@@ -11,10 +11,11 @@ use crate::project::Project;
 use crate::reply::Reply;
 use crate::translation::Translation;
 use byleave_assess::assessor::Assessor;
-use byleave_core::Result;
 use byleave_core::job::Job;
+use byleave_core::{Failure, Result};
 use byleave_host::home::Home;
 use byleave_supervisor::adapters::ShellSetup;
+use byleave_supervisor::agent::Needs;
 use serde_json::Value;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -139,6 +140,16 @@ pub trait Agent: Sync {
     /// Whether the agent that has started this process got the hooks of this launch. One that only runs below the
     /// launch may not have.
     fn has_hooks_of(&self, launch: &str) -> bool;
+
+    // Its own sandbox
+
+    /// What it needs there, as far as that is particular to it.
+    fn needs(&self, launch: &Launch) -> Needs;
+
+    /// Fails unless its shell may run a command that has not come through a hook. It runs in the launch.
+    fn check_command(&self, _command: &str, _launch_directory: &Path) -> Result<()> {
+        Err(Failure::new(format!("{} has no shell guard", self.facts().title)))
+    }
 
     // Lasting hooks
 

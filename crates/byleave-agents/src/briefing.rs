@@ -22,6 +22,11 @@ const SERVERS: &str = "\
     Commands share one localhost. A server that a command leaves running, as with `&`, goes on \
     until it is killed or the session ends, and the user can open its port from byleave's inbox.";
 
+/// For the user, about what they type after `!`.
+pub const TYPED_COMMANDS: &str = "\
+    commands that you type after `!` run in the agent's sandbox, which lacks your secrets and the \
+    rest of your home; `! byleave exec --host -- PROGRAM` runs one outside";
+
 pub fn at_start(session: &Session, agent: &Facts) -> Option<String> {
     let scratch = byleave_host::home::scratch_root().join(&session.id);
     (session.mode != Mode::FullAccess).then(|| {

@@ -19,7 +19,8 @@ use byleave_protocol::call::{
     BeginTurn, Done, EndSession, EndTurn, FollowUp, Interrupt, IsHosted, Jobs, Open, Origin,
     Outcome, SetOwnRules, Started,
 };
-use byleave_supervisor::adapters::{Adapters, HookCall, ShellSetup};
+use byleave_protocol::supervisor::{News, Step};
+use byleave_supervisor::adapters::{Adapters, HookAnswer, HookCall, ShellSetup};
 use byleave_supervisor::brokers::BrokerConnections;
 use byleave_supervisor::gate::{self, Gate, GateResult, Waiter};
 use serde_json::{Value, json};
@@ -30,7 +31,7 @@ use std::path::{Path, PathBuf};
 pub struct Agents;
 
 impl Adapters for Agents {
-    fn answer_hook(&self, call: HookCall<'_>) -> Result<Option<String>> {
+    fn answer_hook(&self, call: HookCall<'_>) -> Result<HookAnswer> {
         let arguments: Vec<OsString> =
             call.arguments.iter().map(|it| it.as_os_str().into()).collect();
         let name = arguments.first().cloned().unwrap_or_default();
@@ -40,8 +41,7 @@ impl Adapters for Agents {
         let mut payload = Payload::parse(call.input)?;
         payload.hook_event_name = agent.common_event(&payload.hook_event_name).to_owned();
         agent.restate(&mut payload)?;
-        let answer = answer(agent, &hook, &payload, call.brokers, call.waiter)?;
-        Ok(answer.map(|answer| answer.to_string()))
+        answer(agent, &hook, &payload, call.brokers, call.waiter)
     }
 
     fn shell_setup(&self, agent: &str) -> Option<ShellSetup> {
@@ -75,7 +75,8 @@ fn origin(client: &Client, agent: &dyn Agent, hook: &Hook) -> Result<Option<Orig
     }
     let above = caller::text_variable(launch::VARIABLE).unwrap_or_default();
     let Some((launched, launch)) = above.split_once(':') else { return Ok(Some(Origin::Hook)) };
-    if !client.call(&IsHosted { launch: launch.into(), process: caller::pid() })? {
+    let is_hosted = || client.call(&IsHosted { launch: launch.into(), process: caller::pid() });
+    if caller::confined().is_none() && !is_hosted()? {
         return Ok(Some(Origin::Hook));
     }
     // An installed hook also fires under `byleave run`. An agent that was started further down has only this one, and
@@ -90,7 +91,7 @@ fn answer(
     payload: &Payload,
     brokers: &BrokerConnections,
     waiter: &mut Waiter<'_>,
-) -> Result<Option<Value>> {
+) -> Result<HookAnswer> {
     let name = payload.hook_event_name.as_str();
     let is_about_a_call = ["PreToolUse", "PermissionRequest"].contains(&name);
     if is_about_a_call && payload.tool_name.is_empty() {
@@ -98,12 +99,12 @@ fn answer(
     }
     agent.observe(payload, hook)?;
     if (hook.relay && name == "PreToolUse") || (is_about_a_call && agent.passes_by(payload)) {
-        return Ok(None);
+        return Ok(HookAnswer::default());
     }
     let client = brokers.take(&hook.home)?;
     let Some(origin) = origin(&client, agent, hook)? else {
         brokers.give_back(client);
-        return Ok(None);
+        return Ok(HookAnswer::default());
     };
     let mut event = Event::open(client, agent, hook, payload, origin)?;
     if is_about_a_call && !hook.relay {
@@ -118,12 +119,17 @@ fn answer(
         },
     };
     let mut answer = agent.spell(payload, hook, reply)?;
-    if let Some(warning) = event.gate.warning.filter(|_| name != "PermissionRequest") {
-        answer.get_or_insert_with(|| json!({}))["systemMessage"] =
-            format!("byleave: {warning}").into();
+    let Event { gate: Gate { client, opened, warning, permit, .. }, turn, step, .. } = event;
+    brokers.give_back(client);
+    let confined = caller::confined();
+    let notes = confined.iter().flat_map(|confined| confined.notes.clone());
+    let notes =
+        Vec::from_iter(warning.into_iter().chain(notes).map(|note| format!("byleave: {note}")));
+    if !notes.is_empty() && name != "PermissionRequest" {
+        answer.get_or_insert_with(|| json!({}))["systemMessage"] = notes.join("\n").into();
     }
-    brokers.give_back(event.gate.client);
-    Ok(answer)
+    let news = confined.map(|_| News { opened, turn, step: permit.map_or(step, Step::Permitted) });
+    Ok(HookAnswer { text: answer.map(|answer| answer.to_string()), news })
 }
 
 #[derive(PartialEq, Eq)]
@@ -143,6 +149,8 @@ struct Event<'a> {
     launch_directory: Option<PathBuf>,
     session: SessionId,
     turn: TurnId,
+    /// What it means for the agent's own sandbox.
+    step: Step,
 }
 
 impl<'a> Event<'a> {
@@ -167,7 +175,16 @@ impl<'a> Event<'a> {
         let gate = Gate::open_on(client, &hook.home, &opening)?;
         let (session, turn) =
             (gate.opened.session.id.clone(), payload.turn(gate.opened.session.turn.as_deref()));
-        Ok(Self { agent, hook, payload, gate, launch_directory, session, turn: turn.into() })
+        Ok(Self {
+            agent,
+            hook,
+            payload,
+            gate,
+            launch_directory,
+            session,
+            turn: turn.into(),
+            step: Step::Other,
+        })
     }
 
     /// The agent cannot see through a wrapper, so the gate applies its rules. They can change while it runs.
@@ -223,16 +240,20 @@ impl<'a> Event<'a> {
             "UserPromptSubmit"
                 if payload.is_notice() && self.gate.opened.session.turn.as_ref() == Some(&turn) => {
             }
-            "UserPromptSubmit" if payload.agent_id.is_none() => client.call(&BeginTurn {
-                session,
-                turn: payload.turn(Some(&byleave_core::Timestamp::now().to_string())).into(),
-            })?,
-            "Stop" | "SubagentStop" => client.call(&EndTurn { session, turn })?,
-            "Interrupt" => {
-                client.call(&Interrupt { session: session.clone() })?;
+            "UserPromptSubmit" if payload.agent_id.is_none() => {
+                self.turn = payload.turn(Some(&byleave_core::Timestamp::now().to_string())).into();
+                self.step = Step::TurnBegan;
+                client.call(&BeginTurn { session, turn: self.turn.clone() })?
+            }
+            event @ ("Stop" | "SubagentStop" | "Interrupt") => {
+                if event == "Interrupt" {
+                    client.call(&Interrupt { session: session.clone() })?;
+                }
+                self.step = Step::TurnEnded;
                 client.call(&EndTurn { session, turn })?
             }
             "SessionEnd" if self.hook.name_file.is_none() => {
+                self.step = Step::TurnEnded;
                 client.call(&EndSession { session })?
             }
             _ => {}
@@ -255,9 +276,10 @@ impl<'a> Event<'a> {
         version::new_notice(self.agent.facts(), version.as_ref(), &self.hook.home)
     }
 
-    fn report_done(&self) -> Result<()> {
+    fn report_done(&mut self) -> Result<()> {
         let key = self.key();
         let call = self.payload.call(&self.turn, &key);
+        self.step = Step::CallEnded(call.clone().into());
         self.gate.client.call(&Done { session: self.session.clone(), call: call.into(), key })
     }
 

@@ -172,6 +172,22 @@ fn edit_json(text: &str, change: impl FnOnce(&CstObject) -> Option<()>) -> Resul
     Ok(format!("{}{root}", &text[..text.len() - body.len()]))
 }
 
+/// Sets the value that some keys lead to, with dots between them, and leaves the rest of the file as it is written.
+pub(crate) fn set_value(file: &std::path::Path, keys: &str, value: Value) -> Result<()> {
+    let changed = edit_json(read(file)?.as_deref().unwrap_or("{}\n"), |settings| {
+        let mut keys = keys.split('.');
+        let last = keys.next_back()?;
+        let holder =
+            keys.try_fold(settings.clone(), |object, key| object.object_value_or_create(key))?;
+        match holder.get(last) {
+            Some(property) => property.set_value(to_input(value)),
+            None => _ = holder.append(last, to_input(value)),
+        }
+        Some(())
+    })?;
+    write(file, Some(&changed))
+}
+
 /// Says whether there were any.
 fn strip_hooks(settings: &CstObject, agent: &str) -> bool {
     let Some(hooks) = settings.object_value("hooks") else { return false };

@@ -21,6 +21,9 @@ const STOPPED: &str = "stopped";
 /// The file in a launch's directory that has the rules from its flags and its probe, which a hook cannot read again.
 const GIVEN_RULES: &str = "given-rules.json";
 
+/// In the launch's directory. Only there can the agent write while it is tried.
+pub(crate) const TRIAL: &str = "trial";
+
 /// Variables for the agent.
 pub type Environment = Vec<(OsString, OsString)>;
 
@@ -30,6 +33,12 @@ pub struct Launch {
     pub project: Project,
     /// The words that start the agent's own program. In an editor, an adapter may stand before that.
     pub program: Vec<OsString>,
+    /// What starts it for a question about itself. That is in a sandbox if it lies in the workspace, or is fetched.
+    pub(crate) program_to_ask: Vec<OsString>,
+    /// What starts it for a trial in which it loads plugins or hooks. That is in a sandbox whenever the agent will be.
+    pub(crate) program_to_try: Vec<OsString>,
+    /// What starts it for a trial in which it loads nothing of the user's or the project's.
+    pub(crate) program_to_try_bare: Vec<OsString>,
     pub arguments: Arguments,
     pub env: Environment,
     /// Directories that the user gave the agent.
@@ -108,11 +117,15 @@ impl Launch {
         let directory = hook.launch_directory().unwrap_or_default();
         home::make_private(&own.state)?;
         home::make_private(&directory)?;
+        home::make_private(&directory.join(TRIAL))?;
         Ok(Self {
             env: vec![(VARIABLE.into(), format!("{agent}:{id}").into())],
             id,
             hook,
             project,
+            program_to_ask: program.clone(),
+            program_to_try: program.clone(),
+            program_to_try_bare: program.clone(),
             program,
             arguments: Arguments::default(),
             add_dirs: Vec::new(),
@@ -130,15 +143,19 @@ impl Launch {
         work: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let version = Arc::clone(&self.version);
-        let program = self.program.clone();
+        let program = self.program_to_ask.clone();
         let asking = std::thread::spawn(move || _ = version.get_or_init(|| ask_version(&program)));
         let outcome = work(self);
         let _ = asking.join();
         outcome
     }
 
+    pub(crate) fn is_confined(&self) -> bool {
+        self.program_to_try != self.program
+    }
+
     pub fn version(&self) -> Option<&Version> {
-        self.version.get_or_init(|| ask_version(&self.program)).as_ref()
+        self.version.get_or_init(|| ask_version(&self.program_to_ask)).as_ref()
     }
 
     /// Notes that a flag of the user's would have turned the agent's own protections off.

@@ -2,6 +2,7 @@
 
 use crate::agent::Agent;
 use crate::arguments::Arguments;
+use crate::confined::{self, Confining};
 use crate::launch::{Launch, require_program};
 use crate::project::Project;
 use crate::version;
@@ -14,10 +15,15 @@ fn prepare(
     agent: &dyn Agent,
     mut launch: Launch,
     arguments: &[OsString],
+    confining: Option<&Confining>,
     add_hooks: impl FnOnce(&mut Launch) -> Result<()>,
 ) -> Result<Launch> {
-    launch.arguments = Arguments::new(arguments.to_vec());
     let mut rules = agent.own_rules(&launch.project)?;
+    take_arguments(&mut launch, arguments, confining)?;
+    if let Some(mut confining) = confining.cloned() {
+        confining.session.options.rules = rules.restricting(&launch.project);
+        confined::confine_trials(agent, &mut launch, &confining)?;
+    }
     launch.learn_version_during(add_hooks)?;
     launch.keep_given_rules()?;
     rules.extend(std::mem::take(&mut launch.rules));
@@ -33,28 +39,64 @@ fn prepare(
     Ok(launch)
 }
 
-/// For `run`. It fails unless the agent has shown that it loads hooks.
-pub fn for_terminal(
-    agent: &dyn Agent,
-    program: &Path,
+fn take_arguments(
+    launch: &mut Launch,
     arguments: &[OsString],
-    cwd: &Path,
-    own: &Home,
-) -> Result<Launch> {
-    let program = vec![require_program(program)?.into()];
-    let launch = Launch::new(agent.name(), program, Project::at(cwd)?, own)?;
-    prepare(agent, launch, arguments, |launch| agent.prepare_run(launch))
+    confining: Option<&Confining>,
+) -> Result<()> {
+    launch.arguments = Arguments::new(match confining {
+        Some(_) => confined::copy_descriptors(launch, arguments)?,
+        None => arguments.to_vec(),
+    });
+    Ok(())
 }
 
-/// For `acp`. `adapter` is the whole command, and the launch's arguments are all but its first word.
-pub(crate) fn for_editor(
-    agent: &dyn Agent,
-    adapter: &[OsString],
-    cwd: &Path,
-    own: &Home,
-) -> Result<Launch> {
-    let launch = Launch::new(agent.name(), agent.program_behind(adapter)?, Project::at(cwd)?, own)?;
-    prepare(agent, launch, &adapter[1..], |launch| agent.prepare_acp(launch))
+/// What a launch is asked to start.
+pub struct Order<'a> {
+    /// `None` for a program that byleave does not know, which gets no hooks.
+    pub agent: Option<&'static dyn Agent>,
+    /// The program and its arguments.
+    pub words: &'a [OsString],
+    pub cwd: &'a Path,
+    pub own: &'a Home,
+    /// `None` if the agent's own process is to run on the host.
+    pub confining: Option<&'a Confining>,
+}
+
+impl Order<'_> {
+    /// The words, with the program's whole path.
+    pub(crate) fn found(&self) -> Result<Vec<OsString>> {
+        let program = require_program(self.words.first().map_or(Path::new(""), Path::new))?;
+        Ok([&[program.into()], &self.words[1..]].concat())
+    }
+
+    fn for_unknown(&self, name: &'static str) -> Result<Launch> {
+        let words = self.found()?;
+        let mut launch = Launch::new(name, words[..1].into(), Project::at(self.cwd)?, self.own)?;
+        take_arguments(&mut launch, &words[1..], self.confining)?;
+        launch.keep_given_rules().map(|()| launch)
+    }
+}
+
+/// For `run`. It fails unless a known agent has shown that it loads hooks.
+pub fn for_terminal(order: &Order<'_>) -> Result<Launch> {
+    let Some(agent) = order.agent else { return order.for_unknown("run") };
+    let words = order.found()?;
+    let launch = Launch::new(agent.name(), words[..1].into(), Project::at(order.cwd)?, order.own)?;
+    prepare(agent, launch, &words[1..], order.confining, |launch| agent.prepare_run(launch))
+}
+
+/// For `acp`, where the words may be an adapter's. The launch's arguments are all but the first.
+pub(crate) fn for_editor(order: &Order<'_>) -> Result<Launch> {
+    let Some(agent) = order.agent else { return order.for_unknown("acp") };
+    let words = order.found()?;
+    let launch = Launch::new(
+        agent.name(),
+        agent.program_behind(&words)?,
+        Project::at(order.cwd)?,
+        order.own,
+    )?;
+    prepare(agent, launch, &words[1..], order.confining, |launch| agent.prepare_acp(launch))
 }
 
 /// Has the agent show that it loads hooks, wherever it is started. Returns the launch that was used for that.

@@ -11,7 +11,7 @@ use byleave_core::request::Request;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use byleave_protocol::Client;
-use byleave_protocol::call::{EndTurn, Origin};
+use byleave_protocol::call::{EndTurn, Open, Origin};
 use byleave_supervisor::gate::{self, Gate, GateResult};
 use gated::Gated;
 use remote::endpoint::Endpoint;
@@ -201,15 +201,11 @@ impl Mcp {
     }
 
     fn gate(&self) -> Result<Gate> {
-        Gate::open(
-            &self.home,
-            &gate::opening(
-                "mcp",
-                Some(self.launch.clone()),
-                self.cwd.clone().into(),
-                Origin::Launch(self.launch.clone().into()),
-            )?,
-        )
+        let origin = Origin::Launch(self.launch.clone().into());
+        let opening =
+            gate::opening("mcp", Some(self.launch.clone()), self.cwd.clone().into(), origin)?;
+        // The client is no agent that byleave has started.
+        Gate::open(&self.home, &Open { agent_process: None, ..opening })
     }
 
     fn take(self: &Arc<Self>, message: Message) {

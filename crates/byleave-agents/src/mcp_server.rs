@@ -181,7 +181,8 @@ pub(crate) mod testing {
         let mut launch = Launch::new("test", Vec::new(), project, &own).unwrap();
         launch.arguments = Arguments::new(flags.iter().map(Into::into).collect());
         let text = |text: &str| std::ffi::OsString::from(text).into();
-        let caller = Caller { pid: 1, variables: vec![(text("TOKEN"), text("hunter2"))] };
+        let caller =
+            Caller { pid: 1, confined: None, variables: vec![(text("TOKEN"), text("hunter2"))] };
         std::sync::Arc::new(caller).act_for(|| test(&mut launch));
     }
 

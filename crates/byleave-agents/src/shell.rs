@@ -26,7 +26,7 @@ pub fn touch() -> String {
 }
 
 pub fn in_variable(name: &str) -> Option<PathBuf> {
-    if_known(byleave_host::caller::variable(name)?)
+    if_known(byleave_host::caller::claimed_variable(name)?)
 }
 
 /// The caller's parent, its grandparent, and so on.
@@ -58,4 +58,11 @@ pub fn calling_agent_was_given(launch: &str) -> bool {
         let line = program::command_line(agent.as_raw_pid().cast_unsigned());
         line.iter().any(|word| word.contains(launch))
     })
+}
+
+/// As a shell reports it.
+pub fn status_of(status: std::process::ExitStatus) -> u8 {
+    let by_signal =
+        || 128 + std::os::unix::process::ExitStatusExt::signal(&status).unwrap_or_default();
+    u8::try_from(status.code().unwrap_or_else(by_signal)).unwrap_or(u8::MAX)
 }

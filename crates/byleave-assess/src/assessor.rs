@@ -289,7 +289,10 @@ impl<'a> Assessor<'a> {
             guarded: settings.guarded_in(session),
             ..std::mem::take(&mut self.granted)
         };
-        let shell = self.shell.clone().filter(|_| matches!(program, Program::Line(_)));
+        // The agent names its shell, and on the host that must not be a program that a sandbox could have written.
+        let can_run = |shell: &PathBuf| !on_host || self.places.is_users_program(shell);
+        let shell =
+            self.shell.clone().filter(|_| matches!(program, Program::Line(_))).filter(can_run);
         self.action.run = Some(Run {
             program,
             profile: (!on_host).then_some(profile),

@@ -2,6 +2,7 @@
 //! policy. Nothing here decides or writes.
 #![forbid(unsafe_code)]
 
+pub mod agent_state;
 pub mod assessor;
 pub mod code;
 pub mod git;

@@ -7,7 +7,7 @@ use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_host::home::Home;
 use byleave_host::os::paths::is_harmless_device;
-use byleave_host::path::resolve;
+use byleave_host::path::{resolve, resolve_noting};
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
@@ -95,6 +95,15 @@ impl<'a> Places<'a> {
         } else {
             Place::Outside
         }
+    }
+
+    /// Whether it is among the system's programs or the user's toolchains, as it is spelled and where that leads.
+    pub fn is_users_program(&self, program: &Path) -> bool {
+        let mut is_redirected = false;
+        let real = resolve_noting(program, &mut |link, _| {
+            is_redirected |= self.root_of(link).is_some() || link.starts_with("/tmp")
+        });
+        !is_redirected && self.plain_place(&real) == Place::System
     }
 
     /// A link called `.env` holds a secret wherever it leads, so both spellings count.

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// They start with a dot, but whoever writes to one means the user's own.
-const SHELL_START_UP: &[&str] = &[
+pub const SHELL_START_UP: &[&str] = &[
     ".profile",
     ".bashrc",
     ".bash_aliases",
@@ -36,7 +36,8 @@ pub const USERS_OWN: &[&str] = &[
     ".cargo/bin",
 ];
 /// In these, each tool has a directory of its own.
-const SHARED_BY_TOOLS: &[&str] = &[".cache", ".config", ".local/share", ".local/state", ".local"];
+pub const SHARED_BY_TOOLS: &[&str] =
+    &[".cache", ".config", ".local/share", ".local/state", ".local"];
 
 /// Holds the project's private home, and what else its sandboxes keep.
 pub fn project_directory(session: &Session, own: &Home) -> PathBuf {

@@ -153,6 +153,7 @@ fn by_mode(effect: &Effect, mode: Mode) -> (Verdict, String) {
             (&[], "the command gets this secret, whose values are struck from its output")
         }
         Effect::Tool { .. } => (&[], "calls a tool that byleave cannot confine"),
+        Effect::ServerNeed { .. } => (&[], "the agent's sandbox does not have this"),
         Effect::Submit => (&[], "submitted code runs once it is approved"),
         Effect::Question => (&[], "the agent itself asks for permission"),
     };

@@ -82,6 +82,7 @@ pub fn title(terms: &Terms) -> String {
             Some(format!("Use {credential} to change something at {domain}"))
         }
         Effect::Tool { tool } | Effect::Talk { tool } => Some(format!("Use tool {tool}")),
+        Effect::ServerNeed { server, .. } => Some(format!("Start the MCP server {server}")),
         Effect::Search { .. } => Some("Search the web".to_owned()),
         _ => None,
     });
@@ -139,7 +140,8 @@ impl Sheet {
         let mut marked = Vec::new();
         for reason in &full.request.reasons {
             let Some(effect) = action.effects.get(reason.effect) else { continue };
-            let part = if *effect == Effect::Submit { String::new() } else { effect.part() };
+            let is_in_body = matches!(effect, Effect::Submit | Effect::ServerNeed { .. });
+            let part = if is_in_body { String::new() } else { effect.part() };
             let says_no_more =
                 part.is_empty() || Some(&part) == line.as_ref() || action.effects.len() == 1;
             let why = if says_no_more

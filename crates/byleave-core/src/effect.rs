@@ -118,6 +118,13 @@ pub enum Effect {
     Tool {
         tool: String,
     },
+    /// An MCP server gets something that the agent's sandbox lacks: `host`, `$VARIABLE`, `read:PATH` or `write:PATH`.
+    ServerNeed {
+        server: String,
+        need: String,
+        /// The digest of its definition, if the project has written that. A rule for one must not cover another.
+        projects_definition: Option<String>,
+    },
     /// Code that is to run later.
     Submit,
     /// The agent itself asks for permission.
@@ -127,6 +134,8 @@ pub enum Effect {
 impl Effect {
     /// The tool by whose name rules know submitted code.
     pub const SUBMIT: &str = "byleave:submit";
+    /// How the tools start by whose names rules know what a server needs.
+    pub const SERVER: &str = "byleave:server:";
     pub fn is_on_host(&self) -> bool {
         matches!(self, Self::Command(Command { host: true, .. }) | Self::Opaque { host: true, .. })
     }
@@ -175,6 +184,12 @@ impl Effect {
             }
             Self::Opaque { text, .. } => text.clone(),
             Self::Connect { domain, port } => format!("{domain}:{port}"),
+            Self::ServerNeed { server, need, projects_definition: None } => {
+                format!("{}{server}:{need}", Self::SERVER)
+            }
+            Self::ServerNeed { server, need, projects_definition: Some(digest) } => {
+                format!("{}project-{digest}:{server}:{need}", Self::SERVER)
+            }
             Self::Submit => Self::SUBMIT.into(),
             Self::Question => String::new(),
         }

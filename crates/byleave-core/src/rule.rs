@@ -229,7 +229,7 @@ impl Rule {
                 push.options.is_empty() && (self.spec.force || !push.is_destructive())
             }
             (Subject::Domain, Effect::Connect { .. })
-            | (Subject::Tool, Effect::Submit)
+            | (Subject::Tool, Effect::Submit | Effect::ServerNeed { .. })
             | (Subject::Socket, Effect::Socket { .. })
             | (Subject::Api, Effect::ApiCall { .. }) => true,
             (Subject::Tool, Effect::Tool { .. } | Effect::Talk { .. } | Effect::Search { .. }) => {
@@ -369,6 +369,9 @@ impl Pattern {
             // A wildcard that was meant for outside tools must not let code run unread.
             (Self::Tool(name), Effect::Submit) => {
                 (name == Effect::SUBMIT || loosely && wildcard_match(name, Effect::SUBMIT)).into()
+            }
+            (Self::Tool(name), Effect::ServerNeed { .. }) => {
+                (name.starts_with(Effect::SERVER) && wildcard_match(name, &effect.part())).into()
             }
             _ => Match::No,
         }

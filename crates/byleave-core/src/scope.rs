@@ -255,7 +255,14 @@ fn narrowest(
             allow(Subject::Domain, domain.clone())
         }
         Effect::Connect { domain, port } => allow(Subject::Domain, format!("{domain}:{port}")),
-        Effect::Tool { tool } if !tool.contains('*') && tool != Effect::SUBMIT => {
+        Effect::ServerNeed { .. } if !effect.part().contains('*') => {
+            allow(Subject::Tool, effect.part())
+        }
+        Effect::Tool { tool }
+            if !tool.contains('*')
+                && tool != Effect::SUBMIT
+                && !tool.starts_with(Effect::SERVER) =>
+        {
             allow(Subject::Tool, tool.clone())
         }
         _ => return None,

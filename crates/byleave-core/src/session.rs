@@ -1,6 +1,7 @@
 //! One agent conversation.
 
 use crate::Timestamp;
+use crate::action::Confinement;
 use crate::effect::{Effect, Place};
 use crate::id::{LaunchId, SessionId, TurnId};
 use crate::mode::Mode;
@@ -82,6 +83,9 @@ pub struct Session {
     pub options: Options,
     /// The `byleave run` that hosts it.
     pub launch: Option<LaunchId>,
+    /// Where the agent's own process runs. `None` if that is not known, or there is no agent.
+    #[serde(default)]
+    pub agent_confinement: Option<Confinement>,
     /// The main conversation's current turn. Subagents have turns of their own.
     pub turn: Option<TurnId>,
     /// A session with no name to resume it by. It needs no lasting `/tmp`, and is pruned once it has ended.
@@ -104,6 +108,16 @@ pub struct Session {
 }
 
 impl Session {
+    /// What a list of sessions says beside the mode.
+    pub fn remarks(&self) -> Vec<&'static str> {
+        let is_unconfined = self.agent_confinement == Some(Confinement::Host);
+        is_unconfined
+            .then_some("agent unconfined")
+            .into_iter()
+            .chain(self.provenance.description())
+            .collect()
+    }
+
     /// Whether a saved rule holds in this turn of the session.
     pub fn has_rule(&self, rule: &SavedRule, turn: &str) -> bool {
         let lasts = match rule.lifetime {

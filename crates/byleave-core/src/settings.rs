@@ -31,6 +31,21 @@ pub struct Settings {
     pub limits: Limits,
     pub history: Retention,
     pub jobs: Work,
+    #[serde(default)]
+    pub agent: AgentSettings,
+}
+
+/// How `run` and `acp` confine the agent's own process.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AgentSettings {
+    pub is_unconfined: bool,
+    /// The variables that it gets although they look like secrets.
+    pub env: Vec<String>,
+    pub read: Vec<OsText>,
+    /// More directories that count as its own.
+    pub state: Vec<OsText>,
+    /// The MCP servers that run on the host.
+    pub host_servers: Vec<String>,
 }
 
 impl Settings {

@@ -1,9 +1,11 @@
 //! Says what speaks against changing a path, from the path alone.
 
+use crate::agent::AgentBoundary;
 use byleave_assess::private_home;
 use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_host::path::rebase;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// Programs try these in passing, and do without.
 const TRIED_IN_PASSING: &[&str] = &["/dev", "/run", "/sys", "/var/cache", "/var/log"];
@@ -17,6 +19,8 @@ pub enum Risk {
     /// byleave's own files, for which the answer is always no.
     Byleaves,
     Outside,
+    /// An ordinary file, which an agent changes by itself in a mode that asks about that.
+    Workspace,
     Secret,
     /// A protected file that is not git's.
     Settings,
@@ -72,6 +76,7 @@ pub struct Boundary {
     /// What the sandbox shows in place of the home directory.
     pub private_home: Option<PathBuf>,
     pub sensitive: SensitivePaths,
+    pub agent: Arc<AgentBoundary>,
 }
 
 /// As `Path::starts_with`, for paths with no `.` and no doubled slash, and several times as fast.
@@ -99,26 +104,36 @@ impl Boundary {
     }
 
     pub fn is_root(&self, path: &Path) -> bool {
-        self.writable().any(|root| root == path)
+        self.writable().chain(&self.agent.state.directories).any(|root| root == path)
     }
 
     /// The innermost of the profile's directories that holds the path, or else the outermost approved path that does.
     /// A directory of the profile does not hold itself, since its name lies outside.
-    pub fn root_of(&self, path: &Path) -> Option<&Path> {
+    pub fn root_of<'p>(&'p self, path: &'p Path) -> Option<&'p Path> {
         let length = |root: &&PathBuf| root.as_os_str().len();
         let holding = self
             .roots
             .iter()
+            .chain(&self.agent.state.directories)
             .filter(|root| lies_in(path, root) && length(root) < path.as_os_str().len());
         let approved =
             self.granted.iter().chain(&self.approved_outside).filter(|it| lies_in(path, it));
-        holding.max_by_key(length).or_else(|| approved.min_by_key(length)).map(PathBuf::as_path)
+        let root = holding.max_by_key(length).or_else(|| approved.min_by_key(length));
+        root.map(PathBuf::as_path).or_else(|| self.agent.reaches(path).then_some(path))
+    }
+
+    /// Whether it is one of an agent's own files, and not a project's that lies among those.
+    pub fn is_agents_state(&self, path: &Path) -> bool {
+        let directories = &self.agent.state.directories;
+        !directories.is_empty()
+            && self.root_of(path).is_some_and(|root| directories.iter().any(|it| it == root))
     }
 
     /// Whether only an answer to the guard has put the path within reach.
     pub fn is_approved_outside(&self, path: &Path) -> bool {
-        holder(&self.approved_outside, path).is_some()
-            && holder(&self.roots, path).or(holder(&self.granted, path)).is_none()
+        let in_reach = [&self.roots, &self.granted, &self.agent.state.directories];
+        (holder(&self.approved_outside, path).is_some() || self.agent.reaches(path))
+            && in_reach.iter().all(|list| holder(list, path).is_none())
     }
 
     /// The changes in a directory that the command has named belong together, as when it removes that.
@@ -151,7 +166,14 @@ impl Boundary {
     /// The protected file or directory that a path belongs to, other than git's.
     pub fn settings_holding(&self, path: &Path, kind: Kind) -> Option<PathBuf> {
         let root = self.root_of(path)?;
-        let is_link = matches!(kind, Kind::Link { .. });
+        let (is_link, state) = (matches!(kind, Kind::Link { .. }), &self.agent.state);
+        if self.is_agents_state(path) || state.settings_at(path).is_some() {
+            // An empty directory runs nothing, and what a moved one holds is judged by itself.
+            let protector = state.protector_of(path).filter(|_| kind != Kind::Directory);
+            return protector
+                .or((is_link && state.leads_to_protected(path)).then_some(path))
+                .map(Path::to_owned);
+        }
         let leads_on = || {
             self.sensitive.leads_to_protected(path, root)
                 || self.protected.iter().any(|protected| lies_in(protected, path))
@@ -174,7 +196,10 @@ impl Boundary {
     /// other, but a link or git's configuration leads to one place only.
     pub fn move_changes_settings(&self, from: &Path, to: &Path, kind: Kind) -> bool {
         self.settings_holding(from, kind).is_some() != self.settings_holding(to, kind).is_some()
-            || [from, to].iter().any(|path| holder(&self.protected, path).is_some())
+            || [from, to].iter().any(|path| {
+                holder(&self.protected, path).is_some()
+                    || self.agent.state.protector_of(path).is_some()
+            })
     }
 
     /// Whether the approval of the command itself covers this. A directory opens the protected files or secrets in it
@@ -182,6 +207,7 @@ impl Boundary {
     pub fn grants(&self, risk: Risk, path: &Path) -> bool {
         let opens = |granted: &PathBuf| match risk {
             Risk::Byleaves | Risk::Unkept | Risk::Socket => false,
+            Risk::Workspace => true,
             _ if granted == path => !self.roots.contains(granted),
             Risk::Outside => true,
             Risk::Secret => self.sensitive.names_secret(granted) || self.secrets.contains(granted),
@@ -225,6 +251,7 @@ pub(crate) mod tests {
             byleaves: vec!["/h/state".into()],
             home: "/h".into(),
             sensitive: SensitivePaths::new(&PathLists::default()),
+            agent: Arc::default(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Says what a path means to git. A git directory is told by its entries as well as by its name, since git does so too.
 
-use crate::boundary::{Boundary, Kind, lies_in};
+use crate::boundary::{Boundary, Kind, Risk, lies_in};
 use std::path::{Component, Path};
 
 /// The entries whose arrival can make a git directory of any other.
@@ -32,6 +32,14 @@ pub enum Role {
     CommonDirectory,
     /// A hook, or anything else that git would run or follow.
     Dangerous,
+    /// Not git's, but judged by its keys in the same way: one of an agent's own settings files.
+    AgentSettings,
+}
+
+impl Role {
+    pub fn risk(self) -> Risk {
+        if self == Self::AgentSettings { Risk::Settings } else { Risk::Git }
+    }
 }
 
 fn is_named(path: &Path, names: &[&str]) -> bool {

@@ -7,6 +7,7 @@
 //! A program can have only one listener for its calls, so the guard also takes its connections and its watches.
 #![forbid(unsafe_code)]
 
+mod agent;
 mod boundary;
 mod git_config;
 mod git_layout;
@@ -15,6 +16,7 @@ mod question;
 #[cfg(target_os = "linux")]
 mod linux;
 
+pub use agent::AgentBoundary;
 pub use boundary::{Boundary, Risk};
 pub use question::{Answer, Gate, Question};
 

@@ -42,12 +42,12 @@ pub enum Answer {
 /// The way from a guard to the rules and the user. It says why whenever it does not allow a change.
 pub trait Gate: Send + Sync {
     /// Blocks until there is an answer, or `withdrawal` is readable.
-    fn ask(&self, question: &Question, withdrawal: BorrowedFd<'_>) -> Answer;
+    fn ask(&self, question: &Question, process: u32, withdrawal: BorrowedFd<'_>) -> Answer;
     fn note(&self, text: &str);
     /// The command is about to be shown a path outside its view, which needs a mount point.
     fn will_show(&self, path: &Path);
     /// Completes the connection or drops it, on another thread.
-    fn connect(&self, address: SocketAddr, connection: PendingConnection);
+    fn connect(&self, address: SocketAddr, process: u32, connection: PendingConnection);
     /// Whether it is the supervisor that listens on this port of the host's loopback.
     fn leads_into_session(&self, port: u16) -> bool;
 }

@@ -4,15 +4,33 @@
 //! [`Caller::act_for`], the caller is this process itself.
 
 use byleave_core::text::OsText;
+use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::ffi::OsString;
 use std::sync::Arc;
 
 pub type Variables = Vec<(OsText, OsText)>;
 
+#[derive(Clone)]
 pub struct Caller {
     pub pid: u32,
+    /// For a process in an agent's sandbox these are the launch's, since they choose what is shown and run outside.
     pub variables: Variables,
+    pub confined: Option<Confined>,
+}
+
+/// What a launch says of a process in its agent's sandbox, for which it passes a task on.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Confined {
+    pub pid: u32,
+    /// The process's own, which may be anything.
+    pub variables: Variables,
+    /// Where the launch keeps its files.
+    pub launch_directory: OsText,
+    /// The directories in which the agent may have sessions.
+    pub roots: Vec<OsText>,
+    /// What the user has yet to hear of the agent's sandbox.
+    pub notes: Vec<String>,
 }
 
 thread_local! {
@@ -22,7 +40,7 @@ thread_local! {
 impl Caller {
     /// The caller of this thread, for handing on to another.
     pub fn current() -> Arc<Self> {
-        let own = || Arc::new(Self { pid: pid(), variables: variables() });
+        let own = || Arc::new(Self { pid: pid(), variables: variables(), confined: None });
         CURRENT.with_borrow(Clone::clone).unwrap_or_else(own)
     }
 
@@ -58,4 +76,20 @@ pub fn variables() -> Variables {
         Some(caller) => caller.variables.clone(),
         None => std::env::vars_os().map(|(name, value)| (name.into(), value.into())).collect(),
     })
+}
+
+pub fn confined() -> Option<Confined> {
+    CURRENT.with_borrow(|caller| caller.as_ref()?.confined.clone())
+}
+
+/// The variables as the process itself has them. Under a confined agent, they must not steer anything on the host.
+pub fn claimed_variables() -> Variables {
+    confined().map_or_else(variables, |confined| confined.variables)
+}
+
+/// One of [`claimed_variables`].
+pub fn claimed_variable(name: &str) -> Option<String> {
+    let (_, value) =
+        claimed_variables().into_iter().find(|(other, _)| other.as_os_str() == name)?;
+    value.to_str().map(str::to_owned)
 }

@@ -69,6 +69,8 @@ calls! {
         continues: bool,
         /// The process of the hook or the command line, for which a supervisor may be making this call.
         process: u32,
+        /// `None` if no agent asks, or nothing is known of it.
+        agent_process: Option<AgentProcess>,
     } -> Opened;
     /// Ends the main conversation's turn, and begins another.
     BeginTurn { session: SessionId, turn: TurnId } -> ();
@@ -222,6 +224,16 @@ pub struct Counts {
     pub waiting_requests: u64,
     pub queued_jobs: u64,
     pub running_jobs: u64,
+}
+
+/// Where the agent that opens a session runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum AgentProcess {
+    OnHost,
+    /// It may be saying anything, so its session has to be in one of these directories.
+    Confined {
+        roots: Vec<OsText>,
+    },
 }
 
 /// Who chose a session's options.

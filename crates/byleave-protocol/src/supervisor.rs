@@ -1,12 +1,16 @@
 //! What byleave's processes say to a session's supervisor. A connection carries one task.
 
 use crate::VERSION;
-use byleave_core::id::{SessionId, Ticket, TurnId};
+use crate::agent_socket::{self, Wish};
+use crate::call::Opened;
+use byleave_core::action::Target;
+use byleave_core::effect::Effect;
+use byleave_core::id::{CallId, SessionId, Ticket, TurnId};
 use byleave_core::request::Request;
 use byleave_core::session::Session;
 use byleave_core::text::{OsText, digest};
 use byleave_core::{Context, Failure, Result};
-use byleave_host::caller::{self, Variables};
+use byleave_host::caller::{self, Confined, Variables};
 use byleave_host::channel::Channel;
 use byleave_host::home::{self, Home};
 use byleave_host::os::attributes::Attributes;
@@ -30,6 +34,8 @@ const TIME_TO_ANSWER: std::time::Duration = std::time::Duration::from_secs(2);
 pub struct Assignment<T = Task> {
     pub home: Home,
     pub variables: Variables,
+    /// Set if a launch passes the task on from its agent's sandbox.
+    pub confined: Option<Confined>,
     pub task: T,
 }
 
@@ -97,6 +103,10 @@ pub enum Update {
     /// For the asker's standard error.
     Note(String),
     Waiting(Box<Request>),
+    /// For the launch of a confined agent, before the hook's answer.
+    News(Box<News>),
+    /// From a launch, with the connection to the supervisor on which all updates but the next one come.
+    HandedOver,
     /// What a hook has to print.
     HookAnswer(Option<String>),
     /// The grant is spent, and the command waits for `Control::Start`. Its terminal, if it has one, comes with this.
@@ -110,6 +120,34 @@ pub enum Update {
     /// With its number on the host.
     PortOpened(u16),
     PortClosed,
+}
+
+/// What an agent's own sandbox has to know of a step in one of its sessions.
+#[derive(Serialize, Deserialize)]
+pub struct News {
+    pub opened: Opened,
+    pub turn: TurnId,
+    pub step: Step,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Step {
+    Other,
+    TurnBegan,
+    Permitted(Permit),
+    CallEnded(CallId),
+    TurnEnded,
+}
+
+/// An action that has passed the gate, and that the agent now carries out itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Permit {
+    pub call: CallId,
+    pub summary: String,
+    pub effects: Vec<Effect>,
+    pub targets: Vec<Target>,
+    /// By a person, and not by a rule or the mode.
+    pub is_approved: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -209,6 +247,9 @@ impl Address {
         task: &Task,
         fds: &[BorrowedFd<'_>],
     ) -> Result<(Channel, Received)> {
+        if confinement::is_beside_agent() {
+            return assign_through_launch(task, fds);
+        }
         for _ in 0..MAX_ATTEMPTS {
             let channel = self.connect_or_start(home)?;
             // A task that did not arrive whole has not been begun.
@@ -228,6 +269,17 @@ impl Address {
     }
 }
 
+/// As [`Address::assign`], from an agent's own sandbox. The launch finds the supervisor.
+pub fn assign_through_launch(task: &Task, fds: &[BorrowedFd<'_>]) -> Result<(Channel, Received)> {
+    let launch = agent_socket::send(Wish::Task(task), fds)?;
+    match receive(&launch)? {
+        (Update::HandedOver, mut fds) => {
+            Ok((fds.pop().ok_or_else(unexpected)?.into(), receive(&launch)?))
+        }
+        first => Ok((launch, first)),
+    }
+}
+
 pub type Received = (Update, Vec<OwnedFd>);
 
 pub fn send_task(
@@ -236,7 +288,15 @@ pub fn send_task(
     task: &Task,
     fds: &[BorrowedFd<'_>],
 ) -> io::Result<()> {
-    channel.send_with(&Assignment { home: home.clone(), variables: caller::variables(), task }, fds)
+    channel.send_with(
+        &Assignment {
+            home: home.clone(),
+            variables: caller::variables(),
+            confined: caller::confined(),
+            task,
+        },
+        fds,
+    )
 }
 
 /// The next update. One that reports a failure is an error.
@@ -247,7 +307,9 @@ pub fn receive(channel: &Channel) -> Result<Received> {
 
 fn wait_for_update(channel: &Channel) -> Result<()> {
     while !wait::for_input([Some(channel.as_fd())], Some(TIME_TO_ANSWER)).doing("wait")?[0] {
-        if let Some(pid) = socket::peer(channel).filter(|pid| process::is_stopped(*pid)) {
+        // From a sandbox the process cannot be seen.
+        let peer = (!confinement::is_inside()).then(|| socket::peer(channel)).flatten();
+        if let Some(pid) = peer.filter(|pid| process::is_stopped(*pid)) {
             return Err(Failure::new(format!(
                 "the session's supervisor, process {pid}, is stopped"
             ))

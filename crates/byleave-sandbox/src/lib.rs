@@ -12,7 +12,7 @@ mod linux;
 
 pub use error::Error;
 pub use spec::{Breach, Confinement, Limits, Report, Spec, Streams, Traps};
-pub use view::{Layered, Mount, View, is_in_vain};
+pub use view::{Extension, Layered, Mount, View, is_in_vain};
 
 #[cfg(target_os = "linux")]
 pub use linux::{

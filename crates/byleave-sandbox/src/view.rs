@@ -47,6 +47,15 @@ pub struct Layered {
     pub merged: OsText,
 }
 
+/// A file or tree of the host's that a running program comes to see, at the same path.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Extension {
+    pub path: OsText,
+    pub writable: bool,
+    /// The secrets in it, each with what stands in its place.
+    pub covers: Vec<(OsText, Mount)>,
+}
+
 /// Everything that a sandbox can see, beside `/dev` and `/proc`. Paths sort parents first.
 pub type View = BTreeMap<PathBuf, Mount>;
 

@@ -5,6 +5,7 @@ use crate::gate::Waiter;
 use byleave_core::Result;
 use byleave_core::text::OsText;
 use byleave_host::home::Home;
+use byleave_protocol::supervisor::News;
 use std::path::PathBuf;
 
 /// What an agent's own shell does before each command.
@@ -24,9 +25,16 @@ pub struct HookCall<'a> {
     pub waiter: &'a mut Waiter<'a>,
 }
 
+#[derive(Default)]
+pub struct HookAnswer {
+    /// What the hook has to print.
+    pub text: Option<String>,
+    /// For a confined agent's launch.
+    pub news: Option<News>,
+}
+
 /// Each is called on a thread that acts for the hook or the claim; see `byleave_host::caller`.
 pub trait Adapters: Sync {
-    /// Returns what the hook has to print.
-    fn answer_hook(&self, call: HookCall<'_>) -> Result<Option<String>>;
+    fn answer_hook(&self, call: HookCall<'_>) -> Result<HookAnswer>;
     fn shell_setup(&self, agent: &str) -> Option<ShellSetup>;
 }

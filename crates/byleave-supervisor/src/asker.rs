@@ -37,8 +37,12 @@ pub fn run_options() -> Result<RunOptions> {
     })
 }
 
-pub(crate) fn standard_streams() -> [BorrowedFd<'static>; 3] {
+pub fn standard_streams() -> [BorrowedFd<'static>; 3] {
     [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()]
+}
+
+pub fn copies_of_streams() -> Result<[std::os::fd::OwnedFd; 3]> {
+    Ok(byleave_sandbox::Streams::of_this_process().doing("pass the standard streams on")?.standard)
 }
 
 pub(crate) fn terminal_of(task: &Task) -> Option<TerminalUse> {
@@ -69,6 +73,12 @@ pub fn wait_for_person(supervisor: &Channel) -> Result<()> {
         return Err(Failure::new("the asker went away"));
     }
     Ok(())
+}
+
+/// Has the launch in whose sandbox this process runs find a supervisor for a command.
+pub fn run_beside_agent(task: &Task) -> Result<Finished> {
+    let (channel, first) = supervisor::assign_through_launch(task, &standard_streams())?;
+    follow(&channel, first, terminal_of(task), None)
 }
 
 pub(crate) fn follow(

@@ -119,7 +119,7 @@ pub fn for_sandbox(
         .copied()
         .chain(profile.env.iter().map(String::as_str));
     let mut variables = Variables::new();
-    for (name, value) in caller::variables() {
+    for (name, value) in caller::claimed_variables() {
         let Some(text) = name.to_str() else { continue };
         if patterns.clone().any(|pattern| wildcard_match(pattern, text)) {
             variables.push((name, value));
@@ -128,10 +128,8 @@ pub fn for_sandbox(
             variables.push((name, mirror));
         }
     }
-    let mut set = |name: &str, value: OsText| {
-        variables.retain(|(other, _)| other.as_os_str() != name);
-        variables.push((name.into(), value));
-    };
+    add_routes(&mut variables, credentials, plan);
+    let mut set = |name: &str, value: OsText| set(&mut variables, name, value);
     for (name, directory) in IN_HOME {
         set(name, home.join(directory).into());
     }
@@ -143,6 +141,17 @@ pub fn for_sandbox(
     set("pnpm_config_store_dir", pnpm_store(home).into());
     // Yarn runs packages from its cache, and the host could not find those in the sandbox's.
     set("YARN_ENABLE_GLOBAL_CACHE", "false".into());
+    variables
+}
+
+pub fn set(variables: &mut Variables, name: &str, value: OsText) {
+    variables.retain(|(other, _)| other.as_os_str() != name);
+    variables.push((name.into(), value));
+}
+
+/// Adds what leads git, TLS and the credentials to the supervisor.
+pub fn add_routes(variables: &mut Variables, credentials: &[Credential], plan: &Plan) {
+    let mut set = |name: &str, value: OsText| set(variables, name, value);
     let ssh = Path::new(byleave_git::helper::DIRECTORY).join("ssh");
     if plan.view.contains_key(&ssh) {
         // It outranks a repository's own `core.sshCommand`.
@@ -159,5 +168,4 @@ pub fn for_sandbox(
             set(&credential.env, credential.stand_in().into());
         }
     }
-    variables
 }

@@ -15,10 +15,10 @@ use byleave_host::channel::Channel;
 use byleave_host::home::{Home, user_home};
 use byleave_protocol::Client;
 use byleave_protocol::call::{
-    CallContext, Checkpoint, Claim, Claimed, Open, Opened, Origin, Outcome, Refusal, ScanWorkspace,
-    ShowSession, Submit, Wait,
+    AgentProcess, CallContext, Checkpoint, Claim, Claimed, Open, Opened, Origin, Outcome, Refusal,
+    ScanWorkspace, ShowSession, Submit, Wait,
 };
-use byleave_protocol::supervisor::Update;
+use byleave_protocol::supervisor::{Permit, Update};
 use rustix::event::{PollFd, PollFlags};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
@@ -42,7 +42,7 @@ pub(crate) fn wait_with(asker: &Channel, client: &Client, request: &Request) -> 
     wait_while_wanted(client, asker.as_fd())
 }
 
-pub(crate) fn waiting_notice(request: &Request) -> String {
+pub fn waiting_notice(request: &Request) -> String {
     let why = request.reasons.first().map_or("", |reason| &reason.why);
     let (summary, id) = (shorten(&escape(&request.summary), 200), &request.id);
     format!(
@@ -53,7 +53,12 @@ pub(crate) fn waiting_notice(request: &Request) -> String {
 /// The call that finds or creates the session of a new conversation.
 pub fn opening(agent: &str, name: Option<String>, cwd: OsText, origin: Origin) -> Result<Open> {
     let (agent, home, process) = (agent.to_owned(), user_home()?.into(), caller::pid());
-    Ok(Open { agent, name, cwd, home, origin, continues: false, process })
+    let agent_process = match (&origin, caller::confined()) {
+        (Origin::Command { .. }, _) => None,
+        (_, Some(confined)) => Some(AgentProcess::Confined { roots: confined.roots }),
+        (_, None) => Some(AgentProcess::OnHost),
+    };
+    Ok(Open { agent, name, cwd, home, origin, continues: false, process, agent_process })
 }
 
 pub enum GateResult {
@@ -102,6 +107,8 @@ pub struct Gate {
     pub warning: Option<String>,
     /// The asker will say when an action that the agent carries out has ended. Only then can it answer for every file.
     pub reports_end: bool,
+    /// The last action that passed, if the agent carries it out itself.
+    pub permit: Option<Permit>,
 }
 
 impl Gate {
@@ -121,7 +128,7 @@ impl Gate {
     }
 
     fn new(client: Client, home: &Home, opened: Opened) -> Self {
-        Self { client, home: home.clone(), opened, warning: None, reports_end: false }
+        Self { client, home: home.clone(), opened, warning: None, reports_end: false, permit: None }
     }
 
     pub fn asking(&self, turn: String, call: String) -> CallContext {
@@ -168,17 +175,14 @@ impl Gate {
     }
 
     /// Prepares for the agent to carry an action out itself.
-    fn make_way(
-        &mut self,
-        asking: CallContext,
-        summary: String,
-        writes: &Writes,
-    ) -> Result<GateResult> {
+    fn make_way(&mut self, asking: CallContext, permit: Permit) -> Result<GateResult> {
+        let (writes, summary) = (Writes::of(&permit.effects), permit.summary.clone());
         let covers_all = self.reports_end && writes.may_be_more;
         if covers_all || !writes.named.is_empty() {
             let files = (!covers_all).then(|| writes.named.clone());
             self.warning = self.client.call(&Checkpoint { asking, summary, files })?;
         }
+        self.permit = Some(permit);
         Ok(GateResult::Allowed)
     }
 
@@ -196,20 +200,26 @@ impl Gate {
             if pinned {
                 pin::pin(&mut action)?;
             }
-            let (targets, is_run, summary) =
-                (action.targets.clone(), action.run.is_some(), action.summary());
-            let writes = Writes::of(&action.effects);
+            let is_run = action.run.is_some();
+            let permit = Permit {
+                call: asking.call.clone(),
+                summary: action.summary(),
+                effects: action.effects.clone(),
+                targets: action.targets.clone(),
+                is_approved: false,
+            };
             match submit(&self.client, Submit { asking: asking.clone(), action, pinned }, waiter)? {
-                Outcome::Allowed => return self.make_way(asking, summary, &writes),
+                Outcome::Allowed => return self.make_way(asking, permit),
                 Outcome::Refused(refusal) => return Ok(GateResult::Refused(refusal)),
                 Outcome::Granted { ticket } if is_run => {
                     return Ok(GateResult::Granted { ticket });
                 }
                 Outcome::Granted { ticket } => {
-                    if let Claimed::Spent(_) =
-                        self.client.call(&Claim { ticket, targets: pin::refresh(&targets)? })?
+                    if let Claimed::Spent(_) = self
+                        .client
+                        .call(&Claim { ticket, targets: pin::refresh(&permit.targets)? })?
                     {
-                        return self.make_way(asking, summary, &writes);
+                        return self.make_way(asking, Permit { is_approved: true, ..permit });
                     }
                 }
                 Outcome::WouldAsk | Outcome::Waiting(_) => pinned = true,

@@ -2,19 +2,19 @@
 
 mod advice;
 pub mod broker;
-mod changes;
-mod confine;
-mod connections;
+pub mod changes;
+pub mod confine;
+pub mod connections;
 mod credential_values;
 mod ending;
 mod json_layout;
 pub mod lease;
 mod new_protected_files;
-mod notices;
+pub mod notices;
 mod output;
 pub mod prepare;
 mod program;
-mod questions;
+pub mod questions;
 pub mod running;
 mod scripts;
 mod secret_values;

@@ -2,10 +2,13 @@
 //! and starts and holds its jobs. Hooks, `claim` and `exec` only carry bytes, streams, signals and a status to and
 //! from it.
 //!
+//! A launch holds the sandbox of the agent's own process in the same way; see [`agent`].
+//!
 //! A session without a name, and a worker for submitted code, are their own supervisor, for one job.
 #![forbid(unsafe_code)]
 
 pub mod adapters;
+pub mod agent;
 pub mod asker;
 pub mod brokers;
 pub mod daemon;

@@ -114,6 +114,11 @@ impl Ports {
         lock(&self.open).iter().any(|port| port.outside == outside)
     }
 
+    /// Whether something in the sandbox takes connections on this port.
+    pub fn is_listened_on(&self, inside: u16) -> bool {
+        self.sandboxes.connect(inside).is_ok()
+    }
+
     pub fn is_any_open(&self) -> bool {
         !lock(&self.open).is_empty()
     }

@@ -40,11 +40,14 @@ pub fn run_alone(
 
 /// `pid` is the asker's process.
 pub fn serve(supervisor: &Supervisor, channel: Channel, pid: u32) {
-    let Ok((Assignment { home, variables, task }, fds)) = channel.receive_with() else { return };
+    let Ok((Assignment { home, variables, confined, task }, fds)) = channel.receive_with() else {
+        return;
+    };
     // Few paths are relative, and an asker whose directory is closed to it cannot follow them either.
     let _ = attributes::share_directory_of(pid);
     let (asker, runs_a_job) = (Arc::new(channel), !matches!(task, Task::Hook { .. }));
-    let caller = Arc::new(Caller { pid, variables });
+    let pid = confined.as_ref().map_or(pid, |confined| confined.pid);
+    let caller = Arc::new(Caller { pid, variables, confined });
     let carry_out = || caller.act_for(|| carry_out(supervisor, &asker, &home, task, fds));
     let failure = match catch_unwind(AssertUnwindSafe(carry_out)) {
         Ok(Ok(())) => return,
@@ -79,13 +82,17 @@ fn carry_out(
     };
     let update = match task {
         Task::Hook { arguments, input } => {
-            Update::HookAnswer(supervisor.adapters.answer_hook(HookCall {
+            let answer = supervisor.adapters.answer_hook(HookCall {
                 arguments: &arguments,
                 input: input.as_os_str().as_encoded_bytes(),
                 home,
                 brokers: &supervisor.brokers,
                 waiter: &mut waiter,
-            })?)
+            })?;
+            if let Some(news) = answer.news {
+                asker.send(&Update::News(news.into())).doing("answer")?;
+            }
+            Update::HookAnswer(answer.text)
         }
         Task::Claim { ticket, run: options } => {
             return run(supervisor.brokers.take_for_claim(home)?, ticket, options);

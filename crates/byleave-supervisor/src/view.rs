@@ -1,5 +1,6 @@
 //! Turns a profile into the mounts of one sandbox.
 
+mod agent;
 mod base;
 mod caches;
 mod created;
@@ -11,10 +12,12 @@ mod outer_repository;
 mod planner;
 mod protection;
 
+pub use agent::AgentFiles;
 pub use caches::Caches;
 pub use created::Created;
 pub use home::{SettingsCopy, pnpm_store};
 pub use mount_points::{MountPoints, Points};
+pub use planner::shows;
 
 use crate::tier::Tier;
 use crate::trust::{SandboxTrust, SessionAuthority};
@@ -49,6 +52,8 @@ pub struct Inputs<'a> {
     pub scan: &'a dyn Fn(&Path) -> Result<WorkspaceScan>,
     /// More files to show, for the agent's shell.
     pub shell_files: Vec<PathBuf>,
+    /// Set for an agent's own sandbox.
+    pub agent: Option<&'a AgentFiles>,
 }
 
 pub struct Plan {
@@ -77,6 +82,9 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
     if is_submitted {
         planner.view.entry(session.home.to_path_buf()).or_insert(Mount::Empty);
         planner.view.insert(session.home.join(".cache"), Mount::Temporary);
+    } else if let Some(agent) = inputs.agent {
+        planner.add_agents_files(agent);
+        private_home = Some(agent.home.clone());
     } else {
         private_home = planner.add_private_home(session, inputs.caches)?;
     }
@@ -151,19 +159,25 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
     }
     planner.view.entry(resolve(&action.cwd)).or_insert(Mount::Directory);
     planner.settle_links();
+    if let Some(agent) = inputs.agent {
+        planner.add_agents_tools(agent);
+    }
     if private_home.is_some() {
         planner.keep_users_directories_apart();
     }
 
     let mut view = std::mem::take(&mut planner.view);
     let mut mount_points = Points::new();
-    if let Some(private) = &private_home {
+    if let Some(private) = private_home.as_ref().filter(|_| inputs.agent.is_none()) {
         mount_points = mount_points::needed(&view, &session.home, private);
         home::fix_directories_above_secrets(&mut view, &session.home, private);
     }
     drop_what_is_in_vain(&mut view);
     if tier == Tier::Guarded {
         leave_changes_to_guard(&mut view, profile);
+    }
+    for (place, source) in inputs.agent.iter().flat_map(|agent| &agent.writable) {
+        view.insert(resolve(place), Mount::Bind { source: source.clone(), writable: true });
     }
     let writable = roots.iter().filter(|(_, access)| *access == Access::Write);
     let mut boundary = boundary(
@@ -267,6 +281,7 @@ fn boundary(
         byleaves: own.directories().map(Path::to_owned).into(),
         home: session.home.to_path_buf(),
         sensitive: planner.sensitive,
+        agent: Default::default(),
     })
 }
 

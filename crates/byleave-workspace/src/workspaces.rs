@@ -125,6 +125,7 @@ impl Workspaces {
                 home: session.home.to_path_buf(),
                 workspace: root.to_path_buf(),
                 roots: vec![root.to_path_buf()],
+                unrecorded: Vec::new(),
                 lists: settings.guarded.clone(),
                 turn,
                 quota,

@@ -3,6 +3,7 @@
 use byleave_core::mode::Mode;
 use byleave_core::request::MAX_WAIT_SECONDS;
 use byleave_core::session::Options;
+use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
 use byleave_host::home::user_home;
 use byleave_host::path::resolve;
@@ -29,7 +30,7 @@ pub struct SessionFlags {
     workspace: Option<PathBuf>,
     /// One more directory that commands can change
     #[arg(long, value_name = "DIR")]
-    pub add_dir: Vec<PathBuf>,
+    add_dir: Vec<PathBuf>,
     /// How long a request waits for an answer [default: 600]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_WAIT_SECONDS)))]
     wait: Option<u32>,
@@ -51,13 +52,8 @@ impl SessionFlags {
                 Failure::refusal(Mode::FULL_ACCESS_WARNING).hint("pass --yes to accept that")
             );
         }
-        let home = user_home()?;
-        let root = |directory: &PathBuf| {
-            let real = resolve(&cwd.join(directory));
-            byleave_assess::git::check_root(&real, &home).map(|()| real.into())
-        };
-        let workspace = self.workspace.as_ref().map(root).transpose()?;
-        let add_dirs = self.add_dir.iter().map(root).collect::<Result<_>>()?;
+        let workspace = roots(self.workspace.as_slice(), cwd)?.pop();
+        let add_dirs = roots(&self.add_dir, cwd)?;
         Ok(Options {
             mode: self.mode,
             workspace,
@@ -67,6 +63,16 @@ impl SessionFlags {
             rules: Vec::new(),
         })
     }
+}
+
+/// The real paths of directories that commands are to change. It fails if one is too wide for that.
+pub fn roots(directories: &[PathBuf], cwd: &Path) -> Result<Vec<OsText>> {
+    let home = user_home()?;
+    let root = |directory: &PathBuf| {
+        let real = resolve(&cwd.join(directory));
+        byleave_assess::git::check_root(&real, &home).map(|()| real.into())
+    };
+    directories.iter().map(root).collect()
 }
 
 pub fn accepts_full_access(yes: bool) -> Result<bool> {

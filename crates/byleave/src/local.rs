@@ -73,6 +73,11 @@ pub fn policy(
     Ok(policy)
 }
 
+/// The policy that a new session in this workspace gets.
+pub fn current_policy(home: &Home, workspace: &Path) -> Result<Policy> {
+    policy(home, workspace, &stored_rules(home, workspace)?, None)
+}
+
 /// Says so if git tracks a file that the policy wants hidden.
 pub fn exposure(workspace: &Path, settings: &Settings) -> Result<Option<String>> {
     let guarded =

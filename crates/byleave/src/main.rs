@@ -3,6 +3,7 @@
 
 mod cli;
 mod commands;
+mod confining;
 mod database;
 mod flags;
 mod local;
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
     // Agents run stand-ins and hooks on every tool call, so those skip the parser of the whole command line.
     let stand_in = agents::ALL.iter().find_map(|agent| agent.run_stand_in(&arguments));
     let stand_in = stand_in.or_else(|| byleave_git::helper::run(&arguments));
+    let stand_in = stand_in.or_else(|| byleave_agents::confined::run_stand_in(&arguments));
     let status = stand_in.unwrap_or_else(|| match arguments.as_slice() {
         [_, hook, rest @ ..]
             if hook == "hook"

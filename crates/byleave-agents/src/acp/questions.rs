@@ -11,6 +11,7 @@ use byleave_core::request::Request;
 use byleave_core::{Context, Failure, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{Done, FollowUp, Outcome, Refusal};
+use byleave_protocol::supervisor::Step;
 use byleave_supervisor::gate::GateResult;
 use rustix::event::{PollFd, PollFlags};
 use serde_json::{Value, json};
@@ -59,6 +60,7 @@ impl Proxy {
                 call: call.into(),
                 key: String::new(),
             });
+            let _ = self.tell_sandbox(name, Step::CallEnded(call.into()));
         }
     }
 
@@ -174,6 +176,10 @@ impl Proxy {
                 }
             },
         };
+        // The editor carries out all else, on the host.
+        if let Some(permit) = gate.permit.take().filter(|_| is_permission) {
+            self.tell_sandbox(name, Step::Permitted(permit))?;
+        }
         if let Some(warning) = &gate.warning {
             self.tell_user(name, warning);
         }

@@ -7,6 +7,7 @@ use byleave_core::text::OsText;
 use byleave_core::{Context, Failure, Result, Timestamp};
 use byleave_host::path::resolve;
 use byleave_protocol::call::{AddRoots, EndSession};
+use byleave_protocol::supervisor::Step;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -34,12 +35,6 @@ pub(super) struct Opening {
     name_file: Option<PathBuf>,
 }
 
-impl Opening {
-    pub(super) fn has_changed_parameters(&self) -> bool {
-        self.name_file.is_some()
-    }
-}
-
 pub(super) fn opens_session(method: &str) -> bool {
     ["session/new", "session/load", "session/resume", "session/fork"].contains(&method)
 }
@@ -58,14 +53,21 @@ impl Proxy {
         self.setup.check_rules(&cwd)?;
         let roots = params["additionalDirectories"].as_array().into_iter().flatten();
         let source = params["sessionId"].as_str().filter(|_| method == "session/fork");
+        let roots = Vec::from_iter(
+            roots.filter_map(|root| Some(resolve(&cwd.join(root.as_str()?)).into())),
+        );
+        let inherited = source.and_then(|source| Some(self.session(source).ok()?.mode));
+        let asked_at = Timestamp::now();
+        if let Some(sandbox) = &self.sandbox {
+            let notes = sandbox.prepare_session(&self.setup.launch, &cwd, &roots, params)?;
+            lock(&self.notes).extend(notes);
+        }
         Ok(Opening {
-            asked_at: Timestamp::now(),
-            roots: roots
-                .filter_map(|root| Some(resolve(&cwd.join(root.as_str()?)).into()))
-                .collect(),
+            asked_at,
+            roots,
             cwd,
             continues: method != "session/new",
-            inherited: source.and_then(|source| Some(self.session(source).ok()?.mode)),
+            inherited,
             name_file: self.setup.add_to_session(params)?,
         })
     }
@@ -106,6 +108,7 @@ impl Proxy {
             options: Vec::new(),
         };
         lock(&self.state).sessions.insert(name.to_owned(), session);
+        self.tell_sandbox(name, Step::Other)?;
         Ok(mode)
     }
 

@@ -2,23 +2,22 @@
 
 use crate::agent::Agent;
 use crate::facts::InEditor;
-use crate::launch::{Launch, require_program};
+use crate::launch::Launch;
+use crate::launcher::Order;
 use crate::project::Project;
 use crate::{agents, launcher};
 use byleave_core::rule::RuleSpec;
 use byleave_core::{Failure, Result};
-use byleave_host::home::Home;
 use serde_json::Value;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 pub struct Setup {
-    /// The launch's id.
-    pub id: String,
     /// `None` for an agent that byleave does not know.
-    known: Option<(&'static dyn Agent, Launch)>,
-    pub(super) command: Command,
+    agent: Option<&'static dyn Agent>,
+    pub launch: Launch,
+    /// The first word of the command, which is an adapter's for some agents.
+    program: OsString,
     /// The first words of the claim in a wrapper.
     pub(super) claim: Vec<String>,
 }
@@ -44,41 +43,26 @@ pub fn recognise(words: &[OsString]) -> Option<&'static dyn Agent> {
 }
 
 impl Setup {
-    pub fn new(
-        agent: Option<&'static dyn Agent>,
-        words: &[OsString],
-        cwd: &Path,
-        home: &Home,
-    ) -> Result<Self> {
-        let program = require_program(words.first().map_or(Path::new(""), Path::new))?;
-        let mut command = Command::new(&program);
-        command.env_remove("INITIAL_AGENT_MODE");
-        let claim = crate::wrapper::labelled_prefix(home)?;
-        let Some(agent) = agent else {
-            command.args(&words[1..]);
-            return Ok(Self { id: byleave_host::id::random_id(16)?, known: None, command, claim });
-        };
-        let launch =
-            launcher::for_editor(agent, &[&[program.into()], &words[1..]].concat(), cwd, home)?;
-        command.args(launch.arguments.clone().into_words()).envs(launch.env.clone());
-        Ok(Self { id: launch.id.clone(), known: Some((agent, launch)), command, claim })
+    pub fn new(order: &Order<'_>) -> Result<Self> {
+        let (program, claim) =
+            (order.found()?.remove(0), crate::wrapper::labelled_prefix(order.own)?);
+        Ok(Self { agent: order.agent, launch: launcher::for_editor(order)?, program, claim })
     }
 
-    /// For the user.
-    pub fn notes(&self) -> Vec<String> {
-        self.known.iter().flat_map(|(_, launch)| launch.notes.clone()).collect()
+    pub(super) fn argv(&self) -> Vec<OsString> {
+        [self.program.clone()]
+            .into_iter()
+            .chain(self.launch.arguments.clone().into_words())
+            .collect()
     }
 
     /// The agent's own deny and ask rules.
     pub fn rules(&self) -> Vec<RuleSpec> {
-        self.known
-            .iter()
-            .flat_map(|(_, launch)| launch.rules.restricting(&launch.project))
-            .collect()
+        self.launch.rules.restricting(&self.launch.project)
     }
 
     pub(super) fn agent(&self) -> Option<&'static dyn Agent> {
-        self.known.as_ref().map(|(agent, _)| *agent)
+        self.agent
     }
 
     pub(super) fn in_editor(&self) -> Option<&'static InEditor> {
@@ -119,21 +103,6 @@ impl Setup {
 
     /// Returns the file in which the session's hooks will look for its name, if the parameters now name one.
     pub(super) fn add_to_session(&self, params: &mut Value) -> Result<Option<PathBuf>> {
-        match &self.known {
-            Some((agent, launch)) => agent.add_to_acp_session(launch, params),
-            None => Ok(None),
-        }
-    }
-
-    /// Fails if byleave has stopped the agent.
-    pub(super) fn check_not_stopped(&self) -> Result<()> {
-        self.known.as_ref().map_or(Ok(()), |(_, launch)| launch.check_not_stopped())
-    }
-
-    /// The proxy's threads never end, so it is never dropped.
-    pub(super) fn clean_up(&self) {
-        if let Some((_, launch)) = &self.known {
-            launch.clean_up();
-        }
+        self.agent.map_or(Ok(None), |agent| agent.add_to_acp_session(&self.launch, params))
     }
 }

@@ -7,7 +7,7 @@ use super::pattern::{add_spellings, after_home, why_useless, with_home, without_
 use byleave_core::mode::Mode;
 use byleave_core::rule::{PathPattern, Rule, RuleSpec, Subject, Verdict};
 use byleave_core::settings::{
-    Changes, Limits, Notify, PathLists, REGISTRIES, Retention, Settings, Work,
+    AgentSettings, Changes, Limits, Notify, PathLists, REGISTRIES, Retention, Settings, Work,
 };
 use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
@@ -37,6 +37,17 @@ struct Written {
     history: Option<Spanned<Retention>>,
     jobs: Option<Spanned<Work>>,
     limits: WrittenLimits,
+    agent: Option<Spanned<WrittenAgent>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WrittenAgent {
+    confine: Option<bool>,
+    env: Vec<String>,
+    read: List,
+    state: List,
+    host_servers: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -167,7 +178,15 @@ impl PolicyFile {
         let read = loader.roots(&written.sandbox.read)?;
         let write = loader.roots(&written.sandbox.write)?;
 
+        let agent = loader.users_own("agent", written.agent)?;
         let settings = Settings {
+            agent: AgentSettings {
+                is_unconfined: agent.confine == Some(false),
+                read: loader.roots(&agent.read)?,
+                state: loader.roots(&agent.state)?,
+                env: agent.env,
+                host_servers: agent.host_servers,
+            },
             read,
             write,
             env: written.sandbox.env,

@@ -10,6 +10,8 @@ use crate::locked;
 use crate::state::Broker;
 use crate::state::policies::LinkCheck;
 use byleave_assess::git;
+use byleave_core::action::Confinement;
+use byleave_core::history::Event;
 use byleave_core::id::LaunchId;
 use byleave_core::ledger::ChangeMode;
 use byleave_core::mode::Mode;
@@ -17,7 +19,7 @@ use byleave_core::session::{Options, Provenance, Session};
 use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result, Timestamp};
 use byleave_host::id::random_id;
-use byleave_protocol::call::{Open, OpenRemote, Opened, Origin, ShowSession};
+use byleave_protocol::call::{AgentProcess, Open, OpenRemote, Opened, Origin, ShowSession};
 
 const MAX_NAME: usize = 256;
 const MAX_OPEN: u64 = 10_000;
@@ -138,13 +140,58 @@ fn check_roots(options: &Options, home: &OsText) -> Result<()> {
     options.add_dirs.iter().try_for_each(|directory| git::check_root(directory, home))
 }
 
+/// A confined agent must not reach another project by naming its directory, or one of its sessions.
+fn check_within_reach(open: &Open, workspace: &OsText) -> Result<()> {
+    match &open.agent_process {
+        Some(AgentProcess::Confined { roots })
+            if !roots.iter().any(|root| workspace.starts_with(root)) =>
+        {
+            Err(Failure::new(format!(
+                "this session works in {workspace}, which the agent's sandbox does not have"
+            ))
+            .hint("start `byleave run` in that directory"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn agent_confinement(open: &Open) -> Option<Confinement> {
+    open.agent_process.as_ref().map(|process| match process {
+        AgentProcess::OnHost => Confinement::Host,
+        AgentProcess::Confined { .. } => Confinement::Sandbox,
+    })
+}
+
+/// Lasting hooks never confine their agent, so only a launch's choice is news.
+fn log_if_unconfined(locked: &mut locked::LockedSession<'_>, open: &Open, by: &str) {
+    if matches!(
+        (&open.origin, &open.agent_process),
+        (Origin::Launch(_), Some(AgentProcess::OnHost))
+    ) {
+        let entry = locked.ledger.entry(
+            Event::Mode,
+            "unconfined",
+            by,
+            "the agent's own process runs on the host",
+        );
+        locked.ledger.log(entry);
+    }
+}
+
 fn resume(caller: &Caller<'_>, open: &Open, found: Session) -> Result<Session> {
+    check_within_reach(open, &found.workspace)?;
     let Some(Setup { launch, options }) = setup_to_resume(caller, open, &found)? else {
         return Ok(found);
     };
     check_roots(&options, &found.home)?;
-    let new_mode = options.mode.filter(|mode| *mode != found.mode);
-    let resumed = Session { launch, options, ended: false, ..found.clone() };
+    let agent_confinement = agent_confinement(open).or(found.agent_confinement);
+    let mut new_mode = options.mode.filter(|mode| *mode != found.mode);
+    // The agent chooses which session it resumes, and one with full access would take it out of its sandbox.
+    let is_confined = matches!(open.agent_process, Some(AgentProcess::Confined { .. }));
+    if is_confined && found.mode == Mode::FullAccess && options.mode.is_none() {
+        new_mode = Some(caller.broker.policy(&found, caller.link_check())?.settings.mode);
+    }
+    let resumed = Session { launch, options, agent_confinement, ended: false, ..found.clone() };
     if resumed == found && new_mode.is_none() {
         return Ok(found);
     }
@@ -157,6 +204,7 @@ fn resume(caller: &Caller<'_>, open: &Open, found: Session) -> Result<Session> {
                 .code(Code::Settled));
         }
         locked.ledger.change_session(|session| *session = resumed);
+        log_if_unconfined(locked, open, caller.name());
         if let Some(mode) = new_mode {
             locked.apply(ChangeMode { mode, admin: None, by: caller.name() })?;
         }
@@ -198,8 +246,10 @@ fn create(caller: &Caller<'_>, open: &Open) -> Result<Session> {
         started_in: byleave_host::path::resolve(&open.cwd).into(),
         launch,
         options,
+        agent_confinement: agent_confinement(open),
         ..blank(caller, &open.agent, open.name.as_ref(), workspace.into(), &open.home)?
     };
+    check_within_reach(open, &session.workspace)?;
     if open.continues {
         session.provenance = inherited_provenance(broker, &session)?;
     }
@@ -211,6 +261,7 @@ fn create(caller: &Caller<'_>, open: &Open) -> Result<Session> {
         caller.require_approver("start a session with more access than the default")?;
     }
     locked::create(broker, session, |locked| {
+        log_if_unconfined(locked, open, caller.name());
         let session = locked.session().clone();
         if !session.ephemeral
             && (session.mode != usual || session.provenance != Provenance::default())

@@ -86,8 +86,8 @@ impl ListRow {
 
     fn session(session: &Session) -> Self {
         let mut text = format!("{} ({})", session.workspace, shorten(&session.name, 14));
-        if let Some(provenance) = session.provenance.description() {
-            text += &format!(", {provenance}");
+        for remark in session.remarks() {
+            text += &format!(", {remark}");
         }
         Self {
             item: Some(Item::Session(session.id.clone())),

@@ -4,6 +4,7 @@ use super::entry::{Entry, Stop};
 use super::locate::{Aim, Locator};
 use super::recent::Recent;
 use super::thread::Thread;
+use crate::agent::AgentBoundary;
 use byleave_sandbox::Location;
 use rustix::fs::{self, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
@@ -13,6 +14,7 @@ pub struct Caller<'a> {
     pub thread: &'a Thread,
     pub recent: &'a Recent,
     pub private_home: Option<&'a Stat>,
+    pub agent: &'a AgentBoundary,
     /// Its number can go to another thread once it no longer waits.
     pub is_waiting: &'a dyn Fn() -> bool,
 }
@@ -23,6 +25,7 @@ impl Caller<'_> {
             thread: self.thread,
             recent: self.recent,
             private_home: self.private_home,
+            agent: self.agent,
             is_rooted_at_base: false,
         }
     }

@@ -5,7 +5,7 @@ use super::entry::{Entry, Sight, Stop, kind_of_link};
 use super::locate::Aim;
 use super::review::Subject;
 use super::state::State;
-use crate::boundary::Kind;
+use crate::boundary::{Concern, Kind, Risk};
 use byleave_host::os::paths::open_without_links;
 use byleave_sandbox::{FileCall, Location, NewEntry, OtherCall, Reply};
 use rustix::fs::{self, Access, AtFlags, CWD, FileType};
@@ -102,7 +102,16 @@ impl State {
             }
             NewEntry::Node(..) | NewEntry::Socket(_) => (Kind::Special, format!("create {path}")),
         };
-        self.review_creation(&entry, Subject::of(&entry, kind, &doing))?;
+        let subject = Subject::of(&entry, kind, &doing);
+        if let NewEntry::Link(target) = new
+            && self.boundary.is_agents_state(&entry.path)
+            && !self.boundary.agent.state.leaves_alone(&entry.path)
+            && !self.boundary.agent.state.is_harmless_link(&entry.path, target)
+        {
+            let scope = self.boundary.agent.state.protector_of(&entry.path).unwrap_or(&entry.path);
+            self.require(Concern { risk: Risk::Settings, scope: scope.to_owned() }, subject)?;
+        }
+        self.review_creation(&entry, subject)?;
         caller.lend_umask()?;
         let (directory, name) = (&entry.directory, entry.spelled_name());
         let made = match new {

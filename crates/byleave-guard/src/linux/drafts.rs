@@ -4,7 +4,7 @@
 use super::entry::{Entry, Stop, is_same_file, read_small};
 use super::review::Subject;
 use super::state::{Draft, State};
-use crate::boundary::{Concern, Kind, Risk};
+use crate::boundary::{Concern, Kind};
 use crate::git_layout::{COMMON_DIRECTORY, Role};
 use byleave_host::os::paths::path_of_descriptor;
 use byleave_host::os::program::file_in_memory;
@@ -89,7 +89,7 @@ impl State {
                 ..Subject::new(path, Kind::File, &doing)
             };
             self.require_content(
-                Concern { risk: Risk::Git, scope: path.clone() },
+                Concern { risk: draft.role.risk(), scope: path.clone() },
                 subject,
                 Some(&new),
             )?;
@@ -107,9 +107,10 @@ impl State {
             let _ = rustix::fs::unlinkat(&entry.directory, entry.name(), AtFlags::empty());
         }
         self.gate.note(&format!(
-            "what the command wrote to {0} was not saved, because it could make the user's git run a program \
+            "what the command wrote to {0} was not saved, because it could make the user's {1} run a program \
              or go elsewhere. `byleave exec --write {0} -- …` asks the user for that file",
-            entry.path.display()
+            entry.path.display(),
+            if draft.role == Role::AgentSettings { "agent" } else { "git" }
         ));
     }
 }

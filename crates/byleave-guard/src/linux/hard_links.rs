@@ -25,7 +25,9 @@ impl State {
         alters: Alters,
     ) -> Result<Vec<PathBuf>, Stop> {
         let review = |state: &Self, subject: Subject<'_>| {
-            state.review_settings(subject)?;
+            if alters == Alters::Content || state.role_among_settings(subject).is_none() {
+                state.review_settings(subject)?;
+            }
             match git_layout::role(subject.path, subject.kind, &has_entry) {
                 Some((role, scope)) if role == Role::Dangerous || alters == Alters::Content => {
                     state.require_git(scope, subject)

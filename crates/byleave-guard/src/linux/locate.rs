@@ -6,6 +6,7 @@
 use super::entry::{Entry, Held, Sight, Stop, is_same_file};
 use super::recent::Recent;
 use super::thread::Thread;
+use crate::agent::AgentBoundary;
 use crate::boundary::is_never_missed;
 use byleave_assess::private_home;
 use byleave_host::os::mounts;
@@ -49,6 +50,7 @@ pub struct Locator<'a> {
     pub thread: &'a Thread,
     pub recent: &'a Recent,
     pub private_home: Option<&'a Stat>,
+    pub agent: &'a AgentBoundary,
     /// The call takes its base for the root.
     pub is_rooted_at_base: bool,
 }
@@ -165,6 +167,14 @@ impl Locator<'_> {
         path.iter().next().is_some_and(|top| !private_home::takes(top))
             && self.private_home.is_some_and(is_private_home)
             && !is_never_missed(path)
+    }
+
+    /// Whether an agent has been allowed the host's file of this name. It may have a directory of its own there.
+    fn means_permitted_file(&self, directory: &OwnedFd, name: &OsStr) -> bool {
+        !self.agent.permitted.is_empty()
+            && self.recent.path_of(directory).is_ok_and(|path| {
+                self.agent.reaches(&Path::new(OsStr::from_bytes(&path)).join(name))
+            })
     }
 
     fn root(&self, at: &Location) -> Result<OwnedFd, Errno> {
@@ -303,8 +313,9 @@ impl Locator<'_> {
     }
 
     fn entry_in(&self, directory: OwnedFd, name: &OsStr, aim: Aim) -> Result<Entry, Stop> {
-        let means_real_home = self.means_real_home(&directory, Path::new(name));
-        if !means_real_home {
+        let means_hosts = self.means_real_home(&directory, Path::new(name))
+            || self.means_permitted_file(&directory, name);
+        if !means_hosts {
             require_read_only(&directory)?;
         }
         let shown = or_leave_to_kernel(Held::new(directory))?;
@@ -314,7 +325,7 @@ impl Locator<'_> {
         };
         let (mut entry, is_hosts) = match Entry::at(path.join(name)).ok() {
             Some(entry) if is_in_it(&entry) => (entry, true),
-            _ if means_real_home => (unseen(&path.join(name), Sight::Missing, false)?, false),
+            _ if means_hosts => (unseen(&path.join(name), Sight::Missing, false)?, false),
             at_same_path => {
                 let others = self.other_paths_of(&shown, &path).into_iter();
                 match others.flat_map(|path| Entry::at(path.join(name))).find(is_in_it) {

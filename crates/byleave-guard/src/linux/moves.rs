@@ -3,7 +3,7 @@
 use super::entry::{Entry, Held, Sight, Stop, is_same_file, kind_of, walk};
 use super::review::{Subject, has_entry};
 use super::state::State;
-use crate::boundary::{Concern, Kind, Risk};
+use crate::boundary::{Concern, Kind};
 use crate::git_layout::{self, Role};
 use byleave_host::os::confinement::NOTICE;
 use rustix::fs::{AtFlags, CWD, RenameFlags};
@@ -34,6 +34,7 @@ fn is_made_from_notice(content: &[u8]) -> bool {
 impl State {
     pub fn rename(&mut self, mut from: Entry, to: Entry, flags: RenameFlags) -> Result<(), Stop> {
         self.require_in_sight(&from)?;
+        self.require_same_side(&from.path, &to.path)?;
         let replaces_redacted =
             self.boundary.redacted.contains(&to.path) && self.boundary.root_of(&to.path).is_some();
         if flags.is_empty() && from.is_seen() && replaces_redacted {
@@ -92,6 +93,12 @@ impl State {
         Ok(())
     }
 
+    /// Links and hard links must not reach an agent's state unjudged. Programs copy a file that they cannot move.
+    fn require_same_side(&self, from: &Path, to: &Path) -> Result<(), Stop> {
+        let is_same = self.boundary.is_agents_state(from) == self.boundary.is_agents_state(to);
+        if is_same { Ok(()) } else { Err(Errno::XDEV.into()) }
+    }
+
     /// Returns the content that has been judged, if only that may arrive.
     fn review_move(
         &mut self,
@@ -121,8 +128,10 @@ impl State {
             self.review_content_of(from, to, &doing, &has)?;
         }
 
-        let (role, settings) =
-            (self.review_git_arrival(arriving, &has)?, self.settings_concern(arriving));
+        let (role, settings) = match self.role_among_settings(arriving) {
+            Some(role) => (Some(role), None),
+            None => (self.review_git_arrival(arriving, &has)?, self.settings_concern(arriving)),
+        };
         if role.is_none() && settings.is_none() {
             // What it replaces may be one of git's, of another kind.
             let Some(replaced) = to.found.as_ref().filter(|it| it.kind() != Kind::Directory) else {
@@ -142,8 +151,9 @@ impl State {
             is_pinned = old.zip(new.as_ref()).is_some_and(|(old, new)| {
                 self.is_harmless(role, &to.path, git_directory, &old, new)
             });
-            concerns
-                .extend((!is_pinned).then(|| Concern { risk: Risk::Git, scope: to.path.clone() }));
+            concerns.extend(
+                (!is_pinned).then(|| Concern { risk: role.risk(), scope: to.path.clone() }),
+            );
         }
         // A yes for exact content is spent when it is looked at, so only the last question can be one.
         if let Some(last) = concerns.pop() {
@@ -256,6 +266,7 @@ impl State {
             self.require_in_sight(from)?;
             // Programs copy a file when it is on another file system.
             self.boundary.root_of(&from.path).ok_or(Errno::XDEV)?;
+            self.require_same_side(&from.path, &to.path)?;
             self.review_reach(from, Subject::of(from, file.kind(), &doing))?;
         }
         match self.review_reach(to, arriving) {

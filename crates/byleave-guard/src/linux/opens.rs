@@ -121,6 +121,9 @@ impl State {
         let file = entry.existing()?;
         fs::accessat(CWD, file.path(), Access::WRITE_OK, AtFlags::EACCESS)?;
         let mode = Mode::from_raw_mode(file.status.st_mode);
+        if let Some(role) = self.role_among_settings(subject) {
+            return Ok(opened(self.begin_draft(entry, role, flags, false)?, flags, mode));
+        }
         if let Some((role @ (Role::Pointer | Role::CommonDirectory), _)) =
             git_layout::role(&path, Kind::File, &has_entry)
             && file.status.st_nlink == 1

@@ -55,7 +55,9 @@ impl State {
         Concern { risk, scope }: Concern,
         subject: Subject<'_>,
     ) -> Result<(), Stop> {
-        if self.boundary.grants(risk, subject.path) {
+        if self.boundary.grants(risk, subject.path)
+            || self.boundary.agent.grants(risk, subject.path, subject.kind)
+        {
             return Ok(());
         }
         let is_scope_approved = match self.answers.standing(risk, subject.path) {
@@ -130,6 +132,13 @@ impl State {
         let path = subject.path;
         let (is_inside, is_approved_outside) =
             (self.boundary.root_of(path).is_some(), self.boundary.is_approved_outside(path));
+        let agent = &self.boundary.agent;
+        if agent.state.leaves_alone(path) && !agent.permitted.iter().any(|file| file == path) {
+            return Err(Stop::LeaveToKernel);
+        }
+        if is_inside && !is_approved_outside {
+            self.review_mode(subject)?;
+        }
         if !is_inside {
             if self.boundary.is_tried_in_passing(path) || self.boundary.is_byleaves(path) {
                 if !is_never_missed(path) {
@@ -164,6 +173,27 @@ impl State {
             && (!self.boundary.is_approved_outside(path)
                 || (subject.is_hidden && self.boundary.sensitive.is_secret(path, None)));
         self.review_path(subject, is_secret_by_sight)
+    }
+
+    /// An agent keeps git's records fresh by itself, as with `git status`, so those are no change to the project.
+    fn review_mode(&self, subject: Subject<'_>) -> Result<(), Stop> {
+        let path = subject.path;
+        let asks = self.boundary.agent.asks_about_workspace
+            && !self.boundary.is_agents_state(path)
+            && !path.iter().any(|name| name == ".git");
+        match self.boundary.root_of(path).filter(|_| asks) {
+            Some(root) => {
+                self.require(Concern { risk: Risk::Workspace, scope: root.to_owned() }, subject)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// [`Role::AgentSettings`], if the file is one whose content has to be judged.
+    pub fn role_among_settings(&self, subject: Subject<'_>) -> Option<Role> {
+        let is_judged = subject.kind == Kind::File
+            && self.boundary.agent.state.settings_at(subject.path).is_some();
+        (is_judged && self.review_settings(subject).is_err()).then_some(Role::AgentSettings)
     }
 
     /// As [`Self::review_reach`], for a path that is known to be within it.
@@ -210,7 +240,7 @@ impl State {
         self.require(Concern { risk: Risk::Git, scope: scope.to_owned() }, subject)
     }
 
-    /// Whether one of git's files may go from the one content to the other unasked. `git_directory` is where the
+    /// Whether a file that is judged by its content may go from the one content to the other unasked. `git_directory` is where the
     /// directory that will hold it is now.
     pub fn is_harmless(
         &self,
@@ -234,6 +264,10 @@ impl State {
                         && git_layout::is_harmless_pointer(new, &self.boundary))
             }
             Role::CommonDirectory => new == git_layout::COMMON_DIRECTORY,
+            Role::AgentSettings => {
+                let file = self.boundary.agent.state.settings_at(path);
+                file.is_some_and(|file| file.is_harmless_change(old, new, &self.boundary.roots))
+            }
             Role::Repository | Role::Dangerous => false,
         }
     }
@@ -242,7 +276,7 @@ impl State {
         self.boundary.roots.iter().any(|root| Some(root.as_path()) == pointer.parent())
     }
 
-    /// Returns the role of a file whose content git must not get unjudged.
+    /// Returns the role of a file whose content has to be judged.
     pub fn review_creation(
         &mut self,
         entry: &Entry,
@@ -251,6 +285,9 @@ impl State {
         let leads_to_granted = subject.kind == Kind::Directory
             && self.boundary.granted.iter().any(|it| it.starts_with(subject.path));
         self.review_reach(entry, subject)?;
+        if let Some(role) = self.role_among_settings(subject) {
+            return Ok(Some(role));
+        }
         if !leads_to_granted {
             self.review_settings(subject)?;
         }

@@ -23,8 +23,8 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -48,8 +48,7 @@ pub struct GuardSettings {
 
 enum Message {
     Answered(Box<Question>, Answer),
-    /// With whom to tell when the earlier changes can be undone.
-    NextTurn(Turn, Sender<()>),
+    Amend(Box<dyn FnOnce(&mut Server) + Send>),
     Finish,
 }
 
@@ -71,6 +70,8 @@ impl Mailbox {
 pub struct Guard {
     mailbox: Mailbox,
     thread: Option<JoinHandle<Option<PathBuf>>>,
+    /// Closes once the program has started, or never will.
+    has_started: Mutex<Receiver<()>>,
 }
 
 impl Guard {
@@ -78,23 +79,70 @@ impl Guard {
         let (sender, messages) = channel();
         let mailbox = Mailbox { sender, waker: Waker::new()? };
         let own_mailbox = mailbox.clone();
+        let (starting, has_started) = channel();
         let thread = std::thread::Builder::new().spawn(move || {
             let gate = Arc::clone(&settings.gate);
-            let served = serve(link, settings, own_mailbox, &messages);
+            let served = serve(link, settings, own_mailbox, &messages, starting);
             served
                 .inspect_err(|failure| {
                     gate.note(&format!("the command cannot change any file: {failure}"))
                 })
                 .ok()?
         });
-        Ok(Self { mailbox, thread: Some(thread.doing("start a thread")?) })
+        Ok(Self {
+            mailbox,
+            thread: Some(thread.doing("start a thread")?),
+            has_started: has_started.into(),
+        })
+    }
+
+    /// Does this between two of the program's calls, and waits for it. `None` if the guard has ended.
+    fn amend<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Server) -> T + Send + 'static,
+    ) -> Option<T> {
+        // A message that came before the program has started would be taken for the end.
+        let _ = self.has_started.lock().ok()?.recv();
+        let (done, result) = channel();
+        self.mailbox.send(Message::Amend(Box::new(move |server| _ = done.send(work(server)))));
+        result.recv().ok()
     }
 
     /// Hands the changes so far over to undo. Those that follow belong to another turn.
     pub fn begin_turn(&self, turn: Turn) {
-        let (done, is_done) = channel();
-        self.mailbox.send(Message::NextTurn(turn, done));
-        let _ = is_done.recv();
+        self.amend(|server| {
+            let journal = server.journal.clone().map(|journal| JournalSettings { turn, ..journal });
+            server.change_journal(journal);
+        });
+    }
+
+    /// As [`Self::begin_turn`], for an agent, whose next turn may be another session's.
+    pub fn change_journal(&self, journal: Option<JournalSettings>) {
+        self.amend(|server| server.change_journal(journal));
+    }
+
+    /// Changes what a running agent may change and see. `None` if the guard has ended.
+    pub fn change_reach<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Boundary, &GuardLink) -> T + Send + 'static,
+    ) -> Option<T> {
+        self.amend(|server| {
+            server.recent.forget();
+            change(&mut server.state.boundary, &server.state.link)
+        })
+    }
+
+    /// For the end of an agent's turn, with which the answers to its questions end.
+    pub fn forget_answers(&self) {
+        self.amend(|Server { state, .. }| {
+            state.answers = Answers::default();
+            state.made_outside.clear();
+            for path in std::mem::take(&mut state.boundary.approved_outside) {
+                if let Err(error) = state.link.retract(&path) {
+                    state.gate.note(&error.to_string());
+                }
+            }
+        });
     }
 
     /// Call when the job's processes are gone. Returns the last path outside the profile that it could not write, and
@@ -132,6 +180,7 @@ fn serve(
     settings: GuardSettings,
     mailbox: Mailbox,
     messages: &Receiver<Message>,
+    starting: Sender<()>,
 ) -> Result<Option<PathBuf>> {
     let GuardSettings { boundary, journal, lock_file, made, gate } = settings;
     let doing = "start the write guard";
@@ -144,6 +193,7 @@ fn serve(
     let Some(listener) = has_started.then(|| link.take_listener()).flatten() else {
         return Ok(None);
     };
+    drop(starting);
     let private_home = boundary.private_home.as_ref().and_then(|home| rustix::fs::stat(home).ok());
     let secrets = boundary.secrets.iter().flat_map(|secret| secret.symlink_metadata());
     let state = State {
@@ -224,7 +274,7 @@ impl Server {
                         Message::Answered(question, answer) => {
                             self.follow_answer(*question, &answer)
                         }
-                        Message::NextTurn(turn, _done) => self.begin_turn(turn),
+                        Message::Amend(amend) => amend(self),
                         Message::Finish => return Ok(()),
                     }
                 }
@@ -257,7 +307,9 @@ impl Server {
         if trapped.open_file().is_some_and(|number| thread.has_open_for_writing(number)) {
             return Err(Stop::LeaveToKernel);
         }
+        let agent = Arc::clone(&self.state.boundary.agent);
         let caller = Caller {
+            agent: &agent,
             thread: &thread,
             recent: &self.recent,
             private_home: self.private_home.as_ref(),
@@ -303,16 +355,18 @@ impl Server {
     }
 
     fn ask_next(&mut self) {
-        let Some((_, question)) = self.waiting.first().filter(|_| self.asking.is_none()) else {
+        let Some((call, question)) = self.waiting.first().filter(|_| self.asking.is_none()) else {
             return;
         };
+        let process = call.thread;
         let (question, gate, mailbox) =
             (question.clone(), Arc::clone(&self.state.gate), self.mailbox.clone());
         let started = Waker::new().ok().and_then(|withdrawal| {
             self.asking = Some((question.clone(), Arc::clone(&withdrawal)));
             let ask = move || {
-                let ask =
-                    std::panic::AssertUnwindSafe(|| gate.ask(&question, withdrawal.0.as_fd()));
+                let ask = std::panic::AssertUnwindSafe(|| {
+                    gate.ask(&question, process, withdrawal.0.as_fd())
+                });
                 let answer = std::panic::catch_unwind(ask).unwrap_or(Answer::Refused);
                 mailbox.send(Message::Answered(question, answer));
             };
@@ -373,12 +427,10 @@ impl Server {
         }
     }
 
-    fn begin_turn(&mut self, turn: Turn) {
+    fn change_journal(&mut self, journal: Option<JournalSettings>) {
         let _ = self.settle_drafts(false);
         self.finish_journal();
-        if let Some(journal) = &mut self.journal {
-            journal.turn = turn;
-        }
+        self.journal = journal;
     }
 
     fn finish_journal(&mut self) {

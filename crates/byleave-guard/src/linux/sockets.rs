@@ -69,8 +69,11 @@ impl State {
             }
         }
         let ours = self.link.sockets().map_err(|_| Errno::NETUNREACH)?;
-        self.gate
-            .connect(SocketAddr::new(ip, address.port()), PendingConnection::begin(socket, ours)?);
+        self.gate.connect(
+            SocketAddr::new(ip, address.port()),
+            caller.thread.id,
+            PendingConnection::begin(socket, ours)?,
+        );
         reply_to(blocks, Err(Errno::INPROGRESS))
     }
 

@@ -62,3 +62,8 @@ pub fn path_of_descriptor(file: &impl std::os::fd::AsRawFd) -> std::path::PathBu
 pub fn describes_processes(path: &Path) -> bool {
     path.starts_with("/proc")
 }
+
+/// Whether it lies where the kernel shows devices and processes, of which each sandbox has its own.
+pub fn is_kernels(path: &Path) -> bool {
+    ["/dev", "/proc", "/sys"].iter().any(|directory| path.starts_with(directory))
+}

@@ -18,6 +18,11 @@ pub fn leave_to_other_threads(signals: &[Signal]) {
     let _ = set_of(signals).thread_block();
 }
 
+/// For a process that a thread has started which leaves them to others.
+pub fn take_back(signals: &[Signal]) {
+    let _ = set_of(signals).thread_unblock();
+}
+
 /// Ends the process as the signal would have, so that a calling shell sees the true cause.
 pub fn die_by(signal: i32) -> ! {
     if let Some(signal) = Signal::from_named_raw(signal) {

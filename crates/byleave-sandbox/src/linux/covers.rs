@@ -9,7 +9,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub struct Covers(View);
+#[derive(Clone)]
+pub struct Covers {
+    in_place: View,
+    /// Those of the files that the program may see for now.
+    lifted: View,
+}
 
 /// A file that was without its cover for a moment.
 pub struct Exposed {
@@ -29,13 +34,41 @@ impl Covers {
                     _ => false,
                 }
         };
-        Self(view.iter().filter(is_cover).map(|(path, it)| (path.clone(), it.clone())).collect())
+        let covers = view.iter().filter(is_cover).map(|(path, it)| (path.clone(), it.clone()));
+        Self { in_place: covers.collect(), lifted: View::new() }
+    }
+
+    /// For a cover that is mounted, or that the next renewal is to mount.
+    pub fn insert(&mut self, path: PathBuf, mount: Mount) {
+        self.in_place.insert(path, mount);
+    }
+
+    /// Shows the file behind a cover. Says whether there was one.
+    pub fn lift(&mut self, path: &Path) -> io::Result<bool> {
+        if let Some(mount) = self.in_place.remove(path) {
+            self.lifted.insert(path.to_owned(), mount);
+            root::unmount(path)?;
+        }
+        Ok(self.lifted.contains_key(path))
+    }
+
+    /// Undoes [`Self::lift`].
+    pub fn lower(&mut self, path: &Path) -> io::Result<()> {
+        let Some(mount) = self.lifted.remove(path) else { return Ok(()) };
+        self.in_place.insert(path.to_owned(), mount.clone());
+        root::cover(path, &mount)
+    }
+
+    /// For a tree that is no longer shown.
+    pub fn forget_below(&mut self, directory: &Path) {
+        self.in_place.retain(|path, _| !path.starts_with(directory));
+        self.lifted.retain(|path, _| !path.starts_with(directory));
     }
 
     /// Makes those that this mount namespace lacks, given that it was built with the `older` ones.
     pub fn add_to(&self, older: &Self) -> io::Result<()> {
-        for (path, mount) in &self.0 {
-            let old = older.0.get(path);
+        for (path, mount) in &self.in_place {
+            let old = older.in_place.get(path);
             let is_to_hide = mount.hides() && !old.is_some_and(Mount::hides);
             match mount {
                 _ if is_to_hide => root::cover(path, &Mount::Hide)?,
@@ -49,13 +82,13 @@ impl Covers {
     }
 
     pub fn hidden(&self) -> impl Iterator<Item = &PathBuf> {
-        self.0.iter().filter(|(_, mount)| **mount == Mount::Hide).map(|(path, _)| path)
+        self.in_place.iter().filter(|(_, mount)| **mount == Mount::Hide).map(|(path, _)| path)
     }
 
     /// Makes those again that have gone.
     pub fn renew(&self) -> io::Result<Vec<Exposed>> {
         let mut exposed = Vec::new();
-        for (path, mount) in &self.0 {
+        for (path, mount) in &self.in_place {
             if let Some(file) = root::uncovered(path) {
                 root::cover(path, mount)?;
                 exposed.push(Exposed { file, is_hidden: mount.hides() });

@@ -8,6 +8,7 @@ use super::shown::{self, Shown};
 use super::{network, root};
 use crate::error::{Error, Step};
 use crate::spec::{Breach, Spec};
+use crate::view::{Extension, Mount};
 use byleave_host::channel::Channel;
 use byleave_host::os::confinement::GIT_SOCKET;
 use byleave_host::wait;
@@ -102,19 +103,58 @@ impl<'a> Sandboxed<'a> {
         Ok(())
     }
 
+    fn extend(&mut self, extension: &Extension) -> std::io::Result<()> {
+        let covers = Rc::make_mut(&mut self.covers);
+        if covers.lift(&extension.path)? {
+            return Ok(());
+        }
+        self.shown.extend(extension)?;
+        for (path, mount) in &extension.covers {
+            covers.insert(path.to_path_buf(), mount.clone());
+        }
+        Ok(())
+    }
+
+    fn retract(&mut self, path: &Path) -> std::io::Result<()> {
+        let covers = Rc::make_mut(&mut self.covers);
+        covers.lower(path)?;
+        if self.shown.retract(path)? {
+            covers.forget_below(path);
+        }
+        Ok(())
+    }
+
+    fn change_mounts(
+        &mut self,
+        path: &Path,
+        change: impl FnOnce(&mut Self) -> std::io::Result<()>,
+    ) -> Result<Vec<OwnedFd>, Error> {
+        let changed = change(self);
+        // That has changed the mounts, and lost none.
+        let _ = wait::for_events(
+            &mut [PollFd::new(&self.mounts, PollFlags::PRI)],
+            Some(Duration::ZERO),
+        );
+        changed
+            .step(format_args!("change how the sandbox shows {}", path.display()))
+            .map(|()| Vec::new())
+    }
+
     /// Carries out the guard's next order.
     pub fn obey_guard(&mut self) -> Result<(), Breach> {
         let Some(guard) = self.guard.clone() else { return Ok(()) };
         let reply = match guard.receive() {
             Ok(GuardOrder::Show(order)) => {
-                let shown = self.shown.show(&order);
-                // That has changed the mounts, and lost none.
-                let _ = wait::for_events(
-                    &mut [PollFd::new(&self.mounts, PollFlags::PRI)],
-                    Some(Duration::ZERO),
-                );
-                shown.step(format_args!("show {} in the sandbox", order.path)).map(|()| Vec::new())
+                self.change_mounts(&order.path, |it| it.shown.show(&order))
             }
+            Ok(GuardOrder::Extend(extension)) => {
+                self.change_mounts(&extension.path, |it| it.extend(&extension))
+            }
+            Ok(GuardOrder::Retract(path)) => self.change_mounts(&path, |it| it.retract(&path)),
+            Ok(GuardOrder::Hide(path)) => self.change_mounts(&path, |it| {
+                Rc::make_mut(&mut it.covers).insert(path.to_path_buf(), Mount::Hide);
+                root::cover(&path, &Mount::Hide)
+            }),
             Ok(GuardOrder::Rewrite { path, content }) => {
                 let rewritten = shown::rewrite(&root::stand_in(root::COPIES, &path), &content);
                 rewritten.step(format_args!("show {path} in the sandbox")).map(|()| Vec::new())

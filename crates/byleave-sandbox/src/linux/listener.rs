@@ -9,6 +9,7 @@ use super::other_calls::{self, OtherCall};
 use super::sys;
 use crate::error::{Error, Step};
 use crate::spec::Traps;
+use crate::view::Extension;
 use byleave_host::channel::Channel;
 use byleave_host::os::machine::kernel_setting;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W};
@@ -133,6 +134,20 @@ impl GuardLink {
     /// Gives the program new content in place of a redacted file.
     pub fn rewrite(&self, path: &Path, content: String) -> Result<(), Error> {
         self.order(&GuardOrder::Rewrite { path: path.into(), content }).map(|[]| ())
+    }
+
+    pub fn extend(&self, extension: Extension) -> Result<(), Error> {
+        self.order(&GuardOrder::Extend(extension)).map(|[]| ())
+    }
+
+    /// Hides a file that has become a secret since the program started.
+    pub fn hide(&self, path: &Path) -> Result<(), Error> {
+        self.order(&GuardOrder::Hide(path.into())).map(|[]| ())
+    }
+
+    /// Takes back what [`Self::show`] and [`Self::extend`] have put at a path or below it.
+    pub fn retract(&self, path: &Path) -> Result<(), Error> {
+        self.order(&GuardOrder::Retract(path.into())).map(|[]| ())
     }
 
     /// Returns once each hidden file that the host has replaced is hidden again.

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Step};
 use crate::spec::{Spec, Streams};
-use crate::view::{Layered, Mount};
+use crate::view::{Extension, Layered, Mount};
 use byleave_core::text::OsText;
 use byleave_host::channel::Channel;
 use serde::{Deserialize, Serialize};
@@ -51,6 +51,11 @@ pub enum GuardOrder {
         content: String,
     },
     RenewCovers,
+    Extend(Extension),
+    /// Hides a file that has become a secret since the root was built.
+    Hide(OsText),
+    /// Takes back what was shown at a path or below it, since the root was built.
+    Retract(OsText),
     /// The reply has two IPv4 sockets of the sandbox's network.
     Sockets,
 }

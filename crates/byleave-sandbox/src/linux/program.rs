@@ -157,6 +157,21 @@ impl AsFd for Program {
     }
 }
 
+impl Report {
+    /// What a relay has to know of it. With no report, the program is gone.
+    pub fn into_event(report: Option<Self>) -> Option<Event> {
+        match report {
+            Some(Self::Stopped) => Some(Event::Stopped),
+            Some(Self::WantsTerminal) => Some(Event::WantsTerminal),
+            Some(Self::Listening(_) | Self::ReadHidden(_)) => None,
+            Some(Self::Exited { status, was_signalled, .. }) => {
+                Some(Event::Ended { status, was_signalled })
+            }
+            _ => Some(Event::Ended { status: relay::KILLED, was_signalled: false }),
+        }
+    }
+}
+
 impl relay::Program for Program {
     fn control(&self, control: Control) {
         self.order(&match control {
@@ -168,15 +183,7 @@ impl relay::Program for Program {
     }
 
     fn next_event(&mut self) -> Option<Event> {
-        match self.next_report() {
-            Some(Report::Stopped) => Some(Event::Stopped),
-            Some(Report::WantsTerminal) => Some(Event::WantsTerminal),
-            Some(Report::Listening(_) | Report::ReadHidden(_)) => None,
-            Some(Report::Exited { status, was_signalled, .. }) => {
-                Some(Event::Ended { status, was_signalled })
-            }
-            _ => Some(Event::Ended { status: relay::KILLED, was_signalled: false }),
-        }
+        Report::into_event(self.next_report())
     }
 }
 

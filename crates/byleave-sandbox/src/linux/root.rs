@@ -106,6 +106,20 @@ pub fn uncovered(path: &Path) -> Option<std::fs::Metadata> {
         .filter(|_| !attributes.contains(rustix::fs::StatxAttributes::MOUNT_ROOT))
 }
 
+/// From inside: takes away the last mount that was made at a path, if there is one.
+pub fn unmount(path: &Path) -> io::Result<()> {
+    match mount::unmount(path, mount::UnmountFlags::DETACH | mount::UnmountFlags::NOFOLLOW) {
+        Ok(()) | Err(Errno::INVAL | Errno::NOENT) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// What [`Mount::Hide`] puts in the place of a directory, not yet mounted anywhere.
+pub fn empty_directory() -> io::Result<OwnedFd> {
+    let attributes = MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_RDONLY;
+    Ok(new_mount("tmpfs", &[("mode", "755")], attributes)?)
+}
+
 /// From inside: hides or protects a file again.
 pub fn cover(path: &Path, mount: &Mount) -> io::Result<()> {
     let mut root = Root { top: locate(CWD, Path::new("/"))?, to_make_read_only: Vec::new() };
@@ -168,7 +182,7 @@ pub fn locate(base: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
     )
 }
 
-fn is_directory(fd: &OwnedFd) -> io::Result<bool> {
+pub fn is_directory(fd: &OwnedFd) -> io::Result<bool> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode).is_dir())
 }
 

@@ -48,6 +48,7 @@ fn effects_of(question: &Question) -> Vec<Effect> {
         Risk::Socket => return vec![Effect::Socket { path: path() }],
         Risk::Byleaves => Place::Own,
         Risk::Outside => Place::Outside,
+        Risk::Workspace => Place::Workspace,
         Risk::Secret => Place::Secret,
         Risk::Settings | Risk::Git => Place::Protected,
         Risk::Unkept => Place::Unkept,
@@ -57,6 +58,23 @@ fn effects_of(question: &Question) -> Vec<Effect> {
 }
 
 impl Changes {
+    pub fn new(
+        questions: &Arc<Questions>,
+        connections: &Arc<Connections>,
+        ports: &Arc<Ports>,
+    ) -> Self {
+        Self {
+            questions: Arc::clone(questions),
+            connections: Arc::clone(connections),
+            ports: Arc::clone(ports),
+            mount_points: Weak::new(),
+            further_points: Mutex::default(),
+            is_lone: false,
+            reported: Mutex::default(),
+            is_unanswered: false.into(),
+        }
+    }
+
     fn action(&self, question: &Question) -> Action {
         let (tool, field) = if question.risk == Risk::Socket {
             ("connect", "connect to")
@@ -64,7 +82,7 @@ impl Changes {
             ("write", "change")
         };
         let fields = serde_json::json!({ field: question.path.display().to_string() });
-        let explanation = self.questions.explanation(&explain(question, &self.questions.command));
+        let explanation = self.questions.explanation(&explain(question, &self.questions));
         let exhibits = [explanation].into_iter().chain(question.exhibits.clone()).collect();
         Action { exhibits, ..self.questions.action(tool, fields, effects_of(question)) }
     }
@@ -74,7 +92,7 @@ impl Changes {
         if self.questions.command.language().is_some() {
             return Ok((Answer::Rejected, "Submitted code can change only ordinary files.".into()));
         }
-        let asking = self.questions.new_call();
+        let asking = self.questions.new_call()?;
         let unattended = asking.unattended || self.is_unanswered.load(Ordering::Relaxed);
         let wait = asking.wait.or(self.is_lone.then_some(LONE_WAIT_SECONDS));
         let asking =
@@ -85,7 +103,9 @@ impl Changes {
             Ruling::Allowed => (Answer::Allowed, String::new()),
             Ruling::Approved => (Answer::Approved, String::new()),
             Ruling::Refused { refusal, was_asked } => {
-                self.is_unanswered.fetch_or(was_asked && !refusal.decided, Ordering::Relaxed);
+                // An agent goes on for hours, and its user comes back.
+                let has_run_out = was_asked && !refusal.decided && self.questions.agent.is_none();
+                self.is_unanswered.fetch_or(has_run_out, Ordering::Relaxed);
                 (if was_asked { Answer::Rejected } else { Answer::Refused }, refusal.reason)
             }
         })
@@ -93,18 +113,22 @@ impl Changes {
 }
 
 /// What a person needs to know beside the path and the diff. Each line is one that byleave has written.
-fn explain(question: &Question, command: &Action) -> String {
-    let mut lines = vec![format!("A running command is about to {}.", question.doing)];
+fn explain(question: &Question, Questions { agent, command, .. }: &Questions) -> String {
+    let (who, end) = match agent {
+        Some(agent) => ("The agent", agent.end_of_answers()),
+        None => ("A running command", "the command ends"),
+    };
+    let mut lines = vec![format!("{who} is about to {}.", question.doing)];
     let scope = question.scope.as_ref().map(|scope| scope.display());
     lines.push(match (scope, question.risk) {
         (None, _) => "Allowing it once covers exactly this change.".into(),
-        (_, Risk::Socket) => "Allowing it covers any connection to this socket until the command ends.".into(),
+        (_, Risk::Socket) => format!("Allowing it covers any connection to this socket until {end}."),
         (Some(scope), Risk::Unkept) => format!("Allowing it also covers whatever else it loses in {scope}."),
         (Some(scope), Risk::Outside) => format!(
-            "Allowing it covers any change to {scope} until the command ends, agent and editor settings included."
+            "Allowing it covers any change to {scope} until {end}, agent and editor settings included."
         ),
         (Some(scope), _) => format!(
-            "Allowing it covers any change to {scope} until the command ends. What it will write is not known yet."
+            "Allowing it covers any change to {scope} until {end}. What it will write is not known yet."
         ),
     });
     if question.reveals {
@@ -121,19 +145,21 @@ fn from_directory(sentence: &str, command: &Action) -> String {
 }
 
 impl Gate for Changes {
-    fn ask(&self, question: &Question, withdrawal: BorrowedFd<'_>) -> Answer {
-        let (answer, reason) = match self.submit(question, withdrawal) {
-            Ok(answered) => answered,
-            Err(_) if byleave_host::wait::has_input(withdrawal) => return Answer::Withdrawn,
-            Err(failure) => (Answer::Rejected, failure.to_string()),
-        };
+    fn ask(&self, question: &Question, process: u32, withdrawal: BorrowedFd<'_>) -> Answer {
+        let (answer, reason) =
+            match self.connections.act_for(process, || self.submit(question, withdrawal)) {
+                Ok(answered) => answered,
+                Err(_) if byleave_host::wait::has_input(withdrawal) => return Answer::Withdrawn,
+                Err(failure) => (Answer::Rejected, failure.to_string()),
+            };
         let mut reported = lock(&self.reported);
         let scope = question.scope.as_ref().unwrap_or(&question.path);
         if matches!(answer, Answer::Refused | Answer::Rejected)
             && reported.len() < MAX_REPORTED
             && reported.insert(scope.clone())
         {
-            let mut note = format!("the command was not allowed to {}. {reason}", question.doing);
+            let who = if self.questions.agent.is_some() { "the agent" } else { "the command" };
+            let mut note = format!("{who} was not allowed to {}. {reason}", question.doing);
             if reason.starts_with(UNATTENDED) {
                 let key = if question.risk == Risk::Socket { "socket" } else { "write" };
                 note += &format!(" A `{key}` rule in the user's policy can allow it.");
@@ -160,8 +186,8 @@ impl Gate for Changes {
         }
     }
 
-    fn connect(&self, address: SocketAddr, connection: PendingConnection) {
-        self.connections.dial(address, connection);
+    fn connect(&self, address: SocketAddr, process: u32, connection: PendingConnection) {
+        self.connections.dial(address, process, connection);
     }
 
     fn leads_into_session(&self, port: u16) -> bool {

@@ -16,7 +16,7 @@ use byleave_core::scan::WorkspaceScan;
 use byleave_core::text::OsText;
 use byleave_core::{Failure, Result};
 use byleave_git::{Remotes, Setting};
-use byleave_guard::Boundary;
+use byleave_guard::{Boundary, MadeDirectories};
 use byleave_host::home::{Home, scratch_root};
 use byleave_host::programs::HostPrograms;
 use byleave_protocol::call::GrantDetails;
@@ -33,6 +33,38 @@ pub struct Outside {
     pub programs: HostPrograms,
     pub credentials: Option<Credentials>,
     pub remotes: Option<Remotes>,
+}
+
+impl Outside {
+    pub fn new(
+        grant: &GrantDetails,
+        plan: &Plan,
+        programs: &HostPrograms,
+        made: &MadeDirectories,
+    ) -> Self {
+        let GrantDetails { action, session, credentials, .. } = grant;
+        let trust = &plan.trust;
+        let credentials = trust
+            .authority
+            .clone()
+            .map(|authority| Credentials::new(credentials.clone(), authority, trust.users.clone()));
+        // A command can move a repository that the session has made, and in the plain tier it can make any.
+        let repository =
+            plan.outer_repository.as_deref().unwrap_or(&session.workspace).join(".git");
+        let is_users =
+            Tier::here() == Tier::Guarded && repository.exists() && !made.has(&repository);
+        let setting = Setting {
+            programs: programs.clone(),
+            repository: is_users.then_some(repository),
+            redacted: plan.boundary.redacted.clone(),
+            trust: trust.users.clone(),
+        };
+        Self {
+            programs: programs.clone(),
+            credentials,
+            remotes: action.language().is_none().then(|| Remotes::new(setting)),
+        }
+    }
 }
 
 pub struct Confined {
@@ -124,8 +156,12 @@ impl<'a> Confining<'a> {
             authority,
             scan: &scan,
             shell_files,
+            agent: None,
         })?;
-        let (mount_points, outside) = (self.reserve_mount_points(&plan)?, self.outside(&plan));
+        let (mount_points, outside) = (
+            self.reserve_mount_points(&plan)?,
+            Outside::new(grant, &plan, programs, &supervisor.made),
+        );
 
         spec.env = environment::for_sandbox(profile, &session.home, credentials, &plan);
         spec.traps = match (Tier::here(), tier) {
@@ -177,32 +213,6 @@ impl<'a> Confining<'a> {
             }
         };
         reserved.make_way().map(|()| Some(reserved))
-    }
-
-    fn outside(&self, plan: &Plan) -> Outside {
-        let GrantDetails { action, session, credentials, .. } = self.grant;
-        let trust = &plan.trust;
-        let credentials = trust
-            .authority
-            .clone()
-            .map(|authority| Credentials::new(credentials.clone(), authority, trust.users.clone()));
-        // A command can move a repository that the session has made, and in the plain tier it can make any.
-        let repository =
-            plan.outer_repository.as_deref().unwrap_or(&session.workspace).join(".git");
-        let is_users = Tier::here() == Tier::Guarded
-            && repository.exists()
-            && !self.supervisor.made.has(&repository);
-        let setting = Setting {
-            programs: self.programs.clone(),
-            repository: is_users.then_some(repository),
-            redacted: plan.boundary.redacted.clone(),
-            trust: trust.users.clone(),
-        };
-        Outside {
-            programs: self.programs.clone(),
-            credentials,
-            remotes: action.language().is_none().then(|| Remotes::new(setting)),
-        }
     }
 }
 

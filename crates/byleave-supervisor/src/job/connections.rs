@@ -3,7 +3,7 @@
 use super::confine::Outside;
 use super::credential_values::CredentialValues;
 use super::json_layout;
-use super::questions::{Questions, Ruling};
+use super::questions::{HostStanding, Questions, Ruling};
 use crate::lock;
 use crate::sandboxes::Member;
 use byleave_core::action::{Action, Exhibit, ExhibitKind};
@@ -16,7 +16,7 @@ use byleave_git::Remotes;
 use byleave_host::caller::Caller;
 use byleave_protocol::call::CallContext;
 use byleave_proxy::{ApiCall, ConnectPolicy, Credentials, Destination, Names};
-use byleave_sandbox::{GitListener, Network, PendingConnection, ProxyListener};
+use byleave_sandbox::{GitListener, Network, PendingConnection, Program, ProxyListener};
 use serde_json::json;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::{Shutdown, SocketAddr, TcpStream};
@@ -32,6 +32,9 @@ const MAX_DESTINATIONS: usize = 1000;
 /// Of a call's body. The digest stands for the rest.
 const MAX_SHOWN: usize = 256 << 10;
 
+/// The reason for a refusal that nobody has to hear of.
+const NOT_NEEDED: &str = "the agent does without this host";
+
 /// With the time at which it runs out, if it does.
 type Verdict = Option<(Result<(), String>, Option<Instant>)>;
 
@@ -40,6 +43,17 @@ pub struct Listeners {
     pub proxy: ProxyListener,
     pub git: GitListener,
     pub network: Arc<Network>,
+}
+
+impl Listeners {
+    /// `None` for a program on the host.
+    pub fn take(program: &mut Program) -> Option<Self> {
+        Some(Self {
+            proxy: program.proxy.take()?,
+            git: program.git.take()?,
+            network: program.network.clone()?,
+        })
+    }
 }
 
 pub struct Connections {
@@ -107,10 +121,10 @@ impl Connections {
     /// Given which of the sources are readable.
     pub fn accept(self: &Arc<Self>, [for_proxy, for_git, for_name_server]: [bool; 3]) {
         if for_proxy && let Ok((client, _)) = self.listeners.proxy.listener.accept() {
-            self.on_thread(|connections| connections.serve_proxy(client));
+            self.on_thread(self.caller.pid, |connections| connections.serve_proxy(client));
         }
         if for_git && let Some(helper) = self.listeners.git.accept() {
-            self.on_thread(move |connections| {
+            self.on_thread(self.caller.pid, move |connections| {
                 if let Some(remotes) = &connections.remotes {
                     remotes.serve(&helper, connections);
                 }
@@ -122,14 +136,19 @@ impl Connections {
     }
 
     /// For a program that knows no proxy.
-    pub fn dial(self: &Arc<Self>, address: SocketAddr, connection: PendingConnection) {
+    pub fn dial(
+        self: &Arc<Self>,
+        address: SocketAddr,
+        process: u32,
+        connection: PendingConnection,
+    ) {
         let destination = self.names.destination(address);
-        self.on_thread(move |connections| {
+        self.on_thread(process, move |connections| {
             _ = byleave_proxy::serve_dialled(&destination, || connection.complete(), connections)
         });
     }
 
-    fn on_thread(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) {
+    fn on_thread(self: &Arc<Self>, pid: u32, work: impl FnOnce(&Self) + Send + 'static) {
         if Arc::strong_count(self) > MAX_OPEN {
             return self.report(&format!(
                 "a connection was refused, because the command has {MAX_OPEN} open"
@@ -137,7 +156,28 @@ impl Connections {
         }
         let connections = Arc::clone(self);
         let _ = std::thread::Builder::new()
-            .spawn(move || connections.caller.act_for(|| work(&connections)));
+            .spawn(move || connections.act_for(pid, || work(&connections)));
+    }
+
+    /// Works with the job's environment, for one of its processes.
+    pub fn act_for<T>(&self, pid: u32, work: impl FnOnce() -> T) -> T {
+        Arc::new(Caller { pid, ..Caller::clone(&self.caller) }).act_for(work)
+    }
+
+    /// For the start of an agent's turn. What was refused in the last one may be asked about again.
+    pub fn forget_refusals(&self) {
+        let is_refused = |slot: &Mutex<Verdict>| {
+            slot.try_lock().is_ok_and(|it| matches!(*it, Some((Err(_), _))))
+        };
+        lock(&self.verdicts).retain(|_, slot| !is_refused(slot));
+        lock(&self.reported).clear();
+    }
+
+    fn standing_of(&self, destination: &Destination) -> HostStanding {
+        self.questions
+            .agent
+            .as_ref()
+            .map_or(HostStanding::Unknown, |agent| agent.standing_of(destination))
     }
 
     fn serve_proxy(&self, client: TcpStream) {
@@ -176,9 +216,13 @@ impl Connections {
         &self,
         destination: &Destination,
         name: Option<&Destination>,
-        unattended: bool,
+        never_asks: bool,
     ) -> Verdict {
         let mut fields = json!({ "connect to": destination.to_string() });
+        if let Some(agent) = &self.questions.agent {
+            fields["for"] = agent.asker(Some(destination)).into();
+            fields["until"] = "the agent ends".into();
+        }
         if let Some(name) = name {
             fields["because"] =
                 format!("{} leads to this address, which is not public", name.host).into();
@@ -186,8 +230,10 @@ impl Connections {
         let effects =
             vec![Effect::Connect { domain: destination.host.clone(), port: destination.port }];
         let action = self.questions.action("connect", fields, effects.clone());
-        let ruling =
-            self.questions.ask(CallContext { unattended, ..self.questions.new_call() }, action);
+        let ruling = self.questions.new_call().and_then(|asking| {
+            self.questions
+                .ask(CallContext { unattended: asking.unattended || never_asks, ..asking }, action)
+        });
         let briefly = Some(Instant::now() + BURST);
         Some(match ruling {
             Ok(Ruling::Allowed) => (Ok(()), briefly),
@@ -206,6 +252,16 @@ impl Connections {
                 .then_some(())
                 .ok_or_else(|| "It is not among the job's hosts.".into());
         }
+        // A person's yes to a fetch covers where its name leads, unless that is a cloud's metadata service.
+        let is_link_local = destination.host.starts_with("169.254.");
+        match (self.standing_of(name.unwrap_or(destination)), name) {
+            (HostStanding::Own, _) | (HostStanding::Permitted { .. }, None) => return Ok(()),
+            (HostStanding::Permitted { is_approved: true }, Some(_)) if !is_link_local => {
+                return Ok(());
+            }
+            (HostStanding::TriedInPassing, _) => return Err(NOT_NEEDED.into()),
+            _ => {}
+        }
         let mut verdicts = lock(&self.verdicts);
         if verdicts.len() >= MAX_DESTINATIONS && !verdicts.contains_key(destination) {
             return Err(format!("one command can connect to {MAX_DESTINATIONS} hosts"));
@@ -217,7 +273,7 @@ impl Connections {
             .as_ref()
             .is_none_or(|(_, until)| until.is_some_and(|until| Instant::now() >= until))
         {
-            *verdict = self.ask(destination, name, self.questions.asking.unattended);
+            *verdict = self.ask(destination, name, false);
         }
         verdict.as_ref().map_or(Err(String::new()), |(verdict, _)| verdict.clone())
     }
@@ -225,11 +281,9 @@ impl Connections {
     /// For what a yes covers exactly once. `key` is that of a rule for it.
     fn ask_once(&self, action: Action, key: &str) -> Result<(), String> {
         let effects = action.effects.clone();
-        match self
-            .questions
-            .ask(self.questions.new_call(), action)
-            .map_err(|failure| failure.cause)?
-        {
+        let ruling =
+            self.questions.new_call().and_then(|asking| self.questions.ask(asking, action));
+        match ruling.map_err(|failure| failure.cause)? {
             Ruling::Allowed | Ruling::Approved => Ok(()),
             Ruling::Refused { refusal, .. } => Err(with_remedy(refusal.reason, key, &effects)),
         }
@@ -245,6 +299,10 @@ impl ConnectPolicy for Connections {
     fn has_approved(&self, address: &Destination) -> bool {
         if let Some(is_declared) = self.is_declared(address) {
             return is_declared;
+        }
+        // Looking takes a session and leaves a row in the history, which an agent's own provider should not.
+        if self.questions.agent.is_some() {
+            return false;
         }
         let slot = Arc::clone(lock(&self.verdicts).entry(address.clone()).or_default());
         let verdict = lock(&slot);
@@ -311,7 +369,10 @@ impl ConnectPolicy for Connections {
 
     fn report(&self, refusal: &str) {
         let mut reported = lock(&self.reported);
-        if reported.len() < MAX_DESTINATIONS && reported.insert(refusal.to_owned()) {
+        if !refusal.ends_with(NOT_NEEDED)
+            && reported.len() < MAX_DESTINATIONS
+            && reported.insert(refusal.to_owned())
+        {
             self.questions.notices.note(refusal);
         }
     }

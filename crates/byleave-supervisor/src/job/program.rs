@@ -6,8 +6,10 @@ use byleave_core::code::Language;
 use byleave_core::mode::Mode;
 use byleave_core::session::Session;
 use byleave_core::text::OsText;
+use byleave_host::caller;
+use byleave_host::os::confinement::is_seen_by;
 use byleave_sandbox::Spec;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Where a shell reports its last directory, or submitted code has its source.
 const EXTRA_FD: i32 = Spec::EXTRA_FD;
@@ -24,7 +26,11 @@ pub fn shell_setup(adapters: &dyn Adapters, session: &Session, run: &Run) -> Opt
     if is_exact || !matches!(run.program, Program::Line(_)) {
         return None;
     }
-    adapters.shell_setup(&session.agent)
+    let setup = adapters.shell_setup(&session.agent)?;
+    // A confined agent must not come by a file by naming it as one of its shell's.
+    let is_its_own =
+        |file: &PathBuf| caller::confined().is_none_or(|confined| is_seen_by(confined.pid, file));
+    setup.files.iter().all(is_its_own).then_some(setup)
 }
 
 pub fn argv(run: &Run, setup: Option<&ShellSetup>, reports_directory: bool) -> Vec<OsText> {

@@ -1,7 +1,6 @@
-//! The way by which a running job asks for more: a change, a connection, a push or a call with a credential.
+//! The way by which a running job, or an agent in its own sandbox, asks for more: a change, a connection, a push or a call with a credential.
 
 use super::notices::Notices;
-use super::prepare::JobRequest;
 use crate::{gate, lock};
 use byleave_core::action::{Action, Exhibit, ExhibitKind};
 use byleave_core::effect::Effect;
@@ -12,6 +11,7 @@ use byleave_host::home::Home;
 use byleave_host::os::waker::Waker;
 use byleave_protocol::Client;
 use byleave_protocol::call::{CallContext, Claim, Claimed, GrantDetails, Outcome, Refusal, Submit};
+use byleave_proxy::Destination;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -26,9 +26,35 @@ pub enum Ruling {
     },
 }
 
+/// How a host stands to an agent's own sandbox, before any rule is looked at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HostStanding {
+    /// Its provider or its editor.
+    Own,
+    /// A tool call that has passed the gate is about to fetch from it.
+    Permitted {
+        is_approved: bool,
+    },
+    /// It only sends reports there, and does without.
+    TriedInPassing,
+    Unknown,
+}
+
+/// An agent in its own sandbox. Unlike a job, it outlasts turns and sessions, and its processes are several parties.
+pub trait ConfinedAgent: Send + Sync {
+    /// For the session that it is at work in.
+    fn asking(&self) -> Result<CallContext>;
+    /// Names the part of the agent that this thread acts for.
+    fn asker(&self, destination: Option<&Destination>) -> String;
+    /// Completes "until …", for how long a yes to a change holds.
+    fn end_of_answers(&self) -> &'static str;
+    fn standing_of(&self, destination: &Destination) -> HostStanding;
+}
+
 pub struct Questions {
     home: Home,
-    pub asking: CallContext,
+    asking: CallContext,
+    pub agent: Option<Arc<dyn ConfinedAgent>>,
     pub command: Action,
     pub notices: Arc<Notices>,
     count: AtomicU64,
@@ -38,12 +64,14 @@ pub struct Questions {
 
 impl Questions {
     pub fn new(
-        request: &JobRequest<'_>,
+        home: &Home,
         grant: &GrantDetails,
         notices: &Arc<Notices>,
+        agent: Option<Arc<dyn ConfinedAgent>>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            home: request.home.clone(),
+            home: home.clone(),
+            agent,
             asking: CallContext { of_job: true, key: None, ..grant.asking.clone() },
             command: grant.action.clone(),
             notices: Arc::clone(notices),
@@ -53,10 +81,11 @@ impl Questions {
     }
 
     /// For a question of its own, which replaces no other.
-    pub fn new_call(&self) -> CallContext {
-        let call =
-            format!("{} {}", self.asking.call, self.count.fetch_add(1, Ordering::Relaxed)).into();
-        CallContext { call, ..self.asking.clone() }
+    pub fn new_call(&self) -> Result<CallContext> {
+        let asking =
+            self.agent.as_ref().map_or_else(|| Ok(self.asking.clone()), |agent| agent.asking())?;
+        let call = format!("{} {}", asking.call, self.count.fetch_add(1, Ordering::Relaxed)).into();
+        Ok(CallContext { call, ..asking })
     }
 
     /// `fields` are shown unless there is an exhibit.
@@ -66,7 +95,11 @@ impl Questions {
         mut fields: serde_json::Value,
         effects: Vec<Effect>,
     ) -> Action {
-        fields["for the command"] = self.command.summary().into();
+        match &self.agent {
+            Some(agent) if fields["for"].is_null() => fields["for"] = agent.asker(None).into(),
+            Some(_) => {}
+            None => fields["for the command"] = self.command.summary().into(),
+        }
         Action {
             tool: tool.into(),
             input: fields.to_string(),
@@ -78,7 +111,13 @@ impl Questions {
 
     /// `text` has been escaped, so that each of its lines is one that byleave has written.
     pub fn explanation(&self, text: &str) -> Exhibit {
-        let command = escape(&format!("The command: {}", self.command.summary()));
+        let command = escape(&match &self.agent {
+            Some(agent) => format!(
+                "Asked by {}, outside any tool call that byleave has judged.",
+                agent.asker(None)
+            ),
+            None => format!("The command: {}", self.command.summary()),
+        });
         Exhibit { kind: ExhibitKind::Explanation, path: None, text: format!("{text}\n{command}") }
     }
 

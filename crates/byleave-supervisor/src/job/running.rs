@@ -74,15 +74,11 @@ impl<'a> RunningJob<'a> {
         client: &'a Client,
     ) -> Self {
         let notices = Arc::new(Notices::new(request.asker));
-        let questions = Questions::new(request, grant, &notices);
+        let questions = Questions::new(&request.home, grant, &notices, None);
         let Prepared { program, confined, member, .. } = &mut prepared;
         let connections = confined.as_mut().and_then(|confined| {
             confined.created.keep();
-            let listeners = Listeners {
-                proxy: program.proxy.take()?,
-                git: program.git.take()?,
-                network: program.network.clone()?,
-            };
+            let listeners = Listeners::take(program)?;
             Some(Connections::new(
                 listeners,
                 &supervisor.names,
@@ -129,6 +125,7 @@ impl<'a> RunningJob<'a> {
             home: session.home.to_path_buf(),
             workspace: session.workspace.to_path_buf(),
             roots: boundary.writable().cloned().collect(),
+            unrecorded: Vec::new(),
             lists: profile.guarded.clone(),
             turn: Turn::of(session, &asking.turn, action.summary(), Timestamp::now()),
             quota: run.limits.checkpoints_mib.saturating_mul(1 << 20),
@@ -139,18 +136,13 @@ impl<'a> RunningJob<'a> {
             lock_file: home.state.join("guard.lock"),
             made: Arc::clone(&self.supervisor.made),
             gate: Arc::new(Changes {
-                questions: Arc::clone(&self.questions),
-                connections: Arc::clone(connections),
-                ports: Arc::clone(&self.supervisor.ports),
                 mount_points: confined
                     .mount_points
                     .as_ref()
                     .map(Arc::downgrade)
                     .unwrap_or_default(),
                 is_lone: session.ephemeral && self.request.options.terminal.is_none(),
-                further_points: Default::default(),
-                reported: Default::default(),
-                is_unanswered: false.into(),
+                ..Changes::new(&self.questions, connections, &self.supervisor.ports)
             }),
         };
         self.guard = Some(Guard::start(link, settings)?);

@@ -30,6 +30,21 @@ pub struct Planner<'a> {
     pub copies: Vec<PathBuf>,
 }
 
+fn access(view: &View, path: &Path) -> Option<Access> {
+    let mut mounts = path.ancestors().filter_map(|above| Some((above, view.get(above)?)));
+    match mounts.find(|(_, mount)| !matches!(mount, Mount::Link(_)))? {
+        (above, Mount::Bind { source, writable }) if source == above => {
+            Some(if *writable { Access::Write } else { Access::Read })
+        }
+        _ => None,
+    }
+}
+
+/// Whether a view has the host's file at this path, as it is.
+pub fn shows(view: &View, path: &Path) -> bool {
+    access(view, path).is_some()
+}
+
 impl<'a> Planner<'a> {
     pub fn new(inputs: &Inputs<'a>) -> Self {
         let Inputs { grant, profile, own, tier, programs, .. } = *inputs;
@@ -48,13 +63,7 @@ impl<'a> Planner<'a> {
 
     /// What the view lets a command do with the host's file at this path. `None` if it cannot be seen.
     pub fn access(&self, path: &Path) -> Option<Access> {
-        let mut mounts = path.ancestors().filter_map(|above| Some((above, self.view.get(above)?)));
-        match mounts.find(|(_, mount)| !matches!(mount, Mount::Link(_)))? {
-            (above, Mount::Bind { source, writable }) if source == above => {
-                Some(if *writable { Access::Write } else { Access::Read })
-            }
-            _ => None,
-        }
+        access(&self.view, path)
     }
 
     pub fn is_in_root(&self, path: &Path) -> bool {

@@ -32,6 +32,8 @@ pub struct JournalSettings {
     pub workspace: PathBuf,
     /// The directories that the action was given, none of which counts as a build's.
     pub roots: Vec<PathBuf>,
+    /// An agent's own directories, whose changes are not a turn's.
+    pub unrecorded: Vec<PathBuf>,
     pub lists: PathLists,
     pub turn: Turn,
     /// In bytes.
@@ -95,7 +97,7 @@ impl Journal {
 
     /// Call before something is made where nothing is.
     pub fn note_creation(&mut self, path: &Path) {
-        if !self.built.is_inside_one(path) {
+        if self.records(path) && !self.built.is_inside_one(path) {
             self.note(path, None, false);
         }
         if MARKERS.iter().any(|marker| path.ends_with(marker)) {
@@ -171,6 +173,9 @@ impl Journal {
         is_directory: bool,
         is_secret: bool,
     ) -> bool {
+        if !self.records(from) {
+            return false;
+        }
         let is_built = is_directory && self.built.is_built(from);
         if is_built && !self.built.is_inside_one(from) {
             let present = Present::at(from).ok().flatten();
@@ -192,7 +197,17 @@ impl Journal {
         self.built.forget();
     }
 
+    /// A workspace can lie in an agent's own directory, as its worktrees do.
+    fn records(&self, path: &Path) -> bool {
+        let JournalSettings { unrecorded, roots, .. } = &self.settings;
+        let lies_in = |directories: &[PathBuf]| directories.iter().any(|it| path.starts_with(it));
+        !lies_in(unrecorded) || lies_in(roots)
+    }
+
     fn look_and_note(&mut self, path: &Path, is_secret: bool) -> Option<Present> {
+        if !self.records(path) {
+            return None;
+        }
         let marked_at = self.built.marked_at(path);
         if marked_at.is_none() && self.built.is_inside_one(path) {
             return None;

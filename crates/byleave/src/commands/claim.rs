@@ -4,6 +4,7 @@ use crate::output::note;
 use byleave_core::id::Ticket;
 use byleave_core::{Context, Result};
 use byleave_host::home::{self, Home};
+use byleave_host::os::confinement;
 use byleave_protocol::call::SessionOfTicket;
 use byleave_protocol::supervisor::{Address, RunOptions, Task};
 use byleave_supervisor::{asker, brokers};
@@ -27,12 +28,17 @@ pub struct Claim {
 impl Claim {
     pub fn run(self, home: &Home) -> Result<u8> {
         let ticket = Ticket::from(self.ticket.as_str());
-        let session =
-            brokers::connect_for_claim(home)?.call(&SessionOfTicket { ticket: ticket.clone() })?;
         let reports_directory = self.keep_directory || self.report_directory;
-        let task =
-            Task::Claim { ticket, run: RunOptions { reports_directory, ..asker::run_options()? } };
-        let ended = asker::run(home, &Address::of(home, &session), &task, None)?;
+        let task = Task::Claim {
+            ticket: ticket.clone(),
+            run: RunOptions { reports_directory, ..asker::run_options()? },
+        };
+        let ended = if confinement::is_beside_agent() {
+            asker::run_beside_agent(&task)?
+        } else {
+            let session = brokers::connect_for_claim(home)?.call(&SessionOfTicket { ticket })?;
+            asker::run(home, &Address::of(home, &session), &task, None)?
+        };
         match ended.directory {
             Some(directory) if self.keep_directory => {
                 leave(&home.directory_link(&self.ticket), &directory).unwrap_or_else(note)

@@ -11,6 +11,7 @@ use byleave_core::text::OsText;
 use byleave_core::{Failure, Result, Timestamp};
 use byleave_dock::Docked;
 use byleave_host::home::Home;
+use byleave_host::os::confinement;
 use byleave_host::relay::EventHandler;
 use byleave_protocol::call::Origin;
 use byleave_protocol::supervisor::{Address, Command, Task};
@@ -88,16 +89,11 @@ impl Exec {
         let options = self.flags.options(&cwd)?;
         let turn =
             TurnId::from(format!("{}-{}", std::process::id(), Timestamp::now().as_microsecond()));
-        let origin = Origin::Command { options: options.clone(), turn: turn.clone() };
-        // The turn lasts as long as this connection.
-        let gate =
-            Gate::open(&home, &gate::opening("exec", self.session, cwd.clone().into(), origin)?)?;
-        let session = &gate.opened.session;
-        let command = Command {
-            session: session.id.clone(),
+        let mut command = Command {
+            session: Default::default(),
             turn: turn.clone(),
             argv: self.command.into_iter().map(Into::into).collect(),
-            cwd: directory_in(session, &options, &cwd)?,
+            cwd: cwd.clone().into(),
             intent: self.intent,
             host: self.host,
             read: self.read.into_iter().map(Into::into).collect(),
@@ -106,6 +102,26 @@ impl Exec {
             wait: options.wait,
             unattended: options.unattended,
         };
+        if confinement::is_beside_agent() {
+            if self.session.is_some()
+                || options.mode.is_some()
+                || options.workspace.is_some()
+                || !options.add_dirs.is_empty()
+            {
+                let cause = "in an agent's sandbox, a command runs in that agent's session";
+                return Err(Failure::new(cause)
+                    .hint("leave out --session, --mode, --workspace and --add-dir"));
+            }
+            let task = Task::Exec { command, run: asker::run_options()? };
+            return Ok(asker::run_beside_agent(&task)?.exit.imitate());
+        }
+        let origin = Origin::Command { options: options.clone(), turn: turn.clone() };
+        // The turn lasts as long as this connection.
+        let gate =
+            Gate::open(&home, &gate::opening("exec", self.session, cwd.clone().into(), origin)?)?;
+        let session = &gate.opened.session;
+        (command.session, command.cwd) =
+            (session.id.clone(), directory_in(session, &options, &cwd)?);
         for warning in gate.opened.warnings.iter().chain(&gate.exposure()?) {
             note(warning);
         }

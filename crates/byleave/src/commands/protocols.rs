@@ -1,22 +1,29 @@
 //! `byleave acp` and `byleave mcp`, whose standard streams belong to a protocol.
 
+use crate::confining::ConfinementFlag;
 use crate::flags::SessionFlags;
-use crate::local::current_directory;
+use crate::local::{self, current_directory};
 use crate::output::note;
+use byleave_agents::acp::Confinement;
 use byleave_agents::acp::setup::{self, Setup};
 use byleave_agents::agent::Agent;
 use byleave_agents::agents;
+use byleave_agents::launcher::Order;
 use byleave_core::mode::Mode;
+use byleave_core::session::Options;
 use byleave_core::{Context, Failure, Result};
-use byleave_host::home::Home;
+use byleave_host::home::{Home, user_home};
 use byleave_protocol::Client;
 use byleave_protocol::call::Register;
 use std::ffi::OsString;
+use std::path::Path;
 
 #[derive(clap::Args)]
 pub struct Acp {
     #[arg(long, value_parser = agents::parse, help = format!("{} [default: by the program's name]", agents::names()))]
     agent: Option<&'static dyn Agent>,
+    #[command(flatten)]
+    confinement: ConfinementFlag,
     #[command(flatten)]
     session: SessionFlags,
     /// The ACP agent's program and its arguments
@@ -56,17 +63,39 @@ impl Acp {
         }
         if agent.is_none() {
             note(
-                "this agent is unknown, so byleave sees only what it asks of the \
-                 editor, and cannot confine its commands",
+                "this agent is unknown, so byleave gates only what it asks of the editor, and not each of its commands",
             );
         }
-        let setup = Setup::new(agent, &self.command, &cwd, &home)?;
-        for text in setup.notes() {
-            note(text);
-        }
+        // An editor may start its agent anywhere, and name the workspace with each session.
+        let workspace =
+            byleave_assess::git::workspace(&cwd, options.workspace.as_deref(), &user_home()?)
+                .unwrap_or_default();
+        let settings_of = |home: &Home, workspace: &Path| {
+            local::current_policy(home, workspace).map(|policy| policy.settings)
+        };
+        let settings = settings_of(&home, if workspace.is_absolute() { &workspace } else { &cwd })?;
+        let mut confining = self.confinement.choose(
+            &Options { mode, ..options.clone() },
+            &workspace,
+            &cwd,
+            settings,
+        )?;
+
+        let setup = Setup::new(&Order {
+            agent,
+            words: &self.command,
+            cwd: &cwd,
+            own: &home,
+            confining: confining.as_ref(),
+        })?;
         options.rules = setup.rules();
-        Client::start(&home)?.call(&Register { launch: setup.id.clone().into(), options })?;
-        byleave_agents::acp::serve(home, setup, mode, self.session.yes)
+        if let Some(confining) = &mut confining {
+            confining.session.options = options.clone();
+        }
+        Client::start(&home)?
+            .call(&Register { launch: setup.launch.id.clone().into(), options })?;
+        let confinement = confining.map(|confining| Confinement { confining, settings_of });
+        byleave_agents::acp::serve(home, setup, confinement, mode, self.session.yes)
     }
 }
 

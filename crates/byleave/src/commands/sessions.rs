@@ -66,9 +66,11 @@ fn list(home: &Home, format: Format) -> Result<()> {
         .map(|session| session.created_at);
     sessions.retain(|session| !session.ended || Some(session.created_at) > last_hidden);
     let rows = sessions.into_iter().map(|session| {
-        let state = [session.ended.then_some("ended"), session.provenance.description()]
+        let state = session
+            .ended
+            .then_some("ended")
             .into_iter()
-            .flatten()
+            .chain(session.remarks())
             .collect::<Vec<_>>()
             .join("; ");
         [

@@ -85,6 +85,7 @@ impl Submit {
         client.call(&Probe { language })?;
         let usual = || format!("submit-{}", &digest(workspace.as_os_str().as_encoded_bytes())[..8]);
         let opened = client.call(&Open {
+            agent_process: None,
             agent: "submit".into(),
             name: Some(self.session.unwrap_or_else(usual)),
             cwd: current_directory()?.into(),

@@ -76,6 +76,7 @@ impl Node {
         let origin = Origin::Command { options: Default::default(), turn: "t".into() };
         let (cwd, users) = (world.project.clone().into(), world.home.clone().into());
         let open = call::Open {
+            agent_process: None,
             agent: "submit".into(),
             name: Some(number.to_string()),
             cwd,

@@ -24,8 +24,16 @@ impl Asker {
         let (client, cwd, home) =
             (world.client(), world.project.clone().into(), world.home.clone().into());
         let (name, origin, process) = (Some(name.into()), Origin::Hook, std::process::id());
-        let open =
-            call::Open { agent: "test".into(), name, cwd, home, origin, continues: false, process };
+        let open = call::Open {
+            agent: "test".into(),
+            name,
+            cwd,
+            home,
+            origin,
+            continues: false,
+            process,
+            agent_process: None,
+        };
         Self { session: client.call(&open).unwrap().session, client }
     }
 

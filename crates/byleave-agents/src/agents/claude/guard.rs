@@ -10,7 +10,9 @@ use crate::launch::{Launch, stop_agent};
 use crate::payload::Payload;
 use byleave_core::text::OsText;
 use byleave_core::{Context, Failure, Result};
+use byleave_host::os::confinement::is_beside_agent;
 use byleave_protocol::Client;
+use byleave_protocol::agent_socket::{self, Wish};
 use byleave_protocol::call::AwaitsClaim;
 use serde_json::Value;
 use std::ffi::OsString;
@@ -36,6 +38,10 @@ impl Setup {
         serde_json::from_slice(&std::fs::read(directory.join(SETUP)).doing(doing)?).doing(doing)
     }
 
+    fn hook(&self) -> Result<Hook> {
+        Hook::from_arguments(settings::NAME, &Vec::from_iter(self.hook.iter().map(OsString::from)))
+    }
+
     /// Stops the agent unless Claude Code would still load the hooks.
     fn probe_again(&self, directory: &Path) -> Result<()> {
         let program: Vec<OsString> =
@@ -48,7 +54,7 @@ impl Setup {
 pub fn prepare(launch: &Launch, users: &Value) -> Result<()> {
     let setup = Setup {
         hook: launch.hook.words()?,
-        program: launch.program.iter().cloned().map(OsText::from).collect(),
+        program: launch.program_to_try_bare.iter().cloned().map(OsText::from).collect(),
         settings: users.clone(),
     };
     launch.write(SETUP, serde_json::to_vec(&setup).doing("write the shell guard's setup")?)?;
@@ -76,7 +82,15 @@ pub fn run(link: &Path, arguments: &[OsString]) -> Result<u8> {
     let directory = link.parent().unwrap_or(link);
     // Hooks and MCP servers come this way too, and do not report their directory.
     if text.contains("&& pwd -P >| ") {
-        check(&shell::command_in(&text).unwrap_or_default(), directory)?;
+        let command = shell::command_in(&text).unwrap_or_default();
+        let is_wrapper =
+            wrapper::ticket_in(&command, &Setup::read(directory)?.hook()?.home).is_some();
+        if !is_wrapper && is_beside_agent() {
+            agent_socket::ask(Wish::CheckCommand(command), &[])?;
+            return run_typed(script);
+        } else if !is_wrapper {
+            check(&command, directory)?;
+        }
     } else if let Some([program, arguments @ ..]) =
         servers::replacement_for(&text, directory)?.as_deref()
     {
@@ -87,14 +101,20 @@ pub fn run(link: &Path, arguments: &[OsString]) -> Result<u8> {
         .doing("start the shell")
 }
 
-/// Lets through a wrapper, and a command that the user has typed after `!`.
-fn check(command: &str, directory: &Path) -> Result<()> {
-    let setup = Setup::read(directory)?;
-    let words: Vec<OsString> = setup.hook.iter().map(Into::into).collect();
-    let hook = Hook::from_arguments(settings::NAME, &words)?;
-    if wrapper::ticket_in(command, &hook.home).is_some() {
-        return Ok(());
+/// Runs what the user has typed after `!` in the agent's sandbox, and says so if it fails.
+fn run_typed(script: &OsString) -> Result<u8> {
+    let status = std::process::Command::new(shell::program()).arg("-c").arg(script).status();
+    let status = status.doing("start the shell")?;
+    if !status.success() {
+        byleave_host::terminal::note(crate::briefing::TYPED_COMMANDS);
     }
+    Ok(crate::shell::status_of(status))
+}
+
+/// Lets through a command that the user has typed after `!`.
+pub fn check(command: &str, directory: &Path) -> Result<()> {
+    let setup = Setup::read(directory)?;
+    let hook = setup.hook()?;
     if let Some(reason) = refusal::take_reason(command, directory) {
         return Err(Failure::refusal(reason));
     }

@@ -35,7 +35,7 @@ pub fn add_to_acp_session(launch: &Launch, params: &mut Value) -> Result<PathBuf
             .or_insert(json!({}));
     }
     if *slot != json!({}) {
-        probe::run(&launch.program, slot, &launch.directory)?;
+        probe::run(&launch.program_to_try_bare, slot, &launch.directory)?;
     }
     let name_file = launch.write(&byleave_host::id::random_id(8)?, "")?;
     let hook = Hook { name_file: Some(name_file.clone()), ..launch.hook.clone() };
@@ -99,7 +99,7 @@ fn prepare(launch: &mut Launch, users: &Value) -> Result<()> {
     if let Some(name) = settings::HOOKLESS_MODES.into_iter().find(is_set) {
         return Err(Failure::new(format!("{name} turns Claude Code's hooks off")).hint("unset it"));
     }
-    let managed = probe::run(&launch.program, users, &launch.directory)?;
+    let managed = probe::run(&launch.program_to_try_bare, users, &launch.directory)?;
     let origin = "the managed settings";
     let project = &launch.project;
     permissions::add_settings(&mut launch.rules, &managed, origin, &project.started_in, project);

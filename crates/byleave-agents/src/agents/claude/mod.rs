@@ -3,6 +3,7 @@
 mod guard;
 mod install;
 mod launch;
+mod needs;
 mod permissions;
 mod plan;
 mod probe;
@@ -27,6 +28,7 @@ use byleave_assess::assessor::Assessor;
 use byleave_core::Result;
 use byleave_host::home::Home;
 use byleave_supervisor::adapters::ShellSetup;
+use byleave_supervisor::agent::Needs;
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -145,7 +147,7 @@ impl Agent for Claude {
     }
 
     fn prove_hooks_load(&self, launch: &mut Launch) -> Result<()> {
-        probe::run(&launch.program, &json!({}), &launch.directory).map(drop)
+        probe::run(&launch.program_to_try_bare, &json!({}), &launch.directory).map(drop)
     }
 
     fn prepare_run(&self, launch: &mut Launch) -> Result<()> {
@@ -154,6 +156,14 @@ impl Agent for Claude {
 
     fn has_hooks_of(&self, launch: &str) -> bool {
         crate::shell::calling_agent_was_given(launch)
+    }
+
+    fn needs(&self, launch: &Launch) -> Needs {
+        needs::of(launch)
+    }
+
+    fn check_command(&self, command: &str, launch_directory: &Path) -> Result<()> {
+        guard::check(command, launch_directory)
     }
 
     fn install(&self, hook: &Hook) -> Result<Vec<PathBuf>> {

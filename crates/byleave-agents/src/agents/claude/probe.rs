@@ -4,7 +4,7 @@
 //! is in. Only Claude Code knows all of that.
 
 use super::settings;
-use crate::launch::briefly;
+use crate::launch::{TRIAL, briefly};
 use byleave_core::{Context, Failure, Result};
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -17,7 +17,7 @@ const FORBIDDING: [&str; 3] =
 /// Returns the organisation's settings. `users` are those that the user has given for the launch.
 pub fn run(program: &[OsString], users: &Value, launch_directory: &Path) -> Result<Value> {
     let doing = "try Claude Code's hooks";
-    let directory = tempfile::tempdir_in(launch_directory).doing(doing)?;
+    let directory = tempfile::tempdir_in(launch_directory.join(TRIAL)).doing(doing)?;
     let marker = directory.path().join("loaded");
     let file = directory.path().join("settings.json");
     let handler = json!({ "type": "command", "command": crate::shell::touch(), "args": [marker.to_string_lossy()] });

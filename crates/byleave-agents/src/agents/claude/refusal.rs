@@ -27,7 +27,8 @@ fn reason_file(payload: &Payload, hook: &Hook) -> Option<PathBuf> {
 /// The input that replaces the call's. `None` if the call has to be denied.
 pub fn as_command(payload: &Payload, hook: &Hook, reason: &str) -> Option<Value> {
     let guard = hook.launch_directory()?.join(settings::GUARD);
-    let is_guarded = byleave_host::caller::variable(settings::GUARD_VARIABLE)? == guard;
+    let is_guarded =
+        *byleave_host::caller::claimed_variable(settings::GUARD_VARIABLE)? == *guard.as_os_str();
     if payload.tool_name != "Bash" || !is_guarded {
         return None;
     }

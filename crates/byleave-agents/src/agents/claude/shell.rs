@@ -2,8 +2,12 @@
 
 use crate::shell::{in_variable, parents_command_line, system_program};
 use byleave_core::text::quote;
+use byleave_host::caller;
 use byleave_supervisor::adapters::ShellSetup;
 use std::path::PathBuf;
+
+/// In Claude Code's directory. In a sandbox it has the launch's, since one on the host would run what is in them.
+pub const SNAPSHOTS: &str = "shell-snapshots";
 
 /// Claude Code turns these off after it has loaded the user's options.
 const PLAIN_GLOBS: &str = "{ shopt -u extglob failglob || setopt no_extended_glob no_bare_glob_qual \
@@ -33,14 +37,19 @@ pub fn command_in(script: &str) -> Option<String> {
 /// `find` and `rg` to the versions inside Claude Code's own program.
 pub fn setup() -> Option<ShellSetup> {
     let script = parents_command_line()?.into_iter().find(|word| word.starts_with("source "))?;
-    let snapshot = PathBuf::from(shlex::Shlex::new(&script).nth(1)?).canonicalize().ok()?;
-    let snapshots =
-        super::settings::directory(&byleave_host::home::user_home().ok()?).join("shell-snapshots");
+    let mut snapshot = PathBuf::from(shlex::Shlex::new(&script).nth(1)?);
+    let mut snapshots =
+        super::settings::directory(&byleave_host::home::user_home().ok()?).join(SNAPSHOTS);
+    if let Some(confined) = caller::confined() {
+        snapshots = confined.launch_directory.join(SNAPSHOTS);
+        snapshot = snapshots.join(snapshot.file_name()?);
+    }
+    let snapshot = snapshot.canonicalize().ok()?;
     if snapshot.parent()? != snapshots.canonicalize().ok()? {
         return None;
     }
     let script = format!("source {} 2>/dev/null; {PLAIN_GLOBS}", quote(snapshot.to_str()?));
-    let program = byleave_host::caller::variable("CLAUDE_CODE_EXECPATH")
+    let program = caller::claimed_variable("CLAUDE_CODE_EXECPATH")
         .and_then(|program| PathBuf::from(program).canonicalize().ok())
         .filter(|program| program.is_file());
     Some(ShellSetup { script, files: [snapshot].into_iter().chain(program).collect() })

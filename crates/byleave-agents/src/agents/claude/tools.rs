@@ -148,10 +148,7 @@ fn own_directories(payload: &Payload, home: &Path) -> Result<Vec<PathBuf>> {
         .and_then(Path::parent)
         .filter(|project| is_one_name && project.parent() == Some(&config.join("projects")))
     {
-        let temporary = byleave_host::caller::variable("CLAUDE_CODE_TMPDIR")
-            .or_else(|| byleave_host::caller::variable("TMPDIR"))
-            .map_or_else(|| "/tmp".into(), PathBuf::from)
-            .join(format!("claude-{}", rustix::process::getuid().as_raw()));
+        let temporary = temporary_directory();
         let session =
             temporary.join(project.file_name().unwrap_or_default()).join(&payload.session_id);
         directories.extend([
@@ -165,7 +162,7 @@ fn own_directories(payload: &Payload, home: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Only the user's own settings count, or a project could open any directory.
-fn chosen_memory(home: &Path) -> Result<Option<PathBuf>> {
+pub fn chosen_memory(home: &Path) -> Result<Option<PathBuf>> {
     let users = read_json(&settings::directory(home).join("settings.json"))?.unwrap_or_default();
     let chosen = users["autoMemoryDirectory"]
         .as_str()
@@ -209,4 +206,12 @@ fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value
             .into(),
     );
     Ok(Some(input.into()))
+}
+
+/// Where it keeps the output of background commands, and each session's scratch files.
+pub fn temporary_directory() -> PathBuf {
+    byleave_host::caller::variable("CLAUDE_CODE_TMPDIR")
+        .or_else(|| byleave_host::caller::variable("TMPDIR"))
+        .map_or_else(|| "/tmp".into(), PathBuf::from)
+        .join(format!("claude-{}", rustix::process::getuid().as_raw()))
 }

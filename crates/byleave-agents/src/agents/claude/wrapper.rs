@@ -80,7 +80,7 @@ fn ends_in_answer(command: &str) -> bool {
 /// Whether to rely on the exclusions, where Claude Code's sandbox is on. The other way out of it is
 /// `dangerouslyDisableSandbox`, for which Claude Code flashes a dialog until the hook has answered.
 fn goes_by_exclusion(payload: &Payload, hook: &Hook) -> Result<bool> {
-    let started_in = byleave_host::caller::variable("CLAUDE_PROJECT_DIR")
+    let started_in = byleave_host::caller::claimed_variable("CLAUDE_PROJECT_DIR")
         .map_or(payload.cwd.clone(), Into::into);
     let project = Project::at(&started_in)?;
     let files = match hook.launch {

@@ -76,8 +76,12 @@ pub fn hook_flags(launch: &Launch) -> Result<Vec<String>> {
         .map(|(event, handler)| (event.to_owned(), json!([{ "hooks": [handler] }])));
     let hooks = format!("hooks={}", inline_toml(&Value::Object(groups.collect()))?);
     let mut flags = vec!["--enable".into(), "hooks".into(), "-c".into(), hooks];
-    let listed =
-        listing::ours(&launch.program, &flags, &launch.hook.words()?, &launch.project.started_in)?;
+    let listed = listing::ours(
+        &launch.program_to_try_bare,
+        &flags,
+        &launch.hook.words()?,
+        &launch.project.started_in,
+    )?;
     if listed.len() != settings::EVENTS.len() {
         return Err(Failure::new("Codex does not load hooks, so nothing would be gated").hint(
             "update Codex, or ask whoever manages its requirements.toml to allow your hooks",

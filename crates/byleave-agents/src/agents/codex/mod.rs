@@ -4,6 +4,7 @@ mod acp;
 mod install;
 mod launch;
 mod listing;
+mod needs;
 mod rules;
 mod servers;
 mod settings;
@@ -24,6 +25,7 @@ use crate::{patch, wrapper};
 use byleave_assess::assessor::Assessor;
 use byleave_core::Result;
 use byleave_host::home::Home;
+use byleave_supervisor::agent::Needs;
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -127,6 +129,10 @@ impl Agent for Codex {
 
     fn has_hooks_of(&self, launch: &str) -> bool {
         crate::shell::calling_agent_was_given(launch)
+    }
+
+    fn needs(&self, launch: &Launch) -> Needs {
+        needs::of(launch)
     }
 
     fn install(&self, hook: &Hook) -> Result<Vec<PathBuf>> {

@@ -1,16 +1,19 @@
 //! Starts Gemini CLI with byleave's hooks. It takes them only from a settings file, so it gets a home of links to the
 //! real one, with a copy of that file.
 
-use super::{policy, settings, trust};
+use super::settings::MIRROR;
+use super::{needs, policy, settings, trust};
 use crate::arguments::OUT_OF_REACH;
-use crate::launch::{Launch, briefly};
+use crate::launch::{Launch, TRIAL, briefly};
 use crate::settings::add_handlers;
 use byleave_core::text::quote_all;
 use byleave_core::{Context, Failure, Result};
+use byleave_host::terminal::note;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
-const MIRROR: &str = "home";
+/// They are linked before they exist, so that a sign-in is the host's at once.
+const SIGN_IN_FILES: [&str; 2] = ["oauth_creds.json", "google_accounts.json"];
 
 pub fn prepare_run(launch: &mut Launch) -> Result<()> {
     take_over_flags(launch)?;
@@ -66,6 +69,10 @@ fn move_into_mirror(launch: &mut Launch, copy: &Value) -> Result<()> {
     let real = settings::directory(&launch.project.home);
     std::fs::create_dir_all(real.join("tmp")).doing("create Gemini's directory")?;
     let mirror = make_mirror(launch, MIRROR, copy, &[])?;
+    for name in SIGN_IN_FILES {
+        // This fails if the link is there already.
+        let _ = std::os::unix::fs::symlink(real.join(name), mirror.join(".gemini").join(name));
+    }
     launch.env.push((settings::HOME_VARIABLE.into(), mirror.into()));
     launch.on_end = Some(keep_new_files);
     Ok(())
@@ -120,15 +127,20 @@ pub fn prove_hooks_load(launch: &Launch, is_told_to_trust: bool) -> Result<()> {
     trial["security"]["auth"] =
         sign_in.cloned().unwrap_or(json!({ "selectedType": "gemini-api-key" }));
 
-    let marker = launch.directory.join("loaded");
+    let marker = launch.directory.join(TRIAL).join("loaded");
     let command = quote_all([crate::shell::touch(), marker.to_string_lossy().into()]);
     let trial = with_handlers(
         trial,
         vec![("SessionStart", json!({ "type": "command", "command": command }))],
     )?;
     // Without these links the trial leaves no session in the user's history.
-    let mirror = make_mirror(launch, "trial-home", &trial, &["tmp", "history", "projects.json"])?;
-    let output = briefly(&launch.program)
+    let mirror = make_mirror(
+        launch,
+        &format!("{TRIAL}/home"),
+        &trial,
+        &["tmp", "history", "projects.json"],
+    )?;
+    let output = briefly(&launch.program_to_try)
         .args(["--extensions=none", "--allowed-mcp-server-names=byleave-none"])
         .args(is_told_to_trust.then_some("--skip-trust"))
         .env(settings::HOME_VARIABLE, mirror)
@@ -179,8 +191,8 @@ fn make_mirror(launch: &Launch, name: &str, copy: &Value, except: &[&str]) -> Re
 /// Gemini names its memory by a path in the mirror, which lies among byleave's own files. Returns the path that such a
 /// one stands for. The copy of the settings stands for nothing, since it holds the hooks.
 pub fn behind_mirror(path: &Path, state: &Path) -> Option<PathBuf> {
-    let mirror =
-        PathBuf::from(byleave_host::caller::variable(settings::HOME_VARIABLE)?).join(".gemini");
+    let mirror = PathBuf::from(byleave_host::caller::claimed_variable(settings::HOME_VARIABLE)?)
+        .join(".gemini");
     let inside = path.strip_prefix(&mirror).ok().filter(|_| mirror.starts_with(state))?;
     if inside.starts_with(settings::FILE) || inside.iter().any(|part| part == "..") {
         return None;
@@ -201,15 +213,58 @@ pub fn link_new_file(path: &Path, state: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Brings home the files that Gemini has made or replaced meanwhile, such as a sign-in.
+/// Brings home what Gemini has made or replaced meanwhile, but nothing that would run on the host unapproved.
 fn keep_new_files(launch: &Launch) {
-    let entries =
-        launch.directory.join(MIRROR).join(".gemini").read_dir().into_iter().flatten().flatten();
-    for entry in
-        entries.filter(|entry| entry.file_name() != settings::FILE && !entry.path().is_symlink())
-    {
-        let real = settings::directory(&launch.project.home).join(entry.file_name());
-        let _ = std::fs::rename(entry.path(), &real)
-            .or_else(|_| std::fs::copy(entry.path(), &real).map(drop));
+    let (mirror, real) =
+        (launch.directory.join(MIRROR).join(".gemini"), settings::directory(&launch.project.home));
+    let (state, workspaces) =
+        (needs::state(&launch.project.home), [launch.project.workspace.clone()]);
+    let mut waiting = vec![PathBuf::new()];
+    while let Some(directory) = waiting.pop() {
+        for entry in mirror.join(&directory).read_dir().into_iter().flatten().flatten() {
+            let (name, Ok(kind)) = (directory.join(entry.file_name()), entry.file_type()) else {
+                continue;
+            };
+            let place = real.join(&name);
+            let is_harmless = || match state.settings_at(&place) {
+                Some(file) => {
+                    let [old, new] =
+                        [&place, &entry.path()].map(|it| std::fs::read(it).unwrap_or_default());
+                    file.is_harmless_change(&old, &new, &workspaces)
+                }
+                None => state.protector_of(&place).is_none(),
+            };
+            if kind.is_dir() {
+                waiting.push(name);
+            } else if !kind.is_file() || name == Path::new(settings::FILE) {
+                continue;
+            } else if is_harmless() || !launch.is_confined() {
+                let _ = std::fs::create_dir_all(real.join(&directory))
+                    .and_then(|()| std::fs::copy(entry.path(), &place));
+            } else {
+                note(format!(
+                    "{} was not kept, since it would take effect outside the sandbox; make that change without `byleave run`",
+                    place.display()
+                ));
+            }
+        }
     }
+    let _ = keep_choices(&mirror.join(settings::FILE), &real.join(settings::FILE));
+}
+
+/// Takes what the user has chosen in Gemini's dialogs, such as how to sign in, from the copy to their own settings.
+fn keep_choices(copy: &Path, real: &Path) -> Result<()> {
+    if copy.is_symlink() {
+        return Ok(());
+    }
+    let (chosen, users) = (settings::read(copy)?, settings::read(real)?);
+    for key in needs::HARMLESS_KEYS {
+        let pointer = format!("/{}", key.replace('.', "/"));
+        if let Some(value) =
+            chosen.pointer(&pointer).filter(|it| users.pointer(&pointer) != Some(it))
+        {
+            crate::hooks_file::set_value(real, key, value.clone())?;
+        }
+    }
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod acp;
 mod launch;
+mod needs;
 mod policy;
 mod servers;
 mod settings;
@@ -24,6 +25,7 @@ use byleave_assess::assessor::Assessor;
 use byleave_core::text::{quote_all, shorten};
 use byleave_core::{Failure, Result};
 use byleave_host::home::{Home, user_home};
+use byleave_supervisor::agent::Needs;
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -143,8 +145,12 @@ impl Agent for Gemini {
     }
 
     fn has_hooks_of(&self, launch: &str) -> bool {
-        byleave_host::caller::text_variable(settings::HOME_VARIABLE)
+        byleave_host::caller::claimed_variable(settings::HOME_VARIABLE)
             .is_some_and(|home| home.contains(launch))
+    }
+
+    fn needs(&self, launch: &Launch) -> Needs {
+        needs::of(launch)
     }
 
     fn install(&self, hook: &Hook) -> Result<Vec<PathBuf>> {

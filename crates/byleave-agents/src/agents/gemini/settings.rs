@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 pub const NAME: &str = "gemini";
 pub const FILE: &str = "settings.json";
+/// In a launch's directory: the home that Gemini is given.
+pub const MIRROR: &str = "home";
 pub const HOME_VARIABLE: &str = "GEMINI_CLI_HOME";
 
 /// Gemini's name for each event, and the other agents'.

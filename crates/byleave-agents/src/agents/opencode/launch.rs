@@ -2,7 +2,7 @@
 
 use super::{permissions, plugin};
 use crate::arguments::OUT_OF_REACH;
-use crate::launch::{Launch, briefly};
+use crate::launch::{Launch, TRIAL, briefly};
 use byleave_core::{Context, Failure, Result};
 use serde_json::{Map, Value, json};
 
@@ -72,8 +72,8 @@ pub fn add_plugin(launch: &mut Launch) -> Result<()> {
 }
 
 fn prove_loaded(launch: &mut Launch, trial: &[&str]) -> Result<()> {
-    let proof = launch.directory.join("proof.json");
-    let mut command = briefly(&launch.program);
+    let proof = launch.directory.join(TRIAL).join("proof.json");
+    let mut command = briefly(&launch.program_to_try);
     command
         .args(trial)
         .envs(launch.env.clone())

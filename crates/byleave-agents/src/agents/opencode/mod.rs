@@ -1,6 +1,7 @@
 //! OpenCode, versions 1 and 2. It takes a plugin, which speaks to the hook in the common format.
 
 mod launch;
+mod needs;
 mod permissions;
 mod plugin;
 mod servers;
@@ -21,6 +22,7 @@ use byleave_assess::assessor::Assessor;
 use byleave_core::text::quote_all;
 use byleave_core::{Failure, Result};
 use byleave_host::home::{Home, user_home};
+use byleave_supervisor::agent::Needs;
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -100,8 +102,12 @@ impl Agent for OpenCode {
     }
 
     fn has_hooks_of(&self, launch: &str) -> bool {
-        byleave_host::caller::text_variable(launch::CONFIG)
+        byleave_host::caller::claimed_variable(launch::CONFIG)
             .is_some_and(|config| config.contains(launch))
+    }
+
+    fn needs(&self, launch: &Launch) -> Needs {
+        needs::of(launch)
     }
 
     fn install(&self, hook: &Hook) -> Result<Vec<PathBuf>> {

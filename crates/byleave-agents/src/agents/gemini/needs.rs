@@ -1,0 +1,82 @@
+//! What Gemini CLI needs in its own sandbox.
+
+use super::settings;
+use crate::launch::Launch;
+use crate::needs::{
+    above_workspace, editor_in, google_cloud_sign_in, https, owned, scripts_in, within,
+};
+use byleave_assess::agent_state::{AgentState, SettingsFile};
+use byleave_supervisor::agent::Needs;
+use std::path::Path;
+
+const HOSTS: &[&str] = &[
+    "generativelanguage.googleapis.com",
+    "cloudcode-pa.googleapis.com",
+    "*aiplatform.googleapis.com",
+    "oauth2.googleapis.com",
+    "accounts.google.com",
+    "www.googleapis.com",
+];
+const CODE: &[&str] = &[
+    ".env",
+    "agents",
+    "commands",
+    "extensions",
+    "hooks",
+    "policies",
+    "skills",
+    "tmp/bin",
+    "trusted_hooks.json",
+];
+/// What its own dialogs change.
+pub const HARMLESS_KEYS: &[&str] = &[
+    "security.auth.selectedType",
+    "model.name",
+    "ui.theme",
+    "general.vimMode",
+    "ide.enabled",
+    "ide.hasSeenNudge",
+];
+
+pub fn state(home: &Path) -> AgentState {
+    let directory = settings::directory(home);
+    AgentState {
+        directories: vec![directory.clone()],
+        code: [within(&directory, CODE), scripts_in(&directory)].concat(),
+        not_code: within(&directory, &["history"]),
+        settings: vec![
+            SettingsFile::with_harmless_keys(directory.join(settings::FILE), HARMLESS_KEYS),
+            SettingsFile::with_harmless_keys(
+                directory.join("trustedFolders.json"),
+                &["$workspace"],
+            ),
+        ],
+        left_alone: Vec::new(),
+    }
+}
+
+pub fn of(launch: &Launch) -> Needs {
+    let (project, home) = (&launch.project, &launch.project.home);
+    let users = settings::read(&settings::directory(home).join(settings::FILE)).unwrap_or_default();
+    let has_cloud_sign_in = users["security"]["auth"]["selectedType"] == "vertex-ai"
+        || byleave_host::caller::variable("GOOGLE_GENAI_USE_VERTEXAI").is_some();
+    let (mirror, editors) = (
+        launch.directory.join(settings::MIRROR).join(".gemini"),
+        std::env::temp_dir().join("gemini/ide"),
+    );
+    Needs {
+        state: state(home),
+        readable: [
+            above_workspace(project, &["GEMINI.md", "AGENTS.md"]),
+            vec![home.join(".agents"), editors.clone()],
+        ]
+        .concat(),
+        granted: Vec::from_iter(has_cloud_sign_in.then(|| google_cloud_sign_in(home))),
+        writable: Vec::from_iter(mirror.is_dir().then(|| (mirror.clone(), mirror))),
+        hosts: https(HOSTS).into_iter().chain(editor_in("GEMINI_CLI_IDE_SERVER_PORT")).collect(),
+        editor_files: vec![editors],
+        hosts_in_passing: owned(&["play.googleapis.com"]),
+        variables: owned(&["GEMINI_*", "GOOGLE_*", "CODE_ASSIST_*"]),
+        ..Needs::default()
+    }
+}

@@ -1,0 +1,63 @@
+//! What OpenCode needs in its own sandbox. Its cache holds programs, so it has one there that the host does not use.
+
+use super::permissions::config_directory;
+use crate::launch::Launch;
+use crate::needs::{
+    above_workspace, directory_in, https, owned, pairs, providers_hosts, providers_variables,
+    within,
+};
+use byleave_assess::agent_state::{AgentState, SettingsFile};
+use byleave_host::caller;
+use byleave_supervisor::agent::Needs;
+use std::path::PathBuf;
+
+const SETTINGS: [&str; 3] = ["opencode.json", "opencode.jsonc", "config.json"];
+/// At each start it would install its library for plugins in these.
+const LIBRARY: &[&str] =
+    &[".gitignore", "bun.lock", "node_modules", "package.json", "package-lock.json"];
+
+pub fn of(launch: &Launch) -> Needs {
+    let (project, home) = (&launch.project, &launch.project.home);
+    let own = |variable, usual| directory_in(variable, home, usual).join(launch.hook.agent);
+    let (config, data, state) = (
+        config_directory(home),
+        own("XDG_DATA_HOME", ".local/share"),
+        own("XDG_STATE_HOME", ".local/state"),
+    );
+    let mut settings = Vec::from_iter(within(&config, &SETTINGS).into_iter().map(|file| {
+        SettingsFile::with_harmless_keys(file, &["$schema", "model", "small_model", "theme"])
+    }));
+    settings.extend(
+        ["tui.json", "cli.json"]
+            .map(|name| SettingsFile::with_risky_keys(config.join(name), &["plugin*"], &[])),
+    );
+    // An entry of this type has it fetch settings from the address that it is named after.
+    settings.push(SettingsFile::with_risky_keys(data.join("auth.json"), &["http*"], &[]));
+    let chosen = ["OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"]
+        .into_iter()
+        .filter_map(caller::variable)
+        .map(PathBuf::from);
+    Needs {
+        state: AgentState {
+            directories: vec![config.clone(), data.clone(), state.clone()],
+            // Its snapshots are repositories, whose configuration the guard judges as any other's.
+            code: vec![config.join("*"), data.join("bin")],
+            not_code: Vec::new(),
+            settings,
+            left_alone: [within(&config, LIBRARY), within(&state, &["service.json"])].concat(),
+        },
+        readable: [
+            above_workspace(
+                project,
+                &["AGENTS.md", "CLAUDE.md", "opencode.json", "opencode.jsonc", ".opencode"],
+            ),
+            within(home, &[".opencode", ".agents", ".claude/CLAUDE.md", ".claude/skills"]),
+            chosen.collect(),
+        ]
+        .concat(),
+        hosts: [providers_hosts(), https(&["*.opencode.ai", "models.dev"])].concat(),
+        variables: [providers_variables(), owned(&["OPENCODE_*"])].concat(),
+        env: pairs(&[("OPENCODE_DISABLE_AUTOUPDATE", "1")]),
+        ..Needs::default()
+    }
+}

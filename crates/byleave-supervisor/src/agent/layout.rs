@@ -1,0 +1,113 @@
+//! Plans the view of an agent's own sandbox, at its start and again as its sessions and their secrets change.
+
+use super::needs::Needs;
+use crate::tier::Tier;
+use crate::trust::SessionAuthority;
+use crate::view::{self, AgentFiles, Caches, Plan};
+use byleave_core::Result;
+use byleave_core::action::Profile;
+use byleave_core::scan::WorkspaceScan;
+use byleave_core::session::Session;
+use byleave_core::settings::Settings;
+use byleave_core::text::OsText;
+use byleave_host::caller;
+use byleave_host::home::{Home, own_program, scratch_root};
+use byleave_host::os::confinement::AGENT_SOCKET;
+use byleave_host::programs::HostPrograms;
+use byleave_protocol::call::GrantDetails;
+use byleave_sandbox::{Mount, View};
+use std::path::{Path, PathBuf};
+
+/// It comes first on the agent's `PATH`, and holds links to byleave under the names of the programs that it stands for.
+pub const STAND_INS: &str = "/run/byleave/bin";
+
+/// The directory in a launch's that its sandbox lacks.
+pub const PRIVATE: &str = "private";
+
+/// In that directory. Trials of the agent have sandboxes of their own.
+pub fn socket_name() -> String {
+    format!("{}.sock", std::process::id())
+}
+
+pub struct Layout {
+    pub own: Home,
+    pub files: AgentFiles,
+    pub authority: SessionAuthority,
+    /// It is shaped as a command's grant, since a view is planned from one.
+    pub grant: GrantDetails,
+    pub profile: Profile,
+}
+
+/// What byleave itself puts in the sandbox. Of its own directories there is only the launch's.
+pub fn own_mounts(
+    own: &Home,
+    launch_directory: &Path,
+    needs: &Needs,
+    stand_ins: &[String],
+) -> Result<View> {
+    let mut view =
+        View::from_iter(own.directories().map(|directory| (directory.to_owned(), Mount::Empty)));
+    let program = own_program()?;
+    for shown in [launch_directory, &program] {
+        view.insert(shown.to_owned(), Mount::Bind { source: shown.to_owned(), writable: false });
+    }
+    view.insert(launch_directory.join(PRIVATE), Mount::Empty);
+    let socket = launch_directory.join(PRIVATE).join(socket_name());
+    view.insert(AGENT_SOCKET.into(), Mount::Bind { source: socket, writable: false });
+    for name in stand_ins {
+        view.insert(Path::new(STAND_INS).join(name), Mount::Link(program.clone()));
+    }
+    let links_for_shells = own.directory_link("");
+    let runtime = caller::variable("XDG_RUNTIME_DIR")
+        .map(PathBuf::from)
+        .filter(|it| it.starts_with("/run/user"));
+    for directory in needs
+        .temporary
+        .iter()
+        .cloned()
+        .chain([links_for_shells.components().collect()])
+        .chain(runtime)
+    {
+        view.insert(byleave_host::path::resolve(&directory), Mount::Temporary);
+    }
+    Ok(view)
+}
+
+impl Layout {
+    /// Adds the directories that a session works in, and takes over what its policy hides. Says whether any is new.
+    pub fn follow(&mut self, session: &Session, settings: &Settings) -> bool {
+        let before = self.profile.clone();
+        let workspace = Some(&session.workspace).filter(|it| it.is_absolute());
+        for root in workspace.into_iter().chain(&session.options.add_dirs).chain(&settings.write) {
+            if !self.profile.write.iter().any(|known| root.starts_with(known)) {
+                self.profile.write.push(root.clone());
+            }
+        }
+        self.profile.read = settings.read.clone();
+        self.profile.guarded = settings.guarded_in(session);
+        self.profile != before
+    }
+
+    pub fn programs(&self) -> HostPrograms {
+        let roots = self.profile.write.iter().map(|root: &OsText| root.to_path_buf());
+        HostPrograms::new(
+            roots.chain([scratch_root()]).collect(),
+            self.own.cache.join("agents/outside"),
+        )
+    }
+
+    pub fn plan(&self, scan: &dyn Fn(&Path) -> Result<WorkspaceScan>) -> Result<Plan> {
+        view::plan(view::Inputs {
+            grant: &self.grant,
+            profile: &self.profile,
+            own: &self.own,
+            tier: Tier::Guarded,
+            caches: &Caches::default(),
+            programs: &self.programs(),
+            authority: &self.authority,
+            scan,
+            shell_files: Vec::new(),
+            agent: Some(&self.files),
+        })
+    }
+}
