@@ -137,6 +137,8 @@ pub struct Connection {
     pub terminal: Option<TerminalUse>,
     /// Whether standard error is out of the user's sight, or part of the agent's screen.
     pub keeps_notes: bool,
+    /// Whether neither a hook nor an editor will tell of its turns.
+    pub is_one_turn: bool,
 }
 
 impl Confined {
@@ -168,6 +170,7 @@ impl Confined {
                 .collect(),
             terminal: connection.terminal,
             keeps_notes: connection.keeps_notes,
+            is_one_turn: connection.is_one_turn,
             streams: connection.streams,
             stand_ins,
         })?;

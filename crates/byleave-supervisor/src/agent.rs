@@ -57,6 +57,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+/// How soon a secret that the user saves in the middle of a turn is hidden from the agent.
+const KEEPING_UP: std::time::Duration = std::time::Duration::from_secs(2);
+
 /// All that an agent is started with.
 pub struct Start {
     pub home: Home,
@@ -73,6 +76,8 @@ pub struct Start {
     pub terminal: Option<TerminalUse>,
     /// Whether notes have to wait until the agent or its editor can show them.
     pub keeps_notes: bool,
+    /// Whether nothing will tell of a session or a turn, so that all of its run is one turn of the launch's own session.
+    pub is_one_turn: bool,
     pub streams: [OwnedFd; 3],
     /// The programs for which byleave stands in.
     pub stand_ins: Vec<String>,
@@ -250,10 +255,22 @@ fn set_up(
         asks_about_workspace,
     }
     .into();
+    let mut journal = None;
+    if start.is_one_turn {
+        let opened = identity.gate()?.opened;
+        journal = reach::journal(
+            &layout,
+            &identity.needs,
+            &opened,
+            &identity.launch.clone().into(),
+            None,
+        );
+        *lock(&identity.session) = Some(opened.session.id);
+    }
     let lock_file = own.state.join("guard.lock");
     let guard = Guard::start(
         link,
-        GuardSettings { boundary, journal: None, lock_file, made, gate: Arc::clone(&changes) as _ },
+        GuardSettings { boundary, journal, lock_file, made, gate: Arc::clone(&changes) as _ },
     )?;
     let reach = Reach::new(layout, guard, Arc::clone(&identity), view, session.mode).into();
     let sandbox =
@@ -261,6 +278,12 @@ fn set_up(
 
     let end = Waker::new()?;
     sandbox.spawn(&end, |sandbox, end| sandbox.accept_connections(end))?;
+    sandbox.spawn(&end, |sandbox, end| {
+        while wait::for_input([Some(end)], Some(KEEPING_UP)).is_ok_and(|[has_ended]| !has_ended) {
+            // The next hook, or the next round, tries again.
+            let _ = lock(&sandbox.reach).keep_up();
+        }
+    })?;
     let merge = |file: HomeFile| {
         sandbox.spawn(&end, |sandbox, end| {
             let workspaces =
@@ -326,12 +349,6 @@ impl AgentSandbox {
     /// The gate of the session that the agent is at work in.
     pub fn gate(&self) -> Result<Gate> {
         self.identity.gate()
-    }
-
-    /// Has undo count its changes, if no hook will tell of a turn.
-    pub fn begin_only_turn(&self) -> Result<()> {
-        let (opened, turn) = (self.gate()?.opened, self.identity.launch.clone().into());
-        self.follow(News { opened, turn, step: Step::Other })
     }
 
     pub fn note(&self, text: &str) {

@@ -80,6 +80,7 @@ pub(super) fn start(setup: &mut Setup, confinement: Option<Confinement>) -> Resu
         streams: [its_input.into(), its_output.into(), errors],
         terminal: None,
         keeps_notes: true,
+        is_one_turn: false,
     };
     let confined = Confined::prepare(agent, &setup.launch, confining, servers, connection)?;
     confined.agent.control(Control::Start);

@@ -100,13 +100,11 @@ fn confine(file: &Path, argv: &[OsString]) -> Result<u8> {
         variables,
         terminal: None,
         keeps_notes: false,
+        is_one_turn: setup.can_ask,
         streams: byleave_supervisor::asker::copies_of_streams()?,
         stand_ins: Vec::new(),
     })?;
     // Nothing in here has an errand to the launch.
     running.listener = None;
-    if setup.can_ask {
-        running.sandbox.begin_only_turn()?;
-    }
     Ok(relay::run(&mut running, Attachment::Detached, &mut ()).doing("follow the program")?.status)
 }

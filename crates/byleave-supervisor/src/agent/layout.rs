@@ -19,7 +19,7 @@ use byleave_sandbox::{Mount, View};
 use std::path::{Path, PathBuf};
 
 /// It comes first on the agent's `PATH`, and holds links to byleave under the names of the programs that it stands for.
-pub const STAND_INS: &str = "/run/byleave/bin";
+pub const STAND_INS: &str = "/run/byleave/stand-ins";
 
 /// The directory in a launch's that its sandbox lacks.
 pub const PRIVATE: &str = "private";

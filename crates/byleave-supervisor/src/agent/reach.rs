@@ -11,12 +11,13 @@ use byleave_core::checkpoint::Turn;
 use byleave_core::effect::{Effect, Place};
 use byleave_core::id::{CallId, SessionId, TurnId};
 use byleave_core::mode::Mode;
+use byleave_core::text::OsText;
 use byleave_core::{Context, Failure, Result, Timestamp};
 use byleave_guard::{Boundary, Guard};
 use byleave_host::home::{make_private, scratch_root};
 use byleave_host::path::resolve_noting;
 use byleave_protocol::Client;
-use byleave_protocol::call::Opened;
+use byleave_protocol::call::{Opened, ShowSession};
 use byleave_protocol::supervisor::{News, Permit, Step};
 use byleave_sandbox::{Extension, GuardLink, Mount, View};
 use byleave_workspace::JournalSettings;
@@ -48,16 +49,49 @@ pub struct Reach {
     mode: Mode,
     /// The turn to which undo counts the agent's changes, and whether a tool call has named it.
     recorded: Option<(String, bool)>,
+    /// The hidden and protected files in each of its directories.
+    last_scans: Vec<Vec<OsText>>,
 }
 
 /// The mounts that hide secrets in a directory.
-fn covers_in(view: &View, directory: &Path) -> Vec<(byleave_core::text::OsText, Mount)> {
+fn covers_in(view: &View, directory: &Path) -> Vec<(OsText, Mount)> {
     let covers = view.iter().filter(|(path, mount)| path.starts_with(directory) && mount.hides());
     covers.map(|(path, mount)| (path.clone().into(), mount.clone())).collect()
 }
 
 pub fn asks_about_workspace(mode: Mode, needs: &Needs) -> bool {
     !matches!(mode, Mode::Sandbox | Mode::FullAccess) && !needs.calls_are_gated
+}
+
+/// `None` if undo is off.
+pub fn journal(
+    layout: &Layout,
+    needs: &Needs,
+    opened: &Opened,
+    turn: &TurnId,
+    summary: Option<&str>,
+) -> Option<JournalSettings> {
+    let Opened { session, settings, .. } = opened;
+    let summary =
+        summary.map_or_else(|| format!("what {} changed by itself", needs.title), str::to_owned);
+    let quota = settings.limits.checkpoints_mib.saturating_mul(1 << 20);
+    let settings_files = needs.state.settings.iter().map(|file| &file.path);
+    (quota > 0).then(|| JournalSettings {
+        state: layout.own.state.clone(),
+        home: session.home.to_path_buf(),
+        workspace: session.workspace.to_path_buf(),
+        roots: layout.profile.write.iter().map(|root| root.to_path_buf()).collect(),
+        unrecorded: needs
+            .state
+            .directories
+            .iter()
+            .chain(settings_files)
+            .map(|it| byleave_host::path::resolve(it))
+            .collect(),
+        lists: layout.profile.guarded.clone(),
+        turn: Turn::of(session, turn, summary, Timestamp::now()),
+        quota,
+    })
 }
 
 impl Reach {
@@ -77,6 +111,7 @@ impl Reach {
             sessions: HashSet::new(),
             mode,
             recorded: None,
+            last_scans: Vec::new(),
         }
     }
 
@@ -174,37 +209,36 @@ impl Reach {
     }
 
     /// A turn is listed by its first tool call that changes a file, if it has one.
-    fn record(
-        &mut self,
-        Opened { session, settings, .. }: &Opened,
-        turn: &TurnId,
-        summary: Option<&str>,
-    ) {
-        let own = format!("what {} changed by itself", self.identity.needs.title);
-        let turn = Turn::of(session, turn, summary.map_or(own, str::to_owned), Timestamp::now());
-        if self.recorded.as_ref().is_some_and(|(id, is_named)| *id == turn.id && *is_named) {
-            return;
+    fn record(&mut self, opened: &Opened, turn: &TurnId, summary: Option<&str>) {
+        let journal = journal(&self.layout, &self.identity.needs, opened, turn, summary);
+        let id = journal.as_ref().map(|journal| journal.turn.id.clone()).unwrap_or_default();
+        if !self.recorded.as_ref().is_some_and(|(known, is_named)| *known == id && *is_named) {
+            self.recorded = Some((id, summary.is_some()));
+            self.guard.change_journal(journal);
         }
-        self.recorded = Some((turn.id.clone(), summary.is_some()));
-        let quota = settings.limits.checkpoints_mib.saturating_mul(1 << 20);
-        let state = &self.identity.needs.state;
-        self.guard.change_journal((quota > 0).then(|| {
-            JournalSettings {
-                state: self.layout.own.state.clone(),
-                home: session.home.to_path_buf(),
-                workspace: session.workspace.to_path_buf(),
-                roots: self.layout.profile.write.iter().map(|root| root.to_path_buf()).collect(),
-                unrecorded: state
-                    .directories
-                    .iter()
-                    .chain(state.settings.iter().map(|file| &file.path))
-                    .cloned()
-                    .collect(),
-                lists: self.layout.profile.guarded.clone(),
-                turn,
-                quota,
-            }
-        }));
+    }
+
+    /// Follows what has changed on the host with no hook to tell of it: the mode, the policy and the secrets.
+    pub fn keep_up(&mut self) -> Result<()> {
+        // A broker that the user has stopped is not started for this.
+        let (Some(session), Some(client)) =
+            (lock(&self.identity.session).clone(), Client::connect(&self.layout.own)?)
+        else {
+            return Ok(());
+        };
+        let Opened { session, settings, .. } = client.call(&ShowSession { session })?;
+        let has_changed = self.layout.follow(&session, &settings);
+        let scans =
+            self.layout.profile.write.iter().map(|root| scan_workspace(&client, &session.id, root));
+        let secrets = scans
+            .map(|scan| scan.map(|scan| [scan.hidden, scan.denied, scan.protected].concat()))
+            .collect::<Result<Vec<_>>>()?;
+        if has_changed || secrets != self.last_scans {
+            let plan = self.layout.plan(&|root| scan_workspace(&client, &session.id, root))?;
+            self.catch_up(plan)?;
+        }
+        (self.mode, self.last_scans) = (session.mode, secrets);
+        self.tell_guard()
     }
 
     fn tell_guard(&self) -> Result<()> {

@@ -52,7 +52,7 @@ impl Planner<'_> {
         for (path, text) in &agent.redacted {
             let real = resolve(path);
             if self.access(&real).is_some() && !self.is_in_root(&real) {
-                self.view.insert(real, Mount::Redacted(text.clone()));
+                self.view.insert(real, Mount::File(text.clone()));
             }
         }
         self.view.extend(agent.mounts.clone());

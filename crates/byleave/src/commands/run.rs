@@ -170,15 +170,13 @@ impl Run {
             streams: asker::copies_of_streams()?,
             terminal,
             keeps_notes,
+            is_one_turn: agent.is_none(),
         };
         let mut confined = Confined::prepare(agent, launch, confining, servers, connection)
             .map_err(|failure| {
                 let hint = "`--unconfined` runs the agent itself on the host";
                 Failure::new(format!("the agent's sandbox cannot be built: {failure}")).hint(hint)
             })?;
-        if agent.is_none() {
-            confined.agent.sandbox.begin_only_turn()?;
-        }
         let attachment =
             attachment(confined.agent.take_terminal(), terminal).unwrap_or(Attachment::Detached);
         let mut dock = self.dock(launch, terminal.is_some());
