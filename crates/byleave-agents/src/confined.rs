@@ -98,7 +98,7 @@ pub(crate) fn confine_trials(
 ) -> Result<()> {
     let mut needs = needs_of(Some(agent), launch, &launch.argv(), confining);
     needs.home_file = None;
-    needs.writable.clear();
+    needs.writable.retain(|(_, source)| !source.starts_with(&launch.directory));
     let mut setup = alone::Setup::for_trial(launch, needs, confining)?;
     let for_questions = [setup.words(launch, "question")?, launch.program.clone()].concat();
     setup.needs.writable.push((launch.directory.join(TRIAL), launch.directory.join(TRIAL)));

@@ -1,5 +1,6 @@
 //! What the agents' lists of needs are made with.
 
+use crate::launch::Launch;
 use crate::project::Project;
 use byleave_host::caller;
 use std::path::{Path, PathBuf};
@@ -102,4 +103,12 @@ pub fn google_cloud_sign_in(home: &Path) -> PathBuf {
             .join("application_default_credentials.json")
     };
     caller::variable("GOOGLE_APPLICATION_CREDENTIALS").map_or_else(usual, PathBuf::from)
+}
+
+/// For a directory of the agent's whose content could run on the host, and that it changes too often to ask. In the
+/// sandbox it has a lasting one of byleave's there.
+pub fn kept_apart(launch: &Launch, directory: PathBuf) -> (PathBuf, PathBuf) {
+    let agents = launch.hook.home.cache.join("agents").join(launch.hook.agent);
+    let source = agents.join("apart").join(directory.file_name().unwrap_or_default());
+    (directory, source)
 }

@@ -174,6 +174,10 @@ impl Boundary {
                 .or((is_link && state.leads_to_protected(path)).then_some(path))
                 .map(Path::to_owned);
         }
+        // For a patch, an agent's own sandbox makes empty ones to mount over.
+        if kind == Kind::Directory && !self.agent.permitted.is_empty() {
+            return None;
+        }
         let leads_on = || {
             self.sensitive.leads_to_protected(path, root)
                 || self.protected.iter().any(|protected| lies_in(protected, path))

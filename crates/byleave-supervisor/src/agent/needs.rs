@@ -26,7 +26,7 @@ pub struct Needs {
     pub redacted: Vec<(PathBuf, String)>,
     /// Directories that are empty at each start.
     pub temporary: Vec<PathBuf>,
-    /// The directories in the launch's own that it may change, each after a place at which it has that.
+    /// The directories of byleave's that it may change, each after a place at which it has that.
     pub writable: Vec<(PathBuf, PathBuf)>,
     /// Its provider and its editor. A `*` in a name is any text.
     pub hosts: Vec<(String, u16)>,

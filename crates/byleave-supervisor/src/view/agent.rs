@@ -16,7 +16,7 @@ pub struct AgentFiles {
     /// The user's files, of which it gets those that are no secret.
     pub readable: Vec<PathBuf>,
     pub redacted: Vec<(PathBuf, String)>,
-    /// The launch's directories that it changes with no guard, each after its place in the sandbox.
+    /// The directories of byleave's that it changes with no guard, each after its place in the sandbox.
     pub writable: Vec<(PathBuf, PathBuf)>,
     /// What is byleave's own making.
     pub mounts: View,

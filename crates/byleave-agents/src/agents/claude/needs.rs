@@ -45,6 +45,7 @@ const NOT_CODE: &[&str] = &[
     "plugins/*.orphaned_at",
     "plugins/*-cache.json*",
     "plugins/blocklist.json*",
+    "plugins/store/*.json*",
     "plugins/data/*.db*",
     "plugins/data/*.json*",
     "plugins/data/*.log",

@@ -67,7 +67,9 @@ pub fn settings_copy(launch: &mut Launch) -> Result<PathBuf> {
 /// Has Gemini take these settings for the user's.
 fn move_into_mirror(launch: &mut Launch, copy: &Value) -> Result<()> {
     let real = settings::directory(&launch.project.home);
-    std::fs::create_dir_all(real.join("tmp")).doing("create Gemini's directory")?;
+    for name in ["tmp", "history"] {
+        std::fs::create_dir_all(real.join(name)).doing("create Gemini's directory")?;
+    }
     let mirror = make_mirror(launch, MIRROR, copy, &[])?;
     for name in SIGN_IN_FILES {
         // This fails if the link is there already.

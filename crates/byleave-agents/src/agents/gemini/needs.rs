@@ -3,7 +3,7 @@
 use super::settings;
 use crate::launch::Launch;
 use crate::needs::{
-    above_workspace, editor_in, google_cloud_sign_in, https, owned, scripts_in, within,
+    above_workspace, editor_in, google_cloud_sign_in, https, kept_apart, owned, scripts_in, within,
 };
 use byleave_assess::agent_state::{AgentState, SettingsFile};
 use byleave_supervisor::agent::Needs;
@@ -24,6 +24,7 @@ const CODE: &[&str] = &[
     "extensions",
     "hooks",
     "policies",
+    "history",
     "skills",
     "tmp/bin",
     "trusted_hooks.json",
@@ -43,7 +44,7 @@ pub fn state(home: &Path) -> AgentState {
     AgentState {
         directories: vec![directory.clone()],
         code: [within(&directory, CODE), scripts_in(&directory)].concat(),
-        not_code: within(&directory, &["history"]),
+        not_code: Vec::new(),
         settings: vec![
             SettingsFile::with_harmless_keys(directory.join(settings::FILE), HARMLESS_KEYS),
             SettingsFile::with_harmless_keys(
@@ -64,6 +65,11 @@ pub fn of(launch: &Launch) -> Needs {
         launch.directory.join(settings::MIRROR).join(".gemini"),
         std::env::temp_dir().join("gemini/ide"),
     );
+    // Its checkpoints are repositories with a configuration of their own, and it downloads ripgrep.
+    let mut writable = Vec::from(
+        ["history", "tmp/bin"].map(|name| kept_apart(launch, settings::directory(home).join(name))),
+    );
+    writable.extend(mirror.is_dir().then(|| (mirror.clone(), mirror)));
     Needs {
         state: state(home),
         readable: [
@@ -72,7 +78,7 @@ pub fn of(launch: &Launch) -> Needs {
         ]
         .concat(),
         granted: Vec::from_iter(has_cloud_sign_in.then(|| google_cloud_sign_in(home))),
-        writable: Vec::from_iter(mirror.is_dir().then(|| (mirror.clone(), mirror))),
+        writable,
         hosts: https(HOSTS).into_iter().chain(editor_in("GEMINI_CLI_IDE_SERVER_PORT")).collect(),
         editor_files: vec![editors],
         hosts_in_passing: owned(&["play.googleapis.com"]),

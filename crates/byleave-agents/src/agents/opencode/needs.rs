@@ -3,8 +3,8 @@
 use super::permissions::config_directory;
 use crate::launch::Launch;
 use crate::needs::{
-    above_workspace, directory_in, https, owned, pairs, providers_hosts, providers_variables,
-    within,
+    above_workspace, directory_in, https, kept_apart, owned, pairs, providers_hosts,
+    providers_variables, within,
 };
 use byleave_assess::agent_state::{AgentState, SettingsFile};
 use byleave_host::caller;
@@ -12,9 +12,8 @@ use byleave_supervisor::agent::Needs;
 use std::path::PathBuf;
 
 const SETTINGS: [&str; 3] = ["opencode.json", "opencode.jsonc", "config.json"];
-/// At each start it would install its library for plugins in these.
-const LIBRARY: &[&str] =
-    &[".gitignore", "bun.lock", "node_modules", "package.json", "package-lock.json"];
+/// At each start it would install its library for plugins in these. That asks only if a plugin may be missing it.
+const LIBRARY: &[&str] = &["bun.lock", "node_modules", "package.json", "package-lock.json"];
 
 pub fn of(launch: &Launch) -> Needs {
     let (project, home) = (&launch.project, &launch.project.home);
@@ -37,14 +36,22 @@ pub fn of(launch: &Launch) -> Needs {
         .into_iter()
         .filter_map(caller::variable)
         .map(PathBuf::from);
+    let has_plugins =
+        within(&config, &["plugin", "plugins", "tool", "tools"]).iter().any(|it| it.exists());
+    let library = if has_plugins && !config.join("node_modules").exists() {
+        Vec::new()
+    } else {
+        within(&config, LIBRARY)
+    };
     Needs {
+        // Its snapshots are repositories, whose configuration takes in other files.
+        writable: ["snapshot", "bin"].map(|name| kept_apart(launch, data.join(name))).into(),
         state: AgentState {
             directories: vec![config.clone(), data.clone(), state.clone()],
-            // Its snapshots are repositories, whose configuration the guard judges as any other's.
-            code: vec![config.join("*"), data.join("bin")],
-            not_code: Vec::new(),
+            code: vec![config.join("*")],
+            not_code: vec![config.join(".gitignore")],
             settings,
-            left_alone: [within(&config, LIBRARY), within(&state, &["service.json"])].concat(),
+            left_alone: [library, within(&state, &["service.json"])].concat(),
         },
         readable: [
             above_workspace(
