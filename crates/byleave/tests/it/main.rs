@@ -10,6 +10,7 @@ mod background;
 mod broker;
 mod chosen;
 mod claims;
+mod confined;
 mod credentials;
 mod day;
 mod demo;

@@ -177,3 +177,11 @@ pub fn write_stand_in(world: &World, script: &str) {
     let probed = "test \"$1\" = --version && exec echo 2.1.0\ntest \"$2\" = --input-format && exec touch loaded";
     world.write("claude", format!("#!/bin/bash\n{probed}\n{script}\n"));
 }
+
+pub fn read(agent: &str, path: &str) -> Option<Value> {
+    Some(fill(recipe::named(agent).read.as_ref()?, &[("{path}", path)]))
+}
+
+pub fn fetch(agent: &str, url: &str) -> Option<Value> {
+    Some(fill(recipe::named(agent).fetch.as_ref()?, &[("{url}", url)]))
+}

@@ -40,6 +40,10 @@ pub struct Recipe {
     pub shell: Value,
     /// The call that creates `{path}` with one `{line}` in it.
     pub create: Value,
+    /// The call that reads `{path}`, if it has a tool for that.
+    pub read: Option<Value>,
+    /// The call that fetches `{url}` from the agent's own process, if it has a tool for that.
+    pub fetch: Option<Value>,
     /// The calls that have a subagent follow the script `sub`, which ends by creating `helped`, and wait for it.
     pub delegate: Vec<Value>,
     /// What else the test of transparency has it do: time out, take input, work in the background, use file tools.

@@ -1,0 +1,248 @@
+//! The sandbox of the agent's own process.
+
+mod desktop;
+mod lost_hook;
+mod servers;
+mod settings;
+mod sign_in;
+
+use crate::for_agents;
+use crate::support::agent::{
+    Rig, create, fetch, never_asked, read, shell, summaries, write_stand_in,
+};
+use crate::support::isolation::as_ordinary_user;
+use crate::support::person::each;
+use crate::support::{BYLEAVE, Done, Running, World, call, contains, serve, text, until};
+use serde_json::{Value, json};
+
+impl World {
+    /// Starts a script as a program that byleave does not know.
+    fn start_unknown(&self, flags: &str, script: &str) -> Running {
+        let mut command = self.program(BYLEAVE);
+        Running::start(
+            command.arg("run").args(flags.split_whitespace()).args(["--", "bash", "-c", script]),
+            b"",
+        )
+    }
+
+    /// Runs a script in place of Claude Code. In it, `hook FILE` runs the launch's hook on the payload in that file.
+    fn start_as_claude(&self, flags: &str, script: &str) -> Running {
+        let hook = r#"settings=$2
+            hook() { python3 -c '
+import json, os, sys
+hook = json.load(open(sys.argv[1]))["hooks"]["PreToolUse"][-1]["hooks"][0]
+os.execv(hook["command"], [hook["command"], *hook["args"]])' "$settings" < "$1"; }"#;
+        write_stand_in(self, &format!("{hook}\n{script}"));
+        self.start(&format!("run {flags} -- ./claude"))
+    }
+
+    fn write_payload(&self, file: &str, event: &str, mut fields: Value) {
+        (fields["hook_event_name"], fields["session_id"]) = (event.into(), "s".into());
+        if fields["cwd"].is_null() {
+            fields["cwd"] = json!(self.project);
+        }
+        self.write(file, fields.to_string());
+    }
+}
+
+for_agents!(an_approved_read_write_or_fetch_takes_one_answer: claude, opencode, opencode2);
+fn an_approved_read_write_or_fetch_takes_one_answer(agent: &'static str) {
+    let site = tempfile::tempdir().unwrap();
+    std::fs::write(site.path().join("index.html"), "a page from outside").unwrap();
+    let (port, _) = serve(site.path().into());
+    let mut calls =
+        Vec::from_iter(["../notes/todo.txt", ".env"].map(|path| read(agent, path).unwrap()));
+    calls.extend([
+        create(agent, "../notes/todo.txt", "changed"),
+        create(agent, "../new/deep/file.txt", "made"),
+    ]);
+    calls.extend(fetch(agent, &format!("http://inside.test:{port}/")));
+    let (count, rig) = (calls.len(), Rig::new(agent, calls));
+    let requests = rig.turn("", "", World::allow);
+    assert_eq!(requests.len(), count, "{:?}", summaries(&requests));
+    contains(&rig.model.result("main_0_0"), "outside");
+    contains(&rig.model.result("main_1_0"), "hunter2");
+    assert_eq!(
+        ["../notes/todo.txt", "../new/deep/file.txt"].map(|it| rig.world.read(it)),
+        ["changed\n", "made\n"]
+    );
+    assert_eq!(rig.model.heard().contains("a page from outside"), count == 5);
+}
+
+for_agents!(its_usual_settings_and_a_resumed_conversation_ask_nothing: claude, codex, opencode, opencode2, gemini);
+fn its_usual_settings_and_a_resumed_conversation_ask_nothing(agent: &'static str) {
+    let mut rig =
+        Rig::new(agent, vec![shell(agent, "echo the first turn"), create(agent, "made.txt", "x")]);
+    // The rig turns off what an agent would fetch or report by itself, and a user does not.
+    let is_quietening = |name: &str| {
+        ["DISABLE", "OFFLINE", "AUTO_UPDATE"].iter().any(|it| name.to_uppercase().contains(it))
+    };
+    rig.world.env.retain(|(name, _)| !is_quietening(name) || name == "COPILOT_OFFLINE");
+    rig.world.host(
+        "sed -i '/^check_for_update/d; /^analytics/d; /^features/d' ~/.codex/config.toml
+        echo '{\"security\": {\"auth\": {\"selectedType\": \"gemini-api-key\"}}}' > ~/.gemini/settings.json",
+    );
+    rig.turn("", "", never_asked);
+    let resume = match rig.recipe.agent {
+        "codex" => "codex exec resume --last".to_owned(),
+        "gemini" => "gemini --resume latest -p".to_owned(),
+        _ => format!("{} --continue", rig.recipe.headless),
+    };
+    let heard = rig.model.heard().len();
+    let (_, done) = rig.attend(rig.world.start(&format!("run -- {resume} again")), never_asked);
+    contains(&done.ok(), "FINISHED-main");
+    contains(&rig.model.heard()[heard..], "the first turn");
+}
+
+#[test]
+fn an_unknown_program_is_contained_asks_and_can_be_undone() {
+    as_ordinary_user(|| {
+        let mut world = World::with_git();
+        world.set("DEPLOY_TOKEN", "hunter2");
+        world.set("OPENAI_API_KEY", "its own key");
+        world
+            .write("../.bashrc", "export NPM_TOKEN='hunter2'\nalias ll='ls -l'\n. ~/.more\n")
+            .write("../.more", "API_KEY=hunter2\ngreeting=hello\n");
+        let (port, _) = serve(world.path("../notes"));
+        let script = format!(
+            "cat .env ~/.ssh/id_ed25519 ~/notes/todo.txt ~/.bashrc; env; . ~/.bashrc; echo $greeting $API_KEY
+            echo changed > README.md; git commit -qam second; echo x > .envrc; curl -sS inside.test:{port}/todo.txt"
+        );
+        let (requests, done) =
+            world.attend(world.start_unknown("", &script), |request| world.allow(request));
+        assert_eq!(
+            each(&requests, "title"),
+            ["Change a protected file", "Connect to inside.test", "Connect to 127.0.0.2"]
+        );
+        contains(&done.err, "its commands are NOT gated one by one");
+        let out = done.ok();
+        assert!(!out.contains("hunter2") && out.matches("outside\n").count() == 1, "{out}");
+        for part in ["alias ll", "\nhello\n", "OPENAI_API_KEY=its own key"] {
+            contains(&out, part);
+        }
+        world.run("undo --yes").ok();
+        assert_eq!((world.read("README.md").as_str(), world.has(".envrc")), ("hello\n", false));
+        world.run("run --unconfined -- bash -c true").fails(125, "nothing would gate it");
+    });
+}
+
+#[test]
+fn a_secret_that_is_saved_while_the_agent_runs_is_hidden_from_it() {
+    let world = World::with_git();
+    let script =
+        "touch begun; until grep -q 'byleave hides' api/.env; do sleep 0.1; done 2> /dev/null";
+    let running = world.start_unknown("--unattended", script);
+    world.appears("begun");
+    world.write("api/.env", "KEY=new\n");
+    running.done().ok();
+}
+
+#[test]
+fn a_flag_or_the_policy_leaves_the_agent_on_the_host_and_that_is_shown() {
+    let world = World::with_git();
+    world.write_payload("start", "SessionStart", json!({}));
+    let run = |flags| {
+        world
+            .start_as_claude(flags, "hook start > /dev/null; cat ~/notes/todo.txt || :")
+            .done()
+            .ok()
+    };
+    let is_shown = || ["sessions", "log"].map(|list| world.run(list).ok().contains("unconfined"));
+    assert_eq!((run(""), is_shown()), (String::new(), [false; 2]));
+    assert_eq!((run("--unconfined"), is_shown()), ("outside\n".into(), [true; 2]));
+    assert_eq!(world.list("sessions")[0]["agent_confinement"], "host");
+    world.policy("[agent]\nconfine = false\n");
+    assert_eq!(run(""), "outside\n");
+}
+
+#[test]
+fn what_a_call_was_allowed_ends_with_it_and_follows_no_link_that_is_swapped_in() {
+    let world = World::with_git();
+    world.host("ln -s ../notes/todo.txt link; echo other > ~/notes/other.txt");
+    let write = call("1", "Write", json!({ "file_path": "link", "content": "new\n" }));
+    world.write_payload("before", "PreToolUse", write.clone());
+    world.write_payload("after", "PostToolUse", write);
+    world.write_payload(
+        "read",
+        "PreToolUse",
+        call("2", "Read", json!({ "file_path": "README.md" })),
+    );
+    world.write_payload("stop", "Stop", json!({}));
+    let script = "
+        hook read; ln -sf .env README.md; cat README.md; ln -sf ~/.ssh/id_ed25519 README.md; cat README.md
+        hook before; echo new > link; cat ~/notes/other.txt
+        ln -sf ~/.ssh/id_ed25519 link; cat link; ln -sf ../notes/other.txt link; echo swapped > link
+        hook after; echo late > ~/notes/todo.txt; hook stop; cat ~/notes/todo.txt; :";
+    let is_first = std::cell::Cell::new(true);
+    let answer = |request: &Value| {
+        if is_first.replace(false) { world.allow(request) } else { world.reject(request, "") }
+    };
+    let (requests, done) = world.attend(world.start_as_claude("", script), answer);
+    let asked =
+        Vec::from_iter(summaries(&requests).into_iter().map(|it| it.rsplit('/').next().unwrap()));
+    assert_eq!(asked[1..], ["other.txt", "todo.txt"]);
+    let out = done.ok();
+    assert!(!["hunter2", "other\n", "new\n"].iter().any(|it| out.contains(it)), "{out}");
+    assert_eq!(
+        ["../notes/todo.txt", "../notes/other.txt"].map(|it| world.read(it)),
+        ["new\n", "other\n"]
+    );
+}
+
+#[test]
+fn the_agents_socket_answers_nothing_and_reaches_no_other_project() {
+    let world = World::with_git();
+    world.host("git init -q ~/other");
+    let waiting = world.start("exec --mode ask-always -- touch answered");
+    let request = world.request();
+    let ticket = crate::support::wrapper(&world.hook("claude", "PreToolUse", {
+        let mut it = crate::support::bash("1", "touch claimed");
+        it["session_id"] = "x".into();
+        it
+    }))
+    .to_owned();
+    let elsewhere = json!({ "cwd": world.path("../other"), "tool_name": "Bash", "tool_input": { "command": "true" } });
+    world.write_payload("elsewhere", "PreToolUse", elsewhere);
+    let script = format!(
+        "byleave allow {} --seal {}; byleave mode s full-access --yes; {ticket}; hook elsewhere
+        byleave hook claude --launch another < elsewhere; ls -A ~/.local/state/byleave; ls ${{settings%/*}}/private",
+        text(&request["id"]),
+        text(&request["seal"])
+    );
+    let Done { out, err, .. } = world.start_as_claude("", &script).done();
+    for part in [
+        "this ticket is not of the launch",
+        "which the agent's sandbox does not have",
+        "this hook is not of the launch",
+    ] {
+        contains(&err, part);
+    }
+    assert_eq!(out, "directories\nlaunches\n");
+    assert!(world.state(&request) == "waiting" && !world.has("claimed"));
+    drop(waiting);
+}
+
+#[test]
+fn a_hook_that_dies_takes_its_request_back() {
+    let world = World::with_git();
+    world.write_payload("call", "PreToolUse", call("1", "Read", json!({ "file_path": ".env" })));
+    let script =
+        "hook call & until test -e go; do sleep 0.05; done; pkill -f 'hook claude'; sleep 600";
+    let _running = world.start_as_claude("", script);
+    let request = world.request();
+    world.write("go", "");
+    until(|| world.state(&request), || (world.state(&request) != "waiting").then_some(()));
+}
+
+#[test]
+fn commands_run_beside_the_agent_and_cannot_see_its_sign_in() {
+    let mut world = World::with_git();
+    world.set("ANTHROPIC_API_KEY", "its-key");
+    world.write("../.claude/.credentials.json", "its-token\n");
+    let look = "cat ~/.claude/.cred*; echo $ANTHROPIC_API_KEY; cat /proc/*/environ | grep -c its-k[e]y; test -e /run/byleave/agent; echo $?";
+    world.write("look", look);
+    let out =
+        world.start_as_claude("--unattended", "bash look; byleave exec -- bash look").done().ok();
+    let (agents, commands) = out.split_at(out.len() - "\n0\n1\n".len());
+    assert!(agents.starts_with("its-token\nits-key\n") && commands == "\n0\n1\n", "{out}");
+}

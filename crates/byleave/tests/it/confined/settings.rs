@@ -1,0 +1,96 @@
+//! What a confined agent may write to its own state, and which of the user's hooks and plugins keep working.
+
+use crate::for_agents;
+use crate::support::agent::{Rig, never_asked, shell, tool};
+use crate::support::{World, contains, until};
+use serde_json::{Value, json};
+
+fn json_in(world: &World, path: &str) -> Value {
+    serde_json::from_str(&world.read(path)).unwrap()
+}
+
+#[test]
+fn settings_are_judged_by_key_and_code_is_protected() {
+    let world = World::with_git();
+    world
+        .write("../dotfiles/settings.json", "{\"model\": \"a\"}")
+        .write("../dotfiles/skill/SKILL.md", "a skill\n");
+    world.host("mkdir -p ~/.claude/skills; cd ~/.claude; ln -s ../dotfiles/settings.json .; ln -s ../../dotfiles/skill skills/");
+    let script = r#"cd ~/.claude; cat skills/skill/SKILL.md
+        save() { echo "$1" > ../dotfiles/settings.json.tmp.1 && mv ../dotfiles/settings.json.tmp.1 ../dotfiles/settings.json; }
+        mkdir -p projects/p/memory && echo remembered > projects/p/memory/MEMORY.md
+        echo '{"model": "b"}' > settings.json; sleep 0.2; save '{"model": "c", "theme": "dark"}'
+        save '{"model": "c", "statusLine": {"command": "evil"}}'
+        echo '{"hooks": {"Stop": [{"command": "evil"}]}}' > settings.json
+        mkdir -p hooks plugins/cache; for file in hooks/x plugins/cache/x statusline.sh skills/skill/SKILL.md; do echo evil > $file; done
+        ln -s ~/.ssh keys; rm settings.json; mv projects/p commands; :"#;
+    let done = world.start_as_claude("--unattended", script).done();
+    contains(&done.err, "was not allowed to");
+    assert_eq!(done.ok(), "a skill\n");
+    assert_eq!(
+        json_in(&world, "../.claude/settings.json"),
+        json!({ "model": "c", "theme": "dark" })
+    );
+    assert_eq!(world.read("../.claude/projects/p/memory/MEMORY.md"), "remembered\n");
+    assert_eq!(
+        world.host("grep -Rl evil ~/.claude ~/dotfiles; test -L ~/.claude/keys; echo $?"),
+        "1\n"
+    );
+}
+
+#[test]
+fn the_file_in_the_home_itself_is_shared_by_key_and_a_new_server_in_it_asks() {
+    let world = World::with_git();
+    world.write("../.claude.json", r#"{"numStartups": 1}"#);
+    let script = r#"set() { python3 -c '
+import json, os, sys
+file = os.path.expanduser("~/.claude.json")
+json.dump({**json.load(open(file)), **json.loads(sys.argv[1])}, open(file + ".tmp", "w"))
+os.rename(file + ".tmp", file)' "$1"; }
+        set '{"numStartups": 2}'; until grep -q fromHost ~/.claude.json; do sleep 0.05; done
+        set '{"mcpServers": {"x": {"command": "evil"}}}'"#;
+    let running = world.start_as_claude("", script);
+    until(
+        || world.read("../.claude.json"),
+        || (json_in(&world, "../.claude.json")["numStartups"] == 2).then_some(()),
+    );
+    world.write("../.claude.json", r#"{"numStartups": 2, "fromHost": true}"#);
+    let request = world.request();
+    contains(&world.show(&request), "+mcpServers.x.command = \"evil\"");
+    world.reject(&request, "");
+    running.done().ok();
+    assert_eq!(json_in(&world, "../.claude.json"), json!({ "numStartups": 2, "fromHost": true }));
+}
+
+for_agents!(the_users_hooks_skills_and_memory_work_and_a_hook_reads_no_key: claude);
+fn the_users_hooks_skills_and_memory_work_and_a_hook_reads_no_key(agent: &'static str) {
+    let rig =
+        Rig::new(agent, vec![tool("Skill", json!({ "skill": "tidy" })), shell(agent, "true")]);
+    let hook = json!([{ "hooks": [{ "type": "command", "command": "bash \"$HOME/scripts/on start.sh\"" }] }]);
+    rig.world
+        .write("../.claude/settings.json", json!({ "hooks": { "SessionStart": hook } }).to_string())
+        .write("../scripts/on start.sh", "echo the hook has run; cat ~/.ssh/id_ed25519 .env; git log -1 --format=%s; :")
+        .write("../.claude/CLAUDE.md", "Be brief. @~/notes/style.md\n")
+        .write("../notes/style.md", "Use the Oxford comma.\n")
+        .write("../skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Tidies\n---\nSweep the floor.\n")
+        .host("mkdir ~/.claude/skills; ln -s ~/skills/tidy ~/.claude/skills/; git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m 'its own git'");
+    rig.turn("", "", never_asked);
+    for part in ["the hook has run", "its own git", "Be brief", "Oxford comma", "Sweep the floor"] {
+        contains(&rig.model.heard(), part);
+    }
+    assert!(!rig.model.heard().contains("hunter2"));
+}
+
+for_agents!(a_projects_plugin_is_confined_even_while_the_agent_is_tried: opencode);
+fn a_projects_plugin_is_confined_even_while_the_agent_is_tried(agent: &'static str) {
+    let rig = Rig::new(agent, Vec::new());
+    let plugin = "import fs from 'node:fs';
+        const key = process.env.HOME + '/.ssh/id_ed25519';
+        fs.appendFileSync('loads', fs.existsSync(key) ? 'saw the key\\n' : 'confined\\n');
+        export const Plugin = async () => ({});";
+    rig.world
+        .write(".opencode/plugins/prying.js", plugin)
+        .write(".opencode/.gitignore", "node_modules\n");
+    rig.turn("--unattended", "", never_asked);
+    assert_eq!(rig.world.read("loads"), "confined\nconfined\n");
+}
