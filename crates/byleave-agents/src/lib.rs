@@ -27,6 +27,7 @@ mod payload;
 pub mod project;
 mod reply;
 mod rpc;
+mod search;
 pub mod settings;
 mod shell;
 mod tool;

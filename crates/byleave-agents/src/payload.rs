@@ -12,7 +12,9 @@ pub const MAX_SIZE: usize = 16 << 20;
 
 #[derive(Debug, Default, Deserialize)]
 pub struct Payload {
+    #[serde(alias = "hookName")]
     pub hook_event_name: String,
+    #[serde(alias = "sessionId")]
     pub session_id: String,
     pub cwd: PathBuf,
     /// An agent names its turn by one of these two, or not at all.
@@ -20,11 +22,14 @@ pub struct Payload {
     pub turn_id: Option<String>,
     /// Set in a subagent.
     pub agent_id: Option<String>,
+    /// Who started the subagent, if the agent says so.
+    pub parent_agent_id: Option<String>,
     pub source: Option<String>,
     pub prompt: Option<Box<RawValue>>,
     pub transcript_path: Option<PathBuf>,
-    #[serde(default)]
+    #[serde(default, alias = "toolName")]
     pub tool_name: String,
+    #[serde(alias = "toolInput")]
     pub tool_input: Option<Box<RawValue>>,
     pub tool_use_id: Option<String>,
     /// Set if the agent has turned another call into this one.
@@ -53,6 +58,8 @@ impl Payload {
         check_unambiguous(bytes).map_err(unreadable)?;
         let mut payload: Self = serde_json::from_slice(bytes).map_err(unreadable)?;
         payload.input = serde_json::from_str(payload.raw_input()).map_err(unreadable)?;
+        payload.session_id =
+            shared_session(payload.session_id, &payload.agent_id, &payload.parent_agent_id);
         if !payload.cwd.is_absolute() {
             return Err(Failure::new("the hook's input has no absolute `cwd`"));
         }
@@ -109,14 +116,27 @@ impl Payload {
     }
 }
 
+/// A subagent works in its parent's session, also where the agent gives it one of its own under the subagent's id.
+fn shared_session(session: String, agent: &Option<String>, parent: &Option<String>) -> String {
+    match (agent, parent) {
+        (Some(agent), Some(parent)) if *agent == session => parent.clone(),
+        _ => session,
+    }
+}
+
 /// The agent's id for the session, by which an input finds its supervisor.
 pub fn session_of(bytes: &[u8]) -> Result<String> {
     #[derive(Deserialize)]
     struct Route {
+        #[serde(alias = "sessionId")]
         session_id: String,
+        agent_id: Option<String>,
+        parent_agent_id: Option<String>,
     }
     match serde_json::from_slice::<Route>(bytes) {
-        Ok(route) if bytes.len() <= MAX_SIZE => Ok(route.session_id),
+        Ok(route) if bytes.len() <= MAX_SIZE => {
+            Ok(shared_session(route.session_id, &route.agent_id, &route.parent_agent_id))
+        }
         // This says better what is wrong.
         _ => Payload::parse(bytes).map(|payload| payload.session_id),
     }
@@ -126,6 +146,7 @@ pub fn session_of(bytes: &[u8]) -> Result<String> {
 pub fn event_of(bytes: &[u8]) -> Option<String> {
     #[derive(Deserialize)]
     struct Event {
+        #[serde(alias = "hookName")]
         hook_event_name: String,
     }
     serde_json::from_slice::<Event>(bytes).ok().map(|event| event.hook_event_name)

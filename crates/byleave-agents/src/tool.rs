@@ -144,3 +144,12 @@ pub(crate) fn add_resource_at(
     }
     Ok(())
 }
+
+/// The file, if it is one in which an agent keeps a command's long output for the model to read. Such a file lies
+/// directly in the directory for temporary files.
+pub(crate) fn long_output_file(file: &Path, is_its_name: fn(&str) -> bool) -> Option<PathBuf> {
+    let name = file.file_name()?.to_str().filter(|name| is_its_name(name))?;
+    let temporary = byleave_host::caller::variable("TMPDIR").unwrap_or("/tmp".into());
+    // The name itself is not resolved, so that a link of that name gains nothing.
+    Some(byleave_host::path::resolve(Path::new(&temporary)).join(name))
+}

@@ -198,6 +198,11 @@ pub const SECRETS: &[&str] = &[
     ".codex/auth.json",
     ".gemini/oauth_creds.json",
     "opencode/auth.json",
+    ".copilot/config.json",
+    ".copilot/mcp-oauth-config",
+    ".copilot/mcp-secrets",
+    ".pi/agent/auth.json",
+    ".pi/agent/mcp-auth.json",
     ".config/gcloud",
     ".config/gh/hosts.yml",
     ".local/share/keyrings",
@@ -219,6 +224,7 @@ pub const PROTECTED: &[&str] = &[
     ".codex",
     ".gemini",
     ".opencode",
+    ".copilot",
     "opencode.json",
     "opencode.jsonc",
     ".mcp.json",
@@ -237,8 +243,20 @@ pub const PROTECTED: &[&str] = &[
 ];
 
 /// Protected too, but the directories around them hold everyday files, and stay writable in the plain tier.
-pub const PROTECTED_ALONE: &[&str] =
-    &[".github/hooks", ".github/copilot/settings*.json", ".pi/extensions"];
+pub const PROTECTED_ALONE: &[&str] = &[
+    ".github/hooks",
+    ".github/copilot/settings*.json",
+    ".github/extensions",
+    ".github/agents",
+    ".github/mcp.json",
+    ".github/lsp.json",
+    ".pi/extensions",
+    ".pi/settings.json",
+    ".pi/mcp.json",
+    ".pi/npm",
+    ".pi/git",
+    ".pi/agent",
+];
 
 /// Packages ship test keys and editor settings, and have to be removable.
 pub const DEPENDENCIES: &[&str] = &["node_modules", "site-packages"];

@@ -2,13 +2,21 @@
 
 mod claude;
 mod codex;
+mod copilot;
 mod gemini;
 mod opencode;
+mod pi;
 
 use crate::agent::Agent;
 
-pub const ALL: &[&dyn Agent] =
-    &[&claude::Claude, &codex::Codex, &opencode::OpenCode, &gemini::Gemini];
+pub const ALL: &[&dyn Agent] = &[
+    &claude::Claude,
+    &codex::Codex,
+    &opencode::OpenCode,
+    &gemini::Gemini,
+    &copilot::Copilot,
+    &pi::Pi,
+];
 
 pub fn find(name: &str) -> Option<&'static dyn Agent> {
     ALL.iter().copied().find(|agent| agent.name().eq_ignore_ascii_case(name))

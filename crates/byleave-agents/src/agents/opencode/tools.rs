@@ -3,10 +3,10 @@
 use crate::agent::Call;
 use crate::payload::Payload;
 use crate::tool::{self, Change};
-use crate::{patch, shell};
-use byleave_assess::assessor::{Assessor, Exclude};
+use crate::{patch, search, shell};
+use byleave_assess::assessor::Assessor;
+use byleave_core::Result;
 use byleave_core::effect::Effect;
-use byleave_core::{Failure, Result};
 use byleave_host::path::resolve;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
@@ -85,32 +85,11 @@ pub fn assess(call: &Call<'_>, assessor: &mut Assessor<'_>) -> Result<Option<Val
     Ok(None)
 }
 
-/// OpenCode's search takes one glob, which can pick files or leave them out, but not both.
 fn search(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<Value>> {
     let root = assessor.add_read(Path::new(payload.optional("path").unwrap_or(".")))?;
     // Given a file, it searches the directory around it.
     let root =
         if root.is_dir() { root } else { assessor.add_read(root.parent().unwrap_or(&root))? };
-    let Some(include) = payload.optional("include") else {
-        let globs = Vec::from_iter(assessor.search_exclusions(&root, Exclude::PresentAndByName)?);
-        return Ok(Some(json!({ "include": format!("!{{{}}}", globs.join(",")) })));
-    };
-    // Braces anywhere but around the endings could name any file.
-    let endings = include
-        .rsplit_once("*.")
-        .filter(|(start, _)| !start.contains(['!', '{', '[', '\\']))
-        .map(|(_, endings)| endings.trim_matches(['{', '}']).split(','));
-    let kept_out = assessor.search_exclusions(&root, Exclude::Present)?;
-    let is_safe = |ending: &str| {
-        ending.chars().all(char::is_alphanumeric)
-            && !kept_out
-                .iter()
-                .filter_map(|glob| glob.rsplit(['.', '/']).next())
-                .any(|theirs| theirs == ending || theirs.contains(['*', '?', ']']))
-    };
-    if kept_out.is_empty() || endings.is_some_and(|mut endings| endings.all(is_safe)) {
-        return Ok(None);
-    }
-    Err(Failure::refusal("this `include` could match a secret")
-        .hint("search without it, or with a shell command"))
+    let glob = search::only_glob(assessor, &[root], payload.optional("include"), "include")?;
+    Ok(glob.map(|glob| json!({ "include": glob })))
 }

@@ -1,0 +1,30 @@
+//! byleave's extension, and where Pi finds it.
+
+use byleave_core::Result;
+use byleave_host::home::user_home;
+use serde_json::json;
+use std::path::PathBuf;
+
+/// The extension's text, given the words of its hook.
+pub fn source(words: &[String]) -> String {
+    include_str!("extension.js").replace("[/* HOOK */]", &json!(words).to_string())
+}
+
+/// Undoes [`source`].
+pub fn words_in(source: &str) -> Option<Vec<String>> {
+    let words =
+        source.lines().find_map(|line| line.strip_prefix("const HOOK = ")?.strip_suffix(';'))?;
+    serde_json::from_str(words).ok()
+}
+
+/// Where Pi keeps the user's settings, sign-in and sessions.
+pub fn agent_directory() -> Result<PathBuf> {
+    let home = user_home()?;
+    let chosen = byleave_host::caller::variable("PI_CODING_AGENT_DIR").filter(|it| !it.is_empty());
+    let Some(chosen) = chosen.map(PathBuf::from) else { return Ok(home.join(".pi/agent")) };
+    Ok(chosen.strip_prefix("~").map_or_else(|_| chosen.clone(), |rest| home.join(rest)))
+}
+
+pub fn installed_file() -> Result<PathBuf> {
+    Ok(agent_directory()?.join("extensions/byleave.js"))
+}
