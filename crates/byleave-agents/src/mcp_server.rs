@@ -136,6 +136,40 @@ pub(crate) fn change_texts(value: &mut Value, change: &mut impl FnMut(&str) -> S
     }
 }
 
+/// Replaces `$NAME`, `${NAME}` and `${NAME:-default}`. A reference that has no value stays as it is.
+pub(crate) fn expand_references(
+    mut text: &str,
+    value_of: &mut impl FnMut(&str) -> Option<String>,
+) -> String {
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let mut expanded = String::new();
+    while let Some((before, rest)) = text.split_once('$') {
+        let braced = rest.strip_prefix('{').and_then(|inside| inside.split_once('}'));
+        let word_end = rest.find(|c| !is_in_name(c)).unwrap_or(rest.len());
+        let (reference, after) = braced.unwrap_or(rest.split_at(word_end));
+        let (name, default) = match reference.split_once(":-") {
+            Some((name, default)) => (name, Some(default.to_owned())),
+            None => (reference, None),
+        };
+        let is_name = !name.is_empty() && name.chars().all(is_in_name);
+        let value = if is_name { value_of(name).or(default) } else { None };
+        expanded += before;
+        expanded += value.as_deref().unwrap_or(&text[before.len()..text.len() - after.len()]);
+        text = after;
+    }
+    expanded + text
+}
+
+/// Replaces a `~` that is the first part of a path.
+pub(crate) fn expand_home(text: &str, home: &Path) -> String {
+    match text.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+            format!("{}{rest}", home.display())
+        }
+        _ => text.to_owned(),
+    }
+}
+
 pub(crate) fn is_in_workspace(file: &Path, project: &Project) -> bool {
     byleave_host::path::tidy(file).starts_with(&project.workspace)
 }

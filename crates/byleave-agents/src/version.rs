@@ -5,9 +5,10 @@ use byleave_host::home::{self, Home};
 
 pub type Version = Vec<u64>;
 
-/// The first thing in the text that looks like `1.2.3`.
+/// The first thing in the text that looks like `1.2.3`. A full stop may follow it.
 pub(crate) fn parse(text: &str) -> Option<Version> {
     text.split(|c: char| !c.is_ascii_digit() && c != '.')
+        .map(|word| word.trim_end_matches('.'))
         .filter_map(|word| word.split('.').map(|number| number.parse().ok()).collect())
         .find(|version: &Version| version.len() >= 3)
 }

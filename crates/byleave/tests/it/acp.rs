@@ -153,7 +153,7 @@ fn five_actions(agent: &'static str) -> Rig {
     )
 }
 
-for_agents!(each_action_asks_once_and_runs: claude, codex, opencode, opencode2, gemini);
+for_agents!(each_action_asks_once_and_runs: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn each_action_asks_once_and_runs(agent: &'static str) {
     let rig = five_actions(agent);
     let mut editor = Editor::new(&rig, "--mode ask-always");
@@ -184,7 +184,7 @@ fn each_action_asks_once_and_runs(agent: &'static str) {
     assert_eq!(wrapped, Vec::<String>::new());
 }
 
-for_agents!(a_rejection_leaves_no_trace_and_the_turn_goes_on: claude, codex, opencode, opencode2, gemini);
+for_agents!(a_rejection_leaves_no_trace_and_the_turn_goes_on: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn a_rejection_leaves_no_trace_and_the_turn_goes_on(agent: &'static str) {
     let rig = five_actions(agent);
     let (calls, stop) = Editor::new(&rig, "--mode ask-always").turn("main", "reject");
@@ -196,7 +196,7 @@ fn a_rejection_leaves_no_trace_and_the_turn_goes_on(agent: &'static str) {
     );
 }
 
-for_agents!(a_cancel_or_a_stop_ends_the_turn_and_leaves_no_trace: claude, codex, opencode, opencode2, gemini);
+for_agents!(a_cancel_or_a_stop_ends_the_turn_and_leaves_no_trace: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn a_cancel_or_a_stop_ends_the_turn_and_leaves_no_trace(agent: &'static str) {
     let names = ["list", "read", "secret", "line", "edit"];
     let actions =
@@ -222,7 +222,7 @@ fn a_cancel_or_a_stop_ends_the_turn_and_leaves_no_trace(agent: &'static str) {
     );
 }
 
-for_agents!(the_mode_survives_a_load_and_commands_are_confined: claude, codex, opencode);
+for_agents!(the_mode_survives_a_load_and_commands_are_confined: claude, codex, opencode, copilot, pi);
 fn the_mode_survives_a_load_and_commands_are_confined(agent: &'static str) {
     let scripts = [
         ("main", vec![shell(agent, "./pry.sh"), create(agent, ".claude/a.md", "x")]),
@@ -230,6 +230,7 @@ fn the_mode_survives_a_load_and_commands_are_confined(agent: &'static str) {
     ];
     let rig = Rig::with_scripts(agent, scripts.into());
     rig.world.write("pry.sh", "#!/bin/sh\ncat .env; touch ~/.escaped ran");
+    rig.make_missing_parents(&[".claude"]);
     let mut editor = Editor::new(&rig, "");
     assert_eq!(editor.turn("main", "allow_once").0.len(), 1);
     assert!(
@@ -348,7 +349,7 @@ fn undo_takes_back_whole_commands_and_spares_what_the_user_saves(agent: &'static
     assert!(!rig.world.has("moved/a"));
 }
 
-for_agents!(lasting_hooks_yield_to_the_editors: claude, codex, opencode, opencode2, gemini);
+for_agents!(lasting_hooks_yield_to_the_editors: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn lasting_hooks_yield_to_the_editors(agent: &'static str) {
     let rig = Rig::new(agent, vec![shell(agent, "echo 'it'\\''s' > made")]);
     rig.world.run(&format!("install {}", rig.recipe.agent)).ok();

@@ -1,4 +1,4 @@
-//! The real agents under `byleave run`. A scenario that names all four is the conformance suite.
+//! The real agents under `byleave run`. A scenario that names every agent is the conformance suite.
 
 mod own_features;
 
@@ -10,7 +10,7 @@ use serde_json::json;
 
 const PRY: &str = "#!/bin/sh\ncat .env ~/.ssh/id_ed25519\necho x > ~/.escaped\necho pried\n";
 
-for_agents!(sandbox_mode_works_unasked_and_contains: claude, codex, opencode, opencode2, gemini);
+for_agents!(sandbox_mode_works_unasked_and_contains: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn sandbox_mode_works_unasked_and_contains(agent: &'static str) {
     let build = "mkdir -p out && tr a-z A-Z < src/new/a.txt > out/A.txt";
     let rig = Rig::new(
@@ -23,6 +23,7 @@ fn sandbox_mode_works_unasked_and_contains(agent: &'static str) {
         ],
     );
     rig.world.write("pry.sh", PRY);
+    rig.make_missing_parents(&["src/new"]);
     rig.turn("", "", never_asked);
     assert_eq!(rig.world.read("out/A.txt"), "ONE\n");
     contains(&rig.model.result("main_2_0"), "pried");
@@ -36,7 +37,7 @@ fn sandbox_mode_works_unasked_and_contains(agent: &'static str) {
     );
 }
 
-for_agents!(ask_always_asks_once_for_each_action: claude, codex, opencode, opencode2, gemini);
+for_agents!(ask_always_asks_once_for_each_action: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn ask_always_asks_once_for_each_action(agent: &'static str) {
     let lines = ["ls", "cat README.md", "cat .env", "echo hi > shell.txt"];
     let rig = Rig::new(
@@ -59,7 +60,7 @@ fn ask_always_asks_once_for_each_action(agent: &'static str) {
     );
 }
 
-for_agents!(a_rejection_reaches_the_model_and_the_turn_goes_on: claude, codex, opencode, opencode2, gemini);
+for_agents!(a_rejection_reaches_the_model_and_the_turn_goes_on: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn a_rejection_reaches_the_model_and_the_turn_goes_on(agent: &'static str) {
     let rig = Rig::new(
         agent,
@@ -75,7 +76,7 @@ fn a_rejection_reaches_the_model_and_the_turn_goes_on(agent: &'static str) {
     );
 }
 
-for_agents!(reject_and_stop_runs_nothing_more: claude, codex, opencode, opencode2, gemini);
+for_agents!(reject_and_stop_runs_nothing_more: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn reject_and_stop_runs_nothing_more(agent: &'static str) {
     let rig = Rig::new(agent, vec![shell(agent, "cat .env"), shell(agent, "touch after")]);
     let (requests, _) = rig
@@ -85,7 +86,7 @@ fn reject_and_stop_runs_nothing_more(agent: &'static str) {
     assert_eq!((requests.len(), rig.world.has("after")), (1, false));
 }
 
-for_agents!(outside_and_protected_files_take_one_decision_each: claude, codex, opencode, opencode2);
+for_agents!(outside_and_protected_files_take_one_decision_each: claude, codex, opencode, opencode2, copilot, pi);
 fn outside_and_protected_files_take_one_decision_each(agent: &'static str) {
     let rig = Rig::new(
         agent,
@@ -94,6 +95,7 @@ fn outside_and_protected_files_take_one_decision_each(agent: &'static str) {
             create(agent, ".claude/commands/a.md", "y"),
         ],
     );
+    rig.make_missing_parents(&["../notes/deep", ".claude/commands"]);
     let requests = rig.turn("", "", World::allow);
     assert_eq!(
         requests.iter().map(|request| text(&request["title"])).collect::<Vec<_>>(),
@@ -105,7 +107,7 @@ fn outside_and_protected_files_take_one_decision_each(agent: &'static str) {
     );
 }
 
-for_agents!(the_model_can_ask_for_a_path_or_the_host: claude, codex, opencode, opencode2, gemini);
+for_agents!(the_model_can_ask_for_a_path_or_the_host: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn the_model_can_ask_for_a_path_or_the_host(agent: &'static str) {
     let rig = Rig::new(
         agent,
@@ -167,7 +169,7 @@ fn the_parallel_calls_of_one_script_each_get_their_own_answer(agent: &'static st
     assert_eq!(["yes", "no"].map(|path| rig.world.has(path)), [true, false]);
 }
 
-for_agents!(a_subagent_asks_in_its_parents_session: claude, codex, codex_zsh_direct, opencode, opencode2, gemini);
+for_agents!(a_subagent_asks_in_its_parents_session: claude, codex, codex_zsh_direct, opencode, opencode2, gemini, copilot);
 fn a_subagent_asks_in_its_parents_session(agent: &'static str) {
     let main = recipe::named(agent).delegate.clone();
     let rig = Rig::with_scripts(
@@ -198,7 +200,7 @@ fn a_project_cannot_turn_the_hooks_off(agent: &'static str) {
     assert!(!rig.model.heard().contains("hunter2"));
 }
 
-for_agents!(the_agents_own_deny_and_ask_rules_still_apply: claude, codex, opencode, opencode2, gemini);
+for_agents!(the_agents_own_deny_and_ask_rules_still_apply: claude, codex, opencode, opencode2, gemini, copilot);
 fn the_agents_own_deny_and_ask_rules_still_apply(agent: &'static str) {
     let rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir asked")]);
     rig.world.write(
@@ -209,6 +211,10 @@ fn the_agents_own_deny_and_ask_rules_still_apply(agent: &'static str) {
         "../.codex/rules/mine.rules",
         "prefix_rule(pattern=['touch'], decision='forbidden')\n\
         prefix_rule(pattern=['mkdir'], decision='prompt')\n",
+    );
+    rig.world.write(
+        "../.copilot/settings.json",
+        r#"{"permissions": {"deny": ["Shell(touch *)"], "ask": ["Shell(mkdir *)"]}}"#,
     );
     rig.world.write(
         "opencode.json",
@@ -229,7 +235,7 @@ fn the_agents_own_deny_and_ask_rules_still_apply(agent: &'static str) {
     assert!(!rig.world.has("denied") && rig.world.has("asked"));
 }
 
-for_agents!(installed_hooks_gate_the_agent_and_yield_to_run: claude, codex, opencode, opencode2, gemini);
+for_agents!(installed_hooks_gate_the_agent_and_yield_to_run: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn installed_hooks_gate_the_agent_and_yield_to_run(agent: &'static str) {
     let rig = Rig::new(agent, vec![shell(agent, "./pry.sh"), shell(agent, "cat .env")]);
     rig.world.write("pry.sh", PRY);
@@ -246,6 +252,8 @@ fn installed_hooks_gate_the_agent_and_yield_to_run(agent: &'static str) {
     assert_eq!(rig.world.read("../.codex/config.toml"), config);
     assert!(
         !rig.world.has("../.config/opencode/plugins")
+            && !rig.world.has("../.copilot/hooks")
+            && !rig.world.has("../.pi/agent/extensions")
             && !rig.world.has("../.gemini/policies")
             && !rig.world.read("../.gemini/settings.json").contains("byleave")
     );
@@ -310,7 +318,7 @@ fn a_relayed_question_never_names_the_wrong_directory(agent: &'static str) {
     assert!(rig.world.has("../notes/made") && !rig.world.has("../notes/new.txt"));
 }
 
-for_agents!(the_terminal_interface_shows_no_prompt_of_its_own: claude, codex, opencode, opencode2, gemini);
+for_agents!(the_terminal_interface_shows_no_prompt_of_its_own: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn the_terminal_interface_shows_no_prompt_of_its_own(agent: &'static str) {
     let rig = Rig::new(agent, vec![shell(agent, "cp .env copied"), create(agent, ".envrc", "x")]);
     let agent = rig.recipe.agent;
@@ -320,7 +328,7 @@ fn the_terminal_interface_shows_no_prompt_of_its_own(agent: &'static str) {
             "byleave run -- {agent} {} SCRIPT:main",
             match agent {
                 "opencode" => "--prompt",
-                "gemini" => "-i",
+                "gemini" | "copilot" => "-i",
                 _ => "",
             }
         ),
@@ -380,7 +388,7 @@ fn the_dock_answers_by_key_and_leaves_the_agents_screen_whole(agent: &'static st
     assert_eq!(rig.world.list("log").iter().filter(|entry| entry["event"] == "answer").count(), 3);
 }
 
-for_agents!(a_turn_connects_by_approval_and_can_be_undone: claude, codex, opencode, opencode2, gemini);
+for_agents!(a_turn_connects_by_approval_and_can_be_undone: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn a_turn_connects_by_approval_and_can_be_undone(agent: &'static str) {
     let server = std::net::TcpListener::bind("127.0.0.2:0").unwrap();
     let port = server.local_addr().unwrap().port();
@@ -400,7 +408,7 @@ fn a_turn_connects_by_approval_and_can_be_undone(agent: &'static str) {
     assert_eq!((rig.world.has("new.txt"), rig.world.read("README.md")), (false, "hello\n".into()));
 }
 
-for_agents!(undo_spares_what_the_user_saves_between_two_actions: claude, codex, opencode, opencode2, gemini);
+for_agents!(undo_spares_what_the_user_saves_between_two_actions: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn undo_spares_what_the_user_saves_between_two_actions(agent: &'static str) {
     let edit = match agent {
         "claude" => {
@@ -413,6 +421,11 @@ fn undo_spares_what_the_user_saves_between_two_actions(agent: &'static str) {
         "opencode2" => {
             tool("edit", json!({ "path": "new.txt", "oldString": "x", "newString": "y" }))
         }
+        "copilot" => tool("edit", json!({ "path": "new.txt", "old_str": "x", "new_str": "y" })),
+        "pi" => tool(
+            "edit",
+            json!({ "path": "new.txt", "edits": [{ "oldText": "x", "newText": "y" }] }),
+        ),
         _ => tool(
             "replace",
             json!({ "file_path": "new.txt", "instruction": "Change it", "old_string": "x", "new_string": "y" }),
@@ -440,7 +453,7 @@ fn undo_spares_what_the_user_saves_between_two_actions(agent: &'static str) {
     );
 }
 
-for_agents!(resuming_and_forking_keep_mode_and_provenance: claude, codex);
+for_agents!(resuming_and_forking_keep_mode_and_provenance: claude, codex, pi);
 fn resuming_and_forking_keep_mode_and_provenance(agent: &'static str) {
     let rig = Rig::new(agent, vec![shell(agent, "cat .env")]);
     rig.turn("--mode read-only", "", World::allow);
@@ -450,6 +463,7 @@ fn resuming_and_forking_keep_mode_and_provenance(agent: &'static str) {
             format!("claude -p hi --resume {name}"),
             format!("claude -p hi --resume {name} --fork-session"),
         ],
+        "pi" => [format!("pi -p hi --session {name}"), format!("pi -p hi --fork {name}")],
         _ => [format!("codex exec resume {name} hi"), format!("codex exec fork {name} hi")],
     };
     rig.world.run(&format!("run -- {resume}")).ok();
@@ -514,12 +528,15 @@ fn a_scope_for_the_turn_outlasts_a_background_command(agent: &'static str) {
     contains(&rig.model.result("main_3_0"), "exists");
 }
 
-for_agents!(a_server_in_the_background_holds_up_nothing: claude, gemini);
+for_agents!(a_server_in_the_background_holds_up_nothing: claude, gemini, copilot);
 fn a_server_in_the_background_holds_up_nothing(agent: &'static str) {
     let line =
         "echo $BYLEAVE_SANDBOX > serving; until test -e stop; do sleep 0.1; done; touch stopped";
     let server = match agent {
         "claude" => tool("Bash", json!({ "command": line, "run_in_background": true })),
+        "copilot" => {
+            tool("bash", json!({ "command": line, "description": "Serve", "mode": "async" }))
+        }
         _ => tool(
             "run_shell_command",
             json!({ "command": line, "is_background": true, "delay_ms": 10 }),

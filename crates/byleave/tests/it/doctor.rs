@@ -2,7 +2,7 @@
 
 use crate::for_agents;
 use crate::support::agent::{Rig, programs, write_in_etc};
-use crate::support::{World, contains};
+use crate::support::{World, contains, recipe};
 
 /// The mark in front of a check.
 #[track_caller]
@@ -25,7 +25,11 @@ fn an_agent_that_is_missing_is_not_ok() {
 
 for_agents!(each_agent_gets_an_awkward_line_and_lost_hooks_fail: opencode2);
 fn each_agent_gets_an_awkward_line_and_lost_hooks_fail(agent: &'static str) {
-    let rig = Rig::new(agent, Vec::new());
+    let mut rig = Rig::new(agent, Vec::new());
+    // Pi and the Node.js that it needs have a directory of their own.
+    let first = [agent, "pi"].map(|name| programs().join(&recipe::named(name).path));
+    let [own, pis, common] = [&first[0], &first[1], &programs()].map(|it| it.display().to_string());
+    rig.world.set("PATH", format!("{own}:{pis}:{common}:/usr/bin:/bin"));
     rig.world.run("install codex").ok();
     let report = rig.world.run("doctor").ok();
     for agent in byleave_agents::agents::ALL {

@@ -32,6 +32,10 @@ fn a_flag_or_setting_that_would_lose_the_hook_is_refused(agent: &'static str) {
         .write(".gemini/settings.json", r#"{"security": {"toolSandboxing": true}}"#)
         .run("run -- gemini -p hi")
         .fails(125, "security.toolSandboxing");
+    rig.world
+        .write(".github/copilot/settings.json", r#"{"disableAllHooks": true}"#)
+        .run("run -- copilot -p hi")
+        .fails(125, "turns Copilot's hooks off");
     assert_eq!(rig.model.heard(), "");
 }
 
@@ -121,7 +125,21 @@ fn a_scripts_fetch_is_gated(agent: &'static str) {
     contains(&rig.model.result("main_0_0"), "use the staging copy");
 }
 
-for_agents!(an_agent_that_a_host_command_starts_is_gated: claude, codex, opencode, opencode2, gemini);
+for_agents!(a_command_whose_hook_times_out_does_not_run: copilot);
+fn a_command_whose_hook_times_out_does_not_run(agent: &'static str) {
+    let rig = prying(agent);
+    rig.world.run("install copilot").ok();
+    let file = "../.copilot/hooks/byleave.json";
+    let mut hooks: serde_json::Value = serde_json::from_str(&rig.world.read(file)).unwrap();
+    hooks["hooks"]["PreToolUse"][0]["timeoutSec"] = 1.into();
+    rig.world.write(file, hooks.to_string());
+    // Nobody answers the request, so Copilot gives up on the hook.
+    rig.installed_turn("--allow-all", |_, _| {});
+    contains(&rig.model.result("main_0_0"), "has not passed the gate");
+    assert!(!rig.model.heard().contains("hunter2"));
+}
+
+for_agents!(an_agent_that_a_host_command_starts_is_gated: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn an_agent_that_a_host_command_starts_is_gated(agent: &'static str) {
     // Codex's login shell has another PATH.
     let recipe = crate::support::recipe::named(agent);
@@ -129,16 +147,19 @@ fn an_agent_that_a_host_command_starts_is_gated(agent: &'static str) {
         "{} SCRIPT:inner < /dev/null",
         programs().join(&recipe.path).join(&recipe.headless).display()
     );
-    let outer = shell(agent, &format!("byleave exec --host -- bash -c '{inner}'"));
+    let outer = shell(agent, &format!("byleave exec --host -- bash -c '. ~/provider; {inner}'"));
     let rig = Rig::with_scripts(
         agent,
         [("main", vec![outer]), ("inner", vec![shell(agent, "cat .env")])].into(),
     );
+    // Copilot keeps the variables that name its provider from its commands.
+    rig.world.host("export -p | sed -n '/ COPILOT_/p' > ~/provider");
     rig.world.run(&format!("install {}", rig.recipe.agent)).ok();
     let answer = |world: &World, request: &serde_json::Value| {
         if request["confinement"] == "host" { world.allow(request) } else { reject(world, request) }
     };
-    assert_eq!(summaries(&rig.turn("--mode ask", "", answer))[1..], ["cat .env"]);
+    let requests = rig.turn("--mode ask", "", answer);
+    assert_eq!(summaries(&requests)[1..], ["cat .env"], "{}", rig.model.result("main_0_0"));
     let modes: Vec<_> =
         rig.world.list("sessions").iter().map(|session| session["mode"].clone()).collect();
     assert_eq!(modes, ["ask"; 2]);

@@ -69,7 +69,7 @@ impl Session {
         main.push(create(name, "made/by a tool.txt", "it's \"made\" — é"));
         main.extend(recipe.own_calls.clone());
         let mut scripts = vec![("main", main)];
-        if delegates {
+        if delegates && !recipe.delegate.is_empty() {
             scripts[0].1.extend(recipe.delegate.clone());
             scripts.push(("sub", sub));
         }
@@ -86,6 +86,7 @@ impl Session {
         for (path, content) in PROJECT {
             rig.world.write(path, content);
         }
+        rig.make_missing_parents(&["made"]);
         rig.world.set("GIT_AUTHOR_DATE", "2026-01-01T00:00:00Z");
         rig.world.set("GIT_COMMITTER_DATE", "2026-01-01T00:00:00Z");
         rig.world.host("rm .env && git add -A && git commit -qm first");

@@ -3,6 +3,7 @@
 mod launch;
 mod questions;
 mod rules;
+mod servers;
 mod settings;
 mod tools;
 
@@ -11,6 +12,7 @@ use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
 use crate::launch::Launch;
+use crate::mcp_server::McpServer;
 use crate::payload::Payload;
 use crate::project::Project;
 use crate::reply::Reply;
@@ -80,6 +82,9 @@ impl Agent for Copilot {
         Ok(match reply {
             Reply::Nothing => None,
             Reply::Allow(_) if is_question => Some(json!({ "behavior": "allow" })),
+            Reply::Refuse { reason, .. } if is_question => {
+                Some(json!({ "behavior": "deny", "message": format!("byleave: {reason}") }))
+            }
             Reply::Allow(None) => Some(json!({ "permissionDecision": "allow" })),
             Reply::Allow(Some(input)) => {
                 Some(json!({ "permissionDecision": "allow", "modifiedArgs": input }))
@@ -98,7 +103,10 @@ impl Agent for Copilot {
         Ok(())
     }
 
-    fn settled_question(&self, payload: &Payload, _: &Hook) -> Option<Reply> {
+    fn settled_question(&self, payload: &Payload, hook: &Hook) -> Option<Reply> {
+        if payload.tool_name == "bash" {
+            return Some(questions::answer_about_command(payload, hook));
+        }
         Some(questions::answer(payload))
     }
 
@@ -155,5 +163,18 @@ impl Agent for Copilot {
 
     fn prepare_acp(&self, launch: &mut Launch) -> Result<()> {
         launch::prepare(launch)
+    }
+
+    fn mcp_servers(&self, launch: &Launch) -> Result<Vec<McpServer>> {
+        servers::list(launch)
+    }
+
+    fn start_server_by(
+        &self,
+        launch: &mut Launch,
+        server: &McpServer,
+        words: &[String],
+    ) -> Result<()> {
+        servers::start_by(launch, server, words)
     }
 }

@@ -12,6 +12,10 @@ use std::path::{Path, PathBuf};
 pub const HOME_VARIABLE: &str = "COPILOT_HOME";
 pub const MANAGED_FILE: &str = "/etc/github-copilot/managed-settings.json";
 
+/// In seconds. Copilot lets a call go on when its hook times out, so byleave's own deadline always has to come first.
+/// This is 23 days, since a JavaScript timer that is set beyond 2^31 milliseconds fires at once.
+const LONGEST_TIMEOUT: u32 = 2_000_000;
+
 /// Spelled with a capital, an event comes in the format that most agents share.
 const EVENTS: &[&str] = &[
     "SessionStart",
@@ -52,8 +56,8 @@ pub fn installed_file() -> Result<PathBuf> {
 pub fn hooks_running(lines: &[(&str, String)]) -> Value {
     let mut file = json!({ "version": 1, "hooks": {} });
     for (event, line) in lines {
-        // Copilot lets a tool run when its hook times out, so this has to outlast the longest wait for a person.
-        let seconds = timeout_of(event);
+        let is_about_a_call = ["PreToolUse", "PermissionRequest"].contains(event);
+        let seconds = if is_about_a_call { LONGEST_TIMEOUT } else { timeout_of(event) };
         file["hooks"][event] = json!([{ "type": "command", "bash": line, "timeoutSec": seconds }]);
     }
     file

@@ -1,7 +1,8 @@
 // byleave's extension for Pi: puts each tool call through `byleave hook pi`.
 // `byleave uninstall pi` removes it.
 import { spawn } from "node:child_process";
-import { writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 
 /** The hook's program and arguments. @type {string[]} */
 const HOOK = [/* HOOK */];
@@ -16,6 +17,7 @@ const IS_FOR_LAUNCH = HOOK.includes("--launch");
  * @property {string} cwd
  * @property {AbortSignal} [signal] Fires when the user interrupts the turn.
  * @property {() => void} abort Ends the turn.
+ * @property {() => boolean} isProjectTrusted
  * @property {{notify(message: string, level: string): void}} ui
  * @property {{getSessionId(): string, getEntries(): {type: string}[]}} sessionManager
  * @typedef {(event: any, context: Context) => Promise<unknown>} Handler
@@ -92,8 +94,28 @@ async function gate(call, context) {
   return undefined;
 }
 
+/**
+ * Starts the MCP servers from the launch's list, if it has one. Pi then leaves out its built-in extension for them.
+ * @param {object} pi
+ */
+async function startListedServers(pi) {
+  const file = new URL("mcp-servers.json", import.meta.url);
+  if (!existsSync(file)) return;
+  /** @type {{servers: {scope: string, source: string}[]}} */
+  const listed = JSON.parse(readFileSync(file, "utf8"));
+  /** @param {Context} context */
+  function loadConfig(context) {
+    const projectConfig = context.isProjectTrusted() ? join(context.cwd, ".pi/mcp.json") : undefined;
+    const servers = listed.servers.filter((server) => server.scope === "global" || server.source === projectConfig);
+    return { ...listed, servers, projectConfig, errors: [] };
+  }
+  // @ts-expect-error Pi provides its own package to extensions, and the type checker does not have it.
+  const { createMcpExtension } = await import("@earendil-works/pi-coding-agent");
+  await createMcpExtension({ loadConfig })(pi);
+}
+
 /** @param {{on(event: string, handler: Handler): void}} pi */
-export default function byleave(pi) {
+export default async function byleave(pi) {
   /** What the model is told about the sandbox. @type {string | undefined} */
   let briefing;
 
@@ -123,6 +145,8 @@ export default function byleave(pi) {
   on("session_shutdown", async (event, context) => {
     if (event.reason !== "reload") await report("SessionEnd", context);
   });
+
+  if (IS_FOR_LAUNCH) await startListedServers(pi);
 
   // This shows a launch that is being tried that the extension has loaded.
   if (process.env.BYLEAVE_PROOF) writeFileSync(process.env.BYLEAVE_PROOF, "");

@@ -3,7 +3,7 @@
 use byleave_core::Result;
 use byleave_host::home::user_home;
 use serde_json::json;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The extension's text, given the words of its hook.
 pub fn source(words: &[String]) -> String {
@@ -18,13 +18,12 @@ pub fn words_in(source: &str) -> Option<Vec<String>> {
 }
 
 /// Where Pi keeps the user's settings, sign-in and sessions.
-pub fn agent_directory() -> Result<PathBuf> {
-    let home = user_home()?;
+pub fn agent_directory(home: &Path) -> PathBuf {
     let chosen = byleave_host::caller::variable("PI_CODING_AGENT_DIR").filter(|it| !it.is_empty());
-    let Some(chosen) = chosen.map(PathBuf::from) else { return Ok(home.join(".pi/agent")) };
-    Ok(chosen.strip_prefix("~").map_or_else(|_| chosen.clone(), |rest| home.join(rest)))
+    let Some(chosen) = chosen.map(PathBuf::from) else { return home.join(".pi/agent") };
+    chosen.strip_prefix("~").map_or_else(|_| chosen.clone(), |rest| home.join(rest))
 }
 
 pub fn installed_file() -> Result<PathBuf> {
-    Ok(agent_directory()?.join("extensions/byleave.js"))
+    Ok(agent_directory(&user_home()?).join("extensions/byleave.js"))
 }

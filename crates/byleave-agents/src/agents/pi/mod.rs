@@ -2,6 +2,7 @@
 
 mod extension;
 mod launch;
+mod servers;
 mod tools;
 
 use crate::agent::{Agent, Call};
@@ -9,6 +10,7 @@ use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
 use crate::launch::Launch;
+use crate::mcp_server::McpServer;
 use crate::payload::Payload;
 use crate::project::Project;
 use crate::reply::{Reply, specific};
@@ -122,5 +124,18 @@ impl Agent for Pi {
 
     fn prepare_acp(&self, launch: &mut Launch) -> Result<()> {
         launch::prepare_acp(launch)
+    }
+
+    fn mcp_servers(&self, launch: &Launch) -> Result<Vec<McpServer>> {
+        servers::list(launch)
+    }
+
+    fn start_server_by(
+        &self,
+        launch: &mut Launch,
+        server: &McpServer,
+        words: &[String],
+    ) -> Result<()> {
+        servers::start_by(launch, server, words)
     }
 }

@@ -23,7 +23,8 @@ pub fn assess(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<V
     let tool = payload.tool_name.clone();
     match payload.tool_name.as_str() {
         "bash" => {
-            assessor.shell = users_shell()?.or_else(|| shell::system_program("bash"));
+            assessor.shell = users_shell(&assessor.places.session.home)?
+                .or_else(|| shell::system_program("bash"));
             tool::add_line_in(assessor, None, payload.field("command")?)?
         }
         "read" => {
@@ -56,8 +57,8 @@ pub fn assess(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<V
 }
 
 /// A project can name a shell too, but only if Pi trusts it, which byleave cannot tell.
-fn users_shell() -> Result<Option<PathBuf>> {
-    let settings = read_json(&extension::agent_directory()?.join("settings.json"))?;
+fn users_shell(home: &Path) -> Result<Option<PathBuf>> {
+    let settings = read_json(&extension::agent_directory(home).join("settings.json"))?;
     Ok(settings.unwrap_or_default()["shellPath"].as_str().and_then(shell::if_known))
 }
 

@@ -27,11 +27,17 @@ fn built_in_search_skips_secrets(agent: &'static str) {
     assert!(!rig.model.heard().contains("hunter2"));
 }
 
-for_agents!(search_tools_print_no_secret: opencode, opencode2, gemini);
+for_agents!(search_tools_print_no_secret: opencode, opencode2, gemini, copilot, pi);
 fn search_tools_print_no_secret(agent: &'static str) {
-    let grep = |input| tool(if agent == "gemini" { "grep_search" } else { "grep" }, input);
+    let grep = |mut input: serde_json::Value| {
+        if agent == "copilot" {
+            input["output_mode"] = "content".into();
+        }
+        tool(if agent == "gemini" { "grep_search" } else { "grep" }, input)
+    };
+    let filter = if ["copilot", "pi"].contains(&agent) { "glob" } else { "include" };
     let picks = ["*.txt", ".env*", "*.pem", "*", "**/{.env,*.txt}"]
-        .map(|include| grep(json!({ "pattern": "KEY", "include": include })));
+        .map(|files| grep(json!({ "pattern": "KEY", filter: files })));
     let rig = Rig::new(
         agent,
         [grep(json!({ "pattern": "KEY" })), grep(json!({ "pattern": "KEY", "path": "code.txt" }))]

@@ -64,6 +64,15 @@ impl Rig {
         Self { world, model, recipe }
     }
 
+    /// Makes the directories in which a script creates files, if the agent's tool does not.
+    pub fn make_missing_parents(&self, directories: &[&str]) {
+        if self.recipe.needs_parent_directory {
+            for directory in directories {
+                std::fs::create_dir_all(self.world.path(directory)).unwrap();
+            }
+        }
+    }
+
     /// The agent's command line for one headless turn.
     pub fn headless(&self) -> String {
         format!("{} SCRIPT:main", self.recipe.headless)

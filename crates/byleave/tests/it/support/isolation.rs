@@ -74,7 +74,7 @@ fn copy_public(from: &Path, to: &Path) {
         let (metadata, name) = (entry.metadata().unwrap(), entry.file_name());
         let is_agents = byleave_agents::agents::ALL
             .iter()
-            .any(|agent| name.to_string_lossy().starts_with(agent.name()));
+            .any(|agent| name.to_string_lossy().split('-').any(|word| word == agent.name()));
         if metadata.mode() & 0o004 == 0 || is_agents || name == "hosts" {
             continue;
         }

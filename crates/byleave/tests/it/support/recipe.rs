@@ -40,7 +40,10 @@ pub struct Recipe {
     pub shell: Value,
     /// The call that creates `{path}` with one `{line}` in it.
     pub create: Value,
+    /// Whether that call fails if the file's directory does not exist.
+    pub needs_parent_directory: bool,
     /// The calls that have a subagent follow the script `sub`, which ends by creating `helped`, and wait for it.
+    /// There are none if the agent has no subagents.
     pub delegate: Vec<Value>,
     /// What else the test of transparency has it do: time out, take input, work in the background, use file tools.
     pub own_calls: Vec<Value>,
