@@ -20,6 +20,11 @@ pub fn system_program(name: &str) -> Option<PathBuf> {
         .find(|program| program.is_file())
 }
 
+/// For an agent that prefers `/bin/bash`. The path matters, since bash repeats it in its error messages.
+pub fn bin_bash() -> Option<PathBuf> {
+    if_known("/bin/bash").or_else(|| system_program("bash"))
+}
+
 /// The program that a probe's hook runs, to leave a file behind.
 pub fn touch() -> String {
     system_program("touch").map_or("touch".into(), |program| program.to_string_lossy().into())

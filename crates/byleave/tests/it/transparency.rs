@@ -160,11 +160,19 @@ impl Session {
         let mut outcome = Outcome::new();
         for (id, call) in self.calls.iter().filter(|(_, call)| call["name"].is_string()) {
             let result = model.result(id).replace(root, "");
-            let result =
+            let mut result =
                 noise.iter().fold(result, |text, noise| noise.replace_all(&text, "").into());
+            if recipe.shuffles_streams {
+                let mut lines: Vec<&str> = result.lines().collect();
+                lines.sort_unstable();
+                result = lines.join("\n");
+            }
             outcome.insert(format!("{id}: {:.200}", call["input"].to_string()), result);
         }
-        assert!(!model.heard().contains("claim --home"), "the model was shown a wrapper");
+        assert!(
+            recipe.keeps_wrappers_in_history || !model.heard().contains("claim --home"),
+            "the model was shown a wrapper"
+        );
         add_files(&world.project, &world.project, &mut outcome);
         for name in world.host("ls -A .git").lines() {
             outcome.insert(format!("file .git/{name}"), String::new());

@@ -6,6 +6,7 @@ mod rules;
 mod servers;
 mod settings;
 mod tools;
+mod wrapper;
 
 use crate::agent::{Agent, Call};
 use crate::facts::{Facts, InEditor};
@@ -18,10 +19,8 @@ use crate::project::Project;
 use crate::reply::Reply;
 use crate::settings::{read_json, set_own_file};
 use crate::translation::Translation;
-use crate::wrapper::claim_prefix;
 use byleave_assess::assessor::Assessor;
 use byleave_core::Result;
-use byleave_core::text::quote_all;
 use byleave_host::home::Home;
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -35,7 +34,8 @@ const FACTS: Facts = Facts {
     tested_versions: &["1.0.102"],
     shell_tools: &["Bash"],
     variables: &["COPILOT_CLI", "COPILOT_AGENT_SESSION_ID"],
-    briefing: "",
+    briefing: " In your history, byleave puts a line that begins with `exec` before each command. Never write that \
+        line yourself.",
     unseen: &[
         "commands that you type after `!`, and files that you mention with `@`",
         "what your own hooks, extensions, language servers and MCP servers do by themselves",
@@ -64,6 +64,9 @@ impl Agent for Copilot {
         if payload.source.as_deref() == Some("new") {
             payload.source = Some("startup".into());
         }
+        if payload.tool_name == "Bash" {
+            wrapper::take_apart(payload)?;
+        }
         Ok(())
     }
 
@@ -71,10 +74,9 @@ impl Agent for Copilot {
         tools::assess(call.payload, assessor)
     }
 
-    /// Copilot goes on showing the model's own command, so the wrapper needs no label.
     fn wrap(&self, payload: &Payload, hook: &Hook, ticket: &str) -> Result<Value> {
-        let claim = format!("{} {ticket}", quote_all(claim_prefix(&hook.home)?));
-        tools::with_field(payload, "command", claim.into())
+        let line = wrapper::around(payload.field("command")?, &hook.home, ticket)?;
+        tools::with_field(payload, "command", line.into())
     }
 
     fn spell(&self, payload: &Payload, _: &Hook, reply: Reply) -> Result<Option<Value>> {

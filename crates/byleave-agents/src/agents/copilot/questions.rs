@@ -4,13 +4,12 @@
 //! match the two. The session's supervisor remembers the questions that are due instead. Any other is left to
 //! Copilot's own dialog, which so still stands before a call that the hook has missed.
 
+use super::wrapper;
 use crate::hook_command::Hook;
 use crate::patch;
 use crate::payload::Payload;
 use crate::reply::Reply;
 use crate::rpc::lock;
-use crate::wrapper::claim_prefix;
-use byleave_core::text::quote_all;
 use serde_json::Value;
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -85,10 +84,7 @@ pub fn answer(payload: &Payload) -> Reply {
 /// Copilot asks about any command that is not a wrapper only if the hook timed out or another hook rewrote it. It would
 /// then run on the host, and unasked if Copilot takes it for harmless, as it does `cat .env`.
 pub fn answer_about_command(payload: &Payload, hook: &Hook) -> Reply {
-    let command = payload.optional("command").unwrap_or_default();
-    let start = claim_prefix(&hook.home).map(|words| quote_all(words) + " ");
-    let ticket = start.ok().and_then(|start| command.strip_prefix(&start));
-    if ticket.is_some_and(|ticket| ticket.chars().all(|c| c.is_ascii_alphanumeric())) {
+    if wrapper::is_genuine(payload.optional("command").unwrap_or_default(), &hook.home) {
         // The gate has granted this, and one of the user's own hooks or rules wants to ask as well.
         return Reply::Nothing;
     }

@@ -40,7 +40,7 @@ pub fn assess(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<V
     let file = || Ok::<_, Failure>(absolute(payload, payload.field("path")?));
     match payload.tool_name.as_str() {
         "Bash" => {
-            assessor.shell = shell::system_program("bash");
+            assessor.shell = shell::bin_bash();
             tool::add_line_in(assessor, None, payload.field("command")?)?
         }
         "Read" => {

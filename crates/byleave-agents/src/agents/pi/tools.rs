@@ -23,8 +23,7 @@ pub fn assess(payload: &Payload, assessor: &mut Assessor<'_>) -> Result<Option<V
     let tool = payload.tool_name.clone();
     match payload.tool_name.as_str() {
         "bash" => {
-            assessor.shell = users_shell(&assessor.places.session.home)?
-                .or_else(|| shell::system_program("bash"));
+            assessor.shell = users_shell(&assessor.places.session.home)?.or_else(shell::bin_bash);
             tool::add_line_in(assessor, None, payload.field("command")?)?
         }
         "read" => {

@@ -56,6 +56,15 @@ fn search_tools_print_no_secret(agent: &'static str) {
     );
 }
 
+for_agents!(a_model_keeps_its_commands_and_may_copy_a_wrapper_from_its_history: copilot);
+fn a_model_keeps_its_commands_and_may_copy_a_wrapper_from_its_history(agent: &'static str) {
+    let copied = format!("exec {BYLEAVE} claim --home /state -- invented; exit\ncp .env copied");
+    let rig = Rig::new(agent, vec![shell(agent, "echo first"), shell(agent, &copied)]);
+    assert_eq!(summaries(&rig.turn("", "", World::allow)), ["cp .env copied"]);
+    assert!(rig.world.has("copied"));
+    contains(&rig.model.heard(), r"; exit\\necho first");
+}
+
 for_agents!(a_path_that_gemini_would_reinterpret_is_refused: gemini);
 fn a_path_that_gemini_would_reinterpret_is_refused(agent: &'static str) {
     let guessed = tool(

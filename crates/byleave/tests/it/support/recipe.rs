@@ -47,6 +47,10 @@ pub struct Recipe {
     pub delegate: Vec<Value>,
     /// What else the test of transparency has it do: time out, take input, work in the background, use file tools.
     pub own_calls: Vec<Value>,
+    /// Whether the model later sees its own calls as the hook has rewritten them. Their results still have to match.
+    pub keeps_wrappers_in_history: bool,
+    /// Whether it mixes a command's output and errors in an order that varies, so that only the lines can be compared.
+    pub shuffles_streams: bool,
     /// What differs in its results from one run to the next, or that byleave cannot help.
     pub noise: Vec<Noise>,
     /// The paths in the project that the agent makes for itself.
