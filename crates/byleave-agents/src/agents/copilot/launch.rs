@@ -6,6 +6,7 @@ use crate::launch::{Launch, briefly};
 use byleave_core::text::{quote, quote_all};
 use byleave_core::{Context, Failure, Result};
 use serde_json::{Value, json};
+use std::ffi::OsStr;
 
 const ALLOW_ALL: &str = "COPILOT_ALLOW_ALL";
 
@@ -20,8 +21,12 @@ pub fn prepare(launch: &mut Launch) -> Result<()> {
     prove_hooks_load(launch)?;
     let plugin = write_plugin(launch, "plugin", &settings::hooks(&launch.hook)?)?;
     // No hook can answer Copilot's question about reading outside the project, so it would ask a second time. It goes
-    // on asking about any change, connection or command that the hook has not allowed.
-    let flags = [plugin.as_str(), "--allow-all-paths", "--no-sandbox"];
+    // on asking about any change or connection that the hook has not allowed.
+    add_flags(launch, &[&plugin, "--allow-all-paths", "--no-sandbox"]);
+    Ok(())
+}
+
+pub fn add_flags(launch: &mut Launch, flags: &[impl AsRef<OsStr>]) {
     if launch.arguments.has(&["--acp"]) {
         // In an editor's command, the first words may be for a program such as `npx`.
         launch.arguments.append(flags);
@@ -29,7 +34,6 @@ pub fn prepare(launch: &mut Launch) -> Result<()> {
         // These flags are not taken after a subcommand.
         launch.arguments.prepend(flags);
     }
-    Ok(())
 }
 
 fn take_over_flags(launch: &mut Launch) -> Result<()> {

@@ -143,11 +143,14 @@ pub fn start_by(launch: &mut Launch, server: &McpServer, words: &[String]) -> Re
     let mut fields = definition.fields.clone();
     fields["command"] = program.into();
     fields["args"] = arguments.into();
+    let mut given = launch.arguments.take_values(&[CONFIG_FLAG]);
     // A definition can hold a key, which other users could read on a command line.
-    let name = format!("mcp-{}.json", values_of(CONFIG_FLAG, launch).len());
-    let file =
-        launch.write(&name, json!({ "mcpServers": { &server.name: fields } }).to_string())?;
-    launch.arguments.append([format!("{CONFIG_FLAG}=@{}", file.display())]);
+    let text = json!({ "mcpServers": { &server.name: fields } }).to_string();
+    let file = launch.write(&format!("mcp-{}.json", given.len()), text)?;
+    // The last of these flags wins.
+    given.push(format!("@{}", file.display()));
+    let flags: Vec<String> = given.iter().map(|value| format!("{CONFIG_FLAG}={value}")).collect();
+    super::launch::add_flags(launch, &flags);
     Ok(())
 }
 

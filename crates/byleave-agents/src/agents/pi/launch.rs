@@ -16,9 +16,18 @@ const SUBCOMMANDS: &[&str] =
 /// Names the program that pi-acp starts as Pi.
 const ADAPTERS_PROGRAM: &str = "PI_ACP_PI_COMMAND";
 
-pub fn prepare_run(launch: &mut Launch) -> Result<()> {
+/// In the launch's directory, for pi-acp to start as Pi.
+const SCRIPT: &str = "pi";
+/// In the launch's directory.
+const EXTENSION: &str = "byleave.js";
+
+pub fn starts_session(launch: &Launch) -> bool {
     let first = launch.arguments.clone().into_words().next();
-    if first.is_some_and(|first| SUBCOMMANDS.iter().any(|name| first == *name)) {
+    !first.is_some_and(|first| SUBCOMMANDS.iter().any(|name| first == *name))
+}
+
+pub fn prepare_run(launch: &mut Launch) -> Result<()> {
+    if !starts_session(launch) {
         return Ok(());
     }
     let file = add_extension(launch)?;
@@ -33,22 +42,39 @@ pub fn program_of_adapter() -> Result<PathBuf> {
 
 /// pi-acp passes no flags on, so it is given a script that adds the extension.
 pub fn prepare_acp(launch: &mut Launch) -> Result<()> {
-    let file = add_extension(launch)?;
-    let words = launch.program.iter().map(|word| word.as_os_str());
-    let words = words.chain([OsStr::new("--extension"), file.as_os_str()]);
-    let words: Option<Vec<&str>> = words.map(OsStr::to_str).collect();
-    let words =
-        words.ok_or_else(|| Failure::new("the path of Pi or of byleave's state is not UTF-8"))?;
-    let script = launch.write("pi", format!("#!/bin/sh\nexec {} \"$@\"\n", quote_all(words)))?;
-    std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o700))
-        .doing(format_args!("make {} executable", script.display()))?;
+    add_extension(launch)?;
+    let script = write_script(launch, &[])?;
     launch.env.push((ADAPTERS_PROGRAM.into(), script.into()));
     Ok(())
 }
 
+/// Pi would leave its own extension for MCP out anyway once the launch's has taken its place, but with a warning.
+pub fn turn_off_built_in_mcp(launch: &mut Launch) -> Result<()> {
+    if launch.directory.join(SCRIPT).exists() {
+        write_script(launch, &["--no-mcp"])?;
+    } else if !launch.arguments.has(&["--no-mcp"]) {
+        launch.arguments.prepend(["--no-mcp"]);
+    }
+    Ok(())
+}
+
+fn write_script(launch: &Launch, flags: &[&str]) -> Result<PathBuf> {
+    let file = launch.directory.join(EXTENSION);
+    let words = launch.program.iter().map(|word| word.as_os_str());
+    let words = words.chain([OsStr::new("--extension"), file.as_os_str()]);
+    let words = words.chain(flags.iter().map(OsStr::new));
+    let words: Option<Vec<&str>> = words.map(OsStr::to_str).collect();
+    let words =
+        words.ok_or_else(|| Failure::new("the path of Pi or of byleave's state is not UTF-8"))?;
+    let script = launch.write(SCRIPT, format!("#!/bin/sh\nexec {} \"$@\"\n", quote_all(words)))?;
+    std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o700))
+        .doing(format_args!("make {} executable", script.display()))?;
+    Ok(script)
+}
+
 /// Writes the launch's extension, proves that it loads, and returns its file.
 pub fn add_extension(launch: &Launch) -> Result<PathBuf> {
-    let file = launch.write("byleave.js", extension::source(&launch.hook.words()?))?;
+    let file = launch.write(EXTENSION, extension::source(&launch.hook.words()?))?;
     let only_this = ["--no-extensions".as_ref(), "--extension".as_ref(), file.as_os_str()];
     prove_loads(launch, &only_this, "loaded", "check that `pi --help` works")?;
     Ok(file)

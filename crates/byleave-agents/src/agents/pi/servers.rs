@@ -82,7 +82,8 @@ fn read_config(launch: &Launch) -> Result<Config> {
     let directory = agent_directory(launch);
     let settings = read_json(&directory.join("settings.json"))?.unwrap_or_default();
     let mut config = Config::default();
-    if launch.arguments.has(&["--no-mcp", "--no-extensions", "-ne"])
+    if !super::launch::starts_session(launch)
+        || launch.arguments.has(&["--no-mcp", "--no-extensions", "-ne"])
         || texts(&settings["extensions"]).iter().any(|name| name == "-builtin:mcp")
     {
         return Ok(config);
@@ -184,7 +185,7 @@ pub fn list(launch: &Launch) -> Result<Vec<McpServer>> {
     Ok(enabled.filter_map(|entry| server(entry, launch)).collect())
 }
 
-pub fn start_by(launch: &Launch, server: &McpServer, words: &[String]) -> Result<()> {
+pub fn start_by(launch: &mut Launch, server: &McpServer, words: &[String]) -> Result<()> {
     let (program, arguments) = server.split_command(words)?;
     if words.iter().any(|word| expand_home(word, &launch.project.home) != *word) {
         return Err(server.cannot_replace("Pi would expand a part of the new command"));
@@ -195,7 +196,8 @@ pub fn start_by(launch: &Launch, server: &McpServer, words: &[String]) -> Result
     entry.config["command"] = program.into();
     entry.config["args"] = arguments.into();
     let text = serde_json::to_vec(&config).doing("write the list of MCP servers")?;
-    launch.write(LIST_FILE, text).map(drop)
+    launch.write(LIST_FILE, text)?;
+    super::launch::turn_off_built_in_mcp(launch)
 }
 
 #[cfg(test)]
