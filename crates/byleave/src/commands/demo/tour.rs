@@ -96,7 +96,7 @@ impl Tour {
         self.agent("cat src/greeting.txt", "Look at the sources")?;
 
         say("\nThat is all, and the project is removed. In one of your own:\n");
-        say("  byleave run -- claude    # or codex, opencode, gemini");
+        say("  byleave run -- claude    # or codex, opencode, gemini, copilot, pi");
         say("  byleave                  # the inbox of all your agents");
         Ok(())
     }
