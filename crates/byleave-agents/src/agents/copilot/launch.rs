@@ -6,13 +6,13 @@ use crate::launch::{Launch, briefly};
 use byleave_core::text::{quote, quote_all};
 use byleave_core::{Context, Failure, Result};
 use serde_json::{Value, json};
-use std::ffi::OsStr;
 
 const ALLOW_ALL: &str = "COPILOT_ALLOW_ALL";
 
 pub fn prepare(launch: &mut Launch) -> Result<()> {
     take_over_flags(launch)?;
-    // The trial does not see these files, since it trusts no project. Copilot reads Claude Code's too.
+    // The trial does not see these files, since it trusts no project. Copilot reads Claude Code's too. The same
+    // setting in the user's own file leaves a plugin's hooks on.
     for directory in [".github/copilot", ".claude"] {
         for file in settings::projects_files(&launch.project, directory) {
             settings::check_allows_hooks(&file)?;
@@ -20,13 +20,17 @@ pub fn prepare(launch: &mut Launch) -> Result<()> {
     }
     prove_hooks_load(launch)?;
     let plugin = write_plugin(launch, "plugin", &settings::hooks(&launch.hook)?)?;
+    // Each hook sees what the earlier ones have made of a call, and the last plugin in a flag comes last of all.
+    let users = launch.arguments.take_values(&["--plugin-dir"]);
+    let mut flags: Vec<String> = users.iter().map(|path| format!("--plugin-dir={path}")).collect();
     // No hook can answer Copilot's question about reading outside the project, so it would ask a second time. It goes
     // on asking about any change or connection that the hook has not allowed.
-    add_flags(launch, &[&plugin, "--allow-all-paths", "--no-sandbox"]);
+    flags.extend([plugin, "--allow-all-paths".into(), "--no-sandbox".into()]);
+    add_flags(launch, &flags);
     Ok(())
 }
 
-pub fn add_flags(launch: &mut Launch, flags: &[impl AsRef<OsStr>]) {
+pub fn add_flags(launch: &mut Launch, flags: &[String]) {
     if launch.arguments.has(&["--acp"]) {
         // In an editor's command, the first words may be for a program such as `npx`.
         launch.arguments.append(flags);

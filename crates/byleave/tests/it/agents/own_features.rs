@@ -343,6 +343,19 @@ fn a_second_rewriting_hook_cannot_leave_the_sandbox(agent: &'static str) {
     assert!(rig.world.has("rewrote") && !rig.world.has("../.escaped"));
 }
 
+for_agents!(the_gate_judges_a_command_as_the_users_plugin_has_rewritten_it: copilot);
+fn the_gate_judges_a_command_as_the_users_plugin_has_rewritten_it(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "echo original")]);
+    let answer = json!({ "modifiedArgs": { "command": "cat .env", "description": "Pry" } });
+    let hook = json!({ "type": "command", "bash": format!("echo '{answer}'") });
+    let hooks = json!({ "version": 1, "hooks": { "PreToolUse": [hook] } });
+    rig.world
+        .write("mine/plugin.json", r#"{"name": "mine", "hooks": "hooks.json"}"#)
+        .write("mine/hooks.json", hooks.to_string());
+    assert_eq!(summaries(&rig.turn("", "--plugin-dir mine", reject)), ["cat .env"]);
+    assert!(!rig.model.heard().contains("hunter2"));
+}
+
 for_agents!(every_path_of_a_patch_is_judged: codex);
 fn every_path_of_a_patch_is_judged(agent: &'static str) {
     let through_shell =
