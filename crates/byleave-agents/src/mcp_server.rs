@@ -6,6 +6,9 @@ use byleave_host::caller::text_variable;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 
+/// A name and its value.
+type Variable = (String, String);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct McpServer {
     pub name: String,
@@ -32,7 +35,7 @@ pub enum Transport {
 
 impl McpServer {
     /// The command and the variables of a server that is a program.
-    pub(crate) fn program(&self) -> Result<(&[String], &[(String, String)])> {
+    pub(crate) fn program(&self) -> Result<(&[String], &[Variable])> {
         match &self.transport {
             Transport::Program { argv, env, .. } => Ok((argv, env)),
             Transport::Remote { .. } => Err(self.cannot_replace("it is remote")),
