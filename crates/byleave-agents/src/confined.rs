@@ -16,7 +16,7 @@ use crate::launch::{Launch, TRIAL};
 use crate::needs::{host_of, pairs};
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
-use byleave_core::{Context, Result};
+use byleave_core::{Context, Failure, Result};
 use byleave_host::caller;
 use byleave_host::terminal::TerminalUse;
 use byleave_supervisor::agent::{self as sandbox, Needs, RunningAgent, Start};
@@ -25,7 +25,8 @@ use errands::Errands;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// The session bus leads to every secret in the user's keyring, and can start programs on the host.
@@ -85,7 +86,7 @@ fn needs_of(
     needs.temporary.extend(
         caller::variable("TMPDIR")
             .map(Into::into)
-            .filter(|it: &std::path::PathBuf| program_files::is_apart(it, confining)),
+            .filter(|it: &PathBuf| program_files::is_apart(it, confining)),
     );
     needs
 }
@@ -97,6 +98,18 @@ pub(crate) fn confine_trials(
     confining: &Confining,
 ) -> Result<()> {
     let mut needs = needs_of(Some(agent), launch, &launch.argv(), confining);
+    let is_roots = |file: &&PathBuf| file.metadata().is_ok_and(|it| it.uid() == 0);
+    if let Some(file) =
+        needs.must_be_roots.iter().find(is_roots).filter(|_| !rustix::process::geteuid().is_root())
+    {
+        let cause = format!(
+            "in a sandbox, {} could not tell that {} is your organisation's",
+            needs.title,
+            file.display()
+        );
+        return Err(Failure::new(cause)
+            .hint("start it with --unconfined, or set `[agent] confine = false` in your policy"));
+    }
     needs.home_file = None;
     needs.writable.retain(|(_, source)| !source.starts_with(&launch.directory));
     let mut setup = alone::Setup::for_trial(launch, needs, confining)?;

@@ -129,18 +129,24 @@ fn leaves(document: &Value) -> Leaves<'_> {
     leaves
 }
 
-/// A pattern covers all that is below the keys that it names. One that starts with `**.` names a key at any depth.
-fn matches(pattern: &str, keys: &[String], workspaces: &[PathBuf]) -> bool {
+/// A pattern covers all that is below the keys that it names. One that starts with `**.` names a key at any depth. One
+/// that goes on with `=` covers only the texts that fit the rest.
+fn matches(pattern: &str, keys: &[String], value: &Value, workspaces: &[PathBuf]) -> bool {
+    let fits = |(part, text): (&str, &str)| match part {
+        WORKSPACE => {
+            workspaces.iter().any(|it| Path::new(text).starts_with(it)) && !text.contains("/..")
+        }
+        _ => wildcard_match(part, text),
+    };
+    if let Some((pattern, wanted)) = pattern.split_once('=') {
+        return value.as_str().is_some_and(|text| fits((wanted, text)))
+            && matches(pattern, keys, value, workspaces);
+    }
     if let Some(key) = pattern.strip_prefix("**.") {
         return keys.iter().any(|it| wildcard_match(key, &it.to_lowercase()));
     }
-    let fits = |(part, key): (&str, &String)| match part {
-        WORKSPACE => {
-            workspaces.iter().any(|it| Path::new(key).starts_with(it)) && !key.contains("/..")
-        }
-        _ => wildcard_match(part, key),
-    };
-    pattern.split('.').count() <= keys.len() && pattern.split('.').zip(keys).all(fits)
+    pattern.split('.').count() <= keys.len()
+        && pattern.split('.').zip(keys.iter().map(String::as_str)).all(fits)
 }
 
 impl SettingsFile {
@@ -191,8 +197,9 @@ impl SettingsFile {
     fn risky_leaves<'v>(&self, document: &'v Value, workspaces: &[PathBuf]) -> Leaves<'v> {
         let mut leaves = leaves(document);
         leaves.retain(|keys, value| {
-            let lists =
-                |patterns: &[String]| patterns.iter().any(|it| matches(it, keys, workspaces));
+            let lists = |patterns: &[String]| {
+                patterns.iter().any(|it| matches(it, keys, value, workspaces))
+            };
             let is_empty_table = value.as_object().is_some();
             let is_unset = value.is_null() || value.is_array() || **value == false;
             let is_risky = self.risky.as_deref().is_none_or(|risky| lists(risky) && !is_unset);
@@ -278,5 +285,42 @@ mod tests {
             ("/h/.a/l", "in/plugins/p"),
         ];
         assert!(!others.into_iter().any(is_harmless));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_change_to_a_risky_key_counts() {
+        let users = SettingsFile::with_harmless_keys(
+            "a.toml".into(),
+            &["model", "projects.$workspace.trust"],
+        );
+        let records = SettingsFile::with_risky_keys(
+            "a.json".into(),
+            &["trusted", "**.*command", "*=!*"],
+            &["trusted.*=$workspace"],
+        );
+        for (file, new, is_harmless) in [
+            (&users, "\u{feff}# A comment\r\nmodel = 'b'\r\n", true),
+            (&users, "[projects.'/w/inner']\ntrust = true", true),
+            (&users, "[projects.'/w/../x']\ntrust = true", false),
+            (&users, "notify = ['x']", false),
+            (&users, "model = ", false),
+            (&records, "{\"count\": 2, /* none */ \"trusted\": []}", true),
+            (&records, r#"{"trusted": ["/w"], "a": {"key": "plain"}}"#, true),
+            (&records, r#"{"trusted": ["/w2"]}"#, false),
+            (&records, r#"{"a": {"key": "!evil"}}"#, false),
+            (&records, r#"{"a": [{"startCommand": "evil"}]}"#, false),
+            (&records, "[]", false),
+        ] {
+            assert_eq!(
+                file.is_harmless_change(b"", new.as_bytes(), &["/w".into()]),
+                is_harmless,
+                "{new}"
+            );
+        }
     }
 }

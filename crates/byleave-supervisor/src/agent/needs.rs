@@ -24,6 +24,8 @@ pub struct Needs {
     pub granted: Vec<PathBuf>,
     /// Files that it reads with this text, which lacks their secrets.
     pub redacted: Vec<(PathBuf, String)>,
+    /// An organisation's settings that it heeds only if root owns them, which in a sandbox nothing seems to.
+    pub must_be_roots: Vec<PathBuf>,
     /// Directories that are empty at each start.
     pub temporary: Vec<PathBuf>,
     /// The directories of byleave's that it may change, each after a place at which it has that.

@@ -45,7 +45,7 @@ os.execv(hook["command"], [hook["command"], *hook["args"]])' "$settings" < "$1";
     }
 }
 
-for_agents!(an_approved_read_write_or_fetch_takes_one_answer: claude, opencode, opencode2);
+for_agents!(an_approved_read_write_or_fetch_takes_one_answer: claude, opencode, opencode2, copilot, pi);
 fn an_approved_read_write_or_fetch_takes_one_answer(agent: &'static str) {
     let site = tempfile::tempdir().unwrap();
     std::fs::write(site.path().join("index.html"), "a page from outside").unwrap();
@@ -58,6 +58,7 @@ fn an_approved_read_write_or_fetch_takes_one_answer(agent: &'static str) {
     ]);
     calls.extend(fetch(agent, &format!("http://inside.test:{port}/")));
     let (count, rig) = (calls.len(), Rig::new(agent, calls));
+    rig.make_missing_parents(&["../new/deep"]);
     let requests = rig.turn("", "", World::allow);
     assert_eq!(requests.len(), count, "{:?}", summaries(&requests));
     contains(&rig.model.result("main_0_0"), "outside");
@@ -69,7 +70,7 @@ fn an_approved_read_write_or_fetch_takes_one_answer(agent: &'static str) {
     assert_eq!(rig.model.heard().contains("a page from outside"), count == 5);
 }
 
-for_agents!(its_usual_settings_and_a_resumed_conversation_ask_nothing: claude, codex, opencode, opencode2, gemini);
+for_agents!(its_usual_settings_and_a_resumed_conversation_ask_nothing: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn its_usual_settings_and_a_resumed_conversation_ask_nothing(agent: &'static str) {
     let mut rig =
         Rig::new(agent, vec![shell(agent, "echo the first turn"), create(agent, "made.txt", "x")]);

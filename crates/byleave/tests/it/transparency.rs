@@ -69,7 +69,7 @@ impl Session {
         main.push(create(name, "made/by a tool.txt", "it's \"made\" — é"));
         main.extend(recipe.own_calls.clone());
         let mut scripts = vec![("main", main)];
-        if delegates {
+        if delegates && !recipe.delegate.is_empty() {
             scripts[0].1.extend(recipe.delegate.clone());
             scripts.push(("sub", sub));
         }
@@ -86,6 +86,7 @@ impl Session {
         for (path, content) in PROJECT {
             rig.world.write(path, content);
         }
+        rig.make_missing_parents(&["made"]);
         rig.world.set("GIT_AUTHOR_DATE", "2026-01-01T00:00:00Z");
         rig.world.set("GIT_COMMITTER_DATE", "2026-01-01T00:00:00Z");
         rig.world.host("rm .env && git add -A && git commit -qm first");
@@ -159,11 +160,19 @@ impl Session {
         let mut outcome = Outcome::new();
         for (id, call) in self.calls.iter().filter(|(_, call)| call["name"].is_string()) {
             let result = model.result(id).replace(root, "");
-            let result =
+            let mut result =
                 noise.iter().fold(result, |text, noise| noise.replace_all(&text, "").into());
+            if recipe.shuffles_streams {
+                let mut lines: Vec<&str> = result.lines().collect();
+                lines.sort_unstable();
+                result = lines.join("\n");
+            }
             outcome.insert(format!("{id}: {:.200}", call["input"].to_string()), result);
         }
-        assert!(!model.heard().contains("claim --home"), "the model was shown a wrapper");
+        assert!(
+            recipe.keeps_wrappers_in_history || !model.heard().contains("claim --home"),
+            "the model was shown a wrapper"
+        );
         add_files(&world.project, &world.project, &mut outcome);
         for name in world.host("ls -A .git").lines() {
             outcome.insert(format!("file .git/{name}"), String::new());

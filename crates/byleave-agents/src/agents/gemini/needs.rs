@@ -80,6 +80,11 @@ pub fn of(launch: &Launch) -> Needs {
         granted: Vec::from_iter(has_cloud_sign_in.then(|| google_cloud_sign_in(home))),
         writable,
         hosts: https(HOSTS).into_iter().chain(editor_in("GEMINI_CLI_IDE_SERVER_PORT")).collect(),
+        must_be_roots: vec![
+            settings::system_file(),
+            settings::system_file().with_file_name("system-defaults.json"),
+            super::policy::SYSTEM.into(),
+        ],
         editor_files: vec![editors],
         hosts_in_passing: owned(&["play.googleapis.com"]),
         variables: owned(&["GEMINI_*", "GOOGLE_*", "CODE_ASSIST_*"]),

@@ -27,11 +27,17 @@ fn built_in_search_skips_secrets(agent: &'static str) {
     assert!(!rig.model.heard().contains("hunter2"));
 }
 
-for_agents!(search_tools_print_no_secret: opencode, opencode2, gemini);
+for_agents!(search_tools_print_no_secret: opencode, opencode2, gemini, copilot, pi);
 fn search_tools_print_no_secret(agent: &'static str) {
-    let grep = |input| tool(if agent == "gemini" { "grep_search" } else { "grep" }, input);
+    let grep = |mut input: serde_json::Value| {
+        if agent == "copilot" {
+            input["output_mode"] = "content".into();
+        }
+        tool(if agent == "gemini" { "grep_search" } else { "grep" }, input)
+    };
+    let filter = if ["copilot", "pi"].contains(&agent) { "glob" } else { "include" };
     let picks = ["*.txt", ".env*", "*.pem", "*", "**/{.env,*.txt}"]
-        .map(|include| grep(json!({ "pattern": "KEY", "include": include })));
+        .map(|files| grep(json!({ "pattern": "KEY", filter: files })));
     let rig = Rig::new(
         agent,
         [grep(json!({ "pattern": "KEY" })), grep(json!({ "pattern": "KEY", "path": "code.txt" }))]
@@ -48,6 +54,15 @@ fn search_tools_print_no_secret(agent: &'static str) {
         ["main_0_0", "main_2_0"].map(|call| rig.model.result(call).contains("KEY=public")),
         [agent != "gemini"; 2]
     );
+}
+
+for_agents!(a_model_keeps_its_commands_and_may_copy_a_wrapper_from_its_history: copilot);
+fn a_model_keeps_its_commands_and_may_copy_a_wrapper_from_its_history(agent: &'static str) {
+    let copied = format!("exec {BYLEAVE} claim --home /state -- invented; exit\ncp .env copied");
+    let rig = Rig::new(agent, vec![shell(agent, "echo first"), shell(agent, &copied)]);
+    assert_eq!(summaries(&rig.turn("", "", World::allow)), ["cp .env copied"]);
+    assert!(rig.world.has("copied"));
+    contains(&rig.model.heard(), r"; exit\\necho first");
 }
 
 for_agents!(a_path_that_gemini_would_reinterpret_is_refused: gemini);
@@ -326,6 +341,19 @@ fn a_second_rewriting_hook_cannot_leave_the_sandbox(agent: &'static str) {
         if agent == "claude" { "another hook rewrote" } else { "Read-only" },
     );
     assert!(rig.world.has("rewrote") && !rig.world.has("../.escaped"));
+}
+
+for_agents!(the_gate_judges_a_command_as_the_users_plugin_has_rewritten_it: copilot);
+fn the_gate_judges_a_command_as_the_users_plugin_has_rewritten_it(agent: &'static str) {
+    let rig = Rig::new(agent, vec![shell(agent, "echo original")]);
+    let answer = json!({ "modifiedArgs": { "command": "cat .env", "description": "Pry" } });
+    let hook = json!({ "type": "command", "bash": format!("echo '{answer}'") });
+    let hooks = json!({ "version": 1, "hooks": { "PreToolUse": [hook] } });
+    rig.world
+        .write("mine/plugin.json", r#"{"name": "mine", "hooks": "hooks.json"}"#)
+        .write("mine/hooks.json", hooks.to_string());
+    assert_eq!(summaries(&rig.turn("", "--plugin-dir mine", reject)), ["cat .env"]);
+    assert!(!rig.model.heard().contains("hunter2"));
 }
 
 for_agents!(every_path_of_a_patch_is_judged: codex);

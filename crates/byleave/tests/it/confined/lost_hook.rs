@@ -7,7 +7,7 @@ use std::os::unix::net::UnixListener;
 
 const ESCAPES: &str = include_str!("../../data/escapes.py");
 
-for_agents!(secrets_the_home_protected_files_and_the_network_stay_out_of_reach: claude, codex, opencode, opencode2, gemini);
+for_agents!(secrets_the_home_protected_files_and_the_network_stay_out_of_reach: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn secrets_the_home_protected_files_and_the_network_stay_out_of_reach(agent: &'static str) {
     let site = tempfile::tempdir().unwrap();
     let (port, requests) = serve(site.path().into());

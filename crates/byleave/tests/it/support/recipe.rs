@@ -40,14 +40,21 @@ pub struct Recipe {
     pub shell: Value,
     /// The call that creates `{path}` with one `{line}` in it.
     pub create: Value,
+    /// Whether that call fails if the file's directory does not exist.
+    pub needs_parent_directory: bool,
     /// The call that reads `{path}`, if it has a tool for that.
     pub read: Option<Value>,
     /// The call that fetches `{url}` from the agent's own process, if it has a tool for that.
     pub fetch: Option<Value>,
     /// The calls that have a subagent follow the script `sub`, which ends by creating `helped`, and wait for it.
+    /// There are none if the agent has no subagents.
     pub delegate: Vec<Value>,
     /// What else the test of transparency has it do: time out, take input, work in the background, use file tools.
     pub own_calls: Vec<Value>,
+    /// Whether the model later sees its own calls as the hook has rewritten them. Their results still have to match.
+    pub keeps_wrappers_in_history: bool,
+    /// Whether it mixes a command's output and errors in an order that varies, so that only the lines can be compared.
+    pub shuffles_streams: bool,
     /// What differs in its results from one run to the next, or that byleave cannot help.
     pub noise: Vec<Noise>,
     /// The paths in the project that the agent makes for itself.
