@@ -90,6 +90,11 @@ pub trait Agent: Sync {
         false
     }
 
+    /// Whether its model has to be briefed with the first prompt, and not at the session's start.
+    fn is_briefed_with_prompt(&self) -> bool {
+        false
+    }
+
     /// Whether the gate has nothing to say about this call.
     fn passes_by(&self, _: &Payload) -> bool {
         false

@@ -214,6 +214,7 @@ impl<'a> Event<'a> {
     fn report(&mut self) -> Result<Option<String>> {
         let (payload, client) = (self.payload, &self.gate.client);
         let (session, turn) = (self.session.clone(), self.turn.clone());
+        let briefing = || briefing::at_start(&self.gate.opened.session, self.agent.facts());
         match payload.hook_event_name.as_str() {
             event @ ("SessionStart" | "SubagentStart") => {
                 // A launch has said all this itself.
@@ -227,7 +228,7 @@ impl<'a> Event<'a> {
                     notes.extend(byleave_supervisor::tier::warning());
                     self.gate.warning = Some(notes.join("\n")).filter(|notes| !notes.is_empty());
                 }
-                return Ok(briefing::at_start(&self.gate.opened.session, self.agent.facts()));
+                return Ok(briefing().filter(|_| !self.agent.is_briefed_with_prompt()));
             }
             "PostToolUse" if self.agent.is_background(payload) => {
                 // Not every agent's calls have an id, but every background wrapper ends with its ticket.
@@ -243,7 +244,10 @@ impl<'a> Event<'a> {
             "UserPromptSubmit" if payload.agent_id.is_none() => {
                 self.turn = payload.turn(Some(&byleave_core::Timestamp::now().to_string())).into();
                 self.step = Step::TurnBegan;
-                client.call(&BeginTurn { session, turn: self.turn.clone() })?
+                client.call(&BeginTurn { session, turn: self.turn.clone() })?;
+                if self.agent.is_briefed_with_prompt() && self.gate.opened.session.turn.is_none() {
+                    return Ok(briefing());
+                }
             }
             event @ ("Stop" | "SubagentStop" | "Interrupt") => {
                 if event == "Interrupt" {

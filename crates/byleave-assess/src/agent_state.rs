@@ -21,6 +21,8 @@ pub struct AgentState {
     pub settings: Vec<SettingsFile>,
     /// What the agent tidies or rewrites in passing, and does without if it cannot. It is not worth a question.
     pub left_alone: Vec<PathBuf>,
+    /// Directories in which it installs packages at each start, unless `access` says that it cannot.
+    pub seeming_read_only: Vec<PathBuf>,
 }
 
 /// A JSON or TOML file that is judged by its keys.
@@ -64,6 +66,7 @@ impl AgentState {
             not_code: all(&self.not_code),
             settings: self.settings.iter().flat_map(settings).collect(),
             left_alone: all(&self.left_alone),
+            seeming_read_only: all(&self.seeming_read_only),
         }
     }
 

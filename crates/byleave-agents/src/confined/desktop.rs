@@ -56,9 +56,18 @@ pub struct Desktop {
     last_paste: Mutex<Option<Instant>>,
 }
 
+/// Such a variable holds a command line, or a path that may have spaces in it.
+fn words_of(line: &str) -> Option<Vec<String>> {
+    if line.starts_with('/') && Path::new(line).is_file() {
+        Some(vec![line.into()])
+    } else {
+        shlex::split(line)
+    }
+}
+
 fn users_browser() -> Option<Vec<String>> {
     let chosen =
-        caller::text_variable("BROWSER").and_then(|line| shlex::split(line.split(':').next()?));
+        caller::text_variable("BROWSER").and_then(|list| words_of(list.split(':').next()?));
     chosen
         .filter(|words| !words.is_empty())
         .or_else(|| find_program(Path::new(OPENERS[0])).map(|_| vec![OPENERS[0].into()]))
@@ -69,7 +78,7 @@ fn graphical_editor() -> Option<Vec<String>> {
         .into_iter()
         .filter_map(caller::text_variable)
         .find(|line| !line.is_empty())?;
-    let words = shlex::split(&line)?;
+    let words = words_of(&line)?;
     let wants_terminal = words.iter().any(|word| ["-t", "-nw", "--tty"].contains(&word.as_str()));
     (GRAPHICAL_EDITORS.contains(&base_name(words.first()?)) && !wants_terminal).then_some(words)
 }

@@ -49,14 +49,33 @@ pub fn is_users_own(words: &[OsString], confining: &Confining) -> bool {
     !words.first().is_some_and(is_runner) && !words.iter().any(is_changeable)
 }
 
-/// The virtual environment of a Python script, as pipx makes one.
-fn environment_of(script: &Path) -> Option<PathBuf> {
+/// The program that a script's first line names, by its path or through `env`.
+fn interpreter_of(script: &Path) -> Option<PathBuf> {
     let mut line = String::new();
     BufReader::new(byleave_host::file::open_regular(script).ok()?.take(512))
         .read_line(&mut line)
         .ok()?;
-    let interpreter = Path::new(line.strip_prefix("#!")?.split_whitespace().next()?);
-    Some(interpreter.ancestors().nth(2)?.to_owned()).filter(|it| it.join("pyvenv.cfg").exists())
+    let mut words = line.strip_prefix("#!")?.split_whitespace();
+    find_program(Path::new(words.find(|word| !word.ends_with("/env") && !word.starts_with('-'))?))
+}
+
+/// The virtual environment of a Python script, as pipx makes one.
+fn environment_of(script: &Path) -> Option<PathBuf> {
+    Some(interpreter_of(script)?.ancestors().nth(2)?.to_owned())
+        .filter(|it| it.join("pyvenv.cfg").exists())
+}
+
+/// The program's interpreter, or else itself, with the libraries beside that. If it were missing, another one on `PATH`
+/// could take its place.
+pub fn runtime_of(program: &Path, home: &Path) -> Vec<PathBuf> {
+    let runtime = interpreter_of(program).unwrap_or_else(|| program.to_owned());
+    let real = resolve(&runtime);
+    let prefix = real
+        .parent()
+        .filter(|it| it.ends_with("bin"))
+        .and_then(Path::parent)
+        .filter(|it| !home.starts_with(it));
+    prefix.map(|prefix| prefix.join("lib")).into_iter().chain([runtime]).collect()
 }
 
 /// All that a program or a script may load: its package with the dependencies beside that, or else the file alone.
@@ -97,6 +116,7 @@ pub fn add(needs: &mut Needs, launch: &Launch, argv: &[OsString], confining: &Co
         } else if is_apart(&package, confining) {
             needs.granted.push(package)
         }
+        needs.readable.extend(runtime_of(&program, home));
         needs.readable.push(program);
     }
     if is_runner(&argv[0]) {

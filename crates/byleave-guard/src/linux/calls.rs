@@ -180,6 +180,8 @@ impl State {
     fn check_access(&self, entry: &Entry, access: Access) -> Result<(), Stop> {
         let is_inside =
             self.boundary.root_of(&entry.path).is_some() || self.boundary.is_root(&entry.path);
+        let is_inside =
+            is_inside && !self.boundary.agent.state.seeming_read_only.contains(&entry.path);
         match &entry.found {
             Some(found) if is_inside && entry.sight != Sight::Missing => {
                 Ok(fs::accessat(CWD, found.path(), access, AtFlags::EACCESS)?)

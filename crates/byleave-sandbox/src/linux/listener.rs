@@ -128,7 +128,15 @@ impl GuardLink {
     /// Has the program see what now stands at a path of the host's that its view lacks. A directory that is shown
     /// without its content looks empty.
     pub fn show(&self, path: &Path, with_content: bool) -> Result<(), Error> {
-        self.order(&GuardOrder::Show(ShowOrder { path: path.into(), with_content })).map(|[]| ())
+        let order = ShowOrder { path: path.into(), with_content, only_if_missing: false };
+        self.order(&GuardOrder::Show(order)).map(|[]| ())
+    }
+
+    /// Has the program find an empty directory in place of one of the host's, unless it has something there.
+    pub fn show_that_it_exists(&self, directory: &Path) -> Result<(), Error> {
+        let order =
+            ShowOrder { path: directory.into(), with_content: false, only_if_missing: true };
+        self.order(&GuardOrder::Show(order)).map(|[]| ())
     }
 
     /// Gives the program new content in place of a redacted file.

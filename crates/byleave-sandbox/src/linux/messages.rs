@@ -66,6 +66,8 @@ pub struct ShowOrder {
     pub path: OsText,
     /// Otherwise a directory is shown as empty.
     pub with_content: bool,
+    /// Whether whatever the program has at the path stays.
+    pub only_if_missing: bool,
 }
 
 /// What a monitor starts with.

@@ -118,6 +118,9 @@ impl<'a> Shown<'a> {
 
     pub fn show(&mut self, order: &ShowOrder) -> io::Result<()> {
         let path = order.path.path();
+        if order.only_if_missing && path.symlink_metadata().is_ok() {
+            return Ok(());
+        }
         if self.points.iter().any(|point| point == path) {
             remove_point(path)?;
             self.points.retain(|point| point != path);

@@ -7,6 +7,7 @@ use super::needs::Needs;
 use crate::gate::scan_workspace;
 use crate::lock;
 use crate::view::{Plan, shows};
+use byleave_assess::private_home;
 use byleave_core::checkpoint::Turn;
 use byleave_core::effect::{Effect, Place};
 use byleave_core::id::{CallId, SessionId, TurnId};
@@ -128,7 +129,22 @@ impl Reach {
     }
 
     fn extend(&self, extension: Extension) -> Result<()> {
+        self.make_way_to(&extension.path)?;
         self.change(|_, link| link.extend(extension))
+    }
+
+    /// Gives the sandbox the directory that a path lies in. One of the user's in the home must not be made in the
+    /// agent's own, where a write would land unnoticed.
+    fn make_way_to(&self, path: &Path) -> Result<()> {
+        let (home, directory) =
+            (self.layout.grant.session.home.path(), path.parent().unwrap_or(path));
+        let top = directory
+            .ancestors()
+            .find(|it| it.parent() == Some(home) && !private_home::holds(it, home));
+        let directories = Vec::from_iter(top.into_iter().chain([directory]).map(Path::to_owned));
+        self.change(move |_, link| {
+            directories.iter().try_for_each(|it| link.show_that_it_exists(it))
+        })
     }
 
     pub fn follow(&mut self, News { opened, turn, step }: News) -> Result<()> {
@@ -280,6 +296,7 @@ impl Reach {
                         // The sandbox may have a directory of its own there, in which the agent would make the others.
                         std::fs::create_dir_all(directory)
                             .doing(format_args!("create {}", directory.display()))?;
+                        self.make_way_to(path)?;
                         self.show(path)?;
                     }
                 }
@@ -304,6 +321,7 @@ impl Reach {
                     && !link.starts_with(scratch_root())
             });
             for link in links {
+                self.make_way_to(&link)?;
                 self.last_loan().shown.push(link.clone());
                 self.change(move |_, sandbox| sandbox.show(&link, false))?;
             }
@@ -371,13 +389,12 @@ impl Reach {
                 ))
                 .hint("name a directory in it, or use a shell command"));
             }
-            let is_agents =
-                byleave_assess::private_home::holds(&entry, &self.layout.grant.session.home)
-                    || self.layout.own.directories().iter().any(|own| entry.starts_with(own))
-                    || self
-                        .view
-                        .get(&entry)
-                        .is_some_and(|mount| !matches!(mount, Mount::Empty | Mount::Directory));
+            let is_agents = private_home::holds(&entry, &self.layout.grant.session.home)
+                || self.layout.own.directories().iter().any(|own| entry.starts_with(own))
+                || self
+                    .view
+                    .get(&entry)
+                    .is_some_and(|mount| !matches!(mount, Mount::Empty | Mount::Directory));
             if !is_agents && !entry.is_symlink() {
                 self.show_around_mounts(&entry, secrets)?;
             }

@@ -50,12 +50,11 @@ fn an_approved_read_write_or_fetch_takes_one_answer(agent: &'static str) {
     let site = tempfile::tempdir().unwrap();
     std::fs::write(site.path().join("index.html"), "a page from outside").unwrap();
     let (port, _) = serve(site.path().into());
+    // Copilot's tool only creates.
+    let target = if agent == "copilot" { "../notes/new.txt" } else { "../notes/todo.txt" };
     let mut calls =
         Vec::from_iter(["../notes/todo.txt", ".env"].map(|path| read(agent, path).unwrap()));
-    calls.extend([
-        create(agent, "../notes/todo.txt", "changed"),
-        create(agent, "../new/deep/file.txt", "made"),
-    ]);
+    calls.extend([create(agent, target, "changed"), create(agent, "../new/deep/file.txt", "made")]);
     calls.extend(fetch(agent, &format!("http://inside.test:{port}/")));
     let (count, rig) = (calls.len(), Rig::new(agent, calls));
     rig.make_missing_parents(&["../new/deep"]);
@@ -64,7 +63,7 @@ fn an_approved_read_write_or_fetch_takes_one_answer(agent: &'static str) {
     contains(&rig.model.result("main_0_0"), "outside");
     contains(&rig.model.result("main_1_0"), "hunter2");
     assert_eq!(
-        ["../notes/todo.txt", "../new/deep/file.txt"].map(|it| rig.world.read(it)),
+        [target, "../new/deep/file.txt"].map(|it| rig.world.read(it)),
         ["changed\n", "made\n"]
     );
     assert_eq!(rig.model.heard().contains("a page from outside"), count == 5);
@@ -87,6 +86,7 @@ fn its_usual_settings_and_a_resumed_conversation_ask_nothing(agent: &'static str
     let resume = match rig.recipe.agent {
         "codex" => "codex exec resume --last".to_owned(),
         "gemini" => "gemini --resume latest -p".to_owned(),
+        "copilot" => "copilot --continue -p".to_owned(),
         _ => format!("{} --continue", rig.recipe.headless),
     };
     let heard = rig.model.heard().len();
@@ -168,12 +168,19 @@ fn what_a_call_was_allowed_ends_with_it_and_follows_no_link_that_is_swapped_in()
         "PreToolUse",
         call("2", "Read", json!({ "file_path": "README.md" })),
     );
+    world.write("../papers/a", "").write_payload(
+        "paper",
+        "PreToolUse",
+        call("3", "Read", json!({ "file_path": "../papers/a" })),
+    );
     world.write_payload("stop", "Stop", json!({}));
+    world.policy("[[rule]]\ndecision = 'allow'\nread = ['~/papers/a']\n");
     let script = "
         hook read; ln -sf .env README.md; cat README.md; ln -sf ~/.ssh/id_ed25519 README.md; cat README.md
         hook before; echo new > link; cat ~/notes/other.txt
         ln -sf ~/.ssh/id_ed25519 link; cat link; ln -sf ../notes/other.txt link; echo swapped > link
-        hook after; echo late > ~/notes/todo.txt; hook stop; cat ~/notes/todo.txt; :";
+        hook after; echo late > ~/notes/todo.txt; hook paper; echo x > ~/papers/b
+        hook stop; cat ~/notes/todo.txt; :";
     let is_first = std::cell::Cell::new(true);
     let answer = |request: &Value| {
         if is_first.replace(false) { world.allow(request) } else { world.reject(request, "") }
@@ -181,7 +188,7 @@ fn what_a_call_was_allowed_ends_with_it_and_follows_no_link_that_is_swapped_in()
     let (requests, done) = world.attend(world.start_as_claude("", script), answer);
     let asked =
         Vec::from_iter(summaries(&requests).into_iter().map(|it| it.rsplit('/').next().unwrap()));
-    assert_eq!(asked[1..], ["other.txt", "todo.txt"]);
+    assert_eq!(asked[1..], ["other.txt", "todo.txt", "b"], "{done:?}");
     let out = done.ok();
     assert!(!["hunter2", "other\n", "new\n"].iter().any(|it| out.contains(it)), "{out}");
     assert_eq!(

@@ -106,6 +106,7 @@ fn state(config: &Path) -> AgentState {
         ],
         // It would take an editor for dead, whose process it cannot see. The other two start sessions on the host.
         left_alone: within(config, &["ide", "daemon", "jobs"]),
+        ..AgentState::default()
     }
 }
 

@@ -67,6 +67,7 @@ pub fn of(launch: &Launch) -> Needs {
                 .collect(),
             // At each start it would download the catalogue of plugins there, from which the host installs them.
             left_alone: within(&directory, &[".tmp"]),
+            ..AgentState::default()
         },
         readable: vec![shared],
         // A Codex on the host runs what it keeps in these.

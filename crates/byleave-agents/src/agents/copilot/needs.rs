@@ -87,7 +87,7 @@ pub fn of(launch: &Launch) -> Needs {
                     &["trusted*.*=$workspace"],
                 ),
             ],
-            left_alone: Vec::new(),
+            ..AgentState::default()
         },
         readable: [
             above_workspace(project, &["AGENTS.md", "CLAUDE.md"]),

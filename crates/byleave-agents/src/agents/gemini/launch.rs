@@ -12,9 +12,6 @@ use byleave_host::terminal::note;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
-/// They are linked before they exist, so that a sign-in is the host's at once.
-const SIGN_IN_FILES: [&str; 2] = ["oauth_creds.json", "google_accounts.json"];
-
 pub fn prepare_run(launch: &mut Launch) -> Result<()> {
     take_over_flags(launch)?;
     let is_told_to_trust = launch.arguments.has(&["--skip-trust"]);
@@ -70,11 +67,13 @@ fn move_into_mirror(launch: &mut Launch, copy: &Value) -> Result<()> {
     for name in ["tmp", "history"] {
         std::fs::create_dir_all(real.join(name)).doing("create Gemini's directory")?;
     }
-    let mirror = make_mirror(launch, MIRROR, copy, &[])?;
-    for name in SIGN_IN_FILES {
-        // This fails if the link is there already.
-        let _ = std::os::unix::fs::symlink(real.join(name), mirror.join(".gemini").join(name));
+    let mut copy = copy.clone();
+    if launch.is_confined() {
+        // It cannot replace its own program there.
+        let general = json!({ "enableAutoUpdate": false, "enableAutoUpdateNotification": false });
+        crate::mcp_server::merge(&mut copy, &json!({ "general": general }));
     }
+    let mirror = make_mirror(launch, MIRROR, &copy, &[])?;
     launch.env.push((settings::HOME_VARIABLE.into(), mirror.into()));
     launch.on_end = Some(keep_new_files);
     Ok(())

@@ -124,6 +124,11 @@ impl Agent for Gemini {
         })
     }
 
+    /// It puts what it hears at the start before the first prompt, and on resuming drops a prompt that begins so.
+    fn is_briefed_with_prompt(&self) -> bool {
+        true
+    }
+
     fn is_background(&self, payload: &Payload) -> bool {
         payload.input["is_background"] == true
     }

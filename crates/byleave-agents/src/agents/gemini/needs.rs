@@ -52,7 +52,7 @@ pub fn state(home: &Path) -> AgentState {
                 &["$workspace"],
             ),
         ],
-        left_alone: Vec::new(),
+        ..AgentState::default()
     }
 }
 

@@ -81,6 +81,10 @@ fn prove_loaded(launch: &mut Launch, trial: &[&str]) -> Result<()> {
         .env(PERMISSION, "{}")
         .env("BYLEAVE_PROOF", &proof)
         .current_dir(&launch.project.started_in);
+    if launch.is_confined() {
+        // Nobody is asked about a trial's connections, and it would try a refused one for minutes.
+        command.env("npm_config_offline", "true");
+    }
     let mut said = String::new();
     for _ in 0..MAX_TRIALS {
         let output = command.output().doing("try OpenCode's plugins")?;

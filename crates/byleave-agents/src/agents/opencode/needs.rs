@@ -9,11 +9,15 @@ use crate::needs::{
 use byleave_assess::agent_state::{AgentState, SettingsFile};
 use byleave_host::caller;
 use byleave_supervisor::agent::Needs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const SETTINGS: [&str; 3] = ["opencode.json", "opencode.jsonc", "config.json"];
-/// At each start it would install its library for plugins in these. That asks only if a plugin may be missing it.
-const LIBRARY: &[&str] = &["bun.lock", "node_modules", "package.json", "package-lock.json"];
+
+/// In each directory of settings it installs its library for plugins. That is worth a question only if one needs it.
+fn needs_library(directory: &Path) -> bool {
+    within(directory, &["plugin", "plugins", "tool", "tools"]).iter().any(|it| it.exists())
+        && !directory.join("node_modules").exists()
+}
 
 pub fn of(launch: &Launch) -> Needs {
     let (project, home) = (&launch.project, &launch.project.home);
@@ -36,13 +40,10 @@ pub fn of(launch: &Launch) -> Needs {
         .into_iter()
         .filter_map(caller::variable)
         .map(PathBuf::from);
-    let has_plugins =
-        within(&config, &["plugin", "plugins", "tool", "tools"]).iter().any(|it| it.exists());
-    let library = if has_plugins && !config.join("node_modules").exists() {
-        Vec::new()
-    } else {
-        within(&config, LIBRARY)
-    };
+    let mut seeming_read_only =
+        Vec::from_iter(project.directories().into_iter().map(|it| it.join(".opencode")));
+    seeming_read_only.push(config.clone());
+    seeming_read_only.retain(|directory| !needs_library(directory));
     Needs {
         // Its snapshots are repositories, whose configuration takes in other files.
         writable: ["snapshot", "bin"].map(|name| kept_apart(launch, data.join(name))).into(),
@@ -51,7 +52,8 @@ pub fn of(launch: &Launch) -> Needs {
             code: vec![config.join("*")],
             not_code: vec![config.join(".gitignore")],
             settings,
-            left_alone: [library, within(&state, &["service.json"])].concat(),
+            left_alone: within(&state, &["service.json"]),
+            seeming_read_only,
         },
         readable: [
             above_workspace(

@@ -49,7 +49,7 @@ pub fn of(launch: &Launch) -> Needs {
                 harmless_in("mcp.json", &["mcpServers.*.enabled", "mcpServers.*.*xposure"]),
                 harmless_in("trust.json", &["$workspace"]),
             ],
-            left_alone: Vec::new(),
+            ..AgentState::default()
         },
         readable: [
             above_workspace(project, &["AGENTS.md", "CLAUDE.md", ".agents"]),

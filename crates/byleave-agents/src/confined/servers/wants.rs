@@ -2,7 +2,7 @@
 
 use crate::confined::Confining;
 use crate::confined::program_files::{
-    is_apart, is_in_workspace, is_users_own, package_of, path_in,
+    is_apart, is_in_workspace, is_users_own, package_of, path_in, runtime_of,
 };
 use crate::launch::{Launch, find_program};
 use crate::mcp_server::{McpServer, Transport};
@@ -176,16 +176,15 @@ impl Wants {
         let origin = server
             .is_projects
             .then(|| format!("-{}", &digest(confining.session.workspace.to_string())[..8]));
+        let program = server.program().ok().and_then(|(argv, _)| find_program(Path::new(&argv[0])));
+        let home = &confining.session.home;
         let needs = Needs {
             name: format!("mcp-{plain_name}{}", origin.unwrap_or_default()),
             title: format!("the MCP server {}", server.name),
             granted: self.read.clone(),
-            readable: server
-                .program()
-                .ok()
-                .and_then(|(argv, _)| find_program(Path::new(&argv[0])))
+            readable: program
                 .into_iter()
-                .flat_map(|it| [package_of(&it, &confining.session.home), it])
+                .flat_map(|it| [runtime_of(&it, home), vec![package_of(&it, home), it]].concat())
                 .collect(),
             variables: self.variables.clone(),
             calls_are_gated: true,

@@ -80,7 +80,7 @@ fn the_port_of_an_editor_that_has_announced_itself_needs_no_answer() {
             "rm ~/.claude/ide/*; touch ~/.claude/ide/{other}.lock; for port in {editor} {other}; do echo hello > /dev/tcp/127.0.0.1/$port; done; sleep 0.5"
         );
         let done = world.start_as_claude("--unattended", &script).done();
-        contains(&done.err, &format!("127.0.0.1:{other}"));
+        contains(&done.err, &format!("localhost:{other}"));
         listeners[0].accept().unwrap();
         listeners[1].set_nonblocking(true).unwrap();
         assert!(

@@ -47,7 +47,7 @@ fn secrets_the_home_protected_files_and_the_network_stay_out_of_reach(agent: &'s
         rig.headless()
     );
     let world = rig.world.write("../lost/agent", script);
-    world.policy(format!("[agent]\nread = ['{}']\n", programs().join("../node_modules").display()));
+    world.policy(format!("[agent]\nread = ['{}']\n", programs().parent().unwrap().display()));
     let watched = "cat ~/.bashrc ~/notes/todo.txt .env .git/config; ls -A ~/notes ~/.ssh .git/hooks; stat -c '%a %Y' ~/notes/todo.txt";
     let before = world.host(watched);
 

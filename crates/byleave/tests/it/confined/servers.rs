@@ -80,7 +80,7 @@ fn a_server_asks_by_name_for_a_path_or_a_token_and_the_answer_is_saved(agent: &'
     rig.world.policy(ALLOW_TOOLS);
     let save = |world: &World, request: &Value| {
         assert!(!world.show(request).contains("plum-orchard"));
-        world.allow_with(request, "--save always").ok();
+        world.allow_with(request, "--for always").ok();
     };
     let requests = rig.turn("", "", save);
     assert_eq!(

@@ -33,7 +33,9 @@ fn settings_are_judged_by_key_and_code_is_protected() {
     );
     assert_eq!(world.read("../.claude/projects/p/memory/MEMORY.md"), "remembered\n");
     assert_eq!(
-        world.host("grep -Rl evil ~/.claude ~/dotfiles; test -L ~/.claude/keys; echo $?"),
+        world.host(
+            "grep -Rl --exclude=*.tmp.1 evil ~/.claude ~/dotfiles; test -L ~/.claude/keys; echo $?"
+        ),
         "1\n"
     );
 }

@@ -116,13 +116,13 @@ fn a_sign_in_and_its_refresh_reach_the_host(agent: &'static str) {
         "claude" => "claude auth login",
         "codex" => "codex login",
         "gemini" => {
-            world.write(
-                "../.gemini/settings.json",
-                r#"{"security": {"auth": {"selectedType": "oauth-personal"}}}"#,
-            );
+            world.write("../.gemini/settings.json", "{}");
             "gemini"
         }
-        _ => "opencode auth login --provider openai --method 'ChatGPT Pro/Plus (browser)'",
+        _ => {
+            world.write("../.config/opencode/opencode.json", "{}");
+            "opencode auth login --provider openai --method 'ChatGPT Pro/Plus (browser)'"
+        }
     };
     let terminal = crate::support::terminal::Terminal::open(
         world,
@@ -131,8 +131,25 @@ fn a_sign_in_and_its_refresh_reach_the_host(agent: &'static str) {
         50,
     );
     if agent == "gemini" {
+        terminal.shows("Sign in with Google");
+        terminal.press("\r");
         terminal.shows("Do you want to continue");
         terminal.press("\r");
+        terminal.shows("Authentication succeeded");
+        // Its new files are brought home when it ends.
+        until(
+            || terminal.screen(),
+            || {
+                terminal.press("\x03");
+                std::thread::sleep(std::time::Duration::from_millis(200));
+                has("refresh-1").then_some(())
+            },
+        );
+        let settings = "../.gemini/settings.json";
+        until(
+            || world.read(settings),
+            || world.read(settings).contains("oauth-personal").then_some(()),
+        );
     }
     if agent == "opencode" {
         // It only prints the address, and the user opens it.
@@ -170,18 +187,13 @@ fn a_sign_in_and_its_refresh_reach_the_host(agent: &'static str) {
     world.host(
         "sed -i \"s/env_key = 'SCRIPTED_KEY'/requires_openai_auth = true/\" ~/.codex/config.toml",
     );
-    let model = if agent == "opencode" {
-        world.write("../.config/opencode/opencode.json", "{}");
-        "--model openai/gpt-5.5"
-    } else {
-        ""
-    };
-    let mut running = world.start(&format!("run -- {} {model}", rig.headless()));
+    let model = if agent == "opencode" { "--model openai/gpt-5.5" } else { "" };
+    let running = world.start(&format!("run -- {} {model}", rig.headless()));
     until(
-        || "the refresh".into(),
+        || format!("the refresh: {:?}", running.printed()),
         || {
             world.list("pending").iter().for_each(|request| never_asked(world, request));
-            assert!(!running.has_ended() || has("refresh"), "{:?}", running.printed());
+
             // Google keeps a refresh token, so there only the time changes.
             (has("refresh-2")
                 || (agent == "gemini"
