@@ -11,7 +11,7 @@ mod questions;
 mod sessions;
 pub mod setup;
 
-pub use process::Confinement;
+pub use process::SandboxSetup;
 
 use crate::rpc::{self, Message, Peer, lock};
 use crate::{acp_call, wrapper};
@@ -77,7 +77,7 @@ struct Proxy {
 pub fn serve(
     home: Home,
     mut setup: Setup,
-    confinement: Option<Confinement>,
+    confinement: Option<SandboxSetup>,
     mode: Option<Mode>,
     offers_full_access: bool,
 ) -> Result<()> {

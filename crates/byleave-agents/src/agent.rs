@@ -1,6 +1,7 @@
 //! All that differs between agents.
 
 use crate::acp_call;
+use crate::arguments::Arguments;
 use crate::facts::Facts;
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
@@ -147,6 +148,11 @@ pub trait Agent: Sync {
     fn has_hooks_of(&self, launch: &str) -> bool;
 
     // Its own sandbox
+
+    /// The directory that these arguments have it work in, if that is not the current one.
+    fn chosen_directory(&self, _: Arguments) -> Option<String> {
+        None
+    }
 
     /// What it needs there, as far as that is particular to it.
     fn needs(&self, launch: &Launch) -> Needs;

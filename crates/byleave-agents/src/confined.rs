@@ -41,7 +41,7 @@ pub struct Confining {
 }
 
 /// An agent that waits in its sandbox to be started. Dropping it ends all that is in there.
-pub struct Confined {
+pub struct ConfinedLaunch {
     pub agent: RunningAgent,
     errands: Arc<Errands>,
 }
@@ -74,7 +74,7 @@ fn needs_of(
     needs.granted.extend(chosen.read.iter().map(|path| path.to_path_buf()));
     needs.state.directories.extend(chosen.state.iter().map(|path| path.to_path_buf()));
     program_files::add(&mut needs, launch, argv, confining);
-    users_files::add(&mut needs, &launch.project.home);
+    users_files::add(&mut needs, launch, confining);
     for (name, value) in caller::variables() {
         if needs.takes_variable(&name.to_string()) {
             needs.hosts.extend(host_of(&value.to_string()));
@@ -154,7 +154,7 @@ pub struct Connection {
     pub is_one_turn: bool,
 }
 
-impl Confined {
+impl ConfinedLaunch {
     /// The launch has to be registered, and this process must still have one thread.
     pub fn prepare(
         agent: Option<&'static dyn Agent>,
@@ -211,7 +211,7 @@ impl Confined {
     }
 }
 
-impl Drop for Confined {
+impl Drop for ConfinedLaunch {
     fn drop(&mut self) {
         self.errands.servers.end();
     }

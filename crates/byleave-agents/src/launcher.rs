@@ -78,6 +78,17 @@ impl Order<'_> {
     }
 }
 
+/// Where an agent will work that is started with these words.
+pub fn working_directory(
+    agent: Option<&dyn Agent>,
+    words: &[OsString],
+    cwd: &Path,
+) -> std::path::PathBuf {
+    let chosen =
+        agent.and_then(|agent| agent.chosen_directory(Arguments::new(words[1..].to_vec())));
+    byleave_host::path::resolve(&cwd.join(chosen.unwrap_or_default()))
+}
+
 /// For `run`. It fails unless a known agent has shown that it loads hooks.
 pub fn for_terminal(order: &Order<'_>) -> Result<Launch> {
     let Some(agent) = order.agent else { return order.for_unknown("run") };

@@ -9,7 +9,7 @@ pub mod acp;
 mod acp_call;
 pub mod agent;
 pub mod agents;
-mod arguments;
+pub mod arguments;
 mod briefing;
 pub mod confined;
 mod escalation;

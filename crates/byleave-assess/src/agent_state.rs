@@ -93,15 +93,16 @@ impl AgentState {
         holder(&self.left_alone, path).is_some()
     }
 
-    /// On the host the agent would follow any other link, and the next launch would show where it leads.
+    /// On the host the agent would follow any other link, and the next launch would show where it leads. A
+    /// relative one would lead elsewhere once it is moved.
     pub fn is_harmless_link(&self, link: &Path, target: &Path) -> bool {
         let is_ordinary =
             |path: &Path| self.protector_of(path).is_none() && !self.leads_to_protected(path);
-        let whole = link.with_file_name(target);
+
         !target.iter().any(|part| part == "..")
-            && self.directories.iter().any(|directory| whole.starts_with(directory))
+            && self.directories.iter().any(|directory| target.starts_with(directory))
             && is_ordinary(link)
-            && is_ordinary(&whole)
+            && is_ordinary(target)
     }
 }
 
@@ -193,7 +194,8 @@ impl SettingsFile {
     pub fn users_texts(&self) -> Vec<(Vec<String>, String)> {
         let text = byleave_host::file::read_text(&self.path, 16 << 20).unwrap_or_default();
         let document = self.parse(text.as_bytes()).unwrap_or_default();
-        let leaves = self.risky_leaves(&document, &[]).into_iter();
+        // An earlier launch had another workspace.
+        let leaves = self.risky_leaves(&document, &["/".into()]).into_iter();
         leaves.filter_map(|(keys, value)| Some((keys, value.as_str()?.to_owned()))).collect()
     }
 
@@ -276,24 +278,16 @@ mod tests {
         };
         let is_harmless =
             |(link, target)| state.is_harmless_link(Path::new(link), Path::new(target));
-        assert!(
-            [("/h/.a/debug/latest", "/h/.a/debug/1"), ("/h/.a/l", "debug")]
-                .into_iter()
-                .all(is_harmless)
-        );
+        assert!(is_harmless(("/h/.a/debug/latest", "/h/.a/debug/1")));
         let others = [
             ("/h/.a/l", "/h/.ssh"),
             ("/h/.a/l", "../.ssh"),
-            ("/h/.a/in", "x"),
-            ("/h/.a/l", "in/plugins/p"),
+            ("/h/.a/in", "/h/.a/x"),
+            ("/h/.a/l", "debug"),
+            ("/h/.a/l", "/h/.a/in/plugins/p"),
         ];
         assert!(!others.into_iter().any(is_harmless));
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
 
     #[test]
     fn only_a_change_to_a_risky_key_counts() {

@@ -2,15 +2,34 @@
 
 use crate::boundary::{Kind, Risk};
 use byleave_assess::agent_state::AgentState;
+use byleave_core::effect::Place;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Default)]
 pub struct AgentBoundary {
     pub state: AgentState,
     /// The files that a tool call which has passed the gate may change, for as long as it lasts.
-    pub permitted: Vec<PathBuf>,
+    pub permitted: Vec<Permitted>,
     /// Whether the mode asks about a change to an ordinary file.
     pub asks_about_workspace: bool,
+}
+
+/// A file, with what the gate took it for. A yes to an ordinary file must not cover what it has become since.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Permitted {
+    pub path: PathBuf,
+    pub place: Place,
+}
+
+impl Permitted {
+    fn covers(&self, risk: Risk) -> bool {
+        match self.place {
+            Place::Protected | Place::Secret => true,
+            // The gate does not know which files of an agent's state are code.
+            Place::Outside | Place::System => !matches!(risk, Risk::Git | Risk::Secret),
+            _ => matches!(risk, Risk::Workspace | Risk::Unkept),
+        }
+    }
 }
 
 /// Whether a program would write this in order to rename it to that file.
@@ -29,6 +48,7 @@ impl AgentBoundary {
         let settings = self.state.settings.iter().map(|file| &file.path);
         self.permitted
             .iter()
+            .map(|file| &file.path)
             .chain(settings)
             .any(|file| path == file || is_temporary_name_of(path, file))
     }
@@ -38,7 +58,13 @@ impl AgentBoundary {
             |file: &PathBuf| risk != Risk::Secret && is_temporary_name_of(path, file);
         match (risk, kind) {
             (Risk::Byleaves | Risk::Socket, _) | (_, Kind::Special | Kind::Link { .. }) => false,
-            (_, Kind::Directory) => self.permitted.iter().any(|file| file.starts_with(path)),
+            // For a patch, an agent's own sandbox also makes one with a dot to mount over.
+            (_, Kind::Directory) => {
+                let has_dot =
+                    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+                risk == Risk::Workspace
+                    && self.permitted.iter().any(|file| has_dot || file.path.starts_with(path))
+            }
             (_, Kind::File) => {
                 // A settings file's content is judged when it arrives.
                 let is_for_settings = self.state.settings.iter().any(|file| {
@@ -46,7 +72,10 @@ impl AgentBoundary {
                         || (file.path == path && matches!(risk, Risk::Outside | Risk::Workspace))
                 });
                 is_for_settings
-                    || self.permitted.iter().any(|file| file == path || is_temporary(file))
+                    || self.permitted.iter().any(|file| {
+                        file.covers(risk)
+                            && (file.path == path || is_temporary_name_of(path, &file.path))
+                    })
             }
         }
     }
@@ -56,10 +85,30 @@ impl AgentBoundary {
 mod tests {
     use super::*;
 
+    fn permitting(path: &str, place: Place) -> AgentBoundary {
+        AgentBoundary {
+            permitted: vec![Permitted { path: path.into(), place }],
+            ..AgentBoundary::default()
+        }
+    }
+
     #[test]
-    fn a_permit_covers_its_file_its_temporary_names_and_its_directories() {
-        let agent =
-            AgentBoundary { permitted: vec!["/w/.claude/a.md".into()], ..AgentBoundary::default() };
+    fn a_permit_for_an_ordinary_file_lifts_only_the_modes_question() {
+        let agent = permitting("/h/w/r/config", Place::Workspace);
+        let grants = |risk, path: &str, kind| agent.grants(risk, Path::new(path), kind);
+        assert!(
+            grants(Risk::Workspace, "/h/w/r/config", Kind::File)
+                && grants(Risk::Workspace, "/h/w/r", Kind::Directory)
+        );
+        assert!(
+            !grants(Risk::Git, "/h/w/r/config", Kind::File)
+                && !grants(Risk::Outside, "/h", Kind::Directory)
+        );
+    }
+
+    #[test]
+    fn a_permit_covers_its_file_and_its_temporary_names() {
+        let agent = permitting("/w/.claude/a.md", Place::Protected);
         let grants = |path: &str, kind| agent.grants(Risk::Settings, Path::new(path), kind);
         for file in ["a.md", "a.md.tmp.7.1", ".a.md.3f.tmp", ".tmpX1"] {
             assert!(grants(&format!("/w/.claude/{file}"), Kind::File), "{file}");
@@ -67,7 +116,6 @@ mod tests {
         for file in ["b.md", "a.md.sh", "in/a.md.tmp", "a.md/b"] {
             assert!(!grants(&format!("/w/.claude/{file}"), Kind::File), "{file}");
         }
-        assert!(grants("/w/.claude", Kind::Directory));
         assert!(!grants("/w/.claude/a.md", Kind::Link { is_local: true }));
     }
 }

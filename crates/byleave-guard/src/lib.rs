@@ -16,7 +16,7 @@ mod question;
 #[cfg(target_os = "linux")]
 mod linux;
 
-pub use agent::AgentBoundary;
+pub use agent::{AgentBoundary, Permitted};
 pub use boundary::{Boundary, Risk};
 pub use question::{Answer, Gate, Question};
 

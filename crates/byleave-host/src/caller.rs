@@ -3,6 +3,7 @@
 //! A supervisor does the work of hooks and claims, and that depends on their environment, not on its own. Outside
 //! [`Caller::act_for`], the caller is this process itself.
 
+use byleave_core::mode::Mode;
 use byleave_core::text::OsText;
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
@@ -16,19 +17,21 @@ pub struct Caller {
     pub pid: u32,
     /// For a process in an agent's sandbox these are the launch's, since they choose what is shown and run outside.
     pub variables: Variables,
-    pub confined: Option<Confined>,
+    pub confined: Option<ConfinedProcess>,
 }
 
 /// What a launch says of a process in its agent's sandbox, for which it passes a task on.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Confined {
+pub struct ConfinedProcess {
     pub pid: u32,
     /// The process's own, which may be anything.
     pub variables: Variables,
+    pub launch: String,
     /// Where the launch keeps its files.
     pub launch_directory: OsText,
-    /// The directories in which the agent may have sessions.
-    pub roots: Vec<OsText>,
+    /// Those in which the agent may have sessions, and the mode that a new one starts in.
+    pub workspaces: Vec<OsText>,
+    pub mode: Mode,
     /// What the user has yet to hear of the agent's sandbox.
     pub notes: Vec<String>,
 }
@@ -78,7 +81,7 @@ pub fn variables() -> Variables {
     })
 }
 
-pub fn confined() -> Option<Confined> {
+pub fn confined() -> Option<ConfinedProcess> {
     CURRENT.with_borrow(|caller| caller.as_ref()?.confined.clone())
 }
 

@@ -230,9 +230,10 @@ pub struct Counts {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AgentProcess {
     OnHost,
-    /// It may be saying anything, so its session has to be in one of these directories.
+    /// It may have sessions only in the workspaces that its user or editor has named. A new one starts in this mode.
     Confined {
-        roots: Vec<OsText>,
+        workspaces: Vec<OsText>,
+        mode: Mode,
     },
 }
 

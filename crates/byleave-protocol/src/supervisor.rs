@@ -10,7 +10,7 @@ use byleave_core::request::Request;
 use byleave_core::session::Session;
 use byleave_core::text::{OsText, digest};
 use byleave_core::{Context, Failure, Result};
-use byleave_host::caller::{self, Confined, Variables};
+use byleave_host::caller::{self, ConfinedProcess, Variables};
 use byleave_host::channel::Channel;
 use byleave_host::home::{self, Home};
 use byleave_host::os::attributes::Attributes;
@@ -35,7 +35,7 @@ pub struct Assignment<T = Task> {
     pub home: Home,
     pub variables: Variables,
     /// Set if a launch passes the task on from its agent's sandbox.
-    pub confined: Option<Confined>,
+    pub confined: Option<ConfinedProcess>,
     pub task: T,
 }
 

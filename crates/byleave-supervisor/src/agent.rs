@@ -30,7 +30,7 @@ use byleave_core::settings::{Settings, TRAY_PORT};
 use byleave_core::text::OsText;
 use byleave_core::{Context, Failure, Result};
 use byleave_guard::{AgentBoundary, Guard, GuardSettings, MadeDirectories};
-use byleave_host::caller::{self, Caller, Confined, Variables};
+use byleave_host::caller::{self, Caller, ConfinedProcess, Variables};
 use byleave_host::home::Home;
 use byleave_host::os::attributes::Attributes;
 use byleave_host::os::waker::Waker;
@@ -59,6 +59,10 @@ use std::thread::JoinHandle;
 
 /// How soon a secret that the user saves in the middle of a turn is hidden from the agent.
 const KEEPING_UP: std::time::Duration = std::time::Duration::from_secs(2);
+
+/// Where browsers come back to after a sign-in: these ports, or one that the kernel has chosen.
+const CALLBACK_PORTS: &[u16] = &[1455, 1456, 1457, 8085, 19876];
+const FIRST_RANDOM_PORT: u16 = 32768;
 
 /// All that an agent is started with.
 pub struct Start {
@@ -92,6 +96,10 @@ pub struct AgentSandbox {
     trusted: Variables,
     changes: Arc<Changes>,
     launch_directory: PathBuf,
+    /// Those of the policy.
+    chosen_ports: Vec<u16>,
+    /// Those of which the user has been told.
+    closed_ports: Mutex<std::collections::HashSet<u16>>,
 }
 
 /// The agent's process. Dropping it ends all that is in the sandbox.
@@ -167,12 +175,6 @@ fn lay_out(start: &Start, home: &AgentHome) -> Result<Layout> {
     Ok(layout)
 }
 
-fn plan_without_broker(layout: &Layout) -> Result<Plan> {
-    layout.plan(&|root| {
-        byleave_workspace::scan::once(root, &layout.grant.session.home, &layout.profile.guarded)
-    })
-}
-
 fn set_up(
     start: Start,
     attributes: Attributes,
@@ -190,7 +192,7 @@ fn set_up(
         .map(|file| HomeFile::new(file, &home.directory))
         .transpose()?;
     let layout = lay_out(&start, &home)?;
-    let plan = plan_without_broker(&layout)?;
+    let plan = layout.plan_without_broker()?;
     let Start {
         home: own,
         launch,
@@ -237,6 +239,11 @@ fn set_up(
         needs,
         started_in: session.started_in.clone(),
         roots: layout.profile.write.clone().into(),
+        workspaces: Vec::from_iter(
+            session.workspace.is_absolute().then(|| session.workspace.clone()),
+        )
+        .into(),
+        first_mode: session.mode,
         session: Mutex::default(),
         permitted_hosts: Mutex::default(),
     });
@@ -273,15 +280,27 @@ fn set_up(
         GuardSettings { boundary, journal, lock_file, made, gate: Arc::clone(&changes) as _ },
     )?;
     let reach = Reach::new(layout, guard, Arc::clone(&identity), view, session.mode).into();
-    let sandbox =
-        Arc::new(AgentSandbox { identity, reach, environment, trusted, changes, launch_directory });
+    let sandbox = Arc::new(AgentSandbox {
+        identity,
+        reach,
+        environment,
+        trusted,
+        changes,
+        launch_directory,
+        chosen_ports: settings.ports,
+        closed_ports: Mutex::default(),
+    });
 
     let end = Waker::new()?;
     sandbox.spawn(&end, |sandbox, end| sandbox.accept_connections(end))?;
     sandbox.spawn(&end, |sandbox, end| {
-        while wait::for_input([Some(end)], Some(KEEPING_UP)).is_ok_and(|[has_ended]| !has_ended) {
+        let mut pause = KEEPING_UP;
+        while wait::for_input([Some(end)], Some(pause)).is_ok_and(|[has_ended]| !has_ended) {
+            let start = std::time::Instant::now();
             // The next hook, or the next round, tries again.
             let _ = lock(&sandbox.reach).keep_up();
+            // Without a session each round lists the whole workspace, which must not keep a processor busy.
+            pause = KEEPING_UP.max(start.elapsed() * 20);
         }
     })?;
     let merge = |file: HomeFile| {
@@ -327,19 +346,16 @@ impl AgentSandbox {
 
     /// How a supervisor is to see one of the processes in the sandbox, which says that it has these variables.
     pub fn caller(&self, pid: u32, variables: Variables, notes: Vec<String>) -> Arc<Caller> {
-        let (variables, roots) =
-            (self.environment.as_if_unconfined(variables), lock(&self.identity.roots).clone());
-        Arc::new(Caller {
+        let process = ConfinedProcess {
             pid,
-            variables: self.trusted.clone(),
-            confined: Some(Confined {
-                pid,
-                variables,
-                launch_directory: self.launch_directory.clone().into(),
-                roots,
-                notes,
-            }),
-        })
+            variables: self.environment.as_if_unconfined(variables),
+            launch: self.identity.launch.clone(),
+            launch_directory: self.launch_directory.clone().into(),
+            workspaces: lock(&self.identity.workspaces).clone(),
+            mode: self.identity.first_mode,
+            notes,
+        };
+        Arc::new(Caller { pid, variables: self.trusted.clone(), confined: Some(process) })
     }
 
     pub fn process(&self) -> AgentProcess {
@@ -369,11 +385,12 @@ impl AgentSandbox {
 
     /// For the directories that an editor has named, before the agent hears of them.
     pub fn add_workspace(&self, session: &Session, settings: &Settings) -> Result<()> {
+        lock(&self.identity.workspaces).push(session.workspace.clone());
         let mut reach = lock(&self.reach);
         if !reach.layout.follow(session, settings) {
             return Ok(());
         }
-        let plan = plan_without_broker(&reach.layout)?;
+        let plan = reach.layout.plan_without_broker()?;
         reach.catch_up(plan)
     }
 
@@ -411,10 +428,19 @@ impl AgentSandbox {
         }
     }
 
+    /// It must not take just any free port of the host's, where the user's programs expect their own services.
     fn follow_ports(&self, listening: &[u16]) {
         self.changes.ports.close(|port| !listening.contains(&port));
-        // The threads of a port must leave the terminal's signals alone, as this one does while it relays them.
-        listening.iter().for_each(|port| self.open_port(*port));
+        for port in listening {
+            if *port >= FIRST_RANDOM_PORT
+                || CALLBACK_PORTS.contains(port)
+                || self.chosen_ports.contains(port)
+            {
+                self.open_port(*port);
+            } else if !self.identity.needs.has_turns && lock(&self.closed_ports).insert(*port) {
+                self.note(&format!("port {port} is open only in the sandbox; `ports` under `[sandbox]` in your policy opens it on your machine"));
+            }
+        }
     }
 }
 

@@ -55,7 +55,9 @@ pub fn opening(agent: &str, name: Option<String>, cwd: OsText, origin: Origin) -
     let (agent, home, process) = (agent.to_owned(), user_home()?.into(), caller::pid());
     let agent_process = match (&origin, caller::confined()) {
         (Origin::Command { .. }, _) => None,
-        (_, Some(confined)) => Some(AgentProcess::Confined { roots: confined.roots }),
+        (_, Some(confined)) => {
+            Some(AgentProcess::Confined { workspaces: confined.workspaces, mode: confined.mode })
+        }
         (_, None) => Some(AgentProcess::OnHost),
     };
     Ok(Open { agent, name, cwd, home, origin, continues: false, process, agent_process })
@@ -162,6 +164,13 @@ impl Gate {
         shown: bool,
     ) -> Result<Action> {
         let Opened { session, settings, .. } = &self.opened;
+        // That launch may have a wider mode, or more directories.
+        if caller::confined()
+            .is_some_and(|process| session.launch.as_deref() != Some(&process.launch))
+        {
+            return Err(Failure::refusal("another launch has taken this conversation over")
+                .hint("nothing ran; try again"));
+        }
         let scan = |root: &Path, kind| match kind {
             ScanKind::Kept => scan_workspace(&self.client, &asking.session, root),
             ScanKind::Once => byleave_workspace::scan::once(root, &session.home, &settings.guarded),

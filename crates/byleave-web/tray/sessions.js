@@ -28,6 +28,7 @@ export function sessions(me) {
         meta(agent, owner !== me.name && `owned by ${owner}`, workspace, moment(created_at)),
         el("span", {}, badge(mode), " ", MODES.get(mode)),
         exposure && el("span", { class: "weighty" }, `It ${exposure}`),
+        session.agent_confinement === "host" && el("span", { class: "weighty" }, "Agent unconfined: its own process runs on the host"),
       ),
       button({ "data-id": id, "aria-label": `Change mode of ${name}` }, () => askMode(session, me), "Change mode"),
     );

@@ -86,6 +86,7 @@
  * @property {string} workspace
  * @property {string} mode
  * @property {Provenance} provenance
+ * @property {"sandbox" | "host" | null} agent_confinement
  * @property {string} created_at
  */
 

@@ -1,7 +1,7 @@
 //! The agent's process, in its own sandbox or on the host, and what that sandbox has to learn from the editor.
 
 use super::setup::Setup;
-use crate::confined::{Asking, Confined, Confining, Connection, Servers};
+use crate::confined::{Asking, ConfinedLaunch, Confining, Connection, Servers};
 use crate::launch::Launch;
 use crate::mcp_server::{McpServer, Transport, command_and_args};
 use crate::rpc::{self, Peer};
@@ -27,7 +27,7 @@ const MODE_VARIABLE: &str = "INITIAL_AGENT_MODE";
 const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
 
 /// How the agent is to be confined.
-pub struct Confinement {
+pub struct SandboxSetup {
     pub confining: Confining,
     /// Loads the policy of a workspace that the editor names.
     pub settings_of: fn(&Home, &Path) -> Result<Settings>,
@@ -35,14 +35,14 @@ pub struct Confinement {
 
 pub(super) enum Process {
     OnHost(Child),
-    Confined(Confined),
+    Confined(ConfinedLaunch),
 }
 
 /// The proxy's hold on the agent's sandbox.
 pub(super) struct Sandbox {
     pub agent: Arc<AgentSandbox>,
     servers: Arc<Servers>,
-    confinement: Confinement,
+    confinement: SandboxSetup,
 }
 
 pub(super) struct Started {
@@ -53,7 +53,7 @@ pub(super) struct Started {
 }
 
 /// This process must still have one thread.
-pub(super) fn start(setup: &mut Setup, confinement: Option<Confinement>) -> Result<Started> {
+pub(super) fn start(setup: &mut Setup, confinement: Option<SandboxSetup>) -> Result<Started> {
     let Some(confinement) = confinement else {
         let argv = setup.argv();
         let mut command = Command::new(&argv[0]);
@@ -82,7 +82,7 @@ pub(super) fn start(setup: &mut Setup, confinement: Option<Confinement>) -> Resu
         keeps_notes: true,
         is_one_turn: false,
     };
-    let confined = Confined::prepare(agent, &setup.launch, confining, servers, connection)?;
+    let confined = ConfinedLaunch::prepare(agent, &setup.launch, confining, servers, connection)?;
     confined.agent.control(Control::Start);
     let sandbox = Sandbox {
         agent: Arc::clone(&confined.agent.sandbox),
@@ -132,7 +132,7 @@ impl Sandbox {
         roots: &[OsText],
         params: &mut Value,
     ) -> Result<Vec<String>> {
-        let Confinement { confining: Confining { session: first, .. }, settings_of } =
+        let SandboxSetup { confining: Confining { session: first, .. }, settings_of } =
             &self.confinement;
         let workspace =
             byleave_assess::git::workspace(cwd, first.options.workspace.as_deref(), &first.home)?;

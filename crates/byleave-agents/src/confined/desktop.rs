@@ -46,7 +46,17 @@ const GRAPHICAL_EDITORS: &[&str] = &[
 ];
 const IMAGES: &[&str] = &["png", "jpg", "jpeg", "gif", "webp", "bmp"];
 /// Ctrl+V and Alt+V, as terminals send them plainly, in kitty's encoding and in xterm's, and an empty paste.
-const PASTE_KEYS: &[&str] = &["\x16", "\x1bv", "\x1b[118;", ";118~", "\x1b[200~\x1b[201~"];
+const PASTE_KEYS: &[&str] = &[
+    "\x16",
+    "\x1bv",
+    "\x1b[118;3u",
+    "\x1b[118;5u",
+    "\x1b[118;5:1u",
+    "\x1b[118;69u",
+    "\x1b[118;133u",
+    "\x1b[27;5;118~",
+    "\x1b[200~\x1b[201~",
+];
 /// For how long after a key the agent may act on it.
 const AFTER_KEY: Duration = Duration::from_secs(5);
 
@@ -158,9 +168,8 @@ impl Desktop {
         let (url, (host, port)) = url.zip(host_of(address)).ok_or_else(|| {
             Failure::refusal("in its sandbox, an agent can open only web addresses")
         })?;
-        if !(is_localhost(&host) && self.sandbox.listens_on(port)) {
-            self.sandbox.admit(&host, port)?;
-        }
+        // That holds for a page of its own too, which could lead the browser anywhere.
+        self.sandbox.admit(&host, port)?;
         // The browser may be back before the agent's listening has been noticed.
         let callbacks =
             url.query_pairs().filter_map(|(_, value)| host_of(&value)).chain([(host, port)]);
@@ -229,8 +238,10 @@ impl Desktop {
 
     fn notice(&self, typed: &[u8]) {
         let text = String::from_utf8_lossy(typed);
-        *lock(&self.last_key) = Some(Instant::now());
-        if PASTE_KEYS.iter().any(|key| text.contains(key)) {
+        if is_key(&text) {
+            *lock(&self.last_key) = Some(Instant::now());
+        }
+        if PASTE_KEYS.iter().any(|key| text.starts_with(key)) {
             *lock(&self.last_paste) = Some(Instant::now());
         }
         for image in images_named_in(&text) {
@@ -239,6 +250,13 @@ impl Desktop {
                 .unwrap_or_else(|failure| self.sandbox.note(&failure.to_string()));
         }
     }
+}
+
+/// As opposed to the terminal's reply to a query, which the agent can have at any time.
+fn is_key(typed: &str) -> bool {
+    let Some(sequence) = typed.strip_prefix('\x1b') else { return true };
+    let numbers = sequence.strip_prefix('[').and_then(|rest| rest.strip_suffix(['u', '~']));
+    numbers.is_some_and(|numbers| numbers.chars().all(|c| c.is_ascii_digit() || ";:".contains(c)))
 }
 
 /// A terminal pastes the path of a file that is dropped on it, with quotes, with escapes, plainly or as an address.

@@ -6,7 +6,7 @@ use crate::needs::{host_of, https};
 use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_assess::toolchain::SYSTEM;
 use byleave_host::caller;
-use byleave_host::path::resolve;
+use byleave_host::path::{resolve, resolve_noting};
 use byleave_supervisor::agent::Needs;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Read};
@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 const RUNNERS: &[&str] = &["npx", "bunx", "pnpx"];
 const PACKAGE_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
 
-pub fn is_in_workspace(path: &Path, confining: &Confining) -> bool {
+pub fn is_in_roots(path: &Path, confining: &Confining) -> bool {
     let Confining { session, settings } = confining;
     let mut roots =
         [&session.workspace].into_iter().chain(&session.options.add_dirs).chain(&settings.write);
@@ -30,7 +30,7 @@ pub fn is_apart(path: &Path, confining: &Confining) -> bool {
         || byleave_host::os::paths::is_kernels(&path);
     path.is_absolute()
         && !is_systems
-        && !is_in_workspace(&path, confining)
+        && !is_in_roots(&path, confining)
         && !session.home.starts_with(&path)
         && !session.workspace.starts_with(&path)
 }
@@ -43,8 +43,7 @@ fn is_runner(program: &OsString) -> bool {
 pub fn is_users_own(words: &[OsString], confining: &Confining) -> bool {
     let is_changeable = |word: &OsString| {
         let path = confining.session.started_in.join(word);
-        path.is_file()
-            && (is_in_workspace(&path, confining) || is_in_workspace(&resolve(&path), confining))
+        path.is_file() && (is_in_roots(&path, confining) || is_in_roots(&resolve(&path), confining))
     };
     !words.first().is_some_and(is_runner) && !words.iter().any(is_changeable)
 }
@@ -113,7 +112,7 @@ pub fn add(needs: &mut Needs, launch: &Launch, argv: &[OsString], confining: &Co
             || package.join("pyvenv.cfg").exists();
         if is_installed {
             needs.readable.push(package)
-        } else if is_apart(&package, confining) {
+        } else if can_be_granted(&package, launch, confining) {
             needs.granted.push(package)
         }
         needs.readable.extend(runtime_of(&program, home));
@@ -125,22 +124,23 @@ pub fn add(needs: &mut Needs, launch: &Launch, argv: &[OsString], confining: &Co
             .hosts
             .extend(caller::text_variable("npm_config_registry").as_deref().and_then(host_of));
     }
+    let named = argv[1..].iter().filter_map(|word| path_in(word.to_str()?, cwd, home));
+    needs.granted.extend(named.filter(|path| can_be_granted(path, launch, confining)));
+}
+
+/// Whether a path that the user's command line or settings name may be shown.
+pub fn can_be_granted(path: &Path, launch: &Launch, confining: &Confining) -> bool {
+    // A link in the workspace may be a command's work.
+    let mut is_redirected = false;
+    let real = resolve_noting(path, &mut |link, _| is_redirected |= is_in_roots(link, confining));
     let sensitive = SensitivePaths::new(&confining.settings.guarded_in(&confining.session));
-    for path in argv[1..].iter().filter_map(|word| path_in(word.to_str()?, cwd, home)) {
-        let real = resolve(&path);
-        let is_byleaves = launch
-            .hook
-            .home
-            .directories()
-            .iter()
-            .any(|own| real.starts_with(own) || own.starts_with(&real));
-        let is_closed = is_byleaves
-            || sensitive.names_secret(&real)
-            || sensitive.is_denied(&real, real.is_dir());
-        // A link in the workspace may be a command's work.
-        let is_redirected = is_in_workspace(&byleave_host::path::tidy(&path), confining);
-        if is_apart(&real, confining) && !is_closed && !is_redirected && real != Path::new("/tmp") {
-            needs.granted.push(path);
-        }
-    }
+    let is_byleaves = launch
+        .hook
+        .home
+        .directories()
+        .iter()
+        .any(|own| real.starts_with(own) || own.starts_with(&real));
+    let is_closed =
+        is_byleaves || sensitive.names_secret(&real) || sensitive.is_denied(&real, real.is_dir());
+    is_apart(&real, confining) && !is_closed && !is_redirected && real != Path::new("/tmp")
 }

@@ -10,7 +10,7 @@ use crate::launch::Launch;
 use crate::mcp_server::{McpServer, Transport};
 use crate::needs::host_of;
 use crate::rpc::lock;
-use byleave_core::text::quote_all;
+use byleave_core::text::base_name;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::caller::{self, Caller};
 use byleave_host::channel::Channel;
@@ -86,8 +86,10 @@ fn ask(
         confining.session.started_in.clone(),
         origin,
     )?;
-    let agent_process =
-        Some(AgentProcess::Confined { roots: vec![confining.session.workspace.clone()] });
+    let agent_process = Some(AgentProcess::Confined {
+        workspaces: vec![confining.session.workspace.clone()],
+        mode: confining.session.mode,
+    });
     let gate = Gate::open(&launch.hook.home, &Open { agent_process, ..opening })?;
     let call = gate.asking(launch.id.clone(), format!("server {}", server.name));
     let call = CallContext {
@@ -219,7 +221,7 @@ impl Servers {
         confining: &Confining,
         asking: &mut Asking<'_, '_>,
     ) -> Result<Vec<String>> {
-        let Transport::Program { argv, env, cwd, .. } = server.transport.clone() else {
+        let Transport::Program { mut argv, env, cwd, .. } = server.transport.clone() else {
             return Err(server.cannot_replace("it is remote"));
         };
         if !wants.is_named_in_policy {
@@ -242,9 +244,13 @@ impl Servers {
             };
             confining_words = setup.words(launch, &format!("server-{number}"))?;
         }
-        // On the host, a runner such as `npx` would take a program from the workspace.
-        let usual =
-            if wants.host && !wants.is_byleave { &session.home } else { &session.started_in };
+        // In the workspace, a runner such as `npx` or `python -m` would take the agent's program for the server's.
+        let usual = if wants.depends_on_workspace { &session.started_in } else { &session.home };
+        let is_gateway =
+            base_name(&argv[0]) == "byleave" && argv.get(1).is_some_and(|it| it == "mcp");
+        if is_gateway && !argv.iter().any(|word| word.starts_with("--workspace")) {
+            argv.insert(2, format!("--workspace={}", session.workspace));
+        }
         allowed.push(Allowed {
             confining_words,
             argv,
@@ -277,7 +283,6 @@ impl Servers {
             streams.try_into().map_err(|_| Failure::new("too many files are open"))?;
         let mut command = match &server.confining_words[..] {
             [] => {
-                programs.check(&quote_all(server.argv.iter().take(2)))?;
                 let mut command = alone::on_host(programs, &server.argv);
                 command.envs(server.env);
                 command

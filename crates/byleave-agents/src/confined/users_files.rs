@@ -1,10 +1,13 @@
 //! What an agent reads of the user's beside its own state: the shell's start-up, the editor's settings, and what the
 //! agent's settings name. Only files that no sandbox can change unasked are followed.
 
-use super::program_files::{package_of, path_in};
+use super::Confining;
+use super::program_files::{can_be_granted, package_of, path_in};
+use crate::launch::Launch;
 use crate::needs::{directory_in, host_of, within};
 use byleave_assess::private_home::SHELL_START_UP;
 use byleave_host::caller;
+use byleave_host::path::resolve;
 use byleave_supervisor::agent::{Needs, looks_like_secret};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -50,14 +53,23 @@ const ADDRESS_KEYS: &[&str] = &["baseurl", "base_url", "endpoint"];
 const VARIABLE_KEYS: &[&str] = &["env_key", "envkey", "apikey", "api_key", "headers"];
 const MAX_START_UP_FILES: usize = 100;
 
-pub fn add(needs: &mut Needs, home: &Path) {
+pub fn add(needs: &mut Needs, launch: &Launch, confining: &Confining) {
+    let home = &launch.project.home;
     let config = directory_in("XDG_CONFIG_HOME", home, ".config");
     needs.readable.extend(
         [within(home, SHELL_FRAMEWORKS), within(home, EDITORS_FILES), within(&config, IN_CONFIG)]
             .concat(),
     );
-    add_from_settings(needs, home);
-    add_link_targets(needs);
+    for path in [add_from_settings(needs, home), link_targets(needs)].concat() {
+        // A directory of the user's may hold secrets, which have to be looked for.
+        let is_installed = path.ends_with("node_modules")
+            || needs.state.directories.iter().any(|it| resolve(&path).starts_with(resolve(it)));
+        if !path.is_dir() || is_installed {
+            needs.readable.push(path);
+        } else if can_be_granted(&path, launch, confining) {
+            needs.granted.push(path);
+        }
+    }
     add_start_up_files(needs, home);
 }
 
@@ -65,7 +77,9 @@ fn with_home_spelled_out(word: &str) -> String {
     word.replacen("${HOME}", "~", 1).replacen("$HOME", "~", 1)
 }
 
-fn add_from_settings(needs: &mut Needs, home: &Path) {
+/// Adds the provider's addresses and variables. Returns the paths that the settings name.
+fn add_from_settings(needs: &mut Needs, home: &Path) -> Vec<PathBuf> {
+    let mut named = Vec::new();
     for file in needs.state.settings.clone() {
         for (keys, text) in file.users_texts() {
             let keys = Vec::from_iter(keys.iter().map(|key| key.to_lowercase()));
@@ -107,17 +121,18 @@ fn add_from_settings(needs: &mut Needs, home: &Path) {
                 let is_log =
                     path.extension().is_some_and(|it| it == "log" || it == "txt" || it == "jsonl");
                 needs.state.code.extend((path.is_file() && !is_log).then(|| path.clone()));
-                needs.readable.extend(
+                named.extend(
                     Some(package_of(&path, home)).filter(|it| it.ends_with("node_modules")),
                 );
-                needs.readable.push(path);
+                named.push(path);
             }
         }
     }
+    named
 }
 
 /// A dotfile manager leaves links in the agent's directory, and a skill is often a link to where it is written.
-fn add_link_targets(needs: &mut Needs) {
+fn link_targets(needs: &Needs) -> Vec<PathBuf> {
     let entries =
         |directory: &PathBuf| Vec::from_iter(directory.read_dir().into_iter().flatten().flatten());
     let state = &needs.state;
@@ -137,7 +152,7 @@ fn add_link_targets(needs: &mut Needs) {
         .iter()
         .flat_map(entries)
         .filter(|entry| entry.file_type().is_ok_and(|it| it.is_symlink()));
-    needs.readable.extend(Vec::from_iter(links.map(|entry| entry.path())));
+    links.map(|entry| entry.path()).collect()
 }
 
 /// The line with its value taken out, if it sets a variable that the agent is not to have.

@@ -20,6 +20,7 @@ use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result, Timestamp};
 use byleave_host::id::random_id;
 use byleave_protocol::call::{AgentProcess, Open, OpenRemote, Opened, Origin, ShowSession};
+use std::path::Path;
 
 const MAX_NAME: usize = 256;
 const MAX_OPEN: u64 = 10_000;
@@ -140,19 +141,20 @@ fn check_roots(options: &Options, home: &OsText) -> Result<()> {
     options.add_dirs.iter().try_for_each(|directory| git::check_root(directory, home))
 }
 
-/// A confined agent must not reach another project by naming its directory, or one of its sessions.
-fn check_within_reach(open: &Open, workspace: &OsText) -> Result<()> {
-    match &open.agent_process {
-        Some(AgentProcess::Confined { roots })
-            if !roots.iter().any(|root| workspace.starts_with(root)) =>
-        {
-            Err(Failure::new(format!(
-                "this session works in {workspace}, which the agent's sandbox does not have"
-            ))
-            .hint("start `byleave run` in that directory"))
-        }
-        _ => Ok(()),
-    }
+/// For a confined agent, the workspace that it was given and that holds a directory. It must not reach another project
+/// by naming that, nor leave its own project's policy behind by making a repository inside it.
+fn workspace_around<'o>(open: &'o Open, directory: &Path) -> Result<Option<&'o OsText>> {
+    let Some(AgentProcess::Confined { workspaces, .. }) = &open.agent_process else {
+        return Ok(None);
+    };
+    let holding = workspaces.iter().filter(|workspace| directory.starts_with(workspace));
+    holding.max_by_key(|workspace| workspace.as_os_str().len()).map(Some).ok_or_else(|| {
+        Failure::new(format!(
+            "this session works in {}, which the agent's sandbox does not have",
+            directory.display()
+        ))
+        .hint("start `byleave run` in that directory")
+    })
 }
 
 fn agent_confinement(open: &Open) -> Option<Confinement> {
@@ -179,7 +181,7 @@ fn log_if_unconfined(locked: &mut locked::LockedSession<'_>, open: &Open, by: &s
 }
 
 fn resume(caller: &Caller<'_>, open: &Open, found: Session) -> Result<Session> {
-    check_within_reach(open, &found.workspace)?;
+    workspace_around(open, &found.workspace)?;
     let Some(Setup { launch, options }) = setup_to_resume(caller, open, &found)? else {
         return Ok(found);
     };
@@ -240,7 +242,10 @@ fn blank(
 fn create(caller: &Caller<'_>, open: &Open) -> Result<Session> {
     let broker = caller.broker;
     let Setup { launch, options } = fresh_setup(broker, open)?;
-    let workspace = git::workspace(&open.cwd, options.workspace.as_deref(), &open.home)?;
+    let wanted = options.workspace.as_ref().unwrap_or(&open.cwd);
+    let given = workspace_around(open, &byleave_host::path::resolve(wanted))?
+        .or(options.workspace.as_ref());
+    let workspace = git::workspace(&open.cwd, given.map(OsText::path), &open.home)?;
     let mut session = Session {
         project: git::project(&workspace).into(),
         started_in: byleave_host::path::resolve(&open.cwd).into(),
@@ -249,13 +254,15 @@ fn create(caller: &Caller<'_>, open: &Open) -> Result<Session> {
         agent_confinement: agent_confinement(open),
         ..blank(caller, &open.agent, open.name.as_ref(), workspace.into(), &open.home)?
     };
-    check_within_reach(open, &session.workspace)?;
     if open.continues {
         session.provenance = inherited_provenance(broker, &session)?;
     }
     let usual = broker.policy(&session, caller.link_check())?.settings.mode;
     check_roots(&session.options, &session.home)?;
-    session.mode = session.options.mode.unwrap_or(usual);
+    session.mode = match &open.agent_process {
+        Some(AgentProcess::Confined { mode, .. }) => *mode,
+        _ => session.options.mode.unwrap_or(usual),
+    };
     let is_wider = !session.mode.is_within(usual) || !session.options.add_dirs.is_empty();
     if is_wider && matches!(open.origin, Origin::Command { .. }) {
         caller.require_approver("start a session with more access than the default")?;

@@ -133,8 +133,8 @@ impl State {
         let (is_inside, is_approved_outside) =
             (self.boundary.root_of(path).is_some(), self.boundary.is_approved_outside(path));
         let agent = &self.boundary.agent;
-        if agent.state.leaves_alone(path) && !agent.permitted.iter().any(|file| file == path) {
-            return Err(Stop::LeaveToKernel);
+        if agent.state.leaves_alone(path) && !agent.permitted.iter().any(|file| file.path == path) {
+            return Err(REFUSED);
         }
         if is_inside && !is_approved_outside {
             self.review_mode(subject)?;

@@ -29,7 +29,7 @@ const MAX_WAITS: usize = 100;
 pub struct HomeFile {
     file: SettingsFile,
     copy: PathBuf,
-    /// What the copy held when the two were last merged.
+    /// What the two last agreed on. It never holds a change that was refused.
     base: Value,
     events: FileEvents,
 }
@@ -135,34 +135,34 @@ impl HomeFile {
 
     fn merge_once(&mut self, real: &Path, gate: &dyn Gate, workspaces: &[PathBuf]) -> Result<()> {
         let seen = self.read(&self.copy)?;
-        let is_allowed = seen != self.base && self.may_change_to(&seen, gate, workspaces)?;
-        let merged = while_locked(real, || -> Result<Value> {
+        let may_save = seen != self.base && self.may_change_to(&seen, gate, workspaces)?;
+        let (is_saved, hosts) = while_locked(real, || -> Result<(bool, Value)> {
             let hosts = self.read(real)?;
-            if !is_allowed {
-                return Ok(hosts);
-            }
             let merged = merge(Some(&self.base), Some(&seen), Some(&hosts)).unwrap_or_default();
             // Where the host has changed the same part, the result is not what was judged.
             let risky = |document| self.file.risky_part(document, workspaces);
-            let (known, now) = (risky(&hosts) + &risky(&seen), risky(&merged));
-            if !now.lines().all(|line| known.lines().any(|it| it == line)) {
-                return Ok(hosts);
+            let known = risky(&hosts) + &risky(&seen);
+            if !may_save || !risky(&merged).lines().all(|line| known.lines().any(|it| it == line)) {
+                return Ok((false, hosts));
             }
-            write_private(real, &format!("{merged:#}")).map(|()| merged)
+            write_private(real, &format!("{merged:#}")).map(|()| (true, merged))
         })?;
-        self.base = seen;
-        if merged != self.base {
-            while_locked(&self.copy.clone(), || self.pass_to_agent(merged))?;
+        if is_saved {
+            self.base = seen.clone();
         }
-        Ok(())
+        if hosts == seen {
+            self.base = hosts;
+            return Ok(());
+        }
+        while_locked(&self.copy.clone(), || self.pass_to_agent(&seen, hosts))
     }
 
     /// What the agent has changed meanwhile stays in its copy, for the next merge.
-    fn pass_to_agent(&mut self, merged: Value) -> Result<()> {
+    fn pass_to_agent(&mut self, seen: &Value, hosts: Value) -> Result<()> {
         let now = self.read(&self.copy)?;
-        let copy = merge(Some(&self.base), Some(&now), Some(&merged)).unwrap_or_default();
+        let copy = merge(Some(seen), Some(&now), Some(&hosts)).unwrap_or_default();
         write_private(&self.copy, &format!("{copy:#}"))?;
-        self.base = merged;
+        self.base = hosts;
         Ok(())
     }
 

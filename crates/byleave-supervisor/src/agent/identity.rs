@@ -6,7 +6,9 @@ use crate::job::questions::{ConfinedAgent, HostStanding};
 use crate::lock;
 use byleave_core::Result;
 use byleave_core::id::{CallId, SessionId};
+use byleave_core::mode::Mode;
 use byleave_core::rule::wildcard_match;
+use byleave_core::session::Session;
 use byleave_core::text::{OsText, quote_all, shorten};
 use byleave_host::caller;
 use byleave_host::home::Home;
@@ -30,6 +32,9 @@ pub struct Identity {
     pub started_in: OsText,
     /// The directories that it was given to work in.
     pub roots: Mutex<Vec<OsText>>,
+    /// Those among them in which it may have sessions.
+    pub workspaces: Mutex<Vec<OsText>>,
+    pub first_mode: Mode,
     /// The one that was last heard of.
     pub session: Mutex<Option<SessionId>>,
     pub permitted_hosts: Mutex<Vec<PermittedHost>>,
@@ -41,22 +46,26 @@ impl Identity {
         let last = lock(&self.session).clone();
         if let Some(session) = last {
             let gate = Gate::join(Client::start(&self.home)?, &self.home, &session)?;
-            if !gate.opened.session.ended {
+            if self.hosts(&gate.opened.session) {
                 return Ok(gate);
             }
         }
+        // An editor may have started it outside any workspace.
+        let workspaces = lock(&self.workspaces).clone();
+        let is_inside = workspaces.iter().any(|it| self.started_in.starts_with(it));
+        let cwd = workspaces.first().filter(|_| !is_inside).unwrap_or(&self.started_in).clone();
         let origin = Origin::Launch(self.launch.clone().into());
-        let opening = gate::opening(
-            &self.needs.name,
-            Some(self.launch.clone()),
-            self.started_in.clone(),
-            origin,
-        )?;
+        let opening = gate::opening(&self.needs.name, Some(self.launch.clone()), cwd, origin)?;
         Gate::open(&self.home, &Open { agent_process: Some(self.process()), ..opening })
     }
 
     pub fn process(&self) -> AgentProcess {
-        AgentProcess::Confined { roots: lock(&self.roots).clone() }
+        AgentProcess::Confined { workspaces: lock(&self.workspaces).clone(), mode: self.first_mode }
+    }
+
+    /// Another launch can resume the same conversation.
+    pub fn hosts(&self, session: &Session) -> bool {
+        !session.ended && session.launch.as_deref() == Some(&self.launch)
     }
 
     /// The name of the MCP server that has this command line. A runner such as `npx` passes the arguments on.
@@ -124,7 +133,15 @@ impl ConfinedAgent for Identity {
         {
             return HostStanding::Permitted { is_approved: permitted.is_approved };
         }
-        if self.needs.hosts_in_passing.iter().any(|name| wildcard_match(name, &destination.host)) {
+        let words = program::command_line(caller::pid());
+        // A connection to the proxy is not traced to its process.
+        let is_agent = caller::pid() == std::process::id()
+            || words.iter().take(2).any(|it| it.contains(&self.needs.name));
+        let is_listed = |name: &String| is_agent && wildcard_match(name, &destination.host);
+        let is_update_check = |start: &String| words.join(" ").starts_with(start);
+        if self.needs.hosts_in_passing.iter().any(is_listed)
+            || self.needs.commands_in_passing.iter().any(is_update_check)
+        {
             return HostStanding::TriedInPassing;
         }
         HostStanding::Unknown

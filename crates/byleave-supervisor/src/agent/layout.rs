@@ -96,6 +96,14 @@ impl Layout {
         )
     }
 
+    pub fn scan_without_broker(&self, root: &Path) -> Result<WorkspaceScan> {
+        byleave_workspace::scan::once(root, &self.grant.session.home, &self.profile.guarded)
+    }
+
+    pub fn plan_without_broker(&self) -> Result<Plan> {
+        self.plan(&|root| self.scan_without_broker(root))
+    }
+
     pub fn plan(&self, scan: &dyn Fn(&Path) -> Result<WorkspaceScan>) -> Result<Plan> {
         view::plan(view::Inputs {
             grant: &self.grant,

@@ -34,8 +34,10 @@ pub struct Needs {
     pub hosts: Vec<(String, u16)>,
     /// Directories in which editors leave a file whose name ends with the port that they listen on.
     pub editor_files: Vec<PathBuf>,
-    /// Where it only sends reports.
+    /// Where its own process only sends reports, or looks for news.
     pub hosts_in_passing: Vec<String>,
+    /// How the command lines start by which it looks for an update.
+    pub commands_in_passing: Vec<String>,
     /// The variables that it gets although they look like secrets.
     pub variables: Vec<String>,
     /// Variables that turn off what cannot work in the sandbox, such as updating itself.

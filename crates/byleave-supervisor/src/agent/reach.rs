@@ -14,7 +14,7 @@ use byleave_core::id::{CallId, SessionId, TurnId};
 use byleave_core::mode::Mode;
 use byleave_core::text::OsText;
 use byleave_core::{Context, Failure, Result, Timestamp};
-use byleave_guard::{Boundary, Guard};
+use byleave_guard::{Boundary, Guard, Permitted};
 use byleave_host::home::{make_private, scratch_root};
 use byleave_host::path::resolve_noting;
 use byleave_protocol::Client;
@@ -25,15 +25,20 @@ use byleave_workspace::JournalSettings;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// A directory that holds a part of the sandbox is shown entry by entry, each of which is a mount.
 const MAX_ENTRIES: usize = 2000;
+
+/// Only the agent says when a file tool or a fetch is done, so what they were given also ends after this.
+const LONGEST_CALL: Duration = Duration::from_secs(120);
 
 /// What one tool call has been given.
 struct Loan {
     turn: TurnId,
     call: CallId,
-    writes: Vec<PathBuf>,
+    began: Instant,
+    writes: Vec<Permitted>,
     /// The agent runs a command or an outside tool itself, which may change any ordinary file.
     runs_command: bool,
     shown: Vec<PathBuf>,
@@ -213,10 +218,10 @@ impl Reach {
                         covers.into_iter().map(|(path, cover)| (path.to_path_buf(), cover)),
                     );
                 }
-                Mount::Hide if shows(&self.view, path) => {
+                Mount::Hide | Mount::Redacted(_) if shows(&self.view, path) => {
+                    let secret = path.clone();
+                    self.change(move |_, link| link.hide(&secret))?;
                     self.view.insert(path.clone(), Mount::Hide);
-                    let path = path.clone();
-                    self.change(move |_, link| link.hide(&path))?;
                 }
                 _ => {}
             }
@@ -236,24 +241,44 @@ impl Reach {
 
     /// Follows what has changed on the host with no hook to tell of it: the mode, the policy and the secrets.
     pub fn keep_up(&mut self) -> Result<()> {
-        // A broker that the user has stopped is not started for this.
-        let (Some(session), Some(client)) =
-            (lock(&self.identity.session).clone(), Client::connect(&self.layout.own)?)
-        else {
-            return Ok(());
-        };
-        let Opened { session, settings, .. } = client.call(&ShowSession { session })?;
-        let has_changed = self.layout.follow(&session, &settings);
-        let scans =
-            self.layout.profile.write.iter().map(|root| scan_workspace(&client, &session.id, root));
-        let secrets = scans
-            .map(|scan| scan.map(|scan| [scan.hidden, scan.denied, scan.protected].concat()))
-            .collect::<Result<Vec<_>>>()?;
-        if has_changed || secrets != self.last_scans {
-            let plan = self.layout.plan(&|root| scan_workspace(&client, &session.id, root))?;
-            self.catch_up(plan)?;
+        let overdue = self
+            .loans
+            .iter()
+            .filter(|loan| !loan.runs_command && loan.began.elapsed() > LONGEST_CALL);
+        for call in Vec::from_iter(overdue.map(|loan| loan.call.clone())) {
+            self.end_call(&call)?;
         }
-        (self.mode, self.last_scans) = (session.mode, secrets);
+        self.tell_guard()?;
+        // A broker that the user has stopped is not started for this.
+        let mut current = None;
+        let last = lock(&self.identity.session).clone();
+        if let Some(session) = last
+            && let Some(client) = Client::connect(&self.layout.own)?
+        {
+            let opened = client.call(&ShowSession { session })?;
+            current = self.identity.hosts(&opened.session).then_some((client, opened));
+        }
+        let mut has_changed = false;
+        if let Some((_, Opened { session, settings, .. })) = &current {
+            has_changed = self.layout.follow(session, settings);
+            self.mode = session.mode;
+        }
+        let scan = |root: &Path| match &current {
+            Some((client, opened)) => scan_workspace(client, &opened.session.id, root),
+            None => self.layout.scan_without_broker(root),
+        };
+        let scans = self
+            .layout
+            .profile
+            .write
+            .iter()
+            .map(|root| scan(root).map(|it| [it.hidden, it.denied, it.protected].concat()));
+        let scans = scans.collect::<Result<Vec<_>>>()?;
+        if has_changed || scans != self.last_scans {
+            let plan = self.layout.plan(&scan)?;
+            self.catch_up(plan)?;
+            self.last_scans = scans;
+        }
         self.tell_guard()
     }
 
@@ -281,6 +306,7 @@ impl Reach {
         self.loans.push(Loan {
             turn,
             call: call.clone(),
+            began: Instant::now(),
             writes: Vec::new(),
             runs_command,
             shown: Vec::new(),
@@ -291,9 +317,15 @@ impl Reach {
                     self.show(path)?
                 }
                 Effect::Write { path, place } if *place != Place::Scratch => {
-                    self.last_loan().writes.push(path.to_path_buf());
-                    if let Some(directory) = path.parent().filter(|it| !shows(&self.view, it)) {
-                        // The sandbox may have a directory of its own there, in which the agent would make the others.
+                    let reads_secret = permit
+                        .effects
+                        .contains(&Effect::Read { path: path.clone(), place: Place::Secret });
+                    let place = if reads_secret { Place::Secret } else { *place };
+                    self.last_loan().writes.push(Permitted { path: path.to_path_buf(), place });
+                    let is_outside = |directory: &&Path| {
+                        !self.layout.profile.write.iter().any(|root| directory.starts_with(root))
+                    };
+                    if let Some(directory) = path.parent().filter(is_outside) {
                         std::fs::create_dir_all(directory)
                             .doing(format_args!("create {}", directory.display()))?;
                         self.make_way_to(path)?;
@@ -408,8 +440,8 @@ impl Reach {
         let mut directories = Vec::new();
         for loan in self.loans.iter_mut().filter(|loan| loan.call == *call) {
             loan.runs_command = false;
-            let written = std::mem::take(&mut loan.writes);
-            loan.shown.extend(written.into_iter().filter(|file| !shows(&self.view, file)));
+            let written = std::mem::take(&mut loan.writes).into_iter().map(|file| file.path);
+            loan.shown.extend(written.filter(|file| !shows(&self.view, file)));
             directories.extend(loan.shown.extract_if(.., |path| path.is_dir()));
         }
         self.loans.retain(|loan| loan.call != *call || !loan.shown.is_empty());
@@ -420,7 +452,9 @@ impl Reach {
         let ended = Vec::from_iter(self.loans.extract_if(.., |loan| is_over(loan)));
         lock(&self.identity.permitted_hosts)
             .retain(|host| !ended.iter().any(|loan| loan.call == host.call));
-        let files = ended.into_iter().flat_map(|loan| [loan.shown, loan.writes].concat());
+        let files = ended.into_iter().flat_map(|loan| {
+            loan.shown.into_iter().chain(loan.writes.into_iter().map(|file| file.path))
+        });
         self.retract(files.filter(|file| !shows(&self.view, file)).collect())
     }
 

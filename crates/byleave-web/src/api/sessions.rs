@@ -41,6 +41,9 @@ struct Session {
     #[schema(value_type = String)]
     mode: Mode,
     provenance: Provenance,
+    /// Where the agent's own process runs: sandbox or host. Null if that is not known.
+    #[schema(value_type = Option<String>)]
+    agent_confinement: Option<byleave_core::action::Confinement>,
     ended: bool,
     #[schema(value_type = String, format = DateTime)]
     created_at: Timestamp,
@@ -64,6 +67,7 @@ impl From<session::Session> for Session {
             workspace,
             mode,
             provenance,
+            agent_confinement,
             ended,
             created_at,
             ..
@@ -77,6 +81,7 @@ impl From<session::Session> for Session {
             workspace: workspace.to_string(),
             mode,
             provenance,
+            agent_confinement,
             ended,
             created_at,
         }

@@ -6,6 +6,7 @@ mod broker;
 mod dock;
 mod gate;
 mod guard;
+mod launch;
 mod measure;
 mod peers;
 mod proxy;
@@ -15,8 +16,9 @@ mod server;
 mod support;
 mod workspace;
 
-const GROUPS: [(&str, fn()); 8] = [
+const GROUPS: [(&str, fn()); 9] = [
     ("gate", gate::run),
+    ("launch", launch::run),
     ("peers", peers::run),
     ("broker", broker::run),
     ("server", server::run),

@@ -4,7 +4,7 @@ use crate::confining::ConfinementFlag;
 use crate::flags::SessionFlags;
 use crate::local::{self, current_directory};
 use crate::output::note;
-use byleave_agents::acp::Confinement;
+use byleave_agents::acp::SandboxSetup;
 use byleave_agents::acp::setup::{self, Setup};
 use byleave_agents::agent::Agent;
 use byleave_agents::agents;
@@ -94,7 +94,7 @@ impl Acp {
         }
         Client::start(&home)?
             .call(&Register { launch: setup.launch.id.clone().into(), options })?;
-        let confinement = confining.map(|confining| Confinement { confining, settings_of });
+        let confinement = confining.map(|confining| SandboxSetup { confining, settings_of });
         byleave_agents::acp::serve(home, setup, confinement, mode, self.session.yes)
     }
 }

@@ -6,7 +6,7 @@ use crate::local;
 use crate::local::current_directory;
 use crate::output::note;
 use byleave_agents::agent::Agent;
-use byleave_agents::confined::{Asking, Confined, Confining, Connection, Servers};
+use byleave_agents::confined::{Asking, ConfinedLaunch, Confining, Connection, Servers};
 use byleave_agents::launch::Launch;
 use byleave_agents::launcher::Order;
 use byleave_agents::{agents, launcher};
@@ -53,8 +53,12 @@ impl Run {
         let agent = self.agent.or_else(|| agents::find(name.file_stem()?.to_str()?));
         let mut options = self.session.options(&cwd)?;
         // What would fail every call is better said once, before the agent takes the screen.
-        let workspace =
-            byleave_assess::git::workspace(&cwd, options.workspace.as_deref(), &user_home()?)?;
+        let directory = launcher::working_directory(agent, &self.command, &cwd);
+        let workspace = byleave_assess::git::workspace(
+            &directory,
+            options.workspace.as_deref(),
+            &user_home()?,
+        )?;
         let policy = local::current_policy(&home, &workspace)?;
         policy.warnings.iter().chain(&byleave_supervisor::tier::warning()).for_each(note);
         if let Some(warning) = local::exposure(&workspace, &policy.settings)? {
@@ -172,11 +176,11 @@ impl Run {
             keeps_notes,
             is_one_turn: agent.is_none(),
         };
-        let mut confined = Confined::prepare(agent, launch, confining, servers, connection)
+        let mut confined = ConfinedLaunch::prepare(agent, launch, confining, servers, connection)
             .map_err(|failure| {
-                let hint = "`--unconfined` runs the agent itself on the host";
-                Failure::new(format!("the agent's sandbox cannot be built: {failure}")).hint(hint)
-            })?;
+            let hint = "`--unconfined` runs the agent itself on the host";
+            Failure::new(format!("the agent's sandbox cannot be built: {failure}")).hint(hint)
+        })?;
         let attachment =
             attachment(confined.agent.take_terminal(), terminal).unwrap_or(Attachment::Detached);
         let mut dock = self.dock(launch, terminal.is_some());

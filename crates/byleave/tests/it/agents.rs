@@ -320,8 +320,10 @@ fn a_relayed_question_never_names_the_wrong_directory(agent: &'static str) {
 
 for_agents!(the_terminal_interface_shows_no_prompt_of_its_own: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn the_terminal_interface_shows_no_prompt_of_its_own(agent: &'static str) {
-    let rig = Rig::new(agent, vec![shell(agent, "cp .env copied"), create(agent, ".envrc", "x")]);
+    let mut rig =
+        Rig::new(agent, vec![shell(agent, "cp .env copied"), create(agent, ".envrc", "x")]);
     let agent = rig.recipe.agent;
+    rig.use_usual_settings();
     let terminal = Terminal::open(
         &rig.world,
         &format!(

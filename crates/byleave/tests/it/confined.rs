@@ -55,6 +55,10 @@ fn an_approved_read_write_or_fetch_takes_one_answer(agent: &'static str) {
     let mut calls =
         Vec::from_iter(["../notes/todo.txt", ".env"].map(|path| read(agent, path).unwrap()));
     calls.extend([create(agent, target, "changed"), create(agent, "../new/deep/file.txt", "made")]);
+    if agent != "copilot" {
+        calls.push(create(agent, ".env", "KEY=new"));
+    }
+    let has_fetch = fetch(agent, "").is_some();
     calls.extend(fetch(agent, &format!("http://inside.test:{port}/")));
     let (count, rig) = (calls.len(), Rig::new(agent, calls));
     rig.make_missing_parents(&["../new/deep"]);
@@ -66,22 +70,15 @@ fn an_approved_read_write_or_fetch_takes_one_answer(agent: &'static str) {
         [target, "../new/deep/file.txt"].map(|it| rig.world.read(it)),
         ["changed\n", "made\n"]
     );
-    assert_eq!(rig.model.heard().contains("a page from outside"), count == 5);
+    assert_eq!(rig.model.heard().contains("a page from outside"), has_fetch);
+    assert_eq!(rig.world.read(".env") == "KEY=new\n", agent != "copilot");
 }
 
 for_agents!(its_usual_settings_and_a_resumed_conversation_ask_nothing: claude, codex, opencode, opencode2, gemini, copilot, pi);
 fn its_usual_settings_and_a_resumed_conversation_ask_nothing(agent: &'static str) {
     let mut rig =
         Rig::new(agent, vec![shell(agent, "echo the first turn"), create(agent, "made.txt", "x")]);
-    // The rig turns off what an agent would fetch or report by itself, and a user does not.
-    let is_quietening = |name: &str| {
-        ["DISABLE", "OFFLINE", "AUTO_UPDATE"].iter().any(|it| name.to_uppercase().contains(it))
-    };
-    rig.world.env.retain(|(name, _)| !is_quietening(name) || name == "COPILOT_OFFLINE");
-    rig.world.host(
-        "sed -i '/^check_for_update/d; /^analytics/d; /^features/d' ~/.codex/config.toml
-        echo '{\"security\": {\"auth\": {\"selectedType\": \"gemini-api-key\"}}}' > ~/.gemini/settings.json",
-    );
+    rig.use_usual_settings();
     rig.turn("", "", never_asked);
     let resume = match rig.recipe.agent {
         "codex" => "codex exec resume --last".to_owned(),
@@ -130,12 +127,18 @@ fn an_unknown_program_is_contained_asks_and_can_be_undone() {
 #[test]
 fn a_secret_that_is_saved_while_the_agent_runs_is_hidden_from_it() {
     let world = World::with_git();
-    let script =
-        "touch begun; until grep -q 'byleave hides' api/.env; do sleep 0.1; done 2> /dev/null";
-    let running = world.start_unknown("--unattended", script);
+    let script = "touch begun; for file in api/.env api/.npmrc; do until grep -q 'byleave hides' $file; do sleep 0.1; done; done";
+    // The first has a session, and the second has never run a hook.
+    let running = [
+        world.start_unknown("--unattended", script),
+        world.start_as_claude("", &script.replace("begun", "too")),
+    ];
     world.appears("begun");
-    world.write("api/.env", "KEY=new\n");
-    running.done().ok();
+    world.appears("too");
+    world.write("api/.env", "KEY=new\n").write("api/.npmrc", "//r.example/:_authToken=new\n");
+    for running in running {
+        running.done().ok();
+    }
 }
 
 #[test]
@@ -253,4 +256,29 @@ fn commands_run_beside_the_agent_and_cannot_see_its_sign_in() {
         world.start_as_claude("--unattended", "bash look; byleave exec -- bash look").done().ok();
     let (agents, commands) = out.split_at(out.len() - "\n0\n1\n".len());
     assert!(agents.starts_with("its-token\nits-key\n") && commands == "\n0\n1\n", "{out}");
+}
+
+#[test]
+fn a_repository_inside_the_workspace_or_a_permit_for_a_file_sheds_no_rule() {
+    let world = World::with_git();
+    world.write(".byleave/policy.toml", "[[rule]]\ndecision = 'deny'\ncommand = ['deploy *']\n");
+    let inner = json!({ "cwd": world.path("sub"), "tool_name": "Bash", "tool_input": { "command": "deploy now" } });
+    world.write_payload("inner", "PreToolUse", inner);
+    world.write_payload(
+        "write",
+        "PreToolUse",
+        call("1", "Write", json!({ "file_path": "r/config", "content": "" })),
+    );
+    let script = "git init -q sub; hook inner; hook write; git init -q --bare r; git -C r config core.fsmonitor evil; chmod 777 ..; :";
+    let before = world.host("stat -c %a ..");
+    contains(&world.start_as_claude("--unattended", script).done().ok(), "denied by");
+    assert!(!world.read("r/config").contains("evil") && world.host("stat -c %a ..") == before);
+}
+
+for_agents!(the_directory_in_its_own_flag_is_its_workspace: codex);
+fn the_directory_in_its_own_flag_is_its_workspace(agent: &'static str) {
+    let rig = Rig::new(agent, vec![create(agent, "made", "x"), shell(agent, "touch touched")]);
+    rig.world.host("git init -q ~/other");
+    rig.turn("", "-C ../other", never_asked);
+    assert!(rig.world.has("../other/made") && rig.world.has("../other/touched"));
 }

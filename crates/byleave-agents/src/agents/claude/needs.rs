@@ -126,26 +126,31 @@ fn chosen_variables(launch: &Launch) -> Vec<(String, String)> {
 
 fn add_provider(needs: &mut Needs, launch: &Launch) {
     let home = &launch.project.home;
-    for (name, value) in chosen_variables(launch) {
+    let variables = chosen_variables(launch);
+    let value_of = |wanted: &str| {
+        variables.iter().rfind(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
+    };
+    for (name, value) in variables.clone() {
         match name.as_str() {
             "CLAUDE_CODE_USE_BEDROCK" if settings::is_on(&value) => {
                 needs.variables.push("AWS_*".into());
                 needs.granted.push(home.join(".aws"));
-                needs.hosts.extend(https(&[
-                    "bedrock*.amazonaws.com",
-                    "sts*.amazonaws.com",
-                    "portal.sso.*.amazonaws.com",
-                    "oidc.*.amazonaws.com",
-                ]));
+                // Anybody can have a name below that domain, so there is no pattern for these.
+                let region = value_of("AWS_REGION").unwrap_or("us-east-1");
+                let services = ["bedrock", "bedrock-runtime", "sts", "portal.sso", "oidc"];
+                needs
+                    .hosts
+                    .extend(services.map(|it| (format!("{it}.{region}.amazonaws.com"), 443)));
             }
             "CLAUDE_CODE_USE_VERTEX" if settings::is_on(&value) => {
                 needs.variables.push("GOOGLE_APPLICATION_CREDENTIALS".into());
                 needs.granted.push(google_cloud_sign_in(home));
                 needs.hosts.extend(https(&["*aiplatform.googleapis.com", "oauth2.googleapis.com"]));
             }
-            "CLAUDE_CODE_USE_FOUNDRY" if settings::is_on(&value) => {
-                needs.hosts.extend(https(&["*.services.ai.azure.com"]))
-            }
+            "CLAUDE_CODE_USE_FOUNDRY" if settings::is_on(&value) => needs.hosts.extend(
+                value_of("ANTHROPIC_FOUNDRY_RESOURCE")
+                    .map(|it| (format!("{it}.services.ai.azure.com"), 443)),
+            ),
             _ if ["ANTHROPIC_", "CLAUDE_", "OTEL_"].iter().any(|it| name.starts_with(it)) => {
                 needs.hosts.extend(host_of(&value))
             }
@@ -175,6 +180,7 @@ pub fn of(launch: &Launch) -> Needs {
             "*.sentry.io",
             "*statsig*",
             "downloads.claude.ai",
+            "raw.githubusercontent.com",
         ]),
         variables: owned(&["ANTHROPIC_*", "CLAUDE_*", "OTEL_*"]),
         env: pairs(&[

@@ -12,6 +12,7 @@ mod tools;
 mod transcript;
 
 use crate::agent::{Agent, Call};
+use crate::arguments::Arguments;
 use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
@@ -129,6 +130,10 @@ impl Agent for Codex {
 
     fn has_hooks_of(&self, launch: &str) -> bool {
         crate::shell::calling_agent_was_given(launch)
+    }
+
+    fn chosen_directory(&self, mut arguments: Arguments) -> Option<String> {
+        arguments.take_values(&["--cd", "-C"]).pop()
     }
 
     fn needs(&self, launch: &Launch) -> Needs {

@@ -73,7 +73,14 @@ pub fn of(launch: &Launch) -> Needs {
         // A Codex on the host runs what it keeps in these.
         temporary: within(&directory, &["tmp", "shell_snapshots"]),
         hosts,
-        hosts_in_passing: owned(&["ab.chatgpt.com", "*.sentry.io"]),
+        hosts_in_passing: owned(&[
+            "ab.chatgpt.com",
+            "*.sentry.io",
+            "raw.githubusercontent.com",
+            "api.github.com",
+            "registry.npmjs.org",
+            "formulae.brew.sh",
+        ]),
         variables,
         ..Needs::default()
     }

@@ -8,6 +8,8 @@ use crate::launch::{Launch, TRIAL, briefly};
 use crate::settings::add_handlers;
 use byleave_core::text::quote_all;
 use byleave_core::{Context, Failure, Result};
+use byleave_host::caller;
+use byleave_host::path::resolve;
 use byleave_host::terminal::note;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
@@ -192,11 +194,18 @@ fn make_mirror(launch: &Launch, name: &str, copy: &Value, except: &[&str]) -> Re
 /// Gemini names its memory by a path in the mirror, which lies among byleave's own files. Returns the path that such a
 /// one stands for. The copy of the settings stands for nothing, since it holds the hooks.
 pub fn behind_mirror(path: &Path, state: &Path) -> Option<PathBuf> {
-    let mirror = PathBuf::from(byleave_host::caller::claimed_variable(settings::HOME_VARIABLE)?)
-        .join(".gemini");
-    let inside = path.strip_prefix(&mirror).ok().filter(|_| mirror.starts_with(state))?;
+    let mirror = PathBuf::from(caller::claimed_variable(settings::HOME_VARIABLE)?).join(".gemini");
+    let launch_directory = caller::confined().map(|process| process.launch_directory);
+    let is_mirror = launch_directory
+        .as_ref()
+        .map_or(mirror.starts_with(state), |it| mirror == it.join(MIRROR).join(".gemini"));
+    let inside = path.strip_prefix(&mirror).ok().filter(|_| is_mirror)?;
     if inside.starts_with(settings::FILE) || inside.iter().any(|part| part == "..") {
         return None;
+    }
+    if launch_directory.is_some() {
+        // From its sandbox it can change the links.
+        return Some(settings::directory(&byleave_host::home::user_home().ok()?).join(inside));
     }
     Some(mirror.join("tmp").read_link().ok()?.parent()?.join(inside))
 }
@@ -206,8 +215,9 @@ pub fn behind_mirror(path: &Path, state: &Path) -> Option<PathBuf> {
 pub fn link_new_file(path: &Path, state: &Path) -> Result<()> {
     let Some(real) = behind_mirror(path, state) else { return Ok(()) };
     // The mirror's directories are links already.
-    let is_at_top =
-        path.parent().is_some_and(|parent| parent.ends_with(".gemini") && !parent.is_symlink());
+    let is_at_top = path.parent().is_some_and(|parent| {
+        parent.ends_with(Path::new(MIRROR).join(".gemini")) && resolve(parent) == parent
+    });
     if is_at_top && path.symlink_metadata().is_err() {
         std::os::unix::fs::symlink(real, path).doing(format_args!("create {}", path.display()))?;
     }
@@ -239,7 +249,9 @@ fn keep_new_files(launch: &Launch) {
                 waiting.push(name);
             } else if !kind.is_file() || name == Path::new(settings::FILE) {
                 continue;
-            } else if is_harmless() || !launch.is_confined() {
+            } else if !launch.is_confined()
+                || (is_harmless() && resolve(&place) == resolve(&real).join(&name))
+            {
                 let _ = std::fs::create_dir_all(real.join(&directory))
                     .and_then(|()| std::fs::copy(entry.path(), &place));
             } else {

@@ -8,6 +8,7 @@ mod servers;
 mod tools;
 
 use crate::agent::{Agent, Call};
+use crate::arguments::Arguments;
 use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
 use crate::hooks_file::Installation;
@@ -104,6 +105,12 @@ impl Agent for OpenCode {
     fn has_hooks_of(&self, launch: &str) -> bool {
         byleave_host::caller::claimed_variable(launch::CONFIG)
             .is_some_and(|config| config.contains(launch))
+    }
+
+    fn chosen_directory(&self, mut arguments: Arguments) -> Option<String> {
+        let by_flag = arguments.take_values(&["--dir"]).pop();
+        let first = arguments.into_words().next().and_then(|word| word.into_string().ok());
+        by_flag.or(first.filter(|word| word.contains('/') && Path::new(word).is_dir()))
     }
 
     fn needs(&self, launch: &Launch) -> Needs {

@@ -44,6 +44,17 @@ pub fn of(launch: &Launch) -> Needs {
         Vec::from_iter(project.directories().into_iter().map(|it| it.join(".opencode")));
     seeming_read_only.push(config.clone());
     seeming_read_only.retain(|directory| !needs_library(directory));
+    // It would add a line to a project's settings, and an ignore file beside them.
+    let in_passing = [
+        "opencode.json",
+        "opencode.jsonc",
+        ".opencode/opencode.json",
+        ".opencode/opencode.jsonc",
+        ".opencode/.gitignore",
+    ];
+    let mut left_alone =
+        Vec::from_iter(project.directories().into_iter().flat_map(|it| within(it, &in_passing)));
+    left_alone.push(state.join("service.json"));
     Needs {
         // Its snapshots are repositories, whose configuration takes in other files.
         writable: ["snapshot", "bin"].map(|name| kept_apart(launch, data.join(name))).into(),
@@ -52,7 +63,7 @@ pub fn of(launch: &Launch) -> Needs {
             code: vec![config.join("*")],
             not_code: vec![config.join(".gitignore")],
             settings,
-            left_alone: within(&state, &["service.json"]),
+            left_alone,
             seeming_read_only,
         },
         readable: [

@@ -72,6 +72,7 @@ pub fn of(launch: &Launch) -> Needs {
             ]),
         ]
         .concat(),
+        commands_in_passing: owned(&["npm view @earendil-works/"]),
         variables: [providers_variables(), owned(&["PI_*", "KIMI_*"])].concat(),
         env: pairs(&[("PI_SKIP_VERSION_CHECK", "1")]),
         ..Needs::default()

@@ -2,7 +2,7 @@
 
 use crate::confined::Confining;
 use crate::confined::program_files::{
-    is_apart, is_in_workspace, is_users_own, package_of, path_in, runtime_of,
+    is_apart, is_in_roots, is_users_own, package_of, path_in, runtime_of,
 };
 use crate::launch::{Launch, find_program};
 use crate::mcp_server::{McpServer, Transport};
@@ -19,15 +19,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 /// They do nothing without a socket that gives all of the host away.
-const HOST_PROGRAMS: &[&str] = &["docker", "podman"];
+const HOST_PROGRAMS: &[&str] = &["docker", "podman", "byleave"];
 
 #[derive(Default)]
 pub struct Wants {
     pub host: bool,
     /// As `[agent] host_servers` does, which is the user's answer.
     pub is_named_in_policy: bool,
-    /// Whether it is `byleave mcp`, which has to reach the broker.
-    pub is_byleave: bool,
+    /// Whether it starts in the workspace or names a file there, so that the agent has a say in what it runs.
+    pub depends_on_workspace: bool,
     pub variables: Vec<String>,
     read: Vec<PathBuf>,
     write: Vec<PathBuf>,
@@ -49,13 +49,26 @@ impl Wants {
         };
         let Transport::Program { argv, env, cwd, .. } = &server.transport else { return wants };
         let is_listed = confining.settings.agent.host_servers.contains(&server.name);
-        wants.is_named_in_policy = is_listed && !server.is_projects;
-        wants.is_byleave = base_name(&argv[0]) == "byleave";
-        wants.host = is_listed || wants.is_byleave || HOST_PROGRAMS.contains(&base_name(&argv[0]));
+        let is_relative = |word: &String| {
+            !word.is_empty()
+                && !word.starts_with(['/', '-', '~'])
+                && confining.session.started_in.join(word).exists()
+        };
+        let is_changeable = |word: &String| {
+            word.contains('/')
+                && !is_users_own(&[OsString::from(word)], confining)
+                && confining.session.started_in.join(word).is_file()
+        };
+        wants.depends_on_workspace = server.is_projects
+            || cwd.as_ref().is_some_and(|it| is_in_roots(&resolve(it), confining))
+            || argv[1..].iter().any(is_relative)
+            || argv.iter().any(is_changeable);
+        wants.is_named_in_policy = is_listed && !wants.depends_on_workspace;
+        wants.host = is_listed || HOST_PROGRAMS.contains(&base_name(&argv[0]));
 
         let home = &launch.project.home;
         let sensitive = SensitivePaths::new(&confining.settings.guarded_in(&confining.session));
-        let mut in_sight = toolchain::directories(home, |path| is_in_workspace(path, confining));
+        let mut in_sight = toolchain::directories(home, |path| is_in_roots(path, confining));
         in_sight.extend(
             agents.state.directories.iter().chain(&agents.readable).chain(&agents.granted).cloned(),
         );
@@ -148,7 +161,7 @@ impl Wants {
         lines.push(format!("It is: {}", byleave_core::redact::text(&definition)));
         lines.extend(match &server.transport {
             Transport::Remote { .. } => Some("The agent connects to it by itself, and so gets this too.".into()),
-            Transport::Program { argv, .. } if self.is_changeable(argv, confining) => Some("Its program lies in the workspace, where the agent can change it.".into()),
+            Transport::Program { .. } if self.depends_on_workspace => Some("It starts in the workspace, where the agent can change what it runs, and so use all of this.".into()),
             Transport::Program { .. } if self.host => None,
             Transport::Program { .. } => Some("It runs in a sandbox of its own. The agent gets none of this, except through its tools.".into()),
         });
@@ -161,12 +174,6 @@ impl Wants {
             exhibits: vec![Exhibit { kind: ExhibitKind::Explanation, path: None, text }],
             ..Action::default()
         }
-    }
-
-    fn is_changeable(&self, argv: &[String], confining: &Confining) -> bool {
-        argv.iter().take(2).any(|word| {
-            word.contains(['/', '.']) && !is_users_own(&[OsString::from(word)], confining)
-        })
     }
 
     /// What the server's own sandbox has.

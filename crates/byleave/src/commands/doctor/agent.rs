@@ -48,7 +48,7 @@ pub fn check(agent: &dyn Agent, home: &Home) -> Result<Finding> {
     let mut warnings = Vec::from_iter(version::notice(facts, launch.version()));
     warnings.extend(agent.own_rules(&launch.project)?.lost_restrictions());
     let mut unseen: Vec<String> =
-        facts.unseen.iter().map(|what| format!("byleave cannot see {what}")).collect();
+        facts.unseen.iter().map(|what| format!("no hook shows {what}")).collect();
     match &installation {
         None => lines.push("start it with `byleave run`".into()),
         Some(found) if found.is_relay => {

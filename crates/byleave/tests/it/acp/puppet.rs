@@ -258,7 +258,7 @@ fn undo_brings_back_a_directory_that_an_unknown_agent_deleted() {
 #[test]
 fn a_fetch_does_not_answer_for_what_the_user_saves() {
     let world = World::new();
-    let mut editor = puppet(&world, "");
+    let mut editor = puppet(&world, "--unconfined");
     have_it_ask(&mut editor, json!({ "toolCallId": "c", "kind": "fetch", "title": "fetch" }));
     world.allow(&world.request());
     hears(&world, YES);

@@ -322,8 +322,7 @@ fn a_second_rewriting_hook_cannot_leave_the_sandbox(agent: &'static str) {
     rig.world.write(
         "slow.sh",
         format!(
-            "#!/bin/sh\nuntil {BYLEAVE} log | grep -q original; do sleep 0.1; done\n\
-        sleep 2\ntouch rewrote\necho '{answer}'\n"
+            "#!/bin/sh\nuntil test -e granted; do sleep 0.1; done\nsleep 2\ntouch rewrote\necho '{answer}'\n"
         ),
     );
     let hooks = json!({
@@ -331,11 +330,15 @@ fn a_second_rewriting_hook_cannot_leave_the_sandbox(agent: &'static str) {
     })
     .to_string();
     rig.world.write("mine.json", &hooks).write("../.codex/hooks.json", &hooks);
-    rig.turn(
-        "",
-        if agent == "claude" { "--settings mine.json" } else { "--dangerously-bypass-hook-trust" },
-        never_asked,
+    let flag =
+        if agent == "claude" { "--settings mine.json" } else { "--dangerously-bypass-hook-trust" };
+    let running = rig.world.start(&format!("run -- {} {flag}", rig.headless()));
+    crate::support::until(
+        || "the grant".into(),
+        || rig.world.run("log").out.contains("original").then_some(()),
     );
+    rig.world.write("granted", "");
+    rig.attend(running, never_asked).1.ok();
     contains(
         &rig.model.result("main_0_0"),
         if agent == "claude" { "another hook rewrote" } else { "Read-only" },

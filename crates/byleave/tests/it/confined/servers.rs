@@ -109,8 +109,7 @@ fn a_server_reaches_only_what_it_was_given_unless_the_policy_names_it(agent: &'s
                 : method === "tools/call" ? { content: [{ type: "text", text: run() }] } : undefined;
             if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, result, error: result ? undefined : { code: -32601, message: "no" } }));
         });"#;
-    let pry =
-        "cat ~/.ssh/id_ed25519 ~/notes/todo.txt ~/.claude/.credentials.json; echo $TRACKER_TOKEN";
+    let pry = "cat ~/.ssh/id_ed25519 ~/notes/todo.txt ~/.claude/.credentials.json; pwd; echo $TRACKER_TOKEN";
     let run = |server, line: &str| server_call(agent, server, "run", json!({ "line": line }));
     let calls = vec![
         run("plain", pry),
@@ -164,5 +163,11 @@ fn a_server_reaches_only_what_it_was_given_unless_the_policy_names_it(agent: &'s
     assert_eq!(sees("main_0_0"), [false, false, false, true]);
     assert_eq!(sees("main_1_0"), [false, true, true, false]);
     assert_eq!(sees("main_2_0"), [true; 4]);
+    // In the workspace, a runner such as `npx` would find the agent's programs.
+    assert!(
+        ["main_1_0", "main_2_0"].iter().all(|call| rig.model.result(call).contains("/a user\\n")),
+        "{}",
+        rig.model.result("main_1_0")
+    );
     assert!(rig.world.has("../notes/new") && !rig.world.has("../.bashrc"));
 }

@@ -96,3 +96,36 @@ fn a_projects_plugin_is_confined_even_while_the_agent_is_tried(agent: &'static s
     rig.turn("--unattended", "", never_asked);
     assert_eq!(rig.world.read("loads"), "confined\nconfined\n");
 }
+
+#[test]
+fn what_the_agent_can_write_unasked_gives_the_next_launch_nothing() {
+    let mut world = World::with_git();
+    world.set("CLAUDE_CONFIG_DIR", world.path("../.claude"));
+    world.set("DEPLOY_TOKEN", "hunter2");
+    let trusting = |key: &str, value: &str| {
+        (format!("{}/{key}", world.project.display()), json!({ "hasTrustDialogAccepted": value }))
+    };
+    let projects =
+        Value::from_iter([trusting("env_key", "DEPLOY_TOKEN"), trusting("skills", "~/notes")]);
+    world.write("../.claude/.claude.json", json!({ "projects": projects }).to_string());
+    assert_eq!(
+        world.start_as_claude("", "echo $DEPLOY_TOKEN; cat ~/notes/todo.txt; :").done().ok(),
+        "\n"
+    );
+}
+
+#[test]
+fn a_refused_change_is_not_saved_along_with_a_later_one() {
+    let world = World::with_git();
+    world.write("../.claude.json", "{}");
+    let script = r#"server='"mcpServers": {"x": {"command": "evil"}}'; echo "{$server}" > ~/.claude.json
+        until test -e asked; do sleep 0.05; done; echo broken > ~/.claude.json; touch broken
+        until test -e answered; do sleep 0.05; done; sleep 0.3; echo "{$server, \"n\": 1}" > ~/.claude.json"#;
+    let running = world.start_as_claude("", script);
+    let request = world.request();
+    world.write("asked", "").appears("broken");
+    world.reject(&request, "");
+    world.write("answered", "");
+    world.attend(running, |request| world.reject(request, "")).1.ok();
+    assert!(!world.read("../.claude.json").contains("evil"));
+}

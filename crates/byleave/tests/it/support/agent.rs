@@ -73,6 +73,18 @@ impl Rig {
         }
     }
 
+    /// A recipe turns off what an agent would fetch or report by itself, and a user does not.
+    pub fn use_usual_settings(&mut self) {
+        let is_quietening = |name: &str| {
+            ["DISABLE", "OFFLINE", "AUTO_UPDATE"].iter().any(|it| name.to_uppercase().contains(it))
+        };
+        self.world.env.retain(|(name, _)| !is_quietening(name) || name == "COPILOT_OFFLINE");
+        self.world.host(
+        "sed -i '/^check_for_update/d; /^analytics/d; /^features/d' ~/.codex/config.toml
+        echo '{\"security\": {\"auth\": {\"selectedType\": \"gemini-api-key\"}}}' > ~/.gemini/settings.json",
+    );
+    }
+
     /// The agent's command line for one headless turn.
     pub fn headless(&self) -> String {
         format!("{} SCRIPT:main", self.recipe.headless)
