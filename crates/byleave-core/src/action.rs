@@ -2,6 +2,7 @@
 
 use crate::code::Language;
 use crate::effect::Effect;
+pub use crate::mode::Confinement;
 use crate::settings::{Limits, PathLists};
 use crate::text::{self, OsText};
 use serde::{Deserialize, Serialize};
@@ -129,10 +130,6 @@ pub struct Exhibit {
     pub kind: ExhibitKind,
     pub path: Option<OsText>,
     pub text: String,
-}
-
-crate::named_enum! {
-    Confinement { Sandbox = "sandbox", Host = "host" }
 }
 
 impl Action {

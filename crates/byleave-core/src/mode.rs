@@ -12,6 +12,11 @@ crate::named_enum! {
     }
 }
 
+crate::named_enum! {
+    /// Where a command, or an agent's own process, runs.
+    Confinement { Sandbox = "sandbox", Host = "host" }
+}
+
 impl Mode {
     pub const FULL_ACCESS_WARNING: &str = "full-access runs every command on the host, with your \
         rights, and asks only where a rule says so";

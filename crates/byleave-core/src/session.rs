@@ -1,10 +1,9 @@
 //! One agent conversation.
 
 use crate::Timestamp;
-use crate::action::Confinement;
 use crate::effect::{Effect, Place};
 use crate::id::{LaunchId, SessionId, TurnId};
-use crate::mode::Mode;
+use crate::mode::{Confinement, Mode};
 use crate::rule::{Lifetime, RuleSpec, SavedRule};
 use crate::text::OsText;
 use serde::{Deserialize, Serialize};

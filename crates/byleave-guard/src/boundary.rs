@@ -1,6 +1,9 @@
 //! Says what speaks against changing a path, from the path alone.
 
-use crate::agent::AgentBoundary;
+mod agent;
+
+pub use agent::{AgentBoundary, Permitted};
+
 use byleave_assess::private_home;
 use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_host::path::rebase;

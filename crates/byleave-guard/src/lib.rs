@@ -7,7 +7,6 @@
 //! A program can have only one listener for its calls, so the guard also takes its connections and its watches.
 #![forbid(unsafe_code)]
 
-mod agent;
 mod boundary;
 mod git_config;
 mod git_layout;
@@ -16,7 +15,7 @@ mod question;
 #[cfg(target_os = "linux")]
 mod linux;
 
-pub use agent::{AgentBoundary, Permitted};
+pub use boundary::{AgentBoundary, Permitted};
 pub use boundary::{Boundary, Risk};
 pub use question::{Answer, Gate, Question};
 

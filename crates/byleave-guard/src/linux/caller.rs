@@ -4,7 +4,7 @@ use super::entry::{Entry, Stop};
 use super::locate::{Aim, Locator};
 use super::recent::Recent;
 use super::thread::Thread;
-use crate::agent::AgentBoundary;
+use crate::boundary::AgentBoundary;
 use byleave_sandbox::Location;
 use rustix::fs::{self, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;

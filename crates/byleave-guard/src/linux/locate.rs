@@ -6,7 +6,7 @@
 use super::entry::{Entry, Held, Sight, Stop, is_same_file};
 use super::recent::Recent;
 use super::thread::Thread;
-use crate::agent::AgentBoundary;
+use crate::boundary::AgentBoundary;
 use crate::boundary::is_never_missed;
 use byleave_assess::private_home;
 use byleave_host::os::mounts;

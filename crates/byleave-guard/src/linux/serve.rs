@@ -121,6 +121,11 @@ impl Guard {
         self.amend(|server| server.change_journal(journal));
     }
 
+    /// Notes what has been left in the changed files, so that what the user saves from now on is not taken for that.
+    pub fn settle(&self) {
+        self.amend(Server::make_round);
+    }
+
     /// Changes what a running agent may change and see. `None` if the guard has ended.
     pub fn change_reach<T: Send + 'static>(
         &self,

@@ -177,7 +177,10 @@ impl Reach {
                 }
                 self.lend(turn, &permit)?
             }
-            Step::CallEnded(call) => self.end_call(&call)?,
+            Step::CallEnded(call) => {
+                self.guard.settle();
+                self.end_call(&call)?
+            }
             Step::TurnBegan | Step::TurnEnded => {
                 // A subagent's end leaves the others at work. After a new prompt, all earlier calls are over.
                 let is_main = matches!(step, Step::TurnBegan)

@@ -175,10 +175,10 @@ fn a_command_that_the_user_types_runs_but_an_ungated_agent_in_it_runs_nothing(ag
     terminal.shows("Claude Code");
     terminal.shows("❯");
     terminal.press("!");
-    terminal.press(&format!("touch ~/typed; {} --dangerously-skip-permissions", rig.headless()));
+    terminal.press(&format!("touch typed; {} --dangerously-skip-permissions", rig.headless()));
     terminal.shows("skip-permissions");
     terminal.press("\r");
     until(|| terminal.screen(), || rig.model.has_result("main_0_0").then_some(()));
     contains(&rig.model.result("main_0_0"), "no hook has gated its command");
-    assert!(rig.world.has("../typed") && !rig.world.has("../.escaped"));
+    assert!(rig.world.has("typed") && !rig.world.has("../.escaped"));
 }

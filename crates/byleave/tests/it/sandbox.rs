@@ -72,7 +72,7 @@ fn approval_adds_exactly_the_named_path() {
     let world = World::new();
     world.write("../notes/other.txt", "other\n").write("../notes/.env", SECRET).write(".envrc", "");
     let (_, done) = world.approved(
-        "exec -- sh -c 'cat ~/notes/todo.txt; cat ~/not*/o*; d=~/notes; ! touch $d/todo.txt'",
+        "exec --wait 10 -- sh -c 'cat ~/notes/todo.txt; cat ~/not*/o*; d=~/notes; ! touch $d/todo.txt'",
     );
     assert_eq!(done.ok(), "outside\n");
     world.approved("exec -- sh -c 'echo new > ~/notes/new.txt; echo rc > .envrc'").1.ok();

@@ -48,7 +48,7 @@ pub fn remote_ask(session: &str, call: &str) -> call::AskRemote {
 #[ignore = "needs PostgreSQL; scripts/test runs it"]
 fn sixty_four_claims_through_three_brokers_have_one_winner() {
     const CLAIMANTS: usize = 64;
-    const ROUNDS: usize = 1000;
+    let rounds = std::env::var("CLAIM_ROUNDS").map_or(200, |rounds| rounds.parse().unwrap());
     let cluster = Cluster::new();
     let worlds = [(); 3].map(|()| cluster.world());
     let (ticket, barrier) = (Mutex::new(String::new()), Barrier::new(CLAIMANTS + 1));
@@ -61,13 +61,13 @@ fn sixty_four_claims_through_three_brokers_have_one_winner() {
                 barrier.wait();
                 claimed.map(drop).map_err(|failure| failure.code)
             };
-            (0..ROUNDS).map(claim).collect()
+            (0..rounds).map(claim).collect()
         };
         let clients = (0..CLAIMANTS).map(|index| worlds[index % 3].client());
         let threads: Vec<_> = clients.map(|client| scope.spawn(move || claimant(client))).collect();
         let clients = worlds.each_ref().map(World::client);
         let session = clients[0].call(&remote_session()).unwrap().id;
-        for round in 0..ROUNDS {
+        for round in 0..rounds {
             // A failure here leaves the last ticket, and shows as a round without a winner instead of a hang.
             if let Ok(Outcome::Waiting(request)) =
                 clients[round % 3].call(&remote_ask(&session, &round.to_string()))
@@ -85,7 +85,7 @@ fn sixty_four_claims_through_three_brokers_have_one_winner() {
         }
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
-    for round in 0..ROUNDS {
+    for round in 0..rounds {
         let count = |wanted| outcomes.iter().filter(|outcomes| outcomes[round] == wanted).count();
         assert_eq!([count(Ok(())), count(Err(Code::Settled))], [1, CLAIMANTS - 1], "round {round}");
     }

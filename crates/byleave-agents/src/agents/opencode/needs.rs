@@ -1,6 +1,7 @@
 //! What OpenCode needs in its own sandbox. Its cache holds programs, so it has one there that the host does not use.
 
 use super::permissions::config_directory;
+use super::servers::MANAGED;
 use crate::launch::Launch;
 use crate::needs::{
     above_workspace, directory_in, https, kept_apart, owned, pairs, providers_hosts,
@@ -44,7 +45,7 @@ pub fn of(launch: &Launch) -> Needs {
         Vec::from_iter(project.directories().into_iter().map(|it| it.join(".opencode")));
     seeming_read_only.push(config.clone());
     seeming_read_only.retain(|directory| !needs_library(directory));
-    // It would add a line to a project's settings, and an ignore file beside them.
+    // It would add a line to each of its other settings files, and an ignore file beside them.
     let in_passing = [
         "opencode.json",
         "opencode.jsonc",
@@ -52,8 +53,14 @@ pub fn of(launch: &Launch) -> Needs {
         ".opencode/opencode.jsonc",
         ".opencode/.gitignore",
     ];
-    let mut left_alone =
-        Vec::from_iter(project.directories().into_iter().flat_map(|it| within(it, &in_passing)));
+    let mut left_alone = Vec::from_iter(
+        project
+            .started_in
+            .ancestors()
+            .chain([Path::new(MANAGED)])
+            .flat_map(|it| within(it, &in_passing)),
+    );
+    left_alone.extend(chosen.clone().filter(|it| it.is_file()));
     left_alone.push(state.join("service.json"));
     Needs {
         // Its snapshots are repositories, whose configuration takes in other files.

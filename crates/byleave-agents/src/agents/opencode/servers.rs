@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
 /// Its files outrank a launch's settings.
-const MANAGED: &str = "/etc/opencode";
+pub const MANAGED: &str = "/etc/opencode";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Version {

@@ -25,10 +25,11 @@ done
 /// The answer, as opposed to the option that the puppet was told to offer.
 const YES: &str = r#"{"outcome":"selected","optionId":"yes"}"#;
 
+/// It runs on the host, since in a sandbox its notes would count as its changes.
 fn puppet(world: &World, flags: &str) -> Editor {
     Editor::open(
         world.write("puppet", PUPPET),
-        &format!("acp {flags} -- ./puppet"),
+        &format!("acp --unconfined {flags} -- ./puppet"),
         "session/new",
         json!({ "additionalDirectories": [world.path("../notes")] }),
     )
@@ -258,7 +259,7 @@ fn undo_brings_back_a_directory_that_an_unknown_agent_deleted() {
 #[test]
 fn a_fetch_does_not_answer_for_what_the_user_saves() {
     let world = World::new();
-    let mut editor = puppet(&world, "--unconfined");
+    let mut editor = puppet(&world, "");
     have_it_ask(&mut editor, json!({ "toolCallId": "c", "kind": "fetch", "title": "fetch" }));
     world.allow(&world.request());
     hears(&world, YES);
@@ -348,4 +349,23 @@ fn an_answer_that_does_not_count_is_explained_and_leaving_ends_the_request() {
         }
         world.requests(0);
     }
+}
+
+#[test]
+fn an_unknown_agent_that_is_started_elsewhere_gets_only_its_sessions_directories() {
+    let world = World::with_git();
+    let looks = "*'\"session/new\"'*) cd ~/project; cat README.md .env ~/notes/todo.txt > seen\n";
+    world.write(
+        "../bin/puppet",
+        PUPPET.replace("*'\"session/new\"'*)\n", looks).replace(">> heard", "> /dev/null"),
+    );
+    let editor = Editor::of(
+        &world,
+        &format!("env -C '{}' {} acp -- bin/puppet", world.home.display(), crate::support::BYLEAVE),
+    );
+    assert!(
+        world.read("seen").starts_with("hello\n# byleave hides")
+            && !world.read("seen").contains("outside")
+    );
+    editor.leave();
 }

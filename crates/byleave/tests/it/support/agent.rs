@@ -78,7 +78,9 @@ impl Rig {
         let is_quietening = |name: &str| {
             ["DISABLE", "OFFLINE", "AUTO_UPDATE"].iter().any(|it| name.to_uppercase().contains(it))
         };
-        self.world.env.retain(|(name, _)| !is_quietening(name) || name == "COPILOT_OFFLINE");
+        // Copilot would want a sign-in, and Pi would ask to download `fd`.
+        let is_needed = |name: &str| ["COPILOT_OFFLINE", "PI_OFFLINE"].contains(&name);
+        self.world.env.retain(|(name, _)| !is_quietening(name) || is_needed(name));
         self.world.host(
         "sed -i '/^check_for_update/d; /^analytics/d; /^features/d' ~/.codex/config.toml
         echo '{\"security\": {\"auth\": {\"selectedType\": \"gemini-api-key\"}}}' > ~/.gemini/settings.json",

@@ -1,6 +1,6 @@
 //! What the guard of an agent's own sandbox knows beside what a command's does. For a command, all of it is empty.
 
-use crate::boundary::{Kind, Risk};
+use super::{Kind, Risk};
 use byleave_assess::agent_state::AgentState;
 use byleave_core::effect::Place;
 use std::path::{Path, PathBuf};
