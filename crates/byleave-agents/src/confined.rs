@@ -143,6 +143,14 @@ pub(crate) fn copy_descriptors(launch: &Launch, arguments: &[OsString]) -> Resul
     arguments.iter().map(copy).collect()
 }
 
+/// What a user has to know of an agent's sandbox, the first time that they start it there.
+pub fn first_notice(agent: &dyn Agent, own: &byleave_host::home::Home) -> Option<String> {
+    crate::version::is_first_notice(own, &format!("{}-sandbox", agent.name())).then(|| {
+        let (title, typed) = (agent.facts().title, crate::briefing::TYPED_COMMANDS);
+        format!("{title} itself runs in a sandbox. To give it another directory, start it with --add-dir. And {typed}")
+    })
+}
+
 /// How the agent's process is connected.
 pub struct Connection {
     pub argv: Vec<OsString>,

@@ -40,12 +40,17 @@ pub fn notice(facts: &Facts, version: Option<&Version>) -> Option<String> {
 /// As [`notice`], but only the first time for each version.
 pub(crate) fn new_notice(facts: &Facts, version: Option<&Version>, own: &Home) -> Option<String> {
     let notice = notice(facts, version)?;
+    is_first_notice(own, &format!("{}-{}", facts.name, version.map(shown).unwrap_or_default()))
+        .then_some(notice)
+}
+
+/// Whether the user has not had the notice of this name. From now on they have.
+pub(crate) fn is_first_notice(own: &Home, name: &str) -> bool {
     let directory = own.state.join("noticed-versions");
-    let file = directory.join(format!("{}-{}", facts.name, version.map(shown).unwrap_or_default()));
-    let is_new = !file.exists();
+    let is_new = !directory.join(name).exists();
     // If this fails the user is only told again.
     if home::make_private(&directory).is_ok() {
-        let _ = std::fs::write(file, "");
+        let _ = std::fs::write(directory.join(name), "");
     }
-    is_new.then_some(notice)
+    is_new
 }

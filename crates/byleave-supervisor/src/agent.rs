@@ -145,6 +145,7 @@ fn lay_out(start: &Start, home: &AgentHome) -> Result<Layout> {
     let settings_files = needs.state.settings.iter().map(|file| &file.path);
     let files = AgentFiles {
         home: home.directory.clone(),
+        is_home_in_use: false,
         tools: home.tools(&session.home),
         state: needs.state.directories.iter().chain(settings_files).cloned().collect(),
         readable: needs.readable.clone(),
@@ -191,8 +192,9 @@ fn set_up(
         .as_ref()
         .map(|file| HomeFile::new(file, &home.directory))
         .transpose()?;
-    let layout = lay_out(&start, &home)?;
+    let mut layout = lay_out(&start, &home)?;
     let plan = layout.plan_without_broker()?;
+    layout.files.is_home_in_use = true;
     let Start {
         home: own,
         launch,
@@ -466,6 +468,10 @@ impl relay::Program for RunningAgent {
         let report = self.program.next_report();
         match &report {
             Some(Report::Listening(ports)) => self.sandbox.follow_ports(ports),
+            // An agent with hooks asks for a secret through them, and looks at `.env` only in passing.
+            Some(Report::ReadHidden(file)) if !self.sandbox.identity.needs.has_turns => {
+                self.sandbox.note(&format!("{} has read {file}, which is hidden from it; `read` under `[agent]` in your policy gives it that file", self.sandbox.identity.needs.title));
+            }
             Some(Report::Breached(Breach::Uncovered)) => {
                 self.sandbox.note(
                     "the agent was killed, because it got at a secret just as that was saved",

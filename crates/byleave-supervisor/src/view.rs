@@ -166,6 +166,9 @@ pub fn plan(inputs: Inputs<'_>) -> Result<Plan> {
         planner.keep_users_directories_apart();
     }
 
+    if let Some(agent) = inputs.agent {
+        planner.make_links_in_agents_home(agent)?;
+    }
     let mut view = std::mem::take(&mut planner.view);
     let mut mount_points = Points::new();
     if let Some(private) = private_home.as_ref().filter(|_| inputs.agent.is_none()) {

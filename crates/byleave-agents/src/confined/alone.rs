@@ -4,6 +4,7 @@ use super::Confining;
 use crate::launch::Launch;
 use byleave_core::text::OsText;
 use byleave_core::{Context, Result};
+use byleave_host::caller::Variables;
 use byleave_host::home::{Home, make_private, own_program};
 use byleave_host::os::{child, program, signals};
 use byleave_host::programs::HostPrograms;
@@ -85,8 +86,9 @@ fn confine(file: &Path, argv: &[OsString]) -> Result<u8> {
     child::end_with_parent().doing("follow the launch")?;
     let doing = "read the description of a sandbox";
     let setup: Setup = serde_json::from_slice(&std::fs::read(file).doing(doing)?).doing(doing)?;
-    let variables =
+    let mut variables: Variables =
         serde_json::from_str(&std::env::var(VARIABLES).unwrap_or("[]".into())).doing(doing)?;
+    variables.push((VARIABLES.into(), "".into()));
     let cwd: PathBuf = std::env::current_dir().doing("find the current directory")?;
     let mut running = sandbox::prepare(Start {
         home: setup.home,

@@ -4,7 +4,7 @@ use crate::needs::{directory_in, providers_hosts, providers_variables, scripts_i
 use byleave_assess::agent_state::{AgentState, SettingsFile};
 use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_supervisor::agent::Needs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Where agents usually keep what they run.
 const CODE: &[&str] = &[
@@ -63,7 +63,16 @@ pub fn needs(program: &Path, home: &Path) -> Needs {
         }))
     });
     let own_variables = format!("{}_*", name.to_uppercase().replace('-', "_"));
+    let is_its_file = |file: &PathBuf| {
+        let rest =
+            file.file_name().and_then(|it| it.to_str()?.strip_prefix('.')?.strip_prefix(&name));
+        rest.is_some_and(|rest| rest == "rc" || rest.starts_with('.'))
+            && file.is_file()
+            && !NO_AGENTS.contains(&name.as_str())
+    };
+    let files_in_home = home.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     Needs {
+        readable: files_in_home.filter(is_its_file).collect(),
         state: AgentState {
             code: directories
                 .iter()

@@ -2,10 +2,11 @@
 //! agent's settings name. Only files that no sandbox can change unasked are followed.
 
 use super::Confining;
-use super::program_files::{can_be_granted, package_of, path_in};
+use super::program_files::{can_be_granted, is_in_roots, package_of, path_in};
 use crate::launch::Launch;
 use crate::needs::{directory_in, host_of, within};
 use byleave_assess::private_home::SHELL_START_UP;
+use byleave_core::rule::wildcard_match;
 use byleave_host::caller;
 use byleave_host::path::resolve;
 use byleave_supervisor::agent::{Needs, looks_like_secret};
@@ -51,7 +52,7 @@ const LOADING_KEYS: &[&str] = &[
 /// How those end that name the provider's address, and the variable with its key.
 const ADDRESS_KEYS: &[&str] = &["baseurl", "base_url", "endpoint"];
 const VARIABLE_KEYS: &[&str] = &["env_key", "envkey", "apikey", "api_key", "headers"];
-const MAX_START_UP_FILES: usize = 100;
+const MAX_START_UP_FILES: usize = 300;
 
 pub fn add(needs: &mut Needs, launch: &Launch, confining: &Confining) {
     let home = &launch.project.home;
@@ -60,7 +61,13 @@ pub fn add(needs: &mut Needs, launch: &Launch, confining: &Confining) {
         [within(home, SHELL_FRAMEWORKS), within(home, EDITORS_FILES), within(&config, IN_CONFIG)]
             .concat(),
     );
-    for path in [add_from_settings(needs, home), link_targets(needs)].concat() {
+    let named = add_from_settings(needs, home);
+    let is_script = |path: &&PathBuf| {
+        path.extension().is_some_and(|it| it == "sh" || it == "bash" || it == "zsh")
+    };
+    let is_users = |path: &&PathBuf| !is_in_roots(&resolve(path), confining);
+    let scripts = Vec::from_iter(named.iter().filter(is_script).filter(is_users).cloned());
+    for path in [named, link_targets(needs)].concat() {
         // A directory of the user's may hold secrets, which have to be looked for.
         let is_installed = path.ends_with("node_modules")
             || needs.state.directories.iter().any(|it| resolve(&path).starts_with(resolve(it)));
@@ -70,7 +77,7 @@ pub fn add(needs: &mut Needs, launch: &Launch, confining: &Confining) {
             needs.granted.push(path);
         }
     }
-    add_start_up_files(needs, home);
+    add_shell_files(needs, scripts, confining);
 }
 
 fn with_home_spelled_out(word: &str) -> String {
@@ -172,9 +179,46 @@ fn without_secret(line: &str, needs: &Needs) -> Option<String> {
         .then(|| format!(": byleave withholds {name}\n"))
 }
 
-/// The agent's shell reads them, for the user's aliases and functions. People keep tokens in them too.
-fn add_start_up_files(needs: &mut Needs, home: &Path) {
-    let mut files = within(home, SHELL_START_UP);
+/// The files in the home that a line of a script loads, by `source` or in a loop.
+fn loaded_by(line: &str, home: &Path) -> Vec<PathBuf> {
+    let words = shlex::split(&line.replace(';', " ")).unwrap_or_default();
+    let sourced = words
+        .windows(2)
+        .filter(|pair| ["source", "."].contains(&pair[0].as_str()))
+        .map(|pair| &pair[1]);
+    let listed = words.iter().skip(2).filter(|_| words.first().is_some_and(|it| it == "for"));
+    let mut files = Vec::new();
+    for word in sourced.chain(listed).map(|word| with_home_spelled_out(word)) {
+        // zsh takes options after a pattern, as in `*.zsh(N)`.
+        let word = word.split('(').next().unwrap_or_default();
+        let path = word.strip_prefix("~/").map_or(word.into(), |inner| home.join(inner));
+        let (Some(directory), Some(name)) =
+            (path.parent().filter(|it| it.starts_with(home)), path.file_name())
+        else {
+            continue;
+        };
+        let entries = directory.read_dir().into_iter().flatten().flatten();
+        let (pattern, is_sourced) =
+            (name.to_string_lossy(), words.iter().any(|it| it == "source" || it == "."));
+        // A loop over other files than scripts is not about loading them.
+        if is_sourced
+            || pattern.ends_with("sh")
+            || directory.extension().is_some_and(|it| it == "d")
+        {
+            files.extend(
+                entries
+                    .filter(|entry| wildcard_match(&pattern, &entry.file_name().to_string_lossy()))
+                    .map(|entry| entry.path()),
+            );
+        }
+    }
+    files
+}
+
+/// Adds these scripts, the shell's start-up files and all that they load. People keep tokens in them too.
+fn add_shell_files(needs: &mut Needs, mut files: Vec<PathBuf>, confining: &Confining) {
+    let home = confining.session.home.path();
+    files.extend(within(home, SHELL_START_UP));
     files.extend(within(
         &directory_in("ZDOTDIR", home, ""),
         &[".zshenv", ".zprofile", ".zshrc", ".zlogin"],
@@ -185,14 +229,10 @@ fn add_start_up_files(needs: &mut Needs, home: &Path) {
         if !seen.insert(file.clone()) {
             continue;
         }
-        for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
-            let words = shlex::split(&line.replace(';', " ")).unwrap_or_default();
-            let sourced =
-                words.windows(2).filter(|pair| ["source", "."].contains(&pair[0].as_str()));
-            let paths = sourced
-                .map(|pair| with_home_spelled_out(&pair[1]))
-                .filter(|word| word.starts_with('~') || Path::new(word).starts_with(home));
-            files.extend(paths.filter_map(|word| path_in(&word, home, home)));
+        // In a repository of dotfiles, a command decides what such a file says.
+        if !is_in_roots(&resolve(&file), confining) {
+            let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+            files.extend(lines.flat_map(|line| loaded_by(line, home)));
         }
         let shown = String::from_iter(
             text.split_inclusive('\n')
@@ -201,6 +241,7 @@ fn add_start_up_files(needs: &mut Needs, home: &Path) {
         if shown != text {
             needs.redacted.push((file.clone(), shown));
         }
+        needs.state.code.push(file.clone());
         needs.readable.push(file);
     }
 }

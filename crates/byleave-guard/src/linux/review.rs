@@ -132,6 +132,12 @@ impl State {
         let path = subject.path;
         let (is_inside, is_approved_outside) =
             (self.boundary.root_of(path).is_some(), self.boundary.is_approved_outside(path));
+        // Such a directory of its state is one that it has in place of the host's.
+        let is_replaced =
+            entry.sight == Sight::Covered && self.boundary.secret_holding(path).is_none();
+        if is_replaced && self.boundary.is_agents_state(path) {
+            return Err(Stop::LeaveToKernel);
+        }
         let agent = &self.boundary.agent;
         if agent.state.leaves_alone(path) && !agent.permitted.iter().any(|file| file.path == path) {
             return Err(REFUSED);

@@ -68,6 +68,19 @@ impl Identity {
         !session.ended && session.launch.as_deref() == Some(&self.launch)
     }
 
+    /// An agent starts its own program again, or behind an adapter or an interpreter with options.
+    fn is_its_program(&self, line: &[String]) -> bool {
+        let mut words = line.iter().filter(|word| !word.starts_with('-')).map(std::path::Path::new);
+        let first = words.next();
+        let program =
+            if first.is_some_and(|it| it.ends_with("node")) { words.next() } else { first };
+        // An installer may name the program after its version, as in `NAME/versions/1.2`.
+        let is_named = |path: &std::path::Path| {
+            path.file_stem().is_some_and(|it| it == self.needs.name.as_str())
+        };
+        program.is_some_and(|it| is_named(it) || it.ancestors().nth(2).is_some_and(is_named))
+    }
+
     /// The name of the MCP server that has this command line. A runner such as `npx` passes the arguments on.
     fn server_with(&self, line: &[String]) -> Option<&str> {
         let line = format!(" {} ", line.join(" "));
@@ -100,6 +113,7 @@ impl ConfinedAgent for Identity {
             Vec::from_iter(inside.map(|found| program::command_line(found.process.pid)));
         // The last is the agent's own.
         lines.pop();
+        lines.retain(|line| !self.is_its_program(line));
         let remote = || {
             let serves = |host: &(String, u16)| destination.is_some_and(|it| is_host(host, it));
             let server =
@@ -135,8 +149,7 @@ impl ConfinedAgent for Identity {
         }
         let words = program::command_line(caller::pid());
         // A connection to the proxy is not traced to its process.
-        let is_agent = caller::pid() == std::process::id()
-            || words.iter().take(2).any(|it| it.contains(&self.needs.name));
+        let is_agent = caller::pid() == std::process::id() || self.is_its_program(&words);
         let is_listed = |name: &String| is_agent && wildcard_match(name, &destination.host);
         let is_update_check = |start: &String| words.join(" ").starts_with(start);
         if self.needs.hosts_in_passing.iter().any(is_listed)

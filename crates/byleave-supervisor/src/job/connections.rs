@@ -368,6 +368,13 @@ impl ConnectPolicy for Connections {
     }
 
     fn report(&self, refusal: &str) {
+        // An agent says by itself when it cannot reach its provider.
+        let is_own = |it: &Destination| {
+            refusal.contains(&format!(" {it}:")) && self.standing_of(it) == HostStanding::Own
+        };
+        if self.questions.agent.is_some() && self.admitted().iter().any(is_own) {
+            return;
+        }
         let mut reported = lock(&self.reported);
         if !refusal.ends_with(NOT_NEEDED)
             && reported.len() < MAX_DESTINATIONS

@@ -1,14 +1,19 @@
 //! What an agent's own sandbox has beside what a command's does.
 
 use super::planner::{Access, Planner};
-use byleave_host::path::resolve;
+use byleave_core::{Context, Result};
+use byleave_host::os::confinement::MOUNT_POINT_BIT;
+use byleave_host::path::{rebase, resolve};
 use byleave_sandbox::{Mount, View};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub struct AgentFiles {
     /// What stands in for the home directory during one launch.
     pub home: PathBuf,
+    /// Whether the agent has had it, so that no path in it can be trusted.
+    pub is_home_in_use: bool,
     /// Where the tools that an agent starts keep their own files: the paths in the home, each with its source.
     pub tools: Vec<(PathBuf, PathBuf)>,
     /// The agent's own files. Whether they can be changed is for the guard to say.
@@ -56,6 +61,28 @@ impl Planner<'_> {
             }
         }
         self.view.extend(agent.mounts.clone());
+    }
+
+    /// A view's links are made only where nothing of the host's is mounted, so those in the home are made here.
+    pub fn make_links_in_agents_home(&self, agent: &AgentFiles) -> Result<()> {
+        for (path, mount) in self.view.iter().filter(|_| !agent.is_home_in_use) {
+            let holder = path
+                .ancestors()
+                .skip(1)
+                .find(|above| self.view.get(*above).is_some_and(|it| *it != Mount::Directory));
+            if let (Mount::Link(target), Some(link)) = (mount, rebase(path, self.home, &agent.home))
+                && holder == Some(self.home)
+            {
+                let mut directories = std::fs::DirBuilder::new();
+                let made = directories
+                    .recursive(true)
+                    .mode(0o700 | MOUNT_POINT_BIT)
+                    .create(link.parent().unwrap_or(&link));
+                made.and_then(|()| std::os::unix::fs::symlink(target, &link))
+                    .doing(format_args!("show the link {}", path.display()))?;
+            }
+        }
+        Ok(())
     }
 
     /// Call when the view has all else. No mount point is made in these, so none is left there for the next launch.

@@ -6,7 +6,7 @@ use crate::local;
 use crate::local::current_directory;
 use crate::output::note;
 use byleave_agents::agent::Agent;
-use byleave_agents::confined::{Asking, ConfinedLaunch, Confining, Connection, Servers};
+use byleave_agents::confined::{self, Asking, ConfinedLaunch, Confining, Connection, Servers};
 use byleave_agents::launch::Launch;
 use byleave_agents::launcher::Order;
 use byleave_agents::{agents, launcher};
@@ -169,6 +169,11 @@ impl Run {
         let terminal =
             TerminalUse::of_this_process().filter(|terminal| terminal.streams.contains(&true));
         let keeps_notes = terminal.is_some_and(|terminal| terminal.is_interactive);
+        if let Some(notice) =
+            agent.filter(|_| keeps_notes).and_then(|agent| confined::first_notice(agent, &home))
+        {
+            note(notice);
+        }
         let connection = Connection {
             argv: launch.argv(),
             streams: asker::copies_of_streams()?,

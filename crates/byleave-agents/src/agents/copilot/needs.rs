@@ -94,7 +94,7 @@ pub fn of(launch: &Launch) -> Needs {
             within(home, &[".agents", ".claude/skills"]),
             // It has unpacked its native code there, on being asked for its version.
             if launch.program_to_ask == launch.program {
-                caches.chain([cache]).collect()
+                caches.chain([cache.join("pkg")]).collect()
             } else {
                 Vec::new()
             },

@@ -129,3 +129,41 @@ fn a_refused_change_is_not_saved_along_with_a_later_one() {
     world.attend(running, |request| world.reject(request, "")).1.ok();
     assert!(!world.read("../.claude.json").contains("evil"));
 }
+
+#[test]
+fn linked_dotfiles_and_what_they_load_are_there() {
+    let world = World::with_git();
+    world
+        .write("../dotfiles/bashrc", "for file in ~/dotfiles/*.bash; do . $file; done\n")
+        .write("../dotfiles/more.bash", "greeting=hello\nexport MY_TOKEN=hunter2\n")
+        .write("../dotfiles/private.txt", "hunter2")
+        .write("../dotfiles/claude/settings.json", r#"{"statusLine": {"command": "~/.claude/line.sh"}}"#)
+        .write("../dotfiles/claude/line.sh", "#!/bin/bash\n. \"$HOME/notes/colours.sh\"; echo $colour\n")
+        .write("../notes/colours.sh", "colour=green\n")
+        .write("../dotfiles/nvim/init.lua", "settings\n")
+        .host("cd; ln -s dotfiles/bashrc .bashrc; ln -s ~/dotfiles/claude .claude; mkdir -p .config; ln -s ../dotfiles/nvim .config/");
+    let script = ". ~/.bashrc; echo $greeting $MY_TOKEN; ~/.claude/line.sh; cat ~/.config/nvim/init.lua ~/dotfiles/private.txt; echo kept > ~/.claude/history.jsonl";
+    for _ in 0..2 {
+        assert_eq!(
+            world.start_as_claude("--unattended", script).done().ok(),
+            "hello\ngreen\nsettings\n"
+        );
+    }
+    assert_eq!(world.read("../dotfiles/claude/history.jsonl"), "kept\n");
+}
+
+#[test]
+fn an_unknown_program_has_its_own_files_and_is_told_of_a_hidden_one() {
+    let world = World::with_git();
+    world
+        .write("../.helper.conf.yml", "its settings\n")
+        .write("../.helper/keep", "")
+        .write("../.helpers", "another's\n");
+    world.write("../bin/helper", "#!/bin/sh\ncd; cat .helper.conf.yml .helpers; echo a > .helper/log; echo b > .helper/hook.sh; cat project/.env > /dev/null; sleep 0.5\n");
+    let done = world.run("run --unattended -- ../bin/helper");
+    contains(&done.err, ".env, which is hidden from it");
+    assert_eq!(done.ok(), "its settings\n");
+    assert_eq!(["../.helper/log", "../.helper/hook.sh"].map(|it| world.has(it)), [true, false]);
+    world.policy("[agent]\nread = ['.env']\n").write("../bin/helper", "#!/bin/sh\ncat .env\n");
+    assert_eq!(world.run("run -- ../bin/helper").ok(), crate::support::SECRET);
+}

@@ -76,7 +76,9 @@ impl Rig {
     /// A recipe turns off what an agent would fetch or report by itself, and a user does not.
     pub fn use_usual_settings(&mut self) {
         let is_quietening = |name: &str| {
-            ["DISABLE", "OFFLINE", "AUTO_UPDATE"].iter().any(|it| name.to_uppercase().contains(it))
+            ["DISABLE", "OFFLINE", "AUTO_UPDATE", "NO_RELAUNCH"]
+                .iter()
+                .any(|it| name.to_uppercase().contains(it))
         };
         // Copilot would want a sign-in, and Pi would ask to download `fd`.
         let is_needed = |name: &str| ["COPILOT_OFFLINE", "PI_OFFLINE"].contains(&name);
