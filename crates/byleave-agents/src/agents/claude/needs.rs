@@ -171,7 +171,11 @@ pub fn of(launch: &Launch) -> Needs {
             settings::files(project),
         ]
         .concat(),
-        temporary: vec![config.join("session-env")],
+        // One on the host would run the scripts in the first, and git in the repositories of the second.
+        temporary: vec![
+            config.join("session-env"),
+            tools::temporary_directory().join("bash-edit-diff"),
+        ],
         writable: vec![(config.join(shell::SNAPSHOTS), launch.directory.join(shell::SNAPSHOTS))],
         hosts: https(HOSTS).into_iter().chain(editor_in("CLAUDE_CODE_SSE_PORT")).collect(),
         editor_files: vec![config.join("ide")],
