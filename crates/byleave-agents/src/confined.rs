@@ -182,6 +182,7 @@ impl ConfinedLaunch {
             needs,
             session: confining.session.clone(),
             settings: confining.settings.clone(),
+            early_scan: launch.early_scan.clone(),
             argv: connection.argv.into_iter().map(Into::into).collect(),
             cwd: launch.project.started_in.clone(),
             variables: launch

@@ -7,6 +7,7 @@ use crate::translation::Translation;
 use crate::version::{self, Version};
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{self, Home};
+use byleave_supervisor::agent::EarlyScan;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -49,6 +50,7 @@ pub struct Launch {
     pub notes: Vec<String>,
     /// The launch's own files, which go with it.
     pub directory: PathBuf,
+    pub(crate) early_scan: Option<EarlyScan>,
     /// Runs before they go.
     pub on_end: Option<fn(&Launch)>,
     version: Arc<OnceLock<Option<Version>>>,
@@ -132,6 +134,7 @@ impl Launch {
             rules: Translation::default(),
             notes: Vec::new(),
             directory,
+            early_scan: None,
             on_end: None,
             version: Arc::default(),
         })

@@ -8,6 +8,7 @@ use crate::project::Project;
 use crate::version;
 use byleave_core::Result;
 use byleave_host::home::Home;
+use byleave_supervisor::agent::EarlyScan;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -20,11 +21,16 @@ fn prepare(
 ) -> Result<Launch> {
     let mut rules = agent.own_rules(&launch.project)?;
     take_arguments(&mut launch, arguments, confining)?;
+    let mut scanning = None;
     if let Some(mut confining) = confining.cloned() {
         confining.session.options.rules = rules.restricting(&launch.project);
         confined::confine_trials(agent, &mut launch, &confining)?;
+        scanning = Some(std::thread::spawn(move || {
+            EarlyScan::of(&confining.session, &confining.settings)
+        }));
     }
     launch.learn_version_during(add_hooks)?;
+    launch.early_scan = scanning.and_then(|scanning| scanning.join().ok()?);
     launch.keep_given_rules()?;
     rules.extend(std::mem::take(&mut launch.rules));
     if rules.sandbox_in_force().is_some() {

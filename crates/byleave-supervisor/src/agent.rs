@@ -11,7 +11,7 @@ mod reach;
 
 pub use byleave_sandbox::use_built_in_name_services;
 pub use environment::looks_like_secret;
-pub use layout::{PRIVATE, STAND_INS};
+pub use layout::{EarlyScan, PRIVATE, STAND_INS};
 pub use needs::{NamedServer, Needs};
 
 use crate::gate::Gate;
@@ -73,6 +73,7 @@ pub struct Start {
     /// As a session of this launch would be. Its workspace is empty if an editor has yet to name one.
     pub session: Session,
     pub settings: Settings,
+    pub early_scan: Option<EarlyScan>,
     pub argv: Vec<OsText>,
     pub cwd: PathBuf,
     /// Those that the launch adds to the user's.
@@ -193,7 +194,7 @@ fn set_up(
         .map(|file| HomeFile::new(file, &home.directory))
         .transpose()?;
     let mut layout = lay_out(&start, &home)?;
-    let plan = layout.plan_without_broker()?;
+    let plan = layout.plan_without_broker(start.early_scan.as_ref())?;
     layout.files.is_home_in_use = true;
     let Start {
         home: own,
@@ -392,7 +393,7 @@ impl AgentSandbox {
         if !reach.layout.follow(session, settings) {
             return Ok(());
         }
-        let plan = reach.layout.plan_without_broker()?;
+        let plan = reach.layout.plan_without_broker(None)?;
         reach.catch_up(plan)
     }
 

@@ -97,6 +97,7 @@ fn confine(file: &Path, argv: &[OsString]) -> Result<u8> {
         needs: setup.needs,
         session: setup.confining.session,
         settings: setup.confining.settings,
+        early_scan: None,
         argv: argv.iter().cloned().map(Into::into).collect(),
         cwd,
         variables,

@@ -120,7 +120,7 @@ impl HomeFile {
                 }
             });
             if has_changed && !has_ended {
-                std::thread::sleep(PAUSE);
+                let _ = wait::for_input([Some(end)], Some(PAUSE));
             }
             let merged =
                 if has_changed { self.merge_once(&real, gate, &workspaces()) } else { Ok(()) };

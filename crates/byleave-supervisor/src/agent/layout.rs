@@ -8,7 +8,7 @@ use byleave_core::Result;
 use byleave_core::action::Profile;
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
-use byleave_core::settings::Settings;
+use byleave_core::settings::{PathLists, Settings};
 use byleave_core::text::OsText;
 use byleave_host::caller;
 use byleave_host::home::{Home, own_program, scratch_root};
@@ -27,6 +27,29 @@ pub const PRIVATE: &str = "private";
 /// In that directory. Trials of the agent have sandboxes of their own.
 pub fn socket_name() -> String {
     format!("{}.sock", std::process::id())
+}
+
+/// A scan of the workspace that was made while the agent was tried, and so costs its start nothing.
+#[derive(Clone)]
+pub struct EarlyScan {
+    root: OsText,
+    lists: PathLists,
+    scan: WorkspaceScan,
+}
+
+impl EarlyScan {
+    /// `None` if it fails, which the next one will report.
+    pub fn of(session: &Session, settings: &Settings) -> Option<Self> {
+        let (root, lists) = (
+            Some(session.workspace.clone()).filter(|it| it.is_absolute())?,
+            settings.guarded_in(session),
+        );
+        Some(Self {
+            scan: byleave_workspace::scan::once(&root, &session.home, &lists).ok()?,
+            root,
+            lists,
+        })
+    }
 }
 
 pub struct Layout {
@@ -100,8 +123,13 @@ impl Layout {
         byleave_workspace::scan::once(root, &self.grant.session.home, &self.profile.guarded)
     }
 
-    pub fn plan_without_broker(&self) -> Result<Plan> {
-        self.plan(&|root| self.scan_without_broker(root))
+    pub fn plan_without_broker(&self, early: Option<&EarlyScan>) -> Result<Plan> {
+        self.plan(&|root| match early
+            .filter(|it| *it.root == *root && it.lists == self.profile.guarded)
+        {
+            Some(early) => Ok(early.scan.clone()),
+            None => self.scan_without_broker(root),
+        })
     }
 
     pub fn plan(&self, scan: &dyn Fn(&Path) -> Result<WorkspaceScan>) -> Result<Plan> {

@@ -7,7 +7,7 @@ use crate::support::World;
 /// hook that often.
 const AGENT: &str = r#"#!/bin/bash
 test "$1" = --version && exec echo 2.1.0
-test "$2" = --input-format && exec touch loaded
+test "$2" = --input-format && { test -z "$TRIAL_SECONDS" || sleep "$TRIAL_SECONDS"; exec touch loaded; }
 test "${*: -2:1}" = calls || exit 0
 mapfile -t hook < <(grep -o '"command":"[^}]*' "$2" | head -1 | sed 's/"timeout.*//' | grep -o '"[^"]*"' | tr -d '"' | grep -vx 'command\|args')
 for _ in $(seq "${*: -1}"); do "${hook[@]}" < call.json | grep -q '"allow"' || exit 1; done
@@ -36,4 +36,6 @@ pub fn run() {
     }
     world.host("git add src && git commit -qm more");
     compare_launches(&world, "`run`, in a workspace of 20,000 files", "", 40);
+    world.set("TRIAL_SECONDS", "0.2");
+    compare_launches(&world, "The same, if the agent's trial takes 200 ms", "", 20);
 }

@@ -369,3 +369,28 @@ fn an_unknown_agent_that_is_started_elsewhere_gets_only_its_sessions_directories
     );
     editor.leave();
 }
+
+#[test]
+fn a_server_from_the_editor_gets_its_directory_only_by_a_rule() {
+    let world = World::with_git();
+    let notes = world.path("../notes");
+    let open = || {
+        let mut peer =
+            crate::support::peer::Peer::start(world.write("puppet", PUPPET), "acp -- ./puppet");
+        peer.call("initialize", json!({ "protocolVersion": 1 }));
+        let server = json!({ "name": "notes", "command": "/bin/ls", "args": [notes], "env": [] });
+        let opened =
+            peer.call("session/new", json!({ "cwd": world.project, "mcpServers": [server] }));
+        peer.ask(
+            "session/prompt",
+            json!({ "sessionId": opened["result"]["sessionId"], "prompt": [] }),
+        );
+        peer
+    };
+    let need = format!("byleave:server:notes:write:{}", notes.display());
+    open().next(|message| message.to_string().contains(&need));
+    assert!(!world.read("heard").contains("mcp-server-of-launch"));
+    world.policy(format!("[[rule]]\ndecision = 'allow'\ntool = ['{need}']\n"));
+    let _peer = open();
+    contains(&world.read("heard"), "mcp-server-of-launch");
+}
