@@ -147,7 +147,7 @@ pub(crate) fn copy_descriptors(launch: &Launch, arguments: &[OsString]) -> Resul
 pub fn first_notice(agent: &dyn Agent, own: &byleave_host::home::Home) -> Option<String> {
     crate::version::is_first_notice(own, &format!("{}-sandbox", agent.name())).then(|| {
         let (title, typed) = (agent.facts().title, crate::briefing::TYPED_COMMANDS);
-        format!("{title} itself runs in a sandbox. To give it another directory, start it with --add-dir. And {typed}")
+        format!("{title} itself runs in a sandbox. To give it another directory, use `byleave run --add-dir`. And {typed}")
     })
 }
 

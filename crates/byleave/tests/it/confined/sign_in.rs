@@ -7,6 +7,8 @@ use base64::Engine;
 use serde_json::{Value, json};
 
 const HOSTS: &[&str] = &[
+    "github.com",
+    "api.github.com",
     "platform.claude.com",
     "console.anthropic.com",
     "api.anthropic.com",
@@ -47,6 +49,10 @@ fn answer(path: &str, body: &str, is_spent: &mut bool) -> Option<Value> {
         "token" if body.contains("refresh-1") && !std::mem::replace(is_spent, true) => {
             Some(tokens("refresh-2", 3600))
         }
+        "access_token" if body.contains("agreed") => Some(
+            json!({ "access_token": "gho_refresh-1", "token_type": "bearer", "scope": "read:user" }),
+        ),
+        "user" => Some(json!({ "login": "dev" })),
         "roles" | "tokeninfo" => Some(json!({ "expires_in": 3600, "scope": "all" })),
         _ => None,
     }
@@ -86,7 +92,9 @@ fn start_provider(world: &mut World) -> Running {
     world.write("../browser", BROWSER);
     world.set("BROWSER", world.path("../browser"));
     world.set("DISPLAY", ":0");
-    world.env.retain(|(name, _)| !name.ends_with("_API_KEY") && name != "NO_BROWSER");
+    world.env.retain(|(name, _)| {
+        !name.ends_with("_API_KEY") && name != "NO_BROWSER" && !name.starts_with("COPILOT_")
+    });
     let listen =
         "OPENSSL-LISTEN:443,bind=127.0.0.2,fork,reuseaddr,verify=0,cert=../tls/cert,key=../tls/key";
     let relay = Running::start(world.program("socat").args([listen, &plain]), b"");
@@ -100,21 +108,34 @@ fn file_of(agent: &str) -> &'static str {
         "claude" => "../.claude/.credentials.json",
         "codex" => "../.codex/auth.json",
         "gemini" => "../.gemini/oauth_creds.json",
+        "copilot" => "../.copilot/config.json",
+        "pi" => "../.pi/agent/auth.json",
+        "opencode2" => "../.local/share/opencode/opencode.db",
         _ => "../.local/share/opencode/auth.json",
     }
 }
 
-for_agents!(a_sign_in_and_its_refresh_reach_the_host: claude, codex, gemini, opencode);
+for_agents!(a_sign_in_and_its_refresh_reach_the_host: claude, codex, gemini, opencode, opencode2, copilot, pi);
 fn a_sign_in_and_its_refresh_reach_the_host(agent: &'static str) {
     let mut rig = Rig::new(agent, Vec::new());
     let _provider = start_provider(&mut rig.world);
     let (world, file) = (&rig.world, file_of(agent));
     let has = |token: &str| {
-        std::fs::read_to_string(world.path(file)).is_ok_and(|text| text.contains(token))
+        // A database has its newest rows in a second file.
+        let mut contents = ["", "-wal"]
+            .into_iter()
+            .flat_map(|end| std::fs::read(world.path(&format!("{file}{end}"))));
+        contents.any(|content| String::from_utf8_lossy(&content).contains(token))
     };
     let signing_in = match agent {
         "claude" => "claude auth login",
         "codex" => "codex login",
+        "copilot" => "copilot login --web-flow",
+        "pi" => "pi auth login anthropic",
+        "opencode2" => {
+            world.write("../.config/opencode/opencode.json", "{}");
+            "opencode auth login openai --method chatgpt-browser"
+        }
         "gemini" => {
             world.write("../.gemini/settings.json", "{}");
             "gemini"
@@ -151,6 +172,10 @@ fn a_sign_in_and_its_refresh_reach_the_host(agent: &'static str) {
             || world.read(settings).contains("oauth-personal").then_some(()),
         );
     }
+    if agent == "copilot" {
+        terminal.shows("Store token in plaintext");
+        terminal.press("y\r");
+    }
     if agent == "opencode" {
         // It only prints the address, and the user opens it.
         let screen = terminal.shows("originator=opencode").replace(['\n', '│'], "");
@@ -172,11 +197,16 @@ fn a_sign_in_and_its_refresh_reach_the_host(agent: &'static str) {
     until(|| terminal.screen(), || has("refresh-1").then_some(()));
     assert_eq!(world.list("pending"), Vec::<Value>::new());
     drop(terminal);
+    // Copilot's token does not run out, and OpenCode 2 has the time in its database.
+    if ["copilot", "opencode2"].contains(&agent) {
+        return;
+    }
 
     let mut stored: Value = serde_json::from_str(&world.read(file)).unwrap();
     let expired = [
         ("/claudeAiOauth/expiresAt", json!(1)),
         ("/expiry_date", json!(1)),
+        ("/anthropic/expires", json!(1)),
         ("/openai/expires", json!(1)),
         ("/tokens/access_token", token(1).into()),
     ];
@@ -187,8 +217,12 @@ fn a_sign_in_and_its_refresh_reach_the_host(agent: &'static str) {
     world.host(
         "sed -i \"s/env_key = 'SCRIPTED_KEY'/requires_openai_auth = true/\" ~/.codex/config.toml",
     );
-    let model = if agent == "opencode" { "--model openai/gpt-5.5" } else { "" };
-    let running = world.start(&format!("run -- {} {model}", rig.headless()));
+    let using_it = match agent {
+        "opencode" => rig.headless() + " --model openai/gpt-5.5",
+        "pi" => "pi auth print-bearer-token --provider anthropic".into(),
+        _ => rig.headless(),
+    };
+    let running = world.start(&format!("run -- {using_it}"));
     until(
         || format!("the refresh: {:?}", running.printed()),
         || {

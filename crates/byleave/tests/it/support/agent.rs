@@ -200,6 +200,8 @@ pub fn write_in_etc(path: &str, content: &str) {
 /// Writes `./claude`, which passes the probe of a launch and otherwise runs this bash script.
 pub fn write_stand_in(world: &World, script: &str) {
     let probed = "test \"$1\" = --version && exec echo 2.1.0\ntest \"$2\" = --input-format && exec touch loaded";
+    // The screens that these tests compare are those of a user who has had the first notice.
+    world.write("../.local/state/byleave/noticed-versions/claude-sandbox", "");
     world.write("claude", format!("#!/bin/bash\n{probed}\n{script}\n"));
 }
 
