@@ -199,13 +199,14 @@ pub trait Agent: Sync {
 
     /// The enabled servers that this launch would start, from the agent's files and the launch's flags. Those of
     /// plugins, extensions and an editor are not among them.
-    fn mcp_servers(&self, _: &Launch) -> Result<Vec<McpServer>> {
-        Ok(Vec::new())
-    }
+    fn mcp_servers(&self, launch: &Launch) -> Result<Vec<McpServer>>;
 
     /// Has the agent start `words` in place of one of [`Self::mcp_servers`], which keeps its name and other settings.
     /// The launch has to be prepared already, and its servers listed, since a later list may show the new command.
-    fn start_server_by(&self, _: &mut Launch, server: &McpServer, _words: &[String]) -> Result<()> {
-        Err(server.cannot_replace(&format!("byleave cannot do that for {}", self.facts().title)))
-    }
+    fn start_server_by(
+        &self,
+        launch: &mut Launch,
+        server: &McpServer,
+        words: &[String],
+    ) -> Result<()>;
 }

@@ -75,6 +75,11 @@ impl Arguments {
         values
     }
 
+    /// The values that [`Self::take_values`] would take. They stay in place.
+    pub fn values(&self, names: &[&str]) -> Vec<String> {
+        self.clone().take_values(names)
+    }
+
     /// The values of options that take every word up to the next option. They stay in place.
     pub fn lists(&self, names: &[&str]) -> Vec<String> {
         let mut is_listing = false;

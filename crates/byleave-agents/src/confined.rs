@@ -98,9 +98,12 @@ pub(crate) fn confine_trials(
     confining: &Confining,
 ) -> Result<()> {
     let mut needs = needs_of(Some(agent), launch, &launch.argv(), confining);
-    let is_roots = |file: &&PathBuf| file.metadata().is_ok_and(|it| it.uid() == 0);
-    if let Some(file) =
-        needs.must_be_roots.iter().find(is_roots).filter(|_| !rustix::process::geteuid().is_root())
+    let is_owned_by_root = |file: &&PathBuf| file.metadata().is_ok_and(|it| it.uid() == 0);
+    if let Some(file) = needs
+        .must_be_owned_by_root
+        .iter()
+        .find(is_owned_by_root)
+        .filter(|_| !rustix::process::geteuid().is_root())
     {
         let cause = format!(
             "in a sandbox, {} could not tell that {} is your organisation's",

@@ -17,6 +17,7 @@ pub mod facts;
 pub mod hook;
 pub mod hook_command;
 pub mod hook_event;
+mod hook_script;
 pub mod hooks_file;
 pub mod install;
 pub mod launch;

@@ -134,7 +134,7 @@ pub enum Effect {
 impl Effect {
     /// The tool by whose name rules know submitted code.
     pub const SUBMIT: &str = "byleave:submit";
-    /// How the tools start by whose names rules know what a server needs.
+    /// Rules know what an MCP server needs as a tool whose name starts with this.
     pub const SERVER: &str = "byleave:server:";
     pub fn is_on_host(&self) -> bool {
         matches!(self, Self::Command(Command { host: true, .. }) | Self::Opaque { host: true, .. })

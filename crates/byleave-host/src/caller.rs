@@ -59,12 +59,14 @@ pub fn pid() -> u32 {
     CURRENT.with_borrow(|caller| caller.as_ref().map_or_else(std::process::id, |it| it.pid))
 }
 
+fn value_in(variables: &Variables, name: &str) -> Option<OsString> {
+    let (_, value) = variables.iter().find(|(other, _)| other.as_os_str() == name)?;
+    Some(value.as_os_str().to_owned())
+}
+
 pub fn variable(name: &str) -> Option<OsString> {
     CURRENT.with_borrow(|caller| match caller {
-        Some(caller) => {
-            let found = caller.variables.iter().find(|(other, _)| other.as_os_str() == name);
-            found.map(|(_, value)| value.as_os_str().to_owned())
-        }
+        Some(caller) => value_in(&caller.variables, name),
         None => std::env::var_os(name),
     })
 }
@@ -92,7 +94,11 @@ pub fn claimed_variables() -> Variables {
 
 /// One of [`claimed_variables`].
 pub fn claimed_variable(name: &str) -> Option<String> {
-    let (_, value) =
-        claimed_variables().into_iter().find(|(other, _)| other.as_os_str() == name)?;
-    value.to_str().map(str::to_owned)
+    let value = CURRENT.with_borrow(|caller| {
+        match caller.as_ref().and_then(|caller| caller.confined.as_ref()) {
+            Some(confined) => value_in(&confined.variables, name),
+            None => variable(name),
+        }
+    });
+    value?.into_string().ok()
 }

@@ -328,6 +328,9 @@ fn replace(
     launch: &mut Launch,
     replacements: &[(String, Vec<String>)],
 ) -> Vec<Failure> {
+    if replacements.is_empty() {
+        return Vec::new();
+    }
     let listed = agent.mcp_servers(launch).unwrap_or_default();
     let replace_one = |(name, words): &(String, Vec<String>)| {
         let server = listed.iter().find(|server| server.name == *name)?;

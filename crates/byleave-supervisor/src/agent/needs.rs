@@ -25,7 +25,7 @@ pub struct Needs {
     /// Files that it reads with this text, which lacks their secrets.
     pub redacted: Vec<(PathBuf, String)>,
     /// An organisation's settings that it heeds only if root owns them, which in a sandbox nothing seems to.
-    pub must_be_roots: Vec<PathBuf>,
+    pub must_be_owned_by_root: Vec<PathBuf>,
     /// Directories that are empty at each start.
     pub temporary: Vec<PathBuf>,
     /// The directories of byleave's that it may change, each after a place at which it has that.

@@ -69,7 +69,7 @@ pub fn list(launch: &Launch) -> Result<Vec<McpServer>> {
 }
 
 fn has_source(launch: &Launch, source: &str) -> bool {
-    let chosen = launch.arguments.clone().take_values(&["--setting-sources"]).pop();
+    let chosen = launch.arguments.values(&["--setting-sources"]).pop();
     chosen.is_none_or(|list| list.split(',').any(|name| name.trim() == source))
 }
 

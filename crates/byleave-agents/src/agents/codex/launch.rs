@@ -51,12 +51,7 @@ fn take_over_flags(launch: &mut Launch) -> Result<()> {
             .next()
             .is_some_and(|key| key.split('.').any(|part| part.trim().ends_with("hooks")))
     };
-    match arguments
-        .clone()
-        .take_values(&["--config", "-c", "--disable"])
-        .into_iter()
-        .find(is_about_hooks)
-    {
+    match arguments.values(&["--config", "-c", "--disable"]).into_iter().find(is_about_hooks) {
         Some(setting) => {
             Err(Failure::new(format!("`{setting}` would replace or turn off byleave's hooks"))
                 .hint("leave it out; hooks of your own can go in Codex's hooks.json"))

@@ -47,7 +47,7 @@ pub fn of(launch: &Launch) -> Needs {
         hosts.extend(LOCAL_MODEL_PORTS.map(|port| ("localhost".into(), port)));
     }
     let mut variables = owned(&["OPENAI_*", "CODEX_*"]);
-    for setting in launch.arguments.clone().take_values(&["--config", "-c"]) {
+    for setting in launch.arguments.values(&["--config", "-c"]) {
         let (key, value) = setting.split_once('=').unwrap_or_default();
         let value = value.trim().trim_matches(['"', '\'']);
         hosts.extend(host_of(value).filter(|_| key.trim().ends_with("base_url")));

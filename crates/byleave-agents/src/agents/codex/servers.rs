@@ -24,14 +24,10 @@ fn read(file: &Path) -> Result<Value> {
         .doing(format_args!("read {}", file.display()))
 }
 
-fn flag_values(launch: &Launch, names: &[&str]) -> Vec<String> {
-    launch.arguments.clone().take_values(names)
-}
-
 /// The settings that the `-c` flags amount to.
 fn flag_settings(launch: &Launch) -> Value {
     let mut all = json!({});
-    for setting in flag_values(launch, &["--config", "-c"]) {
+    for setting in launch.arguments.values(&["--config", "-c"]) {
         let Some((path, text)) = setting.split_once('=') else { continue };
         let mut slot = &mut all;
         for key in path.trim().split('.') {
@@ -54,7 +50,7 @@ fn users_settings(launch: &Launch) -> Result<Value> {
     if !launch.arguments.has(&["--ignore-user-config"]) {
         let directory = settings::directory(&launch.project.home);
         merge(&mut all, &read(&directory.join(FILE))?);
-        if let Some(profile) = flag_values(launch, &["--profile", "-p"]).pop() {
+        if let Some(profile) = launch.arguments.values(&["--profile", "-p"]).pop() {
             merge(&mut all, &read(&directory.join(format!("{profile}.{FILE}")))?);
         }
     }
@@ -78,7 +74,7 @@ fn trusted_files(launch: &Launch, cwd: &Path, users: &Value) -> Vec<PathBuf> {
 }
 
 pub fn list(launch: &Launch) -> Result<Vec<McpServer>> {
-    let chosen = flag_values(launch, &["--cd", "-C"]).pop().unwrap_or_default();
+    let chosen = launch.arguments.values(&["--cd", "-C"]).pop().unwrap_or_default();
     let cwd = byleave_host::path::resolve(&launch.project.started_in.join(chosen));
     let (users, flags) = (users_settings(launch)?, flag_settings(launch));
     let mut definitions = Definitions::default();

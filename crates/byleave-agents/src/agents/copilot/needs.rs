@@ -100,7 +100,7 @@ pub fn of(launch: &Launch) -> Needs {
             },
         ]
         .concat(),
-        must_be_roots: vec![settings::MANAGED_FILE.into()],
+        must_be_owned_by_root: vec![settings::MANAGED_FILE.into()],
         hosts,
         variables: owned(&["COPILOT_*"]),
         env: pairs(&[("COPILOT_AUTO_UPDATE", "false")]),

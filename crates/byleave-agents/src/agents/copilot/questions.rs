@@ -82,7 +82,7 @@ pub fn answer(payload: &Payload) -> Reply {
 }
 
 /// Copilot asks about any command that is not a wrapper only if the hook has given no verdict. The command would
-/// then run on the host, and unasked if Copilot takes it for harmless, as it does `cat .env`.
+/// then run outside a command's sandbox, and unasked if Copilot takes it for harmless, as it does `cat .env`.
 pub fn answer_about_command(payload: &Payload, hook: &Hook) -> Reply {
     if wrapper::is_genuine(payload.optional("command").unwrap_or_default(), &hook.home) {
         // The gate has granted this, and one of the user's own hooks or rules wants to ask as well.

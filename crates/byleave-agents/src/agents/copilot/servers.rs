@@ -22,17 +22,13 @@ pub fn list(launch: &Launch) -> Result<Vec<McpServer>> {
     for file in files {
         disabled.extend(texts(&read_json(&file)?.unwrap_or_default()["disabledMcpServers"]));
     }
-    let enabled_again = values_of("--enable-mcp-server", launch);
+    let enabled_again = launch.arguments.values(&["--enable-mcp-server"]);
     disabled.retain(|name| !enabled_again.contains(name));
-    disabled.extend(values_of("--disable-mcp-server", launch));
+    disabled.extend(launch.arguments.values(&["--disable-mcp-server"]));
     let enabled = definitions(launch)?.0.into_iter().filter(|definition| {
         !disabled.contains(&definition.name) && definition.fields["disabled"] != true
     });
     Ok(enabled.filter_map(|definition| server(definition, launch)).collect())
-}
-
-fn values_of(flag: &str, launch: &Launch) -> Vec<String> {
-    launch.arguments.clone().take_values(&[flag])
 }
 
 fn definitions(launch: &Launch) -> Result<Definitions> {
@@ -41,10 +37,10 @@ fn definitions(launch: &Launch) -> Result<Definitions> {
     let mut sources = vec![(users.unwrap_or_default(), false)];
     sources.extend(projects_files(launch)?.into_iter().map(|file| (file, true)));
     // With a prompt in a flag, the user's file outranks the project's.
-    if !launch.arguments.clone().take_values(&["--prompt", "-p"]).is_empty() {
+    if !launch.arguments.values(&["--prompt", "-p"]).is_empty() {
         sources.rotate_left(1);
     }
-    for given in values_of(CONFIG_FLAG, launch) {
+    for given in launch.arguments.values(&[CONFIG_FLAG]) {
         sources.push(match given.strip_prefix('@') {
             Some(path) => {
                 let file = project.started_in.join(expand_home(path, &project.home));

@@ -44,7 +44,7 @@ pub fn state(home: &Path) -> AgentState {
     AgentState {
         directories: vec![directory.clone()],
         code: [within(&directory, CODE), scripts_in(&directory)].concat(),
-        not_code: Vec::new(),
+
         settings: vec![
             SettingsFile::with_harmless_keys(directory.join(settings::FILE), HARMLESS_KEYS),
             SettingsFile::with_harmless_keys(
@@ -80,7 +80,7 @@ pub fn of(launch: &Launch) -> Needs {
         granted: Vec::from_iter(has_cloud_sign_in.then(|| google_cloud_sign_in(home))),
         writable,
         hosts: https(HOSTS).into_iter().chain(editor_in("GEMINI_CLI_IDE_SERVER_PORT")).collect(),
-        must_be_roots: vec![
+        must_be_owned_by_root: vec![
             settings::system_file(),
             settings::system_file().with_file_name("system-defaults.json"),
             super::policy::SYSTEM.into(),

@@ -11,6 +11,7 @@ use crate::agent::{Agent, Call};
 use crate::arguments::Arguments;
 use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
+use crate::hook_script;
 use crate::hooks_file::Installation;
 use crate::launch::Launch;
 use crate::mcp_server::McpServer;
@@ -139,7 +140,7 @@ impl Agent for OpenCode {
     }
 
     fn installation(&self) -> Result<Option<Installation>> {
-        let words = read(&installed_plugin()?)?.as_deref().and_then(plugin::words_in);
+        let words = read(&installed_plugin()?)?.as_deref().and_then(hook_script::words_in);
         Ok(words.as_deref().and_then(Installation::of_hook))
     }
 

@@ -1,7 +1,7 @@
 //! byleave's plugin, and the shell that it gives to OpenCode 2.
 
+use crate::hook_script;
 use byleave_core::{Context, Result};
-use serde_json::json;
 use std::os::unix::process::CommandExt;
 
 /// Holds the wrapper, where byleave has been started in place of a shell.
@@ -9,14 +9,7 @@ const WRAPPER_VARIABLE: &str = "BYLEAVE_WRAPPER";
 
 /// The plugin's text, given the words of its hook.
 pub fn source(words: &[String]) -> String {
-    include_str!("plugin.js").replace("[/* HOOK */]", &json!(words).to_string())
-}
-
-/// Undoes [`source`].
-pub fn words_in(source: &str) -> Option<Vec<String>> {
-    let words =
-        source.lines().find_map(|line| line.strip_prefix("const HOOK = ")?.strip_suffix(';'))?;
-    serde_json::from_str(words).ok()
+    hook_script::with_words(include_str!("plugin.js"), words)
 }
 
 /// Runs the wrapper, and not the command that OpenCode has passed after `-c`.

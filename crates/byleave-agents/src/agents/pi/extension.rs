@@ -1,20 +1,13 @@
 //! byleave's extension, and where Pi finds it.
 
+use crate::hook_script;
 use byleave_core::Result;
 use byleave_host::home::user_home;
-use serde_json::json;
 use std::path::{Path, PathBuf};
 
 /// The extension's text, given the words of its hook.
 pub fn source(words: &[String]) -> String {
-    include_str!("extension.js").replace("[/* HOOK */]", &json!(words).to_string())
-}
-
-/// Undoes [`source`].
-pub fn words_in(source: &str) -> Option<Vec<String>> {
-    let words =
-        source.lines().find_map(|line| line.strip_prefix("const HOOK = ")?.strip_suffix(';'))?;
-    serde_json::from_str(words).ok()
+    hook_script::with_words(include_str!("extension.js"), words)
 }
 
 /// Where Pi keeps the user's settings, sign-in and sessions.

@@ -9,6 +9,7 @@ mod tools;
 use crate::agent::{Agent, Call};
 use crate::facts::{Facts, InEditor};
 use crate::hook_command::Hook;
+use crate::hook_script;
 use crate::hooks_file::Installation;
 use crate::launch::Launch;
 use crate::mcp_server::McpServer;
@@ -120,7 +121,7 @@ impl Agent for Pi {
     }
 
     fn installation(&self) -> Result<Option<Installation>> {
-        let words = read(&extension::installed_file()?)?.as_deref().and_then(extension::words_in);
+        let words = read(&extension::installed_file()?)?.as_deref().and_then(hook_script::words_in);
         Ok(words.as_deref().and_then(Installation::of_hook))
     }
 

@@ -54,7 +54,7 @@ enum Trust {
 
 pub fn agent_directory(launch: &Launch) -> PathBuf {
     let project = &launch.project;
-    match launch.arguments.clone().take_values(&["--agent-dir"]).pop() {
+    match launch.arguments.values(&["--agent-dir"]).pop() {
         Some(chosen) => project.started_in.join(expand_home(&chosen, &project.home)),
         None => extension::agent_directory(&project.home),
     }

@@ -85,6 +85,9 @@ impl Wants {
                 launch.hook.home.directories().iter().any(|own| path.starts_with(own));
             let is_in_sight = !is_apart(&path, confining)
                 || in_sight.iter().any(|it| path.starts_with(resolve(it)));
+            let workspace = &confining.session.workspace;
+            let is_above_workspace =
+                path.is_dir() && workspace.starts_with(&path) && **workspace != *path;
             if is_byleaves || sensitive.is_denied(&path, path.is_dir()) {
                 continue;
             } else if sensitive.names_secret(&path) {
@@ -92,11 +95,7 @@ impl Wants {
             } else if path.is_dir() && git::check_root(&path, home).is_err() {
                 // No sandbox is given the whole home. A lone `/` is more often a word than a directory.
                 wants.host |= path.parent().is_some();
-            } else if is_in_sight
-                && !(path.is_dir()
-                    && confining.session.workspace.starts_with(&path)
-                    && *confining.session.workspace != *path)
-            {
+            } else if is_in_sight && !is_above_workspace {
                 continue;
             } else if path.is_dir() {
                 wants.write.push(path);
