@@ -14,6 +14,9 @@ use byleave_host::terminal::note;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
+/// The launch's record of the settings that Gemini was given, by which its own changes are known.
+const SETTINGS_AT_START: &str = "settings-at-start.json";
+
 pub fn prepare_run(launch: &mut Launch) -> Result<()> {
     take_over_flags(launch)?;
     let is_told_to_trust = launch.arguments.has(&["--skip-trust"]);
@@ -76,6 +79,7 @@ fn move_into_mirror(launch: &mut Launch, copy: &Value) -> Result<()> {
         crate::mcp_server::merge(&mut copy, &json!({ "general": general }));
     }
     let mirror = make_mirror(launch, MIRROR, &copy, &[])?;
+    launch.write(SETTINGS_AT_START, copy.to_string())?;
     launch.env.push((settings::HOME_VARIABLE.into(), mirror.into()));
     launch.on_end = Some(keep_new_files);
     Ok(())
@@ -262,22 +266,50 @@ fn keep_new_files(launch: &Launch) {
             }
         }
     }
-    let _ = keep_choices(&mirror.join(settings::FILE), &real.join(settings::FILE));
+    let at_start = launch.directory.join(SETTINGS_AT_START);
+    let _ = keep_choices(&at_start, &mirror.join(settings::FILE), &real.join(settings::FILE));
 }
 
 /// Takes what the user has chosen in Gemini's dialogs, such as how to sign in, from the copy to their own settings.
-fn keep_choices(copy: &Path, real: &Path) -> Result<()> {
+/// What they left alone here stays as it is there, since another session may have changed it meanwhile.
+fn keep_choices(at_start: &Path, copy: &Path, real: &Path) -> Result<()> {
     if copy.is_symlink() {
         return Ok(());
     }
-    let (chosen, users) = (settings::read(copy)?, settings::read(real)?);
+    let (given, chosen) = (settings::read(at_start)?, settings::read(copy)?);
     for key in needs::HARMLESS_KEYS {
         let pointer = format!("/{}", key.replace('.', "/"));
         if let Some(value) =
-            chosen.pointer(&pointer).filter(|it| users.pointer(&pointer) != Some(it))
+            chosen.pointer(&pointer).filter(|it| given.pointer(&pointer) != Some(it))
         {
             crate::hooks_file::set_value(real, key, value.clone())?;
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_choices_made_in_this_launch_reach_the_users_settings() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = |name: &str, theme: &str, model: &str| {
+            let path = directory.path().join(name);
+            let settings = json!({ "ui": { "theme": theme }, "model": { "name": model } });
+            std::fs::write(&path, settings.to_string()).unwrap();
+            path
+        };
+        let at_start = file("at-start.json", "old", "old");
+        let copy = file("copy.json", "chosen here", "old");
+        let real = file("real.json", "old", "chosen elsewhere");
+
+        keep_choices(&at_start, &copy, &real).unwrap();
+
+        assert_eq!(
+            settings::read(&real).unwrap(),
+            json!({ "ui": { "theme": "chosen here" }, "model": { "name": "chosen elsewhere" } })
+        );
+    }
 }
