@@ -236,6 +236,7 @@ impl Proxy {
                     self.call(&BeginTurn {
                         session: session.id.into(),
                         turn: turn.clone().into(),
+                        prompt: Some(prompt_text(params)),
                     })?;
                     lock(&self.state)
                         .sessions
@@ -369,4 +370,9 @@ impl Proxy {
             _ => self.editor.send(&message.line),
         }
     }
+}
+
+fn prompt_text(params: &Value) -> String {
+    let blocks = params["prompt"].as_array().into_iter().flatten();
+    Vec::from_iter(blocks.filter_map(|block| block["text"].as_str())).join("\n")
 }

@@ -244,7 +244,11 @@ impl<'a> Event<'a> {
             "UserPromptSubmit" if payload.agent_id.is_none() => {
                 self.turn = payload.turn(Some(&byleave_core::Timestamp::now().to_string())).into();
                 self.step = Step::TurnBegan;
-                client.call(&BeginTurn { session, turn: self.turn.clone() })?;
+                client.call(&BeginTurn {
+                    session,
+                    turn: self.turn.clone(),
+                    prompt: payload.prompt_text(),
+                })?;
                 if self.agent.is_briefed_with_prompt() && self.gate.opened.session.turn.is_none() {
                     return Ok(briefing());
                 }
@@ -301,7 +305,7 @@ impl<'a> Event<'a> {
     ) -> Result<(GateResult, Option<Value>)> {
         let (agent, payload, hook, key) = (self.agent, self.payload, self.hook, self.key());
         let mut asking = self.gate.asking(self.turn.to_string(), payload.call(&self.turn, &key));
-        asking.key = Some(key);
+        (asking.key, asking.subagent) = (Some(key), payload.subagent());
         let intent = payload
             .optional("description")
             .filter(|_| !payload.tool_name.starts_with("mcp__"))

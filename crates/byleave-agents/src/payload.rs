@@ -1,5 +1,6 @@
 //! A hook's input, which the agents write alike.
 
+use byleave_core::text::{digest, shorten_end};
 use byleave_core::{Failure, Result};
 use serde::Deserialize;
 use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
@@ -22,6 +23,8 @@ pub struct Payload {
     pub turn_id: Option<String>,
     /// Set in a subagent.
     pub agent_id: Option<String>,
+    /// The kind of subagent, such as `Explore`.
+    pub agent_type: Option<String>,
     /// Who started the subagent, if the agent says so.
     pub parent_agent_id: Option<String>,
     pub source: Option<String>,
@@ -103,6 +106,20 @@ impl Payload {
     /// An agent may report on a background command with a prompt of its own, in the middle of a turn too.
     pub fn is_notice(&self) -> bool {
         self.prompt.as_ref().is_some_and(|prompt| prompt.get().starts_with("\"<task-notification>"))
+    }
+
+    /// What the user has told the agent, if this event has it.
+    pub fn prompt_text(&self) -> Option<String> {
+        serde_json::from_str(self.prompt.as_ref().filter(|_| !self.is_notice())?.get()).ok()
+    }
+
+    /// A name that tells this subagent from others of its kind.
+    pub fn subagent(&self) -> Option<String> {
+        let id = &digest(self.agent_id.as_ref()?)[..4];
+        Some(match &self.agent_type {
+            Some(kind) => format!("{} {id}", shorten_end(kind, 30)),
+            None => id.to_owned(),
+        })
     }
 
     pub fn optional(&self, field: &str) -> Option<&str> {

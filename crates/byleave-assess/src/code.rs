@@ -69,7 +69,7 @@ fn connection(host: &str, reachable: Reachable) -> Result<Effect> {
 fn command_in_script(part: Part) -> Option<Effect> {
     let Part::Command { arguments, fed, .. } = part else { return None };
     let words = arguments.into_iter().map(|argument| argument.word).collect();
-    Some(Effect::Command(Command { words, host: false, needs_rule: false, fed }))
+    Some(Effect::Command(Command { words, host: false, needs_rule: false, fed, idle_options: 0 }))
 }
 
 pub fn action(

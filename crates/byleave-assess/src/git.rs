@@ -77,6 +77,16 @@ pub fn project(workspace: &Path) -> PathBuf {
     }
 }
 
+/// Whether a directory has a repository one or two levels below it, as one that holds a user's projects does.
+pub fn holds_repositories(directory: &Path) -> bool {
+    let children = |parent: &Path| {
+        let entries = parent.read_dir().into_iter().flatten().flatten();
+        entries.take(1000).map(|entry| entry.path())
+    };
+    let is_repository = |path: PathBuf| path.join(".git").exists();
+    children(directory).any(|child| children(&child).chain([child]).any(is_repository))
+}
+
 pub fn callers_variables() -> GitVariables {
     let absolute = |name| {
         byleave_host::caller::variable(name)

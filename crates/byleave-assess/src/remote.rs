@@ -120,6 +120,7 @@ impl<'a> Describer<'a> {
                         host: true,
                         needs_rule: role == Role::Program,
                         fed,
+                        idle_options: 0,
                     }));
                 }
             }

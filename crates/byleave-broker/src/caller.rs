@@ -6,7 +6,7 @@ use crate::state::watchers::Subscription;
 use byleave_core::job::Job;
 use byleave_core::request::Request;
 use byleave_core::session::{Process, Session};
-use byleave_core::user::{Role, User};
+use byleave_core::user::{Role, Token, User};
 use byleave_core::{Code, Failure, Result};
 use byleave_host::os::process;
 use byleave_store::Viewer;
@@ -26,6 +26,8 @@ pub(crate) struct Caller<'b> {
     pub peer: u32,
     /// A server's user, with the role of the token. `None` is the broker's own user, who is an admin and sees all.
     pub user: Option<User>,
+    /// What it has signed in with, as of this call.
+    pub token: Option<Token>,
     identity: OnceCell<(Process, Arc<OwnedFd>)>,
     /// When it asked for the settings with which it is assessing an action.
     assessing_since: Cell<Option<Instant>>,
@@ -38,6 +40,7 @@ impl<'b> Caller<'b> {
             stream,
             peer,
             user: None,
+            token: None,
             identity: OnceCell::new(),
             assessing_since: Cell::new(None),
         }
@@ -45,6 +48,15 @@ impl<'b> Caller<'b> {
 
     pub fn name(&self) -> &str {
         self.user.as_ref().map_or(&self.broker.owner, |user| &user.name)
+    }
+
+    /// What the history calls the person.
+    pub fn person(&self) -> String {
+        let name = self.user.as_ref().map_or(&self.broker.person, |user| &user.name);
+        match self.token.as_ref().and_then(|token| token.device.as_ref()) {
+            Some(device) => format!("{name} on {device}"),
+            None => name.clone(),
+        }
     }
 
     /// The calling process, and a descriptor that tells when it exits.

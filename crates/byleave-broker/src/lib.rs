@@ -7,6 +7,7 @@
 
 mod caller;
 mod gate;
+mod history;
 mod jobs;
 mod lock;
 mod locked;

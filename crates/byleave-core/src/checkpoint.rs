@@ -119,6 +119,10 @@ impl Turn {
         Self::named(&session.id, name, summary, at)
     }
 
+    pub fn id_of(session: &Session, asked_in: &TurnId) -> String {
+        Self::of(session, asked_in, String::new(), Timestamp::UNIX_EPOCH).id
+    }
+
     pub fn named(session: &str, name: &str, summary: String, at: Timestamp) -> Self {
         let id = digest(format!("{session} {name}"))[..8].to_owned();
         Self { id, session: session.to_owned(), name: name.to_owned(), summary, at }

@@ -31,6 +31,8 @@ pub struct Forge {
     /// The first is the one that is offered.
     pub variables: &'static [&'static str],
     pub hosts: &'static [&'static str],
+    /// In the user's home, once its program has been signed in.
+    pub login_file: &'static str,
     command: &'static [&'static str],
 }
 
@@ -40,6 +42,7 @@ pub const FORGES: &[Forge] = &[
         program: "gh",
         variables: &["GH_TOKEN", "GITHUB_TOKEN"],
         hosts: &["api.github.com", "uploads.github.com"],
+        login_file: ".config/gh/hosts.yml",
         command: &["gh", "auth", "token", "--hostname", "github.com"],
     },
     Forge {
@@ -47,6 +50,7 @@ pub const FORGES: &[Forge] = &[
         program: "glab",
         variables: &["GITLAB_TOKEN"],
         hosts: &["gitlab.com"],
+        login_file: ".config/glab-cli/config.yml",
         command: &["glab", "config", "get", "token", "--host", "gitlab.com"],
     },
 ];

@@ -1,15 +1,16 @@
 //! What every approval surface says about a request. It is drawn from the sealed terms, and every string is escaped.
 
 use crate::Timestamp;
-use crate::action::{Confinement, ExhibitKind, Target};
+use crate::action::{Action, Confinement, ExhibitKind, Target};
 use crate::effect::{Effect, Place};
 use crate::push::RefChange;
 use crate::request::FullRequest;
 use crate::seal::Terms;
-use crate::text::{escape, shorten};
+use crate::text::{OsText, escape, shorten, shorten_end};
 
 /// How a line of the body is meant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Tone {
     Heading,
     Plain,
@@ -44,6 +45,20 @@ pub fn time_left(deadline: Timestamp, now: Timestamp) -> String {
         seconds @ ..3600 => format!("{}:{:02}", seconds / 60, seconds % 60),
         seconds => format!("{} h", seconds / 3600),
     }
+}
+
+/// What a list calls a project: its directory's name.
+pub fn project_name(project: &OsText) -> String {
+    OsText::from(project.file_name().unwrap_or(project.as_os_str())).to_string()
+}
+
+/// Says whose a request, a job or a rule is. Not escaped.
+pub fn whose(project: &OsText, agent: &str, session: &str, subagent: Option<&str>) -> String {
+    let (project, session) = (project_name(project), shorten_end(session, 40));
+    let subagent = subagent.map(|name| format!("subagent {name}")).unwrap_or_default();
+    let mut parts = vec![project.as_str(), agent, &session, &subagent];
+    parts.retain(|part| !part.is_empty());
+    parts.join(" · ")
 }
 
 /// For the most that a push does to any of its refs.
@@ -175,7 +190,7 @@ impl Sheet {
             confinement: action.confinement(),
             facts,
             marked,
-            body: body(terms, line.as_deref()),
+            body: body(action),
         }
     }
 }
@@ -199,8 +214,9 @@ fn spellings(effect: &Effect, terms: &Terms) -> Vec<Vec<String>> {
     }
 }
 
-fn body(terms: &Terms, line: Option<&str>) -> Vec<(Tone, String)> {
-    let action = &terms.action;
+/// The complete command, change or input.
+pub fn body(action: &Action) -> Vec<(Tone, String)> {
+    let line = action.line();
     let mut body = Vec::new();
     let mut add = |tone: Option<Tone>, text: &str| {
         for line in text.strip_suffix('\n').unwrap_or(text).split('\n') {
@@ -217,7 +233,7 @@ fn body(terms: &Terms, line: Option<&str>) -> Vec<(Tone, String)> {
             body.push((tone.unwrap_or_else(by_marker), shown));
         }
     };
-    if let Some(line) = line {
+    if let Some(line) = &line {
         add(Some(Tone::Command), line);
     }
     let exhibited =

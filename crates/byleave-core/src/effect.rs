@@ -55,7 +55,7 @@ impl Word {
 }
 
 /// One simple command of a shell line.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Command {
     pub words: Vec<Word>,
     pub host: bool,
@@ -63,6 +63,21 @@ pub struct Command {
     pub needs_rule: bool,
     /// Whether a pipe, a file or a here-document feeds it.
     pub fed: bool,
+    /// How many of the words after the program an allow rule need not name, such as git's `--no-pager`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub idle_options: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+impl Command {
+    /// `None` if it has no such options.
+    pub fn without_idle_options(&self) -> Option<Vec<Word>> {
+        let rest = self.words.get(1 + self.idle_options..).filter(|_| self.idle_options > 0)?;
+        Some([&self.words[..1], rest].concat())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

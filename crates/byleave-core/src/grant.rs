@@ -29,6 +29,9 @@ pub struct CallContext {
     pub unattended: bool,
     /// A job or its connection, which outlives the turn.
     pub of_job: bool,
+    /// Its name, if a subagent asks.
+    #[serde(default)]
+    pub subagent: Option<String>,
 }
 
 impl CallContext {

@@ -1,10 +1,12 @@
 //! A granted command, from claim to exit, and the lease by which one process holds it.
 
 use crate::action::{Action, Confinement};
+use crate::display::whose;
 use crate::effect::Effect;
 use crate::grant::CallContext;
 use crate::id::{CallId, JobId, RequestId, SessionId, TurnId};
-use crate::session::Process;
+use crate::session::{Process, Session};
+use crate::text::OsText;
 use crate::{Code, Failure, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -96,6 +98,15 @@ impl From<JobError> for Failure {
 pub struct Job {
     pub id: JobId,
     pub session: SessionId,
+    /// This and the next two are empty in what the first release stored.
+    #[serde(default)]
+    pub session_title: String,
+    #[serde(default)]
+    pub agent: String,
+    #[serde(default)]
+    pub project: OsText,
+    #[serde(default)]
+    pub subagent: Option<String>,
     pub turn: TurnId,
     pub call: CallId,
     /// The request that a person allowed, or is asked to. `None` if the policy did.
@@ -127,10 +138,20 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn queued(id: JobId, asking: &CallContext, action: &Action, now: Timestamp) -> Self {
+    pub fn queued(
+        id: JobId,
+        session: &Session,
+        asking: &CallContext,
+        action: &Action,
+        now: Timestamp,
+    ) -> Self {
         Self {
             id,
             session: asking.session.clone(),
+            session_title: session.title(),
+            agent: session.agent.clone(),
+            project: session.project.clone(),
+            subagent: asking.subagent.clone(),
             turn: asking.turn.clone(),
             call: asking.call.clone(),
             request: None,
@@ -150,6 +171,11 @@ impl Job {
             started_at: None,
             ended_at: None,
         }
+    }
+
+    /// Its project, agent, session and subagent. Not escaped.
+    pub fn whose(&self) -> String {
+        whose(&self.project, &self.agent, &self.session_title, self.subagent.as_deref())
     }
 
     pub fn token(&self) -> Option<u64> {

@@ -1,7 +1,7 @@
 //! Takes what looks like a secret value out of history that leaves the machine.
 
 use crate::effect::{Effect, Word};
-use crate::history::Entry;
+use crate::history::{Activity, Entry, Part, Story};
 use regex_lite::{Captures, Regex};
 use std::sync::LazyLock;
 
@@ -55,9 +55,32 @@ pub fn effects(effects: &mut [Effect]) {
     }
 }
 
+pub fn activity(activity: &mut Activity) {
+    let rules = activity.rules.iter_mut().map(|rule| &mut rule.text);
+    let texts = [&mut activity.summary].into_iter().chain(&mut activity.intent);
+    for words in texts.chain(&mut activity.reason).chain(rules) {
+        *words = text(words);
+    }
+}
+
+/// Its prompts were redacted when they were stored.
+pub fn story(story: &mut Story) {
+    for part in story.turns.iter_mut().flat_map(|turn| &mut turn.parts) {
+        if let Part::Activity(row) = part {
+            activity(row);
+        }
+    }
+}
+
 pub fn entry(entry: &mut Entry) {
     entry.summary = text(&entry.summary);
     entry.by = text(&entry.by);
+    for words in entry.intent.iter_mut().chain(&mut entry.message) {
+        *words = text(words);
+    }
+    for rule in &mut entry.rules {
+        rule.text = text(&rule.text);
+    }
     if let Some(basis) = &mut entry.basis {
         effects(&mut basis.effects);
     }

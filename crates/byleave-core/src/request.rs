@@ -1,6 +1,7 @@
 //! An action that waits for a person.
 
 use crate::action::Confinement;
+use crate::display::whose;
 use crate::effect::Effect;
 use crate::id::{CallId, JobId, LaunchId, RequestId, SessionId, TurnId};
 use crate::rule::{Lifetime, RuleSpec};
@@ -99,6 +100,11 @@ pub struct Request {
     /// The submitted job that waits for it.
     pub job: Option<JobId>,
     pub agent: String,
+    /// Empty in what the first release stored.
+    #[serde(default)]
+    pub session_title: String,
+    #[serde(default)]
+    pub subagent: Option<String>,
     pub title: String,
     pub summary: String,
     pub effects: Vec<Effect>,
@@ -123,6 +129,9 @@ pub struct Request {
     pub claim_reason: Option<String>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
+    /// When it stopped waiting.
+    #[serde(default)]
+    pub settled_at: Option<Timestamp>,
 }
 
 /// A request with everything that its seal covers.
@@ -170,7 +179,40 @@ impl From<AnswerError> for Failure {
     }
 }
 
+crate::named_enum! {
+    /// What waiting requests can be grouped by.
+    Grouping { Project = "project", Session = "session", Agent = "agent" }
+}
+
 impl Request {
+    /// Its project, agent, session and subagent. Not escaped.
+    pub fn whose(&self) -> String {
+        whose(&self.project, &self.agent, &self.session_title, self.subagent.as_deref())
+    }
+
+    /// The heading of its group, which no other group has. Not escaped.
+    pub fn group(&self, grouping: Grouping) -> String {
+        match grouping {
+            Grouping::Project => self.project.to_string(),
+            Grouping::Agent => self.agent.clone(),
+            Grouping::Session => {
+                let session = whose(&self.project, &self.agent, &self.session_title, None);
+                format!("{session} ({})", self.session)
+            }
+        }
+    }
+
+    /// Whether each word of a filter occurs in what a list says of it, in any letter case.
+    pub fn matches(&self, filter: &str) -> bool {
+        let Self { id, session, session_title, agent, project, title, summary, .. } = self;
+        let subagent = self.subagent.as_deref().unwrap_or_default();
+        let text = format!(
+            "{id} {session} {session_title} {agent} {subagent} {project} {title} {summary}"
+        )
+        .to_lowercase();
+        filter.to_lowercase().split_whitespace().all(|word| text.contains(word))
+    }
+
     /// What the model is told, once the request has ended without being allowed.
     pub fn refusal(&self) -> String {
         let message = self.message.as_deref().unwrap_or_default();

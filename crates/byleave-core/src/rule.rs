@@ -111,6 +111,22 @@ impl RuleSpec {
     }
 }
 
+/// A rule as it was when it decided.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DecidingRule {
+    pub id: String,
+    pub origin: String,
+    /// Empty if the history has only the rule's id.
+    pub text: String,
+}
+
+impl DecidingRule {
+    pub fn new(id: &str, origin: &str, spec: &RuleSpec) -> Self {
+        let text = text::shorten(&format!("{} {}", spec.decision, spec.shown()), 300);
+        Self { id: id.into(), origin: origin.into(), text }
+    }
+}
+
 /// A rule saved from a prompt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SavedRule {
@@ -120,13 +136,39 @@ pub struct SavedRule {
     pub project: OsText,
     pub lifetime: Lifetime,
     pub session: SessionId,
+    /// This and the agent are empty in what the first release stored.
+    #[serde(default)]
+    pub session_title: String,
+    #[serde(default)]
+    pub agent: String,
+    #[serde(default)]
+    pub subagent: Option<String>,
     pub turn: TurnId,
     pub created_at: Timestamp,
 }
 
 impl SavedRule {
+    /// Its project, and the agent, session and subagent for which it was saved. Not escaped.
+    pub fn whose(&self) -> String {
+        crate::display::whose(
+            &self.project,
+            &self.agent,
+            &self.session_title,
+            self.subagent.as_deref(),
+        )
+    }
+
+    /// As the history names it.
+    pub fn as_deciding(&self) -> DecidingRule {
+        DecidingRule::new(&self.id, &self.origin(), &self.spec)
+    }
+
+    fn origin(&self) -> String {
+        format!("saved rule {}", self.id)
+    }
+
     pub fn compile(&self) -> Result<Rule, PatternError> {
-        let origin = format!("saved rule {}", self.id);
+        let origin = self.origin();
         Ok(Rule { id: self.id.clone(), ..Rule::new(RuleSpec { origin, ..self.spec.clone() })? })
     }
 }
@@ -309,9 +351,9 @@ impl Pattern {
             (Self::Command(pattern), Effect::Command(command)) if loosely => {
                 pattern.matches_loosely(&command.words)
             }
-            (Self::Command(pattern), Effect::Command(command)) => {
-                pattern.matches(&command.words).into()
-            }
+            (Self::Command(pattern), Effect::Command(command)) => (pattern.matches(&command.words)
+                || command.without_idle_options().is_some_and(|words| pattern.matches(&words)))
+            .into(),
             (Self::Command(pattern), Effect::Opaque { .. }) => {
                 (loosely && pattern.is_everything()).into()
             }

@@ -1,7 +1,9 @@
 //! What "always" saves: the narrowest rules that would have allowed a request and will be of use again.
 
+mod suggest;
 mod wide;
 
+pub use suggest::{Answered, Suggestion, suggest};
 pub use wide::{Access, WidePattern, wide_patterns};
 
 use crate::action::Target;
@@ -23,9 +25,21 @@ const UTILITIES: &[&str] = &[
     "tree", "uname", "uniq", "wc", "which", "whoami",
 ];
 /// Programs that check or test a project, whatever their arguments.
-const CHECKERS: &[&str] =
-    &["eslint", "jest", "mypy", "prettier", "pytest", "ruff", "tsc", "vitest"];
-
+#[rustfmt::skip]
+const CHECKERS: &[&str] = &[
+    "ava", "biome", "black", "ctest", "eslint", "flake8", "golangci-lint", "jest", "mocha", "mypy", "nox", "phpstan",
+    "phpunit", "playwright", "prettier", "pylint", "pyright", "pytest", "rspec", "rubocop", "ruff", "shellcheck",
+    "tox", "tsc", "unittest", "vitest",
+];
+/// Words that only find one of those, and start it. A version after `python` does not count.
+#[rustfmt::skip]
+const CHECKER_STARTERS: &[&str] = &[
+    "bun", "bun run", "bun x", "bundle exec", "bunx", "coverage run -m", "hatch run", "npm exec", "npx", "pdm run",
+    "pipenv run", "pixi run", "pnpm", "pnpm exec", "poetry run", "python -m", "uv run", "uvx", "yarn", "yarn exec",
+];
+/// Test runners that are built into another program.
+const BUILT_IN_CHECKERS: &[&str] =
+    &["deno test", "node --test", "python manage.py test", "rails test", "rake test", "rake spec"];
 /// Programs whose first operand says what they do.
 const WITH_SUBCOMMAND: &[&str] = &[
     "apt",
@@ -242,11 +256,13 @@ fn narrowest(
         }
         Effect::GivenSecret { path, command } => {
             let command =
-                Command { words: command.clone(), host: false, needs_rule: true, fed: false };
+                Command { words: command.clone(), needs_rule: true, ..Command::default() };
             let secrets = vec![path_pattern(path, Extent::Alone, workspace, home)?];
             let mut pattern = command_pattern(&command)?;
             // With other arguments, it would print the secret itself.
-            if UTILITIES.contains(&base_name(&command.words.first()?.text)) {
+            if UTILITIES.contains(&base_name(&command.words.first()?.text))
+                || wide::can_run_anything(&pattern)
+            {
                 pattern = quote_exact(&command.words);
             }
             RuleSpec { secrets, ..allow(Subject::Command, pattern) }
@@ -291,7 +307,8 @@ fn path_pattern(path: &Path, extent: Extent, workspace: &Path, home: &Path) -> O
         Ok(relative) => Some(format!("./{}", PathPattern::exact(relative)?)),
         Err(_) => PathPattern::exact(path),
     };
-    if home.starts_with(path) {
+    // What holds the workspace mostly holds the user's other projects too.
+    if home.starts_with(path) || (path != workspace && workspace.starts_with(path)) {
         return None;
     }
     let directory = path.parent()?;
@@ -306,7 +323,8 @@ fn path_pattern(path: &Path, extent: Extent, workspace: &Path, home: &Path) -> O
 }
 
 fn command_pattern(command: &Command) -> Option<String> {
-    let words = command.words.as_slice();
+    let plain = command.without_idle_options();
+    let words = plain.as_deref().unwrap_or(&command.words);
     let name = base_name(&words.first().filter(|word| word.is_literal())?.text);
     // On the host, an option such as `git fetch --upload-pack` would run anything.
     if let Some(prefix) = telling_prefix(name, words)
@@ -327,10 +345,33 @@ fn command_pattern(command: &Command) -> Option<String> {
     (!unsavable).then(|| quote_exact(words))
 }
 
+/// How many of the leading words name a checker, behind at most this many starters, as in `uv run python -m pytest`.
+fn checker_length(words: &[Word], starters: usize) -> Option<usize> {
+    let (program, arguments) = words.split_first().filter(|(program, _)| program.is_literal())?;
+    let name = base_name(&program.text).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let length_of = |phrase: &&str| {
+        let phrase = Vec::from_iter(phrase.split(' '));
+        let given = arguments.get(..phrase.len() - 1)?.iter();
+        let is_same =
+            given.zip(&phrase[1..]).all(|(word, it)| word.is_literal() && word.text == *it);
+        (phrase[0] == name && is_same).then_some(phrase.len())
+    };
+    if CHECKERS.contains(&base_name(&program.text)) {
+        return Some(1);
+    }
+    let behind_starter =
+        |length| Some(length + checker_length(&words[length..], starters.checked_sub(1)?)?);
+    let built_in = BUILT_IN_CHECKERS.iter().find_map(length_of);
+    built_in.or_else(|| CHECKER_STARTERS.iter().filter_map(length_of).find_map(behind_starter))
+}
+
 /// The leading words that say what a known tool does, if the rest can safely be anything.
 fn telling_prefix<'w>(name: &str, words: &'w [Word]) -> Option<&'w [Word]> {
-    if UTILITIES.contains(&name) || CHECKERS.contains(&name) {
+    if UTILITIES.contains(&name) {
         return words.get(..1);
+    }
+    if let Some(length) = checker_length(words, 2) {
+        return words.get(..length);
     }
     let subcommand = |index: usize| {
         let word = words.get(index).filter(|word| {

@@ -70,6 +70,9 @@ pub struct Session {
     pub agent: String,
     /// The agent's own id for the conversation, or the name given to `exec --session`.
     pub name: String,
+    /// The start of the user's first prompt, where the agent tells it.
+    #[serde(default)]
+    pub first_prompt: Option<String>,
     pub workspace: OsText,
     /// What saved rules belong to: the main work tree, which linked worktrees share.
     pub project: OsText,
@@ -87,6 +90,9 @@ pub struct Session {
     pub agent_confinement: Option<Confinement>,
     /// The main conversation's current turn. Subagents have turns of their own.
     pub turn: Option<TurnId>,
+    /// Whether that turn has yet to end.
+    #[serde(default)]
+    pub is_in_turn: bool,
     /// A session with no name to resume it by. It needs no lasting `/tmp`, and is pruned once it has ended.
     #[serde(rename = "fleeting")]
     pub ephemeral: bool,
@@ -106,7 +112,45 @@ pub struct Session {
     pub created_at: Timestamp,
 }
 
+crate::named_enum! {
+    SessionState {
+        /// A request of it waits for a person.
+        Waiting = "waiting",
+        Working = "working",
+        Idle = "idle",
+        Ended = "ended",
+    }
+}
+
+/// What a session is doing, and who can answer for it. It is worked out when it is asked for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    pub state: SessionState,
+    pub last_active_at: Timestamp,
+    /// The users that it was given to.
+    pub approvers: Vec<String>,
+}
+
 impl Session {
+    /// What a person knows it by. Not escaped.
+    pub fn title(&self) -> String {
+        // Agents name a conversation with a long random id, which tells a person nothing.
+        let is_random = self.name.split(['-', '_']).any(|part| {
+            part.len() >= 12 && part.contains(|c: char| c.is_ascii_digit())
+                || part.len() >= 12 && part.chars().all(|c| c.is_ascii_hexdigit())
+        });
+        match &self.first_prompt {
+            Some(prompt) => prompt.clone(),
+            None if is_random || self.name == self.id => format!("session {}", self.id),
+            None => self.name.clone(),
+        }
+    }
+
+    /// Not every agent reports that a turn was interrupted, so one that has long been silent counts as over.
+    pub fn seems_in_turn(&self, last_active_at: Timestamp, now: Timestamp) -> bool {
+        self.is_in_turn && now.duration_since(last_active_at) < jiff::SignedDuration::from_mins(10)
+    }
+
     /// What a list of sessions says beside the mode.
     pub fn remarks(&self) -> Vec<&'static str> {
         let is_unconfined = self.agent_confinement == Some(Confinement::Host);

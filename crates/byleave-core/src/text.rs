@@ -172,6 +172,26 @@ pub fn quote_all<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
 }
 
 /// The last part of a program's path.
+/// Cuts the end, as suits prose.
+pub fn shorten_end(text: &str, limit: usize) -> String {
+    match text.chars().nth(limit) {
+        Some(_) => text.chars().take(limit.saturating_sub(1)).chain(['…']).collect(),
+        None => text.to_owned(),
+    }
+}
+
+pub fn counted<Count: std::fmt::Display + PartialEq + From<u8>>(
+    count: Count,
+    noun: &str,
+) -> String {
+    format!("{count} {noun}{}", if count == 1.into() { "" } else { "s" })
+}
+
+/// The text with each run of white space, line breaks included, as one space.
+pub fn one_line(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
 pub fn base_name(program: &str) -> &str {
     program.rsplit('/').next().unwrap_or(program)
 }

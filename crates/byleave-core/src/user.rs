@@ -24,4 +24,13 @@ pub struct Token {
     pub user: String,
     pub role: Role,
     pub created_at: Timestamp,
+    /// The name of the paired device that has it.
+    #[serde(default)]
+    pub device: Option<String>,
+    /// Set on a pairing code. Until then it can be exchanged, once, for a device's token. It is good for nothing else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pairs_until: Option<Timestamp>,
+    /// The token that has paired the device, and whose end is the end of this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paired_by: Option<String>,
 }

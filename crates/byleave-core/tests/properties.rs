@@ -36,7 +36,7 @@ fn effect() -> impl Strategy<Value = Effect> {
     )
         .prop_map(|(text, kind)| Word { text: text.into(), kind });
     prop_oneof![
-        4 => (vec(word, 1..4), any::<(bool, bool, bool)>()).prop_map(|(words, (host, needs_rule, fed))| Effect::Command(Command { words, host, needs_rule, fed })),
+        4 => (vec(word, 1..4), any::<(bool, bool, bool)>()).prop_map(|(words, (host, needs_rule, fed))| Effect::Command(Command { words, host, needs_rule, fed, idle_options: 0 })),
         1 => (select(PATHS), select(Place::ALL)).prop_map(|(path, place)| Effect::Read { path: path.into(), place }),
         1 => (select(PATHS), select(Place::ALL)).prop_map(|(path, place)| Effect::Write { path: path.into(), place }),
         1 => select(vec![
@@ -108,7 +108,7 @@ proptest! {
 
     #[test]
     fn a_literal_command_always_has_a_scope(words in vec(select(WORDS), 1..4)) {
-        let effects = [Effect::Command(Command { words: words.into_iter().map(Word::literal).collect(), host: false, needs_rule: true, fed: false })];
+        let effects = [Effect::Command(Command { words: words.into_iter().map(Word::literal).collect(), host: false, needs_rule: true, ..Command::default() })];
         let context = Situation { mode: Mode::Ask, provenance: Provenance::default(), workspace: Path::new("/w") };
         prop_assert_eq!(scope::offer(&effects, &[], context, &[], Path::new("/h")).len(), 1);
     }

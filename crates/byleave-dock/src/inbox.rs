@@ -1,5 +1,6 @@
 //! `byleave` by itself: every agent's requests, sessions and jobs.
 
+mod arrangement;
 mod list;
 mod output;
 mod ports;
@@ -31,7 +32,7 @@ use reports::Reports;
 use std::time::{Duration, Instant};
 use typing::Typing;
 
-const HINTS: &[&str] = &["↑/↓ list", "n next", "q quit"];
+const HINTS: &[&str] = &["↑/↓ list", "n next", "/ filter", "g group", "q quit"];
 
 const KEYS_ARE_OFF: &str = "Keys are off, because this looks like typing. Esc turns them on.";
 
@@ -193,6 +194,7 @@ impl App {
         let now = Instant::now();
         match input {
             Input::Key(Key::Control('c')) => return Next::Quit,
+            _ if self.list.arrangement.is_editing => self.edit_filter(input, now),
             Input::Key(key) if self.prompt.as_ref().is_none_or(Prompt::is_choosing) => {
                 return self.take_key(*key, now);
             }
@@ -201,6 +203,18 @@ impl App {
             }
         }
         Next::GoOn
+    }
+
+    fn edit_filter(&mut self, input: &Input, now: Instant) {
+        self.list.arrangement.edit(input);
+        if !self.list.arrangement.is_editing {
+            self.list.follow_filter(&self.feed.inbox);
+            self.follow_selection();
+            // The slash may have been part of a sentence, which goes on.
+            if let Some(prompt) = &mut self.prompt {
+                prompt.note_typing(now);
+            }
+        }
     }
 
     /// For a key that is not for something open in the prompt.
@@ -213,7 +227,7 @@ impl App {
             Key::Escape | Key::Tab | Key::Up | Key::Down | Key::Click(..) => {
                 self.typing = Typing::default()
             }
-            Key::Char('j' | 'k' | 'n') => self.typing.note_command(now),
+            Key::Char('g' | 'j' | 'k' | 'n') => self.typing.note_command(now),
             _ => {}
         }
         self.problem = None;
@@ -238,6 +252,8 @@ impl App {
             | (Some(Item::Port(..)), Key::Char('x')) => {
                 self.dialog = self.list.selected_job(inbox).map(|_| Dialog::Cancel)
             }
+            (_, Key::Char('/')) => self.list.arrangement.is_editing = true,
+            (_, Key::Char('g')) => self.list.arrangement.next_grouping(),
             (_, Key::Char('o')) => self.change_port(ports::open, now),
             (_, Key::Char('c')) => self.change_port(ports::close, now),
             // What follows it is a message, which now has nowhere to go.
@@ -324,6 +340,7 @@ impl App {
             None => Vec::new(),
         };
         let hints = match (&self.dialog, &self.list.selected) {
+            _ if self.list.arrangement.is_editing => "Type to filter · Enter keep · Esc clear",
             (Some(Dialog::Mode), _) => {
                 lines.push(rule("Change the mode", width, theme::ACCENT));
                 lines.extend(Mode::ALL.iter().zip(1..).flat_map(|(mode, number)| {
@@ -356,7 +373,7 @@ impl App {
                 {
                     lines.extend(text(&request.ending_report(), theme::STRONG));
                 }
-                "↑/↓ move · n next request · q quit"
+                "↑/↓ move · n next request · / filter · g group · q quit"
             }
         };
         [lines, text(hints, theme::QUIET)].concat()
@@ -371,7 +388,8 @@ impl App {
             foot.extend(output.rows(width, usize::from(screen.height / 3)));
         }
         foot.extend(self.foot(width));
-        let top = match &mut self.prompt {
+        // A prompt would offer keys that the filter takes.
+        let top = match self.prompt.as_mut().filter(|_| !self.list.arrangement.is_editing) {
             Some(prompt) => {
                 let wanted = prompt.height(screen.width, now);
                 // The list keeps a few rows, unless the prompt needs them to be read.

@@ -10,4 +10,5 @@ pub mod helper;
 mod host;
 mod messages;
 
+pub use address::Address;
 pub use host::{Gate, Remotes, Setting};

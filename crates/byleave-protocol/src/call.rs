@@ -1,11 +1,12 @@
 //! The calls and their replies.
 
+use byleave_core::Timestamp;
 use byleave_core::action::{Action, Target};
 use byleave_core::checkpoint::{Selection, Turn, TurnReport};
 use byleave_core::code::Language;
 use byleave_core::event::Event;
 pub use byleave_core::grant::CallContext;
-use byleave_core::history::Entry;
+use byleave_core::history::{Activity, ActivityDetails, Entry, Folding, Search, Story};
 use byleave_core::id::{CallId, JobId, LaunchId, RequestId, SessionId, Ticket, TurnId};
 use byleave_core::job::{Job, JobState, Port};
 pub use byleave_core::ledger::{Outcome, Refusal};
@@ -14,8 +15,9 @@ use byleave_core::page::{Page, Query};
 use byleave_core::request::{Answer, Request};
 use byleave_core::rule::{RuleSpec, SavedRule};
 use byleave_core::scan::{GitVariables, WorkspaceScan};
+use byleave_core::scope::Suggestion;
 use byleave_core::seal::Terms;
-use byleave_core::session::{Options, Session};
+use byleave_core::session::{Options, Session, SessionState, Standing};
 use byleave_core::settings::Settings;
 use byleave_core::text::OsText;
 use byleave_core::user::{Role, Token, User};
@@ -73,7 +75,7 @@ calls! {
         agent_process: Option<AgentProcess>,
     } -> Opened;
     /// Ends the main conversation's turn, and begins another.
-    BeginTurn { session: SessionId, turn: TurnId } -> ();
+    BeginTurn { session: SessionId, turn: TurnId, prompt: Option<String> } -> ();
     EndTurn { session: SessionId, turn: TurnId } -> ();
     /// The user has stopped the agent, so the commands that have yet to claim do not run.
     Interrupt { session: SessionId } -> ();
@@ -133,8 +135,21 @@ calls! {
     SetMode { session: String, mode: Mode, warned: bool } -> Session;
     Jobs {} -> Vec<Job>;
     Cancel { job: JobId } -> Job;
-    /// The newest entries, oldest first.
-    History { limit: u32, session: Option<String> } -> Vec<Entry>;
+    /// By its id or name.
+    FindSession { session: String } -> Session;
+    /// One for each session, in their order.
+    Standings { sessions: Vec<SessionId> } -> Vec<Standing>;
+    /// The newest entries of the activities that are found, oldest first.
+    History { search: Search, limit: u32 } -> Vec<Entry>;
+    /// The newest first, from below the number `after`.
+    Activities { search: Search, after: Option<u64>, limit: u32 } -> Vec<Activity>;
+    ShowActivity { number: u64 } -> ActivityDetails;
+    /// What is found, as one story for each session, in the order in which they were last active.
+    Stories { search: Search, folding: Folding } -> Review;
+    /// For one project, or for each in which the caller was asked.
+    Suggestions { project: Option<OsText> } -> Vec<(OsText, Vec<Suggestion>)>;
+    /// Saves the rules of a suggestion that is still being made.
+    AcceptSuggestion { id: String, project: Option<OsText> } -> Vec<SavedRule>;
     Rules { workspace: OsText } -> StoredRules;
     Revoke { rule: String } -> SavedRule;
     /// Pins the content of a project's policy, or with `None` takes the trust back.
@@ -180,7 +195,7 @@ calls! {
     /// Waits this long for events. Without `after` it says where the log ends, as a gap.
     Events { after: Option<u64>, seconds: u32 } -> EventBatch;
     /// Where to tell of a request. `None` if another server has, or it waits no more.
-    Push { request: RequestId } -> Option<Vec<String>>;
+    Push { request: RequestId, only_to: Option<String> } -> Option<Vec<String>>;
     /// Fails for an agent or a job. `doing` completes "cannot …".
     RequireApprover { doing: String } -> ();
     Census {} -> Counts;
@@ -192,6 +207,18 @@ calls! {
     /// Also returns the secret, which is not stored.
     AddToken { user: String, role: Option<Role> } -> (Token, String);
     RevokeToken { id: String } -> ();
+
+    /// Makes a code that pairs one device with the caller's rights. Also says until when.
+    BeginPairing {} -> (String, Timestamp);
+    /// Spends a pairing code. Returns the device's secret. `is_own` says that it has to be the broker's own user's.
+    Pair { code: String, device: String, is_own: bool } -> (Token, String);
+    /// From here on the connection lasts only as long as this token of one of the broker's own user's devices.
+    SignInDevice { token: String } -> User;
+    /// The caller's.
+    Devices {} -> Vec<Token>;
+    RevokeDevice { id: String } -> Token;
+    /// Revokes the devices and the pairing codes of the broker's own user.
+    RevokeDevices {} -> ();
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -285,6 +312,7 @@ pub struct Inbox {
     /// Newest first.
     pub settled: Vec<Request>,
     pub sessions: Vec<Session>,
+    pub states: BTreeMap<SessionId, SessionState>,
     pub jobs: Vec<Job>,
 }
 
@@ -295,4 +323,11 @@ pub struct StoredRules {
     pub uses: BTreeMap<String, u64>,
     /// The digest of the project's policy when it was trusted.
     pub trusted: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Review {
+    pub stories: Vec<Story>,
+    /// Set if there was too much to tell. Nothing from before this moment is in the stories.
+    pub cut_at: Option<Timestamp>,
 }

@@ -2,6 +2,7 @@
 
 use crate::word::Argument;
 use byleave_core::text::base_name;
+use std::path::{Path, PathBuf};
 
 /// Options whose value is a pattern or prose, although it may look like a path.
 const NOT_PATHS: &[&str] = &[
@@ -11,11 +12,22 @@ const NOT_PATHS: &[&str] = &[
     "--glob",
     "--grep",
     "--message",
+    "--title",
+    "--body",
+    "--jq",
+    "--filter",
+    "--ignore-pattern",
     "-name",
     "-iname",
     "-path",
     "-ipath",
     "-regex",
+];
+
+#[rustfmt::skip]
+const READERS: &[&str] = &[
+    ".", "awk", "base64", "bat", "cat", "curl", "cut", "dd", "diff", "egrep", "grep", "head", "jq", "less", "more", "nl",
+    "od", "rg", "rsync", "scp", "sed", "sort", "source", "strings", "tac", "tail", "tar", "wc", "xxd", "zip",
 ];
 
 pub fn possible_paths(arguments: &[Argument]) -> Vec<&str> {
@@ -25,11 +37,11 @@ pub fn possible_paths(arguments: &[Argument]) -> Vec<&str> {
     if ["echo", "printf", "basename", "dirname", "tr"].contains(&program) {
         return paths;
     }
-    let searches = ["grep", "egrep", "rg", "sed", "awk", "jq"].contains(&program);
+    let searches = ["grep", "egrep", "rg", "sed", "awk", "jq", "yq"].contains(&program);
     // With its pattern attached to an option, a search takes the next word for a file. jq's `-e` is a plain flag.
     let has_pattern = |text: &str| {
         let value = |option: &&str| text.strip_prefix(*option).is_some_and(|it| !it.is_empty());
-        program != "jq" && ["-e", "--regexp=", "--expression="].iter().any(value)
+        !["jq", "yq"].contains(&program) && ["-e", "--regexp=", "--expression="].iter().any(value)
     };
     let mut awaits_pattern = searches;
     for (before, argument) in arguments.iter().map(Argument::text).zip(&arguments[1..]) {
@@ -62,18 +74,48 @@ pub fn leaves_unread(arguments: &[Argument]) -> bool {
     match base_name(arguments[0].text()) {
         "test" | "[" | "ls" | "stat" => true,
         "git" => arguments.get(1).is_some_and(|subcommand| {
-            ["add", "diff", "log", "status", "check-ignore", "ls-files", "commit"]
-                .contains(&subcommand.text())
+            [
+                "add",
+                "diff",
+                "log",
+                "status",
+                "check-ignore",
+                "ls-files",
+                "commit",
+                "grep",
+                "branch",
+                "switch",
+                "tag",
+            ]
+            .contains(&subcommand.text())
         }),
         _ => false,
     }
 }
 
-/// Whether all that the command does to the named file is to make it or remove it.
-pub fn only_makes_or_removes(arguments: &[Argument], name: &str) -> bool {
+/// Whether the command is there to read the file of this name. To most programs a word can be anything: a branch, a
+/// test's name, a key in a document, or a file that they are about to make.
+pub fn is_meant_for_reading(arguments: &[Argument], name: &str) -> bool {
     match base_name(arguments[0].text()) {
-        "touch" | "tee" | "rm" => true,
-        "cp" | "mv" => arguments.last().is_some_and(|last| last.value.as_deref() == Some(name)),
-        _ => false,
+        "cp" | "mv" => arguments.last().is_none_or(|last| last.value.as_deref() != Some(name)),
+        program => READERS.contains(&program),
+    }
+}
+
+/// How many of git's first arguments change nothing but its pager, or lead to a directory that `is_inside` accepts.
+pub fn idle_git_options(arguments: &[Argument], is_inside: impl Fn(&Path) -> bool) -> usize {
+    let values = Vec::from_iter(arguments.iter().map(|argument| argument.value.as_deref()));
+    let [Some("git"), all @ ..] = values.as_slice() else { return 0 };
+    let (mut rest, mut directory) = (all, PathBuf::new());
+    loop {
+        rest = match rest {
+            [Some("--no-pager" | "-P" | "--no-optional-locks"), rest @ ..] => rest,
+            // Each `-C` starts from where the one before it has led.
+            [Some("-C"), Some(step), rest @ ..] if is_inside(&directory.join(step)) => {
+                directory.push(step);
+                rest
+            }
+            _ => return all.len() - rest.len(),
+        };
     }
 }

@@ -16,6 +16,19 @@ pub(crate) trait Engine: Send {
     /// Whether transactions run side by side, so that they have to lock rows.
     fn locks_rows(&self) -> bool;
     fn lock_name(&self, name: &str) -> Result<()>;
+    fn term_index(&self) -> &'static TermIndex;
+}
+
+/// The SQL for an engine's inverted index, which finds the activities that have all of some terms.
+pub(crate) struct TermIndex {
+    /// Gives the activity `?1` the terms `?2`, which are separated by spaces.
+    pub put: &'static str,
+    /// `activity_texts`, with whatever `has_all` needs.
+    pub tables: &'static str,
+    /// The activity's number, in the form by which the index can be limited and sorted.
+    pub number: &'static str,
+    /// A condition on the terms `?1`.
+    pub has_all: &'static str,
 }
 
 #[derive(Clone, Copy)]

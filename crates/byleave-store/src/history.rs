@@ -13,14 +13,14 @@ use std::time::Duration;
 const KEPT_EVENTS: u64 = 100_000;
 /// The most rows of one table that a round removes, so that lowering a limit does not stall the broker.
 const BATCH: u64 = 20_000;
+/// Each has many terms in an index.
+const ACTIVITY_BATCH: u64 = 2000;
 /// Pieces of output. Each takes the rest of its job's with it.
 const OUTPUT_BATCH: u64 = 200;
 
-const ADD_EVENT: &str = "INSERT INTO events
-    VALUES (?1, coalesce((SELECT owner FROM sessions WHERE session = ?2), ''), ?2, ?3)";
+const ADD_EVENT: &str = "INSERT INTO events VALUES (?1, coalesce(?4, (SELECT owner FROM sessions WHERE session = ?2), ''), ?2, ?3)";
 const ADD_ENTRY: &str =
-    "INSERT INTO history (owner, session, at, body) VALUES (coalesce((SELECT owner FROM sessions
-    WHERE session = ?1), ?2), ?1, ?3, ?4)";
+    "INSERT INTO history (owner, session, at, body, content) VALUES (?1, ?2, ?3, ?4, ?5)";
 const PRUNE_SHARES: &str =
     "DELETE FROM shares WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE sessions.session =
     shares.session)";
@@ -29,17 +29,17 @@ const PRUNE_SUBMISSIONS: &str =
     submissions.job)";
 
 impl Store {
-    /// An entry without a session belongs to whoever made it.
-    pub fn log(&self, entry: &Entry) -> Result<()> {
-        self.guarded(
-            ADD_ENTRY,
-            values![
-                &entry.session,
-                if entry.session.is_none() { entry.by.as_str() } else { "" },
-                entry.at,
-                &json(entry)?
-            ],
-        )
+    /// `owner` is the session's. An entry without a session belongs to whoever made it.
+    pub fn log(&self, entry: &Entry, owner: &str) -> Result<()> {
+        let content = (!entry.content.is_empty()).then(|| json(&entry.content)).transpose()?;
+        self.guarded(ADD_ENTRY, values![owner, &entry.session, entry.at, &json(entry)?, &content])
+    }
+
+    /// When the session's last entry was made.
+    pub fn last_logged(&self, session: &str) -> Result<Option<Timestamp>> {
+        let query =
+            "SELECT CAST(at AS TEXT) FROM history WHERE session = ?1 ORDER BY number DESC LIMIT 1";
+        Ok(self.one(query, values![session])?.and_then(|at| Timestamp::from_millisecond(at).ok()))
     }
 
     /// Adds an event to the open transaction.
@@ -55,7 +55,10 @@ impl Store {
         let first = self.raise("events", events.len() as u64)? + 1 - events.len() as u64;
         let numbered: Page<Event> = (first..).zip(events).collect();
         for (number, event) in &numbered {
-            self.guarded(ADD_EVENT, values![*number, &event.session, &json(event)?])?;
+            // A user has to hear of a session that is taken from them, which they can no longer see.
+            let user = (event.topic == Topic::User).then_some(event.id.as_str());
+            let session = if user.is_some() { "" } else { &event.session };
+            self.guarded(ADD_EVENT, values![*number, session, &json(event)?, user])?;
         }
         Ok(numbered)
     }
@@ -73,6 +76,8 @@ impl Store {
     pub fn prune(&self, retention: Retention, now: Timestamp) -> Result<bool> {
         let ago = |days: u16| now - Duration::from_secs(u64::from(days) * 86_400);
         let (cutoff, mut is_cut_short) = (ago(retention.days), false);
+        // The indexer changes the same rows.
+        self.lock_name("activities")?;
         let kinds = [
             ("history", "1 = 1"),
             ("requests", "open = 0"),
@@ -101,6 +106,7 @@ impl Store {
                     == BATCH;
             }
         }
+        is_cut_short |= self.prune_activities(ACTIVITY_BATCH)?;
         let aged = "SELECT job FROM output WHERE at < ?1 AND job NOT IN (SELECT id FROM jobs WHERE open = 1)";
         is_cut_short |= self.engine.write(
             &format!("DELETE FROM output WHERE job IN ({aged} LIMIT {OUTPUT_BATCH})"),

@@ -4,7 +4,7 @@ use crate::engine::values;
 use crate::{Store, json};
 use byleave_core::event::Topic;
 use byleave_core::id::{SessionId, Ticket};
-use byleave_core::job::Job;
+use byleave_core::job::{Job, JobState};
 use byleave_core::text::OsText;
 use byleave_core::{Result, Timestamp};
 
@@ -35,6 +35,12 @@ impl Store {
             "SELECT body FROM jobs WHERE open = 1 AND (?1 IS NULL OR session = ?1) ORDER BY number",
             values![session],
         )
+    }
+
+    /// Whether a command of the session runs, and has not become a service.
+    pub fn has_running_command(&self, session: &str) -> Result<bool> {
+        let jobs = self.open_jobs(Some(session))?;
+        Ok(jobs.iter().any(|job| job.state != JobState::Queued && !job.service))
     }
 
     /// The open jobs and the newest others, oldest first.

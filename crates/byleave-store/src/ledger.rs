@@ -96,7 +96,7 @@ impl Store {
             }
             Record::JobAdded { job, pool } => self.add_job(job, owner, pool.as_deref()),
             Record::JobChanged { from, to } => self.advance_job(from, to),
-            Record::Logged(entry) => self.log(entry),
+            Record::Logged(entry) => self.log(entry, owner),
             Record::RuleUsed(rule) => self.count_use(rule),
             Record::Granted(_)
             | Record::GrantEnded(..)

@@ -4,6 +4,7 @@
 //! A transaction takes its locks in one order: a session, then that session's rows, then the counters.
 #![forbid(unsafe_code)]
 
+mod activities;
 pub mod checkpoints;
 mod database;
 mod engine;
@@ -14,8 +15,10 @@ mod page;
 mod postgres;
 mod requests;
 mod rules;
+mod search;
 mod sessions;
 mod sqlite;
+mod terms;
 mod users;
 
 pub use database::{Database, Reader, Transaction, Write};
@@ -32,7 +35,18 @@ use std::cell::RefCell;
 use std::path::Path;
 
 /// Format N is what the first N of these make. A released one never changes.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+macro_rules! migrations {
+    ($engine:literal) => {
+        &[
+            include_str!("migrations/1.sql"),
+            include_str!("migrations/2.sql"),
+            concat!(
+                include_str!("migrations/3.sql"),
+                include_str!(concat!("migrations/3-", $engine, ".sql"))
+            ),
+        ]
+    };
+}
 
 pub struct Store {
     engine: Box<dyn Engine>,
@@ -66,11 +80,11 @@ fn json(record: &impl Serialize) -> Result<String> {
 
 impl Store {
     pub fn sqlite(path: &Path) -> Result<Self> {
-        Ok(Self::new(sqlite::Sqlite::open(path, MIGRATIONS)?))
+        Ok(Self::new(sqlite::Sqlite::open(path, migrations!("sqlite"))?))
     }
 
     pub fn postgres(server: &Postgres) -> Result<Self> {
-        Ok(Self::new(server.open(MIGRATIONS)?))
+        Ok(Self::new(server.open(migrations!("postgres"))?))
     }
 
     fn new(engine: impl Engine + 'static) -> Self {

@@ -54,11 +54,13 @@ impl Store {
             Some(open) => format!(" AND open = {}", u8::from(open)),
             None => String::new(),
         };
-        let tail = format!("ORDER BY number {order} LIMIT ?2");
+        // Settled requests are listed in the order of their answers.
+        let is_by_answer = T::TABLE == Request::TABLE && query.open == Some(false);
+        let place = if is_by_answer { "settled" } else { "number" };
+        let tail = format!("ORDER BY place {order} LIMIT ?2");
         let part = |seen: &str| {
             format!(
-                "SELECT number, body FROM (SELECT number, body FROM {}
-                WHERE number {beyond} ?1 AND {session}{open} AND {seen} {tail}) AS part",
+                "SELECT place, body FROM (SELECT {place} AS place, body FROM {} WHERE {place} {beyond} ?1 AND {session}{open} AND {seen} {tail}) AS part",
                 T::TABLE
             )
         };
@@ -76,7 +78,7 @@ impl Store {
             ),
         };
         self.all(
-            &format!("SELECT '[' || number || ',' || body || ']' FROM ({parts}) AS parts {tail}"),
+            &format!("SELECT '[' || place || ',' || body || ']' FROM ({parts}) AS parts {tail}"),
             values![
                 query.after.unwrap_or(start),
                 u64::from(query.limit),

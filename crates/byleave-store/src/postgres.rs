@@ -1,6 +1,6 @@
 //! The shared engine: any number of brokers, in the schema `byleave` of one database.
 
-use crate::engine::{Engine, Value};
+use crate::engine::{Engine, TermIndex, Value};
 use crate::{Durability, failure, newer};
 use byleave_core::{Code, Context, Failure, Result, Timestamp};
 use postgres::fallible_iterator::FallibleIterator;
@@ -249,6 +249,15 @@ impl Engine for Connection {
 
     fn locks_rows(&self) -> bool {
         true
+    }
+
+    fn term_index(&self) -> &'static TermIndex {
+        &TermIndex {
+            put: "UPDATE activity_texts SET terms = string_to_array(?2, ' ') WHERE number = ?1",
+            tables: "activity_texts",
+            number: "number",
+            has_all: "terms @> string_to_array(?1, ' ')",
+        }
     }
 
     fn lock_name(&self, name: &str) -> Result<()> {

@@ -23,6 +23,11 @@ const ADD_REQUEST: &str =
     "INSERT INTO requests (id, owner, session, turn, call, broker, open, expires, at, body)
     VALUES (?1, ?2, ?3, ?4, ?5, ?6, 1, ?7, ?8, ?9)";
 
+/// The number tells apart those that are settled in one millisecond, so that no page loses any.
+const SETTLE: &str =
+    "UPDATE requests SET open = 0, body = ?2, settled = ?3 * 1000000 + number % 1000000
+    WHERE id = ?1 AND open = 1";
+
 impl Store {
     pub fn request(&self, id: &str) -> Result<Option<Request>> {
         self.one("SELECT body FROM requests WHERE id = ?1", values![id])
@@ -88,8 +93,8 @@ impl Store {
     pub fn settle_request(&self, request: &Request) -> Result<()> {
         self.note(Topic::Request, &request.id, &request.session, request.state.name());
         self.guarded(
-            "UPDATE requests SET open = 0, body = ?2 WHERE id = ?1 AND open = 1",
-            values![&request.id, &json(request)?],
+            SETTLE,
+            values![&request.id, &json(request)?, request.settled_at.unwrap_or(request.created_at)],
         )?;
         self.write("DELETE FROM asks WHERE request = ?1", values![&request.id])
     }
@@ -109,6 +114,14 @@ impl Store {
     pub fn mark_pushed(&self, request: &str) -> Result<bool> {
         let statement = "UPDATE requests SET pushed = 1 WHERE id = ?1 AND open = 1 AND pushed = 0";
         Ok(self.engine.write(statement, values![request])? == 1)
+    }
+
+    /// Lets the session's waiting requests be pushed once more.
+    pub fn mark_unpushed(&self, session: &str) -> Result<()> {
+        self.write(
+            "UPDATE requests SET pushed = 0 WHERE open = 1 AND session = ?1",
+            values![session],
+        )
     }
 
     pub fn add_grant(&self, grant: &Grant) -> Result<()> {

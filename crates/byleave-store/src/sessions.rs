@@ -31,6 +31,11 @@ impl Store {
         self.all("SELECT body FROM sessions WHERE name = ?1 AND owner = ?2", values![name, owner])
     }
 
+    /// Of any owner.
+    pub fn all_sessions_named(&self, name: &str) -> Result<Vec<Session>> {
+        self.all("SELECT body FROM sessions WHERE name = ?1", values![name])
+    }
+
     /// The most recently changed first, without the finished sessions of one command.
     pub fn recent_sessions(&self, limit: u64) -> Result<Vec<Session>> {
         self.all(RECENT, values![limit])
@@ -73,6 +78,7 @@ impl Store {
 
     pub fn share(&self, session: &Session, user: &str, is_given: bool) -> Result<()> {
         self.note(Topic::Session, &session.id, &session.id, session.mode.name());
+        self.note(Topic::User, user, &session.id, if is_given { "given" } else { "taken_back" });
         let statement = if is_given {
             "INSERT INTO shares VALUES (?1, ?2) ON CONFLICT DO NOTHING"
         } else {

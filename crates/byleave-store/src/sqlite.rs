@@ -1,6 +1,6 @@
 //! The default engine: one file, used by one broker.
 
-use crate::engine::{Engine, Value};
+use crate::engine::{Engine, TermIndex, Value};
 use crate::{Durability, failure, newer};
 use byleave_core::{Context, Failure, Result, Timestamp};
 use rusqlite::config::DbConfig;
@@ -130,6 +130,15 @@ impl Engine for Sqlite {
 
     fn locks_rows(&self) -> bool {
         false
+    }
+
+    fn term_index(&self) -> &'static TermIndex {
+        &TermIndex {
+            put: "INSERT OR REPLACE INTO activity_terms (rowid, terms) VALUES (?1, ?2)",
+            tables: "activity_terms CROSS JOIN activity_texts ON number = activity_terms.rowid",
+            number: "activity_terms.rowid",
+            has_all: "activity_terms MATCH ?1",
+        }
     }
 
     fn lock_name(&self, _: &str) -> Result<()> {

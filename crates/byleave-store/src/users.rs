@@ -3,6 +3,7 @@
 use crate::engine::values;
 use crate::{Store, json};
 use byleave_core::Result;
+use byleave_core::event::Topic;
 use byleave_core::user::{Token, User};
 
 impl Store {
@@ -15,6 +16,7 @@ impl Store {
     }
 
     pub fn put_user(&self, user: &User) -> Result<()> {
+        self.note(Topic::User, &user.name, "", user.role.name());
         self.guarded(
             "INSERT INTO users VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET body = ?2",
             values![&user.name, &json(user)?],
@@ -43,7 +45,8 @@ impl Store {
         )
     }
 
-    pub fn remove_token(&self, id: &str) -> Result<()> {
-        self.guarded("DELETE FROM tokens WHERE id = ?1", values![id])
+    pub fn remove_token(&self, token: &Token) -> Result<()> {
+        self.note(Topic::User, &token.user, "", "tokens");
+        self.guarded("DELETE FROM tokens WHERE id = ?1", values![&token.id])
     }
 }

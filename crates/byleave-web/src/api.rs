@@ -1,10 +1,15 @@
 //! `/api/v1`. What is here is promised to every later release, so each reply is a type of this module's own.
 
 mod actions;
+mod activity;
+mod changes;
+mod devices;
+mod events;
 mod history;
 mod jobs;
 mod ports;
 mod requests;
+mod rules;
 mod sessions;
 
 use crate::app::Shared;
@@ -49,7 +54,12 @@ pub(crate) fn router() -> Router<Shared> {
         .merge(requests::routes())
         .merge(jobs::routes())
         .merge(ports::routes())
+        .merge(rules::routes())
         .merge(history::routes())
+        .merge(activity::routes())
+        .merge(changes::routes())
+        .merge(devices::routes())
+        .merge(events::routes())
         .split_for_parts();
     document
         .components
@@ -68,14 +78,19 @@ impl<T: DeserializeOwned> FromRequest<Shared> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &Shared) -> Reply<Self> {
-        let read = tokio::time::timeout(
-            Duration::from_secs(60),
-            axum::body::to_bytes(request.into_body(), MAX_BODY),
-        )
-        .await;
-        let bytes = read
+        Self::read(request, MAX_BODY).await
+    }
+}
+
+impl<T: DeserializeOwned> Body<T> {
+    async fn read(request: Request, most: usize) -> Reply<Self> {
+        let read = axum::body::to_bytes(request.into_body(), most);
+        let bytes = tokio::time::timeout(Duration::from_secs(60), read)
+            .await
             .map_err(|_| Problem::new(Code::Invalid, "the body did not arrive within a minute"))?
-            .map_err(|_| Problem::new(Code::TooLarge, "a body can have 8 MiB"))?;
+            .map_err(|_| {
+                Problem::new(Code::TooLarge, format!("this body can have {} KiB", most >> 10))
+            })?;
         serde_json::from_slice(&bytes)
             .map(Self)
             .map_err(|error| Problem::new(Code::Invalid, format!("cannot read the body: {error}")))
@@ -103,27 +118,39 @@ enum Order {
 }
 
 impl Paging {
-    /// Asks for one more than the limit, which shows whether there is another page.
     fn query(&self, order: Order) -> Reply<Query> {
-        match self.limit.unwrap_or(100) {
-            limit @ 1..=MAX_PAGE => Ok(Query {
-                session: self.session.clone(),
-                open: self.open,
-                oldest_first: order == Order::OldestFirst,
-                after: self.after,
-                limit: limit + 1,
-            }),
-            _ => Err(Problem::new(Code::Invalid, format!("`limit` is 1 to {MAX_PAGE}"))),
-        }
+        Ok(Query {
+            session: self.session.clone(),
+            open: self.open,
+            oldest_first: order == Order::OldestFirst,
+            after: self.after,
+            limit: to_fetch(self.limit)?,
+        })
     }
 }
 
-fn listed<T, Shown: From<T> + Serialize>(query: &Query, mut page: Page<T>) -> Response {
-    let limit = query.limit as usize - 1;
+/// One more than the limit, which shows whether there is another page.
+fn to_fetch(limit: Option<u32>) -> Reply<u32> {
+    match limit.unwrap_or(100) {
+        limit @ 1..=MAX_PAGE => Ok(limit + 1),
+        _ => Err(Problem::new(Code::Invalid, format!("`limit` is 1 to {MAX_PAGE}"))),
+    }
+}
+
+fn listed<T, Shown: From<T> + Serialize>(query: &Query, page: Page<T>) -> Response {
+    let mut kept = url::form_urlencoded::Serializer::new(String::new());
+    kept.extend_pairs(query.session.iter().map(|session| ("session", session)));
+    kept.extend_pairs(query.open.map(|open| ("open", open.to_string())));
+    paged::<T, Shown>(&kept.finish(), query.limit, page)
+}
+
+/// `kept` is the query that the next page has too. `fetched` is one more than a page has.
+fn paged<T, Shown: From<T> + Serialize>(kept: &str, fetched: u32, mut page: Page<T>) -> Response {
+    let limit = fetched as usize - 1;
     let next = (page.len() > limit).then(|| {
         let mut next = url::form_urlencoded::Serializer::new(String::new());
-        next.extend_pairs(query.session.iter().map(|session| ("session", session)));
-        next.extend_pairs(query.open.map(|open| ("open", open.to_string())));
+        let pairs = url::form_urlencoded::parse(kept.as_bytes());
+        next.extend_pairs(pairs.filter(|(name, _)| name != "limit" && name != "after"));
         next.extend_pairs([("limit", limit.to_string()), ("after", page[limit - 1].0.to_string())]);
         HeaderValue::try_from(format!("<?{}>; rel=\"next\"", next.finish()))
     });
@@ -146,11 +173,22 @@ struct Me {
     role: String,
     /// Whether this is `byleave web`, on which a job's ports can be opened.
     can_open_ports: bool,
+    /// Whether this is `byleave web`, on which a session's changes can be read and undone.
+    can_undo: bool,
+    /// What the history calls this person.
+    person: String,
 }
 
 /// Whose token this is.
 #[utoipa::path(get, path = "/me", responses((status = OK, body = Me), Problem))]
 async fn me(link: Link) -> Json<Me> {
-    let can_open_ports = link.can_open_ports();
-    Json(Me { name: link.user.name, role: link.user.role.to_string(), can_open_ports })
+    let is_personal = link.is_personal();
+    let person = byleave_host::home::login_name().filter(|_| is_personal);
+    Json(Me {
+        person: person.unwrap_or_else(|| link.user.name.clone()),
+        name: link.user.name,
+        role: link.user.role.to_string(),
+        can_open_ports: is_personal,
+        can_undo: is_personal,
+    })
 }

@@ -90,3 +90,8 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
         None => false,
     }
 }
+
+/// `url` is the tray's. The code is in the fragment, so that no proxy logs it and no preview of the link spends it.
+pub fn pairing_link(url: &str, code: &str) -> String {
+    format!("{url}#pair={code}")
+}

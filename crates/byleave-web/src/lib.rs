@@ -17,6 +17,6 @@ mod server;
 mod tray;
 
 pub use assess::{Assess, Description};
-pub use config::{Audience, Config};
+pub use config::{Audience, Config, pairing_link};
 pub use push_target::PushTarget;
 pub use server::serve;

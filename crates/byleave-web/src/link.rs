@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use byleave_core::text::digest;
 use byleave_core::user::User;
 use byleave_core::{Code, Context, Failure, Result};
-use byleave_protocol::call::{Call, SignIn, Whoami};
+use byleave_protocol::call::{Call, SignIn, SignInDevice, Whoami};
 use byleave_protocol::{Client, decode, encode, lost};
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -68,8 +68,8 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// A port opens on the server's own loopback, which on a team's server is none of its users' business.
-    pub fn can_open_ports(&self) -> bool {
+    /// A team's server keeps its own loopback and files from its users.
+    pub fn is_personal(&self) -> bool {
         matches!(self.app.config.audience, Audience::Personal { .. })
     }
 
@@ -92,16 +92,16 @@ impl Link {
 async fn sign_in(app: &Shared, token: Option<&str>) -> Result<(Connection, User)> {
     let refused = |why| Failure::refusal(why).code(Code::Unauthorized);
     let token = token.ok_or_else(|| refused("the call has no `Authorization: Bearer` header"))?;
-    // The file is read each time, so that a new token counts at once. Comparing digests keeps the time uninformative.
-    if let Audience::Personal { token_file, .. } = &app.config.audience
-        && !std::fs::read_to_string(token_file)
-            .is_ok_and(|own| !token.is_empty() && digest(own.trim()) == digest(token))
-    {
-        return Err(refused("the token is not the one that `byleave web` printed"));
-    }
     let mut connection = Connection::open(app).await?;
-    let user = match app.config.audience {
-        Audience::Personal { .. } => connection.call(&Whoami {}).await,
+    let user = match &app.config.audience {
+        // The file is read each time, so that a new token counts at once. Comparing digests keeps the time uninformative.
+        Audience::Personal { token_file, .. }
+            if std::fs::read_to_string(token_file)
+                .is_ok_and(|own| !token.is_empty() && digest(own.trim()) == digest(token)) =>
+        {
+            connection.call(&Whoami {}).await
+        }
+        Audience::Personal { .. } => connection.call(&SignInDevice { token: token.into() }).await,
         Audience::Team { .. } => connection.call(&SignIn { token: token.into() }).await,
     }?;
     Ok((connection, user))

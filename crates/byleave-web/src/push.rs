@@ -3,11 +3,12 @@
 use crate::app::Shared;
 use crate::config::Audience;
 use crate::push_target::PushTarget;
-use byleave_core::event::Topic;
+use byleave_core::event::{Event, Topic};
+use byleave_core::page::Query;
 use byleave_core::request::RequestState;
 use byleave_core::{Context, Result};
 use byleave_protocol::Client;
-use byleave_protocol::call::{Events, Push, Serve, Users};
+use byleave_protocol::call::{Events, ListRequests, Push, Serve, Users};
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
@@ -53,6 +54,24 @@ fn connect(app: &Shared) -> Result<Client> {
     Ok(client)
 }
 
+/// A request that is raised, or those that wait in a session that is given to a user.
+fn to_push(client: &Client, event: &Event) -> Result<Vec<Push>> {
+    Ok(match (event.topic, event.state.as_str()) {
+        (Topic::Request, state) if state == RequestState::Waiting.name() => {
+            vec![Push { request: event.id.clone().into(), only_to: None }]
+        }
+        (Topic::User, "given") => {
+            let query =
+                Query { session: Some(event.session.clone()), ..Query::open(MAX_QUEUED as u32) };
+            let waiting = client.call(&ListRequests { query })?.into_iter();
+            waiting
+                .map(|(_, it)| Push { request: it.id, only_to: Some(event.id.clone()) })
+                .collect()
+        }
+        _ => Vec::new(),
+    })
+}
+
 fn follow(
     app: &Shared,
     client: &Client,
@@ -62,31 +81,33 @@ fn follow(
     let is_team = matches!(app.config.audience, Audience::Team { .. });
     loop {
         let batch = client.call(&Events { after: Some(*after), seconds: 100 })?;
-        let mut raised = batch
-            .events
-            .iter()
-            .filter(|(_, event)| {
-                event.topic == Topic::Request && event.state == RequestState::Waiting.name()
-            })
-            .peekable();
+        let mut raised = Vec::new();
+        for (_, event) in &batch.events {
+            raised.extend(to_push(client, event)?);
+        }
         // An instance with nobody to tell must not take the request from one that has.
-        let has_targets = raised.peek().is_some()
+        let has_targets = !raised.is_empty()
             && (!app.config.push.is_empty()
                 || (is_team && client.call(&Users {})?.0.iter().any(|user| user.push.is_some())));
         if !has_targets {
             *after = batch.last;
             continue;
         }
-        for (_, event) in raised {
-            let Some(own) = client.call(&Push { request: event.id.clone().into() })? else {
+        for push in raised {
+            let Some(own) = client.call(&push)? else {
                 continue;
             };
             let own = own
                 .iter()
                 .filter_map(|target| target.parse().ok())
                 .filter(|target| is_team && !app.config.push.contains(target));
-            for target in own.chain(app.config.push.iter().cloned()) {
-                if queue.try_send((target, format!("{}#request={}", app.url, event.id))).is_err() {
+            // Those of the whole server were told when the request was raised.
+            let everyones = app.config.push.iter().filter(|_| push.only_to.is_none()).cloned();
+            for target in own.chain(everyones) {
+                if queue
+                    .try_send((target, format!("{}#request={}", app.url, push.request)))
+                    .is_err()
+                {
                     tracing::warn!(
                         "a push was dropped, because {MAX_QUEUED} are waiting to be sent"
                     );

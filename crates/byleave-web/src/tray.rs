@@ -17,14 +17,14 @@ macro_rules! embedded {
 
 const FILES: &[(&str, &str, &str)] = embedded! {
     "image/svg+xml": ["icon.svg"],
-    "text/css; charset=utf-8": ["layout.css", "request.css", "theme.css"],
+    "text/css; charset=utf-8": ["history.css", "layout.css", "request.css", "theme.css"],
     "text/javascript; charset=utf-8": [
-        "account.js", "action.js", "api.js", "clock.js", "dialog.js", "dom.js", "events.js",
-        "exhibit.js", "fields.js", "frame.js", "guard.js", "help.js", "highlight.js", "history.js",
-        "inbox.js", "jobs.js", "list.js", "listing.js", "main.js", "message.js", "mode.js",
-        "notice.js", "outcome.js", "output.js", "pace.js", "pager.js", "parts.js", "ports.js",
-        "prompt.js", "reports.js", "rules.js", "scope.js", "seal.js", "sessions.js", "sheet.js",
-        "text.js", "token.js", "typing.js", "words.js",
+        "account.js", "action.js", "activity.js", "api.js", "arrangement.js", "changes.js", "clock.js", "colours.js",
+        "details.js", "devices.js", "dialog.js", "dom.js", "events.js", "exhibit.js", "fields.js", "frame.js",
+        "guard.js", "help.js", "highlight.js", "history.js", "inbox.js", "jobs.js", "list.js", "listing.js",
+        "main.js", "message.js", "mode.js", "notice.js", "outcome.js", "output.js", "pace.js", "pager.js", "parts.js",
+        "ports.js", "prompt.js", "reports.js", "rows.js", "rules.js", "scope.js", "seal.js", "sessions.js",
+        "sheet.js", "story.js", "text.js", "token.js", "typing.js", "words.js",
     ],
 };
 

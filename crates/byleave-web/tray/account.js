@@ -8,7 +8,7 @@ import { isKept, keep, signOut, token } from "./token.js";
 /** @import { Me } from "./types.js" */
 
 const KEEP = "Stay signed in on this device";
-const REFUSED = "The server does not accept that token. It may be mistyped, revoked or replaced.";
+export const REFUSED = "The server does not accept that token. It may be mistyped, revoked or replaced.";
 const ROLES = {
   agent: "This token can look, but cannot answer requests.",
   approver: "This token can answer requests and change modes.",
@@ -17,13 +17,13 @@ const ROLES = {
 
 /**
  * Shows the form until the server has accepted a token.
- * @param {boolean} wasRefused
+ * @param {string | undefined} failure Why the person is not signed in, if they have tried.
  * @returns {Promise<void>}
  */
-export function signIn(wasRefused) {
+export function signIn(failure) {
   const secret = el("input", { type: "password", required: true, autocomplete: "current-password" });
   const onDevice = el("input", { type: "checkbox" });
-  const problem = el("p", { class: "alert", role: "alert" }, wasRefused && REFUSED);
+  const problem = el("p", { class: "alert", role: "alert" }, failure);
   const form = el(
     "form",
     { class: "card sign-in" },
@@ -52,14 +52,19 @@ export function signIn(wasRefused) {
   });
 }
 
-/** @param {Me} me */
-export function showAccount({ name, role }) {
+/**
+ * @param {Me} me
+ * @param {{element: HTMLElement, refresh: () => unknown}} devices
+ */
+export function showAccount({ person, role }, devices) {
+  devices.refresh();
   const onDevice = el("input", { type: "checkbox", checked: isKept() });
   onDevice.addEventListener("change", () => keep(token() ?? "", onDevice.checked));
   const dialog = open(
     "Account",
-    el("p", {}, "Signed in as ", el("strong", {}, name), `, ${role}. ${ROLES[role]}`),
+    el("p", {}, "Signed in as ", el("strong", {}, person), `, ${role}. ${ROLES[role]}`),
     el("label", { class: "check" }, onDevice, KEEP),
+    role !== "agent" && devices.element,
     el("div", { class: "actions" }, button({}, signOut, "Sign out"), button({}, () => dialog.close(), "Close")),
   );
 }

@@ -31,6 +31,10 @@ export function part(effect) {
       return effect.text;
     case "connect":
       return `${effect.domain}:${effect.port}`;
+    case "server_need": {
+      const definition = effect.projects_definition === null ? "" : `project-${effect.projects_definition}:`;
+      return `byleave:server:${definition}${effect.server}:${effect.need}`;
+    }
     case "submit":
       return "byleave:submit";
     case "question":
@@ -107,6 +111,7 @@ export function title(action) {
     if (effect.kind === "push") return escape(`${pushVerb(action.effects)} ${effect.remote}`);
     if (effect.kind === "api_call") return escape(`Use ${effect.credential} to change something at ${effect.domain}`);
     if (effect.kind === "tool" || effect.kind === "talk") return escape(`Use tool ${effect.tool}`);
+    if (effect.kind === "server_need") return escape(`Start the MCP server ${effect.server}`);
     if (effect.kind === "search") return "Search the web";
   }
   return "Answer the agent's question";

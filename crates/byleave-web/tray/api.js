@@ -5,6 +5,7 @@ import { sentence } from "./text.js";
 import { drop, token } from "./token.js";
 
 const PATIENCE_MS = 60_000;
+export const NO_ANSWER = "The server did not answer.";
 
 /** The server's own no. Any other error leaves it unknown what the server did. */
 export class Problem extends Error {
@@ -25,7 +26,7 @@ export function isProblem(error, code) {
 
 /** @param {unknown} error From a call. */
 export function explain(error) {
-  return error instanceof Problem ? sentence(error.message) : "The server did not answer.";
+  return error instanceof Problem ? sentence(error.message) : NO_ANSWER;
 }
 
 /**
@@ -83,6 +84,16 @@ export async function page(path) {
   const response = await send(path);
   const query = /^<(\?[^>]*)>/.exec(response.headers.get("link") ?? "")?.[1];
   return { items: await response.json(), next: query && `${path.split("?")[0]}${query}` };
+}
+
+/**
+ * A path with a query. What is empty is left out.
+ * @param {string} path
+ * @param {Record<string, string | number | null | undefined>} query
+ */
+export function withQuery(path, query) {
+  const given = Object.entries(query).flatMap(([name, value]) => (value ? [[name, String(value)]] : []));
+  return `${path}?${new URLSearchParams(given)}`;
 }
 
 /**

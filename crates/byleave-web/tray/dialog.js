@@ -17,11 +17,25 @@ export const STAY_OPEN = Symbol("stay open");
  * @param {Child[]} children
  */
 export function open(title, ...children) {
-  const heading = el("h2", { id: "dialog-title", tabindex: "-1" }, title);
-  const dialog = el("dialog", { "aria-labelledby": "dialog-title" }, heading, ...children);
+  const dialog = el("dialog", { "aria-label": title }, el("h2", { tabindex: "-1" }, title), ...children);
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);
   dialog.showModal();
+  return dialog;
+}
+
+/**
+ * A dialog that fills the screen. It looks like a page of its own, so the browser's Back closes it.
+ * @param {string} title
+ * @param {Child[]} children
+ */
+export function openWhole(title, ...children) {
+  const dialog = open(title, ...children);
+  dialog.classList.add("whole");
+  history.pushState(null, "");
+  const isOpen = new AbortController();
+  addEventListener("popstate", () => dialog.close(), { signal: isOpen.signal });
+  dialog.addEventListener("close", () => isOpen.abort());
   return dialog;
 }
 

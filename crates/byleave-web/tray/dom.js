@@ -49,6 +49,23 @@ export function cap(key) {
   return el("kbd", { class: "cap", "aria-hidden": "true" }, key);
 }
 
+/**
+ * A link to another of the tray's screens.
+ * @param {Record<string, string>} fragment
+ * @param {Child[]} children
+ */
+export function link(fragment, ...children) {
+  return el("a", { href: `#${new URLSearchParams(fragment)}` }, ...children);
+}
+
+/**
+ * @param {string} label
+ * @param {[value: string, text: string][]} choices
+ */
+export function select(label, choices) {
+  return el("select", { "aria-label": label }, ...choices.map(([value, text]) => el("option", { value }, text)));
+}
+
 /** @param {string} id Of an element in index.html. */
 export function byId(id) {
   const element = document.getElementById(id);
@@ -58,5 +75,5 @@ export function byId(id) {
 
 /** @param {Event} event */
 export function isTyping({ target }) {
-  return target instanceof Element && target.matches("textarea, input:not([type=radio], [type=checkbox])");
+  return target instanceof Element && target.matches("textarea, select, input:not([type=radio], [type=checkbox])");
 }

@@ -1,6 +1,8 @@
 // What stands around the views: tabs, the attention count, the state of the connection, and the keys.
 
 import { showAccount } from "./account.js";
+import { call } from "./api.js";
+import { devices } from "./devices.js";
 import { byId, fill, isTyping } from "./dom.js";
 import { follow } from "./events.js";
 import { showKeys } from "./help.js";
@@ -9,6 +11,8 @@ import { Inbox } from "./inbox.js";
 import { Jobs } from "./jobs.js";
 import { rules } from "./rules.js";
 import { sessions } from "./sessions.js";
+import { baseName } from "./text.js";
+import { hasSecretInAddress } from "./token.js";
 import { PAUSE_MS, Typing } from "./typing.js";
 
 /** @import { Me, View } from "./types.js" */
@@ -25,16 +29,16 @@ export function start(me) {
       fill(byId("waiting-text"), count === 1 ? "1 request waits" : `${shown} requests wait`);
       remind();
     },
-    arrived: ({ agent, title }) => fill(byId("announcer"), `New request from ${agent}: ${title}`),
+    arrived: ({ agent, project, title }) => fill(byId("announcer"), `New request from ${agent} in ${baseName(project)}: ${title}`),
     opened() {
       if (tab === "inbox") address();
       remind();
     },
   });
   const typing = new Typing({ hold: () => inbox.hold(PAUSE_MS), showsEnded: () => tab === "inbox" && inbox.showsEnded });
-  const jobs = new Jobs(me);
+  const [jobs, paired] = [new Jobs(me), devices()];
   /** @type {Map<string, View>} */
-  const views = new Map(Object.entries({ inbox, sessions: sessions(me), jobs, rules: rules(me), history: historyView() }));
+  const views = new Map(Object.entries({ inbox, sessions: sessions(me), jobs, rules: rules(me), history: historyView(me) }));
 
   /** So that a reload comes back to the same request, and never to another in its place. */
   function address() {
@@ -47,24 +51,34 @@ export function start(me) {
   }
 
   function route() {
+    // main.js loads the page again for these, and has to find them in the address.
+    if (hasSecretInAddress()) return;
     const fragment = new URLSearchParams(location.hash.slice(1));
-    const [request, job] = [fragment.get("request"), fragment.get("job")];
-    const wanted = job ? "jobs" : ([...fragment.keys()].find((name) => views.has(name)) ?? "inbox");
-    document.querySelector("dialog")?.close();
+    const request = fragment.get("request");
+    // `#job=ID` is under the tab `#jobs`.
+    const named = [...fragment.keys()].flatMap((name) => [name, `${name}s`]);
+    const wanted = named.find((name) => views.has(name)) ?? "inbox";
+    for (const dialog of document.querySelectorAll("dialog")) dialog.close();
     if (wanted !== tab) {
       tab = wanted;
       fill(byId("view"), views.get(tab)?.element);
       for (const link of byId("tabs").querySelectorAll("a")) {
         link.setAttribute("aria-current", link.hash === `#${tab}` ? "page" : "false");
       }
-      // Only the inbox follows events while it is out of sight.
       if (tab === "inbox") inbox.hold();
-      else views.get(tab)?.changed({ topic: "reset" });
       remind();
     }
-    if (job) jobs.open(job);
-    else if (request) inbox.open(request.toLowerCase());
+    views.get(tab)?.show?.(fragment);
+    // Only the inbox follows events while it is out of sight.
+    if (tab !== "inbox") views.get(tab)?.changed({ topic: "reset" });
+    if (request) inbox.open(request.toLowerCase());
     if (tab === "inbox") address();
+  }
+
+  /** Every screen depends on the role, so a new one loads the page again. */
+  async function followAccount() {
+    if (paired.element.isConnected) paired.refresh();
+    if ((await call("/me")).role !== me.role) location.reload();
   }
 
   function next() {
@@ -107,7 +121,7 @@ export function start(me) {
   byId("notice").addEventListener("click", () => inbox.hold());
   byId("next").addEventListener("click", next);
   byId("keys").addEventListener("click", showKeys);
-  byId("account").addEventListener("click", () => showAccount(me));
+  byId("account").addEventListener("click", () => showAccount(me, paired));
   byId("tabs").hidden = byId("user").hidden = false;
 
   route();
@@ -115,9 +129,13 @@ export function start(me) {
   inbox.changed({ topic: "reset" });
   follow(
     (change) => {
+      if (change.topic === "user") followAccount().catch(console.warn);
       inbox.changed(change);
       if (tab !== "inbox") views.get(tab)?.changed(change);
     },
-    (isConnected) => (byId("offline").hidden = isConnected),
+    (isConnected) => {
+      if (isConnected && !byId("offline").hidden) inbox.reconnected();
+      byId("offline").hidden = isConnected;
+    },
   );
 }

@@ -12,6 +12,7 @@ const KEYS = [
   ["← →", "Move among the choices; Enter picks one"],
   ["n", "Next waiting request"],
   ["j k", "Down and up the list"],
+  ["/", "Filter the requests, or search the history"],
   ["f", "Full view: Home, End, and / to search"],
   ["m", "Change the mode of the request's session"],
   ["x", "Cancel the open job"],

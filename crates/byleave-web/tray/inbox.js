@@ -1,35 +1,27 @@
 // The waiting requests, above the settled ones, and the one that is open.
 
 import { at, find, page } from "./api.js";
+import { Arrangement } from "./arrangement.js";
 import { countdown, moment } from "./clock.js";
-import { button, el, fill } from "./dom.js";
+import { button, el, fill, link } from "./dom.js";
 import { GUARD_MS } from "./guard.js";
 import { List, markCurrent, neighbour, revealCurrent } from "./list.js";
 import { notify } from "./notice.js";
 import { drawOutcome, stateBadge } from "./outcome.js";
 import { paced } from "./pace.js";
-import { blank, meta, place } from "./parts.js";
+import { blank, firstStep, meta, place, whose } from "./parts.js";
 import { Prompt } from "./prompt.js";
 import { Reports } from "./reports.js";
 import { shorten } from "./text.js";
+import { PAUSE_MS } from "./typing.js";
 import { ending } from "./words.js";
 
 /** @import { Answer, Change, Me, Request } from "./types.js" */
 
-/** One page, so that the count is exact up to "99+". */
-const WAITING = "/requests?limit=99";
+/** One page, so that a filter sees nearly all that anyone has waiting. */
+const WAITING = "/requests?limit=500";
 /** When one request takes another's place, a key for the old one may still be on its way. */
 const REPLACED_MS = 700;
-
-/**
- * Whether one request stands below another in the list, or would if both still waited.
- * @param {Request} request
- * @param {Request} other
- */
-function isBelow(request, other) {
-  // Without their Z, these times sort as text, and keep the digits that a Date drops.
-  return request.id !== other.id && request.created_at.slice(0, -1) >= other.created_at.slice(0, -1);
-}
 
 /** Only the person's own move, or their answer, opens one request in the place of another. */
 export class Inbox {
@@ -48,11 +40,15 @@ export class Inbox {
   #known = null;
   #pane = el("div", { class: "pane" });
   #check = paced(() => this.#readOpen());
+  #arrangement = new Arrangement({ changed: () => this.#rearrange(), finished: () => this.#followFilter() });
   /** @type {List<Request>} */
   #waiting = new List({
     title: "Waiting",
     path: WAITING,
-    empty: "Nothing waits.",
+    empty: () => (this.#waiting.items.length > 0 ? "The filter hides all that wait." : "Nothing waits."),
+    controls: this.#arrangement.element,
+    arrange: (items) => this.#arrangement.arrange(items),
+    groupOf: (request) => this.#arrangement.groupOf(request),
     draw: (request) => this.#row(request),
     drawn: () => this.#listed(),
   });
@@ -97,11 +93,20 @@ export class Inbox {
   changed(change) {
     const { topic, id, state } = change;
     this.#reports.changed(change);
-    if (topic !== "request" && topic !== "claim" && topic !== "reset") return;
+    // A session that is given or taken back changes what this user can see.
+    const isAnything = topic === "reset" || topic === "user";
+    if (topic !== "request" && topic !== "claim" && !isAnything) return;
     if (topic !== "claim") this.#waiting.refresh();
     if (state === "waiting") return;
     this.#settled.refresh();
-    if (topic === "reset" || id === this.#id) this.#check();
+    if (isAnything || id === this.#id) this.#check();
+  }
+
+  /** Only the server can say whether an answer that got no reply has counted. */
+  async reconnected() {
+    const prompt = this.#prompt;
+    await this.#readOpen().catch(console.warn);
+    if (prompt === this.#prompt && !prompt?.isSending) prompt?.reconnected();
   }
 
   /**
@@ -114,6 +119,10 @@ export class Inbox {
 
   /** @param {KeyboardEvent} event */
   press(event) {
+    if (event.key === "/" && !event.ctrlKey && !event.metaKey) {
+      this.#arrangement.focusFilter();
+      return true;
+    }
     if (event.ctrlKey || event.metaKey || (event.key !== "j" && event.key !== "k")) {
       return this.#prompt?.press(event) ?? false;
     }
@@ -144,12 +153,30 @@ export class Inbox {
   }
 
   #candidates() {
+    return this.#arrangement.arrange(this.#stillWaiting());
+  }
+
+  #stillWaiting() {
     return this.#waiting.items.filter(({ id }) => !this.#gone.has(id));
+  }
+
+  #rearrange() {
+    this.#waiting.draw();
+    markCurrent(this.#lists, this.#id);
+  }
+
+  /** Opens the first request that a new filter shows, unless it shows the open one. */
+  #followFilter() {
+    const [first] = this.#candidates();
+    if (first && !this.#candidates().some(({ id }) => id === this.#id)) this.open(first.id);
+    this.#focus();
+    // The slash may have been part of a sentence, which goes on.
+    this.hold(PAUSE_MS);
   }
 
   #below() {
     const shown = this.#shown;
-    return shown ? this.#candidates().find((request) => isBelow(request, shown)) : undefined;
+    return shown ? this.#candidates().find((request) => this.#arrangement.isBelow(request, shown)) : undefined;
   }
 
   #focus() {
@@ -158,19 +185,25 @@ export class Inbox {
 
   /** @param {Request} request */
   #row(request) {
-    const { id, title, summary, agent, state, confinement, created_at, expires_at } = request;
+    const { id, title, summary, state, confinement, created_at, settled_at, expires_at } = request;
     const waits = state === "waiting";
     return button(
-      { class: "row", "data-id": id },
+      { class: "row", "data-id": id, title: `${title}, request ${id}` },
       () => this.open(id),
-      el("span", { class: "top" }, el("strong", {}, title), waits ? place(confinement) : stateBadge(request)),
-      el("code", {}, shorten(summary, 72)),
-      meta(agent, waits ? countdown(expires_at) : moment(created_at)),
+      el(
+        "span",
+        { class: "top" },
+        el("code", {}, shorten(summary, 72)),
+        confinement === "host" && place(confinement),
+        !waits && stateBadge(request),
+      ),
+      meta(...whose(request, { isLinked: false })),
+      meta(!confinement && title, id, waits ? countdown(expires_at) : moment(settled_at ?? created_at)),
     );
   }
 
   async #listed() {
-    const waiting = this.#candidates();
+    const waiting = this.#stillWaiting();
     const known = this.#known;
     const fresh = known && this.#waiting.isAtStart ? waiting.find(({ id }) => !known.has(id)) : undefined;
     this.#known = new Set(this.#waiting.items.map(({ id }) => id));
@@ -189,7 +222,7 @@ export class Inbox {
     this.#isAnswered = false;
     const next = this.#below();
     if (next) this.#show(next, REPLACED_MS);
-    else if (this.#candidates().length === 0) this.#showEmpty();
+    else if (this.#stillWaiting().length === 0) this.#showEmpty();
   }
 
   /** For when nothing is open. */
@@ -201,7 +234,9 @@ export class Inbox {
 
   #showEmpty() {
     this.#pane.style.minHeight = "";
-    this.#put(undefined, blank("Nothing waits for you", "When an agent needs your leave, its request appears here."));
+    const review = link({ sessions: "" }, "See what your agents did");
+    const steps = ["When an agent needs your leave, its request appears here. ", firstStep(), " ", review, "."];
+    this.#put(undefined, blank("Nothing waits for you", ...steps));
   }
 
   /** Finds out whether the open request still waits, or what its approval has led to. */
@@ -234,7 +269,7 @@ export class Inbox {
    * @param {number} guardMs
    */
   #show(request, guardMs) {
-    if (request.state !== "waiting") return this.#put(request.id, drawOutcome(request), request);
+    if (request.state !== "waiting") return this.#put(request.id, drawOutcome(request, this.#me), request);
     this.#pane.style.minHeight = "";
     const prompt = new Prompt(request, this.#me, {
       answered: (settled, answer) => this.#answered(settled, answer),

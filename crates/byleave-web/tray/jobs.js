@@ -2,14 +2,14 @@
 
 import { at, call, find } from "./api.js";
 import { moment } from "./clock.js";
+import { drawSummary, drawWhole } from "./details.js";
 import { confirm } from "./dialog.js";
-import { button, cap, el, fill } from "./dom.js";
+import { button, cap, el, fill, link } from "./dom.js";
 import { List, markCurrent, neighbour } from "./list.js";
 import { notify } from "./notice.js";
-import { drawSummary } from "./outcome.js";
 import { output } from "./output.js";
 import { paced } from "./pace.js";
-import { badge, blank, meta, place } from "./parts.js";
+import { badge, blank, firstStep, meta, place, whose } from "./parts.js";
 import { fillPorts } from "./ports.js";
 import { shorten } from "./text.js";
 
@@ -65,8 +65,16 @@ export class Jobs {
     return true;
   }
 
+  /** @param {URLSearchParams} fragment */
+  show(fragment) {
+    const id = fragment.get("job") ?? this.#id;
+    if (id) this.open(id);
+  }
+
   /** @param {string} id */
   open(id) {
+    // So that a reload comes back to it.
+    if (this.element.isConnected) history.replaceState(null, "", `#${new URLSearchParams({ job: id })}`);
     if (id === this.#id) return;
     [this.#id, this.#job, this.#output] = [id, null, null];
     markCurrent(this.#lists, id);
@@ -92,6 +100,7 @@ export class Jobs {
         { class: "row", "data-id": id },
         () => choose(id),
         el("span", { class: "top" }, el("code", {}, shorten(summary, 60)), badge(state)),
+        meta(...whose(job, { isLinked: false })),
         meta(confinement === "host" ? place(confinement) : confinement, kind(job), ...listening.slice(0, 3), moment(created_at)),
       );
     }
@@ -103,7 +112,7 @@ export class Jobs {
     if (this.#id !== undefined) return;
     const [newest] = this.#open.items;
     if (newest) this.open(newest.id);
-    else fill(this.#pane, blank("Nothing is running", "A command shows here from its start to its exit."));
+    else fill(this.#pane, blank("Nothing is running", "A command shows here from its start to its exit. ", firstStep()));
   }
 
   async #read() {
@@ -117,7 +126,12 @@ export class Jobs {
     if (this.#job?.service !== job.service) this.#drawFrame(job);
     this.#job = job;
     const hadFocus = this.#tools.contains(document.activeElement);
-    fill(this.#about, meta(badge(job.state), place(job.confinement), moment(job.created_at), job.status !== null && `exit status ${job.status}`, job.reason));
+    const { request, state, status } = job;
+    fill(
+      this.#about,
+      meta(...whose(job, { isLinked: true }), request && link({ request }, `request ${request}`)),
+      meta(badge(state), place(job.confinement), moment(job.created_at), status !== null && `exit status ${status}`, job.reason),
+    );
     fill(this.#tools, canCancel(job) && button({ "aria-keyshortcuts": "x" }, () => this.#askCancel(), "Cancel job", cap("x")));
     fillPorts(this.#ports, job, this.#me);
     if (hadFocus) this.#heading.focus();
@@ -129,7 +143,7 @@ export class Jobs {
     fill(this.#heading, `${service ? "Service" : "Job"} ${id}`);
     const header = el("header", {}, el("div", {}, this.#heading, this.#about), this.#tools);
     const shown = this.#output?.element ?? el("p", { class: "note" }, "Its output goes to whoever started it. It is stored only for services and submitted code.");
-    const body = el("div", { class: "body" }, drawSummary(summary), this.#ports, el("h3", {}, "Output"), shown);
+    const body = el("div", { class: "body" }, drawWhole({ job: id }, summary, this.#me), this.#ports, el("h3", {}, "Output"), shown);
     fill(this.#pane, el("article", { class: "card", "aria-label": "The open job" }, header, body));
     this.#output?.refresh();
   }

@@ -1,46 +1,66 @@
 // A list from the API, one page at a time, which can be read again without losing the focus.
 
-import { explain, page } from "./api.js";
+import { Problem, explain, page } from "./api.js";
 import { button, el, fill } from "./dom.js";
 import { paced } from "./pace.js";
+import { Rows } from "./rows.js";
+
+/** @import { Child } from "./dom.js" */
+
+/** Asking again would get the same answer. */
+const FINAL = ["invalid", "not_found", "forbidden"];
 
 /** @template Item */
 export class List {
   /** @type {Item[]} */
   items = [];
   hasMore = false;
+
   /** The path of each page up to the one on screen. */
   #trail;
   /** @type {string | undefined} */
   #next;
-  /** @type {Map<string, HTMLElement>} By the item's JSON, so that an unchanged item keeps its element. */
-  #rows = new Map();
-  #list = el("ul", { class: "rows" });
+  /** The trail whose page is on screen. */
+  #shown = /** @type {string[] | undefined} */ (undefined);
+  #rows;
   #note = el("p", { class: "note" }, "Loading…");
+  #first = button({}, () => this.#turn(this.#trail.slice(0, 1)), "First page");
   #back = button({}, () => this.#turn(this.#trail.slice(0, -1)), "Previous page");
   #forward = button({}, () => this.#next && this.#turn([...this.#trail, this.#next]), "Next page");
-  #pages = el("div", { class: "pages", hidden: true }, this.#back, this.#forward);
+  #pages = el("div", { class: "pages", hidden: true }, this.#first, this.#back, this.#forward);
+  #position = el("span", { class: "badge warning", hidden: true });
   #options;
 
   /**
    * @param {object} options
    * @param {string} options.title
    * @param {string} options.path
-   * @param {string} options.empty
+   * @param {string | (() => Child)} options.empty
    * @param {(item: Item) => HTMLElement} options.draw
    * @param {() => unknown} [options.drawn]
+   * @param {HTMLElement} [options.controls] They stand between the heading and the rows.
+   * @param {(items: Item[]) => Item[]} [options.arrange] Chooses the items that are shown, and their order.
+   * @param {(item: Item) => string | undefined} [options.groupOf]
    */
   constructor(options) {
     this.#options = options;
     this.#trail = [options.path];
-    const { title } = options;
-    this.element = el("section", { class: "list", "aria-label": title }, el("h2", { tabindex: "-1" }, title));
-    this.element.append(el("div", { class: "card" }, this.#list, this.#note, this.#pages));
+    this.#rows = new Rows(options.draw);
+    const { title, controls } = options;
+    const heading = el("h2", { tabindex: "-1" }, title, " ", this.#position);
+    const card = el("div", { class: "card" }, this.#rows.element, this.#note, this.#pages);
+    this.element = el("section", { class: "list", "aria-label": title }, heading, controls, card);
     this.refresh = paced(() => this.#read());
   }
 
   get isAtStart() {
     return this.#trail.length === 1;
+  }
+
+  /** @param {string} path Lists this instead, from its start. */
+  goTo(path) {
+    if (path !== this.#trail[0] || !this.isAtStart) this.#trail = [path];
+    this.refresh();
   }
 
   /** @param {string[]} trail */
@@ -54,40 +74,49 @@ export class List {
   /** @returns {Promise<void>} */
   async #read() {
     const trail = this.#trail;
-    const { items, next } = await page(trail[trail.length - 1]).catch((error) => {
-      if (this.items.length === 0) fill(this.#note, `${explain(error)} Trying again…`);
+    let found;
+    try {
+      found = await page(trail[trail.length - 1]);
+    } catch (error) {
+      const isFinal = error instanceof Problem && FINAL.includes(error.code);
+      if (trail !== this.#shown) this.#take([], undefined);
+      if (this.items.length === 0) fill(this.#note, explain(error), !isFinal && " Trying again…");
+      if (isFinal) return;
       throw error;
-    });
-    if (trail !== this.#trail) return;
-    if (items.length === 0 && !this.isAtStart) {
+    }
+    if (trail !== this.#trail || (trail === this.#shown && this.#rows.isBeingRead)) return;
+    if (found.items.length === 0 && !this.isAtStart) {
       this.#trail = trail.slice(0, -1);
       return this.#read();
     }
-    [this.items, this.#next, this.hasMore] = [items, next, Boolean(next)];
-    this.#draw();
+    this.#shown = trail;
+    this.#take(found.items, found.next);
     await this.#options.drawn?.();
   }
 
-  #draw() {
-    const [before, focused] = [this.#rows, document.activeElement];
-    const hadFocus = this.#list.contains(focused);
-    this.#rows = new Map();
-    for (const item of this.items) {
-      let key = JSON.stringify(item);
-      while (this.#rows.has(key)) key += "+";
-      this.#rows.set(key, before.get(key) ?? el("li", {}, this.#options.draw(item)));
-    }
-    for (const [key, row] of before) if (!this.#rows.has(key)) row.remove();
-    [...this.#rows.values()].forEach((row, index) => {
-      if (this.#list.children[index] !== row) this.#list.insertBefore(row, this.#list.children[index] ?? null);
-    });
-    if (hadFocus && !this.#list.contains(document.activeElement)) {
-      const twin = this.#list.querySelector(`[data-id="${CSS.escape(focused?.getAttribute("data-id") ?? "")}"]`);
+  /**
+   * @param {Item[]} items
+   * @param {string | undefined} next
+   */
+  #take(items, next) {
+    [this.items, this.#next, this.hasMore] = [items, next, Boolean(next)];
+    this.draw();
+  }
+
+  draw() {
+    const { arrange, groupOf, empty } = this.#options;
+    const [list, focused] = [this.#rows.element, document.activeElement];
+    const hadFocus = list.contains(focused);
+    const shown = arrange?.(this.items) ?? this.items;
+    this.#rows.show(shown, groupOf);
+    if (hadFocus && !list.contains(document.activeElement)) {
+      const twin = list.querySelector(`[data-id="${CSS.escape(focused?.getAttribute("data-id") ?? "")}"]`);
       /** @type {HTMLElement} */ (twin ?? this.element.querySelector("h2")).focus({ preventScroll: true });
     }
-    fill(this.#note, this.#options.empty);
-    this.#note.hidden = this.items.length > 0;
-    this.#back.disabled = this.isAtStart;
+    fill(this.#note, typeof empty === "string" ? empty : empty());
+    this.#note.hidden = shown.length > 0;
+    this.#first.disabled = this.#back.disabled = this.#position.hidden = this.isAtStart;
+    fill(this.#position, `page ${this.#trail.length}`);
     this.#forward.disabled = !this.hasMore;
     this.#pages.hidden = this.isAtStart && !this.hasMore;
   }

@@ -9,6 +9,25 @@ import { counted } from "./text.js";
 
 const ROW_LENGTH = 160;
 
+/**
+ * The number of each line in its file. In a diff that is the new file, or the old one for a line that is removed.
+ * @param {Line[]} lines
+ */
+function numberLines(lines) {
+  let [old, current] = [1, 1];
+  return lines.map(({ tone, text }) => {
+    if (tone === "heading" || tone === "hunk") {
+      const [, oldStart = "1", start = "1"] = /^@@ -(\d+)\S* \+(\d+)/.exec(text) ?? [];
+      [old, current] = [Number(oldStart), Number(start)];
+      return undefined;
+    }
+    const number = tone === "removed" ? old : current;
+    if (tone !== "added") old++;
+    if (tone !== "removed") current++;
+    return number;
+  });
+}
+
 export class Listing {
   /** @type {Row[]} */
   rows = [];
@@ -22,6 +41,7 @@ export class Listing {
   constructor(lines, marked) {
     this.#lines = lines;
     this.#marked = marked;
+    this.numbers = numberLines(lines);
     lines.forEach(({ text }, line) => {
       let start = 0;
       do {
@@ -53,6 +73,7 @@ export class Listing {
       const styleAt = (/** @type {number} */ at) =>
         found?.line === line && at >= found.start && at < found.end ? "found" : STYLES[styles?.[at] ?? 0];
       const element = el("div", { class: `line ${tone}${line === 0 && start === 0 ? " first" : ""}` });
+      element.dataset.number = String(this.numbers[line] ?? "");
       for (let run = start, at = start + 1; run < end; at++) {
         const style = styleAt(run);
         if (at < end && styleAt(at) === style) continue;

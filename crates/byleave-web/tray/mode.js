@@ -10,8 +10,8 @@ import { FULL_ACCESS_WARNING, MODES } from "./words.js";
 /** @import { Me, Session } from "./types.js" */
 
 /** @param {Session} session */
-export function sessionName({ name, id }) {
-  return shorten(name || id, 40);
+export function sessionName({ title }) {
+  return shorten(title, 40);
 }
 
 /**

@@ -1,38 +1,33 @@
 // What became of a request that waits no more.
 
 import { moment } from "./clock.js";
-import { el } from "./dom.js";
-import { Listing } from "./listing.js";
-import { badge, meta, place } from "./parts.js";
-import { escape } from "./text.js";
+import { drawWhole } from "./details.js";
+import { el, link } from "./dom.js";
+import { badge, facts, meta, place, prose, whose } from "./parts.js";
 import { claimReport, ending } from "./words.js";
 
-/** @import { Request } from "./types.js" */
-
-/** @param {string} summary Of a request or a job. It has at most 2,000 characters. */
-export function drawSummary(summary) {
-  const lines = summary.trimEnd().split("\n");
-  const listing = new Listing(lines.map((line) => ({ tone: "plain", text: escape(line) })), []);
-  const attributes = { class: "listing summary", tabindex: "0", role: "group", "aria-label": "Summary" };
-  return el("div", attributes, ...listing.draw(0, listing.rows.length));
-}
+/** @import { Me, Request } from "./types.js" */
 
 /** @param {Request} request */
 export function stateBadge({ state, claim }) {
   return badge(claim === "refused" ? "not run" : state);
 }
 
-/** @param {Request} request */
-export function drawOutcome(request) {
-  const { title, agent, created_at, summary, message, confinement, job, claim } = request;
+/**
+ * @param {Request} request
+ * @param {Me} me
+ */
+export function drawOutcome(request, me) {
+  const { id, title, created_at, settled_at, summary, message, confinement, job, claim } = request;
   const report = claimReport(request);
+  const about = meta(...whose(request, { isLinked: true }), id, moment(settled_at ?? created_at));
   return el(
     "article",
     { class: "card", "aria-labelledby": "outcome-title" },
     el(
       "header",
       {},
-      el("div", {}, el("h2", { id: "outcome-title", tabindex: "-1" }, title), el("p", {}, meta(agent, moment(created_at)))),
+      el("div", {}, el("h2", { id: "outcome-title", tabindex: "-1" }, title), el("p", {}, about)),
       el("div", { class: "tools" }, place(confinement), stateBadge(request)),
     ),
     el(
@@ -40,9 +35,9 @@ export function drawOutcome(request) {
       { class: "body" },
       el("p", { class: "verdict" }, ending(request)),
       report && el("p", { class: claim === "refused" ? "alert" : "note" }, report),
-      drawSummary(summary),
-      message && el("dl", { class: "facts" }, el("dt", {}, "Message"), el("dd", {}, message)),
-      job && el("p", {}, el("a", { href: `#job=${encodeURIComponent(job)}` }, "See its job")),
+      drawWhole({ request: id }, summary, me),
+      message && facts([["Message", prose(message)]]),
+      job && el("p", {}, link({ job }, "See its job")),
     ),
   );
 }

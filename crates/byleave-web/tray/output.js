@@ -1,9 +1,9 @@
 // A job's stored output. It is read when an event says that there is more, so it holds no connection open.
 
 import { at, isProblem, send } from "./api.js";
+import { coloured } from "./colours.js";
 import { button, el } from "./dom.js";
 import { paced } from "./pace.js";
-import { escape } from "./text.js";
 
 /** Laying out more than this at each write would stall a phone. */
 const MAX_SHOWN = 100_000;
@@ -16,7 +16,8 @@ export function output(job) {
   let [offset, shown] = [0, ""];
   const text = el("pre", { class: "output", tabindex: "0", role: "log", "aria-label": "Output", "aria-live": "off" });
   const cut = button({ class: "cut", hidden: true }, download, "Earlier output is not shown here. Download all");
-  const element = el("div", { class: "listing" }, cut, text);
+  const save = button({ class: "link", hidden: true }, download, "Download the output");
+  const element = el("div", { class: "stack" }, el("div", { class: "listing" }, cut, text), el("p", {}, save));
 
   function download() {
     const url = URL.createObjectURL(new Blob(chunks, { type: "application/octet-stream" }));
@@ -36,7 +37,8 @@ export function output(job) {
 
   function draw() {
     const isFollowing = text.scrollTop + text.clientHeight >= text.scrollHeight - 8;
-    text.textContent = shown.replace(/[^\t\n]+/g, escape);
+    text.replaceChildren(...coloured(shown));
+    save.hidden = !cut.hidden;
     if (isFollowing) text.scrollTop = text.scrollHeight;
   }
 

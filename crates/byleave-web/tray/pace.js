@@ -2,6 +2,7 @@
 
 const GAP_MS = 200;
 const RETRY_MS = 2000;
+const POLL_MS = 5000;
 
 /** @param {number} ms */
 export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -30,4 +31,13 @@ export function paced(read) {
     }
     isRunning = false;
   };
+}
+
+/**
+ * Reads a view again while it is on screen, since what runs unasked is logged without an event.
+ * @param {HTMLElement} element
+ * @param {() => unknown} refresh
+ */
+export function poll(element, refresh) {
+  setInterval(() => element.isConnected && !document.hidden && refresh(), POLL_MS);
 }

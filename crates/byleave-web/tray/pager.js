@@ -1,6 +1,6 @@
 // The whole of a request, a part at a time, with a search that covers every part.
 
-import { open } from "./dialog.js";
+import { openWhole } from "./dialog.js";
 import { button, el, fill, isTyping } from "./dom.js";
 import { Listing } from "./listing.js";
 
@@ -9,18 +9,19 @@ import { Listing } from "./listing.js";
 
 const PART_ROWS = 1000;
 
-/** @param {Sheet} sheet */
+/** @param {Pick<Sheet, "title" | "command" | "content" | "facts" | "marked">} sheet */
 export function showWhole({ title, command, content, facts, marked }) {
   /** @type {Line[]} */
   const details = facts.map(([label, value]) => ({ tone: "plain", text: `${label}: ${value}` }));
-  const listing = new Listing([...command, ...content, { tone: "heading", text: "Details" }, ...details], marked);
+  if (details.length > 0) details.unshift({ tone: "heading", text: "Details" });
+  const listing = new Listing([...command, ...content, ...details], marked);
   const { length } = listing.rows;
   const last = Math.ceil(length / PART_ROWS) - 1;
   let part = 0;
   /** @type {Row | undefined} */
   let found;
 
-  const text = el("div", { class: "listing", tabindex: "0", role: "region", "aria-label": "The whole request" });
+  const text = el("div", { class: "listing numbered", tabindex: "0", role: "region", "aria-label": "The whole request" });
   const status = el("span", { role: "status" });
   const sought = el("input", { type: "text", "aria-label": "Search", placeholder: "Search", spellcheck: "false" });
   const search = el(
@@ -38,8 +39,7 @@ export function showWhole({ title, command, content, facts, marked }) {
     button({}, () => show(last, true), "End"),
     button({}, () => dialog.close(), "Close"),
   );
-  const dialog = open(title, search, text, footer);
-  dialog.classList.add("whole");
+  const dialog = openWhole(title, search, text, footer);
 
   /**
    * @param {number} wanted
@@ -68,7 +68,10 @@ export function showWhole({ title, command, content, facts, marked }) {
     if (!match) return fill(status, "Not found");
     const row = listing.rows.findIndex(({ line, end }) => line === match.line && end > match.start);
     show(Math.floor(row / PART_ROWS), false);
-    fill(status, `Found in line ${(match.line + 1).toLocaleString("en")}`);
+    const number = listing.numbers[match.line];
+    fill(status, number ? `Found in line ${number.toLocaleString("en")}` : "Found");
+    // So that `n` goes on to the next match, and is not typed into the search.
+    if (document.activeElement === sought) text.focus({ preventScroll: true });
     text.querySelector(".found")?.scrollIntoView({ block: "center" });
   }
 
@@ -78,7 +81,7 @@ export function showWhole({ title, command, content, facts, marked }) {
     const isAtEnd = text.scrollTop + text.clientHeight >= text.scrollHeight - 1;
     // The browser's own search would see only one part.
     if ((event.ctrlKey || event.metaKey) && key === "f") sought.select();
-    else if (isTyping(event) && key === "Enter") find(event.shiftKey ? -1 : 1);
+    else if (key === "Enter" && (isTyping(event) || event.target === text)) find(event.shiftKey ? -1 : 1);
     else if (isTyping(event) || event.ctrlKey || event.metaKey || event.altKey) return;
     else if (key === "/") sought.select();
     else if (key === "n" || key === "N") find(key === "n" ? 1 : -1);

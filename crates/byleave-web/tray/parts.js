@@ -1,17 +1,18 @@
 // Small pieces that several views show.
 
-import { el } from "./dom.js";
+import { el, link } from "./dom.js";
+import { baseName, shorten } from "./text.js";
 
 /** @import { Child } from "./dom.js" */
-/** @import { Confinement } from "./types.js" */
+/** @import { Confinement, Whose } from "./types.js" */
 
 const GOOD = /^(allow|allowed|succeeded)\b/;
-const BAD = /^(deny|denied|rejected|failed|lost|not run|full-access)\b/;
-const BUSY = /^(queued|running|cancelling)$/;
+const BAD = /^(deny|denied|rejected|refused|failed|lost|not run|full-access)\b/;
+const BUSY = /^(queued|running|cancelling|working)$/;
 
 /** @param {string} state A state, an outcome or a mode. */
 export function badge(state) {
-  const tone = GOOD.test(state) ? "good" : BAD.test(state) ? "bad" : BUSY.test(state) ? "busy" : "";
+  const tone = GOOD.test(state) ? "good" : BAD.test(state) ? "bad" : BUSY.test(state) ? "busy" : state === "waiting" ? "warning" : "";
   return el("span", { class: `badge ${tone}` }, state.replaceAll("_", " "));
 }
 
@@ -25,6 +26,40 @@ export function place(confinement) {
 export function meta(...children) {
   const shown = children.filter(Boolean).map((child) => el("span", {}, child, " "));
   return el("span", { class: "meta" }, ...shown);
+}
+
+/**
+ * The project, the agent, the session and the subagent, for `meta`.
+ * @param {Whose} item
+ * @param {{isLinked: boolean}} options A button cannot have a link in it.
+ */
+export function whose({ project, agent, session, session_title, subagent }, { isLinked }) {
+  const title = session && el("span", { class: "title", title: session_title ?? "" }, session_title || `session ${session}`);
+  return [
+    project && el("b", { title: project }, shorten(baseName(project), 40)),
+    agent,
+    subagent && `subagent ${subagent}`,
+    session && isLinked ? link({ session }, title) : title,
+  ];
+}
+
+/**
+ * Text in which a line break is meant as one.
+ * @param {string} text
+ */
+export function prose(text) {
+  return el("div", { class: "prose" }, ...text.trim().split(/\r?\n/).map((line) => el("div", {}, line)));
+}
+
+/** @param {[label: string, value: Child][]} all Those with no value are left out. */
+export function facts(all) {
+  const known = all.filter(([, value]) => value);
+  return el("dl", { class: "facts" }, ...known.flatMap(([label, value]) => [el("dt", {}, label), el("dd", {}, value)]));
+}
+
+/** What to do first, for a screen that is empty. */
+export function firstStep() {
+  return el("span", {}, "To start an agent under byleave, run ", el("code", {}, "byleave run -- claude"), " in a project.");
 }
 
 /**

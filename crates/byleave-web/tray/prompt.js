@@ -1,15 +1,15 @@
 // One waiting request on screen. All of its state goes with it, so none can leak into the next.
 
-import { Problem, at, call, explain, isProblem, send } from "./api.js";
+import { NO_ANSWER, Problem, at, call, explain, isProblem, send } from "./api.js";
 import { countdown } from "./clock.js";
 import { disableConfirming, tellEnded } from "./dialog.js";
 import { button, cap, el, fill } from "./dom.js";
 import { drawPlace, drawSheet } from "./exhibit.js";
 import { Guard } from "./guard.js";
 import { askMessage } from "./message.js";
-import { askMode, sessionName } from "./mode.js";
+import { askMode } from "./mode.js";
 import { showWhole } from "./pager.js";
-import { meta } from "./parts.js";
+import { meta, whose } from "./parts.js";
 import { askScope } from "./scope.js";
 import { verify } from "./seal.js";
 import { sheet } from "./sheet.js";
@@ -87,6 +87,14 @@ export class Prompt {
   /** @param {number} [ms] */
   hold(ms) {
     this.#guard.hold(ms);
+  }
+
+  /** The server answers again, so what was said about its silence no longer holds. */
+  reconnected() {
+    if (this.#problem.textContent?.includes(NO_ANSWER)) {
+      fill(this.#problem, "The server is back, and your answer did not reach it. The request still waits.");
+    }
+    if (this.#body.querySelector(".alert")?.textContent?.includes(NO_ANSWER)) this.#load();
   }
 
   /** @param {string} news What has become of the request, for a dialog that is still open. */
@@ -169,8 +177,9 @@ export class Prompt {
   }
 
   #drawAbout() {
-    const [session, { agent, expires_at }] = [this.#session, this.request];
-    fill(this.#about, meta(agent, session && `session ${sessionName(session)}`, countdown(expires_at)));
+    const [session, { id, expires_at }] = [this.#session, this.request];
+    const isUnconfined = session?.agent_confinement === "host";
+    fill(this.#about, meta(...whose(this.request, { isLinked: true }), isUnconfined && "agent unconfined", id, countdown(expires_at)));
     fill(
       this.#tools,
       session && button({ class: "quiet", "aria-keyshortcuts": "m" }, () => this.#changeMode(), `Mode: ${session.mode}`, cap("m")),
@@ -207,11 +216,11 @@ export class Prompt {
     const seal = this.#verified?.seal ?? "";
     this.#dialogAnswers = true;
     if (index === 1) {
-      this.#dialog = askScope(this.request, (lifetime, scope, acceptsWarning) =>
+      this.#dialog = askScope(this.request, (this.#session?.owner ?? this.#me.name) === this.#me.name, (lifetime, scope, acceptsWarning) =>
         this.#send({ decision: "allow", seal, for: lifetime, scope, accept_warning: acceptsWarning }),
       );
     } else if (index === 3) {
-      this.#dialog = askMessage((message) => this.#send({ decision: "reject", message }));
+      this.#dialog = askMessage(this.request, (message) => this.#send({ decision: "reject", message }));
     } else {
       this.#send(index === 0 ? { decision: "allow", seal } : { decision: "reject", stop: index === 4 }).catch((error) => {
         if (isProblem(error, "settled")) return this.#listener.late(explain(error));

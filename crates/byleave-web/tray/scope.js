@@ -13,6 +13,12 @@ const LIFETIMES = [
   { value: "always", label: "Always", detail: "In this project, until you revoke it" },
 ];
 
+/** @param {Scope[]} scope */
+function wildcardHelp(scope) {
+  const isForCommand = scope.some(({ subject }) => subject === "command");
+  return isForCommand ? "A * at the end stands for any further words, and elsewhere for any text in one word." : "A * stands for any name.";
+}
+
 /** @param {Scope} scope */
 export function drawScope(scope) {
   const limits = reach(scope);
@@ -29,9 +35,10 @@ export function drawScope(scope) {
 
 /**
  * @param {Request} request
+ * @param {boolean} isOwn Only a session's owner can save a rule for its whole project.
  * @param {(lifetime: string, scope: Scope[], acceptsWarning: boolean) => Promise<void>} save
  */
-export function askScope(request, save) {
+export function askScope(request, isOwn, save) {
   const scope = structuredClone(request.scope);
   const tooWide = warning();
   // An input shows invisible characters as nothing and scrolls its text, so the escaped rule stays above it.
@@ -58,7 +65,9 @@ export function askScope(request, save) {
   }
   draw();
 
-  const lifetime = options("For how long", LIFETIMES, "always");
+  const notOwn = { detail: "Only the session's owner can choose this", isDisabled: true };
+  const lifetimes = LIFETIMES.map((option) => (option.value === "always" && !isOwn ? { ...option, ...notOwn } : option));
+  const lifetime = options("For how long", lifetimes, isOwn ? "always" : "session");
   async function act() {
     const sent = JSON.stringify(scope);
     try {
@@ -77,6 +86,7 @@ export function askScope(request, save) {
     shown,
     edit,
     editor,
+    el("p", { class: "note" }, wildcardHelp(scope), " Waiting requests that the rule covers are allowed with this one."),
     lifetime.element,
     tooWide.element,
   );

@@ -1,38 +1,67 @@
-// The open sessions, and their modes.
+// The sessions, with what each is doing. One opens to its story.
 
 import { moment } from "./clock.js";
-import { button, el } from "./dom.js";
+import { button, el, fill, link } from "./dom.js";
 import { List } from "./list.js";
 import { askMode, sessionName } from "./mode.js";
-import { badge, meta } from "./parts.js";
-import { MODES, provenance } from "./words.js";
+import { poll } from "./pace.js";
+import { badge, firstStep, meta } from "./parts.js";
+import { StoryPage } from "./story.js";
+import { baseName } from "./text.js";
+import { MODES, remarks } from "./words.js";
 
 /** @import { Me, Session, View } from "./types.js" */
+
+/**
+ * @param {Session} session
+ * @param {Me} me
+ */
+function drawSession(session, me) {
+  const { id, title, state, agent, workspace, mode, last_active_at } = session;
+  const modeBadge = Object.assign(badge(mode), { title: MODES.get(mode) ?? "" });
+  const label = `Change mode of ${sessionName(session)}`;
+  return el(
+    "div",
+    { class: "item" },
+    el(
+      "div",
+      {},
+      el("span", {}, badge(state), " ", link({ session: id }, el("strong", {}, title))),
+      meta(el("b", { title: workspace }, baseName(workspace)), agent, modeBadge, moment(last_active_at)),
+      ...remarks(session, me).map((remark) => el("span", { class: "weighty" }, remark)),
+    ),
+    state !== "ended" && button({ "data-id": id, "aria-label": label }, () => askMode(session, me), "Change mode"),
+  );
+}
 
 /**
  * @param {Me} me
  * @returns {View}
  */
 export function sessions(me) {
-  /** @param {Session} session */
-  function draw(session) {
-    const { id, agent, owner, workspace, mode, created_at } = session;
-    const [name, exposure] = [sessionName(session), provenance(session.provenance)];
-    return el(
-      "div",
-      { class: "item" },
-      el(
-        "div",
-        {},
-        el("strong", {}, name),
-        meta(agent, owner !== me.name && `owned by ${owner}`, workspace, moment(created_at)),
-        el("span", {}, badge(mode), " ", MODES.get(mode)),
-        exposure && el("span", { class: "weighty" }, `It ${exposure}`),
-        session.agent_confinement === "host" && el("span", { class: "weighty" }, "Agent unconfined: its own process runs on the host"),
-      ),
-      button({ "data-id": id, "aria-label": `Change mode of ${name}` }, () => askMode(session, me), "Change mode"),
-    );
+  const draw = (/** @type {Session} */ session) => drawSession(session, me);
+  const empty = () => el("span", {}, "No session is open. ", firstStep());
+  const lists = [
+    new List({ title: "Open sessions", path: "/sessions?open=true&limit=50", empty, draw }),
+    new List({ title: "Ended sessions", path: "/sessions?open=false&limit=20", empty: "None has ended yet.", draw }),
+  ];
+  const element = el("div", { class: "stack wide" });
+  /** @type {StoryPage | null} */
+  let page = null;
+
+  function refresh() {
+    for (const shown of page ? [page] : lists) shown.refresh();
   }
-  const list = new List({ title: "Open sessions", path: "/sessions?open=true&limit=50", empty: "No session is open.", draw });
-  return { element: list.element, changed: ({ topic }) => (topic === "session" || topic === "reset") && list.refresh() };
+
+  /** @param {URLSearchParams} fragment */
+  function show(fragment) {
+    const id = fragment.get("session");
+    page = id ? new StoryPage(id, me) : null;
+    fill(element, ...(page ? [page] : lists).map((shown) => shown.element));
+    scrollTo(0, 0);
+    refresh();
+  }
+
+  poll(element, refresh);
+  return { element, show, changed: ({ topic }) => topic !== "output" && refresh() };
 }

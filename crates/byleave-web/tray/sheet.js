@@ -2,7 +2,7 @@
 
 import * as actions from "./action.js";
 import { fields } from "./fields.js";
-import { counted, escape, osText, shorten } from "./text.js";
+import { baseName, counted, escape, osText, shorten } from "./text.js";
 import { provenance } from "./words.js";
 
 /** @import { Action, Effect, OsText, Request, Terms } from "./types.js" */
@@ -41,7 +41,7 @@ export function sheet(terms, reasons) {
   for (const { effect: index, why } of reasons) {
     const effect = action.effects[index];
     if (!effect) continue;
-    const part = effect.kind === "submit" ? "" : actions.part(effect);
+    const part = effect.kind === "submit" || effect.kind === "server_need" ? "" : actions.part(effect);
     const isGeneral = terms.mode === "ask-always" && why.startsWith("ask-always");
     const saysNoMore = !part || part === line || action.effects.length === 1;
     const isDestructive = effect.kind === "push" && ["force", "delete"].includes(effect.change);
@@ -74,7 +74,7 @@ function spellings(effect, action) {
   if (effect.kind !== "read" && effect.kind !== "write") return [];
   return action.targets
     .filter((target) => same(target.resolved, effect.path))
-    .map((target) => [escape(osText(target.named).split("/").findLast(Boolean) ?? "")]);
+    .map((target) => [escape(baseName(osText(target.named)))]);
 }
 
 /**
@@ -82,7 +82,7 @@ function spellings(effect, action) {
  * @param {string} text
  * @returns {Line[]}
  */
-function lines(tone, text) {
+export function lines(tone, text) {
   // To a shell, a tab and spaces can mean different things.
   const tab = tone === "command" || tone === "plain" ? "\t" : "    ";
   return (text.endsWith("\n") ? text.slice(0, -1) : text)

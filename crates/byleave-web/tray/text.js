@@ -43,6 +43,11 @@ export function shorten(text, limit) {
   return `${start.slice(0, limit - tail - 1).join("")}…${[...text.slice(-2 * limit)].slice(-tail).join("")}`;
 }
 
+/** @param {string} path */
+export function baseName(path) {
+  return path.split("/").findLast(Boolean) ?? path;
+}
+
 /** @param {string} word */
 export function quote(word) {
   return /^[\w\-./:=@%+,]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;

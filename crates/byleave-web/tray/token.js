@@ -2,6 +2,8 @@
 
 const KEY = "byleave.token";
 const REFUSED = "byleave.refused";
+/** Each tab can have a token of its own, which no other tab can remove. */
+const tabs = new BroadcastChannel("byleave.account");
 
 export function token() {
   return sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
@@ -20,19 +22,35 @@ export function keep(secret, onDevice) {
   (onDevice ? sessionStorage : localStorage).removeItem(KEY);
 }
 
-/** Moves a token out of the address bar, where it would be bookmarked and shared. Says whether there was one. */
-export function takeFromAddress() {
+export function hasSecretInAddress() {
+  return /[#&](token|pair)=/.test(location.hash);
+}
+
+/**
+ * Takes a secret out of the address bar, where it would be bookmarked and shared.
+ * @param {"token" | "pair"} name
+ */
+export function takeFromAddress(name) {
   const fragment = new URLSearchParams(location.hash.slice(1));
-  const secret = fragment.get("token");
-  if (secret === null) return false;
-  fragment.delete("token");
+  const secret = fragment.get(name);
+  if (secret === null) return null;
+  fragment.delete(name);
   history.replaceState(null, "", fragment.size > 0 ? `#${fragment}` : location.pathname);
+  return secret;
+}
+
+/** @param {string} secret It lasts only as long as this tab, unless the device has it already. */
+export function keepForTab(secret) {
   if (secret !== token()) sessionStorage.setItem(KEY, secret);
-  return true;
 }
 
 /** Loading the page again leaves nothing of the user's in it. */
 export function signOut() {
+  tabs.postMessage("signed out");
+  forget();
+}
+
+function forget() {
   sessionStorage.removeItem(KEY);
   localStorage.removeItem(KEY);
   location.reload();
@@ -55,7 +73,8 @@ export function wasRefused() {
   return found;
 }
 
-/** @param {() => void} act Called when another tab signs this one out. */
-export function onSignOut(act) {
-  addEventListener("storage", () => token() === null && act());
+/** Signs this tab out when another is. */
+export function followSignOut() {
+  tabs.addEventListener("message", forget);
+  addEventListener("storage", () => token() === null && location.reload());
 }

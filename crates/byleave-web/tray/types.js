@@ -3,7 +3,24 @@
 /** @typedef {string | {hex: string}} OsText A path or an argument, in hexadecimal if it is not UTF-8. */
 /** @typedef {"sandbox" | "host"} Confinement */
 /** @typedef {{external: boolean, secret: boolean}} Provenance */
-/** @typedef {{name: string, role: "agent" | "approver" | "admin", can_open_ports: boolean}} Me */
+/**
+ * @typedef {object} Me
+ * @property {string} name
+ * @property {string} person
+ * @property {"agent" | "approver" | "admin"} role
+ * @property {boolean} can_open_ports
+ * @property {boolean} can_undo
+ */
+
+/**
+ * What a request, a job, a rule and a row of history say about whose they are. An old one can lack some of it.
+ * @typedef {object} Whose
+ * @property {string | null} project
+ * @property {string | null} agent
+ * @property {string | null} session
+ * @property {string | null} session_title
+ * @property {string | null} subagent
+ */
 
 /**
  * @typedef {object} Scope
@@ -24,6 +41,7 @@
  *   | {kind: "socket" | "given_secret", path: OsText}
  *   | {kind: "push", remote: string, reference: string, change: string}
  *   | {kind: "api_call", method: string, domain: string, port: number, path: string, credential: string}
+ *   | {kind: "server_need", server: string, need: string, projects_definition: string | null}
  *   | {kind: "submit" | "question"}} Effect
  */
 
@@ -53,7 +71,9 @@
  * @typedef {object} Request
  * @property {string} id
  * @property {string} session
+ * @property {string} session_title
  * @property {string} agent
+ * @property {string | null} subagent
  * @property {string | null} job
  * @property {string} title
  * @property {string} summary
@@ -70,6 +90,7 @@
  * @property {string | null} claim_reason
  * @property {string} created_at
  * @property {string} expires_at
+ * @property {string | null} settled_at
  */
 
 /**
@@ -83,6 +104,11 @@
  * @property {string} name
  * @property {string} owner
  * @property {string} agent
+ * @property {string} title
+ * @property {"waiting" | "working" | "idle" | "ended"} state
+ * @property {string[]} approvers
+ * @property {string} last_active_at
+ * @property {string} project
  * @property {string} workspace
  * @property {string} mode
  * @property {Provenance} provenance
@@ -93,7 +119,8 @@
 /** @typedef {{number: number, opened_as: number | null}} Port `opened_as` is its number on the machine's own loopback. */
 
 /**
- * @typedef {object} Job
+ * @typedef {Whose & JobFields} Job
+ * @typedef {object} JobFields
  * @property {string} id
  * @property {string | null} request
  * @property {string} summary
@@ -107,8 +134,56 @@
  * @property {string} created_at
  */
 
-/** @typedef {{id: string, scope: Scope, project: string, for: string, created_at: string}} Rule */
-/** @typedef {{at: string, event: string, outcome: string, by: string, summary: string}} Entry */
+/** @typedef {Whose & {id: string, scope: Scope, for: string, created_at: string}} Rule */
+/** @typedef {{id: string, project: string, scope: Scope[], prompts_saved: number, example: string}} Suggestion */
+/** @typedef {{at: string, event: string, outcome: string, by: string}} Entry */
+/** @typedef {{id: string, name: string, created_at: string}} Device */
+
+/**
+ * @typedef {Whose & ActivityFields} Activity One row of history.
+ * @typedef {object} ActivityFields
+ * @property {number} number
+ * @property {string} at
+ * @property {string | null} workspace
+ * @property {string | null} turn
+ * @property {string} label
+ * @property {string[]} marks
+ * @property {string} summary
+ * @property {string | null} intent
+ * @property {Confinement | null} confinement
+ * @property {string} outcome
+ * @property {string | null} reason
+ * @property {string} by
+ * @property {{id: string, origin: string, text: string}[]} rules
+ * @property {string | null} request
+ * @property {string | null} job
+ * @property {number} times
+ */
+
+/**
+ * @typedef {Activity & DetailFields} ActivityDetails
+ * @typedef {object} DetailFields
+ * @property {import("./sheet.js").Line[]} content
+ * @property {string[]} files
+ * @property {boolean} may_have_changed_files
+ * @property {Entry[]} entries
+ */
+
+/** @typedef {{summary: string, count: number, last: number}} Routine */
+/** @typedef {{activity: Activity} | {routine: Routine}} Part */
+/** @typedef {{id: string | null, prompt: string | null, at: string, parts: Part[]}} Turn */
+/**
+ * @typedef {object} Story
+ * @property {number} actions
+ * @property {number} prompts
+ * @property {number} refusals
+ * @property {boolean} is_cut
+ * @property {string[]} changing_turns
+ * @property {Turn[]} turns
+ */
+
+/** @typedef {{path: string, change: string, left_alone: string | null, diff: string | null}} FileChange */
+/** @typedef {{turn: string, files: FileChange[]}} Changes */
 
 /** @typedef {{topic: string, id?: string, state?: string}} Change One event. `reset` stands for any change. */
 
@@ -117,6 +192,7 @@
  * @typedef {object} View
  * @property {HTMLElement} element
  * @property {(change: Change) => void} changed
+ * @property {(fragment: URLSearchParams) => void} [show] Goes to what the address names.
  * @property {(event: KeyboardEvent) => boolean} [press] Says whether the key was its own.
  */
 

@@ -1,8 +1,9 @@
 //! The command line, and which command runs for it. Scripts depend on these names.
 
 use crate::commands::{
-    answer, broker, check, claim, demo, describe, doctor, exec, forward, install, jobs, lists,
-    mode, protocols, rules, run, sessions, show, submit, undo, users, web,
+    answer, broker, check, claim, demo, describe, devices, doctor, exec, forward, init, install,
+    jobs, log, mode, pending, protocols, review, rules, run, sessions, show, status, submit, undo,
+    users, web,
 };
 use byleave_agents::agent::Agent;
 use byleave_agents::agents;
@@ -18,7 +19,7 @@ use std::path::PathBuf;
     name = "byleave",
     version,
     after_help = "With no command, byleave opens the inbox of all agents.\nStart with: byleave \
-        demo, then byleave run -- claude"
+        demo, byleave init, then byleave run -- claude"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -59,6 +60,10 @@ impl Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
+    /// Propose a policy for your agents, toolchains, remotes and tokens
+    Init(init::Init),
+    /// Say what is protected now
+    Status(status::Status),
     /// Start an agent under byleave
     Run(run::Run),
     /// Put one command through the gate, and run it
@@ -68,7 +73,7 @@ pub enum Command {
     /// Serve gated tools over MCP, or gate another MCP server's tools and resources
     Mcp(protocols::Mcp),
     /// List the waiting requests, oldest first
-    Pending(lists::Pending),
+    Pending(pending::Pending),
     /// Show one request in full
     Show(show::Show),
     /// Approve a request
@@ -96,10 +101,14 @@ pub enum Command {
     Undo(undo::Undo),
     /// Open a sandboxed server's port on this machine's loopback
     Forward(forward::Forward),
-    /// Show the history
-    Log(lists::Log),
+    /// Tell what the agents did: each session's turns, with what deserves a look
+    Review(review::Review),
+    /// Search the history
+    Log(log::Log),
     /// Serve your inbox to a browser
     Web(web::Web),
+    /// List the devices that are paired with your tray, pair one, or revoke one
+    Devices(devices::Devices),
     /// Serve the tray and the HTTP API to a team
     Serve(web::Serve),
     /// Manage a server's users
@@ -177,7 +186,7 @@ pub fn run(cli: Cli) -> Result<u8> {
         Some(Command::Describe { directory }) => describe::run(Cli::command(), &directory),
         Some(Command::Doctor) => return Ok(doctor::run(&home)),
         None if crate::output::can_draw() => byleave_dock::inbox(home),
-        None => lists::Pending::default().run(&home),
+        None => pending::Pending::default().run(&home),
         Some(Command::Acp(acp)) => acp.run(home),
         Some(Command::Mcp(mcp)) => mcp.run(home),
         Some(Command::Pending(pending)) => pending.run(&home),
@@ -192,6 +201,10 @@ pub fn run(cli: Cli) -> Result<u8> {
         Some(Command::Diff(diff)) => diff.run(&home),
         Some(Command::Undo(undo)) => undo.run(&home),
         Some(Command::Forward(forward)) => forward.run(&home),
+        Some(Command::Init(init)) => init.run(&home),
+        Some(Command::Status(status)) => status.run(&home),
+        Some(Command::Review(review)) => review.run(&home),
+        Some(Command::Devices(devices)) => devices.run(&home),
         Some(Command::Log(log)) => log.run(&home),
         Some(Command::Install(install)) => install.run(home),
         Some(Command::Uninstall { agent }) => install::uninstall(&home, agent),

@@ -1,14 +1,16 @@
 //! The flags that several commands share.
 
+use byleave_assess::git;
+use byleave_core::history::{self, Search};
 use byleave_core::mode::Mode;
 use byleave_core::request::MAX_WAIT_SECONDS;
 use byleave_core::session::Options;
 use byleave_core::text::OsText;
-use byleave_core::{Failure, Result};
+use byleave_core::{Failure, Result, Timestamp};
 use byleave_host::home::user_home;
 use byleave_host::path::resolve;
 use clap::Args;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 #[derive(Args, Clone, Copy)]
 pub struct Format {
@@ -70,7 +72,7 @@ pub fn roots(directories: &[PathBuf], cwd: &Path) -> Result<Vec<OsText>> {
     let home = user_home()?;
     let root = |directory: &PathBuf| {
         let real = resolve(&cwd.join(directory));
-        byleave_assess::git::check_root(&real, &home).map(|()| real.into())
+        git::check_root(&real, &home).map(|()| real.into())
     };
     directories.iter().map(root).collect()
 }
@@ -79,4 +81,36 @@ pub fn accepts_full_access(yes: bool) -> Result<bool> {
     Ok(yes
         || (crate::output::has_person()
             && crate::output::confirm(&format!("{}. Go on?", Mode::FULL_ACCESS_WARNING))?))
+}
+
+/// Narrows a list to some of the agents' work.
+#[derive(Args, Default)]
+pub struct Whose {
+    /// Only this project, by its path or its directory's name
+    #[arg(long)]
+    project: Option<PathBuf>,
+    /// Only this agent, such as claude or exec
+    #[arg(long)]
+    agent: Option<String>,
+}
+
+impl Whose {
+    pub fn search(self) -> Result<Search> {
+        let here = crate::local::current_directory()?;
+        let user_home = user_home()?;
+        // A bare name is no path, or a folder called `shop` here would hide the project of that name.
+        let project = self.project.map(|given| match given.components().collect::<Vec<_>>()[..] {
+            [Component::Normal(name)] => OsText::from(name).to_string(),
+            _ => {
+                let directory = resolve(&here.join(given));
+                let tree = git::work_tree(&directory, &user_home).unwrap_or(&directory);
+                OsText::from(git::project(tree)).to_string()
+            }
+        });
+        Ok(Search { project, agent: self.agent, ..Search::default() })
+    }
+}
+
+pub fn parse_time(text: &str) -> Result<Timestamp, String> {
+    history::parse_time(text, Timestamp::now(), jiff::tz::TimeZone::system())
 }

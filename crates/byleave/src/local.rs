@@ -7,7 +7,7 @@ use byleave_core::settings::Settings;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{Home, user_home};
 use byleave_protocol::Client;
-use byleave_protocol::call::{self, StoredRules};
+use byleave_protocol::call::{self, Call, StoredRules};
 use std::path::{Path, PathBuf};
 
 pub fn current_directory() -> Result<PathBuf> {
@@ -25,10 +25,13 @@ pub fn stored(home: &Home) -> Result<Option<Client>> {
         .transpose()
 }
 
+/// Makes a call that only looks. With nothing stored, there is nothing to see.
+pub fn fetch<C: Call<Reply: Default>>(home: &Home, call: &C) -> Result<C::Reply> {
+    stored(home)?.map_or_else(|| Ok(Default::default()), |client| client.call(call))
+}
+
 pub fn stored_rules(home: &Home, workspace: &Path) -> Result<StoredRules> {
-    stored(home)?.map_or(Ok(StoredRules::default()), |client| {
-        client.call(&call::Rules { workspace: workspace.into() })
-    })
+    fetch(home, &call::Rules { workspace: workspace.into() })
 }
 
 pub fn parse(text: Option<&str>, file: &Path, workspace: &Path) -> Result<PolicyFile> {
@@ -86,4 +89,13 @@ pub fn exposure(workspace: &Path, settings: &Settings) -> Result<Option<String>>
         return Ok(None);
     }
     Ok(byleave_workspace::scan::once(workspace, &user_home()?, &guarded)?.warning())
+}
+
+/// In a sandbox, a change would only reach the private home, and look as if it had worked.
+pub fn require_person(doing: &str) -> Result<()> {
+    if byleave_host::os::confinement::is_inside() {
+        return Err(Failure::refusal(format!("a sandboxed command cannot {doing}"))
+            .hint("a person has to do this, from a terminal of their own"));
+    }
+    Ok(())
 }

@@ -8,6 +8,7 @@ mod database;
 mod flags;
 mod local;
 mod output;
+mod policy_text;
 
 use byleave_agents::agents;
 use byleave_agents::hook_event::Agents;

@@ -1,5 +1,6 @@
 //! Prints for people and for scripts. Text from agents is escaped here, whatever its source did.
 
+use byleave_core::display::Tone;
 use byleave_core::text::{escape, escape_json, escape_lines, shorten};
 use byleave_core::{Context, Result, Timestamp};
 use std::fmt::Display;
@@ -55,6 +56,22 @@ pub fn table<const N: usize>(
             .collect::<String>()
             .trim_end());
     }
+}
+
+pub fn agent_and_subagent(agent: &str, subagent: Option<&str>) -> String {
+    subagent.map_or_else(|| agent.to_owned(), |subagent| format!("{agent} › {subagent}"))
+}
+
+/// Only the time, if it is today's.
+pub fn short_time(at: Timestamp) -> String {
+    let (whole, now) = (local_time(at), local_time(Timestamp::now()));
+    let today = now.split_inclusive(' ').next().unwrap_or_default();
+    whole.strip_prefix(today).unwrap_or(&whole).to_owned()
+}
+
+/// A line of a file or a command behind a bar, so that it cannot pass for byleave's own. It is escaped already.
+pub fn say_quoted(tone: Tone, line: &str) {
+    say(format!("  {} {line}", if tone == Tone::Heading { '■' } else { '│' }));
 }
 
 pub fn local_time(at: Timestamp) -> String {

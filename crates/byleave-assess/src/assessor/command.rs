@@ -46,7 +46,12 @@ impl Assessor<'_> {
             self.add_opaque(shown(), "runs no program that a rule could name", confinement);
         } else if self.action.effects.is_empty() {
             let words = vec![Argument::literal(":").word];
-            self.add(Effect::Command(Command { words, host, needs_rule: false, fed: false }));
+            self.add(Effect::Command(Command {
+                words,
+                host,
+                needs_rule: false,
+                ..Command::default()
+            }));
         }
         Ok(())
     }
@@ -92,7 +97,13 @@ impl Assessor<'_> {
                 }
                 let needs_rule = self.needs_rule(&role);
                 let words = arguments.iter().map(|argument| argument.word.clone()).collect();
-                self.add(Effect::Command(Command { words, host, needs_rule, fed }));
+                // As with `cd`, a directory in the workspace needs no rule, but only where a sandbox stands behind that.
+                let is_inside = |directory: &Path| {
+                    let reached = cwd.as_ref().map(|cwd| resolve(&cwd.join(directory)));
+                    !host && reached.is_some_and(|reached| self.places.root_of(&reached).is_some())
+                };
+                let idle_options = operands::idle_git_options(&arguments, is_inside);
+                self.add(Effect::Command(Command { words, host, needs_rule, fed, idle_options }));
                 let mut names = Vec::new();
                 if needs_rule || (host && role == Role::Started) {
                     names = operands::possible_paths(&arguments);
@@ -151,12 +162,12 @@ impl Assessor<'_> {
             paths.push(locate(name, Some(&self.places.session.workspace)));
         }
         for path in paths.into_iter().flatten() {
-            let is_unread_secret = confinement == Confinement::Sandbox
+            let only_looks_secret = confinement == Confinement::Sandbox
                 && self.places.sensitive().may_be_secret(&path)
                 && self.places.root_of(&resolve(&path)).is_some()
                 && (operands::leaves_unread(arguments)
-                    || (!path.exists() && operands::only_makes_or_removes(arguments, name)));
-            if !is_unread_secret && !self.is_given_to(arguments, &path) {
+                    || (!path.exists() && !operands::is_meant_for_reading(arguments, name)));
+            if !only_looks_secret && !self.is_given_to(arguments, &path) {
                 self.add_named_path(&path, FileAccess::Read, confinement)?;
             }
         }

@@ -31,7 +31,7 @@ pub(crate) fn answer(
         let answered = locked.apply(AnswerRequest {
             request: known.id.clone(),
             answer: &answer,
-            by: caller.name(),
+            by: &caller.person(),
         })?;
         if let (Ok(request), Answer::Allow { save: Some(saving), .. }) = (&answered, &answer) {
             scopes::save(locked, caller, request, saving)?;
@@ -48,7 +48,8 @@ pub(crate) fn answer(
         }
         (Ok(Ok(request)), Answer::Allow { save: Some(_), .. }) => {
             // A request that cannot be judged now just goes on waiting.
-            scopes::release_covered(broker, &request).unwrap_or_else(report);
+            let saver = broker.session(&request.session);
+            saver.and_then(|saver| scopes::release_covered(broker, &saver)).unwrap_or_else(report);
             Ok(request)
         }
         (answered, _) => Ok(answered??),

@@ -1,11 +1,13 @@
 //! Shows requests. Looking changes nothing.
 
 use crate::caller::Caller;
+use crate::sessions::standing;
 use crate::state::watchers::Subscription;
 use byleave_core::Result;
 use byleave_core::page::{Query, items};
 use byleave_core::request::{Request, RequestState};
 use byleave_core::seal::Terms;
+use byleave_core::session::Session;
 use byleave_protocol::call::{self, Inbox};
 use byleave_store::Store;
 
@@ -34,7 +36,9 @@ fn all_but_waiting(store: &Store) -> Result<Inbox> {
     let settled = items(store.page(None, &Query { open: Some(false), ..Query::newest(30) })?);
     let mut sessions = items(store.page(None, &Query { open: Some(true), ..Query::newest(1000) })?);
     sessions.reverse();
-    Ok(Inbox { settled, sessions, jobs: store.open_jobs(None)?, ..Inbox::default() })
+    let state = |session: &Session| Ok((session.id.clone(), standing::of(store, session)?.state));
+    let states = sessions.iter().map(state).collect::<Result<_>>()?;
+    Ok(Inbox { settled, sessions, states, jobs: store.open_jobs(None)?, ..Inbox::default() })
 }
 
 pub(crate) fn show(

@@ -5,5 +5,5 @@ pub(crate) mod claims;
 pub(crate) mod follow_ups;
 pub(crate) mod inbox;
 pub(crate) mod rules;
-mod scopes;
+pub(crate) mod scopes;
 pub(crate) mod submit;

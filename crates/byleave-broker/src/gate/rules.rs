@@ -37,10 +37,17 @@ pub(crate) fn revoke(
     };
     caller.require_approver("change rules")?;
     caller.broker.change(Durability::Synced, |store| {
-        let session = store.session(&rule.session)?.map(|_| rule.session.as_str());
-        let (by, shown) = (caller.name(), rule.spec.shown());
+        let (session, by) = (store.session(&rule.session)?, caller.person());
         store.remove_rule(&rule)?;
-        store.log(&Entry::new(Timestamp::now(), Event::Rule, session, "revoked", by, shown))
+        let entry = Entry::new(
+            Timestamp::now(),
+            Event::Rule,
+            session.as_ref(),
+            "revoked",
+            &by,
+            rule.spec.shown(),
+        );
+        store.log(&Entry { rules: vec![rule.as_deciding()], ..entry }, &rule.owner)
     })?;
     Ok(rule)
 }
@@ -55,6 +62,10 @@ pub(crate) fn trust(
     let project = git::project(&workspace).into();
     caller.broker.change(Durability::Synced, |store| {
         store.trust(owner, &project, digest.as_deref())?;
-        store.log(&Entry::new(Timestamp::now(), Event::Rule, None, outcome, owner, file.display()))
+        let by = caller.person();
+        store.log(
+            &Entry::new(Timestamp::now(), Event::Rule, None, outcome, &by, file.display()),
+            owner,
+        )
     })
 }

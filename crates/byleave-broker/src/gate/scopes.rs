@@ -4,12 +4,12 @@ use crate::caller::Caller;
 use crate::locked::{self, LockedSession};
 use crate::state::Broker;
 use byleave_core::decide::Situation;
-use byleave_core::history::Event;
+use byleave_core::history::{Entry, Event};
 use byleave_core::id::{RequestId, SessionId};
 use byleave_core::ledger::Reconsider;
 use byleave_core::page::{Query, items};
 use byleave_core::request::{Request, Saving};
-use byleave_core::rule::SavedRule;
+use byleave_core::rule::{Lifetime, RuleSpec, SavedRule};
 use byleave_core::scope::{self, WidePattern};
 use byleave_core::session::Session;
 use byleave_core::user::Role;
@@ -51,26 +51,43 @@ pub(super) fn save(
     }
     check_width(&session, saving, caller)?;
     for spec in &saving.scope {
-        let rule = SavedRule {
-            id: random_id(6)?,
-            spec: spec.clone(),
-            owner: session.owner.clone(),
-            project: session.project.clone(),
-            lifetime: saving.lifetime,
-            session: session.id.clone(),
-            turn: request.turn.clone(),
-            created_at: locked.ledger.now(),
-        };
-        locked.write(move |store| store.add_rule(&rule));
-        let outcome = format!("saved for {}", saving.lifetime);
-        locked.ledger.log(locked.ledger.entry(Event::Rule, outcome, caller.name(), spec.shown()));
+        add_rule(locked, caller, spec, saving.lifetime, Some(request))?;
     }
     Ok(())
 }
 
-/// Settles the waiting requests that a scope, just saved with this request, covers.
-pub(super) fn release_covered(broker: &Broker, saver: &Request) -> Result<()> {
-    let owner = broker.session(&saver.session)?.owner;
+/// `request` is the one whose answer saves it.
+pub(crate) fn add_rule(
+    locked: &mut LockedSession<'_>,
+    caller: &Caller<'_>,
+    spec: &RuleSpec,
+    lifetime: Lifetime,
+    request: Option<&Request>,
+) -> Result<SavedRule> {
+    let session = locked.session();
+    let rule = SavedRule {
+        id: random_id(6)?,
+        spec: spec.clone(),
+        owner: session.owner.clone(),
+        project: session.project.clone(),
+        lifetime,
+        session: session.id.clone(),
+        session_title: session.title(),
+        agent: session.agent.clone(),
+        subagent: request.and_then(|request| request.subagent.clone()),
+        turn: request.map(|request| request.turn.clone()).unwrap_or_default(),
+        created_at: locked.ledger.now(),
+    };
+    let outcome = format!("saved for {lifetime}");
+    let entry = locked.ledger.entry(Event::Rule, outcome, &caller.person(), spec.shown());
+    locked.ledger.log(Entry { rules: vec![rule.as_deciding()], ..entry });
+    let stored = rule.clone();
+    locked.write(move |store| store.add_rule(&stored));
+    Ok(rule)
+}
+
+/// Settles the waiting requests that a rule, just saved in this session, covers.
+pub(crate) fn release_covered(broker: &Broker, saver: &Session) -> Result<()> {
     let waiting: Vec<Request> =
         items(broker.read(|store| store.page(None, &Query::open(MAX_RECONSIDERED)))?);
     let mut by_session: BTreeMap<SessionId, Vec<RequestId>> = BTreeMap::new();
@@ -78,7 +95,7 @@ pub(super) fn release_covered(broker: &Broker, saver: &Request) -> Result<()> {
         by_session.entry(request.session).or_default().push(request.id);
     }
     for (session, requests) in by_session {
-        if broker.session(&session)?.owner != owner {
+        if broker.session(&session)?.owner != saver.owner {
             continue;
         }
         for batch in requests.chunks(BATCH) {

@@ -106,7 +106,7 @@ pub(crate) fn cancel(caller: &Caller<'_>, call: call::Cancel) -> Result<Job> {
     let known = caller.seen_job(&call.job)?;
     let cancelled = locked::change(caller.broker, &known.session, |locked| {
         locked.sync();
-        locked.apply(CancelJob { job: known.id.clone(), by: caller.name() })
+        locked.apply(CancelJob { job: known.id.clone(), by: &caller.person() })
     });
     // Its holder is told when this is committed, by whichever broker watches it. It is killed even if that fails.
     cancelled.inspect_err(|_| caller.broker.processes.cancel(|job| job.id == known.id))

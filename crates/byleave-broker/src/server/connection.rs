@@ -6,7 +6,7 @@ use crate::gate::{claims, submit};
 use crate::locked;
 use crate::log::report;
 use crate::sessions::{endings, open};
-use crate::team::users;
+use crate::team::{devices, users};
 use byleave_core::id::{CallId, RequestId, SessionId, Ticket, TurnId};
 use byleave_core::ledger::{Ending, Outcome};
 use byleave_core::request::RequestState;
@@ -22,7 +22,7 @@ const NOT_STARTED: &str = "the command could not be started; its own output has 
 pub(super) struct Connection<'b> {
     pub caller: Caller<'b>,
     /// What it has signed in with. It is checked again for each call.
-    pub token: Option<String>,
+    secret: Option<Secret>,
     /// The requests that it raised, and has not yet heard the end of.
     asked: HashMap<RequestId, SessionId>,
     /// The command lines that it opened a session for, and has not ended.
@@ -30,6 +30,12 @@ pub(super) struct Connection<'b> {
     /// The grants that it has fetched, and not yet claimed.
     claiming: HashMap<Ticket, (SessionId, CallId)>,
     is_server: bool,
+}
+
+enum Secret {
+    OfUser(String),
+    /// Of a device that the broker's own user has paired.
+    OfOwnDevice(String),
 }
 
 struct CommandLine {
@@ -49,7 +55,7 @@ impl CommandLine {
 impl<'b> Connection<'b> {
     pub fn new(caller: Caller<'b>) -> Self {
         let (asked, commands, claiming) = Default::default();
-        Self { caller, token: None, asked, commands, claiming, is_server: false }
+        Self { caller, secret: None, asked, commands, claiming, is_server: false }
     }
 
     pub fn reply(&self, mut line: Vec<u8>) -> std::io::Result<()> {
@@ -58,7 +64,33 @@ impl<'b> Connection<'b> {
     }
 
     pub fn sign_in(&mut self, call::SignIn { token }: call::SignIn) -> Result<User> {
-        users::authenticate(self.caller.broker, self.token.insert(token))
+        self.sign_in_with(Secret::OfUser(token))
+    }
+
+    pub fn sign_in_device(&mut self, call: call::SignInDevice) -> Result<User> {
+        self.sign_in_with(Secret::OfOwnDevice(call.token))
+    }
+
+    fn sign_in_with(&mut self, secret: Secret) -> Result<User> {
+        self.secret = Some(secret);
+        self.authenticate()?;
+        users::whoami(&self.caller, call::Whoami {})
+    }
+
+    /// Gives the caller the rights that its secret has now.
+    pub fn authenticate(&mut self) -> Result<()> {
+        let caller = &mut self.caller;
+        match &self.secret {
+            Some(Secret::OfUser(secret)) => {
+                let (token, user) = users::authenticate(caller.broker, secret)?;
+                (caller.token, caller.user) = (Some(token), Some(user));
+            }
+            Some(Secret::OfOwnDevice(secret)) => {
+                caller.token = Some(devices::authenticate_own(caller.broker, secret)?);
+            }
+            None => {}
+        }
+        Ok(())
     }
 
     pub fn serve(&mut self, _: call::Serve) -> Result<()> {

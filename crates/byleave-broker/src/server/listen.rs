@@ -31,6 +31,7 @@ pub fn serve(home: Home) -> Result<()> {
     let listener = socket::at(&home.state, |path| UnixListener::bind(path))
         .doing("listen on the broker's socket")?;
     reaper::start(Arc::clone(&broker))?;
+    crate::history::index::start(Arc::clone(&broker))?;
     let log = File::create(broker.home.state.join("broker.log")).doing("open the broker's log")?;
     rustix::stdio::dup2_stderr(log).doing("open the broker's log")?;
     accept(&Arc::new(Listening { broker, listener, idle: AtomicUsize::new(0) }), true);

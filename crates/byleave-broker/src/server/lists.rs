@@ -1,12 +1,10 @@
 //! The calls that only list things.
 
 use crate::caller::Caller;
-use crate::sessions::find;
 use crate::state::watchers::Subscription;
 use byleave_core::Result;
-use byleave_core::history::Entry;
 use byleave_core::job::Job;
-use byleave_core::page::{Page, Query, items};
+use byleave_core::page::{Page, Query};
 use byleave_core::session::Session;
 use byleave_protocol::VERSION;
 use byleave_protocol::call::{self, BrokerStatus, Counts, EventBatch};
@@ -29,19 +27,6 @@ pub(super) fn sessions(caller: &Caller<'_>, _: call::Sessions) -> Result<Vec<Ses
 
 pub(super) fn jobs(caller: &Caller<'_>, _: call::Jobs) -> Result<Vec<Job>> {
     caller.broker.read(|store| store.recent_jobs(200))
-}
-
-pub(super) fn history(
-    caller: &Caller<'_>,
-    call::History { limit, session }: call::History,
-) -> Result<Vec<Entry>> {
-    let session = match session {
-        Some(given) => Some(find::by_id_or_name(caller.broker, &given)?.id.into()),
-        None => None,
-    };
-    let mut entries = items(page(caller, &Query { session, ..Query::newest(limit) })?);
-    entries.reverse();
-    Ok(entries)
 }
 
 pub(super) fn census(caller: &Caller<'_>, _: call::Census) -> Result<Counts> {

@@ -3,9 +3,10 @@
 use super::connection::Connection;
 use super::lists;
 use crate::gate::{answers, claims, follow_ups, inbox, rules, submit};
+use crate::history::{search, stories, suggestions};
 use crate::jobs::{leases, queue, workers};
-use crate::sessions::{endings, files, find, launches, modes, open};
-use crate::team::{shares, users};
+use crate::sessions::{endings, files, find, launches, modes, open, standing};
+use crate::team::{devices, shares, users};
 use byleave_core::{Code, Context, Failure, Result};
 use byleave_protocol::VERSION;
 use byleave_protocol::call::{self, Call, Envelope};
@@ -31,9 +32,7 @@ pub(super) fn dispatch(connection: &mut Connection<'_>, line: &[u8]) -> Result<V
         return Err(Failure::new(cause)
             .hint("run `byleave broker stop`; the next command starts the right one"));
     }
-    if let Some(token) = &connection.token {
-        connection.caller.user = Some(users::authenticate(connection.caller.broker, token)?);
-    }
+    connection.authenticate()?;
     for_anyone(connection, name, body)
 }
 
@@ -68,8 +67,20 @@ fn for_anyone(connection: &mut Connection<'_>, name: &str, body: &RawValue) -> R
             handle(body, |call: call::ListJobs| lists::page(caller, &call.query))
         }
         call::ListHistory::NAME => {
-            handle(body, |call: call::ListHistory| lists::page(caller, &call.query))
+            handle(body, |call: call::ListHistory| search::entries(caller, &call.query))
         }
+        call::FindSession::NAME => {
+            handle(body, |call: call::FindSession| find::seen(caller, &call.session))
+        }
+        call::Standings::NAME => handle(body, |call| standing::list(caller, call)),
+        call::Activities::NAME => handle(body, |call| search::activities(caller, call)),
+        call::ShowActivity::NAME => handle(body, |call| search::show(caller, call)),
+        call::Stories::NAME => handle(body, |call| stories::review(caller, call)),
+        call::Suggestions::NAME => handle(body, |call| suggestions::list(caller, call)),
+        call::AcceptSuggestion::NAME => handle(body, |call| suggestions::accept(caller, call)),
+        call::BeginPairing::NAME => handle(body, |call| devices::begin_pairing(caller, call)),
+        call::Devices::NAME => handle(body, |call| devices::list(caller, call)),
+        call::RevokeDevice::NAME => handle(body, |call| devices::revoke(caller, call)),
         call::ListRules::NAME => {
             handle(body, |call: call::ListRules| lists::page(caller, &call.query))
         }
@@ -89,6 +100,9 @@ fn for_own_user(connection: &mut Connection<'_>, name: &str, body: &RawValue) ->
         call::Status::NAME => handle(body, |call| lists::status(caller, call)),
         call::Stop::NAME => handle(body, |call| connection.stop(call)),
         call::SignIn::NAME => handle(body, |call| connection.sign_in(call)),
+        call::SignInDevice::NAME => handle(body, |call| connection.sign_in_device(call)),
+        call::Pair::NAME => handle(body, |call| devices::pair(caller, call)),
+        call::RevokeDevices::NAME => handle(body, |call| devices::revoke_all(caller, call)),
         call::Serve::NAME => handle(body, |call| connection.serve(call)),
         call::Register::NAME => handle(body, |call| launches::register(caller, call)),
         call::IsHosted::NAME => handle(body, |call| launches::is_hosted(caller, call)),
@@ -120,7 +134,7 @@ fn for_own_user(connection: &mut Connection<'_>, name: &str, body: &RawValue) ->
         call::Watch::NAME => handle(body, |call| inbox::watch(caller, call)),
         call::Sessions::NAME => handle(body, |call| lists::sessions(caller, call)),
         call::Jobs::NAME => handle(body, |call| lists::jobs(caller, call)),
-        call::History::NAME => handle(body, |call| lists::history(caller, call)),
+        call::History::NAME => handle(body, |call| search::history(caller, call)),
         call::Census::NAME => handle(body, |call| lists::census(caller, call)),
         call::Rules::NAME => handle(body, |call| rules::list(caller, call)),
         call::Trust::NAME => handle(body, |call| rules::trust(caller, call)),

@@ -10,14 +10,16 @@ use byleave_protocol::call;
 
 pub(crate) fn begin_turn(
     caller: &Caller<'_>,
-    call::BeginTurn { session, turn }: call::BeginTurn,
+    call::BeginTurn { session, turn, prompt }: call::BeginTurn,
 ) -> Result<()> {
     let broker = caller.broker;
     let begun = broker.session(&session).and_then(|known| {
         if let Some(last) = known.turn {
             locked::end(broker, &session, Ending::Turn(last))?;
         }
-        locked::change(broker, &session, |locked| locked.apply(BeginTurn(turn)))
+        locked::change(broker, &session, |locked| {
+            locked.apply(BeginTurn { turn, prompt, by: caller.person() })
+        })
     });
     broker.workspaces.end_all_turns(&session);
     begun

@@ -57,14 +57,28 @@ pub(crate) fn undo(
 ) -> Result<TurnReport> {
     caller.require_approver("undo a turn")?;
     let selection = with_session_id(caller, selection);
+    let turns = caller.broker.workspaces.turns(&workspace)?;
+    let turn = turns.into_iter().find(|turn| Some(&turn.id) == selection.turn.as_ref());
+    let undone_in = turn.map(|turn| turn.session).or(selection.session.clone()).unwrap_or_default();
     let report = caller.broker.workspaces.undo(&workspace, &selection)?;
+    // A turn that only undid another belongs to no session.
+    let session = caller.broker.read(|store| store.session(&undone_in))?;
     let undone = match selection {
         Selection { turn: Some(turn), .. } => format!("turn {turn}"),
         Selection { session: Some(session), .. } => format!("session {session}"),
         _ => "the last turn".into(),
     };
     let summary = format!("{undone} in {}", workspace.display());
-    let entry = Entry::new(Timestamp::now(), Event::Undo, None, "undone", caller.name(), summary);
-    caller.broker.change(Durability::Lazy, |store| store.log(&entry))?;
+    let entry = Entry::new(
+        Timestamp::now(),
+        Event::Undo,
+        session.as_ref(),
+        "undone",
+        &caller.person(),
+        summary,
+    );
+    let entry = Entry { turn: Some(report.turn.id.clone()), ..entry };
+    let owner = session.as_ref().map_or(caller.name(), |session| &session.owner);
+    caller.broker.change(Durability::Lazy, |store| store.log(&entry, owner))?;
     Ok(report)
 }

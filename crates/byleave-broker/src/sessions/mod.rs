@@ -6,3 +6,4 @@ pub(crate) mod find;
 pub(crate) mod launches;
 pub(crate) mod modes;
 pub(crate) mod open;
+pub(crate) mod standing;

@@ -60,7 +60,7 @@ pub(super) fn choose(
     }
     let admin =
         caller.user.as_ref().filter(|_| mode == Mode::FullAccess).map(|user| user.name.clone());
-    locked.apply(ChangeMode { mode, admin, by: caller.name() })
+    locked.apply(ChangeMode { mode, admin, by: &caller.person() })
 }
 
 pub(crate) fn add_roots(

@@ -20,6 +20,7 @@ use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result, Timestamp};
 use byleave_host::id::random_id;
 use byleave_protocol::call::{AgentProcess, Open, OpenRemote, Opened, Origin, ShowSession};
+use std::cell::Cell;
 use std::path::Path;
 
 const MAX_NAME: usize = 256;
@@ -34,8 +35,12 @@ struct Setup {
 
 pub(crate) fn open(caller: &Caller<'_>, open: &Open) -> Result<Opened> {
     caller.begin_assessing();
+    let mode_before = Cell::new(None);
     let session = until_first(|| match existing(caller.broker, open)? {
-        Some(found) => resume(caller, open, found),
+        Some(found) => {
+            mode_before.set(Some(found.mode));
+            resume(caller, open, found)
+        }
         None => create(caller, open),
     })?;
     if let Origin::Launch(id) = &open.origin
@@ -45,7 +50,16 @@ pub(crate) fn open(caller: &Caller<'_>, open: &Open) -> Result<Opened> {
         endings::end_session(caller.broker, &session.id)?;
         return Err(launch_has_ended());
     }
-    opened(caller, session)
+    let loosened = mode_before.get().filter(|before| !session.mode.is_within(*before));
+    let warning = loosened.map(|before| {
+        format!(
+            "the session {} was in {before} mode, and --mode has put it in {} mode",
+            session.name, session.mode
+        )
+    });
+    let mut opened = opened(caller, session)?;
+    opened.warnings.extend(warning);
+    Ok(opened)
 }
 
 pub(crate) fn show(caller: &Caller<'_>, call: ShowSession) -> Result<Opened> {
@@ -206,9 +220,9 @@ fn resume(caller: &Caller<'_>, open: &Open, found: Session) -> Result<Session> {
                 .code(Code::Settled));
         }
         locked.ledger.change_session(|session| *session = resumed);
-        log_if_unconfined(locked, open, caller.name());
+        log_if_unconfined(locked, open, &caller.person());
         if let Some(mode) = new_mode {
-            locked.apply(ChangeMode { mode, admin: None, by: caller.name() })?;
+            locked.apply(ChangeMode { mode, admin: None, by: &caller.person() })?;
         }
         Ok(locked.session().clone())
     })
@@ -268,7 +282,7 @@ fn create(caller: &Caller<'_>, open: &Open) -> Result<Session> {
         caller.require_approver("start a session with more access than the default")?;
     }
     locked::create(broker, session, |locked| {
-        log_if_unconfined(locked, open, caller.name());
+        log_if_unconfined(locked, open, &caller.person());
         let session = locked.session().clone();
         if !session.ephemeral
             && (session.mode != usual || session.provenance != Provenance::default())

@@ -36,6 +36,8 @@ pub(crate) struct Broker {
     pub id: String,
     /// The user that this broker serves. It has a space in it, so no server's user can have the same name.
     pub owner: String,
+    /// That user's login name, or the owner if the system knows none.
+    pub person: String,
     pub database: Database,
     pub slots: Slots,
     pub tickets: Tickets,
@@ -70,6 +72,7 @@ impl Broker {
         };
         Ok(Self {
             id,
+            person: byleave_host::home::login_name().unwrap_or_else(|| owner.clone()),
             owner,
             slots: Slots::default(),
             tickets: Tickets::default(),
@@ -152,7 +155,7 @@ impl Broker {
                 }
                 Topic::Job => self.follow_job(&event.id.as_str().into(), &event.state),
                 Topic::Rule => self.rulebook.invalidate(),
-                Topic::Session | Topic::Output => {}
+                Topic::Session | Topic::Output | Topic::User => {}
             }
         }
         self.watchers.tell(events);

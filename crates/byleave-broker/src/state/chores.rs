@@ -1,4 +1,4 @@
-//! What other threads leave for the reaper.
+//! What other threads leave for the reaper, and for the thread that indexes the history.
 
 use crate::lock::lock;
 use byleave_core::Result;
@@ -6,7 +6,7 @@ use byleave_core::id::SessionId;
 use byleave_host::os::waker::Waker;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 
 /// Changes. A broker that is seldom used prunes each hour instead.
 const PRUNE_AFTER: u32 = 5000;
@@ -17,11 +17,18 @@ pub(crate) struct Chores {
     behind: Mutex<BTreeSet<SessionId>>,
     /// Since the last pruning.
     changes: AtomicU32,
+    /// Whether there was a change since the history was last indexed.
+    has_changed: (Mutex<bool>, Condvar),
 }
 
 impl Chores {
     pub fn new() -> Result<Self> {
-        Ok(Self { waker: Waker::new()?, behind: Mutex::default(), changes: AtomicU32::new(0) })
+        Ok(Self {
+            waker: Waker::new()?,
+            behind: Mutex::default(),
+            changes: AtomicU32::new(0),
+            has_changed: Default::default(),
+        })
     }
 
     pub fn wake(&self) {
@@ -38,7 +45,17 @@ impl Chores {
         std::mem::take(&mut lock(&self.behind))
     }
 
+    pub fn wait_for_change(&self) {
+        let (has_changed, changed) = &self.has_changed;
+        if let Ok(mut has_changed) = changed.wait_while(lock(has_changed), |it| !*it) {
+            *has_changed = false;
+        }
+    }
+
     pub fn count_change(&self) {
+        if !std::mem::replace(&mut *lock(&self.has_changed.0), true) {
+            self.has_changed.1.notify_one();
+        }
         if self.changes.fetch_add(1, Ordering::Relaxed) == PRUNE_AFTER {
             self.wake();
         }

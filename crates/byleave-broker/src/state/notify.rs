@@ -58,7 +58,7 @@ fn show_on_desktop(request: &Request, home: &Path) {
         .replace('<', "&lt;")
         .replace('>', "&gt;")
         .replace('\\', "\\\\");
-    let title = format!("{}: {}?", request.agent, request.title);
+    let title = format!("{}: {}?", escape(&request.whose()), request.title);
     run(&["notify-send", "--app-name=byleave", "--", &title, &body], "", home);
 }
 

@@ -1,4 +1,5 @@
-//! The calls about a server's users.
+//! The calls about a server's users, and about paired devices.
 
+pub(crate) mod devices;
 pub(crate) mod shares;
 pub(crate) mod users;

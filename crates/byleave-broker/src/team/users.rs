@@ -15,15 +15,22 @@ const NAME_RULE: &str =
     "a user's name has 1 to 64 letters, digits and `._-@`, and does not start with a dot";
 const WOULD_INHERIT: &str = "a new one would inherit their sessions, jobs and workspace";
 
-/// A token has 200 random bits, so a fast digest is enough.
-pub(crate) fn authenticate(broker: &Broker, secret: &str) -> Result<User> {
-    let found = broker.read(|store| {
-        let Some(token) = store.token(&digest(secret))? else { return Ok(None) };
-        Ok(store.user(&token.user)?.map(|user| User { role: user.role.min(token.role), ..user }))
-    })?;
-    found.ok_or_else(|| {
-        Failure::refusal("the token is unknown, or has been revoked").code(Code::Unauthorized)
-    })
+/// A token has 200 random bits, so a fast digest is enough. A pairing code is no token.
+pub(super) fn token_for(broker: &Broker, secret: &str) -> Result<Token> {
+    let token = broker.read(|store| store.token(&digest(secret)))?;
+    token.filter(|token| token.pairs_until.is_none()).ok_or_else(unknown_token)
+}
+
+pub(super) fn unknown_token() -> Failure {
+    Failure::refusal("the token is unknown, or has been revoked").code(Code::Unauthorized)
+}
+
+/// The user has no more than the token's role.
+pub(crate) fn authenticate(broker: &Broker, secret: &str) -> Result<(Token, User)> {
+    let token = token_for(broker, secret)?;
+    let user = broker.read(|store| store.user(&token.user))?.ok_or_else(unknown_token)?;
+    let role = user.role.min(token.role);
+    Ok((token, User { role, ..user }))
 }
 
 pub(crate) fn whoami(caller: &Caller<'_>, _: call::Whoami) -> Result<User> {
@@ -36,7 +43,9 @@ pub(crate) fn require_approver(caller: &Caller<'_>, call: call::RequireApprover)
 }
 
 pub(crate) fn list(caller: &Caller<'_>, _: call::Users) -> Result<(Vec<User>, Vec<Token>)> {
-    caller.broker.read(|store| Ok((store.users()?, store.tokens()?)))
+    let (users, mut tokens) = caller.broker.read(|store| Ok((store.users()?, store.tokens()?)))?;
+    tokens.retain(|token| token.pairs_until.is_none() && token.user != caller.broker.owner);
+    Ok((users, tokens))
 }
 
 pub(super) fn user_named(store: &Store, name: &str) -> Result<User> {
@@ -45,7 +54,10 @@ pub(super) fn user_named(store: &Store, name: &str) -> Result<User> {
         .ok_or_else(|| Failure::not_found("user", name, "users list"))
 }
 
-fn administer<T>(caller: &Caller<'_>, change: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
+pub(super) fn administer<T>(
+    caller: &Caller<'_>,
+    change: impl FnOnce(&Store) -> Result<T>,
+) -> Result<T> {
     caller.require_approver("manage users and tokens")?;
     caller.broker.change(Durability::Synced, |store| {
         store.lock_name("users")?;
@@ -53,8 +65,9 @@ fn administer<T>(caller: &Caller<'_>, change: impl FnOnce(&Store) -> Result<T>) 
     })
 }
 
-fn log(store: &Store, caller: &Caller<'_>, outcome: &str, summary: &str) -> Result<()> {
-    store.log(&Entry::new(Timestamp::now(), Event::User, None, outcome, caller.name(), summary))
+pub(super) fn log(store: &Store, caller: &Caller<'_>, outcome: &str, summary: &str) -> Result<()> {
+    let entry = Entry::new(Timestamp::now(), Event::User, None, outcome, &caller.person(), summary);
+    store.log(&entry, caller.name())
 }
 
 fn new_user(store: &Store, given: &str) -> Result<User> {
@@ -108,6 +121,18 @@ pub(crate) fn remove(caller: &Caller<'_>, call: call::RemoveUser) -> Result<()> 
     Ok(())
 }
 
+pub(super) fn new_token(user: String, role: Role) -> Result<Token> {
+    let (id, created_at) = (random_id(8)?, Timestamp::now());
+    Ok(Token { id, user, role, created_at, device: None, pairs_until: None, paired_by: None })
+}
+
+/// Returns its secret, of which only the digest is stored.
+pub(super) fn store_token(store: &Store, token: &Token) -> Result<String> {
+    let secret = format!("byl_{}", random_id(40)?);
+    store.add_token(token, &digest(&secret))?;
+    Ok(secret)
+}
+
 pub(crate) fn add_token(
     caller: &Caller<'_>,
     call::AddToken { user, role }: call::AddToken,
@@ -120,9 +145,8 @@ pub(crate) fn add_token(
                 "{name} has the role {most}, and a token cannot have more"
             )));
         }
-        let token = Token { id: random_id(8)?, user: name, role, created_at: Timestamp::now() };
-        let secret = format!("byl_{}", random_id(40)?);
-        store.add_token(&token, &digest(&secret))?;
+        let token = new_token(name, role)?;
+        let secret = store_token(store, &token)?;
         log(store, caller, "token added", &format!("{} for {} as {role}", token.id, token.user))?;
         Ok((token, secret))
     })
@@ -135,7 +159,11 @@ pub(crate) fn revoke_token(
     administer(caller, |store| {
         let token = store.tokens()?.into_iter().find(|token| token.id.eq_ignore_ascii_case(&id));
         let token = token.ok_or_else(|| Failure::not_found("token", &id, "tokens list"))?;
-        store.remove_token(&token.id)?;
+        store.remove_token(&token)?;
+        // Otherwise whoever had taken it would stay in through a device.
+        for paired in store.tokens()?.iter().filter(|it| it.paired_by.as_ref() == Some(&token.id)) {
+            store.remove_token(paired)?;
+        }
         log(store, caller, "token revoked", &format!("{} of {}", token.id, token.user))
     })
 }

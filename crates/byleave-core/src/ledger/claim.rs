@@ -87,6 +87,7 @@ impl Transition for Claim<'_> {
         };
         let mut entry = ledger.entry(Event::Claim, "claimed", &by, action.summary());
         entry.request = grant.request.clone();
+        entry.confinement = action.confinement();
         let is_allowed = grant.request.is_some()
             || ruling.verdict == Verdict::Allow
             || grant.start == Start::Late { was_allowed: true };
@@ -124,7 +125,7 @@ fn spend(
         Claimant::Holder(id, lease) => {
             let queued = Job {
                 request: grant.request.clone(),
-                ..Job::queued(id, asking, action, ledger.now)
+                ..Job::queued(id, &ledger.session, asking, action, ledger.now)
             };
             let job = queued.after(&JobEvent::Take(lease), ledger.now)?;
             ledger.add_job(job.clone(), None);

@@ -2,14 +2,20 @@
 
 use super::record::{Record, Selector};
 use super::state::{Ledger, Transition};
-use crate::Result;
 use crate::action::Confinement;
-use crate::history::Event;
+use crate::checkpoint::Turn;
+use crate::history::{Entry, Event};
 use crate::id::{JobId, RequestId, Ticket, TurnId};
 use crate::job::{Job, JobEvent};
 use crate::mode::Mode;
 use crate::request::{ClaimReport, ClaimState, Request, RequestState};
 use crate::rule::Verdict;
+use crate::text::{one_line, shorten_end};
+use crate::{Result, redact};
+
+/// In characters.
+const MAX_PROMPT: usize = 2000;
+const MAX_TITLE: usize = 80;
 
 /// Something has ended. Applying an ending twice does no harm, so one that could not be stored is tried again.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,6 +112,7 @@ fn end_session(ledger: &mut Ledger<'_>) -> Result<()> {
     ledger.change_session(|session| {
         session.ended = true;
         session.turn = None;
+        session.is_in_turn = false;
         session.stopped.clear();
     });
     withdraw_all(ledger, RequestState::SessionEnded)?;
@@ -114,16 +121,28 @@ fn end_session(ledger: &mut Ledger<'_>) -> Result<()> {
 }
 
 /// Begins a turn of the main conversation, whose last turn has to be ended first.
-pub struct BeginTurn(pub TurnId);
+pub struct BeginTurn {
+    pub turn: TurnId,
+    /// What the user has told the agent, if that is known.
+    pub prompt: Option<String>,
+    pub by: String,
+}
 
 impl Transition for BeginTurn {
     type Outcome = ();
 
     fn apply(self, ledger: &mut Ledger<'_>) -> Result<()> {
+        // People paste tokens into prompts, and a title is shown everywhere.
+        let prompt = redact::text(&shorten_end(&self.prompt.unwrap_or_default(), MAX_PROMPT));
+        let title = Some(shorten_end(&one_line(&prompt), MAX_TITLE)).filter(|it| !it.is_empty());
         ledger.change_session(|session| {
-            session.turn = Some(self.0);
+            session.turn = Some(self.turn.clone());
+            session.is_in_turn = true;
+            session.first_prompt = session.first_prompt.take().or(title);
             session.stopped.clear();
         });
+        let entry = ledger.entry(Event::Turn, "began", &self.by, prompt.trim());
+        ledger.log(Entry { turn: Some(Turn::id_of(&ledger.session, &self.turn)), ..entry });
         ledger.raise_epoch();
         Ok(())
     }

@@ -4,7 +4,7 @@ use crate::decide::{Situation, decide};
 use crate::effect::Effect;
 use crate::id::Ticket;
 use crate::request::{Reason, Request};
-use crate::rule::{Rule, Verdict};
+use crate::rule::{DecidingRule, Rule, Verdict};
 use crate::session::Session;
 use serde::{Deserialize, Serialize};
 
@@ -46,8 +46,7 @@ pub struct Ruling {
     /// The deciding rules, or the mode.
     pub by: String,
     pub reasons: Vec<Reason>,
-    /// The ids of the deciding rules.
-    pub rules: Vec<String>,
+    pub rules: Vec<DecidingRule>,
 }
 
 impl Ruling {
@@ -61,7 +60,10 @@ impl Ruling {
             Verdict::Allow => Default::default(),
             _ => (decision.explanation(effects), decision.reasons()),
         };
-        let rules = deciding.iter().map(|rule| rule.id.clone()).collect();
+        let rules = deciding
+            .into_iter()
+            .map(|rule| DecidingRule::new(&rule.id, &rule.spec.origin, &rule.spec))
+            .collect();
         Self { verdict: decision.verdict, explanation, by, reasons, rules }
     }
 

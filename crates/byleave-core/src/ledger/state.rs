@@ -10,6 +10,7 @@ use crate::job::{Job, JobEvent, JobState};
 use crate::request::{ClaimReport, Request, RequestState};
 use crate::rule::{Rule, Verdict};
 use crate::session::Session;
+use crate::text::shorten;
 use crate::{Failure, Result, Timestamp};
 use std::sync::Arc;
 
@@ -130,7 +131,7 @@ impl<'i> Ledger<'i> {
         by: &str,
         summary: impl ToString,
     ) -> Entry {
-        Entry::new(self.now, event, Some(&self.session.id), outcome, by, summary)
+        Entry::new(self.now, event, Some(&self.session), outcome, by, summary)
     }
 
     pub fn log(&mut self, entry: Entry) {
@@ -192,6 +193,16 @@ impl<'i> Ledger<'i> {
         self.end_grant(grant, GrantState::Void);
         self.forget_follow_ups(|asking| asking.call == grant.ask.asking.call);
         self.report_claim(grant, ClaimReport::Unused(why.into()));
+        // Otherwise the history would show a person's yes, and not that nothing came of it.
+        if grant.request.is_some() && grant.ask.job.is_none() {
+            let action = &grant.ask.terms.action;
+            let entry = self.entry(Event::Claim, "unused", why, action.summary());
+            self.log(Entry {
+                request: grant.request.clone(),
+                confinement: action.confinement(),
+                ..entry
+            });
+        }
         self.cancel_if_queued(grant.ask.job.as_ref(), why)
     }
 
@@ -203,6 +214,7 @@ impl<'i> Ledger<'i> {
 
     /// Records that a request has stopped waiting. An allowed request gets its grant in the same change.
     pub(super) fn settle(&mut self, request: &Request, by: &str) -> Result<()> {
+        let request = &Request { settled_at: Some(self.now), ..request.clone() };
         let stored = self.requests.iter_mut().find(|stored| stored.request.id == request.id);
         let action = stored.and_then(|stored| {
             stored.request = request.clone();
@@ -210,7 +222,13 @@ impl<'i> Ledger<'i> {
         });
         self.records.push(Record::Settled(request.clone().into()));
         let entry = self.entry(Event::Answer, request.state, by, &request.summary);
-        self.log(Entry { request: Some(request.id.clone()), job: request.job.clone(), ..entry });
+        self.log(Entry {
+            request: Some(request.id.clone()),
+            job: request.job.clone(),
+            confinement: request.confinement,
+            message: request.message.as_ref().map(|message| shorten(message, 2000)),
+            ..entry
+        });
         let asked = self.take_asked(&request.id);
         if request.state != RequestState::Allowed {
             return self.cancel_if_queued(request.job.as_ref(), &request.refusal());
@@ -292,7 +310,11 @@ impl<'i> Ledger<'i> {
                 _ => next.state.to_string(),
             };
             let entry = self.entry(Event::Exit, outcome, by, &job.summary);
-            self.log(Entry { job: Some(job.id.clone()), ..entry });
+            self.log(Entry {
+                job: Some(job.id.clone()),
+                confinement: Some(job.confinement),
+                ..entry
+            });
         }
         self.jobs.retain(|other| other.id != job.id);
         self.jobs.push(next.clone());
@@ -328,6 +350,9 @@ impl<'i> Ledger<'i> {
             }
         }
         self.forget_follow_ups(|asking| asking.ends_with() == Some(turn));
+        if self.session.is_in_turn && self.session.turn.as_ref() == Some(turn) {
+            self.change_session(|session| session.is_in_turn = false);
+        }
         self.records.push(Record::TurnEnded(turn.clone()));
         Ok(())
     }

@@ -4,6 +4,7 @@ use super::record::{Asked, Record, Selector};
 use super::ruling::{Outcome, Refusal, Ruling};
 use super::state::{Ledger, Transition};
 use crate::action::Action;
+use crate::checkpoint::Turn;
 use crate::decide::Situation;
 use crate::effect::Effect;
 use crate::grant::{CallContext, PendingAction};
@@ -71,6 +72,11 @@ impl Transition for Submit {
         let name = refused.as_ref().map_or(ruling.verdict.name(), |(name, _)| name);
         let mut entry = ledger.entry(Event::Decision, name, &ruling.by, self.action.summary());
         entry.basis = basis(&ledger.session, &self.action.effects);
+        entry.describe(&self.action, refused.is_none() && ruling.verdict == Verdict::Ask);
+        entry.turn = Some(Turn::id_of(&ledger.session, &self.asking.turn));
+        entry.subagent.clone_from(&self.asking.subagent);
+        entry.rules.clone_from(&ruling.rules);
+        entry.message = (ruling.verdict == Verdict::Deny).then(|| ruling.explanation.clone());
         let outcome = match refused {
             Some((_, refusal)) => Outcome::Refused(refusal),
             None => self.admit(ledger, &ruling)?,
@@ -78,7 +84,7 @@ impl Transition for Submit {
         if let Outcome::Waiting(request) = &outcome {
             entry.request = Some(request.id.clone());
         }
-        ledger.records.extend(ruling.rules.into_iter().map(Record::RuleUsed));
+        ledger.records.extend(ruling.rules.into_iter().map(|rule| Record::RuleUsed(rule.id)));
         ledger.log(entry);
         Ok(outcome)
     }
@@ -107,7 +113,8 @@ impl Submit {
             Source::Queue { pool } => (None, Some(pool)),
         };
         let job = pool.as_ref().map(|_| JobId::from(asking.call.as_str()));
-        let mut queued = job.clone().map(|id| Job::queued(id, &asking, &action, ledger.now));
+        let mut queued =
+            job.clone().map(|id| Job::queued(id, &ledger.session, &asking, &action, ledger.now));
         let terms = Terms::new(&ledger.session, asking.turn.clone(), action);
         let action = PendingAction { asking, terms, broker, job };
         let outcome = if ruling.verdict != Verdict::Allow {
@@ -157,6 +164,8 @@ fn raise(
         call: asking.call.clone(),
         job: job.clone(),
         agent: session.agent.clone(),
+        session_title: session.title(),
+        subagent: asking.subagent.clone(),
         title: display::title(terms),
         summary: action.summary(),
         effects: action.effects.clone(),
@@ -172,6 +181,7 @@ fn raise(
         claim: None,
         claim_reason: None,
         created_at: ledger.now,
+        settled_at: None,
         expires_at: ledger.now + jiff::SignedDuration::from_secs(wait.into()),
     });
     let asked = Arc::new(Asked { request: request.id.clone(), action: pending });

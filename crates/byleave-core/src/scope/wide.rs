@@ -104,9 +104,7 @@ fn access(spec: &RuleSpec, pattern: &str, workspace: &Path, home: &Path) -> Opti
     match spec.subject {
         // In the sandbox, the default mode already runs every command unasked.
         Subject::Command if !spec.host => {
-            let is_for_any =
-                CommandPattern::new(pattern).ok().and_then(|it| host_access(&it)).is_some();
-            (is_for_any && !spec.secrets.is_empty()).then_some(Access::Reads)
+            (can_run_anything(pattern) && !spec.secrets.is_empty()).then_some(Access::Reads)
         }
         Subject::Socket => {
             let engine = Effect::Socket { path: Path::new("/run/docker.sock").into() };
@@ -129,6 +127,10 @@ fn access(spec: &RuleSpec, pattern: &str, workspace: &Path, home: &Path) -> Opti
             tools.into_iter().any(|tool| allows(Effect::Tool { tool })).then_some(Access::Tools)
         }
     }
+}
+
+pub(super) fn can_run_anything(pattern: &str) -> bool {
+    CommandPattern::new(pattern).is_ok_and(|pattern| host_access(&pattern).is_some())
 }
 
 fn host_access(pattern: &CommandPattern) -> Option<Access> {

@@ -1,15 +1,16 @@
 //! The inbox's list. The selection is an id, so it stays on its item however the list changes.
 
+use super::arrangement::Arrangement;
 use crate::feed::Feed;
 use crate::theme;
 use byleave_core::Timestamp;
 use byleave_core::action::Confinement;
-use byleave_core::display::time_left;
+use byleave_core::display::{time_left, whose};
 use byleave_core::id::{JobId, RequestId, SessionId};
 use byleave_core::job::{Job, JobState, Port};
 use byleave_core::mode::Mode;
 use byleave_core::request::{ClaimState, Request};
-use byleave_core::session::Session;
+use byleave_core::session::{Session, SessionState};
 use byleave_core::text::{escape, shorten};
 use byleave_protocol::call::Inbox;
 use ratatui::buffer::Buffer;
@@ -36,6 +37,7 @@ impl Item {
 #[derive(Default)]
 pub struct List {
     pub selected: Option<Item>,
+    pub arrangement: Arrangement,
     top: usize,
     /// What each row of the screen last showed.
     shown: Vec<Option<Item>>,
@@ -45,6 +47,8 @@ struct ListRow {
     item: Option<Item>,
     label: String,
     text: String,
+    /// Its project, agent, session and subagent.
+    whose: String,
     style: Style,
 }
 
@@ -58,14 +62,21 @@ fn marking(confinement: Option<Confinement>) -> (&'static str, Style) {
 
 impl ListRow {
     fn heading(name: &str) -> Self {
-        Self { item: None, label: name.into(), text: String::new(), style: theme::ACCENT.bold() }
+        Self {
+            item: None,
+            label: name.into(),
+            text: String::new(),
+            whose: String::new(),
+            style: theme::ACCENT.bold(),
+        }
     }
 
     fn request(request: &Request, state: &str) -> Self {
         let (host, style) = marking(request.confinement);
         Self {
             item: Some(Item::request(request)),
-            label: format!("{:<7}{state:<12}", request.agent),
+            label: format!("{} {state:<11}", request.id),
+            whose: request.whose(),
             text: format!("{host}{}", request.summary),
             style,
         }
@@ -84,23 +95,23 @@ impl ListRow {
         }
     }
 
-    fn session(session: &Session) -> Self {
-        let mut text = format!("{} ({})", session.workspace, shorten(&session.name, 14));
-        for remark in session.remarks() {
-            text += &format!(", {remark}");
-        }
+    fn session(session: &Session, state: Option<&SessionState>) -> Self {
+        let text = [session.title().as_str()]
+            .into_iter()
+            .chain(session.remarks())
+            .collect::<Vec<_>>()
+            .join(", ");
         Self {
             item: Some(Item::Session(session.id.clone())),
-            label: format!("{:<7}{:<12}", session.agent, session.mode),
+            label: format!("{:<8}{:<11}", state.map_or("", |state| state.name()), session.mode),
             text,
+            whose: whose(&session.project, &session.agent, "", None),
             style: if session.mode == Mode::FullAccess { theme::DANGER } else { theme::PLAIN },
         }
     }
 
-    fn job(job: &Job, inbox: &Inbox) -> Self {
+    fn job(job: &Job) -> Self {
         let (host, style) = marking(Some(job.confinement));
-        let session = inbox.sessions.iter().find(|session| session.id == job.session);
-        let agent = session.map_or("", |session| &session.agent);
         let state = if job.service && job.state == JobState::Running {
             "service"
         } else {
@@ -108,8 +119,9 @@ impl ListRow {
         };
         Self {
             item: Some(Item::Job(job.id.clone())),
-            label: format!("{agent:<7}{state:<12}"),
+            label: format!("{state:<18}"),
             text: format!("{host}{}", job.summary),
+            whose: job.whose(),
             style,
         }
     }
@@ -121,7 +133,8 @@ impl ListRow {
         };
         Self {
             item: Some(Item::Port(job.id.clone(), port.number)),
-            label: format!("{:<7}port {:<7}", "", port.number),
+            label: format!("  port {:<11}", port.number),
+            whose: String::new(),
             text,
             style,
         }
@@ -139,63 +152,86 @@ impl ListRow {
         };
         let start = match self.item {
             Some(_) => format!(" {pointer} {} ", escape(&self.label)),
-            None => format!(" {}", self.label),
+            None => format!(" {}", escape(&self.label)),
         };
         let room = width.saturating_sub(start.width() + 1);
-        let whole = escape(&self.text);
-        // A character can be two columns wide.
-        let mut shortened = (0..=room).rev().map(|limit| shorten(&whole, limit));
-        let text = shortened.find(|text| text.width() <= room).unwrap_or_default();
-        Line::styled(format!("{start}{text} "), style)
+        // The action gets what it needs of the room, but for two fifths that are kept to say whose it is.
+        let for_whose = room.saturating_sub(escape(&self.text).width() + 2).max(room * 2 / 5);
+        let whose = fitted(&self.whose, for_whose);
+        let for_text = room.saturating_sub(if whose.is_empty() { 0 } else { whose.width() + 2 });
+        let text = fitted(&self.text, for_text);
+        let gap = if whose.is_empty() { 0 } else { room - text.width() - whose.width() };
+        Line::styled(format!("{start}{text}{:gap$}{whose} ", ""), style)
     }
 }
 
-fn rows(inbox: &Inbox, clock: Timestamp) -> Vec<ListRow> {
-    let mut running = Vec::new();
-    for job in &inbox.jobs {
-        running.push(ListRow::job(job, inbox));
-        running.extend(job.ports.iter().map(|port| ListRow::port(job, *port)));
-    }
-    let sections: [(&str, Vec<ListRow>); 4] = [
-        ("Waiting", inbox.waiting.iter().map(|request| ListRow::waiting(request, clock)).collect()),
-        ("Sessions", inbox.sessions.iter().map(ListRow::session).collect()),
-        ("Running", running),
-        ("History", inbox.settled.iter().map(ListRow::settled).collect()),
-    ];
+/// Escaped, and cut to this many columns. A character can be two columns wide.
+fn fitted(text: &str, room: usize) -> String {
+    let whole = escape(text);
+    let mut shortened = (0..=room).rev().map(|limit| shorten(&whole, limit));
+    shortened.find(|text| text.width() <= room).unwrap_or_default()
+}
+
+fn rows(inbox: &Inbox, arrangement: &Arrangement, clock: Timestamp) -> Vec<ListRow> {
     let mut rows = Vec::new();
-    for (name, section) in sections {
+    let mut add = |heading: &str, section: Vec<ListRow>| {
         if !section.is_empty() {
-            rows.push(ListRow::heading(name));
+            rows.push(ListRow::heading(heading));
             rows.extend(section);
         }
+    };
+    let group = |request: &Request| arrangement.place(request).0;
+    for alike in arrangement.arrange(&inbox.waiting).chunk_by(|one, next| group(one) == group(next))
+    {
+        let heading = group(alike[0]).map_or("Waiting".into(), |name| format!("Waiting: {name}"));
+        add(&heading, alike.iter().map(|request| ListRow::waiting(request, clock)).collect());
     }
+    let sessions = inbox.sessions.iter();
+    add("Sessions", sessions.map(|it| ListRow::session(it, inbox.states.get(&it.id))).collect());
+    let mut running = Vec::new();
+    for job in &inbox.jobs {
+        running.push(ListRow::job(job));
+        running.extend(job.ports.iter().map(|port| ListRow::port(job, *port)));
+    }
+    add("Running", running);
+    let settled = inbox.settled.iter().filter(|request| arrangement.shows(request));
+    add("History", settled.map(ListRow::settled).collect());
     rows
 }
 
-fn items(inbox: &Inbox) -> Vec<Item> {
-    rows(inbox, Timestamp::UNIX_EPOCH).into_iter().filter_map(|row| row.item).collect()
-}
-
-/// The request that stands below this one, or would if this one still waited.
-fn waiting_after<'i>(inbox: &'i Inbox, request: &Request) -> Option<&'i Request> {
-    match inbox.waiting.iter().position(|waiting| waiting.id == request.id) {
-        Some(index) => inbox.waiting.get(index + 1),
-        None => inbox.waiting.iter().find(|waiting| waiting.created_at >= request.created_at),
-    }
-}
-
 impl List {
+    fn first_waiting<'i>(&self, inbox: &'i Inbox) -> Option<&'i Request> {
+        self.arrangement.arrange(&inbox.waiting).first().copied()
+    }
+
+    /// The request that stands below this one, or would if this one still waited.
+    fn waiting_after<'i>(&self, inbox: &'i Inbox, request: &Request) -> Option<&'i Request> {
+        let shown = self.arrangement.arrange(&inbox.waiting);
+        let place = self.arrangement.place(request);
+        match shown.iter().position(|waiting| waiting.id == request.id) {
+            Some(index) => shown.get(index + 1).copied(),
+            None => shown.into_iter().find(|waiting| self.arrangement.place(waiting) >= place),
+        }
+    }
+
+    /// Takes the first request that a new filter shows, unless it shows the selected one.
+    pub fn follow_filter(&mut self, inbox: &Inbox) {
+        if !self.selected_request(inbox).is_some_and(|request| self.arrangement.shows(request)) {
+            self.selected = self.first_waiting(inbox).map(Item::request);
+        }
+    }
+
     /// With nothing selected, takes the oldest request. Whatever has gone stays selected, or a key that was meant for
     /// it would answer another request.
     pub fn follow(&mut self, inbox: &Inbox) {
         if self.selected.is_none() {
-            self.selected = inbox.waiting.first().map(Item::request);
+            self.selected = self.first_waiting(inbox).map(Item::request);
         }
     }
 
     /// Moves to the request below one that was answered. Below the last there is none, so the selection stays.
     pub fn move_past(&mut self, inbox: &Inbox, answered: &Request) {
-        if let Some(next) = waiting_after(inbox, answered) {
+        if let Some(next) = self.waiting_after(inbox, answered) {
             self.selected = Some(Item::request(next));
         } else if inbox.waiting.is_empty() {
             self.selected = None;
@@ -227,7 +263,8 @@ impl List {
     }
 
     pub fn step(&mut self, inbox: &Inbox, by: isize) {
-        let items = items(inbox);
+        let rows = rows(inbox, &self.arrangement, Timestamp::UNIX_EPOCH);
+        let items = Vec::from_iter(rows.into_iter().filter_map(|row| row.item));
         let index = items
             .iter()
             .position(|item| Some(item) == self.selected.as_ref())
@@ -237,8 +274,9 @@ impl List {
 
     /// Goes round at the end.
     pub fn next_request(&mut self, inbox: &Inbox) {
-        let after = self.selected_request(inbox).and_then(|request| waiting_after(inbox, request));
-        if let Some(next) = after.or(inbox.waiting.first()) {
+        let after =
+            self.selected_request(inbox).and_then(|request| self.waiting_after(inbox, request));
+        if let Some(next) = after.or(self.first_waiting(inbox)) {
             self.selected = Some(Item::request(next));
         }
     }
@@ -258,7 +296,7 @@ impl List {
     }
 
     pub fn draw(&mut self, feed: &Feed, area: Rect, buffer: &mut Buffer, clock: Timestamp) {
-        let rows = rows(&feed.inbox, clock);
+        let rows = rows(&feed.inbox, &self.arrangement, clock);
         let room = usize::from(area.height).saturating_sub(1);
         self.scroll(&rows, room);
 
@@ -270,6 +308,10 @@ impl List {
             count => Span::styled(format!(" {count} waiting "), theme::SELECTED),
         };
         let mut header = Line::from(vec![Span::styled(" byleave  ", theme::STRONG), status]);
+        let arranged = self.arrangement.description(&feed.inbox.waiting);
+        if !arranged.is_empty() {
+            header.push_span(Span::styled(format!("  {}", escape(&arranged)), theme::ACCENT));
+        }
         for (arrow, count) in [('↑', self.top), ('↓', rows.len().saturating_sub(self.top + room))]
         {
             if count > 0 {
@@ -278,7 +320,7 @@ impl List {
         }
         let mut lines = vec![header];
         self.shown = vec![None];
-        if rows.is_empty() {
+        if rows.is_empty() && self.arrangement.filter.is_empty() {
             lines.push(Line::styled(" Start an agent: byleave run -- claude", theme::QUIET));
         }
         for row in rows.into_iter().skip(self.top).take(room) {

@@ -125,7 +125,9 @@ impl Prompt {
         } else {
             format!("{} left", time_left(request.expires_at, clock))
         };
-        let facts = [Span::raw(escape(&request.agent)), Span::styled(time, theme::QUIET)];
+        let whose = request.whose();
+        let whose = whose.split(" · ").map(|part| Span::raw(shorten(&escape(part), width)));
+        let facts = whose.chain([Span::styled(time, theme::QUIET)]);
         let mut block =
             Block { lines: vec![rule(&sheet.title, width + 2, style)], ..Block::default() };
         if sheet.title.width() + 3 > width {

@@ -29,6 +29,9 @@ fn request(mode: Mode, provenance: Provenance, action: Action) -> FullRequest {
         turn: "t".into(),
         call: "c".into(),
         agent: "claude".into(),
+        session_title: "Fix the login".into(),
+        subagent: None,
+        settled_at: None,
         title: byleave_core::display::title(&terms),
         summary: action.summary(),
         effects: action.effects.clone(),
@@ -61,7 +64,7 @@ fn command(line: &str, confinement: Confinement) -> Action {
             words: text.split_whitespace().map(Word::literal).collect(),
             host,
             needs_rule: !text.starts_with("cd "),
-            fed: false,
+            ..Command::default()
         })
     };
     Action {

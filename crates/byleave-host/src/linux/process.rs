@@ -4,6 +4,8 @@ use byleave_core::session::Process;
 use byleave_core::{Failure, Result};
 use rustix::process::{Pid, PidfdFlags};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub struct Found {
@@ -37,6 +39,36 @@ pub fn is_stopped(pid: u32) -> bool {
 pub fn lineage(pid: u32) -> impl Iterator<Item = Found> {
     let mut next = pid;
     std::iter::from_fn(move || find(next).inspect(|found| next = found.parent)).take(4096)
+}
+
+/// One of the user's processes, as it was started.
+pub struct Started {
+    pub pid: u32,
+    pub words: Vec<String>,
+    pub directory: PathBuf,
+    /// The names of its variables.
+    pub variables: Vec<String>,
+}
+
+/// The processes that this user may look into.
+pub fn all_of_user() -> Vec<Started> {
+    let started = |entry: std::fs::DirEntry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        let owner = entry.metadata().ok()?.uid();
+        (owner == rustix::process::geteuid().as_raw()).then_some(())?;
+        let list = |file: &str| {
+            let bytes = std::fs::read(entry.path().join(file)).ok()?;
+            Some(Vec::from_iter(String::from_utf8_lossy(&bytes).split('\0').map(str::to_owned)))
+        };
+        let name = |variable: String| Some(variable.split_once('=')?.0.to_owned());
+        Some(Started {
+            pid,
+            words: list("cmdline")?,
+            directory: entry.path().join("cwd").read_link().ok()?,
+            variables: list("environ")?.into_iter().filter_map(name).collect(),
+        })
+    };
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(started).collect()
 }
 
 /// A descriptor that becomes readable when the process exits. `None` if it is gone already.

@@ -1,71 +1,35 @@
-//! Saved rules, history, and the stream of events.
+//! The history's entries, as they are stored.
 
-use super::requests::Scope;
 use super::{Order, Paging, listed};
 use crate::app::Shared;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
-use axum::extract::{Path, Query};
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::sse::{Event, Sse};
-use axum::response::{IntoResponse, Response};
-use byleave_core::event::Topic;
-use byleave_core::request::ClaimState;
-use byleave_core::rule::{Lifetime, SavedRule};
-use byleave_core::{Code, Timestamp, history, redact};
-use byleave_protocol::call::{self, EventBatch};
-use futures_util::{StreamExt, stream};
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use axum::extract::Query;
+use axum::response::Response;
+use byleave_core::action::Confinement;
+use byleave_core::{Timestamp, history, redact};
+use byleave_protocol::call;
+use serde::Serialize;
+use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-/// Proxies drop a silent stream, and the token is checked again this often.
-const QUIET_SECONDS: u32 = 15;
-
 pub(super) fn routes() -> OpenApiRouter<Shared> {
-    OpenApiRouter::new()
-        .routes(routes!(list_rules))
-        .routes(routes!(revoke_rule))
-        .routes(routes!(list_history))
-        .routes(routes!(follow_events))
+    OpenApiRouter::new().routes(routes!(list_history))
 }
 
 #[derive(Serialize, ToSchema)]
-struct Rule {
-    id: String,
-    scope: Scope,
-    project: String,
-    /// turn, session or always.
-    #[serde(rename = "for")]
-    #[schema(value_type = String)]
-    lifetime: Lifetime,
-    /// Where it was saved.
-    session: String,
-    #[schema(value_type = String, format = DateTime)]
-    created_at: Timestamp,
-}
-
-impl From<SavedRule> for Rule {
-    fn from(SavedRule { id, spec, project, lifetime, session, created_at, .. }: SavedRule) -> Self {
-        Self {
-            id,
-            scope: spec.into(),
-            project: project.to_string(),
-            lifetime,
-            session: session.into(),
-            created_at,
-        }
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-struct Entry {
+pub(super) struct Entry {
     #[schema(value_type = String, format = DateTime)]
     at: Timestamp,
-    /// decision, answer, claim, exit, mode, rule, undo or user.
+    /// decision, answer, claim, exit, mode, rule, undo, user or turn.
     event: String,
     session: Option<String>,
+    agent: Option<String>,
+    workspace: Option<String>,
+    /// sandbox, host, or null where nothing is executed.
+    #[schema(value_type = Option<String>)]
+    confinement: Option<Confinement>,
     outcome: String,
     /// The deciding rule, mode or person.
     by: String,
@@ -76,98 +40,26 @@ struct Entry {
 }
 
 impl From<history::Entry> for Entry {
-    fn from(
-        history::Entry { at, event, session, outcome, by, summary, request, job, .. }: history::Entry,
-    ) -> Self {
+    fn from(entry: history::Entry) -> Self {
         Self {
-            at,
-            event: event.to_string(),
-            session: session.map(Into::into),
-            outcome,
-            by,
-            summary: redact::text(&summary),
-            request: request.map(Into::into),
-            job: job.map(Into::into),
+            at: entry.at,
+            event: entry.event.to_string(),
+            session: entry.session.map(Into::into),
+            agent: entry.agent,
+            workspace: entry.workspace.map(|workspace| workspace.to_string()),
+            confinement: entry.confinement,
+            outcome: entry.outcome,
+            by: entry.by,
+            summary: redact::text(&entry.summary),
+            request: entry.request.map(Into::into),
+            job: entry.job.map(Into::into),
         }
     }
 }
 
-/// The allow rules that were saved for the user's sessions, oldest first.
-#[utoipa::path(get, path = "/rules", params(Paging), responses((status = OK, body = [Rule]), Problem))]
-async fn list_rules(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
-    let query = paging.query(Order::OldestFirst)?;
-    Ok(listed::<_, Rule>(&query, link.call(call::ListRules { query: query.clone() }).await?))
-}
-
-/// Revokes a saved rule.
-#[utoipa::path(delete, path = "/rules/{id}", responses((status = NO_CONTENT), Problem))]
-async fn revoke_rule(mut link: Link, Path(id): Path<String>) -> Reply<StatusCode> {
-    link.call(call::Revoke { rule: id }).await.map(|_| StatusCode::NO_CONTENT)
-}
-
-/// The newest first.
+/// Each decision, answer, claim and exit by itself, the newest first. `/activity` joins them, and can be searched.
 #[utoipa::path(get, path = "/history", params(Paging), responses((status = OK, body = [Entry]), Problem))]
 async fn list_history(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
     let query = paging.query(Order::NewestFirst)?;
     Ok(listed::<_, Entry>(&query, link.call(call::ListHistory { query: query.clone() }).await?))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-struct Resuming {
-    /// The id of the last event that was seen. `Last-Event-ID` outranks it.
-    after: Option<u64>,
-}
-
-fn sent(batch: &EventBatch) -> Vec<Event> {
-    let changes = batch.events.iter().map(|(number, event)| {
-        let data =
-            serde_json::json!({ "id": event.id, "session": event.session, "state": event.state });
-        // A program may take each `request` event for a change of the request's own state.
-        let is_claim = event.topic == Topic::Request && event.state.parse::<ClaimState>().is_ok();
-        let name = if is_claim { "claim" } else { event.topic.name() };
-        Event::default().id(number.to_string()).event(name).data(data.to_string())
-    });
-    let reset = batch
-        .has_gap
-        .then(|| Event::default().id(batch.last.to_string()).event("reset").data("{}"));
-    changes
-        .chain(reset)
-        .chain(batch.events.is_empty().then(|| Event::default().comment("")))
-        .collect()
-}
-
-/// Server-sent events, each with `id`, `session` and `state`.
-///
-/// Their names are `request`, `claim` (with the request's id), `session`, `job`, `output` and `rule`. `reset` comes
-/// first on a new stream, and whenever the events to resume from are no longer kept: read the lists again then. Any
-/// instance resumes any other's stream.
-#[utoipa::path(
-    get, path = "/events", params(Resuming),
-    responses((status = OK, body = String, content_type = "text/event-stream"), Problem)
-)]
-async fn follow_events(
-    mut link: Link,
-    headers: HeaderMap,
-    Query(resuming): Query<Resuming>,
-) -> Reply<Response> {
-    let last =
-        headers.get("last-event-id").map(|id| id.to_str().ok().and_then(|id| id.parse().ok()));
-    let last = last
-        .map(|id| {
-            id.ok_or_else(|| Problem::new(Code::Invalid, "`Last-Event-ID` is an event's number"))
-        })
-        .transpose()?;
-    let first = link.call(call::Events { after: last.or(resuming.after), seconds: 0 }).await?;
-    let rest = stream::unfold((link, first.last), |(mut link, after)| async move {
-        let batch =
-            link.wait(call::Events { after: Some(after), seconds: QUIET_SECONDS }).await.ok()?;
-        let last = batch.last;
-        Some((batch, (link, last)))
-    });
-    let events = stream::iter([first])
-        .chain(rest)
-        .flat_map(|batch| stream::iter(sent(&batch)))
-        .map(Ok::<_, std::convert::Infallible>);
-    Ok(([("x-accel-buffering", "no")], Sse::new(events)).into_response())
 }

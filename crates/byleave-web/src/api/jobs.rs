@@ -35,6 +35,10 @@ pub(super) fn routes() -> OpenApiRouter<Shared> {
 struct Job {
     id: String,
     session: String,
+    session_title: String,
+    agent: String,
+    subagent: Option<String>,
+    project: String,
     /// The request that a person allowed, or is asked to.
     request: Option<String>,
     summary: String,
@@ -66,6 +70,10 @@ impl From<job::Job> for Job {
         Self {
             id: job.id.into(),
             session: job.session.into(),
+            session_title: job.session_title,
+            agent: job.agent,
+            subagent: job.subagent,
+            project: job.project.to_string(),
             request: job.request.map(Into::into),
             summary: job.summary,
             confinement: job.confinement,

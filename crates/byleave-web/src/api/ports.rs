@@ -35,7 +35,7 @@ impl From<job::Port> for Port {
 
 /// The session whose supervisor has this port of this job, if the caller may open and close it.
 async fn reach(link: &mut Link, job: JobId, number: u16) -> Reply<Session> {
-    if !link.can_open_ports() {
+    if !link.is_personal() {
         return Err(Problem::new(Code::Forbidden, "only `byleave web` opens and closes ports"));
     }
     let job = link.call(call::ShowJob { job }).await?;

@@ -33,7 +33,10 @@ pub(super) fn routes() -> OpenApiRouter<Shared> {
 struct Request {
     id: String,
     session: String,
+    session_title: String,
     agent: String,
+    /// Its name, if a subagent asks.
+    subagent: Option<String>,
     /// The submitted job that waits for it.
     job: Option<String>,
     title: String,
@@ -66,6 +69,8 @@ struct Request {
     created_at: Timestamp,
     #[schema(value_type = String, format = DateTime)]
     expires_at: Timestamp,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    settled_at: Option<Timestamp>,
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -119,7 +124,9 @@ impl From<request::Request> for Request {
         Self {
             id: request.id.into(),
             session: request.session.into(),
+            session_title: request.session_title,
             agent: request.agent,
+            subagent: request.subagent,
             job: request.job.map(Into::into),
             title: request.title,
             summary: request.summary,
@@ -136,6 +143,7 @@ impl From<request::Request> for Request {
             claim_reason: request.claim_reason,
             created_at: request.created_at,
             expires_at: request.expires_at,
+            settled_at: request.settled_at,
         }
     }
 }
@@ -168,7 +176,7 @@ struct Answer {
     stop: bool,
 }
 
-/// The waiting requests, oldest first. With `open=false`, the settled ones, newest first.
+/// The waiting requests, oldest first. With `open=false`, the settled ones, the last to be settled first.
 #[utoipa::path(get, path = "/requests", params(Paging), responses((status = OK, body = [Request]), Problem))]
 async fn list_requests(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
     let open = paging.open.unwrap_or(true);

@@ -10,7 +10,8 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::response::Response;
 use byleave_core::mode::Mode;
-use byleave_core::{Timestamp, session};
+use byleave_core::session::{SessionState, Standing};
+use byleave_core::{Code, Timestamp, session};
 use byleave_protocol::call;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -36,7 +37,16 @@ struct Session {
     name: String,
     owner: String,
     agent: String,
+    /// The start of the user's first prompt, or else its name.
+    title: String,
+    /// waiting, working, idle or ended.
+    #[schema(value_type = String)]
+    state: SessionState,
+    /// The users that it was given to.
+    approvers: Vec<String>,
     workspace: String,
+    /// The main work tree, which linked worktrees share.
+    project: String,
     /// ask-always, read-only, ask, sandbox or full-access.
     #[schema(value_type = String)]
     mode: Mode,
@@ -47,6 +57,8 @@ struct Session {
     ended: bool,
     #[schema(value_type = String, format = DateTime)]
     created_at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    last_active_at: Timestamp,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -57,35 +69,34 @@ struct Provenance {
     secret: bool,
 }
 
-impl From<session::Session> for Session {
-    fn from(session: session::Session) -> Self {
-        let session::Session {
-            id,
-            name,
-            owner,
-            agent,
-            workspace,
-            mode,
-            provenance,
-            agent_confinement,
-            ended,
-            created_at,
-            ..
-        } = session;
-        let provenance = Provenance { external: provenance.external, secret: provenance.secret };
+impl Session {
+    fn new(session: session::Session, standing: Standing) -> Self {
+        let session::Provenance { external, secret } = session.provenance;
         Self {
-            id: id.into(),
-            name,
-            owner,
-            agent,
-            workspace: workspace.to_string(),
-            mode,
-            provenance,
-            agent_confinement,
-            ended,
-            created_at,
+            title: session.title(),
+            id: session.id.into(),
+            name: session.name,
+            owner: session.owner,
+            agent: session.agent,
+            state: standing.state,
+            approvers: standing.approvers,
+            workspace: session.workspace.to_string(),
+            project: session.project.to_string(),
+            mode: session.mode,
+            provenance: Provenance { external, secret },
+            agent_confinement: session.agent_confinement,
+            ended: session.ended,
+            created_at: session.created_at,
+            last_active_at: standing.last_active_at,
         }
     }
+}
+
+async fn shown(link: &mut Link, session: session::Session) -> Reply<Json<Session>> {
+    let standing = link.call(call::Standings { sessions: vec![session.id.clone()] }).await?.pop();
+    let standing =
+        standing.ok_or_else(|| Problem::new(Code::Failed, "the broker left the session out"))?;
+    Ok(Json(Session::new(session, standing)))
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -144,19 +155,28 @@ impl Link {
 #[utoipa::path(get, path = "/sessions", params(Paging), responses((status = OK, body = [Session]), Problem))]
 async fn list_sessions(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
     let query = paging.query(Order::NewestFirst)?;
-    Ok(listed::<_, Session>(&query, link.call(call::ListSessions { query: query.clone() }).await?))
+    let page = link.call(call::ListSessions { query: query.clone() }).await?;
+    let sessions = page.iter().map(|(_, session)| session.id.clone()).collect();
+    let standings = link.call(call::Standings { sessions }).await?;
+    let page = page
+        .into_iter()
+        .zip(standings)
+        .map(|((number, it), standing)| (number, Session::new(it, standing)));
+    Ok(listed::<_, Session>(&query, page.collect()))
 }
 
 /// Opens or resumes a session. A mode looser than the default takes an approver, and full-access an admin.
 #[utoipa::path(post, path = "/sessions", request_body = Opening, responses((status = OK, body = Session), Problem))]
 async fn open_session(mut link: Link, Body(opening): Body<Opening>) -> Reply<Json<Session>> {
-    Ok(Json(link.open(opening).await?.into()))
+    let session = link.open(opening).await?;
+    shown(&mut link, session).await
 }
 
 /// One session.
 #[utoipa::path(get, path = "/sessions/{id}", responses((status = OK, body = Session), Problem))]
 async fn show_session(mut link: Link, Path(id): Path<String>) -> Reply<Json<Session>> {
-    Ok(Json(link.call(call::ShowSession { session: id.into() }).await?.session.into()))
+    let session = link.call(call::FindSession { session: id }).await?;
+    shown(&mut link, session).await
 }
 
 /// Ends a session, with its requests, grants and jobs. Only its owner can.
@@ -175,11 +195,9 @@ async fn set_mode(
     Path(id): Path<String>,
     Body(change): Body<ModeChange>,
 ) -> Reply<Json<Session>> {
-    Ok(Json(
-        link.call(call::SetMode { session: id, mode: change.mode, warned: change.accept_warning })
-            .await?
-            .into(),
-    ))
+    let change = call::SetMode { session: id, mode: change.mode, warned: change.accept_warning };
+    let session = link.call(change).await?;
+    shown(&mut link, session).await
 }
 
 /// Ends a turn, with its requests, its grants and the rules that were saved for it.

@@ -3,7 +3,7 @@
 use super::archive::Archive;
 use byleave_core::checkpoint::{Change, Selection, Turn, Version};
 use byleave_core::text::OsText;
-use byleave_core::{Failure, Result};
+use byleave_core::{Code, Failure, Result};
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
@@ -51,6 +51,7 @@ pub fn select(
         let what = selection.files.first().map_or(workspace, |file| file.path()).display();
         Failure::new(format!("no {whose} has changed {what}"))
             .hint("`byleave diff --list` shows the turns that have changed this workspace")
+            .code(Code::NotFound)
     })
 }
 

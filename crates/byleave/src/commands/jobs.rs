@@ -1,7 +1,7 @@
 //! `byleave jobs` and `byleave cancel`
 
 use crate::flags::Format;
-use crate::output::{self, local_time, say, table};
+use crate::output::{self, say, short_time, table};
 use byleave_core::job::{Job, JobState, Port};
 use byleave_core::{Code, Failure, Result};
 use byleave_host::home::Home;
@@ -33,7 +33,7 @@ impl Jobs {
         if let Some(Logs::Logs { job, follow }) = self.logs {
             return print_output(home, &job, follow);
         }
-        let jobs = super::lists::fetch(home, &call::Jobs {})?;
+        let jobs = crate::local::fetch(home, &call::Jobs {})?;
         if self.format.json {
             return output::json(&jobs).map(|()| 0);
         }
@@ -45,14 +45,19 @@ impl Jobs {
         let rows = shown.map(|(_, job)| {
             [
                 job.id.to_string(),
-                local_time(job.created_at),
+                short_time(job.created_at),
                 state_of(&job),
+                job.whose(),
                 job.confinement.to_string(),
                 job.ports.iter().map(port_shown).collect::<Vec<_>>().join(", "),
                 job.summary,
             ]
         });
-        table(["ID", "CREATED", "STATE", "WHERE", "PORTS", "COMMAND"], rows, "There are no jobs.");
+        table(
+            ["ID", "CREATED", "STATE", "WHOSE", "WHERE", "PORTS", "COMMAND"],
+            rows,
+            "There are no jobs. Each command that runs through byleave is one.",
+        );
         Ok(0)
     }
 }

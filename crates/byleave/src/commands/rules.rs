@@ -2,20 +2,20 @@
 
 mod import;
 mod replay;
+mod suggest;
 
 use crate::flags::Format;
-use crate::local;
 use crate::output::{self, say, table};
+use crate::{local, policy_text};
 use byleave_assess::policy;
 use byleave_core::credential::FORGES;
-use byleave_core::rule::{Lifetime, RuleSpec};
+use byleave_core::rule::Lifetime;
 use byleave_core::text::{digest, escape};
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{Revoke, Trust};
 use serde_json::json;
-use std::io::Write;
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -26,8 +26,8 @@ pub enum Rules {
     Revoke { id: String },
     /// Translate an agent's own permission settings
     Import(import::Import),
-    /// Propose rules from the requests that you allowed in this project
-    Suggest(Format),
+    /// Propose the rules that would have saved the most of this project's prompts. On a terminal, accept them one by one
+    Suggest(suggest::Suggest),
     /// Replay the history against a draft policy, and show what would change
     Test {
         file: PathBuf,
@@ -61,7 +61,7 @@ impl Rules {
                 escape(&Client::start(home)?.call(&Revoke { rule: id })?.spec.shown())
             )),
             Self::Import(import) => return import.run(home),
-            Self::Suggest(format) => return replay::suggest(home, format),
+            Self::Suggest(suggest) => return suggest.run(home),
             Self::Test { file, format } => return replay::test(home, &file, format),
             Self::Trust { revoke: true, .. } => {
                 Client::start(home)?
@@ -87,32 +87,39 @@ fn list(home: &Home, format: Format) -> Result<()> {
         (
             rule,
             stored.uses.get(&rule.id).copied().unwrap_or(0),
-            stored.saved.iter().find(|saved| saved.id == rule.id).map(|saved| saved.lifetime),
+            stored.saved.iter().find(|saved| saved.id == rule.id),
         )
     });
     if format.json {
-        let listed = rules.map(|(rule, uses, lifetime)| {
+        let listed = rules.map(|(rule, uses, saved)| {
             let mut listed = json!(rule.spec);
             listed["id"] = json!(rule.id);
             listed["uses"] = json!(uses);
-            listed["saved_for"] = json!(lifetime);
+            listed["saved_for"] = json!(saved.map(|saved| saved.lifetime));
+            listed["project"] = json!(saved.map(|saved| &saved.project));
+            listed["session"] = json!(saved.map(|saved| &saved.session));
+            listed["subagent"] = json!(saved.and_then(|saved| saved.subagent.as_ref()));
             listed
         });
         return output::json(&listed.collect::<Vec<_>>());
     }
-    let rows = rules.map(|(rule, uses, lifetime)| {
-        let origin = lifetime.map_or_else(
+    let rows = rules.map(|(rule, uses, saved)| {
+        let origin = saved.map_or_else(
             || rule.spec.origin.clone(),
-            |lifetime| format!("saved {}", lifetime.description()),
+            |saved| format!("saved {}, in {}", saved.lifetime.description(), saved.whose()),
         );
         [
-            lifetime.map_or_else(String::new, |_| rule.id.clone()),
+            rule.id.clone(),
             uses.to_string(),
             format!("{} {}", rule.spec.decision, rule.spec.shown()),
             origin,
         ]
     });
-    table(["ID", "USES", "RULE", "FROM"], rows, "There are no rules.");
+    table(
+        ["ID", "USES", "RULE", "FROM"],
+        rows,
+        "There are no rules. `byleave init` proposes some, and so does `byleave rules suggest` after a day's work.",
+    );
     for warning in &policy.warnings {
         output::note(warning);
     }
@@ -142,49 +149,15 @@ fn add_credential(home: &Home, name: &str) -> Result<()> {
         .iter()
         .find(|forge| forge.name == name)
         .ok_or_else(|| Failure::new("no such forge"))?;
-    if byleave_host::os::confinement::is_inside() {
-        return Err(Failure::refusal("a sandboxed command cannot change the policy")
-            .hint("a person has to do this, from a terminal of their own"));
-    }
+    local::require_person("change the policy")?;
     let lines =
         forge.policy_lines(|variable| std::env::var_os(variable).is_some_and(|it| !it.is_empty()));
     let file = home.policy();
-    let before = policy::read(&file)?.unwrap_or_default();
-    let added = if before.is_empty() { lines.clone() } else { format!("\n{lines}") };
-    local::parse(Some(&(before + &added)), &file, &local::current_directory()?)?;
     byleave_host::home::make_private(&home.config)?;
-    let appending = std::fs::File::options().append(true).create(true).open(&file);
-    appending
-        .and_then(|mut it| it.write_all(added.as_bytes()))
-        .doing(format_args!("write {}", file.display()))?;
+    policy_text::append(&file, &lines, &local::current_directory()?)?;
     say(format!("Added to {}:", file.display()));
     for line in lines.lines() {
         say(format!("  {line}"));
     }
     Ok(())
-}
-
-/// A rule as it stands in a policy file, under a comment.
-fn as_toml(rule: &RuleSpec, comment: &str) -> String {
-    let mut text = format!(
-        "# {}\n[[rule]]\ndecision = \"{}\"\n{} = {}\n",
-        escape(comment),
-        rule.decision,
-        rule.subject,
-        toml::Value::from(rule.patterns.clone())
-    );
-    text.extend(
-        (!rule.except.is_empty())
-            .then(|| format!("except = {}\n", toml::Value::from(rule.except.clone()))),
-    );
-    if let Some(message) = rule.message.as_deref() {
-        text += &format!("message = {}\n", toml::Value::from(message));
-    }
-    if !rule.secrets.is_empty() {
-        text += &format!("secrets = {}\n", toml::Value::from(rule.secrets.clone()));
-    }
-    if rule.host {
-        text += "host = true\n";
-    }
-    text
 }

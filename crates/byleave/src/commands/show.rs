@@ -3,7 +3,7 @@
 use crate::flags::Format;
 use crate::output::{self, say};
 use byleave_core::Result;
-use byleave_core::display::{self, Sheet, Tone};
+use byleave_core::display::{self, Sheet};
 use byleave_core::request::FullRequest;
 use byleave_core::text::escape;
 use byleave_host::home::Home;
@@ -30,6 +30,7 @@ impl Show {
             }
             (request, None) => {
                 say(format!("{}: {}", request.title, escape(&request.summary)));
+                say(escape(&request.whose()));
                 say(format!("The request {}.", request.state.description()));
                 if let Some(report) = request.claim_report() {
                     say(escape(&report));
@@ -40,12 +41,12 @@ impl Show {
     }
 }
 
-/// The whole action. Its body stands behind a bar, so that no line of it can pass for byleave's own.
+/// The whole action.
 pub fn print(full: &FullRequest) {
     let (sheet, request) = (Sheet::new(full), &full.request);
-    say(format!("{}  ({}, request {})\n", sheet.title, request.agent, request.id));
+    say(format!("{}  ({}, request {})\n", sheet.title, escape(&request.whose()), request.id));
     for (tone, line) in &sheet.body {
-        say(format!("  {} {line}", if *tone == Tone::Heading { '■' } else { '│' }));
+        output::say_quoted(*tone, line);
     }
     say("");
     let runs = sheet

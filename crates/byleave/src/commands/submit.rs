@@ -51,10 +51,12 @@ pub struct Submit {
 fn read_source(file: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let doing = format!("read {}", file.display());
-    let path = if file == "-" { Path::new("/dev/stdin") } else { file };
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_SOURCE as u64 + 1).read_to_end(&mut bytes))
-        .doing(&doing)?;
+    let source: Box<dyn Read> = if file == "-" {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(file).doing(&doing)?)
+    };
+    source.take(MAX_SOURCE as u64 + 1).read_to_end(&mut bytes).doing(&doing)?;
     String::from_utf8(bytes)
         .doing(doing)
         .map_err(|failure| failure.hint("source is UTF-8 text of up to 1 MiB"))

@@ -4,7 +4,7 @@ use crate::flags::Format;
 use crate::local;
 use crate::output::{self, local_time, say, table};
 use byleave_core::checkpoint::{ChangeKind, FileReport, Selection, Turn};
-use byleave_core::text::{escape, shorten};
+use byleave_core::text::{OsText, escape, shorten};
 use byleave_core::{Failure, Result};
 use byleave_host::home::Home;
 use byleave_host::path::resolve;
@@ -17,8 +17,8 @@ const MAX_LISTED: usize = 200;
 struct Which {
     /// The turn [default: the last that changed this workspace]
     turn: Option<String>,
-    /// All the turns of this session, by its name or id
-    #[arg(long, value_name = "NAME", conflicts_with = "turn")]
+    /// This session's workspace, and without TURN all of its turns; by its name or id
+    #[arg(long, value_name = "NAME")]
     session: Option<String>,
     /// Only this file or directory; can be repeated
     #[arg(long, value_name = "PATH")]
@@ -46,6 +46,15 @@ pub struct Undo {
 }
 
 impl Which {
+    /// A session that has been pruned from the history still has its turns in this workspace.
+    fn workspace(&self, client: &Client) -> Result<OsText> {
+        let found = self.session.clone().map(|session| client.call(&call::FindSession { session }));
+        match found {
+            Some(Ok(session)) => Ok(session.workspace),
+            _ => Ok(local::workspace()?.into()),
+        }
+    }
+
     fn selection(self) -> Result<Selection> {
         let here = local::current_directory()?;
         // A link is meant itself, and not what it leads to.
@@ -54,7 +63,11 @@ impl Which {
             None => resolve(&path),
         };
         let files = self.file.iter().map(|file| locate(here.join(file)).into()).collect();
-        Ok(Selection { turn: self.turn, session: self.session, files })
+        Ok(Selection {
+            session: self.session.filter(|_| self.turn.is_none()),
+            turn: self.turn,
+            files,
+        })
     }
 }
 
@@ -67,7 +80,7 @@ fn heading(turn: &Turn) -> String {
 impl Diff {
     pub fn run(self, home: &Home) -> Result<()> {
         let client = Client::start(home)?;
-        let workspace = local::workspace()?.into();
+        let workspace = self.which.workspace(&client)?;
         if self.list {
             let turns = client.call(&call::Turns { workspace })?;
             if self.format.json {
@@ -92,25 +105,29 @@ impl Diff {
             return output::json(&report);
         }
         say(heading(&report.turn));
-        for file in report.files {
-            let side = |prefix, is_absent| {
-                if is_absent {
-                    "/dev/null".into()
-                } else {
-                    format!("{prefix}/{}", escape(file.path.to_string().trim_start_matches('/')))
-                }
-            };
-            say(format!(
-                "--- {}\n+++ {}",
-                side("a", file.change == ChangeKind::Added),
-                side("b", file.change == ChangeKind::Deleted)
-            ));
-            let diff = file.diff.as_deref().unwrap_or("not shown: the diff is too long");
-            for line in diff.split_terminator('\n') {
-                output::say_with_tabs(line);
-            }
-        }
+        print_diffs(&report.files);
         Ok(())
+    }
+}
+
+pub fn print_diffs(files: &[FileReport]) {
+    for file in files {
+        let side = |prefix, is_absent| {
+            if is_absent {
+                "/dev/null".into()
+            } else {
+                format!("{prefix}/{}", escape(file.path.to_string().trim_start_matches('/')))
+            }
+        };
+        say(format!(
+            "--- {}\n+++ {}",
+            side("a", file.change == ChangeKind::Added),
+            side("b", file.change == ChangeKind::Deleted)
+        ));
+        let diff = file.diff.as_deref().unwrap_or("not shown: the diff is too long");
+        for line in diff.split_terminator('\n') {
+            output::say_with_tabs(line);
+        }
     }
 }
 
@@ -136,14 +153,18 @@ fn list(files: &[FileReport], [remove, restore]: [&str; 2]) {
 impl Undo {
     pub fn run(self, home: &Home) -> Result<()> {
         let client = Client::start(home)?;
-        let workspace = local::workspace()?;
+        let workspace = self.which.workspace(&client)?;
         let mut selection = self.which.selection()?;
         let plan = client.call(&call::Changes {
-            workspace: workspace.clone().into(),
+            workspace: workspace.clone(),
             selection: selection.clone(),
             with_diffs: false,
         })?;
         say(heading(&plan.turn));
+        let is_elsewhere = local::workspace().ok().as_deref() != Some(workspace.path());
+        if is_elsewhere {
+            say(format!("In {}:", escape(&workspace.to_string())));
+        }
         list(&plan.files, ["remove", "restore"]);
         if plan.files.iter().all(|file| file.left_alone.is_some()) {
             say("Nothing is left to undo.");
@@ -157,14 +178,15 @@ impl Undo {
         }
         // Another turn may have become the last meanwhile.
         selection.turn = selection.session.is_none().then_some(plan.turn.id);
-        let done = client.call(&call::Undo { workspace: workspace.into(), selection })?;
+        let done = client.call(&call::Undo { workspace, selection })?;
         let surprises: Vec<FileReport> = done
             .files
             .into_iter()
             .filter(|file| file.left_alone.is_some() && !plan.files.contains(file))
             .collect();
         list(&surprises, ["", ""]);
-        say(format!("Undone. `byleave undo {}` brings it back.", done.turn.id));
+        let there = if is_elsewhere { ", run there," } else { "" };
+        say(format!("Undone. `byleave undo {}`{there} brings it back.", done.turn.id));
         if surprises.is_empty() {
             Ok(())
         } else {

@@ -105,9 +105,15 @@ impl Tokens {
                     return output::json(&tokens);
                 }
                 let rows = tokens.into_iter().map(|token| {
-                    [token.id, token.user, token.role.to_string(), local_time(token.created_at)]
+                    [
+                        token.id,
+                        token.user,
+                        token.role.to_string(),
+                        local_time(token.created_at),
+                        token.device.unwrap_or_default(),
+                    ]
                 });
-                table(["ID", "USER", "ROLE", "CREATED"], rows, "There are no tokens.");
+                table(["ID", "USER", "ROLE", "CREATED", "DEVICE"], rows, "There are no tokens.");
             }
             Self::Add { user, role } => {
                 let (token, secret) = client.call(&call::AddToken { user, role })?;

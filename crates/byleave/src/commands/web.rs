@@ -2,6 +2,7 @@
 
 mod assessment;
 
+use super::devices;
 use crate::output::{note, say};
 use assessment::Assessment;
 use byleave_assess::code::Reachable;
@@ -45,7 +46,7 @@ struct Listening {
 pub struct Web {
     #[command(flatten)]
     listening: Listening,
-    /// Replace the token, which signs every browser out
+    /// Replace the token, which signs every browser and paired device out
     #[arg(long)]
     new_token: bool,
 }
@@ -86,7 +87,7 @@ impl Listening {
     }
 }
 
-/// The token is kept, so that open tabs and a phone stay signed in across a restart.
+/// The token is kept, so that open tabs stay signed in across a restart.
 fn kept_token(file: &Path) -> Option<String> {
     let text = std::fs::read_to_string(file).ok()?;
     (text.trim().len() >= 40).then(|| text.trim().to_owned())
@@ -100,31 +101,24 @@ fn new_token(file: &Path) -> Result<String> {
 
 impl Web {
     pub fn run(self, home: Home) -> Result<()> {
-        Client::start(&home)?.call(&call::RequireApprover { doing: "open the tray".into() })?;
+        let client = Client::start(&home)?;
+        client.call(&call::RequireApprover { doing: "open the tray".into() })?;
         let token_file = home.state.join("web-token");
         let token = match kept_token(&token_file) {
             Some(token) if !self.new_token => token,
             _ => new_token(&token_file)?,
         };
+        if self.new_token {
+            client.call(&call::RevokeDevices {})?;
+        }
+        drop(client);
         let audience = Audience::Personal { token_file, workspace: crate::local::workspace().ok() };
-        byleave_web::serve(self.listening.config(home, audience), |url| {
-            let link = format!("{url}#token={token}");
-            say(&link);
-            if let Some(code) = qrcode::QrCode::new(&link).ok()
-                && std::io::stdout().is_terminal()
-            {
-                // Dark on light, whatever the terminal's own colours are.
-                let picture = code.render::<qrcode::render::unicode::Dense1x2>().build();
-                for line in picture.lines() {
-                    println!("\x1b[30;107m{line}\x1b[0m");
-                }
-                if url.starts_with("http://") {
-                    note(
-                        "a phone cannot reach this loopback address; `byleave web \
-                         --help` has the flags for TLS or a proxy",
-                    );
-                }
+        byleave_web::serve(self.listening.config(home.clone(), audience), |url| {
+            let noted = devices::note_address(&home, url);
+            say(format!("{url}#token={token}"));
+            if std::io::stdout().is_terminal() {
                 note("whoever has this link can answer your requests; Ctrl+C stops the tray");
+                noted.and_then(|()| devices::print_pairing(&home)).unwrap_or_else(note);
             }
         })
     }

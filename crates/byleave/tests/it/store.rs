@@ -166,7 +166,7 @@ fn a_request_settles_once_and_a_grant_is_spent_once(database: &Database) {
 fn a_stale_or_late_write_to_a_job_changes_nothing(database: &Database) {
     let store = &database.open().unwrap();
     let (ask, now) = (ask(&add_session(store, "s", "ann"), Some("j")), store.now().unwrap());
-    let queued = Job::queued("j".into(), &ask.asking, &ask.terms.action, now);
+    let queued = Job::queued("j".into(), &Session::default(), &ask.asking, &ask.terms.action, now);
     change(store, || store.add_job(&queued, "ann", Some("pool"))).unwrap();
     assert_eq!(store.count_ready(["pool"; 2]), Ok(0));
     change(store, || store.add_grant(&Grant::new("k".into(), ask, None, now))).unwrap();
@@ -267,17 +267,18 @@ fn pages_show_a_viewer_what_is_theirs_or_given(database: &Database) {
 
 fn pruning_keeps_the_newest_and_the_open(database: &Database) {
     let (store, now) = (&database.open().unwrap(), Timestamp::now());
-    add_request(store, "r", &add_session(store, "s", "ann"));
+    let session = add_session(store, "s", "ann");
+    add_request(store, "r", &session);
     for days in [100, 50, 3, 2, 1] {
         let entry = Entry::new(
             now - std::time::Duration::from_secs(days * 86_400),
             history::Event::Mode,
-            Some("s"),
+            Some(&session),
             "",
             "",
             days,
         );
-        change(store, || store.log(&entry)).unwrap();
+        change(store, || store.log(&entry, "ann")).unwrap();
     }
     for (days, entries, kept) in [(90, 100, "1 2 3 50"), (90, 2, "1 2"), (0, 0, "")] {
         assert_eq!(
@@ -330,7 +331,7 @@ fn a_job_that_one_broker_is_taking_is_skipped_by_another() {
     let [first, second] = &[(); 2].map(|()| database.open().unwrap());
     for id in ["a", "b"] {
         let (ask, now) = (ask(&add_session(first, id, "ann"), Some(id)), Timestamp::now());
-        let job = Job::queued(id.into(), &ask.asking, &ask.terms.action, now);
+        let job = Job::queued(id.into(), &Session::default(), &ask.asking, &ask.terms.action, now);
         change(first, || {
             first
                 .add_job(&job, "ann", Some("p"))

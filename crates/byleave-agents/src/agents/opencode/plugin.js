@@ -82,8 +82,8 @@ function connect({ directory, describe, abort, tell }) {
   return {
     /** @param {string} id */
     briefing: async (id) => (await session(id).catch(() => undefined))?.briefing,
-    /** @param {string} id */
-    beginTurn: async (id) => void (await stopping.then(() => send("UserPromptSubmit", id)).catch(() => {})),
+    /** @param {string} id @param {string | undefined} prompt */
+    beginTurn: async (id, prompt) => void (await stopping.then(() => send("UserPromptSubmit", id, { prompt })).catch(() => {})),
     /** @param {string} id */
     endTurn: async (id) => {
       if (sessions.has(id)) await (stopping = stopping.then(() => send("Stop", id)).catch(() => {}));
@@ -198,8 +198,8 @@ async function server({ client, directory }) {
       const { plan } = config.agent;
       config.agent.plan = { ...plan, permission: { ...plan?.permission, edit: { "*": "deny", "*opencode/plans/*.md": "allow" } } };
     },
-    /** @param {{sessionID: string}} message */
-    "chat.message": ({ sessionID }) => gate.beginTurn(sessionID),
+    /** @param {{sessionID: string}} message @param {{parts?: {text?: string, synthetic?: boolean}[]}} content */
+    "chat.message": ({ sessionID }, { parts }) => gate.beginTurn(sessionID, parts?.find(({ text, synthetic }) => text && !synthetic)?.text),
     /** @param {{sessionID?: string}} request @param {{system: string[]}} output */
     "experimental.chat.system.transform": async ({ sessionID }, { system }) => {
       const briefing = sessionID && (await gate.briefing(sessionID));
@@ -332,7 +332,7 @@ async function setup(context) {
     if (hint) event.result = { ...event.result, content: [...content, { type: "text", text: hint }] };
   });
 
-  await context.session.hook("prompt", ({ sessionID }) => gate.beginTurn(sessionID));
+  await context.session.hook("prompt", ({ sessionID, prompt }) => gate.beginTurn(sessionID, prompt?.text));
   await context.session.hook("context", async ({ sessionID, system }) => {
     const text = await gate.briefing(sessionID);
     if (text) system.push({ type: "text", text });

@@ -136,7 +136,7 @@ export default async function byleave(pi) {
     briefing = answer.hookSpecificOutput?.additionalContext;
   });
   on("before_agent_start", async (event, context) => {
-    await report("UserPromptSubmit", context);
+    await report("UserPromptSubmit", context, { prompt: event.prompt });
     if (briefing) event.systemPromptOptions.sections.byleave = briefing;
   });
   on("tool_call", gate);

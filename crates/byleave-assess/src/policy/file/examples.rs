@@ -57,9 +57,8 @@ impl Loader<'_> {
                     .map(|start| {
                         Effect::Command(Command {
                             words: words[start..].to_vec(),
-                            host: false,
                             needs_rule: true,
-                            fed: false,
+                            ..Command::default()
                         })
                     })
                     .collect()

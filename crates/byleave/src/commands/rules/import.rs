@@ -1,8 +1,8 @@
 //! `byleave rules import`
 
 use crate::flags::Format;
-use crate::local;
 use crate::output::{self, note, say};
+use crate::{local, policy_text};
 use byleave_agents::agent::Agent;
 use byleave_agents::agents;
 use byleave_agents::project::Project;
@@ -58,7 +58,7 @@ impl Import {
             append(&policy::project_file(&workspace), &projects.rules, &workspace)?;
         } else {
             for rule in &all.rules {
-                say(super::as_toml(rule, &rule.origin));
+                say(policy_text::rule(rule, &rule.origin));
             }
         }
         for skipped in &all.skipped {
@@ -83,26 +83,23 @@ impl Import {
 
 /// Leaves out the rules that the file has already.
 fn append(file: &Path, rules: &[RuleSpec], workspace: &Path) -> Result<()> {
-    let mut text = policy::read(file)?.unwrap_or_default();
-    let mut present: Vec<_> = local::parse(Some(&text), file, workspace)?
+    let mut present: Vec<_> = local::parse(policy::read(file)?.as_deref(), file, workspace)?
         .rules
         .iter()
         .map(|rule| (rule.spec.decision, rule.spec.shown()))
         .collect();
-    let before = present.len();
-    let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let mut added = Vec::new();
     for rule in rules {
         if !present.contains(&(rule.decision, rule.shown())) {
             present.push((rule.decision, rule.shown()));
-            text += &format!("\n{}", super::as_toml(rule, &rule.origin)).replace('\n', line_end);
+            added.push(policy_text::rule(rule, &rule.origin));
         }
     }
-    if present.len() > before {
-        local::parse(Some(&text), file, workspace)?;
-        byleave_agents::settings::write(file, Some(&text))?;
+    if !added.is_empty() {
+        policy_text::append(file, &added.join("\n"), workspace)?;
     }
     if !rules.is_empty() {
-        say(format!("Added {} rules to {}.", present.len() - before, file.display()));
+        say(format!("Added {} rules to {}.", added.len(), file.display()));
     }
     Ok(())
 }

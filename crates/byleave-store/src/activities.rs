@@ -1,0 +1,126 @@
+//! Adds the history's entries to their activities. This comes after the entries are stored, so no decision waits for it.
+
+use crate::engine::values;
+use crate::terms::{Terms, text_of};
+use crate::{Store, json};
+use byleave_core::Result;
+use byleave_core::effect::Effect;
+use byleave_core::history::{Activity, Entry, Kind, Outcome};
+use byleave_core::id::SessionId;
+use byleave_core::session::Session;
+use byleave_core::text::digest;
+use std::collections::{BTreeMap, HashMap};
+
+const UNINDEXED: &str = "SELECT '[' || number || ',' || body || ']' FROM history
+    WHERE activity IS NULL ORDER BY activity, number LIMIT ?1";
+const LAST_UNINDEXED: &str = "SELECT CAST(number AS TEXT) FROM history
+    WHERE activity IS NULL ORDER BY activity DESC, number DESC LIMIT 1";
+const LINKED: &str = "SELECT body FROM activities WHERE link = ?1 ORDER BY number DESC LIMIT 1";
+const PUT_ACTIVITY: &str = "INSERT INTO activities VALUES (?1, ?2, ?3) ON CONFLICT (number) DO UPDATE SET link = ?2, body = ?3";
+const PUT_TEXT: &str = "INSERT INTO activity_texts (number, owner, session, at, lower_case)
+    VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (number) DO UPDATE SET lower_case = ?5";
+
+impl Store {
+    pub fn last_unindexed(&self) -> Result<Option<u64>> {
+        self.one(LAST_UNINDEXED, &[])
+    }
+
+    /// Indexes up to this many entries in the open transaction, and returns the number of the last. `name` gives the
+    /// name to show for whoever made one.
+    pub fn index_entries(&self, most: u64, name: impl Fn(String) -> String) -> Result<Option<u64>> {
+        self.lock_name("activities")?;
+        let entries: Vec<(u64, Entry)> = self.all(UNINDEXED, values![most])?;
+        let last = entries.last().map(|(number, _)| *number);
+        let mut sessions = HashMap::new();
+        let mut changed = BTreeMap::new();
+        for (number, mut entry) in entries {
+            self.complete(&mut entry, &mut sessions)?;
+            entry.by = name(entry.by);
+            let owner = "SELECT owner FROM history WHERE number = ?1";
+            let owner = self.engine.rows(owner, values![number])?.concat();
+            let activity = self.add_to_activity(number, &entry, &owner)?;
+            let mark = "UPDATE history SET activity = ?2 WHERE number = ?1";
+            self.write(mark, values![number, activity.number])?;
+            changed.insert(activity.number, (activity, owner));
+        }
+        for (number, (activity, owner)) in changed {
+            let text = text_of(&activity);
+            self.write(PUT_TEXT, values![number, &owner, &activity.session, activity.at, &text])?;
+            let terms = Terms::of_activity(&activity, &owner, &text).joined();
+            self.write(self.engine.term_index().put, values![number, &terms])?;
+        }
+        Ok(last)
+    }
+
+    /// Gives an entry of the first release what its session knows. `sessions` are those that were looked up before.
+    pub fn complete(
+        &self,
+        entry: &mut Entry,
+        sessions: &mut HashMap<SessionId, Option<Session>>,
+    ) -> Result<()> {
+        let session = match entry.session.clone().filter(|_| entry.agent.is_none()) {
+            Some(id) => self.session_among(id, sessions)?,
+            None => None,
+        };
+        entry.complete(session);
+        Ok(())
+    }
+
+    pub(crate) fn session_among<'s>(
+        &self,
+        id: SessionId,
+        known: &'s mut HashMap<SessionId, Option<Session>>,
+    ) -> Result<Option<&'s Session>> {
+        if !known.contains_key(&id) {
+            known.insert(id.clone(), self.session(&id)?);
+        }
+        Ok(known[&id].as_ref())
+    }
+
+    fn add_to_activity(&self, number: u64, entry: &Entry, owner: &str) -> Result<Activity> {
+        let links = Activity::links_to(entry);
+        let mut found = links.iter().filter_map(|link| self.one(LINKED, values![link]).transpose());
+        let mut activity = match found.next().transpose()? {
+            Some::<Activity>(mut begun) => {
+                begun.add(entry);
+                begun
+            }
+            None => Activity::begin(number, entry),
+        };
+        if activity.number == number && self.meets_new_host(&activity, entry, owner)? {
+            activity.mark(Kind::NewHost);
+        }
+        let link = activity.link_after(entry);
+        self.write(PUT_ACTIVITY, values![activity.number, &link, &json(&activity)?])?;
+        Ok(activity)
+    }
+
+    /// A host that is denied stays new.
+    fn meets_new_host(&self, activity: &Activity, entry: &Entry, owner: &str) -> Result<bool> {
+        let mut is_new = false;
+        let basis = entry.basis.iter().filter(|_| activity.outcome.broadly() != Outcome::Refused);
+        for effect in basis.flat_map(|basis| &basis.effects) {
+            if matches!(effect, Effect::Connect { .. }) {
+                let host = digest(format!("{owner} {:?} {}", activity.project, effect.part()));
+                let add = "INSERT INTO known_hosts VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+                is_new |= self.engine.write(add, values![&host, activity.number])? == 1;
+            }
+        }
+        Ok(is_new)
+    }
+
+    /// Removes up to this many of the activities whose first entry is gone. Says whether there may be more.
+    pub(crate) fn prune_activities(&self, most: u64) -> Result<bool> {
+        let first_kept = format!("coalesce((SELECT min(number) FROM history), {})", i64::MAX);
+        let mut is_cut_short = false;
+        for table in ["activities", "activity_texts"] {
+            let doomed = format!(
+                "SELECT number FROM {table} WHERE number < {first_kept} ORDER BY number LIMIT {most}"
+            );
+            let statement = format!("DELETE FROM {table} WHERE number IN ({doomed})");
+            is_cut_short |= self.engine.write(&statement, &[])? == most;
+        }
+        self.write(&format!("DELETE FROM known_hosts WHERE activity < {first_kept}"), &[])?;
+        Ok(is_cut_short)
+    }
+}

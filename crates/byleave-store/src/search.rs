@@ -1,0 +1,149 @@
+//! Finds activities, as one viewer may see them.
+
+use crate::Store;
+use crate::engine::{Value, values};
+use crate::page::Viewer;
+use crate::terms::Terms;
+use byleave_core::history::{Activity, ActivityDetails, Entry, Search};
+use byleave_core::page::Page;
+use byleave_core::session::Session;
+use byleave_core::{Result, Timestamp};
+use std::collections::HashMap;
+
+/// Of one activity. A turn's connections to one host can be any number.
+const MAX_ENTRIES: u64 = 100;
+/// Entries are numbered when they are committed, so neighbours can be out of order in time. This many are looked at.
+const NEIGHBOURS: u64 = 2000;
+
+/// The conditions of a query, and their parameters.
+struct Conditions<'a> {
+    all: Vec<String>,
+    values: Vec<Value<'a>>,
+}
+
+impl<'a> Conditions<'a> {
+    /// Each `?` in the condition stands for the value.
+    fn add(&mut self, condition: &str, value: impl Into<Value<'a>>) {
+        self.values.push(value.into());
+        self.all.push(condition.replace('?', &format!("?{}", self.values.len())));
+    }
+}
+
+impl Store {
+    /// The newest first, from below the number `after`. Only what has been indexed is found.
+    pub fn search(
+        &self,
+        viewer: Option<Viewer<'_>>,
+        search: &Search,
+        after: Option<u64>,
+        limit: u32,
+    ) -> Result<Vec<Activity>> {
+        let sees_others = match viewer {
+            Some(Viewer { name, sees_given: true }) => {
+                let query = "SELECT 'true' FROM shares WHERE member = ?1 LIMIT 1";
+                self.one(query, values![name])?.unwrap_or(false)
+            }
+            _ => false,
+        };
+        let words = search.words()?;
+        let only_owner = viewer.filter(|_| !sees_others).map(|viewer| viewer.name);
+        let terms = Terms::of_search(search, &words, only_owner).joined();
+        let index = self.engine.term_index();
+        let (tables, number, has_terms) = match terms.as_str() {
+            "" => ("activity_texts", "number", "?1 = ''"),
+            _ => (index.tables, index.number, index.has_all),
+        };
+        let mut conditions =
+            Conditions { all: vec![has_terms.into()], values: vec![(&terms).into()] };
+        let (first, beyond) = self.numbers_between(search.since, search.until)?;
+        conditions.add(&format!("{number} >= ?"), first);
+        conditions.add(&format!("{number} < ?"), beyond.min(after.unwrap_or(u64::MAX)));
+        // The `+ 0` keeps the index of times out of it, whose rows would all have to be sorted.
+        for (condition, moment) in [("at + 0 >= ?", search.since), ("at + 0 < ?", search.until)] {
+            if let Some(moment) = moment {
+                conditions.add(condition, moment);
+            }
+        }
+        let patterns = Vec::from_iter(words.iter().map(|word| containing(word)));
+        for pattern in &patterns {
+            conditions.add("lower_case LIKE ? ESCAPE '!'", pattern);
+        }
+        if let Some(viewer) = viewer {
+            let given = " OR session IN (SELECT session FROM shares WHERE member = ?)";
+            conditions
+                .add(&format!("(owner = ?{})", if sees_others { given } else { "" }), viewer.name);
+        }
+        let Conditions { all, mut values } = conditions;
+        values.push(u64::from(limit).into());
+        let found = format!(
+            "SELECT number FROM {tables} WHERE {} ORDER BY {number} DESC LIMIT ?{}",
+            all.join(" AND "),
+            values.len()
+        );
+        let query =
+            format!("SELECT body FROM activities WHERE number IN ({found}) ORDER BY number DESC");
+        self.with_titles(self.all(&query, &values)?)
+    }
+
+    /// The first number that can be in this span of time, and the one after the last.
+    fn numbers_between(
+        &self,
+        since: Option<Timestamp>,
+        until: Option<Timestamp>,
+    ) -> Result<(u64, u64)> {
+        let nearest = |number: &str, side: &str, moment: Timestamp| {
+            let near = format!("SELECT number FROM activity_texts WHERE {side} LIMIT {NEIGHBOURS}");
+            let query =
+                format!("SELECT coalesce(CAST({number} AS TEXT), 'null') FROM ({near}) AS near");
+            self.one::<Option<u64>>(&query, values![moment]).map(Option::flatten)
+        };
+        let first = match since {
+            Some(since) => {
+                nearest("min(number)", "at >= ?1 ORDER BY at", since)?.unwrap_or(u64::MAX)
+            }
+            None => 0,
+        };
+        let beyond = match until {
+            Some(until) => {
+                nearest("max(number) + 1", "at < ?1 ORDER BY at DESC", until)?.unwrap_or(0)
+            }
+            None => u64::MAX,
+        };
+        Ok((first, beyond))
+    }
+
+    fn with_titles(&self, mut activities: Vec<Activity>) -> Result<Vec<Activity>> {
+        let mut sessions = HashMap::new();
+        for activity in &mut activities {
+            if let Some(id) = activity.session.clone() {
+                activity.session_title = self.session_among(id, &mut sessions)?.map(Session::title);
+            }
+        }
+        Ok(activities)
+    }
+
+    /// With its owner.
+    pub fn activity(&self, number: u64) -> Result<Option<(ActivityDetails, String)>> {
+        let found = self.all("SELECT body FROM activities WHERE number = ?1", values![number])?;
+        let Some(activity) = self.with_titles(found)?.pop() else { return Ok(None) };
+        let content = "SELECT content FROM history WHERE number = ?1 AND content IS NOT NULL";
+        let content = self.one(content, values![number])?.unwrap_or_default();
+        let entries = byleave_core::page::items(self.entries_of(number, MAX_ENTRIES)?);
+        let owner = self
+            .engine
+            .rows("SELECT owner FROM activity_texts WHERE number = ?1", values![number])?;
+        Ok(Some((ActivityDetails { activity, content, entries }, owner.concat())))
+    }
+
+    /// An activity's first entries, oldest first.
+    pub fn entries_of(&self, activity: u64, most: u64) -> Result<Page<Entry>> {
+        let query = "SELECT '[' || number || ',' || body || ']' FROM history
+            WHERE activity = ?1 ORDER BY activity, number LIMIT ?2";
+        self.all(query, values![activity, most])
+    }
+}
+
+/// The `LIKE` pattern for any text with this word in it.
+fn containing(word: &str) -> String {
+    format!("%{}%", word.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
+}
