@@ -135,10 +135,10 @@ impl Session {
     /// What a person knows it by. Not escaped.
     pub fn title(&self) -> String {
         // Agents name a conversation with a long random id, which tells a person nothing.
-        let is_random = self.name.split(['-', '_']).any(|part| {
-            part.len() >= 12 && part.contains(|c: char| c.is_ascii_digit())
-                || part.len() >= 12 && part.chars().all(|c| c.is_ascii_hexdigit())
-        });
+        let is_long_id =
+            |part: &str| part.len() >= 12 && part.chars().all(|c| c.is_ascii_alphanumeric());
+        let is_random =
+            self.agent != "exec" && !self.remote && self.name.split(['-', '_']).any(is_long_id);
         match &self.first_prompt {
             Some(prompt) => prompt.clone(),
             None if is_random || self.name == self.id => format!("session {}", self.id),

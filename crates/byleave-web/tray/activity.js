@@ -5,7 +5,7 @@ import { moment } from "./clock.js";
 import { drawDecider, drawDetails } from "./details.js";
 import { el, fill } from "./dom.js";
 import { badge, meta, whose } from "./parts.js";
-import { shorten } from "./text.js";
+import { oneLine, shorten } from "./text.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Activity, Me } from "./types.js" */
@@ -56,8 +56,8 @@ export function drawActivity(activity, me, { namesSession }) {
   const owner = namesSession ? whose(activity, { isLinked: false }) : [subagent && `subagent ${subagent}`];
   // A link inside a summary could not be reached by every screen reader, so the rule is a link once the row is open.
   const decider = (namesSession || standsOut || !isAction) && `by ${drawDecider(activity).textContent}`;
-  const notes = [...owner, decider, reason && shorten(reason, 120)];
-  const what = isAction ? el("code", {}, shortSummary(activity)) : el("span", { class: "words" }, shorten(activity.summary, 140) || "A new turn");
+  const notes = [...owner, decider, reason && shorten(oneLine(reason), 120)];
+  const what = isAction ? el("code", {}, shortSummary(activity)) : el("span", { class: "words" }, shorten(oneLine(activity.summary), 140) || "A new turn");
   const summary = [
     el("span", { class: "outcome" }, isAction ? badge(outcome) : el("span", { class: "badge" }, label)),
     el(

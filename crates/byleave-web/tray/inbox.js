@@ -198,7 +198,7 @@ export class Inbox {
         !waits && stateBadge(request),
       ),
       meta(...whose(request, { isLinked: false })),
-      meta(!confinement && title, id, waits ? countdown(expires_at) : moment(settled_at ?? created_at)),
+      meta(waits ? countdown(expires_at) : moment(settled_at ?? created_at), id, title),
     );
   }
 

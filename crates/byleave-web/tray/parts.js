@@ -4,8 +4,9 @@ import { el, link } from "./dom.js";
 import { baseName, shorten } from "./text.js";
 
 /** @import { Child } from "./dom.js" */
-/** @import { Confinement, Whose } from "./types.js" */
+/** @import { Confinement, Me, Session, Whose } from "./types.js" */
 
+const MAX_TITLE = 48;
 const GOOD = /^(allow|allowed|succeeded)\b/;
 const BAD = /^(deny|denied|rejected|refused|failed|lost|not run|full-access)\b/;
 const BUSY = /^(queued|running|cancelling|working)$/;
@@ -28,13 +29,36 @@ export function meta(...children) {
   return el("span", { class: "meta" }, ...shown);
 }
 
+/** @param {string} title Its session's page has the whole of it. */
+function shortTitle(title) {
+  const characters = [...title];
+  return characters.length > MAX_TITLE ? `${characters.slice(0, MAX_TITLE - 1).join("").trimEnd()}…` : title;
+}
+
+/**
+ * What a person should know about a session, at a glance.
+ * @param {Session} session
+ * @param {Me} me
+ */
+export function remarks({ provenance, agent_confinement, owner, approvers }, me) {
+  const warnings = [
+    agent_confinement === "host" && "Agent unconfined",
+    provenance.external && "Has seen external content",
+    provenance.secret && "Has read a secret",
+  ];
+  const people = [owner !== me.name && `Owned by ${owner}`, approvers.length > 0 && `Given to ${approvers.join(", ")}`];
+  const badges = (/** @type {Child[]} */ texts, /** @type {string} */ tone) =>
+    texts.filter(Boolean).map((text) => el("span", { class: `badge ${tone}` }, text));
+  return [...badges(warnings, "warning"), ...badges(people, "")];
+}
+
 /**
  * The project, the agent, the session and the subagent, for `meta`.
  * @param {Whose} item
  * @param {{isLinked: boolean}} options A button cannot have a link in it.
  */
 export function whose({ project, agent, session, session_title, subagent }, { isLinked }) {
-  const title = session && el("span", { class: "title", title: session_title ?? "" }, session_title || `session ${session}`);
+  const title = session && el("span", { title: session_title ?? "" }, shortTitle(session_title || `session ${session}`));
   return [
     project && el("b", { title: project }, shorten(baseName(project), 40)),
     agent,

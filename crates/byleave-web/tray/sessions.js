@@ -5,10 +5,10 @@ import { button, el, fill, link } from "./dom.js";
 import { List } from "./list.js";
 import { askMode, sessionName } from "./mode.js";
 import { poll } from "./pace.js";
-import { badge, firstStep, meta } from "./parts.js";
+import { badge, firstStep, meta, remarks } from "./parts.js";
 import { StoryPage } from "./story.js";
 import { baseName } from "./text.js";
-import { MODES, remarks } from "./words.js";
+import { MODES } from "./words.js";
 
 /** @import { Me, Session, View } from "./types.js" */
 
@@ -26,9 +26,9 @@ function drawSession(session, me) {
     el(
       "div",
       {},
-      el("span", {}, badge(state), " ", link({ session: id }, el("strong", {}, title))),
-      meta(el("b", { title: workspace }, baseName(workspace)), agent, modeBadge, moment(last_active_at)),
-      ...remarks(session, me).map((remark) => el("span", { class: "weighty" }, remark)),
+      link({ session: id }, el("strong", {}, title)),
+      meta(el("b", { title: workspace }, baseName(workspace)), agent, moment(last_active_at)),
+      el("span", { class: "badges" }, badge(state), modeBadge, ...remarks(session, me)),
     ),
     state !== "ended" && button({ "data-id": id, "aria-label": label }, () => askMode(session, me), "Change mode"),
   );

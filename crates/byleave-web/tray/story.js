@@ -7,10 +7,9 @@ import { moment } from "./clock.js";
 import { button, el, fill, link } from "./dom.js";
 import { askMode } from "./mode.js";
 import { paced } from "./pace.js";
-import { badge, blank, meta, prose } from "./parts.js";
+import { badge, blank, meta, prose, remarks } from "./parts.js";
 import { Rows } from "./rows.js";
 import { counted } from "./text.js";
-import { remarks } from "./words.js";
 
 /** @import { Activity, Me, Part, Routine, Session, Story, Turn } from "./types.js" */
 
@@ -75,8 +74,8 @@ export class StoryPage {
       el(
         "div",
         { class: "body" },
-        el("p", {}, badge(state), " ", badge(mode), " ", tally.filter(Boolean).join(", ")),
-        ...remarks(session, this.#me).map((remark) => el("p", { class: "weighty" }, remark)),
+        el("p", { class: "badges" }, badge(state), badge(mode), ...remarks(session, this.#me)),
+        el("p", {}, tally.filter(Boolean).join(", ")),
         el("div", { class: "tools" }, ...tools),
       ),
     );

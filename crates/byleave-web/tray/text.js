@@ -43,6 +43,11 @@ export function shorten(text, limit) {
   return `${start.slice(0, limit - tail - 1).join("")}…${[...text.slice(-2 * limit)].slice(-tail).join("")}`;
 }
 
+/** @param {string} text Prose, in which a line break means no more than a space. */
+export function oneLine(text) {
+  return text.trim().replace(/\s+/g, " ");
+}
+
 /** @param {string} path */
 export function baseName(path) {
   return path.split("/").findLast(Boolean) ?? path;

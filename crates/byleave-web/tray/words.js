@@ -1,6 +1,6 @@
 // byleave's names for states, modes and scopes, as the dock and the command line say them.
 
-/** @import { Me, Provenance, Request, Scope, Session } from "./types.js" */
+/** @import { Provenance, Request, Scope } from "./types.js" */
 
 export const FULL_ACCESS_WARNING =
   "full-access runs every command on the host, with your rights, and asks only where a rule says so.";
@@ -58,22 +58,6 @@ export function claimReport({ claim, claim_reason }) {
 export function provenance({ external, secret }) {
   const seen = [external && "seen external content", secret && "read a secret"].filter(Boolean);
   return seen.length > 0 ? `has ${seen.join(" and ")}` : null;
-}
-
-/**
- * What a person should know about a session, in sentences.
- * @param {Session} session
- * @param {Me} me
- */
-export function remarks({ provenance: flags, agent_confinement, owner, approvers }, me) {
-  const exposure = provenance(flags);
-  const all = [
-    exposure && `It ${exposure}`,
-    agent_confinement === "host" && "Agent unconfined: its own process runs on the host",
-    owner !== me.name && `Owned by ${owner}`,
-    approvers.length > 0 && `Given to ${approvers.join(", ")}`,
-  ];
-  return all.filter(Boolean);
 }
 
 /** @param {Scope} scope */

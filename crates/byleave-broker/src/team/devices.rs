@@ -121,6 +121,7 @@ pub(crate) fn revoke(
     caller: &Caller<'_>,
     call::RevokeDevice { id }: call::RevokeDevice,
 ) -> Result<Token> {
+    caller.require_approver("revoke a device")?;
     let token =
         list(caller, call::Devices {})?.into_iter().find(|it| it.id.eq_ignore_ascii_case(&id));
     let token = token.ok_or_else(|| Failure::not_found("device", &id, "devices"))?;

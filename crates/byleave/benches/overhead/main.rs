@@ -6,6 +6,7 @@ mod broker;
 mod dock;
 mod gate;
 mod guard;
+mod history;
 mod launch;
 mod measure;
 mod peers;
@@ -16,12 +17,14 @@ mod server;
 mod support;
 mod workspace;
 
-const GROUPS: [(&str, fn()); 9] = [
+const GROUPS: [(&str, fn()); 11] = [
     ("gate", gate::run),
     ("launch", launch::run),
     ("peers", peers::run),
     ("broker", broker::run),
     ("server", server::run),
+    ("history", history::run),
+    ("history-postgres", history::run_on_postgres),
     ("workspace", workspace::run),
     ("guard", guard::run),
     ("proxy", proxy::run),

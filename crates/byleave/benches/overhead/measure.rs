@@ -93,8 +93,8 @@ pub fn fill_history(world: &World) {
     database
         .execute_batch(
             "WITH RECURSIVE copies (n) AS (SELECT count(*) + 1 FROM history UNION ALL SELECT n + 1 FROM copies WHERE n < 1000000)
-             INSERT INTO history (owner, session, at, body)
-             SELECT owner, session, at, body FROM copies, (SELECT * FROM history ORDER BY number DESC LIMIT 1)",
+             INSERT INTO history (owner, session, at, body, activity)
+             SELECT owner, session, at, body, number FROM copies, (SELECT * FROM history ORDER BY number DESC LIMIT 1)",
         )
         .unwrap();
     let rows = database.query_row("SELECT count(*) FROM history", [], |row| row.get::<_, u32>(0));

@@ -7,7 +7,7 @@ use crate::output::{self, local_time, say, short_time, table};
 use byleave_core::checkpoint::Selection;
 use byleave_core::display::{project_name, where_it_runs};
 use byleave_core::history::{Activity, ActivityDetails, Kind, Outcome, Search};
-use byleave_core::text::{base_name, escape, shorten, shorten_end};
+use byleave_core::text::{base_name, escape, one_line, shorten, shorten_end};
 use byleave_core::{Code, Result, Timestamp};
 use byleave_host::home::Home;
 use byleave_protocol::{Client, call};
@@ -133,11 +133,14 @@ pub fn what(activity: &Activity) -> String {
         .join(", "),
         None => activity.summary.clone(),
     };
+    let summary = if activity.is_action() { summary } else { one_line(&summary) };
     line += &shorten(summary.trim_end(), 90);
     if activity.times > 1 {
         line += &format!(" ×{}", activity.times);
     }
-    line.extend(activity.reason.iter().map(|reason| format!("  ({})", shorten_end(reason, 60))));
+    line.extend(
+        activity.reason.iter().map(|reason| format!("  ({})", shorten_end(&one_line(reason), 60))),
+    );
     line
 }
 

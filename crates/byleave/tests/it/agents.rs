@@ -54,6 +54,15 @@ fn ask_always_asks_once_for_each_action(agent: &'static str) {
         [&lines[..], &[rig.world.path("new.txt").to_str().unwrap()]].concat()
     );
     contains(&rig.model.result("main_2_0"), "hunter2");
+    contains(text(&requests[0]["session_title"]), "SCRIPT:main");
+    let story = rig.world.list("review").remove(0);
+    contains(text(&story["turns"][0]["prompt"]), "SCRIPT:main");
+    assert_eq!(story["prompts"], 5);
+    let review = rig.world.run("review").ok();
+    contains(
+        &review,
+        &format!("Turn {} changed new.txt, shell.txt", text(&story["turns"][0]["id"])),
+    );
     assert_eq!(
         (rig.world.read("shell.txt"), rig.world.read("new.txt")),
         ("hi\n".into(), "one\n".into())

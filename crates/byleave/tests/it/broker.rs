@@ -104,6 +104,14 @@ fn what_format_1_stored_opens_whole() {
         "allowed"
     );
     contains(&world.run("rules list").ok(), "sed -i");
+    let row =
+        world.run("log --project project --kind command --outcome succeeded --search sed").ok();
+    for part in ["exec", "work", world.host("id -un").trim(), "sed -i"] {
+        contains(&row, part);
+    }
+    assert_eq!(row.lines().count(), 2, "{row}");
+    assert_eq!(world.list("log")[0]["confinement"], "sandbox");
+    contains(&world.run("review work").ok(), "changed note.txt");
     assert_eq!(world.list("tokens list")[0]["user"], "ann");
     world.run("undo --yes").ok();
     assert_eq!(world.read("note.txt"), "before\n");

@@ -207,7 +207,7 @@ fn the_inbox_changes_modes_and_cancels_jobs() {
         ("n", "m change mode"),
         ("m", "Change the mode"),
         ("5", "y accept"),
-        ("y", "exec   full-access"),
+        ("y", "working full-access"),
         ("j", "x cancel"),
         ("x", "Kill this command?"),
         ("y", "q quit"),
@@ -217,6 +217,36 @@ fn the_inbox_changes_modes_and_cancels_jobs() {
     }
     job.done().fails(137, "cancelled");
     assert_eq!(world.list("log").iter().filter(|entry| entry["event"] == "mode").count(), 1);
+}
+
+#[test]
+fn the_inbox_filters_and_groups_and_answers_only_what_is_open() {
+    let world = World::new();
+    let mut running = Vec::new();
+    for (count, session) in (1..).zip(["web", "api", "web"]) {
+        running
+            .push(world.start(&format!("exec --session {session} --host -- touch step-{count}")));
+        world.requests(count);
+    }
+    let terminal = Terminal::open(&world, "byleave", 100, 40);
+    terminal.shows("project · exec · api");
+    terminal.press("g");
+    terminal.shows("by project");
+    terminal.press("g");
+    let screen = terminal.shows("Waiting: project · exec · web");
+    assert!(
+        ["step-2", "step-1", "step-3"].map(|it| screen.find(it).unwrap()).is_sorted(),
+        "{screen}"
+    );
+
+    // The first request is still open, and the filter's digit does not reject it.
+    terminal.type_keys("/step-3");
+    terminal.shows("1 with /step-3");
+    terminal.press("\r");
+    terminal.shows("$ touch step-3");
+    terminal.answer("1");
+    running.pop().unwrap().done().ok();
+    assert_eq!((world.has("step-3"), world.list("pending").len()), (true, 2));
 }
 
 /// What the server on this port of the host's loopback has in `hello.txt`.

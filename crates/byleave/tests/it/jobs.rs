@@ -313,3 +313,15 @@ fn the_export_holds_no_secret_value() {
     let export = world.run("log --json").ok();
     assert!(!export.contains(secret) && export.contains("--password [redacted]"), "{export}");
 }
+
+#[test]
+fn source_can_come_through_a_socket() {
+    let world = World::new();
+    let (mut ours, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
+    std::io::Write::write_all(&mut ours, b"echo through").unwrap();
+    drop(ours);
+    let mut submit = world.program(crate::support::BYLEAVE);
+    submit.args(["submit", "--language", "shell", "-"]).stdin(std::os::fd::OwnedFd::from(theirs));
+    assert!(submit.output().unwrap().status.success());
+    assert_eq!(world.request()["summary"], "echo through");
+}

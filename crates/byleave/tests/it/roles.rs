@@ -34,6 +34,16 @@ const ROUTES: &[(&str, [u16; 5])] = &[
     ("GET /rules", [200; 5]),
     ("DELETE /rules/{id}", [403, 204, 204, 404, 204]),
     ("GET /history", [200; 5]),
+    ("GET /activity", [200; 5]),
+    ("GET /activity/{number}", [200, 200, 200, 404, 200]),
+    ("GET /sessions/{id}/story", [200, 200, 200, 404, 200]),
+    ("GET /sessions/{id}/changes", [403; 5]),
+    ("POST /sessions/{id}/undo", [403; 5]),
+    ("GET /suggestions", [200; 5]),
+    ("POST /suggestions/{id}/accept", [403, 200, 200, 404, 404]),
+    ("POST /pairings", [403, 200, 200, 200, 200]),
+    ("GET /devices", [200; 5]),
+    ("DELETE /devices/{id}", [403, 204, 204, 404, 404]),
     ("GET /events", [200; 5]),
 ];
 
@@ -67,21 +77,39 @@ impl Scene {
         }
     }
 
-    fn visit(&self, api: &Api, route: &str) -> (u16, String) {
+    /// The id that a route takes. What only a few routes need is made here.
+    fn id_for(&self, owner: &Api, route: &str) -> String {
+        let id = match route.split('/').nth(1).filter(|_| route.contains('{')) {
+            Some("requests") => self.request["id"].clone(),
+            Some("jobs") => self.job["id"].clone(),
+            Some("rules") => self.rule["id"].clone(),
+            Some("activity") => owner.get("/activity?limit=1")[0]["number"].to_string().into(),
+            Some("suggestions") => {
+                let fetch =
+                    json!({ "tool": "fetch", "connects": [format!("{}.example", self.session)] });
+                let asked = owner.post(&format!("/sessions/{}/actions", self.session), fetch);
+                owner.allow(&owner.get(&format!("/requests/{}", text(&asked["request"])))).json();
+                owner.get("/suggestions")[0]["id"].clone()
+            }
+            Some("devices") => {
+                let link = owner.post("/pairings", Value::Null)["link"].clone();
+                let code = text(&link).split_once("#pair=").unwrap().1;
+                owner.post("/devices", json!({ "code": code, "name": "phone" }))["id"].clone()
+            }
+            _ => self.session.clone().into(),
+        };
+        text(&id).to_owned()
+    }
+
+    fn visit(&self, api: &Api, route: &str, id: &str) -> (u16, String) {
         if route == "GET /events" {
             let get = http()
                 .get(format!("{}/api/v1/events", api.url))
                 .header("authorization", format!("Bearer {}", api.token));
             return (get.call().unwrap().status().as_u16(), String::new());
         }
-        let id = match route.split('/').nth(1) {
-            Some("requests") => text(&self.request["id"]),
-            Some("jobs") => text(&self.job["id"]),
-            Some("rules") => text(&self.rule["id"]),
-            _ => &self.session,
-        };
         let body = match route.rsplit('/').next().filter(|_| route.starts_with('P')) {
-            Some("sessions") => json!({}),
+            Some("sessions" | "undo") => json!({}),
             Some("mode") => json!({ "mode": "full-access", "accept_warning": true }),
             Some("actions") => json!({ "tool": "t" }),
             Some("claims") => self.ticket.clone(),
@@ -95,6 +123,7 @@ impl Scene {
             .replace("{id}", id)
             .replace("{turn}", "t")
             .replace("{user}", "given")
+            .replace("activity/{number}", &format!("activity/{id}"))
             .replace("{number}", "8000");
         let answered = api.call(&route, body);
         (answered.status, answered.body)
@@ -131,7 +160,8 @@ fn every_route_answers_every_role_as_it_should() {
     });
     assert_eq!(
         described.collect::<BTreeSet<_>>(),
-        ROUTES.iter().map(|(route, _)| route.to_string()).collect()
+        // The one route that takes no token has its own tests.
+        ROUTES.iter().map(|(route, _)| *route).chain(["POST /devices"]).map(String::from).collect()
     );
 
     for (route, statuses) in ROUTES {
@@ -140,7 +170,8 @@ fn every_route_answers_every_role_as_it_should() {
         for (index, (caller, expected)) in
             refused.into_iter().chain(callers.iter().cloned().zip(*statuses)).enumerate()
         {
-            let (before, (status, body)) = (scene.state(owner), scene.visit(&caller, route));
+            let id = scene.id_for(owner, route);
+            let (before, (status, body)) = (scene.state(owner), scene.visit(&caller, route, &id));
             assert_eq!(status, expected, "{route} by caller {index}: {body}");
             assert!(
                 caller.token != stranger.token
@@ -154,7 +185,7 @@ fn every_route_answers_every_role_as_it_should() {
                 scene = Scene::new(owner);
             }
         }
-        assert_eq!(scene.visit(owner, "POST /claims").0, 200, "{route} destroyed a grant");
+        assert_eq!(scene.visit(owner, "POST /claims", "").0, 200, "{route} destroyed a grant");
     }
 }
 

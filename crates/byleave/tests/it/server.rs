@@ -133,6 +133,14 @@ fn a_push_carries_a_link_and_no_content_and_logs_carry_no_secret() {
         request
     });
 
+    // Whoever is given a session hears of what already waits in it, and nobody else hears of it again.
+    world.run(&format!("users add bob --push {url}/bob")).ok();
+    world.run(&format!("users give bob {}", text(&requests[1]["session"]))).ok();
+    let (mut push, mut body) =
+        (phone.recv_timeout(std::time::Duration::from_secs(40)).unwrap().unwrap(), String::new());
+    push.as_reader().read_to_string(&mut body).unwrap();
+    assert!(push.url() == "/bob" && body.contains(text(&requests[1]["id"])), "{body}");
+
     api.allow(&requests[0]).json();
     let ticket = api.ticket(&requests[0]);
     api.post("/claims", ticket.clone());

@@ -5,7 +5,7 @@ use crate::support::{World, contains};
 use byleave_core::action::Action;
 use byleave_core::event::Event;
 use byleave_core::grant::{CallContext, Grant, GrantState, PendingAction};
-use byleave_core::history::{self, Entry};
+use byleave_core::history::{self, Entry, Outcome, Search};
 use byleave_core::job::{Job, JobEvent, JobState, Lease};
 use byleave_core::ledger::Selector;
 use byleave_core::page::{Query, items};
@@ -19,8 +19,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 /// What each format stored, in SQL that both engines read once `SERIAL` is replaced.
-pub const FORMATS: &[&str] =
-    &[include_str!("../data/format-1.sql"), include_str!("../data/format-2.sql")];
+pub const FORMATS: &[&str] = &[
+    include_str!("../data/format-1.sql"),
+    include_str!("../data/format-2.sql"),
+    include_str!("../data/format-3.sql"),
+];
 
 enum Database {
     Sqlite(World),
@@ -36,11 +39,14 @@ impl Database {
     }
 
     fn replace_with(&self, format: usize, dump: &str) {
+        // A line that starts with an engine's name, as a comment, is for that engine alone.
+        let own = if matches!(self, Self::Sqlite(_)) { "-- sqlite: " } else { "-- postgres: " };
+        let dump = dump.replace(own, "");
         match self {
             Self::Sqlite(world) => {
                 world.host("rm -f db*");
                 let sql = format!(
-                    "{}; PRAGMA user_version = {format}",
+                    "{}\n; PRAGMA user_version = {format}",
                     dump.replace("SERIAL", "INTEGER")
                 );
                 rusqlite::Connection::open(world.path("db")).unwrap().execute_batch(&sql).unwrap();
@@ -81,6 +87,7 @@ on_both_engines!(
     a_failed_change_leaves_nothing_and_events_have_no_gaps,
     pages_show_a_viewer_what_is_theirs_or_given,
     pruning_keeps_the_newest_and_the_open,
+    a_search_finds_what_a_scan_would_however_it_was_indexed,
     every_format_opens_whole_and_a_newer_is_refused
 );
 
@@ -292,6 +299,87 @@ fn pruning_keeps_the_newest_and_the_open(database: &Database) {
     assert!(store.request("r").unwrap().is_some() && store.session("s").unwrap().is_some());
 }
 
+/// Commands of two owners, each decided, claimed and ended, with their entries mixed up.
+fn log_commands(store: &Store, random: &mut fastrand::Rng, start: Timestamp) {
+    let sessions = [add_session(store, "a", "ann"), add_session(store, "b", "bob")];
+    let mut entries = Vec::new();
+    for index in 0..60 {
+        let session = &sessions[random.usize(..2)];
+        let words = ["cargo", "Größe", "100%", "a_b", "日本語", "x!y", "ls", "\0"];
+        let summary = [(); 2].map(|()| words[random.usize(..words.len())]).join(" ");
+        let exit = if random.bool() { "succeeded" } else { "failed (1)" };
+        let steps = [
+            (history::Event::Decision, "allow"),
+            (history::Event::Claim, "claimed"),
+            (history::Event::Exit, exit),
+        ];
+        let mut second = index * 10;
+        for (event, outcome) in steps {
+            let at = start + std::time::Duration::from_secs(second);
+            let job = (event != history::Event::Decision).then(|| format!("j{index}").into());
+            entries.push((
+                Entry { job, ..Entry::new(at, event, Some(session), outcome, "mode", &summary) },
+                session,
+            ));
+            second += random.u64(1..40);
+        }
+    }
+    entries.sort_by_key(|(entry, _)| entry.at);
+    for (entry, session) in entries {
+        change(store, || store.log(&entry, &session.owner)).unwrap();
+        if random.u8(..8) == 0 {
+            change(store, || store.index_entries(random.u64(1..12), |name| name)).unwrap();
+        }
+    }
+    change(store, || store.index_entries(1000, |name| name)).unwrap();
+}
+
+fn a_search_finds_what_a_scan_would_however_it_was_indexed(database: &Database) {
+    let (store, mut random) = (&database.open().unwrap(), fastrand::Rng::with_seed(17));
+    let start = Timestamp::now() - std::time::Duration::from_secs(3600);
+    log_commands(store, &mut random, start);
+    let all = store.search(None, &Search::default(), None, 1000).unwrap();
+    assert_eq!((all.len(), store.last_unindexed()), (60, Ok(None)));
+    assert!(all.iter().all(|it| [Outcome::Succeeded, Outcome::Failed].contains(&it.outcome)));
+    let mut found_in_all = 0;
+    for _ in 0..200 {
+        let words = ["", "ARG", "röß", "0%", "_", "本", "x!", "ls", "cargo ls", "go_", "%"];
+        let moment = |random: &mut fastrand::Rng| {
+            random.bool().then(|| start + std::time::Duration::from_secs(random.u64(..700)))
+        };
+        let search = Search {
+            text: Some(words[random.usize(..words.len())].into()),
+            outcome: random.bool().then_some(Outcome::Failed),
+            since: moment(&mut random),
+            until: moment(&mut random),
+            ..Search::default()
+        };
+        let (viewer, after) =
+            (random.bool().then_some("ann"), random.bool().then(|| random.u64(..200)));
+        let expected = all.iter().filter(|it| {
+            search.words().unwrap().iter().all(|word| it.summary.to_lowercase().contains(word))
+                && search.outcome.is_none_or(|outcome| outcome == it.outcome)
+                && search.since.is_none_or(|since| it.at >= since)
+                && search.until.is_none_or(|until| it.at < until)
+                && after.is_none_or(|after| it.number < after)
+                && (viewer.is_none() || it.session.as_deref() == Some("a"))
+        });
+        let found = store.search(seen_by(viewer), &search, after, 7).unwrap();
+        assert_eq!(found, Vec::from_iter(expected.take(7).cloned()), "{search:?}");
+        found_in_all += found.len();
+    }
+    assert!(found_in_all > 200, "{found_in_all}");
+
+    change(store, || store.prune(Retention { days: 0, entries: 0, output_days: 0 }, store.now()?))
+        .unwrap();
+    for text in [None, Some("cargo".into())] {
+        assert_eq!(
+            store.search(None, &Search { text, ..Search::default() }, None, 9),
+            Ok(Vec::new())
+        );
+    }
+}
+
 fn every_format_opens_whole_and_a_newer_is_refused(database: &Database) {
     for (format, dump) in (1..).zip(FORMATS) {
         database.replace_with(format, dump);
@@ -318,6 +406,13 @@ fn every_format_opens_whole_and_a_newer_is_refused(database: &Database) {
             requests.iter().find(|request| request.state == RequestState::Waiting).unwrap();
         assert_eq!(store.ask(&waiting.id).unwrap().unwrap().terms.seal(), waiting.seal);
         assert!(jobs.iter().any(|job| store.output(&job.id, 0).unwrap() == b"stored\n"));
+        change(store, || store.index_entries(1000, |name| name)).unwrap();
+        let ran = Search {
+            text: Some("sed".into()),
+            outcome: Some(Outcome::Succeeded),
+            ..Search::default()
+        };
+        assert_eq!(store.search(None, &ran, None, 9).unwrap().len(), 1);
         add_request(store, "new", &add_session(store, "s", "ann"));
     }
     database.replace_with(FORMATS.len() + 1, "CREATE TABLE later (kept TEXT)");

@@ -1,8 +1,10 @@
-//! The tray in real Chromium. Each test is the script of its name in `tests/tray`, run in a world of its own.
+//! The tray in real Chromium and Firefox. Each test is the script of its name in `tests/tray`, run in a world of its own.
 
-use crate::support::isolation::isolated;
-use crate::support::{BYLEAVE, World};
+use crate::support::agent::{Rig, create, shell};
+use crate::support::isolation::{each_as_ordinary_user, isolated};
+use crate::support::{BYLEAVE, World, contains};
 use std::path::PathBuf;
+use std::process::Command;
 
 fn installed(program: &str) -> PathBuf {
     std::env::split_paths(&std::env::var_os("PATH").unwrap())
@@ -11,30 +13,38 @@ fn installed(program: &str) -> PathBuf {
         .unwrap_or_else(|| panic!("{program} is not on PATH; scripts/test installs it"))
 }
 
-fn run(script: &str) {
-    isolated(|| {
-        let world = World::new();
-        let output = world
-            .program(installed("node"))
-            .arg(format!("{}/tests/tray/{script}.js", env!("CARGO_MANIFEST_DIR")))
-            .env("BYLEAVE_TEST_PROGRAM", BYLEAVE)
-            .env("BYLEAVE_TEST_CHROMIUM", installed("chromium"))
-            .envs(std::env::vars().filter(|(name, _)| name == "BYLEAVE_PICTURES"))
-            .output()
-            .unwrap();
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(output.status.success() && said.contains("reached the end"), "{said}");
-    });
+fn node(world: &World, script: &str, browser: &str) -> Command {
+    let mut node = world.program(installed("node"));
+    node.arg(format!("{}/tests/tray/{script}.js", env!("CARGO_MANIFEST_DIR")))
+        .env("BYLEAVE_TEST_PROGRAM", BYLEAVE)
+        .env("BYLEAVE_TEST_BROWSER", installed(browser))
+        .envs(std::env::vars().filter(|(name, _)| name == "BYLEAVE_PICTURES"));
+    node
+}
+
+fn finish(node: &mut Command) {
+    let output = node.output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && said.contains("reached the end"), "{said}");
 }
 
 macro_rules! scripts {
-    ($($name:ident),* $(,)?) => {$(
-        #[test]
-        #[ignore = "needs Chromium and the packages in package.json, which scripts/test installs"]
-        fn $name() {
-            run(stringify!($name));
+    ($($name:ident),* $(,)?) => {
+        scripts!(in chromium, "chromium": $($name),*);
+        scripts!(in firefox, "firefox-esr": $($name),*);
+    };
+    (in $module:ident, $browser:literal: $($name:ident),*) => {
+        mod $module {
+            use super::*;
+            $(
+                #[test]
+                #[ignore = "needs the browsers and the packages in package.json, which scripts/test installs"]
+                fn $name() {
+                    isolated(|| finish(&mut node(&World::new(), stringify!($name), $browser)));
+                }
+            )*
         }
-    )*};
+    };
 }
 
 scripts! {
@@ -55,4 +65,28 @@ scripts! {
     a_service_is_read_opened_and_cancelled,
     hostile_and_large_content_is_shown,
     each_screen_is_accessible,
+    a_day_is_reviewed_and_searched,
+    many_agents_share_the_inbox,
+    a_given_session_comes_and_goes,
+}
+
+#[test]
+#[ignore = "needs Chromium, mkcert and the packages in package.json, which scripts/test installs"]
+fn a_phone_is_paired_over_https() {
+    isolated(|| finish(&mut node(&World::new(), "a_phone_is_paired_over_https", "chromium")));
+}
+
+#[test]
+#[ignore = "needs the browsers and the agents, which scripts/test installs"]
+fn a_real_agent_carries_out_an_answer() {
+    each_as_ordinary_user(&["chromium", "firefox-esr"], |browser| {
+        let calls = vec![
+            shell("claude", "cat .env"),
+            create("claude", ".envrc", "use flake"),
+            shell("claude", "byleave exec --host -- touch ../from-host"),
+        ];
+        let rig = Rig::new("claude", calls);
+        finish(&mut node(&rig.world, "a_real_agent_carries_out_an_answer", browser));
+        contains(&rig.model.result("main_0_0"), "Use the example file.");
+    });
 }

@@ -17,18 +17,21 @@ await scenario(async () => {
     await assertFits(page);
 
     // Until the reply is here, nothing says that the answer counted, although the command has run.
-    /** @type {(() => void)[]} */
-    const held = [];
-    await page.route("**/answer", async (route) => {
-      const response = await route.fetch();
-      held.push(() => route.fulfill({ response }));
-    }, { times: 1 });
+    await page.evaluate(() => {
+      const real = fetch;
+      const released = new Promise((resolve) => addEventListener("release", resolve, { once: true }));
+      window.fetch = async (address, options) => {
+        const reply = await real(address, options);
+        if (String(address).endsWith("/answer")) await released;
+        return reply;
+      };
+    });
     await choice(page, 1).click();
     assert.equal((await allowed.done).status, 0);
     assert(existsSync(`yes-${width}`));
     await shows(page, "Waiting for the server to confirm");
     assert.equal(await page.locator("#notice").innerText(), "");
-    (await until(() => held[0]))();
+    await page.evaluate(() => dispatchEvent(new Event("release")));
     await shows(page, `Allowed once: touch yes-${width}`);
 
     const rejected = await exec("touch", "no");

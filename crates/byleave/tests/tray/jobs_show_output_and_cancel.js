@@ -5,7 +5,7 @@ import { armed, button, choice, list, scenario, server, shows, start, tab, until
 await scenario(async () => {
   const { link, api } = await server();
   const page = await visit(link);
-  const source = String.raw`printf 'begun \033[2J<b>é\n'
+  const source = String.raw`printf '\033[31mbegun\033[0m \033[2J<b>é\n'
 until [ -e go ]; do sleep 0.1; done
 seq 100000
 sleep 600`;
@@ -16,6 +16,10 @@ sleep 600`;
   await tab(page, "Jobs");
   const output = page.getByRole("log");
   await shows(output, String.raw`begun \u{1b}[2J<b>é`);
+  assert.equal(await output.locator(".red").textContent(), "begun");
+  await shows(page, "Download the output");
+  await page.reload();
+  await shows(page.getByRole("article"), `request ${job.request}`);
   writeFileSync("go", "");
   await shows(output, /99999\s100000/);
   assert(await output.evaluate((log) => log.scrollTop > 0));
@@ -23,7 +27,7 @@ sleep 600`;
   const downloading = page.waitForEvent("download");
   await button(page, /Earlier output is not shown/).click();
   const numbers = Array.from({ length: 100_000 }, (_, index) => `${index + 1}\n`).join("");
-  assert(readFileSync(await (await downloading).path(), "utf8") === `begun \x1b[2J<b>é\n${numbers}`);
+  assert(readFileSync(await (await downloading).path(), "utf8") === `\x1b[31mbegun\x1b[0m \x1b[2J<b>é\n${numbers}`);
 
   const dialog = page.getByRole("dialog");
   await page.keyboard.press("x");
@@ -39,5 +43,5 @@ sleep 600`;
   assert.notEqual((await done).status, 0);
   await until(async () => (await list("jobs")).every(({ state }) => state === "cancelled"));
   await tab(page, "History");
-  await shows(page.getByRole("listitem").filter({ hasText: "sleep 601" }), "cancelled (137)");
+  await shows(page.getByRole("listitem").filter({ hasText: "sleep 601" }), "exit status 137");
 });

@@ -36,23 +36,36 @@ await scenario(async () => {
   assert.notEqual((await third.done).status, 0);
   await shows(page, /This request ended when/);
 
+  // What was said about the server's silence goes when the server is back.
+  const fourth = await exec("touch", "fourth");
+  await page.keyboard.press("n");
+  await armed(page, "touch fourth");
+  after.child.kill("SIGKILL");
+  await after.done;
+  await choice(page, 1).click();
+  await shows(page, "The server did not answer");
+  const again = await server("web", new URL(after.url).host);
+  await shows(page, "The server is back, and your answer did not reach it");
+  await choice(page, 3).click();
+  assert.equal((await fourth.done).status, 126);
+
   // A long queue is read a page at a time.
-  const { id } = await after.api("/sessions", {});
-  for (let step = 0; step < 101; step++) await after.api(`/sessions/${id}/actions`, { tool: "shell", command: `step ${step}` });
-  await until(async () => (await page.title()) === "(99+) byleave");
+  const { id } = await again.api("/sessions", {});
+  for (let step = 0; step < 502; step++) await again.api(`/sessions/${id}/actions`, { tool: "shell", command: `step ${step}` });
+  await until(async () => (await page.title()) === "(500+) byleave");
   const waiting = page.getByRole("region", { name: "Waiting" });
-  assert.equal(await waiting.getByRole("listitem").count(), 99);
+  assert.equal(await waiting.getByRole("listitem").count(), 500);
   await waiting.getByRole("button", { name: "Next page" }).click();
-  await waiting.getByText("step 100").click();
-  await armed(page, "step 100");
-  assert.equal(await page.title(), "(99+) byleave");
+  await waiting.getByText("step 501").click();
+  await armed(page, "step 501");
+  assert.equal(await page.title(), "(500+) byleave");
 
   // More tabs than a browser has connections. Playwright keeps every tab visible, so they are told otherwise.
   await page.context().addInitScript(() => Object.defineProperty(document, "hidden", { value: true }));
   for (let tabs = 0; tabs < 7; tabs++) {
     const another = await page.context().newPage();
     const following = another.waitForResponse(/\/events$/);
-    await another.goto(after.link);
+    await another.goto(again.link);
     await following;
     await shows(another.locator(".prompt"), "step 0");
   }

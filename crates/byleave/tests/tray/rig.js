@@ -5,13 +5,14 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import axe from "axe-core";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 
 /** @import { Browser, BrowserContextOptions, Locator, Page } from "playwright-core" */
 
 /** It only ends a test that would hang. */
 const PATIENCE_MS = 30_000;
-const { BYLEAVE_TEST_PROGRAM: program = "", BYLEAVE_TEST_CHROMIUM: executablePath } = process.env;
+const { BYLEAVE_TEST_PROGRAM: program = "", BYLEAVE_TEST_BROWSER: executablePath = "" } = process.env;
+export const isFirefox = executablePath.includes("firefox");
 /** @type {import("node:child_process").ChildProcess[]} */
 const children = [];
 /** @type {string[]} Exceptions and breaches of the content security policy, in any page. */
@@ -22,7 +23,10 @@ let browser;
 /** @param {() => Promise<void>} body */
 export async function scenario(body) {
   const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
-  browser = await chromium.launch({ executablePath, args });
+  // This channel drives a stock Firefox, through WebDriver BiDi.
+  browser = isFirefox
+    ? await firefox.launch({ executablePath, channel: "moz-firefox" })
+    : await chromium.launch({ executablePath, args });
   try {
     await body();
     assert.deepEqual(faults, []);
@@ -112,9 +116,12 @@ export function hook(tool_name, tool_input) {
 /** @param {{id: string}} request */
 export const state = async ({ id }) => JSON.parse(await run("show", id, "--json")).state;
 
-/** @param {"web" | "serve"} command */
-export async function server(command = "web", listen = "127.0.0.1:0") {
-  const started = start([command, "--listen", listen]);
+/**
+ * @param {"web" | "serve"} command
+ * @param {string[]} flags
+ */
+export async function server(command = "web", listen = "127.0.0.1:0", ...flags) {
+  const started = start([command, "--listen", listen, ...flags]);
   const link = await until(() => /^(.*)\n/.exec(started.printed.out)?.[1]);
   const [url, token] = link.split("#token=");
   /**
@@ -210,17 +217,19 @@ export async function assertFits(page) {
  */
 export async function inspect(page, name) {
   await page.evaluate(axe.source);
-  for (const [width, height] of [[320, 640], [1280, 600]]) {
+  // Firefox cannot be told to change its theme, so the colours are checked in Chromium.
+  const themes = /** @type {("dark" | "light")[]} */ (isFirefox ? ["light"] : ["dark", "light"]);
+  for (const [width, height] of [[320, 640], [1280, 720]]) {
     await page.setViewportSize({ width, height });
     await assertFits(page);
-    for (const colorScheme of /** @type {const} */ (["dark", "light"])) {
-      await page.emulateMedia({ colorScheme });
+    for (const colorScheme of themes) {
+      if (!isFirefox) await page.emulateMedia({ colorScheme });
       const { violations } = /** @type {axe.AxeResults} */ (await page.evaluate("axe.run({ resultTypes: ['violations'] })"));
       const found = violations.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`));
       assert.deepEqual(found, [], `${name}, ${width} px, ${colorScheme}`);
       if (!process.env.BYLEAVE_PICTURES) continue;
       const fullPage = width === 320 && (await page.getByRole("dialog").count()) === 0;
-      await page.screenshot({ path: `${process.env.BYLEAVE_PICTURES}/tray-${name}-${width}-${colorScheme}.png`, fullPage });
+      await page.screenshot({ path: `${process.env.BYLEAVE_PICTURES}/${isFirefox ? "firefox" : "tray"}-${name}-${width}-${colorScheme}.png`, fullPage, caret: "initial" });
     }
   }
 }
