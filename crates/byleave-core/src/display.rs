@@ -6,7 +6,7 @@ use crate::effect::{Effect, Place};
 use crate::push::RefChange;
 use crate::request::FullRequest;
 use crate::seal::Terms;
-use crate::text::{OsText, escape, shorten, shorten_end};
+use crate::text::{escape, shorten};
 
 /// How a line of the body is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -45,20 +45,6 @@ pub fn time_left(deadline: Timestamp, now: Timestamp) -> String {
         seconds @ ..3600 => format!("{}:{:02}", seconds / 60, seconds % 60),
         seconds => format!("{} h", seconds / 3600),
     }
-}
-
-/// What a list calls a project: its directory's name.
-pub fn project_name(project: &OsText) -> String {
-    OsText::from(project.file_name().unwrap_or(project.as_os_str())).to_string()
-}
-
-/// Says whose a request, a job or a rule is. Not escaped.
-pub fn whose(project: &OsText, agent: &str, session: &str, subagent: Option<&str>) -> String {
-    let (project, session) = (project_name(project), shorten_end(session, 40));
-    let subagent = subagent.map(|name| format!("subagent {name}")).unwrap_or_default();
-    let mut parts = vec![project.as_str(), agent, &session, &subagent];
-    parts.retain(|part| !part.is_empty());
-    parts.join(" · ")
 }
 
 /// For the most that a push does to any of its refs.

@@ -1,10 +1,10 @@
 //! A granted command, from claim to exit, and the lease by which one process holds it.
 
 use crate::action::{Action, Confinement};
-use crate::display::whose;
 use crate::effect::Effect;
 use crate::grant::CallContext;
 use crate::id::{CallId, JobId, RequestId, SessionId, TurnId};
+use crate::label::whose;
 use crate::session::{Process, Session};
 use crate::text::OsText;
 use crate::{Code, Failure, Timestamp};

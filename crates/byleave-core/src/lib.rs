@@ -14,6 +14,7 @@ pub mod grant;
 pub mod history;
 pub mod id;
 pub mod job;
+pub mod label;
 pub mod ledger;
 pub mod mode;
 pub mod name_list;

@@ -1,9 +1,9 @@
 //! An action that waits for a person.
 
 use crate::action::Confinement;
-use crate::display::whose;
 use crate::effect::Effect;
 use crate::id::{CallId, JobId, LaunchId, RequestId, SessionId, TurnId};
+use crate::label::whose;
 use crate::rule::{Lifetime, RuleSpec};
 use crate::seal::Terms;
 use crate::{Code, Failure, Timestamp};

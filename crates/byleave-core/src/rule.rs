@@ -150,7 +150,7 @@ pub struct SavedRule {
 impl SavedRule {
     /// Its project, and the agent, session and subagent for which it was saved. Not escaped.
     pub fn whose(&self) -> String {
-        crate::display::whose(
+        crate::label::whose(
             &self.project,
             &self.agent,
             &self.session_title,

@@ -3,8 +3,8 @@
 //! Each run of three bytes in its text is a term, so any part of a word can be found. So is each value that it can be
 //! filtered by. Every search is then one intersection in one index, whatever it combines.
 
-use byleave_core::display::project_name;
 use byleave_core::history::{Activity, Search};
+use byleave_core::label::project_name;
 use byleave_core::text::digest;
 use std::collections::BTreeSet;
 

@@ -8,7 +8,7 @@ use byleave_agents::agent::Agent;
 use byleave_agents::{agents, launch};
 use byleave_core::Result;
 use byleave_core::action::Confinement;
-use byleave_core::display::whose;
+use byleave_core::label::whose;
 use byleave_core::mode::Mode;
 use byleave_core::rule::Verdict;
 use byleave_core::session::Session;

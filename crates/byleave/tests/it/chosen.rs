@@ -117,7 +117,8 @@ fn after_an_answer_the_inbox_opens_the_request_below() {
     // Nothing is below the last, and only the person goes round to the first.
     terminal.answer("3");
     terminal.shows("1 waiting");
-    let screen = terminal.shows("› exec   rejected     HOST touch c");
+    let screen = terminal.shows("rejected    HOST touch c");
+    assert!(screen.lines().any(|row| row.contains('›') && row.contains("touch c")), "{screen}");
     assert!(!screen.contains("$ touch a"), "{screen}");
     terminal.press("n");
     terminal.shows("$ touch a");

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use std::time::{Duration, Instant};
 
 fn claim_of(world: &World) -> (Value, Value) {
-    let id = world.list("log")[0]["request"].clone();
+    let id = world.list("log --kind asked")[0]["request"].clone();
     let request = world.run(&format!("show {} --json", text(&id))).json();
     (request["claim"].clone(), request["claim_reason"].clone())
 }

@@ -101,7 +101,7 @@ fn a_key_for_a_session_that_has_ended_answers_no_request() {
     let world = World::new();
     world.hook("claude", "SessionStart", json!({}));
     let terminal = Terminal::open(&world, "byleave", 100, 30);
-    terminal.shows("claude sandbox");
+    terminal.shows("project · claude");
     for (key, shown) in [("j", "m change mode"), ("m", "Change the mode")] {
         terminal.press(key);
         terminal.shows(shown);
@@ -110,7 +110,7 @@ fn a_key_for_a_session_that_has_ended_answers_no_request() {
     world.hook("claude", "SessionEnd", json!({}));
     let screen = until(
         || terminal.screen(),
-        || Some(terminal.screen()).filter(|screen| !screen.contains("claude sandbox")),
+        || Some(terminal.screen()).filter(|screen| !screen.contains("project · claude")),
     );
     assert!(screen.contains("Change the mode") && !screen.contains("Allow once"), "{screen}");
     assert_eq!(world.request(), request);
@@ -169,8 +169,9 @@ fn the_inbox_keeps_its_selection_and_follows_the_broker() {
     }
     terminal.answer("4");
     terminal.shows("Tell the agent");
-    world.reject(&world.requests(3)[0], "");
-    terminal.shows("› exec   rejected     touch a");
+    let first = world.requests(3).remove(0);
+    world.reject(&first, "");
+    terminal.shows(&format!("› {} rejected    touch a", first["id"].as_str().unwrap()));
     terminal.type_keys("\x1bn");
     terminal.shows("$ touch b");
     terminal.press("n");
@@ -265,23 +266,23 @@ fn the_inbox_shows_a_service_and_opens_only_the_selected_port() {
         let line = "for port in 8000 8001; do python3 -m http.server $port & done";
         world.run(&format!("exec --session s -- sh -c '{line}'")).ok();
         let terminal = Terminal::open(&world, "byleave", 100, 30);
-        terminal.shows("exec   service     ");
-        terminal.shows("port 8000    not open\n          port 8001    not open\n");
+        terminal.shows("service            sh -c");
+        terminal.shows("port 8000        not open\n     port 8001        not open\n");
         assert_eq!(fetch(8000), None);
 
         terminal.type_keys("jjj");
-        contains(&terminal.shows("›        port 8000"), "o open the port");
+        contains(&terminal.shows("›   port 8000"), "o open the port");
         terminal.press("o");
-        terminal.shows("port 8000    http://localhost:8000\n          port 8001    not open\n");
+        terminal.shows("port 8000        http://localhost:8000\n     port 8001        not open\n");
         assert_eq!(fetch(8000).as_deref(), Some("hello"));
         terminal.shows("\"GET /hello.txt HTTP/1.1\" 200");
         terminal.press("c");
-        terminal.shows("port 8000    not open");
+        terminal.shows("port 8000        not open");
         assert_eq!(fetch(8000), None);
 
         // The host's own 8001 is in use, so this one gets another number there.
         terminal.type_keys("jo");
-        let screen = terminal.shows("port 8001    http://localhost:");
+        let screen = terminal.shows("port 8001        http://localhost:");
         let address = screen.split_once("localhost:").unwrap().1.lines().next().unwrap();
         let other: u16 = address.parse().unwrap();
         assert_ne!(other, 8001);
@@ -314,7 +315,7 @@ fn a_request_that_nobody_sees_is_announced() {
         request["id"]
     );
     world.appears("../desktop");
-    contains(&world.read("../desktop"), "exec: Run shell command on the host?\necho '&lt;b&gt;'");
+    contains(&world.read("../desktop"), ": Run shell command on the host?\necho '&lt;b&gt;'");
     world
         .write(".byleave/policy.toml", "[notify]\ncommand = ['x']")
         .run("exec -- true")

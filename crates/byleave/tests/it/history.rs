@@ -193,7 +193,7 @@ fn a_yes_that_led_to_nothing_says_so() {
 fn a_long_script_opens_whole_and_a_secrets_content_is_not_kept() {
     let world = World::with_git();
     let script = format!(": {}; echo the-middle; : {}", "a".repeat(3000), "z".repeat(3000));
-    world.confined(&script).ok();
+    world.run(&format!("exec -- sh -c '{script}'")).ok();
     let row = rows(&world, "").remove(0);
     assert!(row.len() < 300, "{row}");
     contains(&world.run(&format!("log show {}", row_number(&row))).ok(), "the-middle");

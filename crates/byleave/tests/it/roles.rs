@@ -89,7 +89,9 @@ impl Scene {
                     json!({ "tool": "fetch", "connects": [format!("{}.example", self.session)] });
                 let asked = owner.post(&format!("/sessions/{}/actions", self.session), fetch);
                 owner.allow(&owner.get(&format!("/requests/{}", text(&asked["request"])))).json();
-                owner.get("/suggestions")[0]["id"].clone()
+                let all = owner.get("/suggestions");
+                let is_for_host = |it: &&Value| it["scope"][0]["subject"] == "domain";
+                all.as_array().unwrap().iter().find(is_for_host).unwrap()["id"].clone()
             }
             Some("devices") => {
                 let link = owner.post("/pairings", Value::Null)["link"].clone();

@@ -148,7 +148,7 @@ fn an_allow_rule_looks_past_gits_idle_options() {
     world.write("sub/a", "").host("ln -s / out");
     for (line, decision) in [
         ("git -C . status", "allow"),
-        ("git -C sub -C .. --no-pager log -1", "allow"),
+        ("git -C sub -C . --no-pager log -1", "allow"),
         ("git --no-pager diff", "allow"),
         ("git -C sub -C ../.. status", "ask"),
         ("git -C out status", "ask"),

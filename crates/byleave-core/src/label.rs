@@ -1,0 +1,17 @@
+//! How lists say whose something is.
+
+use crate::text::{OsText, shorten_end};
+
+/// What a list calls a project: its directory's name.
+pub fn project_name(project: &OsText) -> String {
+    OsText::from(project.file_name().unwrap_or(project.as_os_str())).to_string()
+}
+
+/// Says whose a request, a job or a rule is. Not escaped.
+pub fn whose(project: &OsText, agent: &str, session: &str, subagent: Option<&str>) -> String {
+    let (project, session) = (project_name(project), shorten_end(session, 40));
+    let subagent = subagent.map(|name| format!("subagent {name}")).unwrap_or_default();
+    let mut parts = vec![project.as_str(), agent, &session, &subagent];
+    parts.retain(|part| !part.is_empty());
+    parts.join(" · ")
+}
