@@ -149,7 +149,7 @@ impl<'a> Describer<'a> {
         };
         let (literal, computed): (Vec<&Argument>, _) =
             arguments.iter().skip(1).partition(|argument| argument.value.is_some());
-        let possible = operands::possible_paths(arguments);
+        let possible = operands::possible_paths(arguments, byleave_core::mode::Confinement::Host);
         let values = literal.iter().filter_map(|argument| argument.value.as_deref());
         let secrets = values.chain(possible.iter().copied()).filter(is_secret);
         let globs = computed.iter().map(|argument| argument.text());

@@ -50,12 +50,12 @@ impl<'b> Caller<'b> {
         self.user.as_ref().map_or(&self.broker.owner, |user| &user.name)
     }
 
-    /// What the history calls the person.
+    /// What the history calls the person. A server's user has only their name, which programs compare.
     pub fn person(&self) -> String {
-        let name = self.user.as_ref().map_or(&self.broker.person, |user| &user.name);
-        match self.token.as_ref().and_then(|token| token.device.as_ref()) {
-            Some(device) => format!("{name} on {device}"),
-            None => name.clone(),
+        match (&self.user, self.token.as_ref().and_then(|token| token.device.as_ref())) {
+            (Some(user), _) => user.name.clone(),
+            (None, Some(device)) => format!("{} on {device}", self.broker.person),
+            (None, None) => self.broker.person.clone(),
         }
     }
 

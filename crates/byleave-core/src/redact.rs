@@ -55,6 +55,17 @@ pub fn effects(effects: &mut [Effect]) {
     }
 }
 
+/// As [`text`], for lines among which a private key can stand.
+pub fn lines<'l>(lines: impl Iterator<Item = &'l mut String>) {
+    let mut is_in_key = false;
+    for line in lines {
+        let is_marked = |mark| line.contains(mark) && line.contains("PRIVATE KEY");
+        let (begins, ends) = (is_marked("-----BEGIN"), is_marked("-----END"));
+        *line = if is_in_key { REDACTED.into() } else { text(line) };
+        is_in_key = (is_in_key || begins) && !ends;
+    }
+}
+
 pub fn activity(activity: &mut Activity) {
     let rules = activity.rules.iter_mut().map(|rule| &mut rule.text);
     let texts = [&mut activity.summary].into_iter().chain(&mut activity.intent);

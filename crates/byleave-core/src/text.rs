@@ -171,7 +171,6 @@ pub fn quote_all<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
-/// The last part of a program's path.
 /// Cuts the end, as suits prose.
 pub fn shorten_end(text: &str, limit: usize) -> String {
     match text.chars().nth(limit) {
@@ -192,6 +191,7 @@ pub fn one_line(text: &str) -> String {
     Vec::from_iter(text.split_whitespace()).join(" ")
 }
 
+/// The last part of a program's path.
 pub fn base_name(program: &str) -> &str {
     program.rsplit('/').next().unwrap_or(program)
 }

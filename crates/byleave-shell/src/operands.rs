@@ -1,6 +1,7 @@
 //! Guesses which of a command's arguments are files. In a sandbox, a path that is missed just stays hidden.
 
 use crate::word::Argument;
+use byleave_core::mode::Confinement;
 use byleave_core::text::base_name;
 use std::path::{Path, PathBuf};
 
@@ -12,11 +13,6 @@ const NOT_PATHS: &[&str] = &[
     "--glob",
     "--grep",
     "--message",
-    "--title",
-    "--body",
-    "--jq",
-    "--filter",
-    "--ignore-pattern",
     "-name",
     "-iname",
     "-path",
@@ -24,20 +20,29 @@ const NOT_PATHS: &[&str] = &[
     "-regex",
 ];
 
+/// To most programs these are prose or patterns too. On the host a path that is missed would go unsealed, so there they
+/// count.
+const SELDOM_PATHS: &[&str] = &["--title", "--body", "--jq", "--filter", "--ignore-pattern"];
+
 #[rustfmt::skip]
 const READERS: &[&str] = &[
     ".", "awk", "base64", "bat", "cat", "curl", "cut", "dd", "diff", "egrep", "grep", "head", "jq", "less", "more", "nl",
     "od", "rg", "rsync", "scp", "sed", "sort", "source", "strings", "tac", "tail", "tar", "wc", "xxd", "zip",
 ];
 
-pub fn possible_paths(arguments: &[Argument]) -> Vec<&str> {
+pub fn possible_paths(arguments: &[Argument], confinement: Confinement) -> Vec<&str> {
+    let is_confined = confinement == Confinement::Sandbox;
+    let takes_no_path = |option: &str| {
+        NOT_PATHS.contains(&option) || (is_confined && SELDOM_PATHS.contains(&option))
+    };
     let program = base_name(arguments[0].text());
     let mut paths: Vec<&str> =
         arguments[0].value.as_deref().filter(|name| name.contains('/')).into_iter().collect();
     if ["echo", "printf", "basename", "dirname", "tr"].contains(&program) {
         return paths;
     }
-    let searches = ["grep", "egrep", "rg", "sed", "awk", "jq", "yq"].contains(&program);
+    let searches = ["grep", "egrep", "rg", "sed", "awk", "jq"].contains(&program)
+        || (is_confined && program == "yq");
     // With its pattern attached to an option, a search takes the next word for a file. jq's `-e` is a plain flag.
     let has_pattern = |text: &str| {
         let value = |option: &&str| text.strip_prefix(*option).is_some_and(|it| !it.is_empty());
@@ -46,7 +51,7 @@ pub fn possible_paths(arguments: &[Argument]) -> Vec<&str> {
     let mut awaits_pattern = searches;
     for (before, argument) in arguments.iter().map(Argument::text).zip(&arguments[1..]) {
         let text = argument.value.as_deref().unwrap_or_default();
-        let is_prose = NOT_PATHS.contains(&before)
+        let is_prose = takes_no_path(before)
             || (program == "git" && ["-m", "-am", "-S", "-G", "grep"].contains(&before))
             || (program == "rg" && before == "-g");
         match text.split_once('=') {
@@ -57,7 +62,7 @@ pub fn possible_paths(arguments: &[Argument]) -> Vec<&str> {
             _ if searches && has_pattern(text) => awaits_pattern = false,
             Some((option, value)) if option.starts_with('-') || ["if", "of"].contains(&option) => {
                 awaits_pattern &= option != "--file";
-                if !NOT_PATHS.contains(&option) {
+                if !takes_no_path(option) {
                     paths.push(value);
                 }
             }

@@ -80,8 +80,9 @@ impl Store {
     fn add_to_activity(&self, number: u64, entry: &Entry, owner: &str) -> Result<Activity> {
         let links = Activity::links_to(entry);
         let mut found = links.iter().filter_map(|link| self.one(LINKED, values![link]).transpose());
-        let mut activity = match found.next().transpose()? {
-            Some::<Activity>(mut begun) => {
+        let begun: Option<Activity> = found.next().transpose()?;
+        let mut activity = match begun.filter(|begun| begun.takes(entry)) {
+            Some(mut begun) => {
                 begun.add(entry);
                 begun
             }
@@ -90,16 +91,19 @@ impl Store {
         if activity.number == number && self.meets_new_host(&activity, entry, owner)? {
             activity.mark(Kind::NewHost);
         }
-        let link = activity.link_after(entry);
+        // A host that was not reached stays new.
+        if activity.kinds.contains(&Kind::NewHost) && activity.outcome.broadly() == Outcome::Refused
+        {
+            self.write("DELETE FROM known_hosts WHERE activity = ?1", values![activity.number])?;
+        }
+        let link = activity.link();
         self.write(PUT_ACTIVITY, values![activity.number, &link, &json(&activity)?])?;
         Ok(activity)
     }
 
-    /// A host that is denied stays new.
     fn meets_new_host(&self, activity: &Activity, entry: &Entry, owner: &str) -> Result<bool> {
         let mut is_new = false;
-        let basis = entry.basis.iter().filter(|_| activity.outcome.broadly() != Outcome::Refused);
-        for effect in basis.flat_map(|basis| &basis.effects) {
+        for effect in entry.basis.iter().flat_map(|basis| &basis.effects) {
             if matches!(effect, Effect::Connect { .. }) {
                 let host = digest(format!("{owner} {:?} {}", activity.project, effect.part()));
                 let add = "INSERT INTO known_hosts VALUES (?1, ?2) ON CONFLICT DO NOTHING";
@@ -109,18 +113,15 @@ impl Store {
         Ok(is_new)
     }
 
-    /// Removes up to this many of the activities whose first entry is gone. Says whether there may be more.
-    pub(crate) fn prune_activities(&self, most: u64) -> Result<bool> {
+    /// Removes the activities whose first entry is gone. None may be left for later: SQLite numbers the rows of an
+    /// empty history from 1 again.
+    pub(crate) fn prune_activities(&self) -> Result<()> {
         let first_kept = format!("coalesce((SELECT min(number) FROM history), {})", i64::MAX);
-        let mut is_cut_short = false;
-        for table in ["activities", "activity_texts"] {
-            let doomed = format!(
-                "SELECT number FROM {table} WHERE number < {first_kept} ORDER BY number LIMIT {most}"
-            );
-            let statement = format!("DELETE FROM {table} WHERE number IN ({doomed})");
-            is_cut_short |= self.engine.write(&statement, &[])? == most;
+        for rows in
+            ["activities WHERE number", "activity_texts WHERE number", "known_hosts WHERE activity"]
+        {
+            self.write(&format!("DELETE FROM {rows} < {first_kept}"), &[])?;
         }
-        self.write(&format!("DELETE FROM known_hosts WHERE activity < {first_kept}"), &[])?;
-        Ok(is_cut_short)
+        Ok(())
     }
 }

@@ -13,8 +13,8 @@ use std::time::Duration;
 const KEPT_EVENTS: u64 = 100_000;
 /// The most rows of one table that a round removes, so that lowering a limit does not stall the broker.
 const BATCH: u64 = 20_000;
-/// Each has many terms in an index.
-const ACTIVITY_BATCH: u64 = 2000;
+/// Entries take their activities with them, each of which has many terms in an index.
+const HISTORY_BATCH: u64 = 2000;
 /// Pieces of output. Each takes the rest of its job's with it.
 const OUTPUT_BATCH: u64 = 200;
 
@@ -85,6 +85,7 @@ impl Store {
             ("sessions", "open = 0 AND fleeting = 1"),
         ];
         for (table, is_over) in kinds {
+            let batch = if table == "history" { HISTORY_BATCH } else { BATCH };
             // Rows are in order of time, so this looks only at the oldest.
             let first_recent = format!(
                 "coalesce((SELECT number FROM {table} WHERE at >= ?1 ORDER BY number LIMIT 1),
@@ -98,15 +99,15 @@ impl Store {
                 ),
             ] {
                 let doomed = format!(
-                    "SELECT number FROM {table} WHERE number < {first_kept} AND {is_over} ORDER BY number LIMIT {BATCH}"
+                    "SELECT number FROM {table} WHERE number < {first_kept} AND {is_over} ORDER BY number LIMIT {batch}"
                 );
                 is_cut_short |= self
                     .engine
                     .write(&format!("DELETE FROM {table} WHERE number IN ({doomed})"), &[value])?
-                    == BATCH;
+                    == batch;
             }
         }
-        is_cut_short |= self.prune_activities(ACTIVITY_BATCH)?;
+        self.prune_activities()?;
         let aged = "SELECT job FROM output WHERE at < ?1 AND job NOT IN (SELECT id FROM jobs WHERE open = 1)";
         is_cut_short |= self.engine.write(
             &format!("DELETE FROM output WHERE job IN ({aged} LIMIT {OUTPUT_BATCH})"),

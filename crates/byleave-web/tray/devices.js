@@ -7,7 +7,7 @@ import { button, el, fill } from "./dom.js";
 import { List } from "./list.js";
 import { notify } from "./notice.js";
 import { meta } from "./parts.js";
-import { keep } from "./token.js";
+import { keep, token } from "./token.js";
 
 /** @import { Device } from "./types.js" */
 
@@ -21,16 +21,30 @@ function deviceName() {
   return [named(SYSTEMS), named(BROWSERS)?.replace("Edg", "Edge")].filter(Boolean).join(" ") || "a browser";
 }
 
+/** @param {string} code */
+async function spend(code) {
+  const reply = await send("/devices", { method: "POST", body: { code, name: deviceName() }, secret: "" });
+  const { token: secret, name } = await reply.json();
+  keep(secret, true);
+  return name;
+}
+
 /**
- * Spends a pairing code, and keeps the token on this device. Returns why that failed, if it did.
+ * Spends a pairing code, and keeps its token on this device. Returns why that failed, if it did.
  * @param {string} code
  */
 export async function pair(code) {
+  const secret = token();
+  // Someone else's link must not take the place of a sign-in unnoticed.
+  if (secret !== null && (await send("/me", { secret }).catch(() => null))) {
+    const act = () => spend(code).then(() => location.reload());
+    const question = "This browser is signed in already. Pairing signs it in as whoever made the link instead.";
+    const dialog = confirm({ title: "Pair this device?", verb: "Pair", tone: "primary", isGuarded: true, act }, el("p", {}, question));
+    await new Promise((resolve) => dialog.addEventListener("close", resolve));
+    return undefined;
+  }
   try {
-    const reply = await send("/devices", { method: "POST", body: { code, name: deviceName() }, secret: "" });
-    const { token, name } = await reply.json();
-    keep(token, true);
-    notify("good", `Paired as ${name}.`);
+    notify("good", `Paired as ${await spend(code)}.`);
     return undefined;
   } catch (error) {
     return `${explain(error)} Make a new link under Account, or with “byleave devices pair”.`;

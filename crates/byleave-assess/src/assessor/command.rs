@@ -106,7 +106,7 @@ impl Assessor<'_> {
                 self.add(Effect::Command(Command { words, host, needs_rule, fed, idle_options }));
                 let mut names = Vec::new();
                 if needs_rule || (host && role == Role::Started) {
-                    names = operands::possible_paths(&arguments);
+                    names = operands::possible_paths(&arguments, confinement);
                 }
                 if host {
                     names.extend(task_file(arguments[0].text()));

@@ -6,6 +6,7 @@ use crate::gate::scopes;
 use crate::locked;
 use crate::log::report;
 use crate::state::policies::LinkCheck;
+use byleave_assess::git;
 use byleave_core::history::{Activity, Kind, Outcome, Search};
 use byleave_core::rule::{Lifetime, SavedRule};
 use byleave_core::scope::{self, Answered, Suggestion};
@@ -13,7 +14,9 @@ use byleave_core::session::Session;
 use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result};
 use byleave_protocol::call;
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 
 /// Of one project, the newest.
 const MAX_WEIGHED: u32 = 2000;
@@ -56,7 +59,11 @@ fn for_project(
         saved.iter().filter(|(it, _)| it.lifetime == Lifetime::Always && session.has_rule(it, ""));
     let in_force = Vec::from_iter(policy.rules.iter().chain(lasting.map(|(_, rule)| rule)));
     // A remote session's paths are not this machine's.
-    let holds_projects = |path: &_| session.remote || byleave_assess::git::holds_repositories(path);
+    let looked_at = RefCell::new(HashMap::new());
+    let holds_projects = |directory: &Path| {
+        let look = || session.remote || git::holds_repositories(directory);
+        *looked_at.borrow_mut().entry(directory.to_owned()).or_insert_with(look)
+    };
     let suggestions = scope::suggest(&answered, &in_force, project, &session.home, &holds_projects);
     Ok(Some((session, suggestions)))
 }

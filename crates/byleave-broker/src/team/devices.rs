@@ -87,6 +87,12 @@ pub(crate) fn pair(
     broker.change(Durability::Synced, |store| {
         store.lock_name("users")?;
         let code = good_code(store)?;
+        // It may have been revoked while this code was being made.
+        if let Some(parent) = &code.paired_by
+            && !store.tokens()?.iter().any(|token| token.id == *parent)
+        {
+            return Err(unknown_token());
+        }
         store.remove_token(&code)?;
         let token = Token {
             device: Some(device.clone()),

@@ -101,13 +101,8 @@ fn call_link(session: Option<&str>, summary: &str) -> String {
     format!("call {}", &digest(format!("{session:?} {summary}"))[..32])
 }
 
-/// `None` unless the entry allows a connection and nothing else.
-fn connection_link(entry: &Entry) -> Option<String> {
-    let is_connection = entry.kinds == [Kind::Network] && entry.outcome == "allow";
-    // The first release noted no turns, so the hour stands in.
-    let turn = entry.turn.clone().unwrap_or_else(|| (entry.at.as_second() / 3600).to_string());
-    let which = format!("{turn} {:?} {} {}", entry.subagent, entry.by, entry.summary);
-    is_connection.then(|| call_link(entry.session.as_deref(), &which))
+fn allows_connection(entry: &Entry) -> bool {
+    entry.event == Event::Decision && entry.kinds == [Kind::Network] && entry.outcome == "allow"
 }
 
 /// What an event that is no action comes to, in words that stand alone.
@@ -133,31 +128,33 @@ impl Activity {
     pub fn links_to(entry: &Entry) -> Vec<String> {
         let job = entry.job.iter().map(|job| format!("job {job}"));
         let request = entry.request.iter().map(|request| format!("request {request}"));
+        // What runs unasked has no id until it is claimed.
+        let call = || call_link(entry.session.as_deref(), &entry.summary);
         match entry.event {
-            Event::Decision => Vec::from_iter(connection_link(entry)),
-            Event::Answer => request.collect(),
-            Event::Claim if entry.request.is_some() => job.chain(request).collect(),
-            // What runs unasked has no id until it is claimed.
-            Event::Claim | Event::Exit => {
-                job.chain([call_link(entry.session.as_deref(), &entry.summary)]).collect()
-            }
+            Event::Decision => Vec::from_iter(allows_connection(entry).then(call)),
+            Event::Answer | Event::Claim if entry.request.is_some() => job.chain(request).collect(),
+            Event::Answer | Event::Claim | Event::Exit => job.chain([call()]).collect(),
             Event::Mode | Event::Rule | Event::Undo | Event::User | Event::Turn => Vec::new(),
         }
     }
 
-    /// The link under which it waits for the entry after `last`. `None` if there will be none.
-    pub fn link_after(&self, last: &Entry) -> Option<String> {
-        let is_over = self.outcome == Outcome::Done
-            || (last.event == Event::Exit && last.outcome != "cancelling")
-            || (last.event == Event::Decision && self.outcome.broadly() == Outcome::Refused);
+    /// The link under which it waits for its next entry. `None` if there will be none.
+    pub fn link(&self) -> Option<String> {
         match (&self.job, &self.request) {
-            _ if is_over => None,
             (Some(job), _) => Some(format!("job {job}")),
             (None, Some(request)) => Some(format!("request {request}")),
-            (None, None) if last.event != Event::Decision => None,
-            (None, None) => connection_link(last)
-                .or_else(|| Some(call_link(self.session.as_deref(), &self.summary))),
+            (None, None) => (self.outcome == Outcome::Allowed)
+                .then(|| call_link(self.session.as_deref(), &self.summary)),
         }
+    }
+
+    /// Whether an entry that is linked to it belongs to it. A decision does only if it repeats a connection.
+    pub fn takes(&self, entry: &Entry) -> bool {
+        // The first release noted no turns, so an hour stands in.
+        let is_same_turn = self.turn == entry.turn
+            && (self.turn.is_some() || entry.at.duration_since(self.at).as_hours() == 0);
+        entry.event != Event::Decision
+            || (is_same_turn && self.by == entry.by && self.subagent == entry.subagent)
     }
 
     /// The entry need not be a decision, since pruning can have taken the start of an action.
@@ -217,8 +214,12 @@ impl Activity {
             // A refused claim is soon followed by the end of its grant, which says less.
             (Event::Claim, "unused") if self.outcome == Outcome::Refused => return,
             (Event::Claim, _) => because(Outcome::Refused, &entry.by),
-            // Submitted code that is refused has its job cancelled too.
-            (Event::Exit, _) if self.outcome.broadly() == Outcome::Refused => return,
+            // The job of submitted code is cancelled when its request ends without a yes, which says more.
+            (Event::Exit, _)
+                if matches!(self.outcome.broadly(), Outcome::Refused | Outcome::Waiting) =>
+            {
+                return;
+            }
             (Event::Exit, "succeeded") => (Outcome::Succeeded, None),
             (Event::Exit, "lost") => because(Outcome::Failed, &format!("lost: {}", entry.by)),
             (Event::Exit, _) => {

@@ -77,6 +77,8 @@ impl Transition for Submit {
         entry.subagent.clone_from(&self.asking.subagent);
         entry.rules.clone_from(&ruling.rules);
         entry.message = (ruling.verdict == Verdict::Deny).then(|| ruling.explanation.clone());
+        let is_queued = refused.is_none() && matches!(self.source, Source::Queue { .. });
+        entry.job = is_queued.then(|| self.asking.call.as_str().into());
         let outcome = match refused {
             Some((_, refusal)) => Outcome::Refused(refusal),
             None => self.admit(ledger, &ruling)?,

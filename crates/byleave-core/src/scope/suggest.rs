@@ -1,21 +1,19 @@
 //! The rules that would have saved the most of a project's prompts.
 
-use super::{UTILITIES, checker_length, offer};
+use super::offer;
 use crate::action::Target;
 use crate::decide::{Situation, decide};
 use crate::effect::{Effect, Place};
 use crate::history::Basis;
 use crate::rule::{Match, Rule, RuleSpec, Verdict};
 use crate::session::Provenance;
-use crate::text::{base_name, digest};
+use crate::text::digest;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
 const MAX_SUGGESTIONS: usize = 20;
 /// Only the scopes that were offered most often are weighed against each other.
 const MAX_CANDIDATES: usize = 200;
-/// Leaving the sandbox is worth a rule only once it is a habit.
-const MIN_HOST_PROMPTS: usize = 3;
 
 /// A request that a person has answered.
 pub struct Answered {
@@ -83,8 +81,7 @@ impl<'a> Candidate<'_, 'a> {
         let saved =
             self.prompts.iter().filter(|it| it.is_saved_by(&after) && !it.is_saved_by(&before));
         let saved = Vec::from_iter(saved.map(|prompt| prompt.answered));
-        let least = if self.rules.iter().any(|rule| rule.spec.host) { MIN_HOST_PROMPTS } else { 1 };
-        (saved.len() >= least && saved.iter().all(|it| it.is_allowed)).then_some(saved)
+        (!saved.is_empty() && saved.iter().all(|it| it.is_allowed)).then_some(saved)
     }
 }
 
@@ -181,24 +178,13 @@ fn scope_for(
     offer(&prompt.asking, &Vec::from_iter(alone), unexposed, &[], home)
 }
 
-/// Secrets and protected files are for a person to open one at a time. So is the host, but for one program that
-/// needs it and runs nothing that the sandbox could have rewritten.
+/// Secrets, protected files and the host are for a person to open one at a time. Most commands that would be worth a
+/// rule on the host, such as `docker compose up`, run what the project's files say, and the sandbox can rewrite those.
 fn is_worth_a_rule(prompt: &Prompt<'_>) -> bool {
-    let is_guarded = |it: &Effect| matches!(it.path(), Some((_, Place::Secret | Place::Protected)));
-    let effects = &prompt.answered.basis.effects;
-    let needs_host = || match Vec::from_iter(effects.iter().filter(|it| it.is_judged())).as_slice()
-    {
-        [Effect::Command(command)] => command.words.first().is_some_and(|program| {
-            let name = base_name(&program.text);
-            !UTILITIES.contains(&name)
-                && checker_length(&command.words, 2).is_none()
-                && name != "git"
-        }),
-        _ => false,
+    let is_guarded = |effect: &Effect| {
+        effect.is_on_host()
+            || matches!(effect, Effect::GivenSecret { .. } | Effect::ServerNeed { .. })
+            || matches!(effect.path(), Some((_, Place::Secret | Place::Protected)))
     };
-    let reads_project =
-        |it: &Effect| matches!(it.path(), Some((_, Place::Workspace | Place::Scratch)));
     !prompt.asking.iter().any(is_guarded)
-        && (!effects.iter().any(Effect::is_on_host)
-            || (needs_host() && !effects.iter().any(reads_project)))
 }

@@ -190,8 +190,9 @@ struct Line {
 /// One row, with all that is kept of it.
 #[utoipa::path(get, path = "/activity/{number}", responses((status = OK, body = ActivityDetails), Problem))]
 async fn show_activity(mut link: Link, Path(number): Path<u64>) -> Reply<Json<ActivityDetails>> {
-    let details = link.call(call::ShowActivity { number }).await?;
-    let line = |(tone, text): (Tone, String)| Line { tone, text: redact::text(&text) };
+    let mut details = link.call(call::ShowActivity { number }).await?;
+    redact::lines(details.content.iter_mut().map(|(_, text)| text));
+    let line = |(tone, text)| Line { tone, text };
     Ok(Json(ActivityDetails {
         files: details.written_files().iter().map(ToString::to_string).collect(),
         may_have_changed_files: details.activity.may_have_changed_files(),

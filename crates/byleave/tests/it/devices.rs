@@ -16,8 +16,7 @@ fn pair(nobody: &Api, code: &str) -> Answered {
 fn a_link_pairs_one_device_until_it_is_revoked() {
     let world = World::new();
     let server = world.server("web");
-    let (own, nobody) =
-        (server.api(&world.read("../.local/state/byleave/web-token")), server.api(""));
+    let (own, nobody) = (server.api(&server.token), server.api(""));
     let (replaced, code) = (new_code(&own), new_code(&own));
     pair(&nobody, &replaced).is_problem(401, "unauthorized");
     server.api(&code).call("GET /me", Value::Null).is_problem(401, "unauthorized");

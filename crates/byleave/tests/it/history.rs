@@ -70,7 +70,7 @@ fn one_action_is_one_row_that_says_whose_it_is_and_where_it_ran() {
 fn the_terminal_and_the_api_find_the_same() {
     let world = morning();
     let server = world.server("web");
-    let api = server.api(&world.read("../.local/state/byleave/web-token"));
+    let api = server.api(&server.token);
     let rule = text(&world.list("rules list")[0]["id"]).to_owned();
     for (filters, count) in [
         (vec![("search", "UNAME")], 1),
@@ -231,8 +231,7 @@ fn requests_are_filtered_grouped_and_listed_in_the_order_of_their_answers() {
     let requests = world.requests(3);
     [2, 0, 1].iter().for_each(|index| world.reject(&requests[*index], ""));
     let server = world.server("web");
-    let settled =
-        server.api(&world.read("../.local/state/byleave/web-token")).get("/requests?open=false");
+    let settled = server.api(&server.token).get("/requests?open=false");
     assert_eq!(
         each(settled.as_array().unwrap(), "summary"),
         ["echo step-2", "echo step-1", "echo step-3"]
@@ -245,4 +244,40 @@ fn a_flag_that_loosens_a_sessions_mode_says_so() {
     assert_eq!(world.run("exec --session s --mode sandbox -- true").err, "");
     world.run("mode s read-only").ok();
     contains(&world.run("exec --session s --mode sandbox -- true").err, "was in read-only mode");
+}
+
+#[test]
+fn code_that_is_taken_back_and_a_remote_connection_are_one_row_each() {
+    let world = World::new();
+    world.policy("[[rule]]\ndecision = 'allow'\ndomain = ['known.example']").write("c.sh", "true");
+    let job = world.run("submit c.sh").ok();
+    world.run(&format!("cancel {job}")).ok();
+    let server = world.server("web");
+    let api = server.api(&server.token);
+    let route = format!("/sessions/{}/actions", api.session());
+    let connect = |host: &str| api.post(&route, json!({ "tool": "fetch", "connects": [host] }));
+    api.post("/claims", json!({ "ticket": connect("known.example")["ticket"] }));
+    for _ in 0..2 {
+        world.reject(&json!({ "id": connect("new.example")["request"] }), "");
+    }
+    let all = rows(&world, "");
+    let expected = [
+        "was taken back",
+        "NEW-HOST known.example",
+        "NEW-HOST new.example",
+        "NEW-HOST new.example",
+    ];
+    assert_eq!(all.len(), expected.len(), "{all:#?}");
+    all.iter().zip(expected).for_each(|(row, part)| contains(row, part));
+}
+
+#[test]
+fn the_api_redacts_a_key_that_spans_lines() {
+    let world = World::new();
+    let server = world.server("web");
+    let api = server.api(&server.token);
+    let key = "-----BEGIN RSA PRIVATE KEY-----\nMIIEbody\nmore\n-----END RSA PRIVATE KEY-----";
+    api.ask(&api.session(), &format!("cat > key <<END\n{key}\nEND\necho after"));
+    let opened = api.get(&format!("/activity/{}", api.get("/activity")[0]["number"])).to_string();
+    assert!(opened.contains("echo after") && !opened.contains("MIIEbody"), "{opened}");
 }

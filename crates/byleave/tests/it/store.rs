@@ -88,6 +88,7 @@ on_both_engines!(
     pages_show_a_viewer_what_is_theirs_or_given,
     pruning_keeps_the_newest_and_the_open,
     a_search_finds_what_a_scan_would_however_it_was_indexed,
+    no_row_outlives_its_entry_however_much_is_pruned,
     every_format_opens_whole_and_a_newer_is_refused
 );
 
@@ -378,6 +379,21 @@ fn a_search_finds_what_a_scan_would_however_it_was_indexed(database: &Database) 
             Ok(Vec::new())
         );
     }
+}
+
+fn no_row_outlives_its_entry_however_much_is_pruned(database: &Database) {
+    let (store, now) = (&database.open().unwrap(), Timestamp::now());
+    let entry = |at, summary| Entry::new(at, history::Event::Undo, None, "undone", "ann", summary);
+    let old = entry(now - std::time::Duration::from_secs(100 * 86_400), "old");
+    change(store, || (0..2100).try_for_each(|_| store.log(&old, "ann"))).unwrap();
+    change(store, || store.index_entries(3000, |name| name)).unwrap();
+    for _ in 0..2 {
+        change(store, || store.prune(Retention::default(), now)).unwrap();
+        change(store, || store.log(&entry(now, "new"), "bob")).unwrap();
+    }
+    change(store, || store.index_entries(3000, |name| name)).unwrap();
+    let found = |viewer| store.search(seen_by(viewer), &Search::default(), None, 9).unwrap().len();
+    assert_eq!([None, Some("ann"), Some("bob")].map(found), [2, 0, 2]);
 }
 
 fn every_format_opens_whole_and_a_newer_is_refused(database: &Database) {

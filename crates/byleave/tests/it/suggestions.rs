@@ -8,13 +8,7 @@ use serde_json::json;
 fn suggested(world: &World) -> Vec<String> {
     let shown = |suggestion: serde_json::Value| {
         let rules = suggestion["rules"].as_array().unwrap().iter();
-        let rules = rules.map(|rule| {
-            format!(
-                "{}{}",
-                text(&rule["patterns"][0]),
-                if rule["host"] == true { " (host)" } else { "" }
-            )
-        });
+        let rules = rules.map(|rule| text(&rule["patterns"][0]));
         let line = format!("{} {}", suggestion["prompts_saved"], Vec::from_iter(rules).join(" + "));
         line.replace(world.home.to_str().unwrap(), "~")
     };
@@ -54,18 +48,12 @@ fn suggestions_are_narrow_and_never_repeat() {
         allow_each(&world, &[&read(path)]);
     }
     for _ in 0..4 {
-        let needless = [
-            "--host -- sh -c 'uname | head -1'",
-            "--host -- head -1 /etc/passwd",
-            "--host -- sh deploy.sh",
-        ];
-        allow_each(&world, &needless);
-        allow_each(&world, &["-- cat .env.bak", "--host -- hostname"]);
+        let on_host =
+            ["--host -- sh -c 'uname | head -1'", "--host -- sh deploy.sh", "--host -- hostname"];
+        allow_each(&world, &on_host);
+        allow_each(&world, &["-- cat .env.bak", "--secret .env -- make dev"]);
     }
-    assert_eq!(
-        suggested(&world),
-        ["4 hostname (host)", "3 ~/notes/*", "2 ~/data/one.csv", "1 ~/code/list.txt"]
-    );
+    assert_eq!(suggested(&world), ["3 ~/notes/*", "2 ~/data/one.csv", "1 ~/code/list.txt"]);
 }
 
 #[test]
@@ -182,4 +170,15 @@ fn a_word_that_only_looks_like_a_secret_does_not_ask() {
     ] {
         assert_eq!(world.decision("", line), decision, "{line}");
     }
+}
+
+#[test]
+fn on_the_host_such_a_word_is_still_sealed() {
+    let world = World::with_git();
+    world.write("filter.sh", "true\n");
+    let running = world.start("exec --host -- sh -c 'touch ran; cksum --filter ./filter.sh'");
+    let request = world.request();
+    world.write("filter.sh", "false\n").allow_with(&request, "");
+    running.done().fails(126, "filter.sh changed after the action was approved");
+    assert!(!world.has("ran"));
 }

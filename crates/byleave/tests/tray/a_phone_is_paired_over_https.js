@@ -23,6 +23,11 @@ await scenario(async () => {
   await inspect(laptop, "pairing");
   await button(pairing, "Close").click();
 
+  // A browser that is signed in is asked first, and the link stays good.
+  await laptop.goto(address);
+  await button(laptop.getByRole("dialog", { name: "Pair this device?" }), "Back").click();
+  await button(laptop, "Account").click();
+
   const userAgent = "Mozilla/5.0 (Linux; Android 15) Chrome/150.0 Mobile Safari/537.36";
   const phone = await visit(address, { width: 390, userAgent });
   await shows(phone, "Paired as Android Chrome");
@@ -38,8 +43,7 @@ await scenario(async () => {
   await armed(pushed, "from the phone");
   await choice(pushed, 1).click();
   assert.equal((await done).out, "from the phone\n");
-  await shows(pushed, "It was started");
-  const [notice, tabs] = [await pushed.locator("#notice .notice").boundingBox(), await pushed.getByRole("navigation").boundingBox()];
+  const [notice, tabs] = [await pushed.locator("#notice .good").boundingBox(), await pushed.getByRole("navigation").boundingBox()];
   assert(notice && tabs && notice.y + notice.height <= tabs.y, JSON.stringify([notice, tabs]));
   assert.match(await run("log"), /on Android Chrome/);
 

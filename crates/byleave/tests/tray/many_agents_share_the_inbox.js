@@ -33,8 +33,7 @@ await scenario(async () => {
   await dialog.getByLabel("This session").check();
   await button(dialog, "Save and allow").click();
   await armed(page, "Write the release notes");
-  await shows(page, "It was started");
-  const [notice, pane] = [await page.locator("#notice .notice").boundingBox(), await page.locator(".pane").boundingBox()];
+  const [notice, pane] = [await page.locator("#notice .good").boundingBox(), await page.locator(".pane").boundingBox()];
   assert(notice && pane && notice.x + notice.width <= pane.x);
   await inspect(page, "inbox-answered");
   await choice(page, 2).click();
