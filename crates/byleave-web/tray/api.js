@@ -43,6 +43,8 @@ export async function send(path, { method, body, headers, signal, secret } = {})
     headers: { ...headers, authorization: `Bearer ${bearer.replace(/[^!-~]/g, "?")}` },
     signal: signal ?? AbortSignal.timeout(PATIENCE_MS),
     redirect: "error",
+    // Otherwise Firefox holds a call back while another to the same address is open, as an event stream stays.
+    cache: "no-store",
   });
   synchronise(response.headers.get("date"));
   if (response.ok) return response;

@@ -96,6 +96,7 @@ export function history(me) {
 
   fields.search.addEventListener("input", search);
   controls.addEventListener("change", search);
+  controls.addEventListener("keydown", ({ key }) => key === "Enter" && search());
   poll(list.element, list.refresh);
   return { element: list.element, show, press, changed: ({ topic }) => topic !== "output" && list.refresh() };
 }

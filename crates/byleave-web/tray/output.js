@@ -22,7 +22,8 @@ export function output(job) {
   function download() {
     const url = URL.createObjectURL(new Blob(chunks, { type: "application/octet-stream" }));
     el("a", { href: url, download: `job-${job}.log` }).click();
-    URL.revokeObjectURL(url);
+    // A browser may read it only after the click has returned.
+    setTimeout(() => URL.revokeObjectURL(url), 60_000);
   }
 
   async function readMore() {

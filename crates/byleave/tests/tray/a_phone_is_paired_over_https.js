@@ -29,7 +29,7 @@ await scenario(async () => {
   await button(laptop, "Account").click();
 
   const userAgent = "Mozilla/5.0 (Linux; Android 15) Chrome/150.0 Mobile Safari/537.36";
-  const phone = await visit(address, { width: 390, userAgent });
+  const phone = await visit(address, { width: 390, userAgent, reducedMotion: "reduce" });
   await shows(phone, "Paired as Android Chrome");
   assert.doesNotMatch(phone.url(), /pair/);
   await shows(laptop.getByRole("region", { name: "Paired devices" }), "Android Chrome");

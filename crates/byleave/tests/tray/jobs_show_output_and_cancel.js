@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { readFileSync, writeFileSync } from "node:fs";
-import { armed, button, choice, list, scenario, server, shows, start, tab, until, visit } from "./rig.js";
+import { readFileSync, readdirSync, writeFileSync } from "node:fs";
+import { DOWNLOADS, armed, button, choice, list, scenario, server, shows, start, tab, until, visit } from "./rig.js";
 
 await scenario(async () => {
   const { link, api } = await server();
@@ -24,10 +24,10 @@ sleep 600`;
   await shows(output, /99999\s100000/);
   assert(await output.evaluate((log) => log.scrollTop > 0));
 
-  const downloading = page.waitForEvent("download");
   await button(page, /Earlier output is not shown/).click();
   const numbers = Array.from({ length: 100_000 }, (_, index) => `${index + 1}\n`).join("");
-  assert(readFileSync(await (await downloading).path(), "utf8") === `\x1b[31mbegun\x1b[0m \x1b[2J<b>é\n${numbers}`);
+  const isWhole = (/** @type {string} */ file) => readFileSync(`${DOWNLOADS}/${file}`, "utf8") === `\x1b[31mbegun\x1b[0m \x1b[2J<b>é\n${numbers}`;
+  await until(() => readdirSync(DOWNLOADS).filter((file) => !/\.(part|crdownload)$/.test(file)).some(isWhole));
 
   const dialog = page.getByRole("dialog");
   await page.keyboard.press("x");

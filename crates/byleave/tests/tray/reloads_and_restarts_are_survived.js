@@ -24,7 +24,7 @@ await scenario(async () => {
   const third = await exec("touch", "third");
   const resumed = page.waitForResponse(/\/events$/);
   const after = await server("web", new URL(before.url).host);
-  assert.match((await resumed).request().headers()["last-event-id"], /^\d+$/);
+  assert.match((await (await resumed).request().allHeaders())["last-event-id"], /^\d+$/);
   await page.getByText("Connection lost").waitFor({ state: "hidden" });
   await shows(page.getByRole("region", { name: "Waiting" }), "touch third");
   await shows(page.getByRole("region", { name: "Recently settled" }), "touch first");
@@ -38,6 +38,7 @@ await scenario(async () => {
 
   // What was said about the server's silence goes when the server is back.
   const fourth = await exec("touch", "fourth");
+  await shows(page, "1 request waits");
   await page.keyboard.press("n");
   await armed(page, "touch fourth");
   after.child.kill("SIGKILL");

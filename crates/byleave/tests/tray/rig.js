@@ -11,6 +11,8 @@ import { chromium, firefox } from "playwright-core";
 
 /** It only ends a test that would hang. */
 const PATIENCE_MS = 30_000;
+/** Playwright does not hear of every download in Firefox, so tests look here. */
+export const DOWNLOADS = `${process.env.HOME}/Downloads`;
 const { BYLEAVE_TEST_PROGRAM: program = "", BYLEAVE_TEST_BROWSER: executablePath = "" } = process.env;
 export const isFirefox = executablePath.includes("firefox");
 /** @type {import("node:child_process").ChildProcess[]} */
@@ -25,8 +27,8 @@ export async function scenario(body) {
   const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
   // This channel drives a stock Firefox, through WebDriver BiDi.
   browser = isFirefox
-    ? await firefox.launch({ executablePath, channel: "moz-firefox" })
-    : await chromium.launch({ executablePath, args });
+    ? await firefox.launch({ executablePath, downloadsPath: DOWNLOADS, channel: "moz-firefox", firefoxUserPrefs: { "ui.prefersReducedMotion": 1 } })
+    : await chromium.launch({ executablePath, downloadsPath: DOWNLOADS, args });
   try {
     await body();
     assert.deepEqual(faults, []);
