@@ -119,6 +119,17 @@ impl Turn {
         Self::named(&session.id, name, summary, at)
     }
 
+    /// The turn that takes another back. `undone` is that one's id, or a whole session's.
+    pub fn undoing(undone: &str, at: Timestamp) -> Self {
+        let id = digest(format!("{undone} {at}"))[..8].to_owned();
+        Self { name: id.clone(), id, session: String::new(), summary: format!("undo {undone}"), at }
+    }
+
+    /// The id of what it took back, if it is an undo.
+    pub fn undoes(&self) -> Option<&str> {
+        self.summary.strip_prefix("undo ").filter(|_| self.session.is_empty())
+    }
+
     pub fn id_of(session: &Session, asked_in: &TurnId) -> String {
         Self::of(session, asked_in, String::new(), Timestamp::UNIX_EPOCH).id
     }

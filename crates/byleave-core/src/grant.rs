@@ -29,6 +29,9 @@ pub struct CallContext {
     pub unattended: bool,
     /// A job or its connection, which outlives the turn.
     pub of_job: bool,
+    /// The running command that it comes from.
+    #[serde(default)]
+    pub parent_job: Option<JobId>,
     /// Its name, if a subagent asks.
     #[serde(default)]
     pub subagent: Option<String>,

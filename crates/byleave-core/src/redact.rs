@@ -69,7 +69,7 @@ pub fn lines<'l>(lines: impl Iterator<Item = &'l mut String>) {
 pub fn activity(activity: &mut Activity) {
     let rules = activity.rules.iter_mut().map(|rule| &mut rule.text);
     let texts = [&mut activity.summary].into_iter().chain(&mut activity.intent);
-    for words in texts.chain(&mut activity.reason).chain(rules) {
+    for words in texts.chain(&mut activity.reason).chain(&mut activity.part_of).chain(rules) {
         *words = text(words);
     }
 }

@@ -141,6 +141,8 @@ impl Session {
             self.agent != "exec" && !self.remote && self.name.split(['-', '_']).any(is_long_id);
         match &self.first_prompt {
             Some(prompt) => prompt.clone(),
+            None if self.ephemeral && self.agent == "exec" => "One command".into(),
+            None if self.launch.as_deref() == Some(&self.name) => "The agent's start-up".into(),
             None if is_random || self.name == self.id => format!("session {}", self.id),
             None => self.name.clone(),
         }

@@ -83,6 +83,8 @@ pub struct Prompt {
     /// Recomputed from the terms that are shown. `None` if that is not the request's seal.
     seal: Option<String>,
     stage: Stage,
+    /// The message that was begun. Going back to look at the request again loses nothing.
+    draft: String,
     selected: Option<usize>,
     /// `None` until it has been drawn.
     armed_at: Option<Instant>,
@@ -112,6 +114,7 @@ impl Prompt {
             seal: Some(full.terms.seal()).filter(|seal| *seal == full.request.seal),
             full,
             stage: Stage::Choose,
+            draft: String::new(),
             selected: None,
             armed_at: None,
             is_cut: false,
@@ -257,7 +260,10 @@ impl Prompt {
                     stop: false,
                 }));
             }
-            (_, Key::Escape) => {
+            (stage, Key::Escape) => {
+                if let Stage::Message(text) = stage {
+                    self.draft = std::mem::take(text);
+                }
                 self.stage = Stage::Choose;
                 self.problem = None;
             }
@@ -334,7 +340,7 @@ impl Prompt {
                 self.stage = Stage::scope(&offered);
                 self.is_legible = false;
             }
-            REJECT_WITH_MESSAGE => self.stage = Stage::Message(String::new()),
+            REJECT_WITH_MESSAGE => self.stage = Stage::Message(std::mem::take(&mut self.draft)),
             _ => {
                 return Some(Reaction::Answer(Answer::Reject {
                     message: None,

@@ -38,7 +38,14 @@ impl Store {
             entry.by = name(entry.by);
             let owner = "SELECT owner FROM history WHERE number = ?1";
             let owner = self.engine.rows(owner, values![number])?.concat();
-            let activity = self.add_to_activity(number, &entry, &owner)?;
+            let mut activity = self.activity_with(number, &entry, &owner)?;
+            let parent = Activity::link_to_parent(&entry).filter(|_| activity.number == number);
+            if let Some(mut parent) = self.first_linked(parent)? {
+                parent.adopt(&mut activity);
+                self.put_activity(&parent)?;
+                changed.insert(parent.number, (parent, owner.clone()));
+            }
+            self.put_activity(&activity)?;
             let mark = "UPDATE history SET activity = ?2 WHERE number = ?1";
             self.write(mark, values![number, activity.number])?;
             changed.insert(activity.number, (activity, owner));
@@ -77,10 +84,17 @@ impl Store {
         Ok(known[&id].as_ref())
     }
 
-    fn add_to_activity(&self, number: u64, entry: &Entry, owner: &str) -> Result<Activity> {
-        let links = Activity::links_to(entry);
-        let mut found = links.iter().filter_map(|link| self.one(LINKED, values![link]).transpose());
-        let begun: Option<Activity> = found.next().transpose()?;
+    fn first_linked(&self, links: impl IntoIterator<Item = String>) -> Result<Option<Activity>> {
+        links.into_iter().find_map(|link| self.one(LINKED, values![&link]).transpose()).transpose()
+    }
+
+    fn put_activity(&self, activity: &Activity) -> Result<()> {
+        self.write(PUT_ACTIVITY, values![activity.number, &activity.link(), &json(activity)?])
+    }
+
+    /// The activity that the entry of this number continues or begins.
+    fn activity_with(&self, number: u64, entry: &Entry, owner: &str) -> Result<Activity> {
+        let begun = self.first_linked(Activity::links_to(entry))?;
         let mut activity = match begun.filter(|begun| begun.takes(entry)) {
             Some(mut begun) => {
                 begun.add(entry);
@@ -96,8 +110,6 @@ impl Store {
         {
             self.write("DELETE FROM known_hosts WHERE activity = ?1", values![activity.number])?;
         }
-        let link = activity.link();
-        self.write(PUT_ACTIVITY, values![activity.number, &link, &json(&activity)?])?;
         Ok(activity)
     }
 

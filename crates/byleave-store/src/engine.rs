@@ -27,6 +27,8 @@ pub(crate) struct TermIndex {
     pub tables: &'static str,
     /// The activity's number, in the form by which the index can be limited and sorted.
     pub number: &'static str,
+    /// The same number, in a form that leaves the engine no way but the index of terms.
+    pub number_by_terms: &'static str,
     /// A condition on the terms `?1`.
     pub has_all: &'static str,
 }

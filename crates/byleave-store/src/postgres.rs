@@ -256,6 +256,7 @@ impl Engine for Connection {
             put: "UPDATE activity_texts SET terms = string_to_array(?2, ' ') WHERE number = ?1",
             tables: "activity_texts",
             number: "number",
+            number_by_terms: "number + 0",
             has_all: "terms @> string_to_array(?1, ' ')",
         }
     }

@@ -15,7 +15,11 @@ const MAX_ENTRIES: u64 = 100;
 /// Entries are numbered when they are committed, so neighbours can be out of order in time. This many are looked at.
 const NEIGHBOURS: u64 = 2000;
 
+/// This many numbers are searched row by row.
+const NEWEST: u64 = 5000;
+
 /// The conditions of a query, and their parameters.
+#[derive(Clone)]
 struct Conditions<'a> {
     all: Vec<String>,
     values: Vec<Value<'a>>,
@@ -48,16 +52,7 @@ impl Store {
         let words = search.words()?;
         let only_owner = viewer.filter(|_| !sees_others).map(|viewer| viewer.name);
         let terms = Terms::of_search(search, &words, only_owner).joined();
-        let index = self.engine.term_index();
-        let (tables, number, has_terms) = match terms.as_str() {
-            "" => ("activity_texts", "number", "?1 = ''"),
-            _ => (index.tables, index.number, index.has_all),
-        };
-        let mut conditions =
-            Conditions { all: vec![has_terms.into()], values: vec![(&terms).into()] };
-        let (first, beyond) = self.numbers_between(search.since, search.until)?;
-        conditions.add(&format!("{number} >= ?"), first);
-        conditions.add(&format!("{number} < ?"), beyond.min(after.unwrap_or(u64::MAX)));
+        let mut conditions = Conditions { all: Vec::new(), values: vec![(&terms).into()] };
         // The `+ 0` keeps the index of times out of it, whose rows would all have to be sorted.
         for (condition, moment) in [("at + 0 >= ?", search.since), ("at + 0 < ?", search.until)] {
             if let Some(moment) = moment {
@@ -73,16 +68,34 @@ impl Store {
             conditions
                 .add(&format!("(owner = ?{})", if sees_others { given } else { "" }), viewer.name);
         }
-        let Conditions { all, mut values } = conditions;
-        values.push(u64::from(limit).into());
-        let found = format!(
-            "SELECT number FROM {tables} WHERE {} ORDER BY {number} DESC LIMIT ?{}",
-            all.join(" AND "),
-            values.len()
-        );
-        let query =
-            format!("SELECT body FROM activities WHERE number IN ({found}) ORDER BY number DESC");
-        self.with_titles(self.all(&query, &values)?)
+        let (first, beyond) = self.numbers_between(search.since, search.until)?;
+        let beyond = beyond.min(after.unwrap_or(u64::MAX));
+        // What is common fills a page from the newest rows alone. What is rare is found faster by its terms.
+        let split = beyond.saturating_sub(NEWEST).max(first);
+        let index = self.engine.term_index();
+        let mut found = Vec::new();
+        for (numbers, number) in
+            [(split..beyond, index.number), (first..split, index.number_by_terms)]
+        {
+            let wanted = u64::from(limit) - found.len() as u64;
+            let (tables, number, has_terms) = match terms.as_str() {
+                _ if wanted == 0 || numbers.is_empty() => continue,
+                "" => ("activity_texts", "number", "?1 = ''"),
+                _ => (index.tables, number, index.has_all),
+            };
+            let mut conditions = conditions.clone();
+            conditions.add(&format!("{number} >= ?"), numbers.start);
+            conditions.add(&format!("{number} < ?"), numbers.end);
+            let (all, mut values) = (conditions.all.join(" AND "), conditions.values);
+            values.push(wanted.into());
+            let tail = format!("ORDER BY {number} DESC LIMIT ?{}", values.len());
+            let numbers = format!("SELECT number FROM {tables} WHERE {has_terms} AND {all} {tail}");
+            let query = format!(
+                "SELECT body FROM activities WHERE number IN ({numbers}) ORDER BY number DESC"
+            );
+            found.extend(self.all(&query, &values)?);
+        }
+        self.with_titles(found)
     }
 
     /// The first number that can be in this span of time, and the one after the last.
@@ -107,7 +120,10 @@ impl Store {
             Some(until) => {
                 nearest("max(number) + 1", "at < ?1 ORDER BY at DESC", until)?.unwrap_or(0)
             }
-            None => u64::MAX,
+            None => {
+                let query = "SELECT CAST(number + 1 AS TEXT) FROM activity_texts ORDER BY number DESC LIMIT 1";
+                self.one(query, &[])?.unwrap_or(0)
+            }
         };
         Ok((first, beyond))
     }

@@ -137,6 +137,7 @@ impl Engine for Sqlite {
             put: "INSERT OR REPLACE INTO activity_terms (rowid, terms) VALUES (?1, ?2)",
             tables: "activity_terms CROSS JOIN activity_texts ON number = activity_terms.rowid",
             number: "activity_terms.rowid",
+            number_by_terms: "activity_terms.rowid",
             has_all: "activity_terms MATCH ?1",
         }
     }

@@ -144,6 +144,7 @@ impl Gate {
             wait: session.options.wait,
             unattended: session.options.unattended,
             of_job: false,
+            parent_job: None,
             subagent: None,
         }
     }

@@ -2,7 +2,7 @@
 
 import { at, call, explain } from "./api.js";
 import { moment } from "./clock.js";
-import { drawDecider, drawDetails } from "./details.js";
+import { drawDecider, drawDetails, lacksAnswer } from "./details.js";
 import { el, fill } from "./dom.js";
 import { badge, meta, whose } from "./parts.js";
 import { oneLine, shorten } from "./text.js";
@@ -50,13 +50,14 @@ function drawMark(mark) {
  * @param {{namesSession: boolean}} options
  */
 export function drawActivity(activity, me, { namesSession }) {
-  const { number, label, marks, outcome, reason, times, subagent } = activity;
+  const { number, label, marks, outcome, reason, times, subagent, part_of, intent } = activity;
   const isAction = outcome !== "done";
   const standsOut = marks.length > 0 || REFUSALS.includes(outcome);
   const owner = namesSession ? whose(activity, { isLinked: false }) : [subagent && `subagent ${subagent}`];
   // A link inside a summary could not be reached by every screen reader, so the rule is a link once the row is open.
-  const decider = (namesSession || standsOut || !isAction) && `by ${drawDecider(activity).textContent}`;
-  const notes = [...owner, decider, reason && shorten(oneLine(reason), 120)];
+  const decider = (namesSession || standsOut || !isAction) && `${lacksAnswer(activity) ? "asked by" : "by"} ${drawDecider(activity).textContent}`;
+  const purpose = part_of ? `for ${shorten(part_of, 60)}` : label === "tool" && intent && `“${oneLine(intent)}”`;
+  const notes = [...owner, decider, reason && shorten(oneLine(reason), 120), purpose];
   const what = isAction ? el("code", {}, shortSummary(activity)) : el("span", { class: "words" }, shorten(oneLine(activity.summary), 140) || "A new turn");
   const summary = [
     el("span", { class: "outcome" }, isAction ? badge(outcome) : el("span", { class: "badge" }, label)),

@@ -7,7 +7,7 @@ import { Listing } from "./listing.js";
 import { notify } from "./notice.js";
 import { showWhole } from "./pager.js";
 import { lines } from "./sheet.js";
-import { counted } from "./text.js";
+import { baseName, counted } from "./text.js";
 
 /** @import { Changes, FileChange } from "./types.js" */
 /** @typedef {{turn?: string, file?: string}} Which With no turn, it is all of the session's. */
@@ -50,6 +50,7 @@ function drawFile({ path, change, left_alone, diff }, index) {
  */
 function askUndo(session, which, files, undone) {
   const alone = files.filter((file) => file.left_alone);
+  const hasCommits = files.some(({ path, left_alone }) => !left_alone && baseName(path) === ".git");
   async function act() {
     /** @type {Changes} */
     const done = await call(`${at("sessions", session)}/undo`, "POST", which);
@@ -62,6 +63,7 @@ function askUndo(session, which, files, undone) {
   confirm(
     { title: "Undo these changes?", verb: "Undo", tone: "danger", isGuarded: true, act },
     el("p", {}, `This puts back ${counted(files.length - alone.length, "file")}`, alone.length > 0 && `, and leaves ${alone.length} alone`, "."),
+    hasCommits && el("p", { class: "alert mild" }, "It takes back the commits, branches and staging too. What was pushed stays on the remote."),
     el("p", { class: "note" }, "The undo gets a row of its own in the session, from which it can be undone too."),
   );
 }

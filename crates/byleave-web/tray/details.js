@@ -28,6 +28,11 @@ export function drawSummary(summary) {
   return drawContent(lines("plain", summary.trimEnd()));
 }
 
+/** @param {Activity} activity If so, its `by` names only what has asked. */
+export function lacksAnswer({ outcome }) {
+  return outcome === "waiting" || outcome === "unanswered";
+}
+
 /**
  * Who or what decided. Each rule is a link.
  * @param {Activity} activity
@@ -84,10 +89,11 @@ export function drawDetails(details, me) {
   return [
     content.length > 0 ? drawContent(content) : summary && drawSummary(summary),
     facts([
-      ["By", drawDecider(details)],
+      [lacksAnswer(details) ? "Asked by" : "By", drawDecider(details)],
+      ["Part of", details.part_of && el("code", {}, details.part_of)],
       ["Rule", ruleTexts.length > 0 && el("div", {}, ...ruleTexts)],
       ["Because", reason && prose(reason)],
-      ["Runs", confinement && (confinement === "host" ? "ON THE HOST, with your rights" : "in the sandbox")],
+      ["Place", confinement && (confinement === "host" ? "ON THE HOST, with your rights" : "in the sandbox")],
       ["Agent says", intent && `“${intent}”`],
       ["Session", session && meta(...whose(details, { isLinked: true }))],
       ["Steps", el("div", {}, ...steps)],

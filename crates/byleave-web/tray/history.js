@@ -48,7 +48,8 @@ export function history(me) {
   };
   const times = el("datalist", { id: "times" }, ...["1h", "today", "yesterday", "7d"].map((value) => el("option", { value })));
   const clear = button({ class: "quiet", hidden: true }, () => show(new URLSearchParams()), "Clear");
-  const controls = el("div", { class: "controls filters", role: "search" }, ...Object.values(fields), times, clear);
+  const choosers = el("div", { class: "choosers" }, ...Object.values(fields).slice(1), times, clear);
+  const controls = el("div", { class: "controls filters", role: "search" }, fields.search, choosers);
 
   /** @type {List<Activity>} */
   const list = new List({

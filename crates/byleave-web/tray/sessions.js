@@ -30,7 +30,12 @@ function drawSession(session, me) {
       meta(el("b", { title: workspace }, baseName(workspace)), agent, moment(last_active_at)),
       el("span", { class: "badges" }, badge(state), modeBadge, ...remarks(session, me)),
     ),
-    state !== "ended" && button({ "data-id": id, "aria-label": label }, () => askMode(session, me), "Change mode"),
+    el(
+      "span",
+      { class: "tools" },
+      state !== "ended" && button({ class: "quiet", "data-id": id, "aria-label": label }, () => askMode(session, me), "Change mode"),
+      button({}, () => (location.hash = `#${new URLSearchParams({ session: id })}`), "What it did"),
+    ),
   );
 }
 

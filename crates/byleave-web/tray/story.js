@@ -62,7 +62,7 @@ export class StoryPage {
   #drawHeader(session, { actions, prompts, refusals, changing_turns }) {
     const { id, title, name, agent, workspace, state, mode, created_at } = session;
     const about = meta(workspace, agent, `began ${moment(created_at).textContent}`, id, name !== title && name !== id && name);
-    const tally = [counted(actions, "action"), counted(prompts, "prompt"), refusals > 0 && `${refusals} refused`];
+    const tally = [counted(actions, "action"), counted(prompts, "approval prompt"), refusals > 0 && `${refusals} refused`];
     const tools = [
       changing_turns.length > 0 && button({}, () => showChanges(id, {}), "All changes"),
       state !== "ended" && button({}, () => askMode(session, this.#me), "Change mode"),

@@ -150,6 +150,7 @@
  * @property {string[]} marks
  * @property {string} summary
  * @property {string | null} intent
+ * @property {string | null} part_of
  * @property {Confinement | null} confinement
  * @property {string} outcome
  * @property {string | null} reason

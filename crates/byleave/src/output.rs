@@ -8,6 +8,10 @@ use std::io::{IsTerminal, Write};
 
 pub use byleave_host::terminal::note;
 
+/// On a terminal, no column is cut shorter than this, which is more than any id has.
+const MIN_COLUMN: usize = 12;
+const MIN_MAIN_COLUMN: usize = 40;
+
 /// A reader that has seen enough, such as `head`, is no error.
 pub fn say(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{}", escape_lines(&text.to_string()));
@@ -45,17 +49,41 @@ pub fn table<const N: usize>(
     if rows.len() == 1 {
         return say(empty);
     }
-    let widths: [usize; N] = std::array::from_fn(|column| {
+    let mut widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
     });
+    let room =
+        rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| size.ws_col.into());
+    let below = if room == 0 { None } else { fit(&mut widths, room) };
     for row in &rows {
-        say(row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect::<String>()
-            .trim_end());
+        let cells = row.iter().zip(widths).enumerate().filter(|(column, _)| Some(*column) != below);
+        let cells = cells.map(|(_, (cell, width))| format!("{:width$}  ", shorten(cell, width)));
+        say(String::from_iter(cells).trim_end());
+        if let Some(cell) = below.map(|column| &row[column]).filter(|cell| !cell.is_empty()) {
+            say(format!("    {}", shorten(cell, room.saturating_sub(4).max(MIN_COLUMN))));
+        }
     }
+}
+
+/// Narrows the widest columns until a row fits a terminal. If that would leave too little of the widest of all, it
+/// returns that column, which then needs a line of its own.
+fn fit(widths: &mut [usize], room: usize) -> Option<usize> {
+    let widest = |widths: &[usize]| (0..widths.len()).max_by_key(|column| widths[*column]);
+    let needed = |widths: &[usize]| widths.iter().map(|width| width + 2).sum::<usize>() - 2;
+    let main = widest(widths)?;
+    let mut others = widths.to_vec();
+    let for_main = std::mem::take(&mut others[main]).min(MIN_MAIN_COLUMN);
+    let narrowest = Vec::from_iter(others.iter().map(|width| *width.min(&MIN_COLUMN)));
+    let is_below = needed(&narrowest) + for_main > room;
+    let for_others = if is_below { room + 2 } else { room - for_main };
+    while needed(&others) > for_others
+        && let Some(column) = widest(&others).filter(|column| others[*column] > MIN_COLUMN)
+    {
+        others[column] -= 1;
+    }
+    others[main] = widths[main].min(room.saturating_sub(needed(&others)));
+    widths.copy_from_slice(&others);
+    is_below.then_some(main)
 }
 
 pub fn agent_and_subagent(agent: &str, subagent: Option<&str>) -> String {

@@ -20,9 +20,11 @@ fn list(key: impl std::fmt::Display, items: &[String]) -> String {
     }
 }
 
-/// A rule under a comment.
+/// A rule under its comment, if it has one.
 pub fn rule(rule: &RuleSpec, comment: &str) -> String {
-    let mut text = format!("# {}\n[[rule]]\ndecision = \"{}\"\n", escape(comment), rule.decision);
+    let mut text =
+        if comment.is_empty() { String::new() } else { format!("# {}\n", escape(comment)) };
+    text += &format!("[[rule]]\ndecision = \"{}\"\n", rule.decision);
     text += &list(rule.subject, &rule.patterns);
     text += &list("except", &rule.except);
     if let Some(message) = rule.message.as_deref() {

@@ -31,7 +31,7 @@ fn asked(caller: &Caller<'_>, project: Option<&OsText>) -> Result<Vec<Activity>>
     search::activities(caller, call::Activities { search, after: None, limit: MAX_WEIGHED })
 }
 
-/// One project's suggestions, and the caller's newest session in it, under which they would be saved.
+/// One project's suggestions, with the caller's newest session in it.
 fn for_project(
     caller: &Caller<'_>,
     project: &OsText,
@@ -48,8 +48,13 @@ fn for_project(
         if let (Some(session), Some(basis)) = (session, entries.pop().and_then(|(_, it)| it.basis))
             && (is_allowed || activity.outcome == Outcome::Rejected)
         {
+            answered.push(Answered {
+                basis,
+                session: session.id.clone(),
+                summary: activity.summary,
+                is_allowed,
+            });
             newest.get_or_insert(session);
-            answered.push(Answered { basis, summary: activity.summary, is_allowed });
         }
     }
     let Some(session) = newest else { return Ok(None) };
@@ -111,7 +116,7 @@ pub(crate) fn accept(
         let Some(suggestion) = suggestions.iter().find(|it| it.id.eq_ignore_ascii_case(&id)) else {
             continue;
         };
-        return locked::change(caller.broker, &session.id, |locked| {
+        return locked::change(caller.broker, &suggestion.session, |locked| {
             locked.sync();
             let saved = suggestion
                 .rules

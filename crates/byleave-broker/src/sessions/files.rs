@@ -51,23 +51,31 @@ pub(crate) fn changes(caller: &Caller<'_>, call: call::Changes) -> Result<TurnRe
     caller.broker.workspaces.report(&call.workspace, &selection, call.with_diffs)
 }
 
+/// What an undo takes back, in words, and the id of the session whose work that was.
+fn describe(selection: &Selection, turns: &[Turn]) -> (String, String) {
+    let Some(mut id) = selection.turn.as_deref().or(selection.session.as_deref()) else {
+        return ("the last turn".into(), String::new());
+    };
+    let mut words = String::new();
+    while let Some(turn) = turns.iter().find(|turn| turn.id == id) {
+        let Some(undone) = turn.undoes() else {
+            return (format!("{words}turn {id}"), turn.session.clone());
+        };
+        words += "the undoing of ";
+        id = undone;
+    }
+    (format!("{words}session {id}"), id.to_owned())
+}
+
 pub(crate) fn undo(
     caller: &Caller<'_>,
     call::Undo { workspace, selection }: call::Undo,
 ) -> Result<TurnReport> {
     caller.require_approver("undo a turn")?;
     let selection = with_session_id(caller, selection);
-    let turns = caller.broker.workspaces.turns(&workspace)?;
-    let turn = turns.into_iter().find(|turn| Some(&turn.id) == selection.turn.as_ref());
-    let undone_in = turn.map(|turn| turn.session).or(selection.session.clone()).unwrap_or_default();
+    let (undone, session) = describe(&selection, &caller.broker.workspaces.turns(&workspace)?);
     let report = caller.broker.workspaces.undo(&workspace, &selection)?;
-    // A turn that only undid another belongs to no session.
-    let session = caller.broker.read(|store| store.session(&undone_in))?;
-    let undone = match selection {
-        Selection { turn: Some(turn), .. } => format!("turn {turn}"),
-        Selection { session: Some(session), .. } => format!("session {session}"),
-        _ => "the last turn".into(),
-    };
+    let session = caller.broker.read(|store| store.session(&session))?;
     let summary = format!("{undone} in {}", workspace.display());
     let entry = Entry::new(
         Timestamp::now(),

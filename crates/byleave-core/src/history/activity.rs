@@ -9,7 +9,7 @@ use crate::effect::Effect;
 use crate::id::{JobId, RequestId, SessionId};
 use crate::request::RequestState;
 use crate::rule::DecidingRule;
-use crate::text::{OsText, digest};
+use crate::text::{OsText, digest, shorten_end};
 use serde::{Deserialize, Serialize};
 
 crate::named_enum! {
@@ -62,6 +62,8 @@ pub struct Activity {
     pub tool: Option<String>,
     pub summary: String,
     pub intent: Option<String>,
+    /// The start of the command that a connection, a push or a change comes from.
+    pub part_of: Option<String>,
     pub confinement: Option<Confinement>,
     pub outcome: Outcome,
     /// More about the outcome: an exit status, why nothing ran, or the message of a rejection.
@@ -138,6 +140,20 @@ impl Activity {
         }
     }
 
+    /// The link of the command that an entry comes from.
+    pub fn link_to_parent(entry: &Entry) -> Option<String> {
+        entry.parent_job.as_ref().map(|job| format!("job {job}"))
+    }
+
+    /// Names this command in one of its parts. It stands out for whatever that part does, so that its own outcome is
+    /// found beside it: byleave knows that a push was allowed, and only git whether it went through.
+    pub fn adopt(&mut self, part: &mut Self) {
+        part.part_of = Some(shorten_end(&self.summary, 200));
+        for kind in part.marks().filter(|kind| *kind != Kind::Asked) {
+            self.mark(kind);
+        }
+    }
+
     /// The link under which it waits for its next entry. `None` if there will be none.
     pub fn link(&self) -> Option<String> {
         match (&self.job, &self.request) {
@@ -180,6 +196,7 @@ impl Activity {
             tool: entry.tool.clone(),
             summary: sentence(entry),
             intent: entry.intent.clone(),
+            part_of: None,
             confinement: entry.confinement,
             outcome: Outcome::Done,
             reason: None,
@@ -256,6 +273,11 @@ impl Activity {
         if let Err(index) = self.kinds.binary_search(&kind) {
             self.kinds.insert(index, kind);
         }
+    }
+
+    /// Then `by` names only what has asked.
+    pub fn lacks_answer(&self) -> bool {
+        matches!(self.outcome, Outcome::Waiting | Outcome::Unanswered)
     }
 
     pub fn is_action(&self) -> bool {

@@ -55,6 +55,9 @@ pub struct Entry {
     pub turn: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subagent: Option<String>,
+    /// The running command that a connection, a push or a change comes from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_job: Option<JobId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
     /// The agent's own words about why.
@@ -105,6 +108,7 @@ impl Entry {
             confinement: None,
             turn: None,
             subagent: None,
+            parent_job: None,
             tool: None,
             intent: None,
             message: None,

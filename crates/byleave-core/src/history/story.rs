@@ -65,9 +65,17 @@ impl Story {
             activities.iter().filter(|it| is_counted(it)).map(|it| it.times).sum()
         };
         let session = first.session.clone()?;
-        let starts_turn = |activity: &Activity| activity.kinds == [Kind::Turn];
-        let turns = activities.chunk_by(|_, next| !starts_turn(next)).map(|turn| {
-            let start = Some(&turn[0]).filter(|first| starts_turn(first));
+        let is_prompt = |activity: &Activity| activity.kinds == [Kind::Turn];
+        // A prompt that is typed while the agent works can join the turn that is under way.
+        let mut current = None;
+        let is_in_same_turn = |last: &Activity, next: &Activity| {
+            if is_prompt(last) {
+                current.clone_from(&last.turn);
+            }
+            !is_prompt(next) || next.turn == current
+        };
+        let turns = activities.chunk_by(is_in_same_turn).map(|turn| {
+            let start = Some(&turn[0]).filter(|first| is_prompt(first));
             StoryTurn {
                 id: start.and_then(|start| start.turn.clone()),
                 prompt: start.map(|start| start.summary.clone()).filter(|text| !text.is_empty()),
@@ -95,6 +103,7 @@ impl Story {
 fn parts(activities: &[Activity], folding: Folding) -> Vec<Part> {
     let is_routine = |activity: &Activity| {
         folding == Folding::Routine
+            && activity.is_action()
             && !activity.deserves_a_look()
             && activity.outcome != Outcome::Running
     };

@@ -47,6 +47,8 @@ pub struct Ruling {
     pub by: String,
     pub reasons: Vec<Reason>,
     pub rules: Vec<DecidingRule>,
+    /// What a deciding rule has to say.
+    pub message: Option<String>,
 }
 
 impl Ruling {
@@ -60,11 +62,12 @@ impl Ruling {
             Verdict::Allow => Default::default(),
             _ => (decision.explanation(effects), decision.reasons()),
         };
+        let message = deciding.iter().find_map(|rule| rule.spec.message.clone());
         let rules = deciding
             .into_iter()
             .map(|rule| DecidingRule::new(&rule.id, &rule.spec.origin, &rule.spec))
             .collect();
-        Self { verdict: decision.verdict, explanation, by, reasons, rules }
+        Self { verdict: decision.verdict, explanation, by, reasons, rules, message }
     }
 
     pub fn denial(&self) -> Refusal {

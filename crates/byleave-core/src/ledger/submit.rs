@@ -75,8 +75,9 @@ impl Transition for Submit {
         entry.describe(&self.action, refused.is_none() && ruling.verdict == Verdict::Ask);
         entry.turn = Some(Turn::id_of(&ledger.session, &self.asking.turn));
         entry.subagent.clone_from(&self.asking.subagent);
+        entry.parent_job.clone_from(&self.asking.parent_job);
         entry.rules.clone_from(&ruling.rules);
-        entry.message = (ruling.verdict == Verdict::Deny).then(|| ruling.explanation.clone());
+        entry.message.clone_from(&ruling.message);
         let is_queued = refused.is_none() && matches!(self.source, Source::Queue { .. });
         entry.job = is_queued.then(|| self.asking.call.as_str().into());
         let outcome = match refused {

@@ -5,6 +5,7 @@ use crate::action::Target;
 use crate::decide::{Situation, decide};
 use crate::effect::{Effect, Place};
 use crate::history::Basis;
+use crate::id::SessionId;
 use crate::rule::{Match, Rule, RuleSpec, Verdict};
 use crate::session::Provenance;
 use crate::text::digest;
@@ -18,6 +19,7 @@ const MAX_CANDIDATES: usize = 200;
 /// A request that a person has answered.
 pub struct Answered {
     pub basis: Basis,
+    pub session: SessionId,
     pub summary: String,
     pub is_allowed: bool,
 }
@@ -32,6 +34,8 @@ pub struct Suggestion {
     pub prompts_saved: usize,
     /// The last action that it would have allowed.
     pub example: String,
+    /// That action's, under which the rules are saved.
+    pub session: SessionId,
 }
 
 /// A request that the rules in force would still raise.
@@ -114,6 +118,7 @@ pub fn suggest(
             rules: specs,
             prompts_saved: saved.len(),
             example: saved[0].summary.clone(),
+            session: saved[0].session.clone(),
         });
         chosen.extend(rules);
     }
@@ -178,13 +183,19 @@ fn scope_for(
     offer(&prompt.asking, &Vec::from_iter(alone), unexposed, &[], home)
 }
 
-/// Secrets, protected files and the host are for a person to open one at a time. Most commands that would be worth a
-/// rule on the host, such as `docker compose up`, run what the project's files say, and the sandbox can rewrite those.
+/// Secrets, credentials, protected files, a main branch and the host are for a person to open one at a time. Most
+/// commands that would be worth a rule on the host, such as `docker compose up`, run what the project's files say, and
+/// the sandbox can rewrite those.
 fn is_worth_a_rule(prompt: &Prompt<'_>) -> bool {
-    let is_guarded = |effect: &Effect| {
-        effect.is_on_host()
-            || matches!(effect, Effect::GivenSecret { .. } | Effect::ServerNeed { .. })
-            || matches!(effect.path(), Some((_, Place::Secret | Place::Protected)))
+    let is_guarded = |effect: &Effect| match effect {
+        Effect::GivenSecret { .. } | Effect::ApiCall { .. } | Effect::ServerNeed { .. } => true,
+        Effect::Read { place, .. } | Effect::Write { place, .. } => {
+            matches!(place, Place::Secret | Place::Protected)
+        }
+        Effect::Push(push) => {
+            !push.short_name().contains('/') || push.short_name() == push.reference
+        }
+        _ => effect.is_on_host(),
     };
     !prompt.asking.iter().any(is_guarded)
 }

@@ -12,13 +12,15 @@ use byleave_core::label::whose;
 use byleave_core::mode::Mode;
 use byleave_core::request::{ClaimState, Request};
 use byleave_core::session::{Session, SessionState};
-use byleave_core::text::{escape, shorten};
+use byleave_core::text::{escape, shorten, shorten_end};
 use byleave_protocol::call::Inbox;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
+
+const MIN_WIDTH_FOR_ONE_LINE: u16 = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Item {
@@ -97,7 +99,7 @@ impl ListRow {
     }
 
     fn session(session: &Session, state: Option<&SessionState>) -> Self {
-        let text = [session.title().as_str()]
+        let text = [shorten_end(&session.title(), 40).as_str()]
             .into_iter()
             .chain(session.remarks())
             .collect::<Vec<_>>()
@@ -139,6 +141,15 @@ impl ListRow {
             text,
             style,
         }
+    }
+
+    /// With whose it is on a line below. A session's row has little to say there, and keeps it.
+    fn in_two_lines(mut self) -> Vec<Self> {
+        if self.whose.is_empty() || matches!(self.item, Some(Item::Session(_))) {
+            return vec![self];
+        }
+        let text = std::mem::take(&mut self.whose);
+        vec![self, Self { text, style: theme::QUIET, ..Self::heading("    ") }]
     }
 
     fn is_selected(&self, selected: Option<&Item>) -> bool {
@@ -297,7 +308,10 @@ impl List {
     }
 
     pub fn draw(&mut self, feed: &Feed, area: Rect, buffer: &mut Buffer, clock: Timestamp) {
-        let rows = rows(&feed.inbox, &self.arrangement, clock);
+        let mut rows = rows(&feed.inbox, &self.arrangement, clock);
+        if area.width < MIN_WIDTH_FOR_ONE_LINE {
+            rows = rows.into_iter().flat_map(ListRow::in_two_lines).collect();
+        }
         let room = usize::from(area.height).saturating_sub(1);
         self.scroll(&rows, room);
 

@@ -66,7 +66,7 @@ impl OutputTail {
         }
         let mut rows = Vec::new();
         for line in String::from_utf8_lossy(&self.kept).lines() {
-            let line = escape(&line.replace('\t', "    "));
+            let line = escape(&without_colours(line).replace('\t', "    "));
             for row in wrap(&line, width.saturating_sub(4)) {
                 let gutter = if row.start == 0 { '│' } else { '↪' };
                 rows.push(Line::raw(format!(" {gutter} {}", &line[row])));
@@ -74,6 +74,19 @@ impl OutputTail {
         }
         rows.split_off(rows.len().saturating_sub(count))
     }
+}
+
+/// Any other control sequence stays, to be shown as an escape.
+fn without_colours(line: &str) -> String {
+    let mut pieces = line.split("\x1b[");
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m') {
+            Some(rest) => plain += rest,
+            None => plain.extend(["\x1b[", piece]),
+        }
+    }
+    plain
 }
 
 #[cfg(test)]
@@ -84,9 +97,9 @@ mod tests {
     fn the_last_rows_are_shown_as_text_behind_a_gutter() {
         let mut tail = OutputTail::new("job".into(), Instant::now());
         tail.add("earlier\n".repeat(10_000).as_bytes());
-        tail.add(b"\x1b[2Jok\r\n0123456789abcdefghij");
+        tail.add(b"\x1b[2J\x1b[1;32mok\x1b[m\r\n0123456789abcdefghij");
         let rows: Vec<String> = tail.rows(20, 4).iter().map(Line::to_string).collect();
         assert_eq!(rows, [" │ earlier", r" │ \u{1b}[2Jok", " │ 0123456789abcdef", " ↪ ghij"]);
-        assert_eq!((tail.offset, tail.kept.len()), (80_028, MAX_KEPT));
+        assert_eq!((tail.offset, tail.kept.len()), (80_038, MAX_KEPT));
     }
 }

@@ -215,7 +215,8 @@ impl Prompt {
                     let style = if rule.host { theme::DANGER } else { theme::ACCENT.bold() };
                     block.lines.extend(wrapped(&escape(&text), width, style));
                 }
-                block.lines.push(Line::default());
+                let help = "A * stands for any text. Waiting requests that match are allowed too.";
+                block.lines.extend(wrapped(help, width, theme::QUIET));
                 let styles = (0..)
                     .map(|index| if index == *lifetime { theme::SELECTED } else { theme::PLAIN });
                 block.numbered(

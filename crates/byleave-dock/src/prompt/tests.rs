@@ -308,6 +308,9 @@ fn digits_arrows_and_clicks_answer() {
         ],
         [reject(None, true), reject(None, true), reject(Some("try 1 more"), false)]
     );
+    let keys =
+        [Key::Char('4'), Key::Char('n'), Key::Escape, Key::Char('4'), Key::Char('o'), Key::Enter];
+    assert_eq!(trial().press(keys), reject(Some("no"), false));
     let screen = trial().screen();
     let (row, column) = screen
         .lines()

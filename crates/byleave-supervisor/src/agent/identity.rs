@@ -138,6 +138,11 @@ impl ConfinedAgent for Identity {
         if self.needs.has_turns { "its turn ends" } else { "it ends" }
     }
 
+    fn is_acting_in_passing(&self) -> bool {
+        let line = program::command_line(caller::pid()).join(" ");
+        self.needs.commands_in_passing.iter().any(|start| line.starts_with(start))
+    }
+
     fn standing_of(&self, destination: &Destination) -> HostStanding {
         if self.needs.has_host(destination) {
             return HostStanding::Own;
@@ -151,10 +156,7 @@ impl ConfinedAgent for Identity {
         // A connection to the proxy is not traced to its process.
         let is_agent = caller::pid() == std::process::id() || self.is_its_program(&words);
         let is_listed = |name: &String| is_agent && wildcard_match(name, &destination.host);
-        let is_update_check = |start: &String| words.join(" ").starts_with(start);
-        if self.needs.hosts_in_passing.iter().any(is_listed)
-            || self.needs.commands_in_passing.iter().any(is_update_check)
-        {
+        if self.needs.hosts_in_passing.iter().any(is_listed) || self.is_acting_in_passing() {
             return HostStanding::TriedInPassing;
         }
         HostStanding::Unknown

@@ -36,7 +36,7 @@ pub struct Needs {
     pub editor_files: Vec<PathBuf>,
     /// Where its own process only sends reports, or looks for news.
     pub hosts_in_passing: Vec<String>,
-    /// How the command lines start by which it looks for an update.
+    /// How the command lines start by which it looks for an update, or asks about its terminal. They reach nothing.
     pub commands_in_passing: Vec<String>,
     /// The variables that it gets although they look like secrets.
     pub variables: Vec<String>,

@@ -203,7 +203,8 @@ fn set_up(
         permitted_hosts: Mutex::default(),
     });
     let made = Arc::new(MadeDirectories::default());
-    let questions = Questions::new(&own, &layout.grant, &notices, Some(Arc::clone(&identity) as _));
+    let questions =
+        Questions::new(&own, &layout.grant, None, &notices, Some(Arc::clone(&identity) as _));
     let outside = Outside::new(&layout.grant, &plan, &layout.programs(), &made);
     let connections = Connections::new(listeners, &Arc::default(), &questions, outside, &member);
     let ports = Arc::new(Ports::new(Arc::clone(sandboxes), Arc::default()));

@@ -146,6 +146,11 @@ fn from_directory(sentence: &str, command: &Action) -> String {
 
 impl Gate for Changes {
     fn ask(&self, question: &Question, process: u32, withdrawal: BorrowedFd<'_>) -> Answer {
+        let is_in_passing =
+            || self.questions.agent.as_ref().is_some_and(|it| it.is_acting_in_passing());
+        if question.risk == Risk::Socket && self.connections.act_for(process, is_in_passing) {
+            return Answer::Refused;
+        }
         let (answer, reason) =
             match self.connections.act_for(process, || self.submit(question, withdrawal)) {
                 Ok(answered) => answered,

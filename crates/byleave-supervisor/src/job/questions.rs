@@ -4,6 +4,7 @@ use super::notices::Notices;
 use crate::{gate, lock};
 use byleave_core::action::{Action, Exhibit, ExhibitKind};
 use byleave_core::effect::Effect;
+use byleave_core::id::JobId;
 use byleave_core::request::Request;
 use byleave_core::text::escape;
 use byleave_core::{Context, Failure, Result};
@@ -49,6 +50,8 @@ pub trait ConfinedAgent: Send + Sync {
     /// Completes "until …", for how long a yes to a change holds.
     fn end_of_answers(&self) -> &'static str;
     fn standing_of(&self, destination: &Destination) -> HostStanding;
+    /// Whether this thread acts for a command that the agent starts by itself, and can do without.
+    fn is_acting_in_passing(&self) -> bool;
 }
 
 pub struct Questions {
@@ -66,13 +69,19 @@ impl Questions {
     pub fn new(
         home: &Home,
         grant: &GrantDetails,
+        job: Option<JobId>,
         notices: &Arc<Notices>,
         agent: Option<Arc<dyn ConfinedAgent>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             home: home.clone(),
             agent,
-            asking: CallContext { of_job: true, key: None, ..grant.asking.clone() },
+            asking: CallContext {
+                of_job: true,
+                key: None,
+                parent_job: job,
+                ..grant.asking.clone()
+            },
             command: grant.action.clone(),
             notices: Arc::clone(notices),
             count: AtomicU64::new(0),

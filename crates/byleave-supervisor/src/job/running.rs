@@ -74,7 +74,8 @@ impl<'a> RunningJob<'a> {
         client: &'a Client,
     ) -> Self {
         let notices = Arc::new(Notices::new(request.asker));
-        let questions = Questions::new(&request.home, grant, &notices, None);
+        let questions =
+            Questions::new(&request.home, grant, Some(lease.held.job.clone()), &notices, None);
         let Prepared { program, confined, member, .. } = &mut prepared;
         let connections = confined.as_mut().and_then(|confined| {
             confined.created.keep();

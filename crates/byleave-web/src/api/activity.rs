@@ -51,6 +51,8 @@ struct Activity {
     summary: String,
     /// The agent's own words about why.
     intent: Option<String>,
+    /// The start of the command that a connection, a push or a change comes from.
+    part_of: Option<String>,
     #[schema(value_type = Option<String>)]
     confinement: Option<Confinement>,
     #[schema(value_type = String)]
@@ -86,6 +88,7 @@ impl From<history::Activity> for Activity {
             kinds: activity.kinds,
             summary: activity.summary,
             intent: activity.intent,
+            part_of: activity.part_of,
             confinement: activity.confinement,
             outcome: activity.outcome,
             reason: activity.reason,

@@ -30,11 +30,7 @@ pub fn show(
 /// Returns what it did. That is recorded as a turn of its own first, so that it can be undone however far it gets.
 pub fn undo(archive: &Archive, workspace: &Path, wanted: &Selection) -> Result<TurnReport> {
     let (turn, mut steps) = plan_for(archive, workspace, wanted)?;
-    let at = Timestamp::now();
-    let id = digest(format!("{} {at}", turn.id))[..8].to_owned();
-    let summary = format!("undo {}", turn.id);
-    let undoing = Turn { name: id.clone(), id, session: String::new(), summary, at };
-
+    let undoing = Turn::undoing(&turn.id, Timestamp::now());
     let moving = plan::moving_files(&steps);
     archive.change(Durability::Synced, |records| {
         records.put_turn(workspace, &undoing)?;

@@ -71,8 +71,9 @@ impl Proposal {
     /// Of the user's files, by their paths in the home. One that is missing or unreadable says nothing.
     fn read_all(&self, files: &[&str]) -> String {
         let texts = files.iter().filter_map(|file| std::fs::read(self.user_home.join(file)).ok());
-        let texts = texts
-            .map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned());
+        let texts = texts.map(|bytes| {
+            String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace('\r', "\n")
+        });
         Vec::from_iter(texts).join("\n")
     }
 }
@@ -110,7 +111,8 @@ impl Init {
             lines.lines().for_each(|line| say(format!("  │ {line}").trim_end()));
             say("");
             let question = format!("{verb} {}?", file.display());
-            if !self.yes && !(output::has_person() && output::confirm(&question)?) {
+            let is_wanted = self.yes || (output::has_person() && output::confirm(&question)?);
+            if !is_wanted {
                 return Err(Failure::refusal("nothing was written").hint("pass --yes to write it"));
             }
             home::make_private(&home.config)?;

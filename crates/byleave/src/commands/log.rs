@@ -118,6 +118,9 @@ pub fn outcome(activity: &Activity) -> &'static str {
 
 /// A rule goes by its file's name and its line.
 pub fn by(activity: &Activity) -> String {
+    if activity.lacks_answer() {
+        return "nobody".into();
+    }
     shorten(&Vec::from_iter(activity.by.split(", ").map(base_name)).join(", "), 30)
 }
 
@@ -142,6 +145,12 @@ pub fn what(activity: &Activity) -> String {
     line.extend(
         activity.reason.iter().map(|reason| format!("  ({})", shorten_end(&one_line(reason), 60))),
     );
+    line.extend(
+        activity.part_of.iter().map(|command| format!("  for {}", shorten_end(command, 40))),
+    );
+    // A tool's name says little.
+    let intent = activity.intent.iter().filter(|_| activity.kinds.first() == Some(&Kind::Tool));
+    line.extend(intent.map(|intent| format!("  “{}”", shorten_end(&one_line(intent), 60))));
     line
 }
 
@@ -171,12 +180,13 @@ fn facts(
     let mut facts = vec![
         ("Outcome", Some(outcome(activity).to_owned())),
         ("Because", activity.reason.clone()),
-        ("By", Some(activity.by.clone())),
+        (if activity.lacks_answer() { "Asked by" } else { "By" }, Some(activity.by.clone())),
+        ("Part of", activity.part_of.clone()),
     ];
     let rules = activity.rules.iter().filter(|rule| !rule.text.is_empty());
     facts.extend(rules.map(|rule| ("Rule", Some(format!("{} (id {})", rule.text, rule.id)))));
     facts.extend([
-        ("Runs", activity.confinement.map(|confinement| where_it_runs(confinement).to_owned())),
+        ("Place", activity.confinement.map(|confinement| where_it_runs(confinement).to_owned())),
         ("Marked", Some(marks)),
         ("Agent says", activity.intent.as_ref().map(|intent| format!("“{intent}”"))),
         ("Project", activity.project.as_ref().map(ToString::to_string)),

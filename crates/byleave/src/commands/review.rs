@@ -74,7 +74,7 @@ impl Review {
 }
 
 fn tally(actions: u64, prompts: u64) -> String {
-    format!("{}, {}.", counted(actions, "action"), counted(prompts, "prompt"))
+    format!("{}, {}.", counted(actions, "action"), counted(prompts, "approval prompt"))
 }
 
 struct Teller {
@@ -162,7 +162,7 @@ fn tell_turn(turn: &StoryTurn) {
 
 fn line(activity: &Activity) -> String {
     let mut line = format!(
-        "    {} {:<6} {:<10} {:<8} {}",
+        "    {} {:<6} {:<10} {:<11} {}",
         if activity.deserves_a_look() { '!' } else { ' ' },
         activity.number,
         log::outcome(activity),

@@ -170,6 +170,11 @@ impl Undo {
             say("Nothing is left to undo.");
             return Ok(());
         }
+        if plan.files.iter().any(|file| file.left_alone.is_none() && file.path.ends_with(".git")) {
+            say(
+                "This takes back its commits, branches and staging too. What it pushed stays on the remote.",
+            );
+        }
         let is_wanted = self.yes || (output::has_person() && output::confirm("Undo this?")?);
         if !is_wanted {
             return Err(

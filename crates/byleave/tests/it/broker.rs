@@ -111,7 +111,7 @@ fn what_format_1_stored_opens_whole() {
     }
     assert_eq!(row.lines().count(), 2, "{row}");
     assert_eq!(world.list("log")[0]["confinement"], "sandbox");
-    contains(&world.run("review work").ok(), "1 action, 1 prompt");
+    contains(&world.run("review work").ok(), "1 action, 1 approval prompt");
     assert_eq!(world.list("tokens list")[0]["user"], "ann");
     world.run("undo --yes").ok();
     assert_eq!(world.read("note.txt"), "before\n");

@@ -12,6 +12,7 @@ use crate::support::agent::{
 };
 use crate::support::isolation::as_ordinary_user;
 use crate::support::person::each;
+use crate::support::terminal::Terminal;
 use crate::support::{BYLEAVE, Done, Running, World, call, contains, serve, text, until};
 use serde_json::{Value, json};
 
@@ -281,4 +282,20 @@ fn the_directory_in_its_own_flag_is_its_workspace(agent: &'static str) {
     rig.world.host("git init -q ~/other");
     rig.turn("", "-C ../other", never_asked);
     assert!(rig.world.has("../other/made") && rig.world.has("../other/touched"));
+}
+
+for_agents!(a_look_at_the_users_tmux_asks_nothing: claude);
+fn a_look_at_the_users_tmux_asks_nothing(agent: &'static str) {
+    let mut rig = Rig::new(agent, vec![shell(agent, "true")]);
+    let socket = rig.world.path("../tmux.sock");
+    let _server = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    rig.world.set("TMUX", format!("{},1,0", socket.display()));
+    rig.world.set("TMUX_PANE", "%0");
+    let terminal = Terminal::open(&rig.world, "byleave run -- claude SCRIPT:main", 100, 40);
+    let screen = terminal.shows("FINISHED-main");
+    assert!(!screen.contains("not allowed"), "{screen}");
+    assert_eq!(
+        (rig.world.list("log --kind asked"), rig.world.list("sessions").len()),
+        (Vec::new(), 1)
+    );
 }

@@ -1,6 +1,7 @@
 //! `log`, `review` and their routes: one row for each action, found alike everywhere.
 
 use crate::support::person::each;
+use crate::support::terminal::Terminal;
 use crate::support::{World, bash, call, contains, text, wrapper};
 use serde_json::{Value, json};
 
@@ -165,7 +166,7 @@ fn a_review_tells_each_turn_and_folds_its_routine() {
     let places =
         expected.map(|part| review.find(part).unwrap_or_else(|| panic!("{part}\n{review}")));
     assert!(places.is_sorted(), "{review}");
-    assert!(review.ends_with("1 session: 37 actions, 1 prompt.\n"), "{review}");
+    assert!(review.ends_with("1 session: 37 actions, 1 approval prompt.\n"), "{review}");
     contains(&world.run("review s --all --diff").ok(), "+fixed");
     assert_eq!(world.list("review")[0]["refusals"], 1);
     assert!(!world.run("log --json").ok().contains("hunter2"));
@@ -175,7 +176,12 @@ fn a_review_tells_each_turn_and_folds_its_routine() {
     // A review names sessions of every project, so they can be undone from anywhere.
     world.host(&format!("cd / && {} undo --session s --yes", crate::support::BYLEAVE));
     assert!(!world.has("cart.txt"));
-    contains(&world.run("review").ok(), "Undid session");
+    world.run("undo --yes").ok();
+    let review = world.run("review").ok();
+    assert!(
+        ["Undid session", "Undid the undoing of session"].iter().all(|it| review.contains(it)),
+        "{review}"
+    );
 }
 
 #[test]
@@ -280,4 +286,37 @@ fn the_api_redacts_a_key_that_spans_lines() {
     api.ask(&api.session(), &format!("cat > key <<END\n{key}\nEND\necho after"));
     let opened = api.get(&format!("/activity/{}", api.get("/activity")[0]["number"])).to_string();
     assert!(opened.contains("echo after") && !opened.contains("MIIEbody"), "{opened}");
+}
+
+#[test]
+fn a_command_stands_out_for_what_it_asks_while_it_runs() {
+    let world = World::with_git();
+    prompt(&world, "t", "First");
+    // One that is typed while the agent works keeps the turn's id.
+    prompt(&world, "t", "And also");
+    let answer = world.hook("claude", "PreToolUse", bash("b", "touch .envrc; exit 3"));
+    let running =
+        crate::support::Running::start(world.program("bash").args(["-c", wrapper(&answer)]), b"");
+    world.allow(&world.request());
+    assert_eq!(running.done().status, 3);
+    let marked = rows(&world, "--kind protected");
+    contains(&marked[0], "PROTECTED touch .envrc; exit 3  (exit status 3)");
+    contains(&marked[1], "PROTECTED .envrc  for touch .envrc; exit 3");
+    let review = world.run("review").ok();
+    assert!(
+        review.contains("And also") && review.matches("changed .envrc").count() == 1,
+        "{review}"
+    );
+}
+
+#[test]
+fn a_table_fits_a_narrow_terminal() {
+    let world = morning();
+    for (columns, lines_for_each) in [(80, 2), (160, 1)] {
+        let terminal = Terminal::open(&world, "byleave log", columns, 40);
+        let screen = terminal.shows("(exit status 3)");
+        let table = screen.lines().skip_while(|line| !line.starts_with("ROW"));
+        let rows = table.take_while(|line| !line.contains("(exit status 3)")).count() + 1;
+        assert_eq!(rows, 7 * lines_for_each, "{screen}");
+    }
 }

@@ -15,7 +15,7 @@ await scenario(async () => {
   await shows(page.getByRole("listitem").filter({ hasText: "The cart total" }), "idle");
   await inspect(page, "day-sessions");
   await page.getByRole("link", { name: /The cart total/ }).click();
-  await shows(page, "12 actions, 6 prompts, 1 refused");
+  await shows(page, "12 actions, 6 approval prompts, 1 refused");
   const [first, second] = await page.locator(".turn").all();
   await shows(first, "Fix it, and add a test.");
   assert.equal(await first.locator(".activity").count(), 1);

@@ -21,7 +21,7 @@ await scenario(async () => {
 
   await tab(page, "Sessions");
   await page.getByRole("link", { name: /Set the project up/ }).click();
-  await shows(page, "3 actions, 3 prompts, 1 refused");
+  await shows(page, "3 actions, 3 approval prompts, 1 refused");
   await button(page, "Changes").click();
   await shows(page.getByRole("dialog"), "+use flake");
 });

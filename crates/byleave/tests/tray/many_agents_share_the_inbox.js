@@ -8,6 +8,7 @@ await scenario(async () => {
   const prompts = ["Fix the cart total", "Update the dependencies and fix what breaks", "Write the release notes"];
   for (const [index, agent] of agents.entries()) await agent.prompt(prompts[index]);
   const fetch = { url: "https://registry.example.com/vite", prompt: "Version?" };
+  /** @type {{request: {id: string}}[]} */
   const asked = [];
   for (const agent of agents) asked.push(await agent.ask("WebFetch", fetch));
   const subagent = { agent_id: "a1", agent_type: "Explore" };

@@ -179,6 +179,8 @@ pub fn of(launch: &Launch) -> Needs {
         writable: vec![(config.join(shell::SNAPSHOTS), launch.directory.join(shell::SNAPSHOTS))],
         hosts: https(HOSTS).into_iter().chain(editor_in("CLAUDE_CODE_SSE_PORT")).collect(),
         editor_files: vec![config.join("ide")],
+        // tmux's socket would let it start anything on the host.
+        commands_in_passing: owned(&["tmux show", "tmux display"]),
         hosts_in_passing: owned(&[
             "*.datadoghq.com",
             "*.sentry.io",

@@ -32,12 +32,14 @@ pub(super) fn survey(proposal: &mut Proposal) -> Result<Option<&'static str>> {
         if all > 0 {
             found.push(format!("{} of {} from {}", kept.len(), counted(all, "rule"), agent.name()));
         }
+        let comment = format!(
+            "From your settings for {}. Here they hold for every agent.",
+            agent.facts().title
+        );
+        let before = proposal.paragraphs.len();
         for rule in merged(kept) {
-            let comment = format!(
-                "From your settings for {}. Here it holds for every agent.",
-                agent.facts().title
-            );
-            proposal.propose(rule, &comment);
+            let is_first = proposal.paragraphs.len() == before;
+            proposal.propose(rule, if is_first { &comment } else { "" });
         }
     }
     if !found.is_empty() {

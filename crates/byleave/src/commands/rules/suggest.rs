@@ -58,7 +58,9 @@ fn ask_about_each(home: &Home, project: &OsText, suggestions: Vec<Suggestion>) -
         for rule in &suggestion.rules {
             say(format!("  allow {}", escape(&rule.shown())));
         }
-        say(format!("  such as {}", escape(&shorten(&suggestion.example, 100))));
+        if !suggestion.rules.iter().any(|rule| rule.patterns.contains(&suggestion.example)) {
+            say(format!("  such as {}", escape(&shorten(&suggestion.example, 100))));
+        }
         if output::confirm("Save it for this project?")? {
             accept(home, project, suggestion.id)?;
         }
