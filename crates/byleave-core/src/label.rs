@@ -11,7 +11,7 @@ pub fn project_name(project: &OsText) -> String {
 pub fn whose(project: &OsText, agent: &str, session: &str, subagent: Option<&str>) -> String {
     let (project, session) = (project_name(project), shorten_end(session, 40));
     let subagent = subagent.map(|name| format!("subagent {name}")).unwrap_or_default();
-    let mut parts = vec![project.as_str(), agent, &session, &subagent];
+    let mut parts = vec![project.as_str(), agent, &subagent, &session];
     parts.retain(|part| !part.is_empty());
     parts.join(" · ")
 }

@@ -83,7 +83,7 @@ export function facts(all) {
 
 /** What to do first, for a screen that is empty. */
 export function firstStep() {
-  return el("span", {}, "To start an agent under byleave, run ", el("code", {}, "byleave run -- claude"), " in a project.");
+  return el("span", {}, "To start an agent under byleave, run ", el("code", { class: "unbroken" }, "byleave run -- claude"), " in a project.");
 }
 
 /**

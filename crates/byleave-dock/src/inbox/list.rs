@@ -169,18 +169,18 @@ impl ListRow {
         let room = width.saturating_sub(start.width() + 1);
         // The action gets what it needs of the room, but for two fifths that are kept to say whose it is.
         let for_whose = room.saturating_sub(escape(&self.text).width() + 2).max(room * 2 / 5);
-        let whose = fitted(&self.whose, for_whose);
+        let whose = fitted(&self.whose, for_whose, shorten_end);
         let for_text = room.saturating_sub(if whose.is_empty() { 0 } else { whose.width() + 2 });
-        let text = fitted(&self.text, for_text);
+        let text = fitted(&self.text, for_text, shorten);
         let gap = if whose.is_empty() { 0 } else { room - text.width() - whose.width() };
         Line::styled(format!("{start}{text}{:gap$}{whose} ", ""), style)
     }
 }
 
 /// Escaped, and cut to this many columns. A character can be two columns wide.
-fn fitted(text: &str, room: usize) -> String {
+fn fitted(text: &str, room: usize, cut: fn(&str, usize) -> String) -> String {
     let whole = escape(text);
-    let mut shortened = (0..=room).rev().map(|limit| shorten(&whole, limit));
+    let mut shortened = (0..=room).rev().map(|limit| cut(&whole, limit));
     shortened.find(|text| text.width() <= room).unwrap_or_default()
 }
 

@@ -152,6 +152,8 @@ pub fn run() {
     let files: Vec<String> = (0..AGENTS).map(call).collect();
     time(&world, TRUE, "README.md");
     let pid = broker_pid(&world);
+    // It is idle once it has indexed those calls.
+    std::thread::sleep(Duration::from_secs(5));
     let [resident, own] = at_rest(pid);
     figure("Idle broker's resident memory", megabytes(resident));
     figure("Its own part of that", megabytes(own));
