@@ -81,7 +81,11 @@ impl Users {
                 let rows = users
                     .into_iter()
                     .map(|user| [user.name, user.role.to_string(), user.push.unwrap_or_default()]);
-                table(["NAME", "ROLE", "PUSH"], rows, "There are no users.");
+                table(
+                    ["NAME", "ROLE", "PUSH"],
+                    rows,
+                    "There are no users. `byleave users add NAME` adds one.",
+                );
                 Ok(())
             }
             Self::Add(settings) => put(settings, true),
@@ -113,7 +117,11 @@ impl Tokens {
                         token.device.unwrap_or_default(),
                     ]
                 });
-                table(["ID", "USER", "ROLE", "CREATED", "DEVICE"], rows, "There are no tokens.");
+                table(
+                    ["ID", "USER", "ROLE", "CREATED", "DEVICE"],
+                    rows,
+                    "There are no tokens. `byleave tokens add USER` makes one.",
+                );
             }
             Self::Add { user, role } => {
                 let (token, secret) = client.call(&call::AddToken { user, role })?;

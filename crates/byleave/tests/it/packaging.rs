@@ -30,7 +30,7 @@ fn completions_offer_only_what_help_shows() {
     };
     assert_eq!(
         [offered("de"), offered("broker s"), offered("exec --ho")],
-        ["demo\n", "status stop\n", "--host --home\n"]
+        ["devices demo\n", "status stop\n", "--host --home\n"]
     );
     contains(&world.read("out/byleave-exec.1"), "Ask to run outside the sandbox");
 }

@@ -28,7 +28,7 @@ fn a_server_goes_on_and_later_commands_reach_see_and_kill_it() {
         let job =
             world.job_where(|job| job["ports"] == json!([{ "number": 8000, "opened_as": null }]));
         assert_eq!((&job["service"], &job["state"]), (&json!(true), &json!("running")));
-        contains(&world.run("jobs").ok(), "service    sandbox  8000");
+        contains(&world.run("jobs").ok(), "service    project · exec · s      sandbox  8000");
         logs(&world, &job, "GET /README.md");
 
         world.in_session("kill $(cat pid)").ok();
