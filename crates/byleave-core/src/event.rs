@@ -4,9 +4,15 @@ use serde::{Deserialize, Serialize};
 
 crate::named_enum! {
     /// What an event is about. `Output` is a job's.
-    Topic { Request = "request", Session = "session", Job = "job", Output = "output", Rule = "rule",
- /// What a server's user may see or do has changed. The id is their name.
- User = "user" }
+    Topic {
+        Request = "request",
+        Session = "session",
+        Job = "job",
+        Output = "output",
+        Rule = "rule",
+        /// What a server's user may see or do has changed. The id is their name.
+        User = "user",
+    }
 }
 
 /// Says that something changed, and holds none of its content.

@@ -42,11 +42,11 @@ pub fn user_home() -> Result<PathBuf> {
     ))
 }
 
-/// Where this program is installed. An upgrade may have put another file there since this process started.
 pub fn login_name() -> Option<String> {
     nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()?.map(|user| user.name)
 }
 
+/// Where this program is installed. An upgrade may have put another file there since this process started.
 pub fn own_program() -> Result<PathBuf> {
     let program = std::env::current_exe().doing("find byleave's own program")?;
     // That is how the kernel names a file that has been replaced.

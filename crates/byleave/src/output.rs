@@ -11,6 +11,7 @@ pub use byleave_host::terminal::note;
 /// On a terminal, no column is cut shorter than this, which is more than any id has.
 const MIN_COLUMN: usize = 12;
 const MIN_MAIN_COLUMN: usize = 40;
+const MAX_NAMED: usize = 5;
 
 /// A reader that has seen enough, such as `head`, is no error.
 pub fn say(text: impl Display) {
@@ -84,6 +85,13 @@ fn fit(widths: &mut [usize], room: usize) -> Option<usize> {
     others[main] = widths[main].min(room.saturating_sub(needed(&others)));
     widths.copy_from_slice(&others);
     is_below.then_some(main)
+}
+
+/// Lists the first names, and counts the rest.
+pub fn first_few(names: impl ExactSizeIterator<Item: ToString>) -> String {
+    let others = names.len().saturating_sub(MAX_NAMED);
+    let first = Vec::from_iter(names.take(MAX_NAMED).map(|name| name.to_string())).join(", ");
+    if others == 0 { first } else { format!("{first} and {others} more") }
 }
 
 pub fn agent_and_subagent(agent: &str, subagent: Option<&str>) -> String {

@@ -3,6 +3,7 @@
 use super::kind::Kind;
 use crate::Timestamp;
 use crate::action::{Action, Confinement};
+use crate::decide::Situation;
 use crate::display::{self, Tone};
 use crate::effect::{Effect, Place};
 use crate::id::{JobId, RequestId, SessionId};
@@ -81,6 +82,12 @@ pub struct Basis {
     pub provenance: Provenance,
     pub workspace: OsText,
     pub effects: Vec<Effect>,
+}
+
+impl Basis {
+    pub fn situation(&self) -> Situation<'_> {
+        Situation { mode: self.mode, provenance: self.provenance, workspace: &self.workspace }
+    }
 }
 
 impl Entry {

@@ -49,7 +49,7 @@ impl<'a> Prompt<'a> {
     /// `None` if it is allowed by now, or if no allow rule could change its verdict.
     fn of(answered: &'a Answered, in_force: &[&Rule]) -> Option<Self> {
         let effects = &answered.basis.effects;
-        let decision = decide(effects, situation(&answered.basis), in_force);
+        let decision = decide(effects, answered.basis.situation(), in_force);
         let is_by_mode = decision.verdict == Verdict::Ask && decision.rules().is_empty();
         let asking = decision.deciding().map(|(index, _)| effects[index].clone()).collect();
         is_by_mode.then_some(Self { answered, asking })
@@ -63,12 +63,8 @@ impl<'a> Prompt<'a> {
     }
 
     fn is_saved_by(&self, rules: &[&Rule]) -> bool {
-        decide(&self.asking, situation(&self.answered.basis), rules).verdict == Verdict::Allow
+        decide(&self.asking, self.answered.basis.situation(), rules).verdict == Verdict::Allow
     }
-}
-
-fn situation(basis: &Basis) -> Situation<'_> {
-    Situation { mode: basis.mode, provenance: basis.provenance, workspace: &basis.workspace }
 }
 
 /// Rules that belong together, and the prompts on which they have any bearing.
@@ -179,7 +175,7 @@ fn scope_for(
         content: Some(Target::DIRECTORY.into()),
     });
     // A rule for a session that has read a secret and seen external content needs that in view when it is saved.
-    let unexposed = Situation { provenance: Provenance::default(), ..situation(basis) };
+    let unexposed = Situation { provenance: Provenance::default(), ..basis.situation() };
     offer(&prompt.asking, &Vec::from_iter(alone), unexposed, &[], home)
 }
 

@@ -28,7 +28,7 @@ use byleave_host::os::attributes::Attributes;
 use byleave_host::os::waker::Waker;
 use byleave_host::os::{attributes, signals, socket};
 use byleave_host::path::resolve;
-use byleave_host::relay::{self};
+use byleave_host::relay;
 use byleave_host::terminal::TerminalUse;
 use byleave_host::wait;
 use byleave_protocol::call::GrantDetails;

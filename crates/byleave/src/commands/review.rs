@@ -5,7 +5,7 @@ use super::undo::print_diffs;
 use crate::flags::{Format, Whose, parse_time};
 use crate::local;
 use crate::output::{self, local_time, say, short_time};
-use byleave_core::checkpoint::{FileReport, Selection};
+use byleave_core::checkpoint::Selection;
 use byleave_core::history::{Activity, Folding, Part, Search, Story, StoryTurn};
 use byleave_core::label::whose;
 use byleave_core::text::{counted, escape, one_line, shorten_end};
@@ -15,7 +15,6 @@ use byleave_protocol::{Client, call};
 use std::time::Duration;
 
 const DAY: Duration = Duration::from_secs(86_400);
-const MAX_NAMED_FILES: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Review {
@@ -124,21 +123,13 @@ impl Teller {
         };
         if !files.is_empty() {
             let who = turn.map_or("The session".into(), |turn| format!("Turn {turn}"));
-            say(format!("      {who} changed {}", escape(&named(&files))));
+            let names = output::first_few(files.iter().map(|file| &file.path));
+            say(format!("      {who} changed {}", escape(&names)));
         }
         if self.with_diffs {
             print_diffs(&files);
         }
         Ok(())
-    }
-}
-
-fn named(files: &[FileReport]) -> String {
-    let names =
-        Vec::from_iter(files.iter().take(MAX_NAMED_FILES).map(|file| file.path.to_string()));
-    match files.len() - names.len() {
-        0 => names.join(", "),
-        others => format!("{} and {others} more", names.join(", ")),
     }
 }
 

@@ -16,9 +16,6 @@ use byleave_core::text::{base_name, counted, escape};
 use byleave_host::home::{Home, user_home};
 use byleave_host::os::process::{self, Started};
 use byleave_protocol::call;
-use std::path::Path;
-
-const MAX_NAMED: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -121,22 +118,14 @@ fn describe_policy(report: &mut Report, home: &Home) -> Result<()> {
     );
     let hidden = Vec::from_iter(scan.hidden.iter().chain(&scan.denied).map(|it| it.path()));
     if !hidden.is_empty() {
-        report.say("here", format!("hidden from them: {}", named(&hidden, &workspace)));
+        let names =
+            hidden.iter().map(|path| path.strip_prefix(&workspace).unwrap_or(path).display());
+        report.say("here", format!("hidden from them: {}", output::first_few(names)));
     }
     if let Some(warning) = scan.warning() {
         report.warn("here", warning);
     }
     Ok(())
-}
-
-fn named(paths: &[&Path], workspace: &Path) -> String {
-    let names =
-        paths.iter().map(|path| path.strip_prefix(workspace).unwrap_or(path).display().to_string());
-    let names = Vec::from_iter(names.take(MAX_NAMED)).join(", ");
-    match paths.len().saturating_sub(MAX_NAMED) {
-        0 => names,
-        others => format!("{names} and {others} more"),
-    }
 }
 
 /// Whether this process is the agent, started by its name or through an interpreter, and not below `byleave run`.

@@ -44,7 +44,6 @@ pub fn state(home: &Path) -> AgentState {
     AgentState {
         directories: vec![directory.clone()],
         code: [within(&directory, CODE), scripts_in(&directory)].concat(),
-
         settings: vec![
             SettingsFile::with_harmless_keys(directory.join(settings::FILE), HARMLESS_KEYS),
             SettingsFile::with_harmless_keys(

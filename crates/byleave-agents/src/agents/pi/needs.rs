@@ -41,7 +41,6 @@ pub fn of(launch: &Launch) -> Needs {
         state: AgentState {
             directories,
             code: [within(&directory, CODE), scripts_in(&directory)].concat(),
-
             settings: vec![
                 risky_in("settings.json", RISKY_KEYS),
                 risky_in("auth.json", COMMANDS),

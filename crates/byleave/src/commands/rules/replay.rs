@@ -4,8 +4,8 @@ use crate::flags::Format;
 use crate::local;
 use crate::output::{self, say, table};
 use byleave_core::Result;
-use byleave_core::decide::{Situation, decide};
-use byleave_core::history::{Basis, Search};
+use byleave_core::decide::decide;
+use byleave_core::history::Search;
 use byleave_core::rule::{Rule, Verdict};
 use byleave_host::home::Home;
 use byleave_protocol::call::History;
@@ -14,10 +14,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 const REPLAYED: u32 = 100_000;
-
-fn context(basis: &Basis) -> Situation<'_> {
-    Situation { mode: basis.mode, provenance: basis.provenance, workspace: &basis.workspace }
-}
 
 pub fn test(home: &Home, file: &Path, format: Format) -> Result<()> {
     let here = local::workspace()?;
@@ -40,7 +36,7 @@ pub fn test(home: &Home, file: &Path, format: Format) -> Result<()> {
             policies.insert(basis.workspace.clone(), load(&basis.workspace)?);
         }
         let rules: Vec<&Rule> = policies[&basis.workspace].rules.iter().collect();
-        let decision = decide(&basis.effects, context(&basis), &rules);
+        let decision = decide(&basis.effects, basis.situation(), &rules);
         replayed += 1;
         if decision.verdict != was {
             let why = decision
