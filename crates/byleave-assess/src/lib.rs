@@ -12,6 +12,7 @@ pub mod place;
 pub mod policy;
 pub mod private_home;
 pub mod remote;
+pub mod secret_values;
 pub mod sensitive_paths;
 pub mod tool_files;
 pub mod toolchain;

@@ -1,18 +1,25 @@
-//! Loads the user's and the project's policy files, and joins them.
+//! Loads the organisation's, the user's and the project's policy files, and joins them.
 
 mod file;
 mod links;
+mod locks;
+mod organisation;
 mod pattern;
 
-pub use file::{PolicyFile, Trust};
+pub use file::{Author, PolicyFile, Trust};
 pub use links::Links;
+pub use organisation::{
+    NOWHERE, OrganisationPolicies, OrganisationSources, SYSTEM_FILE, describe_published,
+    is_same_server, read_membership,
+};
 pub use pattern::add_spellings;
 
 use byleave_core::mode::Mode;
+use byleave_core::organisation::Organisation;
 use byleave_core::rule::{Rule, RuleSpec, Subject, Verdict};
 use byleave_core::settings::Settings;
 use byleave_core::text::digest;
-use byleave_core::{Failure, Result};
+use byleave_core::{Failure, Result, Timestamp};
 use std::path::{Path, PathBuf};
 
 /// Room for about 40,000 rules.
@@ -70,10 +77,44 @@ pub struct Policy {
     pub settings: Settings,
     /// On rules that do not apply as they are written.
     pub warnings: Vec<String>,
+    /// Those whose policies are part of this one.
+    pub organisations: Vec<Organisation>,
 }
 
 impl Policy {
-    pub fn new(user: PolicyFile, project: PolicyFile, trust: Trust) -> Self {
+    pub fn new(
+        organisation: OrganisationPolicies,
+        mut user: PolicyFile,
+        project: PolicyFile,
+        trust: Trust,
+        now: Timestamp,
+    ) -> Self {
+        for file in &organisation.files {
+            user.mode = user.mode.or(file.mode);
+            user.settings.limits = file.limits.over(user.settings.limits, Trust::Trusted);
+        }
+        let mut policy = Self::of_user_and_project(user, project, trust);
+        locks::apply(&mut policy, organisation, now);
+        let (settings, specs) = (&mut policy.settings, policy.rules.iter().map(|rule| &rule.spec));
+        settings.ports.sort_unstable();
+        settings.ports.dedup();
+        settings.unsearchable = unsearchable(specs.clone());
+        settings.hiding = specs.clone().filter(|rule| rule.hides()).cloned().collect();
+        settings.giving = giving(specs);
+        policy
+    }
+
+    /// Whether a rule that was saved from a prompt applies under this policy's locks.
+    pub fn admits(&self, saved: &RuleSpec) -> bool {
+        self.settings.locks.check_rules([saved]).is_ok()
+    }
+
+    /// When it has to be joined anew, since an organisation's policy expires then.
+    pub fn changes_at(&self, now: Timestamp) -> Option<Timestamp> {
+        self.organisations.iter().filter_map(|it| it.expires_at).filter(|at| *at > now).min()
+    }
+
+    fn of_user_and_project(user: PolicyFile, project: PolicyFile, trust: Trust) -> Self {
         let trusted = trust == Trust::Trusted;
         let mut settings = Settings { mode: user.mode.unwrap_or_default(), ..user.settings };
         let loosens = |mode: Mode| !mode.is_within(settings.mode) && mode != Mode::ReadOnly;
@@ -102,12 +143,6 @@ impl Policy {
             settings.env.extend(added.env);
             settings.ports.extend(added.ports);
         }
-        settings.ports.sort_unstable();
-        settings.ports.dedup();
-        settings.unsearchable = unsearchable(rules.iter().map(|rule| &rule.spec));
-        settings.hiding =
-            rules.iter().map(|rule| &rule.spec).filter(|rule| rule.hides()).cloned().collect();
-        settings.giving = giving(rules.iter().map(|rule| &rule.spec));
-        Self { rules, settings, warnings }
+        Self { rules, settings, warnings, organisations: Vec::new() }
     }
 }

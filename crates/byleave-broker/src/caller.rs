@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 const MAX_ASSESSING: Duration = Duration::from_millis(100);
 
 pub(crate) struct Caller<'b> {
-    pub broker: &'b Broker,
+    pub broker: &'b Arc<Broker>,
     pub stream: Arc<UnixStream>,
     pub peer: u32,
     /// A server's user, with the role of the token. `None` is the broker's own user, who is an admin and sees all.
@@ -34,7 +34,7 @@ pub(crate) struct Caller<'b> {
 }
 
 impl<'b> Caller<'b> {
-    pub fn new(broker: &'b Broker, stream: Arc<UnixStream>, peer: u32) -> Self {
+    pub fn new(broker: &'b Arc<Broker>, stream: Arc<UnixStream>, peer: u32) -> Self {
         Self {
             broker,
             stream,
@@ -87,12 +87,25 @@ impl<'b> Caller<'b> {
     /// A session is given to a user for answering, so their agents do not see it.
     pub fn viewer(&self) -> Option<Viewer<'_>> {
         let user = self.user.as_ref()?;
-        Some(Viewer { name: &user.name, sees_given: user.role >= Role::Approver })
+        Some(Viewer { name: &user.name, sees_given: user.role.includes(Role::Approver) })
+    }
+
+    /// Whether the caller may read everyone's history, and see everyone's machines.
+    pub fn is_auditor(&self) -> bool {
+        self.user.as_ref().is_none_or(|user| user.role.includes(Role::Auditor))
+    }
+
+    /// The groups for which the caller can stand as a second person, on a request of this owner.
+    pub fn groups_beside(&self, owner: &str) -> &[String] {
+        match &self.user {
+            Some(user) if user.name != owner && user.role.includes(Role::Approver) => &user.groups,
+            _ => &[],
+        }
     }
 
     pub fn require(&self, role: Role, doing: &str) -> Result<()> {
         match &self.user {
-            Some(user) if user.role < role => {
+            Some(user) if !user.role.includes(role) => {
                 Err(Failure::refusal(format!("a token with the role {} cannot {doing}", user.role))
                     .hint(format!("that takes the role {role}"))
                     .code(Code::Forbidden))
@@ -137,9 +150,19 @@ impl<'b> Caller<'b> {
         }
     }
 
+    fn sees_request(&self, request: &Request) -> Result<bool> {
+        let is_from_own_machine =
+            request.machine.as_ref().is_some_and(|it| it.person == self.name());
+        let is_for_own_group = self.user.as_ref().is_some_and(|user| {
+            user.role.includes(Role::Approver)
+                && request.second_person.first().is_some_and(|group| user.groups.contains(group))
+        });
+        Ok(is_from_own_machine || is_for_own_group || self.sees(&request.session)?)
+    }
+
     pub fn seen_request(&self, id: &str) -> Result<Request> {
         match self.broker.read(|store| store.request(&id.to_ascii_lowercase()))? {
-            Some(request) if self.sees(&request.session)? => Ok(request),
+            Some(request) if self.sees_request(&request)? => Ok(request),
             _ => Err(Failure::not_found("request", id, "pending")),
         }
     }

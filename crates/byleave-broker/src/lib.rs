@@ -16,6 +16,7 @@ mod server;
 mod sessions;
 mod state;
 mod team;
+mod uplink;
 mod workspaces;
 
 pub use server::listen::serve;

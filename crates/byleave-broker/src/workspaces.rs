@@ -7,6 +7,7 @@ use byleave_core::id::{CallId, SessionId, TurnId};
 use byleave_core::scan::{GitVariables, WorkspaceScan};
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
+use byleave_core::text::OsText;
 use byleave_core::{Result, Timestamp};
 use byleave_host::home::Home;
 use byleave_protocol::call::Checkpoint;
@@ -39,6 +40,10 @@ impl Workspaces {
         git_variables: &GitVariables,
     ) -> Result<WorkspaceScan> {
         self.0.scan(root, &session.home, &settings.guarded_in(session), git_variables)
+    }
+
+    pub fn hidden_files(&self, session: &Session, settings: &Settings) -> Result<Vec<OsText>> {
+        self.0.hidden_files(&session.workspace, &session.home, &settings.guarded_in(session))
     }
 
     /// Starts recording a call's changes. Returns a warning if they cannot be undone.

@@ -6,6 +6,7 @@ use crate::push::RefChange;
 use crate::request::Reason;
 use crate::rule::{Match, Rule, Verdict, is_localhost};
 use crate::session::{Provenance, Session};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 /// The session, as far as a decision depends on it.
@@ -37,12 +38,22 @@ pub struct Decision<'r> {
     pub verdict: Verdict,
     /// One for each effect, in order.
     pub findings: Vec<Finding<'r>>,
+    /// Whoever allows it has to be in each of these groups, and not the session's owner.
+    pub second_person: BTreeSet<String>,
 }
 
 /// Judges each effect on its own. The strictest verdict wins, and an action with no known effect asks.
 pub fn decide<'r>(effects: &[Effect], context: Situation<'_>, rules: &[&'r Rule]) -> Decision<'r> {
     let findings: Vec<_> = effects.iter().map(|effect| judge(effect, context, rules)).collect();
+    let covers_any = |rule: &&&Rule| {
+        effects.iter().any(|effect| rule.matches(effect, context.workspace) != Match::No)
+    };
+    let naming_groups = rules.iter().filter(|rule| rule.spec.second_person.is_some());
     Decision {
+        second_person: naming_groups
+            .filter(covers_any)
+            .filter_map(|rule| rule.spec.second_person.clone())
+            .collect(),
         verdict: findings.iter().map(|finding| finding.verdict).max().unwrap_or(Verdict::Ask),
         findings,
     }
@@ -65,7 +76,13 @@ fn judge<'r>(effect: &Effect, context: Situation<'_>, rules: &[&'r Rule]) -> Fin
             Match::No => None,
         })
         .max_by_key(|(verdict, certain, rule)| {
-            (*verdict, *certain, rule.spec.when_exposed, &rule.id)
+            (
+                *verdict,
+                rule.spec.second_person.is_some(),
+                *certain,
+                rule.spec.when_exposed,
+                &rule.id,
+            )
         });
     let (by_mode, why) = by_mode(effect, context.mode);
     let by_rule = |verdict, rule: &'r Rule, verb: &str| Finding {

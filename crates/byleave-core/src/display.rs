@@ -4,7 +4,7 @@ use crate::Timestamp;
 use crate::action::{Action, Confinement, ExhibitKind, Target};
 use crate::effect::{Effect, Place};
 use crate::push::RefChange;
-use crate::request::FullRequest;
+use crate::request::{FullRequest, group_names};
 use crate::seal::Terms;
 use crate::text::{escape, shorten};
 
@@ -119,6 +119,10 @@ impl Sheet {
         let (terms, action) = (&full.terms, &full.terms.action);
         let line = action.line();
         let mut facts = Vec::new();
+        if !full.request.second_person.is_empty() {
+            let groups = group_names(&full.request.second_person);
+            facts.push(("Needs", format!("the answer of someone else in {groups}")));
+        }
         if let Some(profile) = action.profile() {
             facts.extend(profile.granted_write.iter().map(|path| ("May change", path.to_string())));
             facts.extend(profile.granted_read.iter().map(|path| ("May read", path.to_string())));

@@ -12,6 +12,10 @@ crate::named_enum! {
         Rule = "rule",
         /// What a server's user may see or do has changed. The id is their name.
         User = "user",
+        /// A machine has an answer to fetch, or has been revoked.
+        Machine = "machine",
+        /// An organisation's policy has been published.
+        Policy = "policy",
     }
 }
 

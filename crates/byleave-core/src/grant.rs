@@ -8,6 +8,7 @@ use crate::mode::Mode;
 use crate::seal::Terms;
 use crate::session::Session;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 /// An agent claims within moments. The margin is for a slow second hook or a queue of parallel calls.
 pub const LIFETIME: jiff::SignedDuration = jiff::SignedDuration::from_mins(10);
@@ -90,6 +91,9 @@ pub struct Grant {
     /// Who or what allowed that request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answered_by: Option<String>,
+    /// The groups for which they stood as a second person.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub second_person: BTreeSet<String>,
     pub ask: PendingAction,
     pub state: GrantState,
     pub expires_at: Timestamp,
@@ -128,6 +132,7 @@ impl Grant {
             ticket,
             request,
             answered_by: None,
+            second_person: BTreeSet::new(),
             ask,
             state: GrantState::Unspent,
             expires_at,

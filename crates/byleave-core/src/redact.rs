@@ -1,7 +1,8 @@
 //! Takes what looks like a secret value out of history that leaves the machine.
 
-use crate::effect::{Effect, Word};
+use crate::effect::{Command, Effect, Word};
 use crate::history::{Activity, Entry, Part, Story};
+use crate::request::Request;
 use regex_lite::{Captures, Regex};
 use std::sync::LazyLock;
 
@@ -42,16 +43,39 @@ pub fn text(text: &str) -> String {
 }
 
 pub fn effects(effects: &mut [Effect]) {
-    for effect in effects {
-        let shown = effect.part();
-        match effect {
-            // A value is known by the word before it, so the command is redacted as a whole.
-            Effect::Command(command) if text(&shown) != shown => {
-                command.words = vec![Word::computed(text(&shown))];
-            }
-            Effect::Opaque { text: code, .. } => *code = text(code),
-            _ => {}
+    effects.iter_mut().for_each(|it| effect(it, &text));
+}
+
+/// The words before the first secret stay as they are, so that rules can still be tried against them.
+fn words(words: &mut Vec<Word>, clean: &impl Fn(&str) -> String) {
+    let shown = Vec::from_iter(words.iter().map(Word::shown));
+    // A value is known by the word before it, so the command is redacted as a whole.
+    let (whole, redacted) = (shown.join(" "), clean(&shown.join(" ")));
+    if redacted != whole {
+        let mut rest = redacted.as_str();
+        let is_kept = |word: &&String| {
+            let after = rest.strip_prefix(word.as_str()).and_then(|it| it.strip_prefix(' '));
+            after.map(|after| rest = after).is_some()
+        };
+        words.truncate(shown.iter().take_while(is_kept).count());
+        words.push(Word::computed(rest));
+    }
+    // Quoting can spell a value in another way.
+    words.iter_mut().for_each(|word| word.text = clean(&word.text));
+}
+
+fn effect(effect: &mut Effect, clean: &impl Fn(&str) -> String) {
+    match effect {
+        Effect::Command(Command { words: command, .. }) | Effect::GivenSecret { command, .. } => {
+            words(command, clean)
         }
+        Effect::Opaque { text, .. } | Effect::ApiCall { path: text, .. } => *text = clean(text),
+        Effect::Push(push) => {
+            for text in [&mut push.remote, &mut push.url].into_iter().chain(&mut push.options) {
+                *text = clean(text);
+            }
+        }
+        _ => {}
     }
 }
 
@@ -84,21 +108,44 @@ pub fn story(story: &mut Story) {
 }
 
 pub fn entry(entry: &mut Entry) {
-    entry.summary = text(&entry.summary);
-    entry.by = text(&entry.by);
-    for words in entry.intent.iter_mut().chain(&mut entry.message) {
-        *words = text(words);
-    }
-    for rule in &mut entry.rules {
-        rule.text = text(&rule.text);
+    entry_with(entry, &text);
+}
+
+/// Puts each free text of an entry through `clean`.
+pub fn entry_with(entry: &mut Entry, clean: &impl Fn(&str) -> String) {
+    let rules = entry.rules.iter_mut().map(|rule| &mut rule.text);
+    let texts = [&mut entry.summary, &mut entry.by].into_iter().chain(&mut entry.intent);
+    for words in texts.chain(&mut entry.message).chain(rules) {
+        *words = clean(words);
     }
     if let Some(basis) = &mut entry.basis {
-        effects(&mut basis.effects);
+        basis.effects.iter_mut().for_each(|it| effect(it, clean));
     }
+}
+
+/// Puts each free text of a request through `clean`.
+pub fn request_with(request: &mut Request, clean: &impl Fn(&str) -> String) {
+    let texts = [&mut request.summary].into_iter().chain(&mut request.message);
+    for words in texts.chain(&mut request.claim_reason) {
+        *words = clean(words);
+    }
+    request.effects.iter_mut().for_each(|it| effect(it, clean));
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn the_words_before_a_secret_stay_words() {
+        let words = ["deploy", "a b", "--token", "abc", "--all"].map(Word::literal).into();
+        let mut all = [Effect::Command(Command { words, ..Command::default() })];
+        effects(&mut all);
+        let kept = ["deploy", "a b", "--token"].map(Word::literal);
+        let words = [&kept[..], &[Word::computed("[redacted] --all")]].concat();
+        assert_eq!(all, [Effect::Command(Command { words, ..Command::default() })]);
+    }
+
     #[test]
     fn values_go_and_labels_stay() {
         assert_eq!(super::PATTERNS.len(), 9);

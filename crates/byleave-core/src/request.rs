@@ -4,10 +4,12 @@ use crate::action::Confinement;
 use crate::effect::Effect;
 use crate::id::{CallId, JobId, LaunchId, RequestId, SessionId, TurnId};
 use crate::label::whose;
+use crate::machine::MachineLabel;
 use crate::rule::{Lifetime, RuleSpec};
 use crate::seal::Terms;
 use crate::{Code, Failure, Timestamp};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 pub const DEFAULT_WAIT_SECONDS: u32 = 600;
 /// Agents give a hook a day; the hook has to answer first.
@@ -132,6 +134,12 @@ pub struct Request {
     /// When it stopped waiting.
     #[serde(default)]
     pub settled_at: Option<Timestamp>,
+    /// Whoever allows it has to be in each of these groups, and not its session's owner.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub second_person: BTreeSet<String>,
+    /// Set on a server's copy of a request that waits on a machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<MachineLabel>,
 }
 
 /// A request with everything that its seal covers.
@@ -170,12 +178,45 @@ pub enum AnswerError {
     Settled(RequestState),
     #[error("the seal is not this request's; look at the request again")]
     WrongSeal,
+    #[error("this request needs the answer of someone else in {}", group_names(.0))]
+    NeedsSecondPerson(BTreeSet<String>),
+}
+
+/// Completes "someone else in …".
+pub fn group_names(groups: &BTreeSet<String>) -> String {
+    let word = if groups.len() == 1 { "group" } else { "groups" };
+    format!("the {word} {}", Vec::from_iter(groups.iter().map(String::as_str)).join(" and "))
+}
+
+/// Who answers a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Answerer<'a> {
+    /// What the history calls them.
+    pub name: &'a str,
+    /// The groups for which they can stand as a second person. For the session's owner there are none.
+    pub groups: &'a [String],
+}
+
+impl<'a> Answerer<'a> {
+    pub fn owner(name: &'a str) -> Self {
+        Self { name, groups: &[] }
+    }
+
+    pub fn is_in_all(self, groups: &BTreeSet<String>) -> bool {
+        groups.iter().all(|group| self.groups.contains(group))
+    }
 }
 
 impl From<AnswerError> for Failure {
     fn from(error: AnswerError) -> Self {
-        let code = if error == AnswerError::WrongSeal { Code::WrongSeal } else { Code::Settled };
-        Self::refusal(error).code(code)
+        let refusal = Self::refusal(&error);
+        match error {
+            AnswerError::Settled(_) => refusal.code(Code::Settled),
+            AnswerError::WrongSeal => refusal.code(Code::WrongSeal),
+            AnswerError::NeedsSecondPerson(_) => refusal.code(Code::Forbidden).hint(
+                "it still waits, and they can answer it in the team's tray; you can only reject it",
+            ),
+        }
     }
 }
 
@@ -221,9 +262,18 @@ impl Request {
         } else {
             "The user rejected this."
         };
+        let rejected = match &self.answered_by {
+            Some(person) if !self.second_person.is_empty() => rejected.replace("The user", person),
+            _ => rejected.to_owned(),
+        };
         match self.state {
+            RequestState::Expired if !self.second_person.is_empty() => format!(
+                "Not approved: the request needed the answer of someone else in {}, and expired \
+                 without it. `byleave status` says whether the team's server can be reached.",
+                group_names(&self.second_person)
+            ),
             RequestState::Denied => message.to_owned(),
-            RequestState::Rejected if message.is_empty() => rejected.to_owned(),
+            RequestState::Rejected if message.is_empty() => rejected,
             RequestState::Rejected => format!("{rejected} Their message: {message}"),
             state => format!("Not approved: the request {}.", state.description()),
         }
@@ -262,14 +312,22 @@ impl Request {
     }
 
     /// The state that an answer leads to.
-    pub fn answered(&self, answer: &Answer, now: Timestamp) -> Result<RequestState, AnswerError> {
+    pub fn answered(
+        &self,
+        answer: &Answer,
+        by: Answerer<'_>,
+        now: Timestamp,
+    ) -> Result<RequestState, AnswerError> {
         match answer {
             _ if self.state != RequestState::Waiting => Err(AnswerError::Settled(self.state)),
             _ if now >= self.expires_at => Err(AnswerError::Settled(RequestState::Expired)),
-            Answer::Allow { seal, .. } if seal.eq_ignore_ascii_case(&self.seal) => {
-                Ok(RequestState::Allowed)
+            Answer::Allow { seal, .. } if !seal.eq_ignore_ascii_case(&self.seal) => {
+                Err(AnswerError::WrongSeal)
             }
-            Answer::Allow { .. } => Err(AnswerError::WrongSeal),
+            Answer::Allow { .. } if !by.is_in_all(&self.second_person) => {
+                Err(AnswerError::NeedsSecondPerson(self.second_person.clone()))
+            }
+            Answer::Allow { .. } => Ok(RequestState::Allowed),
             Answer::Reject { .. } => Ok(RequestState::Rejected),
         }
     }

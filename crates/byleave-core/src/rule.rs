@@ -46,6 +46,15 @@ crate::named_enum! {
     }
 }
 
+/// What a lock of an organisation's policy covers, which no pattern could name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blanket {
+    /// Each command and MCP server on the host.
+    Host,
+    Everything,
+}
+
 /// A rule as it is written and stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,6 +81,12 @@ pub struct RuleSpec {
     /// that, so it holds in such a session.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub when_exposed: bool,
+    /// On an ask rule, the group from which someone other than the session's owner has to answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub second_person: Option<String>,
+    /// Stands in the place of the patterns, on a rule that restricts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blanket: Option<Blanket>,
     /// Where it comes from: a file and line, or the prompt that saved it.
     pub origin: String,
 }
@@ -88,6 +103,11 @@ impl RuleSpec {
 
     /// What the rule covers, in a line. Not escaped.
     pub fn shown(&self) -> String {
+        match self.blanket {
+            Some(Blanket::Host) => return "anything on the host".into(),
+            Some(Blanket::Everything) => return "everything".into(),
+            None => {}
+        }
         let except = if self.except.is_empty() {
             String::new()
         } else {
@@ -107,6 +127,7 @@ impl RuleSpec {
             (self.when_exposed, " (even after reading a secret)"),
         ];
         shown.extend(remarks.iter().filter(|(holds, _)| *holds).map(|(_, remark)| *remark));
+        shown.extend(self.second_person.iter().map(|group| format!(" (someone else in {group})")));
         shown
     }
 }
@@ -247,6 +268,12 @@ impl Rule {
     /// A rule that restricts matches loosely and its exceptions strictly. For an allow rule it is the reverse.
     pub fn matches(&self, effect: &Effect, workspace: &Path) -> Match {
         let restricts = self.spec.decision != Verdict::Allow;
+        if let Some(blanket) = self.spec.blanket {
+            let is_hosted_server =
+                matches!(effect, Effect::ServerNeed { need, .. } if need == "host");
+            let covers = blanket == Blanket::Everything || effect.is_on_host() || is_hosted_server;
+            return (restricts && covers).into();
+        }
         let applies = match (self.spec.subject, effect) {
             (Subject::Command, Effect::Command(command)) => {
                 restricts || self.spec.host || !command.host

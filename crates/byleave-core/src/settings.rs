@@ -2,6 +2,7 @@
 
 use crate::credential::Credential;
 use crate::mode::Mode;
+use crate::organisation::Locks;
 use crate::rule::RuleSpec;
 use crate::session::Session;
 use crate::text::OsText;
@@ -33,6 +34,8 @@ pub struct Settings {
     pub jobs: Work,
     #[serde(default)]
     pub agent: AgentSettings,
+    pub quota: Quota,
+    pub locks: Locks,
 }
 
 /// How `run` and `acp` confine the agent's own process.
@@ -59,11 +62,34 @@ impl Settings {
     }
 }
 
+/// What each of a server's users can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Quota {
+    /// Submitted jobs that run at once. The others wait their turn.
+    pub running_jobs: NonZeroU16,
+    /// Submitted jobs that are queued or running.
+    pub open_jobs: u32,
+    /// History, requests, jobs and output in the database.
+    pub storage_mib: u32,
+}
+
+impl Default for Quota {
+    fn default() -> Self {
+        Self {
+            running_jobs: NonZeroU16::MIN.saturating_add(1),
+            open_jobs: 10_000,
+            storage_mib: 4096,
+        }
+    }
+}
+
 /// How long the past is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retention {
     pub days: u16,
+    /// For each owner.
     pub entries: u32,
     pub output_days: u16,
 }

@@ -167,7 +167,8 @@ impl Prompt {
     }
 
     fn is_enabled(&self, choice: usize) -> bool {
-        let can_allow = self.seal.is_some() && self.is_legible;
+        let can_allow =
+            self.seal.is_some() && self.is_legible && self.full.request.second_person.is_empty();
         match choice {
             _ if self.has_ended() => false,
             ALLOW_ONCE => can_allow,

@@ -1,6 +1,7 @@
 //! Reads files that a command may have put something else in the place of.
 
 use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -29,4 +30,12 @@ pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
         ));
     }
     io::read_to_string(file.take(limit))
+}
+
+/// Raises this process's limit on open files as far as it may, and returns the limit.
+pub fn allow_most_descriptors() -> u64 {
+    let most = getrlimit(Resource::Nofile).maximum;
+    // If that is refused, the old limit stands.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

@@ -118,6 +118,11 @@ impl Home {
         self.state.join("directories").join(ticket)
     }
 
+    /// Says which server this machine has joined, and holds that server's policy.
+    pub fn membership(&self) -> PathBuf {
+        self.state.join("team.json")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.state.join("byleave.db")
     }

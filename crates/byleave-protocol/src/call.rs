@@ -1,15 +1,18 @@
 //! The calls and their replies.
 
-use byleave_core::Timestamp;
+use crate::machine;
 use byleave_core::action::{Action, Target};
 use byleave_core::checkpoint::{Selection, Turn, TurnReport};
 use byleave_core::code::Language;
 use byleave_core::event::Event;
 pub use byleave_core::grant::CallContext;
-use byleave_core::history::{Activity, ActivityDetails, Entry, Folding, Search, Story};
+use byleave_core::history::{
+    Activity, ActivityDetails, Entry, ExportedEntry, Fault, Folding, Head, Search, Story,
+};
 use byleave_core::id::{CallId, JobId, LaunchId, RequestId, SessionId, Ticket, TurnId};
 use byleave_core::job::{Job, JobState, Port};
 pub use byleave_core::ledger::{Outcome, Refusal};
+use byleave_core::machine::{Machine, MachineLabel, ServerAddress};
 use byleave_core::mode::Mode;
 use byleave_core::page::{Page, Query};
 use byleave_core::request::{Answer, Request};
@@ -19,8 +22,11 @@ use byleave_core::scope::Suggestion;
 use byleave_core::seal::Terms;
 use byleave_core::session::{Options, Session, SessionState, Standing};
 use byleave_core::settings::Settings;
+use byleave_core::signed_policy::{PublishedPolicy, SignedPolicy};
 use byleave_core::text::OsText;
+use byleave_core::trial::Trial;
 use byleave_core::user::{Role, Token, User};
+use byleave_core::{Failure, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -49,6 +55,17 @@ pub struct Envelope<Name, Body> {
     pub version: u32,
     pub call: Name,
     pub body: Body,
+    /// Gives the call only the rights of a token. Without it, the call has those of the broker's own user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<Bearer>,
+}
+
+/// A token's secret, and whose it has to be.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Bearer {
+    User(String),
+    /// A device that the broker's own user has paired.
+    OwnDevice(String),
 }
 
 calls! {
@@ -163,9 +180,7 @@ calls! {
     /// Waits this long for output beyond the offset. The job is as it was before the output was read.
     Output { job: JobId, offset: u64, seconds: u32 } -> (Job, OsText);
 
-    /// From here on the connection has only the rights of this token.
-    SignIn { token: String } -> User;
-    /// The broker's own user, unless the connection has signed in.
+    /// The broker's own user, unless the call has a token.
     Whoami {} -> User;
     /// While this connection lasts, the broker's workers run the server's jobs too.
     Serve {} -> ();
@@ -183,8 +198,8 @@ calls! {
     Share { session: SessionId, user: String, is_given: bool } -> Vec<String>;
     /// As `Submit`, for a remote session. Its request is durable, and whatever is allowed has a ticket.
     AskRemote { asking: CallContext, action: Action } -> Outcome;
-    /// Waits this long for a remote session's request to be settled. With the ticket, if it was allowed.
-    Await { request: RequestId, seconds: u32 } -> (Request, Option<Ticket>);
+    /// A remote session's request, with the ticket if it was allowed.
+    OutcomeOf { request: RequestId } -> (Request, Option<Ticket>);
     /// Spends a remote session's ticket.
     ClaimRemote { ticket: Ticket } -> Action;
     ListSessions { query: Query } -> Page<Session>;
@@ -192,17 +207,20 @@ calls! {
     ListJobs { query: Query } -> Page<Job>;
     ListHistory { query: Query } -> Page<Entry>;
     ListRules { query: Query } -> Page<SavedRule>;
-    /// Waits this long for events. Without `after` it says where the log ends, as a gap.
-    Events { after: Option<u64>, seconds: u32 } -> EventBatch;
-    /// Where to tell of a request. `None` if another server has, or it waits no more.
-    Push { request: RequestId, only_to: Option<String> } -> Option<Vec<String>>;
+    /// Without `after` it says where the log ends, as a gap.
+    Events { after: Option<u64> } -> EventBatch;
+    /// As `Events`, but it waits for some. Also names the users who can see any of them.
+    Follow { after: u64 } -> (EventBatch, Vec<String>);
+    /// Where the users who can answer a request want to be told of it. `None` if another server has told them, it
+    /// waits no more, or there is nobody to tell, not even by the caller's own targets.
+    Push { request: RequestId, only_to: Option<String>, has_own_targets: bool } -> Option<Vec<String>>;
     /// Fails for an agent or a job. `doing` completes "cannot …".
     RequireApprover { doing: String } -> ();
     Census {} -> Counts;
 
     Users {} -> (Vec<User>, Vec<Token>);
     /// What is `None` stays as it is. An empty `push` is none.
-    PutUser { name: String, is_new: bool, role: Option<Role>, push: Option<String> } -> User;
+    PutUser { name: String, is_new: bool, role: Option<Role>, push: Option<String>, groups: Option<Vec<String>> } -> User;
     RemoveUser { name: String } -> ();
     /// Also returns the secret, which is not stored.
     AddToken { user: String, role: Option<Role> } -> (Token, String);
@@ -212,13 +230,43 @@ calls! {
     BeginPairing {} -> (String, Timestamp);
     /// Spends a pairing code. Returns the device's secret. `is_own` says that it has to be the broker's own user's.
     Pair { code: String, device: String, is_own: bool } -> (Token, String);
-    /// From here on the connection lasts only as long as this token of one of the broker's own user's devices.
-    SignInDevice { token: String } -> User;
     /// The caller's.
     Devices {} -> Vec<Token>;
     RevokeDevice { id: String } -> Token;
     /// Revokes the devices and the pairing codes of the broker's own user.
     RevokeDevices {} -> ();
+
+    /// Makes a token for a person whom the OpenID provider has vouched for, and adds or updates their user.
+    SignInWithProvider { identity: Identity } -> (Token, String);
+    /// Gives the secret with this digest the caller's rights for a few minutes.
+    SignInTerminal { digest: String } -> ();
+    /// Ends the caller's token, if a sign-in has made it.
+    SignOut {} -> ();
+
+    RegisterMachine { register: machine::Register } -> machine::Registration;
+    /// These five are a machine's calls, each with its token.
+    IdentifyMachine { token: String } -> MachineLabel;
+    TakeReport { token: String, report: machine::Report } -> machine::Receipt;
+    /// Never waits.
+    TakePoll { token: String, poll: machine::Poll } -> machine::Delivery;
+    MachineLink { token: String, position: u64 } -> Option<String>;
+    MachineLeaves { token: String } -> ();
+    /// An auditor and an admin get everyone's.
+    Machines { after: u64, limit: u32 } -> Page<Machine>;
+    RevokeMachine { id: String } -> Machine;
+    ShowPolicy {} -> Option<PublishedPolicy>;
+    PublishPolicy { signed: SignedPolicy, replaces_key: bool } -> PublishedPolicy;
+    /// Decides the machines' newest decisions again, under a draft.
+    TryPolicy { text: String } -> Trial;
+    Export { after: u64, limit: u32 } -> Vec<ExportedEntry>;
+
+    /// Registers this machine with a server, as the person who has this token.
+    Join { server: ServerAddress, token: String, name: String, home: OsText } -> TeamStatus;
+    /// `is_forced` leaves even if the server cannot be given the rest of the history.
+    Leave { is_forced: bool } -> ();
+    /// `None` unless this machine has joined a server.
+    ShowTeam {} -> Option<TeamStatus>;
+    VerifyHistory {} -> Verification;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -330,4 +378,46 @@ pub struct Review {
     pub stories: Vec<Story>,
     /// Set if there was too much to tell. Nothing from before this moment is in the stories.
     pub cut_at: Option<Timestamp>,
+}
+
+/// What an OpenID provider says of a person.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    /// The provider's address, and its lasting name for them.
+    pub subject: String,
+    pub name: String,
+    /// Whether the name is an address that the provider has checked to be theirs.
+    pub is_name_verified: bool,
+    /// `None` if none of their groups has one.
+    pub role: Option<Role>,
+    pub groups: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TeamStatus {
+    pub server: ServerAddress,
+    pub machine: MachineLabel,
+    /// The key with which its policy is signed.
+    pub key: Option<String>,
+    pub last_contact_at: Option<Timestamp>,
+    /// Why the last call to the server failed, if it did.
+    pub problem: Option<Failure>,
+    pub policy_problem: Option<String>,
+    /// How many entries the server does not have yet. `None` until it has said so.
+    pub unsent: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Verification {
+    pub checked: u64,
+    /// Those from before entries were chained.
+    pub unchained: u64,
+    /// Each chain's name, and where it ends.
+    pub heads: Vec<(String, Head)>,
+    /// The first of each chain.
+    pub faults: Vec<Fault>,
+    /// On a joined machine, the server's head, or why it could not be compared with.
+    pub server: Option<Result<Head, Failure>>,
+    /// What the server holds against this machine's history, each as a sentence.
+    pub faults_at_server: Vec<String>,
 }

@@ -1,6 +1,6 @@
 //! A connection to the broker.
 
-use crate::call::{self, Call, Envelope};
+use crate::call::{self, Bearer, Call, Envelope};
 use crate::liveness::{self, Awaited, StopWatch, TICK, WatchedStream};
 use crate::{VERSION, socket};
 use byleave_core::{Code, Context, Failure, Result};
@@ -20,13 +20,13 @@ use std::time::{Duration, Instant};
 /// A broker can need a while to check its database, or to reach its server.
 const MAX_START: Duration = Duration::from_secs(60);
 const MAX_EXIT: Duration = Duration::from_secs(60);
-/// The calls that wait for a person or an event.
+/// The calls that wait for a person or an event, or that read a whole history.
 const WAITING_CALLS: [&str; 5] = [
     call::Wait::NAME,
     call::Watch::NAME,
-    call::Await::NAME,
     call::Output::NAME,
-    call::Events::NAME,
+    call::Follow::NAME,
+    call::VerifyHistory::NAME,
 ];
 
 /// Its calls fail within seconds if the broker is stopped or answers nobody, and after two minutes if one is stuck.
@@ -128,7 +128,7 @@ impl Client {
     pub fn send<C: Call>(&self, call: &C) -> Result<()> {
         let mut watched = self.watched.borrow_mut();
         watched.get_mut().begin(Awaited::Work);
-        watched.get_mut().write_all(&encode(call)?).map_err(lost)?;
+        watched.get_mut().write_all(&encode(call, None)?).map_err(lost)?;
         watched.get_mut().begin(if WAITING_CALLS.contains(&C::NAME) {
             Awaited::Event
         } else {
@@ -196,8 +196,8 @@ fn start_broker(home: &Home) -> Result<Vec<u8>> {
     Ok(said)
 }
 
-pub fn encode<C: Call>(call: &C) -> Result<Vec<u8>> {
-    let envelope = Envelope { version: VERSION, call: C::NAME, body: call };
+pub fn encode<C: Call>(call: &C, token: Option<Bearer>) -> Result<Vec<u8>> {
+    let envelope = Envelope { version: VERSION, call: C::NAME, body: call, token };
     let mut line = serde_json::to_vec(&envelope).doing("encode a call")?;
     line.push(b'\n');
     Ok(line)

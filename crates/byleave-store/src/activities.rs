@@ -2,7 +2,7 @@
 
 use crate::engine::values;
 use crate::terms::{Terms, text_of};
-use crate::{Store, json};
+use crate::{Store, json, parsed};
 use byleave_core::Result;
 use byleave_core::effect::Effect;
 use byleave_core::history::{Activity, Entry, Kind, Outcome};
@@ -11,8 +11,8 @@ use byleave_core::session::Session;
 use byleave_core::text::digest;
 use std::collections::{BTreeMap, HashMap};
 
-const UNINDEXED: &str = "SELECT '[' || number || ',' || body || ']' FROM history
-    WHERE activity IS NULL ORDER BY activity, number LIMIT ?1";
+const UNINDEXED: &str = "SELECT CAST(number AS TEXT), owner, body FROM history
+    WHERE activity IS NULL ORDER BY activity, history.number LIMIT ?1";
 const LAST_UNINDEXED: &str = "SELECT CAST(number AS TEXT) FROM history
     WHERE activity IS NULL ORDER BY activity DESC, number DESC LIMIT 1";
 const LINKED: &str = "SELECT body FROM activities WHERE link = ?1 ORDER BY number DESC LIMIT 1";
@@ -29,15 +29,16 @@ impl Store {
     /// name to show for whoever made one.
     pub fn index_entries(&self, most: u64, name: impl Fn(String) -> String) -> Result<Option<u64>> {
         self.lock_name("activities")?;
-        let entries: Vec<(u64, Entry)> = self.all(UNINDEXED, values![most])?;
-        let last = entries.last().map(|(number, _)| *number);
-        let mut sessions = HashMap::new();
-        let mut changed = BTreeMap::new();
-        for (number, mut entry) in entries {
+        let entries = self.table(UNINDEXED, values![most])?;
+        let count = entries.len() as u64;
+        let first_exported = self.raise("exported", count)? + 1 - count;
+        let (mut sessions, mut changed, mut last) = (HashMap::new(), BTreeMap::new(), None);
+        for (exported, [number, owner, body]) in (first_exported..).zip(entries) {
+            let (number, mut entry): (u64, Entry) = (parsed(number)?, parsed(body)?);
+            let owner = owner.unwrap_or_default();
+            last = Some(number);
             self.complete(&mut entry, &mut sessions)?;
             entry.by = name(entry.by);
-            let owner = "SELECT owner FROM history WHERE number = ?1";
-            let owner = self.engine.rows(owner, values![number])?.concat();
             let mut activity = self.activity_with(number, &entry, &owner)?;
             let parent = Activity::link_to_parent(&entry).filter(|_| activity.number == number);
             if let Some(mut parent) = self.first_linked(parent)? {
@@ -46,8 +47,8 @@ impl Store {
                 changed.insert(parent.number, (parent, owner.clone()));
             }
             self.put_activity(&activity)?;
-            let mark = "UPDATE history SET activity = ?2 WHERE number = ?1";
-            self.write(mark, values![number, activity.number])?;
+            let mark = "UPDATE history SET activity = ?2, exported = ?3 WHERE number = ?1";
+            self.write(mark, values![number, activity.number, exported])?;
             changed.insert(activity.number, (activity, owner));
         }
         for (number, (activity, owner)) in changed {
@@ -123,17 +124,5 @@ impl Store {
             }
         }
         Ok(is_new)
-    }
-
-    /// Removes the activities whose first entry is gone. None may be left for later: SQLite numbers the rows of an
-    /// empty history from 1 again.
-    pub(crate) fn prune_activities(&self) -> Result<()> {
-        let first_kept = format!("coalesce((SELECT min(number) FROM history), {})", i64::MAX);
-        for rows in
-            ["activities WHERE number", "activity_texts WHERE number", "known_hosts WHERE activity"]
-        {
-            self.write(&format!("DELETE FROM {rows} < {first_kept}"), &[])?;
-        }
-        Ok(())
     }
 }

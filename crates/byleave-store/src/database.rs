@@ -8,7 +8,8 @@ use byleave_core::event::Event;
 use byleave_core::page::Page;
 use byleave_core::session::Session;
 use byleave_core::{Result, Timestamp};
-use std::path::Path;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 
 const MAX_CONNECTIONS: usize = 16;
@@ -36,7 +37,13 @@ enum Connections {
 impl Database {
     pub fn sqlite(path: &Path) -> Result<Self> {
         let store = Mutex::new(Store::sqlite(path)?);
-        Ok(Self(Connections::Sqlite(GroupWriter { store, queue: Mutex::default() })))
+        let mut log = path.canonicalize().map_err(crate::failure)?.into_os_string();
+        log.push("-wal");
+        Ok(Self(Connections::Sqlite(GroupWriter {
+            store,
+            queue: Mutex::default(),
+            log: log.into(),
+        })))
     }
 
     pub fn postgres(server: Postgres) -> Result<Self> {
@@ -50,6 +57,13 @@ impl Database {
             Connections::Sqlite(_) => None,
             Connections::Postgres(pool) => Some(&pool.server),
         }
+    }
+
+    /// Has all that was committed so far survive a loss of power, without holding up a commit meanwhile.
+    pub fn sync(&self) -> Result<()> {
+        let Connections::Sqlite(writer) = &self.0 else { return Ok(()) };
+        // SQLite holds no lock on its log, so closing this descriptor drops none.
+        File::open(&writer.log).and_then(|log| log.sync_data()).map_err(crate::failure)
     }
 
     /// Makes all of a change, or none of it. Also returns its events.
@@ -135,6 +149,8 @@ impl Reader for Transaction<'_> {
 struct GroupWriter {
     store: Mutex<Store>,
     queue: Mutex<Vec<Queued>>,
+    /// The write-ahead log, in which a commit is until it is synced.
+    log: PathBuf,
 }
 
 struct Queued {

@@ -7,6 +7,7 @@ use byleave_core::{Result, Timestamp};
 pub(crate) trait Engine: Send {
     /// The first column of each row, which is text. Parameters are written `?1`.
     fn rows(&self, query: &str, values: &[Value<'_>]) -> Result<Vec<String>>;
+    fn table(&self, query: &str, values: &[Value<'_>]) -> Result<Vec<Vec<Option<String>>>>;
     /// Returns how many rows changed.
     fn write(&self, statement: &str, values: &[Value<'_>]) -> Result<u64>;
     fn begin(&self, durability: Durability) -> Result<()>;
@@ -60,6 +61,7 @@ convert! {
     Option<&'a str> => |text| Self::Text(text);
     &'a Option<String> => |text| Self::Text(text.as_deref());
     bool => |flag| Self::Number(Some(flag.into()));
+    i64 => |number| Self::Number(Some(number));
     u64 => |number| Self::Number(Some(number.try_into().unwrap_or(i64::MAX)));
     Option<u64> => |number| number.map_or(Self::Number(None), Self::from);
     Timestamp => |at| Self::Number(Some(at.as_millisecond()));

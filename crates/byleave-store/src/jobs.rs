@@ -1,16 +1,26 @@
 //! Jobs, the queue of submitted code, and its output.
 
-use crate::engine::values;
-use crate::{Store, json};
+use crate::engine::{Value, values};
+use crate::{Store, json, one_row};
 use byleave_core::event::Topic;
 use byleave_core::id::{SessionId, Ticket};
 use byleave_core::job::{Job, JobState};
+use byleave_core::settings::Quota;
 use byleave_core::text::OsText;
 use byleave_core::{Result, Timestamp};
 
-/// The approved jobs of the pools `?1` and `?2`.
+/// The pool of every broker that has a server in front of it. No broker's own pool is named so.
+pub const SERVERS: &str = "servers";
+
+/// The approved jobs of the pools `?1` and `?2`, but for those of an owner who runs `?3` in the pool `?4` already.
 const READY: &str = "FROM grants JOIN jobs ON jobs.id = grants.job JOIN sessions ON sessions.session = jobs.session
-    WHERE grants.job IS NOT NULL AND grants.state = 'unspent' AND jobs.state = 'queued' AND jobs.pool IN (?1, ?2)";
+    WHERE grants.job IS NOT NULL AND grants.state = 'unspent' AND jobs.state = 'queued' AND jobs.pool IN (?1, ?2)
+    AND jobs.owner NOT IN (
+        SELECT owner FROM jobs WHERE open = 1 AND state != 'queued' AND pool = ?4 GROUP BY owner HAVING count(*) >= ?3)";
+
+fn ready_values([own, other]: [&str; 2], quota: Quota) -> [Value<'_>; 4] {
+    [own.into(), other.into(), u64::from(quota.running_jobs.get()).into(), SERVERS.into()]
+}
 
 fn deadline(job: &Job) -> Option<Timestamp> {
     job.lease.as_ref()?.until
@@ -19,8 +29,8 @@ const RECENT: &str =
     "SELECT body FROM (SELECT number, body FROM jobs WHERE open = 1 UNION SELECT number, body
     FROM jobs WHERE number > (SELECT max(number) FROM jobs) - ?1) AS recent ORDER BY number";
 const ADD_JOB: &str =
-    "INSERT INTO jobs (id, owner, session, open, state, token, expires, pool, at, body) VALUES
-    (?1, ?2, ?3, 1, ?4, ?5, ?6, ?7, ?8, ?9)";
+    "INSERT INTO jobs (id, owner, session, open, state, token, expires, pool, at, body, size) VALUES
+    (?1, ?2, ?3, 1, ?4, ?5, ?6, ?7, ?8, ?9, ?10)";
 const OUTPUT: &str =
     "SELECT '[' || ending || ',' || body || ']' FROM output WHERE job = ?1 AND ending > ?2 ORDER
     BY ending LIMIT 64";
@@ -61,6 +71,7 @@ impl Store {
     /// `pool` names the workers that may take it.
     pub fn add_job(&self, job: &Job, owner: &str, pool: Option<&str>) -> Result<()> {
         self.note(Topic::Job, &job.id, &job.session, job.state.name());
+        let body = json(job)?;
         self.guarded(
             ADD_JOB,
             values![
@@ -72,7 +83,8 @@ impl Store {
                 deadline(job),
                 pool,
                 job.created_at,
-                &json(job)?
+                &body,
+                self.charge(owner, body.len())
             ],
         )
     }
@@ -92,18 +104,27 @@ impl Store {
         )
     }
 
-    pub fn count_ready(&self, pools: [&str; 2]) -> Result<u64> {
-        Ok(self
-            .one(&format!("SELECT CAST(count(*) AS TEXT) {READY}"), values![pools[0], pools[1]])?
-            .unwrap_or(0))
+    pub fn count_open_jobs(&self, owner: &str) -> Result<u64> {
+        // The `||` keeps the query from the index of all the jobs that the owner has ever had.
+        let query = "SELECT CAST(count(*) AS TEXT) FROM jobs WHERE open = 1 AND owner || '' = ?1";
+        Ok(self.one(query, values![owner])?.unwrap_or(0))
+    }
+
+    pub fn count_ready(&self, pools: [&str; 2], quota: Quota) -> Result<u64> {
+        let query = format!("SELECT CAST(count(*) AS TEXT) {READY}");
+        Ok(self.one(&query, &ready_values(pools, quota))?.unwrap_or(0))
     }
 
     /// The oldest approved job's session and ticket. One whose session is locked is passed over, if there is another.
-    pub fn next_ready(&self, pools: [&str; 2]) -> Result<Option<(SessionId, Ticket)>> {
+    pub fn next_ready(
+        &self,
+        pools: [&str; 2],
+        quota: Quota,
+    ) -> Result<Option<(SessionId, Ticket)>> {
         let first = |lock: &str| {
             let columns = r#"'["' || jobs.session || '","' || grants.ticket || '"]'"#;
             let query = format!("SELECT {columns} {READY} ORDER BY jobs.number LIMIT 1 {lock}");
-            self.one(&query, values![pools[0], pools[1]])
+            self.one(&query, &ready_values(pools, quota))
         };
         if self.engine.locks_rows()
             && let Some(free) = first("FOR UPDATE OF sessions SKIP LOCKED")?
@@ -135,15 +156,19 @@ impl Store {
         bytes: &OsText,
         now: Timestamp,
     ) -> Result<()> {
-        self.guarded(
-            "UPDATE jobs SET token = ?2 WHERE id = ?1 AND open = 1 AND token = ?2",
-            values![&job.id, token],
-        )?;
+        let hold =
+            "UPDATE jobs SET token = ?2 WHERE id = ?1 AND open = 1 AND token = ?2 RETURNING owner";
+        let owners = self.engine.rows(hold, values![&job.id, token])?;
+        one_row(owners.len() as u64)?;
         self.note(Topic::Output, &job.id, &job.session, job.state.name());
-        self.write(
-            "INSERT INTO output VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
-            values![&job.id, end, now, &json(bytes)?],
-        )
+        let (owner, body) = (owners.concat(), json(bytes)?);
+        let add = "INSERT INTO output VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO NOTHING";
+        if self.engine.write(add, values![&job.id, end, now, &body, body.len() as u64, &owner])?
+            == 1
+        {
+            self.charge(&owner, body.len());
+        }
+        Ok(())
     }
 
     /// Some of the bytes from this offset on. None only if there are no more.

@@ -1,18 +1,24 @@
 //! What outlasts a broker, in SQLite or PostgreSQL. Each change of state is one write, guarded by the state that it
 //! leaves. The transitions are written once, in the SQL that both [`Engine`]s speak.
 //!
-//! A transaction takes its locks in one order: a session, then that session's rows, then the counters.
+//! A transaction takes its locks in one order: a session or a machine, then its rows, then the chains by name, then
+//! the counter of events.
 #![forbid(unsafe_code)]
 
 mod activities;
+mod chains;
 pub mod checkpoints;
+mod copies;
 mod database;
 mod engine;
+mod events;
 mod history;
 mod jobs;
 mod ledger;
+mod machines;
 mod page;
 mod postgres;
+mod pruning;
 mod requests;
 mod rules;
 mod search;
@@ -22,8 +28,10 @@ mod terms;
 mod users;
 
 pub use database::{Database, Reader, Transaction, Write};
+pub use jobs::SERVERS;
 pub use page::{Listed, Viewer};
 pub use postgres::Postgres;
+pub use pruning::Unsent;
 
 use byleave_core::event::Event;
 use byleave_core::page::Page;
@@ -32,6 +40,7 @@ use engine::{Engine, Value, values};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 /// Format N is what the first N of these make. A released one never changes.
@@ -44,6 +53,7 @@ macro_rules! migrations {
                 include_str!("migrations/3.sql"),
                 include_str!(concat!("migrations/3-", $engine, ".sql"))
             ),
+            include_str!("migrations/4.sql"),
         ]
     };
 }
@@ -51,7 +61,9 @@ macro_rules! migrations {
 pub struct Store {
     engine: Box<dyn Engine>,
     /// Those of the open transaction. They are numbered last, so that their order is the order of commits.
-    events: RefCell<Vec<Event>>,
+    events: RefCell<Vec<events::Noted>>,
+    /// What it adds to each chain, by name. That is written last too, so that a chain is locked only briefly.
+    additions: RefCell<BTreeMap<String, chains::Additions>>,
 }
 
 /// Whether a change has to survive a loss of power. A person's choices do.
@@ -78,6 +90,18 @@ fn json(record: &impl Serialize) -> Result<String> {
     serde_json::to_string(record).map_err(failure)
 }
 
+/// What a guarded write comes to, from how many rows it has changed.
+fn one_row(changed: u64) -> Result<()> {
+    match changed {
+        1 => Ok(()),
+        _ => Err(Failure::refusal("another change came first").code(Code::Settled)),
+    }
+}
+
+fn parsed<T: DeserializeOwned>(column: Option<String>) -> Result<T> {
+    serde_json::from_str(column.as_deref().unwrap_or("null")).map_err(failure)
+}
+
 impl Store {
     pub fn sqlite(path: &Path) -> Result<Self> {
         Ok(Self::new(sqlite::Sqlite::open(path, migrations!("sqlite"))?))
@@ -88,7 +112,7 @@ impl Store {
     }
 
     fn new(engine: impl Engine + 'static) -> Self {
-        Self { engine: Box::new(engine), events: RefCell::default() }
+        Self { engine: Box::new(engine), events: RefCell::default(), additions: RefCell::default() }
     }
 
     /// The database's clock, which is the same for all of its brokers.
@@ -102,8 +126,9 @@ impl Store {
 
     /// Commits the open transaction if it went well, and otherwise undoes it. Also returns its events.
     pub fn end<T>(&self, outcome: Result<T>) -> Result<(T, Page<Event>)> {
-        let events = self.events.take();
+        let (events, additions) = (self.events.take(), self.additions.take());
         let committed = outcome.and_then(|value| {
+            self.extend_chains(additions)?;
             let events = self.number(events)?;
             self.engine.commit(!events.is_empty()).map(|()| (value, events))
         });
@@ -124,15 +149,27 @@ impl Store {
         Ok(self.all(query, values)?.pop())
     }
 
+    /// For a query of several columns, all of which are text. A null is `None`.
+    fn table<const N: usize>(
+        &self,
+        query: &str,
+        values: &[Value<'_>],
+    ) -> Result<Vec<[Option<String>; N]>> {
+        let rows = self.engine.table(query, values)?.into_iter();
+        rows.map(|row| row.try_into().map_err(|_| failure("a query has other columns"))).collect()
+    }
+
+    /// Ends a query that has to keep other brokers from its rows until the transaction ends.
+    fn for_update(&self) -> &'static str {
+        if self.engine.locks_rows() { "FOR UPDATE" } else { "" }
+    }
+
     fn write(&self, statement: &str, values: &[Value<'_>]) -> Result<()> {
         self.engine.write(statement, values).map(drop)
     }
 
     fn guarded(&self, statement: &str, values: &[Value<'_>]) -> Result<()> {
-        match self.engine.write(statement, values)? {
-            1 => Ok(()),
-            _ => Err(Failure::refusal("another change came first").code(Code::Settled)),
-        }
+        one_row(self.engine.write(statement, values)?)
     }
 
     fn counter(&self, name: &str) -> Result<u64> {

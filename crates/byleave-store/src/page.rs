@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 #[derive(Clone, Copy)]
 pub struct Viewer<'a> {
     pub name: &'a str,
-    /// Whether the sessions that were given to them count, beside their own.
+    /// Whether the sessions that were given to them, and the requests for their groups, count beside their own.
     pub sees_given: bool,
 }
 
@@ -64,18 +64,19 @@ impl Store {
                 T::TABLE
             )
         };
-        // Two parts, so that each can use its index. The first test spares a scan where nothing is shared.
+        // Separate parts, so that each can use its index. The first test spares a scan where nothing is shared.
         let parts = match viewer {
             None => part("?4 IS NULL"),
             Some(Viewer { sees_given: false, .. }) => part("owner = ?4"),
-            Some(_) => format!(
-                "{} UNION ALL {}",
-                part("owner = ?4"),
-                part(
-                    "EXISTS (SELECT 1 FROM shares WHERE member = ?4)
-                    AND session IN (SELECT session FROM shares WHERE member = ?4)"
-                )
-            ),
+            Some(_) => {
+                let given = "EXISTS (SELECT 1 FROM shares WHERE member = ?4)
+                    AND session IN (SELECT session FROM shares WHERE member = ?4)";
+                let in_group = "EXISTS (SELECT 1 FROM members WHERE member = ?4)
+                    AND second_person IN (SELECT name FROM members WHERE member = ?4)";
+                let has_groups = [Request::TABLE, Event::TABLE].contains(&T::TABLE);
+                let seen = ["owner = ?4", given].into_iter().chain(has_groups.then_some(in_group));
+                Vec::from_iter(seen.map(part)).join(" UNION ")
+            }
         };
         self.all(
             &format!("SELECT '[' || place || ',' || body || ']' FROM ({parts}) AS parts {tail}"),

@@ -217,6 +217,13 @@ impl Engine for Connection {
         })
     }
 
+    fn table(&self, query: &str, values: &[Value<'_>]) -> Result<Vec<Vec<Option<String>>>> {
+        self.prepared(query, values, |client, statement, values| {
+            let columns = |row: &postgres::Row| (0..row.len()).map(|at| row.try_get(at)).collect();
+            client.query(statement, values)?.iter().map(columns).collect()
+        })
+    }
+
     fn write(&self, statement: &str, values: &[Value<'_>]) -> Result<u64> {
         self.prepared(statement, values, |client, statement, values| {
             client.execute(statement, values)

@@ -1,8 +1,7 @@
 //! Requests, and the grants that they lead to.
 
 use crate::engine::values;
-use crate::{Store, json};
-use byleave_core::event::Topic;
+use crate::{Store, json, one_row, parsed};
 use byleave_core::grant::{Grant, GrantState, PendingAction};
 use byleave_core::id::{RequestId, SessionId, Ticket, TurnId};
 use byleave_core::request::{ClaimReport, ClaimState, Request};
@@ -20,12 +19,17 @@ const CENSUS: &str =
     (WHERE state = 'queued') || ',' || count(*) FILTER (WHERE state != 'queued') || ']' FROM
     jobs WHERE open = 1";
 const ADD_REQUEST: &str =
-    "INSERT INTO requests (id, owner, session, turn, call, broker, open, expires, at, body)
-    VALUES (?1, ?2, ?3, ?4, ?5, ?6, 1, ?7, ?8, ?9)";
+    "INSERT INTO requests (id, owner, session, turn, call, broker, open, expires, at, body, size, second_person, machine)
+    VALUES (?1, ?2, ?3, ?4, ?5, ?6, 1, ?7, ?8, ?9, ?10, ?11, ?12)";
+const ADD_GRANT: &str =
+    "INSERT INTO grants VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 'unspent', ?8, ?9, ?10, ?11)";
+const END_GRANT: &str =
+    "UPDATE grants SET state = ?2, body = NULL WHERE ticket = ?1 AND state = 'unspent'
+    RETURNING owner, CAST(size AS TEXT)";
 
 /// The number tells apart those that are settled in one millisecond, so that no page loses any.
 const SETTLE: &str =
-    "UPDATE requests SET open = 0, body = ?2, settled = ?3 * 1000000 + number % 1000000
+    "UPDATE requests SET open = 0, body = ?2, settled = ?3 * 1000000 + number % 1000000, size = ?4
     WHERE id = ?1 AND open = 1";
 
 impl Store {
@@ -70,40 +74,62 @@ impl Store {
     }
 
     pub fn add_request(&self, request: &Request, ask: &PendingAction) -> Result<()> {
+        self.insert_request(request, &ask.terms.owner, Some(ask))
+    }
+
+    pub(crate) fn insert_request(
+        &self,
+        request: &Request,
+        owner: &str,
+        ask: Option<&PendingAction>,
+    ) -> Result<()> {
         let Request { id, session, call, expires_at, created_at, .. } = request;
-        self.note(Topic::Request, id, session, request.state.name());
-        self.guarded("INSERT INTO asks VALUES (?1, ?2)", values![id, &json(ask)?])?;
+        self.note_request(request, request.state.name());
+        let (body, action) = (json(request)?, ask.map(json).transpose()?);
+        if let Some(action) = &action {
+            self.guarded("INSERT INTO asks VALUES (?1, ?2)", values![id, action])?;
+        }
         self.guarded(
             ADD_REQUEST,
             values![
                 id,
-                &ask.terms.owner,
+                owner,
                 session,
-                ask.asking.ends_with().map(TurnId::as_str),
+                ask.and_then(|ask| ask.asking.ends_with()).map(TurnId::as_str),
                 call,
-                &ask.broker,
+                ask.and_then(|ask| ask.broker.as_deref()),
                 *expires_at,
                 *created_at,
-                &json(request)?
+                &body,
+                self.charge(owner, body.len() + action.map_or(0, |action| action.len())),
+                request.second_person.first().map(String::as_str),
+                request.machine.as_ref().map(|machine| machine.id.as_str())
             ],
         )
     }
 
     /// Fails unless the stored request still waits.
     pub fn settle_request(&self, request: &Request) -> Result<()> {
-        self.note(Topic::Request, &request.id, &request.session, request.state.name());
-        self.guarded(
-            SETTLE,
-            values![&request.id, &json(request)?, request.settled_at.unwrap_or(request.created_at)],
-        )?;
-        self.write("DELETE FROM asks WHERE request = ?1", values![&request.id])
+        let (id, body) = (&request.id, json(request)?);
+        self.note_request(request, request.state.name());
+        let [owner, waiting_size] = self
+            .table("SELECT owner, CAST(size AS TEXT) FROM requests WHERE id = ?1", values![id])?
+            .pop()
+            .unwrap_or_default();
+        let (owner, waiting_size) =
+            (owner.unwrap_or_default(), parsed::<Option<i64>>(waiting_size)?);
+        self.add_to_chain(&owner, &owner, |it| it.bytes -= waiting_size.unwrap_or(0));
+        let (at, size) =
+            (request.settled_at.unwrap_or(request.created_at), self.charge(&owner, body.len()));
+        self.guarded(SETTLE, values![id, &body, at, size])?;
+        self.write("DELETE FROM asks WHERE request = ?1", values![id])
     }
 
     /// Records what has become of an allowed request's grant.
     pub fn report_claim(&self, request: &str, report: &ClaimReport) -> Result<()> {
         let reported = self.request(request)?.and_then(|request| request.with_claim(report));
         let Some(request @ Request { claim: Some(claim), .. }) = reported else { return Ok(()) };
-        self.note(Topic::Request, &request.id, &request.session, claim.name());
+        self.note_request(&request, claim.name());
         self.write(
             "UPDATE requests SET body = ?2 WHERE id = ?1 AND open = 0",
             values![&request.id, &json(&request)?],
@@ -126,8 +152,9 @@ impl Store {
 
     pub fn add_grant(&self, grant: &Grant) -> Result<()> {
         let Grant { ticket, request, ask, expires_at, .. } = grant;
+        let body = json(grant)?;
         self.guarded(
-            "INSERT INTO grants VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 'unspent', ?8, ?9)",
+            ADD_GRANT,
             values![
                 ticket,
                 &ask.asking.session,
@@ -137,7 +164,9 @@ impl Store {
                 request,
                 &ask.job,
                 *expires_at,
-                &json(grant)?
+                &body,
+                self.charge(&ask.terms.owner, body.len()),
+                &ask.terms.owner
             ],
         )
     }
@@ -163,10 +192,7 @@ impl Store {
 
     /// Fails unless the stored grant is unspent.
     pub fn end_grant(&self, ticket: &str, state: GrantState) -> Result<()> {
-        self.guarded(
-            "UPDATE grants SET state = ?2, body = NULL WHERE ticket = ?1 AND state = 'unspent'",
-            values![ticket, state.name()],
-        )
+        one_row(self.refund(END_GRANT, values![ticket, state.name()])?)
     }
 
     /// When the next request, lease or queued job's grant runs out.

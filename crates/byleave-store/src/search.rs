@@ -1,9 +1,9 @@
 //! Finds activities, as one viewer may see them.
 
-use crate::Store;
 use crate::engine::{Value, values};
 use crate::page::Viewer;
 use crate::terms::Terms;
+use crate::{Store, parsed};
 use byleave_core::history::{Activity, ActivityDetails, Entry, Search};
 use byleave_core::page::Page;
 use byleave_core::session::Session;
@@ -90,12 +90,9 @@ impl Store {
             values.push(wanted.into());
             let tail = format!("ORDER BY {number} DESC LIMIT ?{}", values.len());
             let numbers = format!("SELECT number FROM {tables} WHERE {has_terms} AND {all} {tail}");
-            let query = format!(
-                "SELECT body FROM activities WHERE number IN ({numbers}) ORDER BY number DESC"
-            );
-            found.extend(self.all(&query, &values)?);
+            found.extend(self.activities_among(&numbers, &values)?);
         }
-        self.with_titles(found)
+        Ok(found)
     }
 
     /// The first number that can be in this span of time, and the one after the last.
@@ -104,6 +101,13 @@ impl Store {
         since: Option<Timestamp>,
         until: Option<Timestamp>,
     ) -> Result<(u64, u64)> {
+        // A machine that was offline sends old entries late, so numbers then say nothing about time.
+        if since.or(until).is_some() && self.has_machines()? {
+            let query = "SELECT '[' || coalesce(min(number + 0), 0) || ',' || coalesce(max(number + 0) + 1, 0) || ']'
+                FROM activity_texts WHERE at >= ?1 AND at < ?2";
+            let span = values![since.unwrap_or(Timestamp::MIN), until.unwrap_or(Timestamp::MAX)];
+            return Ok(self.one(query, span)?.unwrap_or_default());
+        }
         let nearest = |number: &str, side: &str, moment: Timestamp| {
             let near = format!("SELECT number FROM activity_texts WHERE {side} LIMIT {NEIGHBOURS}");
             let query =
@@ -128,27 +132,31 @@ impl Store {
         Ok((first, beyond))
     }
 
-    fn with_titles(&self, mut activities: Vec<Activity>) -> Result<Vec<Activity>> {
+    /// The newest first, with their owners and their sessions' titles. `numbers` is SQL.
+    fn activities_among(&self, numbers: &str, values: &[Value<'_>]) -> Result<Vec<Activity>> {
+        let query = format!(
+            "SELECT body, (SELECT owner FROM activity_texts AS texts WHERE texts.number = activities.number)
+            FROM activities WHERE number IN ({numbers}) ORDER BY number DESC"
+        );
         let mut sessions = HashMap::new();
-        for activity in &mut activities {
+        let read = |[body, owner]: [Option<String>; 2]| {
+            let mut activity = Activity { owner, ..parsed(body)? };
             if let Some(id) = activity.session.clone() {
                 activity.session_title = self.session_among(id, &mut sessions)?.map(Session::title);
             }
-        }
-        Ok(activities)
+            Ok(activity)
+        };
+        self.table(&query, values)?.into_iter().map(read).collect()
     }
 
-    /// With its owner.
-    pub fn activity(&self, number: u64) -> Result<Option<(ActivityDetails, String)>> {
-        let found = self.all("SELECT body FROM activities WHERE number = ?1", values![number])?;
-        let Some(activity) = self.with_titles(found)?.pop() else { return Ok(None) };
+    pub fn activity(&self, number: u64) -> Result<Option<ActivityDetails>> {
+        let Some(activity) = self.activities_among("?1", values![number])?.pop() else {
+            return Ok(None);
+        };
         let content = "SELECT content FROM history WHERE number = ?1 AND content IS NOT NULL";
         let content = self.one(content, values![number])?.unwrap_or_default();
         let entries = byleave_core::page::items(self.entries_of(number, MAX_ENTRIES)?);
-        let owner = self
-            .engine
-            .rows("SELECT owner FROM activity_texts WHERE number = ?1", values![number])?;
-        Ok(Some((ActivityDetails { activity, content, entries }, owner.concat())))
+        Ok(Some(ActivityDetails { activity, content, entries }))
     }
 
     /// An activity's first entries, oldest first.

@@ -7,8 +7,8 @@ use byleave_core::session::{Launch, Session};
 use byleave_core::{Result, Timestamp};
 
 const ADD_SESSION: &str =
-    "INSERT INTO sessions (session, owner, agent, name, open, fleeting, at, body)
-    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
+    "INSERT INTO sessions (session, owner, agent, name, open, fleeting, at, body, size)
+    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)";
 const RECENT: &str =
     "SELECT body FROM sessions WHERE open = 1 OR fleeting = 0 ORDER BY at DESC, number DESC LIMIT
     ?1";
@@ -20,10 +20,8 @@ impl Store {
 
     /// Until the transaction ends, no other broker changes the session, or its requests, grants and jobs.
     pub fn lock_session(&self, id: &str) -> Result<Option<Session>> {
-        if !self.engine.locks_rows() {
-            return self.session(id);
-        }
-        self.one("SELECT body FROM sessions WHERE session = ?1 FOR UPDATE", values![id])
+        let query = format!("SELECT body FROM sessions WHERE session = ?1 {}", self.for_update());
+        self.one(&query, values![id])
     }
 
     /// Of any agent.
@@ -59,20 +57,27 @@ impl Store {
 
     /// Fails if another session has its name.
     pub fn add_session(&self, session: &Session, now: Timestamp) -> Result<()> {
-        self.insert_session(session, now, "ON CONFLICT DO NOTHING")
+        let size = self.charge(&session.owner, json(session)?.len());
+        self.insert_session(session, now, size, "ON CONFLICT DO NOTHING")
     }
 
     pub fn put_session(&self, session: &Session, now: Timestamp) -> Result<()> {
         let on_conflict = "ON CONFLICT (session) DO UPDATE SET open = ?5, at = ?7, body = ?8";
-        self.insert_session(session, now, on_conflict)
+        self.insert_session(session, now, 0, on_conflict)
     }
 
-    fn insert_session(&self, session: &Session, now: Timestamp, on_conflict: &str) -> Result<()> {
+    fn insert_session(
+        &self,
+        session: &Session,
+        now: Timestamp,
+        size: i64,
+        on_conflict: &str,
+    ) -> Result<()> {
         let Session { id, owner, agent, name, ended, ephemeral, .. } = session;
         self.note(Topic::Session, id, id, if *ended { "ended" } else { session.mode.name() });
         self.guarded(
             &format!("{ADD_SESSION} {on_conflict}"),
-            values![id, owner, agent, name, !ended, *ephemeral, now, &json(session)?],
+            values![id, owner, agent, name, !ended, *ephemeral, now, &json(session)?, size],
         )
     }
 

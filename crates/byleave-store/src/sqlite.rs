@@ -101,6 +101,16 @@ impl Engine for Sqlite {
         rows.and_then(Iterator::collect).map_err(failure)
     }
 
+    fn table(&self, query: &str, values: &[Value<'_>]) -> Result<Vec<Vec<Option<String>>>> {
+        let mut statement = self.connection.prepare_cached(query).map_err(failure)?;
+        let count = statement.column_count();
+        let columns = |row: &rusqlite::Row<'_>| (0..count).map(|at| row.get(at)).collect();
+        statement
+            .query_map(parameters(values), columns)
+            .and_then(Iterator::collect)
+            .map_err(failure)
+    }
+
     fn write(&self, statement: &str, values: &[Value<'_>]) -> Result<u64> {
         let mut statement = self.connection.prepare_cached(statement).map_err(failure)?;
         statement.execute(parameters(values)).map(|count| count as u64).map_err(failure)

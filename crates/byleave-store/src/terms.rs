@@ -29,6 +29,9 @@ impl Terms {
         terms.add("rule", activity.rules.iter().map(|rule| &rule.id));
         terms.add("request", activity.request.as_deref());
         terms.add("job", activity.job.as_deref());
+        if let Some(machine) = &activity.machine {
+            terms.add("machine", [machine.id.clone(), machine.name.to_lowercase()]);
+        }
         terms
     }
 
@@ -45,6 +48,8 @@ impl Terms {
             ("rule", &search.rule),
             ("request", &search.request),
             ("job", &search.job),
+            ("owner", &search.person),
+            ("machine", &search.machine),
         ] {
             terms.add(name, value.as_deref().map(str::to_lowercase));
         }

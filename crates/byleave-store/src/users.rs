@@ -17,16 +17,27 @@ impl Store {
 
     pub fn put_user(&self, user: &User) -> Result<()> {
         self.note(Topic::User, &user.name, "", user.role.name());
+        self.write("DELETE FROM members WHERE member = ?1", values![&user.name])?;
+        for group in &user.groups {
+            let add = "INSERT INTO members VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+            self.write(add, values![&user.name, group])?;
+        }
         self.guarded(
             "INSERT INTO users VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET body = ?2",
             values![&user.name, &json(user)?],
         )
     }
 
+    pub fn members_of(&self, group: &str) -> Result<Vec<User>> {
+        let query = "SELECT body FROM users WHERE name IN (SELECT member FROM members WHERE members.name = ?1)";
+        self.all(query, values![group])
+    }
+
     /// With their tokens, and what was shared with them.
     pub fn remove_user(&self, name: &str) -> Result<()> {
         self.write("DELETE FROM tokens WHERE member = ?1", values![name])?;
         self.write("DELETE FROM shares WHERE member = ?1", values![name])?;
+        self.write("DELETE FROM members WHERE member = ?1", values![name])?;
         self.guarded("DELETE FROM users WHERE name = ?1", values![name])
     }
 
@@ -40,8 +51,8 @@ impl Store {
 
     pub fn add_token(&self, token: &Token, digest: &str) -> Result<()> {
         self.guarded(
-            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4)",
-            values![&token.id, digest, &token.user, &json(token)?],
+            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING",
+            values![&token.id, digest, &token.user, &json(token)?, token.expires_at],
         )
     }
 

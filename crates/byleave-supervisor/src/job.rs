@@ -17,7 +17,6 @@ mod program;
 pub mod questions;
 pub mod running;
 mod scripts;
-mod secret_values;
 mod stop_pipe;
 mod stored_output;
 

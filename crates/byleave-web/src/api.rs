@@ -7,10 +7,13 @@ mod devices;
 mod events;
 mod history;
 mod jobs;
+mod machines;
+mod policy;
 mod ports;
 mod requests;
 mod rules;
 mod sessions;
+mod sign_ins;
 
 use crate::app::Shared;
 use crate::link::Link;
@@ -59,6 +62,9 @@ pub(crate) fn router() -> Router<Shared> {
         .merge(activity::routes())
         .merge(changes::routes())
         .merge(devices::routes())
+        .merge(sign_ins::routes())
+        .merge(machines::routes())
+        .merge(policy::routes())
         .merge(events::routes())
         .split_for_parts();
     document
@@ -72,7 +78,7 @@ pub(crate) fn router() -> Router<Shared> {
 
 /// JSON, whatever its content type says. Only a bearer token authorises, so a form on another site gains nothing by
 /// that.
-struct Body<T>(T);
+pub(crate) struct Body<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequest<Shared> for Body<T> {
     type Rejection = Problem;
@@ -169,12 +175,16 @@ fn seconds(wait: Option<u32>) -> u32 {
 #[derive(Serialize, ToSchema)]
 struct Me {
     name: String,
-    /// agent, approver or admin.
+    /// agent, approver, admin or auditor.
     role: String,
+    /// Those for which this user can answer as a second person.
+    groups: Vec<String>,
     /// Whether this is `byleave web`, on which a job's ports can be opened.
     can_open_ports: bool,
     /// Whether this is `byleave web`, on which a session's changes can be read and undone.
     can_undo: bool,
+    /// Whether this is `byleave serve`, which machines can join.
+    is_team: bool,
     /// What the history calls this person.
     person: String,
 }
@@ -188,7 +198,9 @@ async fn me(link: Link) -> Json<Me> {
         person: person.unwrap_or_else(|| link.user.name.clone()),
         name: link.user.name,
         role: link.user.role.to_string(),
+        groups: link.user.groups,
         can_open_ports: is_personal,
         can_undo: is_personal,
+        is_team: !is_personal,
     })
 }

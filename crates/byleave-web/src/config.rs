@@ -1,20 +1,22 @@
 //! How a server is set up, and the setups that it refuses.
 
 use crate::assess::Assess;
+use crate::oidc::Provider;
 use crate::push_target::PushTarget;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use byleave_host::path::resolve;
+use byleave_protocol::http::is_loopback;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
-use url::{Host, Url};
+use url::Url;
 
 pub enum Audience {
     /// The broker's own user, who has the token in this file. Submitted code can reach this workspace.
     Personal { token_file: PathBuf, workspace: Option<PathBuf> },
     /// The users in the database. Each has a workspace in this directory.
-    Team { workspaces: Option<PathBuf> },
+    Team { workspaces: Option<PathBuf>, provider: Option<Provider> },
 }
 
 pub struct Config {
@@ -33,9 +35,16 @@ pub struct Config {
 }
 
 impl Config {
+    pub(crate) fn provider(&self) -> Option<&Provider> {
+        match &self.audience {
+            Audience::Team { provider, .. } => provider.as_ref(),
+            Audience::Personal { .. } => None,
+        }
+    }
+
     /// Refuses a team's server whose workspaces or key every user's jobs could read.
     fn check_privacy(&self) -> Result<()> {
-        let Audience::Team { workspaces } = &self.audience else { return Ok(()) };
+        let Audience::Team { workspaces, .. } = &self.audience else { return Ok(()) };
         let key = self.tls.as_ref().map(|(_, key)| key);
         for path in workspaces.iter().chain(key) {
             let resolved = resolve(&std::path::absolute(path).unwrap_or_default());
@@ -55,6 +64,7 @@ impl Config {
     pub(crate) fn check(&self) -> Result<Option<Url>> {
         let url = self.url.as_deref().map(Url::parse).transpose().doing("read --url")?;
         self.check_privacy()?;
+        self.provider().map_or(Ok(()), Provider::check)?;
         let listens_on_loopback = self.listen.ip().to_canonical().is_loopback();
         if !listens_on_loopback && self.tls.is_none() && !self.is_behind_proxy {
             return Err(Failure::new(format!(
@@ -79,15 +89,6 @@ impl Config {
             }
             _ => Ok(url),
         }
-    }
-}
-
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
     }
 }
 

@@ -1,13 +1,13 @@
 //! Keeps other sites out: checks Host and Origin, and tells browsers what the page may do.
 
 use crate::app::Shared;
-use crate::config::is_loopback;
 use crate::problem::Problem;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use byleave_core::Code;
+use byleave_protocol::http::is_loopback;
 use url::Url;
 
 const HEADERS: &[(&str, &str)] = &[

@@ -1,70 +1,27 @@
-//! One HTTP call's connection to the broker, with the rights of its token.
+//! One HTTP call's way to the broker, with the rights of its token.
 
 use crate::app::Shared;
 use crate::config::Audience;
+use crate::limits::{Admission, Caller};
 use crate::problem::{Problem, Reply};
+use crate::waiters::Interest;
 use axum::extract::FromRequestParts;
-use axum::http::header;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, header};
 use byleave_core::text::digest;
 use byleave_core::user::User;
-use byleave_core::{Code, Context, Failure, Result};
-use byleave_protocol::call::{Call, SignIn, SignInDevice, Whoami};
-use byleave_protocol::{Client, decode, encode, lost};
-use std::io::ErrorKind;
+use byleave_core::{Code, Failure, Result};
+use byleave_protocol::call::{Bearer, Call, Whoami};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixStream;
-use tokio::sync::OwnedSemaphorePermit;
-
-/// Above the longest wait that a call can ask for.
-const TIMEOUT: Duration = Duration::from_secs(90);
-
-/// A connection to the broker. Dropping it ends a wait in the broker.
-pub(crate) struct Connection {
-    stream: BufReader<UnixStream>,
-    _permit: OwnedSemaphorePermit,
-}
-
-impl Connection {
-    /// With the rights of the broker's own user.
-    pub async fn open(app: &Shared) -> Result<Self> {
-        let permit = app.limits.admit_connection()?;
-        let home = app.config.home.clone();
-        let client = tokio::task::spawn_blocking(move || Client::start(&home))
-            .await
-            .doing("reach the broker")?;
-        let stream = client.map_err(|failure| failure.code(Code::Unavailable))?.into_stream();
-        let stream = stream
-            .set_nonblocking(true)
-            .and_then(|()| UnixStream::from_std(stream))
-            .map_err(lost)?;
-        Ok(Self { stream: BufReader::new(stream), _permit: permit })
-    }
-
-    pub async fn call<C: Call>(&mut self, call: &C) -> Result<C::Reply> {
-        let (sent, mut line) = (encode(call)?, Vec::new());
-        let exchange = async {
-            self.stream.write_all(&sent).await?;
-            self.stream.read_until(b'\n', &mut line).await
-        };
-        tokio::time::timeout(TIMEOUT, exchange)
-            .await
-            .unwrap_or_else(|_| Err(ErrorKind::WouldBlock.into()))
-            .map_err(lost)?;
-        if !line.ends_with(b"\n") {
-            return Err(lost(ErrorKind::UnexpectedEof.into()));
-        }
-        decode::<C>(&line)
-    }
-}
+use tokio::time::Instant;
 
 pub(crate) struct Link {
     pub app: Shared,
     pub user: User,
-    connection: Connection,
-    _permit: OwnedSemaphorePermit,
+    /// `None` for the broker's own user.
+    bearer: Option<Bearer>,
+    admission: Admission,
 }
 
 impl Link {
@@ -73,56 +30,65 @@ impl Link {
         matches!(self.app.config.audience, Audience::Personal { .. })
     }
 
-    pub async fn call<C: Call>(&mut self, call: C) -> Reply<C::Reply> {
-        Ok(self.connection.call(&call).await?)
+    pub async fn call<C: Call>(&self, call: C) -> Reply<C::Reply> {
+        let _turn = self.admission.turn().await?;
+        Ok(self.app.broker.call(&call, self.bearer.clone()).await?)
     }
 
-    /// As [`Self::call`], for a call that waits, and would hold up a shutdown.
-    pub async fn wait<C: Call>(&mut self, call: C) -> Reply<C::Reply> {
-        let mut is_stopping = self.app.is_stopping.subscribe();
-        tokio::select! {
-            reply = self.call(call) => reply,
-            _ = is_stopping.wait_for(|is_stopping| *is_stopping) => {
-                Err(Problem::new(Code::Unavailable, "the server is stopping"))
+    /// Makes the call now and after each event of interest, until its reply will do or the time is up.
+    pub async fn call_until<C: Call + Clone>(
+        &self,
+        interest: Interest,
+        seconds: u32,
+        call: C,
+        will_do: impl Fn(&C::Reply) -> bool,
+    ) -> Reply<C::Reply> {
+        let deadline = Instant::now() + Duration::from_secs(seconds.into());
+        let mut waiter = self.app.waiters.add([interest]);
+        loop {
+            let reply = self.call(call.clone()).await?;
+            if will_do(&reply) || Instant::now() >= deadline {
+                return Ok(reply);
             }
+            self.app.wait(&mut waiter, deadline).await?;
         }
     }
 }
 
-async fn sign_in(app: &Shared, token: Option<&str>) -> Result<(Connection, User)> {
-    let refused = |why| Failure::refusal(why).code(Code::Unauthorized);
-    let token = token.ok_or_else(|| refused("the call has no `Authorization: Bearer` header"))?;
-    let mut connection = Connection::open(app).await?;
-    let user = match &app.config.audience {
+pub(crate) fn bearer_token(headers: &HeaderMap) -> Result<&str> {
+    let header =
+        headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
+    let token = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    token.map(|(_, token)| token.trim()).ok_or_else(|| {
+        Failure::refusal("the call has no `Authorization: Bearer` header").code(Code::Unauthorized)
+    })
+}
+
+async fn sign_in(app: &Shared, headers: &HeaderMap) -> Result<(Option<Bearer>, User)> {
+    let token = bearer_token(headers)?;
+    let bearer = match &app.config.audience {
         // The file is read each time, so that a new token counts at once. Comparing digests keeps the time uninformative.
         Audience::Personal { token_file, .. }
             if std::fs::read_to_string(token_file)
                 .is_ok_and(|own| !token.is_empty() && digest(own.trim()) == digest(token)) =>
         {
-            connection.call(&Whoami {}).await
+            None
         }
-        Audience::Personal { .. } => connection.call(&SignInDevice { token: token.into() }).await,
-        Audience::Team { .. } => connection.call(&SignIn { token: token.into() }).await,
-    }?;
-    Ok((connection, user))
+        Audience::Personal { .. } => Some(Bearer::OwnDevice(token.into())),
+        Audience::Team { .. } => Some(Bearer::User(token.into())),
+    };
+    let user = app.broker.call(&Whoami {}, bearer.clone()).await?;
+    Ok((bearer, user))
 }
 
 impl FromRequestParts<Shared> for Link {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Reply<Self> {
-        let header = parts
-            .headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token = header
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| token.trim());
-        let signed_in = sign_in(app, token).await;
-        let permit = app
-            .limits
-            .admit(signed_in.as_ref().ok().map(|(_, user)| (user.name.clone(), user.role)))?;
-        let (connection, user) = signed_in?;
-        Ok(Self { app: Arc::clone(app), user, connection, _permit: permit })
+        let signed_in = sign_in(app, &parts.headers).await;
+        let known = signed_in.as_ref().map(|(_, user)| Caller::User(user.name.clone(), user.role));
+        let admission = app.limits.admit(known.unwrap_or(Caller::Unknown))?;
+        let (bearer, user) = signed_in?;
+        Ok(Self { app: Arc::clone(app), user, bearer, admission })
     }
 }

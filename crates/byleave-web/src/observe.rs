@@ -2,7 +2,7 @@
 
 use crate::app::Shared;
 use crate::config::Audience;
-use crate::link::{Connection, Link};
+use crate::link::Link;
 use crate::problem::{Problem, Reply};
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::header;
@@ -42,7 +42,10 @@ pub(crate) async fn record(State(app): State<Shared>, request: Request, next: Ne
     let response = next.run(request).await;
     let status = response.status().as_u16();
     let seconds = started.elapsed().as_secs_f64();
-    tracing::info!(method, route, status, seconds, "call");
+    // A thousand machines would fill the log with a line a second each.
+    if !route.starts_with("/machine/") || !response.status().is_success() {
+        tracing::info!(method, route, status, seconds, "call");
+    }
     let mut labels = vec![("method", method.into()), ("route", route)];
     app.metrics.seconds.get_or_create(&labels).observe(seconds);
     labels.push(("status", status.to_string()));
@@ -52,9 +55,7 @@ pub(crate) async fn record(State(app): State<Shared>, request: Request, next: Ne
 
 /// Whether the broker and its database answer. It needs no token, so it does not say why not.
 pub(crate) async fn health(State(app): State<Shared>) -> Reply<&'static str> {
-    let reached =
-        async { Connection::open(&app).await?.call(&Events { after: None, seconds: 0 }).await };
-    reached.await.map(|_| "ok\n").map_err(|failure| {
+    app.call_as_server(Events { after: None }).await.map(|_| "ok\n").map_err(|failure| {
         tracing::error!(cause = failure.cause, "unhealthy");
         Problem::new(Code::Unavailable, "the broker or its database does not answer")
     })
@@ -67,7 +68,7 @@ pub(crate) async fn metrics(Link { app, user, .. }: Link) -> Reply<impl IntoResp
             "metrics count all owners' work, so they take an admin's token",
         ));
     }
-    let counts = Connection::open(&app).await?.call(&Census {}).await?;
+    let counts = app.call_as_server(Census {}).await?;
     let mut registry = Registry::with_prefix("byleave");
     registry.register("http_calls", "Calls to this instance", app.metrics.calls.clone());
     registry.register("http_seconds", "Time until the reply begins", app.metrics.seconds.clone());

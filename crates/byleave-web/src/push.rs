@@ -1,4 +1,4 @@
-//! Follows the broker's events, which keeps it running, and tells phones of new requests: a link, and no content.
+//! Tells phones of new requests: a link, and no content.
 
 use crate::app::Shared;
 use crate::config::Audience;
@@ -8,112 +8,73 @@ use byleave_core::page::Query;
 use byleave_core::request::RequestState;
 use byleave_core::{Context, Result};
 use byleave_protocol::Client;
-use byleave_protocol::call::{Events, ListRequests, Push, Serve, Users};
-use std::sync::Arc;
+use byleave_protocol::call::{ListRequests, Push};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 /// In a flood, more would tell nobody anything.
 const MAX_QUEUED: usize = 100;
 
-/// Fails if the broker cannot start.
-pub(crate) fn start(app: &Shared) -> Result<()> {
-    let (mut client, app) = (connect(app), Arc::clone(app));
-    let mut after =
-        client.as_ref().map_err(Clone::clone)?.call(&Events { after: None, seconds: 0 })?.last;
-    let (queue, queued) = sync_channel::<(PushTarget, String)>(MAX_QUEUED);
-    let agent = ureq::Agent::config_builder()
-        .timeout_global(Some(Duration::from_secs(10)))
-        .max_redirects(0)
-        .build()
-        .into();
-    let send = move || {
-        for (target, link) in queued {
-            target.send(&agent, &link);
-        }
-    };
-    let follow = move || loop {
-        if let Err(failure) = client.and_then(|client| follow(&app, &client, &mut after, &queue)) {
-            tracing::warn!(cause = failure.cause, "reconnecting to the broker");
-        }
-        std::thread::sleep(Duration::from_millis(500));
-        client = connect(&app);
-    };
-    std::thread::Builder::new()
-        .spawn(send)
-        .and_then(|_| std::thread::Builder::new().spawn(follow))
-        .map(drop)
-        .doing("start a thread")
-}
+pub(crate) struct Pusher(SyncSender<(PushTarget, String)>);
 
-fn connect(app: &Shared) -> Result<Client> {
-    let client = Client::start(&app.config.home)?;
-    if matches!(app.config.audience, Audience::Team { .. }) {
-        client.call(&Serve {})?;
+impl Pusher {
+    pub fn start() -> Result<Self> {
+        let (queue, queued) = sync_channel::<(PushTarget, String)>(MAX_QUEUED);
+        let agent = ureq::Agent::config_builder()
+            .timeout_global(Some(Duration::from_secs(10)))
+            .max_redirects(0)
+            .build()
+            .into();
+        let send = move || {
+            for (target, link) in queued {
+                target.send(&agent, &link);
+            }
+        };
+        std::thread::Builder::new().spawn(send).map(|_| Self(queue)).doing("start a thread")
     }
-    Ok(client)
-}
 
-/// A request that is raised, or those that wait in a session that is given to a user.
-fn to_push(client: &Client, event: &Event) -> Result<Vec<Push>> {
-    Ok(match (event.topic, event.state.as_str()) {
-        (Topic::Request, state) if state == RequestState::Waiting.name() => {
-            vec![Push { request: event.id.clone().into(), only_to: None }]
+    /// Pushes a request that is raised, or those that wait in a session that is given to a user.
+    pub fn tell_of(&self, app: &Shared, client: &Client, event: &Event) -> Result<()> {
+        match (event.topic, event.state.as_str()) {
+            (Topic::Request, state) if state == RequestState::Waiting.name() => {
+                self.push(app, client, &event.id, None)
+            }
+            (Topic::User, "given") => {
+                let query = Query {
+                    session: Some(event.session.clone()),
+                    ..Query::open(MAX_QUEUED as u32)
+                };
+                let mut waiting = client.call(&ListRequests { query })?.into_iter();
+                waiting
+                    .try_for_each(|(_, it)| self.push(app, client, &it.id, Some(event.id.clone())))
+            }
+            _ => Ok(()),
         }
-        (Topic::User, "given") => {
-            let query =
-                Query { session: Some(event.session.clone()), ..Query::open(MAX_QUEUED as u32) };
-            let waiting = client.call(&ListRequests { query })?.into_iter();
-            waiting
-                .map(|(_, it)| Push { request: it.id, only_to: Some(event.id.clone()) })
-                .collect()
-        }
-        _ => Vec::new(),
-    })
-}
+    }
 
-fn follow(
-    app: &Shared,
-    client: &Client,
-    after: &mut u64,
-    queue: &SyncSender<(PushTarget, String)>,
-) -> Result<()> {
-    let is_team = matches!(app.config.audience, Audience::Team { .. });
-    loop {
-        let batch = client.call(&Events { after: Some(*after), seconds: 100 })?;
-        let mut raised = Vec::new();
-        for (_, event) in &batch.events {
-            raised.extend(to_push(client, event)?);
+    fn push(
+        &self,
+        app: &Shared,
+        client: &Client,
+        request: &str,
+        only_to: Option<String>,
+    ) -> Result<()> {
+        let is_team = matches!(app.config.audience, Audience::Team { .. });
+        // Those of the whole server were told when the request was raised.
+        let everyones = if only_to.is_none() { &app.config.push[..] } else { &[] };
+        if everyones.is_empty() && !is_team {
+            return Ok(());
         }
-        // An instance with nobody to tell must not take the request from one that has.
-        let has_targets = !raised.is_empty()
-            && (!app.config.push.is_empty()
-                || (is_team && client.call(&Users {})?.0.iter().any(|user| user.push.is_some())));
-        if !has_targets {
-            *after = batch.last;
-            continue;
-        }
-        for push in raised {
-            let Some(own) = client.call(&push)? else {
-                continue;
-            };
-            let own = own
-                .iter()
-                .filter_map(|target| target.parse().ok())
-                .filter(|target| is_team && !app.config.push.contains(target));
-            // Those of the whole server were told when the request was raised.
-            let everyones = app.config.push.iter().filter(|_| push.only_to.is_none()).cloned();
-            for target in own.chain(everyones) {
-                if queue
-                    .try_send((target, format!("{}#request={}", app.url, push.request)))
-                    .is_err()
-                {
-                    tracing::warn!(
-                        "a push was dropped, because {MAX_QUEUED} are waiting to be sent"
-                    );
-                }
+        let push =
+            Push { request: request.into(), only_to, has_own_targets: !everyones.is_empty() };
+        let Some(users) = client.call(&push)? else { return Ok(()) };
+        let users = users.iter().filter_map(|target| target.parse().ok());
+        let users = users.filter(|target| is_team && !app.config.push.contains(target));
+        for target in users.chain(everyones.iter().cloned()) {
+            if self.0.try_send((target, format!("{}#request={request}", app.url))).is_err() {
+                tracing::warn!("a push was dropped, because {MAX_QUEUED} are waiting to be sent");
             }
         }
-        *after = batch.last;
+        Ok(())
     }
 }

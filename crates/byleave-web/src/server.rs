@@ -1,10 +1,11 @@
 //! Listens, and stops when it is told to.
 
 use crate::app::{App, Shared};
+use crate::broker::Broker;
 use crate::config::Config;
 use crate::limits::CallLimits;
 use crate::metrics::Metrics;
-use crate::{api, guard, observe, problem, push, tray};
+use crate::{api, follower, guard, machines, observe, problem, tray};
 use axum::routing::get;
 use axum::{Router, middleware};
 use axum_server::tls_rustls::RustlsConfig;
@@ -38,14 +39,18 @@ pub fn serve(config: Config, announce: impl FnOnce(&str)) -> Result<()> {
     let _ = rustls::crypto::ring::default_provider().install_default();
     observe::start_logging(&config.audience);
     let app = Arc::new(App {
-        limits: CallLimits::new(config.rate),
+        limits: CallLimits::new(config.rate, byleave_host::file::allow_most_descriptors()),
+        broker: Broker::new(config.home.clone()),
+        waiters: Default::default(),
+        machines: Default::default(),
+        discovered: Default::default(),
         config,
         url,
         user_home: user_home()?,
         metrics: Metrics::default(),
         is_stopping: tokio::sync::watch::Sender::new(false),
     });
-    push::start(&app)?;
+    follower::start(&app)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .build()
@@ -58,6 +63,7 @@ pub fn serve(config: Config, announce: impl FnOnce(&str)) -> Result<()> {
 async fn run(app: Shared, listener: TcpListener, announce: impl FnOnce(&str)) -> Result<()> {
     let router = Router::new()
         .merge(api::router())
+        .merge(machines::router())
         .merge(tray::router())
         .route("/metrics", get(observe::metrics))
         .route("/healthz", get(observe::health))

@@ -23,8 +23,9 @@ const FILES: &[(&str, &str, &str)] = embedded! {
         "details.js", "devices.js", "dialog.js", "dom.js", "events.js", "exhibit.js", "fields.js", "frame.js",
         "guard.js", "help.js", "highlight.js", "history.js", "inbox.js", "jobs.js", "list.js", "listing.js",
         "main.js", "message.js", "mode.js", "notice.js", "outcome.js", "output.js", "pace.js", "pager.js", "parts.js",
-        "ports.js", "prompt.js", "reports.js", "rows.js", "rules.js", "scope.js", "seal.js", "sessions.js",
-        "sheet.js", "story.js", "text.js", "token.js", "typing.js", "words.js",
+        "ports.js", "prompt.js", "provider.js", "reports.js", "rows.js", "rules.js", "scope.js", "seal.js", "sessions.js",
+        "sheet.js", "story.js",
+        "team.js", "terminal.js", "text.js", "token.js", "typing.js", "words.js",
     ],
 };
 

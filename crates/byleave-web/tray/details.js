@@ -34,13 +34,14 @@ export function lacksAnswer({ outcome }) {
 }
 
 /**
- * Who or what decided. Each rule is a link.
+ * Who or what decided. Each rule is a link, unless it is a machine's.
  * @param {Activity} activity
  */
-export function drawDecider({ by, rules }) {
+export function drawDecider({ by, rules, machine }) {
   const parts = by.split(", ").map((name) => {
     const rule = rules.find(({ origin }) => origin === name);
-    return rule ? link({ rule: rule.id }, baseName(name)) : name;
+    if (!rule) return name;
+    return machine ? baseName(name) : link({ rule: rule.id }, baseName(name));
   });
   return el("span", {}, ...parts.flatMap((part, index) => [index > 0 && ", ", part]));
 }
@@ -83,9 +84,13 @@ export function drawWhole(which, summary, me) {
  */
 export function drawDetails(details, me) {
   const { content, summary, reason, intent, confinement, rules, entries, request, job, session } = details;
-  const ruleTexts = rules.filter(({ text }) => text).map(({ id, text }) => el("div", {}, link({ rule: id }, el("code", {}, text))));
+  // A machine's rules and jobs have no page here, and an auditor sees no other page.
+  const isLinked = !details.machine && me.role !== "auditor";
+  const drawRule = (/** @type {string} */ id, /** @type {HTMLElement} */ code) => el("div", {}, isLinked ? link({ rule: id }, code) : code);
+  const ruleTexts = rules.filter(({ text }) => text).map(({ id, text }) => drawRule(id, el("code", {}, text)));
+  const seal = entries.find((entry) => entry.seal)?.seal;
   const steps = entries.slice(0, SHOWN_ENTRIES).map(({ at, event, outcome, by }) => meta(moment(at), `${event}: ${outcome}`, by));
-  const related = [request && link({ request }, `request ${request}`), job && link({ job }, `job ${job}`)];
+  const related = isLinked ? [request && link({ request }, `request ${request}`), job && link({ job }, `job ${job}`)] : [];
   return [
     content.length > 0 ? drawContent(content) : summary && drawSummary(summary),
     facts([
@@ -95,7 +100,8 @@ export function drawDetails(details, me) {
       ["Because", reason && prose(reason)],
       ["Place", confinement && (confinement === "host" ? "ON THE HOST, with your rights" : "in the sandbox")],
       ["Agent says", intent && `“${intent}”`],
-      ["Session", session && meta(...whose(details, { isLinked: true }))],
+      ["Session", session && meta(...whose(details, { isLinked }))],
+      ["Seal", seal && el("code", {}, seal)],
       ["Steps", el("div", {}, ...steps)],
       ["See also", related.some(Boolean) && meta(...related)],
     ]),

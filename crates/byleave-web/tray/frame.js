@@ -11,6 +11,7 @@ import { Inbox } from "./inbox.js";
 import { Jobs } from "./jobs.js";
 import { rules } from "./rules.js";
 import { sessions } from "./sessions.js";
+import { team } from "./team.js";
 import { baseName } from "./text.js";
 import { hasSecretInAddress } from "./token.js";
 import { PAUSE_MS, Typing } from "./typing.js";
@@ -38,7 +39,12 @@ export function start(me) {
   const typing = new Typing({ hold: () => inbox.hold(PAUSE_MS), showsEnded: () => tab === "inbox" && inbox.showsEnded });
   const [jobs, paired] = [new Jobs(me), devices()];
   /** @type {Map<string, View>} */
-  const views = new Map(Object.entries({ inbox, sessions: sessions(me), jobs, rules: rules(me), history: historyView(me) }));
+  const views = new Map(Object.entries({ inbox, sessions: sessions(me), jobs, rules: rules(me), history: historyView(me), team: team(me) }));
+  const lacking = me.role === "auditor" ? ["inbox", "sessions", "jobs", "rules"] : me.is_team ? [] : ["team"];
+  for (const name of lacking) {
+    views.delete(name);
+    byId("tabs").querySelector(`[href="#${name}"]`)?.remove();
+  }
 
   /** So that a reload comes back to the same request, and never to another in its place. */
   function address() {
@@ -57,7 +63,7 @@ export function start(me) {
     const request = fragment.get("request");
     // `#job=ID` is under the tab `#jobs`.
     const named = [...fragment.keys()].flatMap((name) => [name, `${name}s`]);
-    const wanted = named.find((name) => views.has(name)) ?? "inbox";
+    const wanted = named.find((name) => views.has(name)) ?? (views.has("inbox") ? "inbox" : "history");
     for (const dialog of document.querySelectorAll("dialog")) dialog.close();
     if (wanted !== tab) {
       tab = wanted;

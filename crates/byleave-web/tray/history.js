@@ -36,8 +36,13 @@ function offer(element, choices, chosen) {
  */
 export function history(me) {
   const time = (/** @type {string} */ label) => el("input", { type: "text", class: "time", "aria-label": label, placeholder: label, list: "times" });
+  const text = (/** @type {string} */ label) => el("input", { type: "text", class: "time", "aria-label": label, placeholder: label });
+  const whoseChoices = /** @type {[string, string][]} */ ([["", "My history"], ["true", "Everyone's"]]);
   const fields = {
     search: el("input", { type: "search", "aria-label": "Search the history", placeholder: "Search commands, paths, hosts and prompts", "aria-keyshortcuts": "/" }),
+    ...(me.role === "admin" && me.is_team && { everyone: select("Whose", whoseChoices) }),
+    ...(me.is_team && (me.role === "admin" || me.role === "auditor") && { person: text("Person") }),
+    ...(me.is_team && { machine: text("Machine") }),
     project: select("Project", [["", "Any project"]]),
     agent: select("Agent", [["", "Any agent"]]),
     session: select("Session", [["", "Any session"]]),
@@ -58,6 +63,8 @@ export function history(me) {
     controls,
     empty: () => (clear.hidden ? el("span", {}, "Nothing has happened yet. ", firstStep()) : "Nothing in the history is like that."),
     draw: (activity) => drawActivity(activity, me, { namesSession: true }),
+    // Replacing the choices would close a menu that is open.
+    drawn: () => me.is_team && !document.activeElement?.matches("select") && offerAll((name) => fields[name].value),
   });
 
   function search() {
@@ -74,8 +81,10 @@ export function history(me) {
 
   /** @param {(name: "project" | "agent" | "session") => string} chosen */
   function offerAll(chosen) {
-    offer(fields.project, sessions.map(({ project }) => [project, baseName(project)]), chosen("project"));
-    offer(fields.agent, sessions.map(({ agent }) => [agent, agent]), chosen("agent"));
+    // A machine's sessions are not on the server, so its rows have to tell.
+    const all = [...sessions, ...list.items.filter(({ machine }) => machine)];
+    offer(fields.project, all.flatMap(({ project }) => (project ? [[project, baseName(project)]] : [])), chosen("project"));
+    offer(fields.agent, all.flatMap(({ agent }) => (agent ? [[agent, agent]] : [])), chosen("agent"));
     offer(fields.session, sessions.map(({ id, title }) => [id, shorten(title, 50)]), chosen("session"));
   }
 

@@ -97,9 +97,8 @@ export class Inbox {
     const isAnything = topic === "reset" || topic === "user";
     if (topic !== "request" && topic !== "claim" && !isAnything) return;
     if (topic !== "claim") this.#waiting.refresh();
-    if (state === "waiting") return;
-    this.#settled.refresh();
     if (isAnything || id === this.#id) this.#check();
+    if (state !== "waiting") this.#settled.refresh();
   }
 
   /** Only the server can say whether an answer that got no reply has counted. */
@@ -235,7 +234,9 @@ export class Inbox {
   #showEmpty() {
     this.#pane.style.minHeight = "";
     const review = link({ sessions: "" }, "See what your agents did");
-    const steps = ["When an agent needs your leave, its request appears here. ", firstStep(), " ", review, "."];
+    const join = el("span", {}, "To see your own machine's here, run ", el("code", {}, `byleave join ${location.origin}`), " on it.");
+    const next = this.#me.is_team ? [join] : [firstStep(), " ", review, "."];
+    const steps = ["When an agent needs your leave, its request appears here. ", ...next];
     this.#put(undefined, blank("Nothing waits for you", ...steps));
   }
 
@@ -253,6 +254,8 @@ export class Inbox {
       this.#show(request, GUARD_MS);
     } else if (request.state !== "waiting" && (this.#prompt || request.claim !== this.#shown.claim)) {
       this.#showEnded(request);
+    } else {
+      this.#prompt?.follow(request);
     }
   }
 

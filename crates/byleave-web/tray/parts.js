@@ -8,7 +8,7 @@ import { baseName, shorten } from "./text.js";
 
 const MAX_TITLE = 48;
 const GOOD = /^(allow|allowed|succeeded)\b/;
-const BAD = /^(deny|denied|rejected|refused|failed|lost|not run|full-access)\b/;
+const BAD = /^(deny|denied|rejected|refused|failed|lost|not run|full-access|revoked)\b/;
 const BUSY = /^(queued|running|cancelling|working)$/;
 
 /** @param {string} state A state, an outcome or a mode. */
@@ -53,17 +53,18 @@ export function remarks({ provenance, agent_confinement, owner, approvers }, me)
 }
 
 /**
- * The project, the agent, the session and the subagent, for `meta`.
+ * The machine, the project, the agent, the session and the subagent, for `meta`. A machine's session has no page here.
  * @param {Whose} item
  * @param {{isLinked: boolean}} options A button cannot have a link in it.
  */
-export function whose({ project, agent, session, session_title, subagent }, { isLinked }) {
+export function whose({ project, agent, session, session_title, subagent, machine }, { isLinked }) {
   const title = session && el("span", { title: session_title ?? "" }, shortTitle(session_title || `session ${session}`));
   return [
+    machine && `${machine.person} on ${machine.name}`,
     project && el("b", { title: project }, shorten(baseName(project), 40)),
     agent,
     subagent && `subagent ${subagent}`,
-    session && isLinked ? link({ session }, title) : title,
+    session && isLinked && !machine ? link({ session }, title) : title,
   ];
 }
 

@@ -14,6 +14,7 @@ import { askScope } from "./scope.js";
 import { verify } from "./seal.js";
 import { sheet } from "./sheet.js";
 import { sentence, shorten } from "./text.js";
+import { groupNames } from "./words.js";
 
 /** @import { Sheet } from "./sheet.js" */
 /** @import { Answer, Me, Request, Session } from "./types.js" */
@@ -40,6 +41,10 @@ export class Prompt {
   /** Whether that dialog gives an answer. The full view and the mode's are of use after the request has ended too. */
   #dialogAnswers = false;
   #isClosed = false;
+  /** Whether the request is the user's own. Without its terms, it has to be taken to be. */
+  #isOwn = true;
+  /** An answer is on its way to the request's machine. */
+  #isRelayed = false;
   #guard = new Guard(() => this.#enable());
   #heading = el("h2", { id: "prompt-title", tabindex: "-1" });
   #place = el("div");
@@ -47,6 +52,7 @@ export class Prompt {
   #tools = el("div", { class: "tools" });
   #body = el("div", { class: "body" });
   #problem = el("p", { class: "alert", role: "alert" });
+  #relay = el("p", { class: "alert mild", role: "status" });
   #status = el("p", { class: "seal", role: "status" });
   #choices = CHOICES.map((label, index) => {
     const attributes = { class: index < 2 ? "allow" : "reject", "aria-keyshortcuts": `${index + 1}`, disabled: true };
@@ -75,18 +81,28 @@ export class Prompt {
         {},
         me.role === "agent" && el("p", { class: "alert mild" }, "You are signed in with an agent's token, which cannot answer requests."),
         this.#problem,
+        this.#relay,
         el("div", { class: "choices", role: "group", "aria-label": "Answer" }, ...this.#choices),
         this.#status,
       ),
     );
     fill(this.#heading, request.title);
     this.#drawAbout();
+    this.follow(request);
     this.#load();
   }
 
   /** @param {number} [ms] */
   hold(ms) {
     this.#guard.hold(ms);
+  }
+
+  /** @param {Request} request As it is now, while it still waits. */
+  follow({ machine, answered_by, message }) {
+    this.#isRelayed = machine !== null && answered_by !== null;
+    const onItsWay = `The answer of ${answered_by} is on its way to ${machine?.name}, which is not in reach. It counts when it arrives, unless the request has ended there.`;
+    fill(this.#relay, this.#isRelayed ? onItsWay : machine && message);
+    this.#enable();
   }
 
   /** The server answers again, so what was said about its silence no longer holds. */
@@ -139,15 +155,20 @@ export class Prompt {
         send(`${path}/terms`).then((reply) => reply.arrayBuffer()),
         call(path),
         // Only the mode's control needs this. It is awaited because it would move the choices if it came later.
-        call(at("sessions", this.request.session)).catch(() => null),
+        this.request.machine ? null : call(at("sessions", this.request.session)).catch(() => null),
       ]);
     } catch (error) {
       if (isProblem(error, "settled")) this.#listener.doubted();
+      if (isProblem(error, "forbidden")) return this.#refuse(explain(error), this.request.title);
       return this.#refuse(`Its content could not be loaded. ${explain(error)}`);
     }
     try {
       const { terms, seal } = await verify(bytes, [this.request, fresh]);
       const drawn = sheet(terms, this.request.reasons);
+      const { second_person, machine } = this.request;
+      this.#isOwn = (machine?.person ?? terms.owner) === this.#me.name;
+      if (!this.#isOwn && second_person.length > 0) drawn.facts.unshift(["Asked by", machine ? `${machine.person}, on ${machine.name}` : terms.owner]);
+      if (second_person.length > 0) drawn.facts.unshift(["Needs", `the answer of someone else in ${groupNames(second_person)}`]);
       fill(this.#body, ...drawSheet(drawn, () => this.#showAll()));
       fill(this.#heading, drawn.title);
       fill(this.#place, drawPlace(drawn.confinement));
@@ -161,8 +182,8 @@ export class Prompt {
   }
 
   /** @param {string} why */
-  #refuse(why) {
-    fill(this.#heading, "Unverified request");
+  #refuse(why, heading = "Unverified request") {
+    fill(this.#heading, heading);
     fill(
       this.#body,
       el(
@@ -188,17 +209,22 @@ export class Prompt {
   }
 
   #enable() {
-    const canAnswer = this.#me.role !== "agent" && this.#guard.isArmed && !this.isSending;
-    const canAllow = this.#verified !== null;
-    const applies = [canAllow, canAllow && this.request.scope.length > 0, true, true, true];
+    const { second_person, machine, scope } = this.request;
+    const canAnswer = this.#me.role !== "agent" && this.#guard.isArmed && !this.isSending && !this.#isRelayed;
+    const needsAnother = second_person.some((group) => this.#isOwn || !this.#me.groups.includes(group));
+    const canAllow = this.#verified !== null && !needsAnother;
+    const applies = [canAllow, canAllow && scope.length > 0, true, true, true];
     this.#choices.forEach((choice, index) => {
       const isDisabled = !canAnswer || !applies[index];
       if (isDisabled && choice === document.activeElement) this.#heading.focus({ preventScroll: true });
       choice.disabled = isDisabled;
     });
     const sealed = this.#verified && `Seal ${this.#verified.seal.slice(0, 12)} checked in this browser.`;
-    const onlyOnce = this.request.scope.length === 0 ? " No narrow rule covers this, so it can be allowed only once." : "";
-    const status = this.isSending ? "Waiting for the server to confirm…" : sealed ? sealed + onlyOnce : "";
+    let remark = "";
+    if (needsAnother) remark = " Someone else has to allow this. You can reject it.";
+    else if (machine) remark = " From here it can be allowed only once.";
+    else if (scope.length === 0) remark = " No narrow rule covers this, so it can be allowed only once.";
+    const status = this.isSending ? "Waiting for the server to confirm…" : sealed ? sealed + remark : "";
     if (this.#status.textContent !== status) fill(this.#status, status);
   }
 
@@ -238,6 +264,7 @@ export class Prompt {
     try {
       /** @type {Request} */
       const settled = await call(`${at("requests", this.request.id)}/answer`, "POST", answer);
+      if (settled.machine && settled.state === "waiting") return this.follow(settled);
       if (settled.state !== (answer.decision === "allow" ? "allowed" : "rejected")) throw new Error("not confirmed");
       this.#listener.answered(settled, answer);
     } finally {

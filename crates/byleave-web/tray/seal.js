@@ -21,7 +21,8 @@ export async function verify(bytes, copies) {
   const { session, action } = terms;
   /** @type {[keyof Request, unknown][]} */
   const sealed = [
-    ["session", session],
+    // A server puts the machine's id before each of its own.
+    ["session", copies[0].machine ? `${copies[0].machine.id}-${session}` : session],
     ["effects", action.effects],
     ["confinement", confinement(action)],
     ["summary", summary(action)],

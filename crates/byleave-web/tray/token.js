@@ -23,12 +23,12 @@ export function keep(secret, onDevice) {
 }
 
 export function hasSecretInAddress() {
-  return /[#&](token|pair)=/.test(location.hash);
+  return /[#&](token|pair|terminal)=/.test(location.hash);
 }
 
 /**
  * Takes a secret out of the address bar, where it would be bookmarked and shared.
- * @param {"token" | "pair"} name
+ * @param {"token" | "pair" | "terminal" | "name"} name
  */
 export function takeFromAddress(name) {
   const fragment = new URLSearchParams(location.hash.slice(1));

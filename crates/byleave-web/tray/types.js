@@ -7,7 +7,9 @@
  * @typedef {object} Me
  * @property {string} name
  * @property {string} person
- * @property {"agent" | "approver" | "admin"} role
+ * @property {"agent" | "approver" | "admin" | "auditor"} role
+ * @property {string[]} groups
+ * @property {boolean} is_team
  * @property {boolean} can_open_ports
  * @property {boolean} can_undo
  */
@@ -20,6 +22,30 @@
  * @property {string | null} session
  * @property {string | null} session_title
  * @property {string | null} subagent
+ * @property {Origin | null} [machine]
+ */
+
+/** @typedef {{id: string, name: string, person: string}} Origin The joined machine that something comes from. */
+/**
+ * @typedef {Origin & MachineFields} Machine
+ * @typedef {object} MachineFields
+ * @property {"joined" | "left" | "revoked"} state
+ * @property {string} version
+ * @property {number | null} policy_version
+ * @property {string | null} policy_problem
+ * @property {string} last_contact_at
+ * @property {string[]} breaks
+ */
+/**
+ * @typedef {object} Policy
+ * @property {string | null} name
+ * @property {number} version
+ * @property {string} expires_at
+ * @property {"keep" | "ask" | "stop"} when_expired
+ * @property {string} published_by
+ * @property {string} published_at
+ * @property {string} key
+ * @property {string} text
  */
 
 /**
@@ -65,10 +91,12 @@
  * @property {boolean} [described]
  */
 
-/** @typedef {{session: string, mode: string, provenance: Provenance, action: Action}} Terms */
+/** @typedef {{owner: string, session: string, mode: string, provenance: Provenance, action: Action}} Terms */
 
 /**
  * @typedef {object} Request
+ * @property {Origin | null} machine
+ * @property {string[]} second_person
  * @property {string} id
  * @property {string} session
  * @property {string} session_title
@@ -136,12 +164,13 @@
 
 /** @typedef {Whose & {id: string, scope: Scope, for: string, created_at: string}} Rule */
 /** @typedef {{id: string, project: string, scope: Scope[], prompts_saved: number, example: string}} Suggestion */
-/** @typedef {{at: string, event: string, outcome: string, by: string}} Entry */
+/** @typedef {{at: string, event: string, outcome: string, by: string, seal: string | null}} Entry */
 /** @typedef {{id: string, name: string, created_at: string}} Device */
 
 /**
  * @typedef {Whose & ActivityFields} Activity One row of history.
  * @typedef {object} ActivityFields
+ * @property {string | null} person
  * @property {number} number
  * @property {string} at
  * @property {string | null} workspace

@@ -54,6 +54,11 @@ export function claimReport({ claim, claim_reason }) {
   return null;
 }
 
+/** @param {string[]} groups Completes "someone else in …". */
+export function groupNames(groups) {
+  return `the ${groups.length === 1 ? "group" : "groups"} ${groups.join(" and ")}`;
+}
+
 /** @param {Provenance} flags */
 export function provenance({ external, secret }) {
   const seen = [external && "seen external content", secret && "read a secret"].filter(Boolean);

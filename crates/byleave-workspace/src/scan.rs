@@ -109,7 +109,7 @@ impl Scanner {
         self.hard_linked.len() > before
     }
 
-    fn scan_changes(&mut self, tree: &mut Tree, known: &KnownSecrets) -> Result<WorkspaceScan> {
+    pub fn scan_changes(&mut self, tree: &mut Tree, known: &KnownSecrets) -> Result<WorkspaceScan> {
         self.candidates.update(tree, &self.guard, known)?;
         let (mut scan, mut unreadable) = (WorkspaceScan::default(), Unreadable::default());
         let host_sockets = LazyCell::new(bound_sockets::file_names);

@@ -74,12 +74,31 @@ impl Workspaces {
         lists: &PathLists,
         git_variables: &GitVariables,
     ) -> Result<WorkspaceScan> {
+        self.with_scanner(root, home, lists, |scanner, tree| {
+            scanner.scan(tree, &self.known_secrets, git_variables)
+        })
+    }
+
+    /// The secrets in a workspace. This leaves git's configuration aside, so it needs none of the user's variables.
+    pub fn hidden_files(&self, root: &Path, home: &Path, lists: &PathLists) -> Result<Vec<OsText>> {
+        self.with_scanner(root, home, lists, |scanner, tree| {
+            scanner.scan_changes(tree, &self.known_secrets).map(|scan| scan.hidden)
+        })
+    }
+
+    fn with_scanner<T>(
+        &self,
+        root: &Path,
+        home: &Path,
+        lists: &PathLists,
+        scan: impl FnOnce(&mut Scanner, &mut Tree) -> T,
+    ) -> T {
         self.with(root, |Workspace { tree, scanners, .. }| {
             let mut scanner = match scanners.iter().position(|kept| kept.is_for(home, lists)) {
                 Some(index) => scanners.remove(index),
                 None => Scanner::new(tree, root, home, lists),
             };
-            let scan = scanner.scan(tree, &self.known_secrets, git_variables);
+            let scan = scan(&mut scanner, tree);
             if scanners.len() >= MAX_SCANNERS {
                 scanners.remove(0);
             }

@@ -2,8 +2,8 @@
 
 use crate::commands::{
     answer, broker, check, claim, demo, describe, devices, doctor, exec, forward, init, install,
-    jobs, log, mode, pending, protocols, review, rules, run, sessions, show, status, submit, undo,
-    users, web,
+    jobs, join, log, mode, pending, protocols, review, rules, run, sessions, show, status, submit,
+    team, undo, users, web,
 };
 use byleave_agents::agent::Agent;
 use byleave_agents::agents;
@@ -103,12 +103,18 @@ pub enum Command {
     Forward(forward::Forward),
     /// Tell what the agents did: each session's turns, with what deserves a look
     Review(review::Review),
-    /// Search the history
+    /// Search the history, or check that nobody has changed it
     Log(log::Log),
     /// Serve your inbox to a browser
     Web(web::Web),
     /// List the devices that are paired with your tray, pair one, or revoke one
     Devices(devices::Devices),
+    /// Join this machine to a team's server, which gets its requests and history, and gives it the team's policy
+    Join(join::Join),
+    /// Leave the team's server
+    Leave(join::Leave),
+    /// Publish a team's policy, see its machines, and read everyone's history
+    Team(team::Team),
     /// Serve the tray and the HTTP API to a team
     Serve(web::Serve),
     /// Manage a server's users
@@ -205,7 +211,10 @@ pub fn run(cli: Cli) -> Result<u8> {
         Some(Command::Status(status)) => status.run(&home),
         Some(Command::Review(review)) => review.run(&home),
         Some(Command::Devices(devices)) => devices.run(&home),
-        Some(Command::Log(log)) => log.run(&home),
+        Some(Command::Log(log)) => return log.run(&home),
+        Some(Command::Join(join)) => join.run(&home),
+        Some(Command::Leave(leave)) => leave.run(&home),
+        Some(Command::Team(team)) => team.run(&home),
         Some(Command::Install(install)) => install.run(home),
         Some(Command::Uninstall { agent }) => install::uninstall(&home, agent),
         Some(Command::Broker(broker)) => broker.run(home),

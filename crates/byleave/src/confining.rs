@@ -27,10 +27,16 @@ impl ConfinementFlag {
         settings: Settings,
     ) -> Result<Option<Confining>> {
         let mode = options.mode.unwrap_or(settings.mode);
+        settings.locks.check_options(options)?;
         if self.unconfined || settings.agent.is_unconfined || mode == Mode::FullAccess {
-            return Ok(None);
+            return settings.locks.check_unconfined().map(|()| None);
         }
         if Tier::here() == Tier::Plain {
+            settings.locks.check_unconfined().map_err(|refusal| {
+                refusal.hint(
+                    "that needs the write guard; `byleave doctor` says why it does not work here",
+                )
+            })?;
             note(
                 "the agent's own process runs on the host, since its sandbox needs the write guard",
             );

@@ -1,10 +1,12 @@
 //! The rules of a workspace, loaded in this process for the commands that explain instead of run.
 
-use byleave_assess::policy::{self, Policy, PolicyFile, Trust};
-use byleave_core::rule::{Lifetime, Rule};
+use byleave_assess::policy::{
+    self, Author, OrganisationPolicies, OrganisationSources, Policy, PolicyFile, Trust,
+};
+use byleave_core::rule::{Lifetime, SavedRule};
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
-use byleave_core::{Context, Failure, Result};
+use byleave_core::{Context, Failure, Result, Timestamp};
 use byleave_host::home::{Home, user_home};
 use byleave_protocol::Client;
 use byleave_protocol::call::{self, Call, StoredRules};
@@ -20,7 +22,9 @@ pub fn workspace() -> Result<PathBuf> {
 
 /// The broker, unless nothing has ever been stored. A command that only looks creates no state.
 pub fn stored(home: &Home) -> Result<Option<Client>> {
-    (home.database().exists() || home.database_url().exists())
+    [home.database(), home.database_url(), home.membership()]
+        .iter()
+        .any(|file| file.exists())
         .then(|| Client::start(home))
         .transpose()
 }
@@ -39,13 +43,36 @@ pub fn parse(text: Option<&str>, file: &Path, workspace: &Path) -> Result<Policy
 }
 
 /// A file that the user named, and that therefore has to exist.
-pub fn draft(file: &Path, workspace: &Path) -> Result<PolicyFile> {
-    let text = policy::read(file)?
-        .ok_or_else(|| Failure::new(format!("there is no file {}", file.display())))?;
-    parse(Some(&text), file, workspace)
+pub fn read_draft(file: &Path) -> Result<String> {
+    policy::read(file)?.ok_or_else(|| Failure::new(format!("there is no file {}", file.display())))
 }
 
-/// What applies to a new session. `draft` stands in for the user's file, unless it is the project's.
+/// One with `[organisation]` or `[lock]` is an organisation's, and any other a user's.
+fn draft(file: &Path, workspace: &Path) -> Result<PolicyFile> {
+    let text = read_draft(file)?;
+    let is_organisations = text
+        .parse::<toml::Table>()
+        .is_ok_and(|it| it.contains_key("organisation") || it.contains_key("lock"));
+    let author = if is_organisations { Author::Administrator } else { Author::User };
+    PolicyFile::parse_by(author, &text, file, workspace, &user_home()?)
+}
+
+/// A draft with no other file beside it.
+pub fn draft_alone(file: &Path, workspace: &Path) -> Result<Policy> {
+    let (mut organisation, mut user) = <(OrganisationPolicies, PolicyFile)>::default();
+    put_in_place(draft(file, workspace)?, &mut organisation, &mut user);
+    Ok(Policy::new(organisation, user, PolicyFile::default(), Trust::Untrusted, Timestamp::now()))
+}
+
+fn put_in_place(draft: PolicyFile, organisation: &mut OrganisationPolicies, user: &mut PolicyFile) {
+    if draft.organisation.is_some() {
+        *organisation = OrganisationPolicies { files: vec![draft], missing: None };
+    } else {
+        *user = draft;
+    }
+}
+
+/// What applies to a new session. A draft stands in for the file of its own kind.
 pub fn policy(
     home: &Home,
     workspace: &Path,
@@ -56,24 +83,42 @@ pub fn policy(
     let project = policy::read(&project_file)?;
     let is_projects =
         draft_file.is_some_and(|file| file.canonicalize().is_ok_and(|file| file == project_file));
-    let user = match draft_file.filter(|_| !is_projects) {
-        Some(file) => draft(file, workspace)?,
-        None => parse(policy::read(&home.policy())?.as_deref(), &home.policy(), workspace)?,
+    let draft =
+        draft_file.filter(|_| !is_projects).map(|file| draft(file, workspace)).transpose()?;
+    let mut organisation = OrganisationSources::read(home)?.parse(workspace, &user_home()?)?;
+    // A draft may be what mends a user's broken file.
+    let mut user = match &draft {
+        Some(draft) if draft.organisation.is_none() => PolicyFile::default(),
+        _ => parse(policy::read(&home.policy())?.as_deref(), &home.policy(), workspace)?,
     };
+    if let Some(draft) = draft {
+        put_in_place(draft, &mut organisation, &mut user);
+    }
     let trust = if is_projects {
         Trust::Trusted
     } else {
         policy::trust_in(project.as_deref(), stored.trusted.as_deref())
     };
-    let mut policy = Policy::new(user, parse(project.as_deref(), &project_file, workspace)?, trust);
-    let lasting = stored
-        .saved
-        .iter()
-        .filter(|rule| rule.lifetime == Lifetime::Always)
-        .map(|rule| rule.compile());
-    policy.rules.extend(lasting.collect::<Result<Vec<Rule>, _>>().doing("load a saved rule")?);
+    let project = parse(project.as_deref(), &project_file, workspace)?;
+    let mut policy = Policy::new(organisation, user, project, trust, Timestamp::now());
+    add_saved(&mut policy, stored.saved.iter().filter(|rule| rule.lifetime == Lifetime::Always))?;
     policy.settings.giving = policy::giving(policy.rules.iter().map(|rule| &rule.spec));
     Ok(policy)
+}
+
+pub fn add_saved<'r>(
+    policy: &mut Policy,
+    saved: impl Iterator<Item = &'r SavedRule>,
+) -> Result<()> {
+    for rule in saved {
+        match policy.settings.locks.check_rules([&rule.spec]) {
+            Ok(()) => policy.rules.push(rule.compile().doing("load a saved rule")?),
+            Err(refusal) => policy
+                .warnings
+                .push(format!("the saved rule {} does not apply: {}", rule.id, refusal.cause)),
+        }
+    }
+    Ok(())
 }
 
 /// The policy that a new session in this workspace gets.

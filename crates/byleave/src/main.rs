@@ -9,6 +9,7 @@ mod flags;
 mod local;
 mod output;
 mod policy_text;
+mod sign_in;
 
 use byleave_agents::agents;
 use byleave_agents::hook_event::Agents;

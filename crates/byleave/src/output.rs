@@ -18,6 +18,11 @@ pub fn say(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{}", escape_lines(&text.to_string()));
 }
 
+/// As [`say`], for what a person has to see even if the output goes to a file.
+pub fn say_aside(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{}", escape_lines(&text.to_string()));
+}
+
 /// Escaped, but for the tabs and line breaks that are its layout.
 pub fn harmless(text: &str) -> String {
     text.split('\t').map(escape_lines).collect::<Vec<_>>().join("\t")

@@ -228,7 +228,7 @@ impl Proxy {
         let scope =
             request.scope.iter().map(|rule| escape(&rule.shown())).collect::<Vec<_>>().join("; ");
         let mut options = Vec::new();
-        if full.is_intact() {
+        if full.is_intact() && request.second_person.is_empty() {
             options.push(option("allow_once", "allow_once", "Allow once"));
             if !scope.is_empty() {
                 options.push(option(

@@ -2,17 +2,22 @@
 
 mod credentials;
 mod examples;
+mod organisation;
+
+pub use organisation::{Author, OrganisationPart};
 
 use super::pattern::{add_spellings, after_home, why_useless, with_home, without_oddities};
 use byleave_core::mode::Mode;
 use byleave_core::rule::{PathPattern, Rule, RuleSpec, Subject, Verdict};
 use byleave_core::settings::{
-    AgentSettings, Changes, Limits, Notify, PathLists, REGISTRIES, Retention, Settings, Work,
+    AgentSettings, Changes, Limits, Notify, PathLists, Quota, REGISTRIES, Retention, Settings, Work,
 };
 use byleave_core::text::OsText;
+use byleave_core::user::{group_name, is_group_name};
 use byleave_core::{Failure, Result};
 use byleave_host::path::resolve_noting;
 use credentials::WrittenCredential;
+use organisation::{WrittenLocks, WrittenOrganisation};
 use serde::Deserialize;
 use std::num::NonZeroU64;
 use std::ops::Range;
@@ -38,6 +43,9 @@ struct Written {
     jobs: Option<Spanned<Work>>,
     limits: WrittenLimits,
     agent: Option<Spanned<WrittenAgent>>,
+    quota: Option<Spanned<Quota>>,
+    organisation: Option<Spanned<WrittenOrganisation>>,
+    lock: Option<Spanned<WrittenLocks>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,6 +76,12 @@ pub enum Trust {
 }
 
 impl WrittenLimits {
+    /// Lowers each limit that this file sets and that the others have raised.
+    pub(super) fn as_ceiling(self, limits: Limits) -> Limits {
+        let lowered = self.over(limits, Trust::Untrusted);
+        Limits { memory_mib: lowered.memory_mib.or(self.memory_mib.map(u64::from)), ..lowered }
+    }
+
     /// Unless it is trusted, a file can only lower a job's limits.
     pub(super) fn over(self, base: Limits, trust: Trust) -> Limits {
         let trusted = trust == Trust::Trusted;
@@ -105,6 +119,7 @@ struct WrittenRule {
     message: Option<String>,
     matches: List,
     host: bool,
+    second_person: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -128,6 +143,8 @@ pub struct PolicyFile {
     pub mode: Option<Mode>,
     pub rules: Vec<Rule>,
     pub settings: Settings,
+    /// `None` unless an organisation has written it.
+    pub organisation: Option<OrganisationPart>,
     pub(super) limits: WrittenLimits,
     pub(super) warnings: Vec<String>,
 }
@@ -151,20 +168,38 @@ impl WrittenRule {
 
 struct Loader<'a> {
     path: &'a Path,
+    /// What the origins of its rules call the file.
+    title: String,
     line_starts: Vec<usize>,
     workspace: &'a Path,
     home: &'a Path,
 }
 
 impl PolicyFile {
+    /// A user's or a project's.
     pub fn parse(text: &str, path: &Path, workspace: &Path, home: &Path) -> Result<Self> {
-        let loader = Loader {
+        Self::parse_by(Author::User, text, path, workspace, home)
+    }
+
+    pub fn parse_by(
+        author: Author,
+        text: &str,
+        path: &Path,
+        workspace: &Path,
+        home: &Path,
+    ) -> Result<Self> {
+        let mut loader = Loader {
             path,
+            title: path.display().to_string(),
             line_starts: text.match_indices('\n').map(|(at, _)| at + 1).collect(),
             workspace,
             home,
         };
         let written: Written = toml::from_str(text).map_err(|error| loader.explain(&error))?;
+        let organisation = loader.organisation(author, &written)?;
+        if let Some(part) = &organisation {
+            loader.title = part.about.title();
+        }
         let warnings = loader.check_useless_patterns(&written)?;
         let mut rules = Vec::new();
         for rule in &written.rule {
@@ -196,9 +231,11 @@ impl PolicyFile {
             notify: loader.users_own("notify", written.notify)?,
             history: loader.users_own("history", written.history)?,
             jobs: loader.users_own("jobs", written.jobs)?,
+            quota: loader.users_own("quota", written.quota)?,
             ..Settings::default()
         };
         Ok(Self {
+            organisation,
             mode: written.mode.map(|mode| loader.mode(&mode)).transpose()?,
             rules,
             settings,
@@ -240,16 +277,12 @@ impl Loader<'_> {
         }
     }
 
-    fn origin(&self, span: &Range<usize>) -> String {
-        format!(
-            "{}:{}",
-            self.path.display(),
-            1 + self.line_starts.partition_point(|start| *start <= span.start)
-        )
+    fn line(&self, span: &Range<usize>) -> usize {
+        1 + self.line_starts.partition_point(|start| *start <= span.start)
     }
 
     fn error(&self, span: &Range<usize>, problem: impl std::fmt::Display) -> Failure {
-        Failure::new(format!("{}: {problem}", self.origin(span)))
+        Failure::new(format!("{}:{}: {problem}", self.path.display(), self.line(span)))
             .hint("correct the file; nothing runs under a broken policy")
     }
 
@@ -443,6 +476,15 @@ impl Loader<'_> {
                 .error(&span, "`force` only means something beside `push`")
                 .hint("remove it"));
         }
+        let second_person = written.second_person.as_deref().map(group_name);
+        if second_person
+            .as_ref()
+            .is_some_and(|group| !is_group_name(group) || decision != Verdict::Ask)
+        {
+            return Err(self
+                .error(&span, "`second_person` names a group, on a rule that asks")
+                .hint("write decision = \"ask\" and second_person = \"GROUP\""));
+        }
         let mut rules = Vec::new();
         for (subject, patterns) in written.subjects() {
             let secrets = match subject {
@@ -458,7 +500,8 @@ impl Loader<'_> {
                 host: written.host && subject == Subject::Command,
                 secrets,
                 force: written.force && subject == Subject::Push,
-                origin: self.origin(&span),
+                second_person: second_person.clone(),
+                origin: format!("{}:{}", self.title, self.line(&span)),
                 ..RuleSpec::default()
             };
             add_spellings(&mut spec, self.workspace, self.home);

@@ -89,7 +89,7 @@ fn spend_local(
         if has_closed(&caller.stream) {
             return Err(Failure::new("its claimant went away"));
         }
-        locked.enforce_role()?;
+        locked.enforce_limits_on_mode()?;
         let is_run =
             locked.ledger.grant(ticket).is_some_and(|grant| grant.ask.terms.action.run.is_some());
         let claimant = if is_run {
@@ -162,7 +162,7 @@ pub(crate) fn claim_remote(
     }
     let claimed = locked::change(caller.broker, &session, |locked| {
         locked.sync();
-        locked.enforce_role()?;
+        locked.enforce_limits_on_mode()?;
         locked.apply(Claim { ticket: ticket.clone(), targets: &[], claimant: Claimant::Remote })
     })?;
     match claimed {

@@ -64,6 +64,7 @@ pub(crate) fn add_rule(
     lifetime: Lifetime,
     request: Option<&Request>,
 ) -> Result<SavedRule> {
+    locked.locks()?.check_rules([spec]).map_err(|refusal| refusal.hint("allow it once instead"))?;
     let session = locked.session();
     let rule = SavedRule {
         id: random_id(6)?,
@@ -91,7 +92,8 @@ pub(crate) fn release_covered(broker: &Broker, saver: &Session) -> Result<()> {
     let waiting: Vec<Request> =
         items(broker.read(|store| store.page(None, &Query::open(MAX_RECONSIDERED)))?);
     let mut by_session: BTreeMap<SessionId, Vec<RequestId>> = BTreeMap::new();
-    for request in waiting.into_iter().filter(|request| request.project == saver.project) {
+    let may_be_covered = |it: &Request| it.project == saver.project && it.machine.is_none();
+    for request in waiting.into_iter().filter(may_be_covered) {
         by_session.entry(request.session).or_default().push(request.id);
     }
     for (session, requests) in by_session {

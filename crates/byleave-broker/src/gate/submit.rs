@@ -4,6 +4,7 @@ use crate::caller::Caller;
 use crate::locked::{self, LockedSession};
 use crate::state::askers::WaitingClient;
 use crate::state::watchers::Subscription;
+use crate::team::quota;
 use byleave_core::id::{RequestId, SessionId, Ticket};
 use byleave_core::ledger::{Outcome, Refusal, Source, Submit};
 use byleave_core::request::{Request, RequestState};
@@ -30,6 +31,7 @@ pub(crate) fn ask_remote(
     call::AskRemote { asking, action }: call::AskRemote,
 ) -> Result<Outcome> {
     let session = caller.remote_session(&asking.session)?;
+    quota::check_storage_of(caller)?;
     locked::change(caller.broker, &session.id, |locked| {
         decide(locked, Submit { asking, action, source: Source::Remote }, WaitingClient(None))
     })
@@ -41,7 +43,7 @@ pub(crate) fn decide(
     submit: Submit,
     asker: WaitingClient,
 ) -> Result<Outcome> {
-    locked.enforce_role()?;
+    locked.enforce_limits_on_mode()?;
     let outcome = locked.apply(submit)?;
     if let Outcome::Waiting(request) = &outcome
         && !locked.session().remote
@@ -91,16 +93,14 @@ fn outcome(locked: &LockedSession<'_>, id: &RequestId) -> Result<Option<Outcome>
     Ok(Some(Outcome::Refused(Refusal { reason, stop: request.stop, decided })))
 }
 
-pub(crate) fn await_remote(
+pub(crate) fn outcome_of(
     caller: &Caller<'_>,
-    call::Await { request, seconds }: call::Await,
+    call::OutcomeOf { request }: call::OutcomeOf,
 ) -> Result<(Request, Option<Ticket>)> {
-    caller.wait_for(Subscription::Only(request.to_ascii_lowercase()), Some(seconds), |is_late| {
-        let request = caller.seen_request(&request)?;
-        caller.remote_session(&request.session)?;
-        let has_ticket = request.state == RequestState::Allowed && request.job.is_none();
-        let ticket =
-            if has_ticket { caller.broker.read(|store| store.ticket(&request.id))? } else { None };
-        Ok((is_late || request.state != RequestState::Waiting).then_some((request, ticket)))
-    })
+    let request = caller.seen_request(&request)?;
+    caller.remote_session(&request.session)?;
+    let has_ticket = request.state == RequestState::Allowed && request.job.is_none();
+    let ticket =
+        if has_ticket { caller.broker.read(|store| store.ticket(&request.id))? } else { None };
+    Ok((request, ticket))
 }

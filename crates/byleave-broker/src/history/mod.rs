@@ -4,3 +4,4 @@ pub(crate) mod index;
 pub(crate) mod search;
 pub(crate) mod stories;
 pub(crate) mod suggestions;
+pub(crate) mod verify;

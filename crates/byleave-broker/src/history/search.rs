@@ -3,24 +3,35 @@
 use super::index;
 use crate::caller::Caller;
 use crate::sessions::find;
-use byleave_core::history::{Activity, ActivityDetails, Entry, Search};
+use byleave_core::history::{Activity, ActivityDetails, Entry, ExportedEntry, Search};
 use byleave_core::page::{Page, Query, items};
+use byleave_core::user::Role;
 use byleave_core::{Code, Failure, Result};
 use byleave_protocol::call;
+use byleave_store::Viewer;
 use std::collections::HashMap;
 
 /// Activities in one query, for which a decision may have to wait.
 const PAGE: u32 = 1000;
 
+/// Who the search is limited to. `None` is everyone.
+fn viewer<'c>(caller: &'c Caller<'_>, search: &Search) -> Result<Option<Viewer<'c>>> {
+    if !search.everyone {
+        return Ok(caller.viewer());
+    }
+    caller.require(Role::Auditor, "read everyone's history").map(|()| None)
+}
+
 /// The search with its session's id, where it has a name. One that was pruned is still known by its id.
 fn with_session_id(caller: &Caller<'_>, mut search: Search) -> Result<Search> {
+    let viewer = viewer(caller, &search)?;
     if let Some(given) = &mut search.session {
         match find::seen(caller, given) {
             Ok(session) => *given = session.id.into(),
             Err(failure) if failure.code != Code::NotFound => return Err(failure),
             Err(failure) => {
                 let of_it = Query { session: Some(given.clone()), ..Query::newest(1) };
-                if entries(caller, &of_it)?.is_empty() {
+                if caller.broker.read(|store| store.page::<Entry>(viewer, &of_it))?.is_empty() {
                     return Err(failure);
                 }
             }
@@ -36,11 +47,10 @@ pub(crate) fn activities(
 ) -> Result<Vec<Activity>> {
     let search = with_session_id(caller, search)?;
     index::before_reading(caller.broker)?;
-    let mut found = Vec::new();
+    let (viewer, mut found) = (viewer(caller, &search)?, Vec::new());
     loop {
         let wanted = PAGE.min(limit - found.len() as u32);
-        let page =
-            caller.broker.read(|store| store.search(caller.viewer(), &search, after, wanted))?;
+        let page = caller.broker.read(|store| store.search(viewer, &search, after, wanted))?;
         let is_last = page.len() < PAGE as usize;
         after = page.last().map(|activity| activity.number);
         found.extend(page);
@@ -55,16 +65,24 @@ pub(crate) fn show(
     call::ShowActivity { number }: call::ShowActivity,
 ) -> Result<ActivityDetails> {
     index::before_reading(caller.broker)?;
-    let is_seen =
-        |details: &ActivityDetails, owner: &str| match (caller.viewer(), &details.activity.session)
-        {
-            (Some(viewer), Some(session)) if viewer.name != owner => caller.sees(session),
-            (viewer, _) => Ok(viewer.is_none_or(|viewer| viewer.name == owner)),
-        };
+    let is_seen = |activity: &Activity| match &activity.session {
+        _ if caller.is_auditor() || activity.owner.as_deref() == Some(caller.name()) => Ok(true),
+        Some(session) => caller.sees(session),
+        None => Ok(false),
+    };
     match caller.broker.read(|store| store.activity(number))? {
-        Some((details, owner)) if is_seen(&details, &owner)? => Ok(details),
+        Some(details) if is_seen(&details.activity)? => Ok(details),
         _ => Err(Failure::not_found("row", &number.to_string(), "log")),
     }
+}
+
+pub(crate) fn export(
+    caller: &Caller<'_>,
+    call::Export { after, limit }: call::Export,
+) -> Result<Vec<ExportedEntry>> {
+    caller.require(Role::Auditor, "export everyone's history")?;
+    index::before_reading(caller.broker)?;
+    caller.broker.read(|store| store.export(after, limit))
 }
 
 pub(crate) fn entries(caller: &Caller<'_>, query: &Query) -> Result<Page<Entry>> {

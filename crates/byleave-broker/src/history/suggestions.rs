@@ -60,8 +60,9 @@ fn for_project(
     let Some(session) = newest else { return Ok(None) };
     let policy = broker.policy(&session, LinkCheck::Now)?;
     let saved = broker.saved_rules(&broker.database)?;
-    let lasting =
-        saved.iter().filter(|(it, _)| it.lifetime == Lifetime::Always && session.has_rule(it, ""));
+    let lasting = saved.iter().filter(|(it, _)| {
+        it.lifetime == Lifetime::Always && session.has_rule(it, "") && policy.admits(&it.spec)
+    });
     let in_force = Vec::from_iter(policy.rules.iter().chain(lasting.map(|(_, rule)| rule)));
     // A remote session's paths are not this machine's.
     let looked_at = RefCell::new(HashMap::new());
@@ -69,7 +70,9 @@ fn for_project(
         let look = || session.remote || git::holds_repositories(directory);
         *looked_at.borrow_mut().entry(directory.to_owned()).or_insert_with(look)
     };
-    let suggestions = scope::suggest(&answered, &in_force, project, &session.home, &holds_projects);
+    let mut suggestions =
+        scope::suggest(&answered, &in_force, project, &session.home, &holds_projects);
+    suggestions.retain(|suggestion| suggestion.rules.iter().all(|rule| policy.admits(rule)));
     Ok(Some((session, suggestions)))
 }
 

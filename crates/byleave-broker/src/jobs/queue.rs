@@ -2,9 +2,10 @@
 
 use crate::caller::Caller;
 use crate::gate::{claims, submit};
+use crate::lock::lock;
 use crate::locked;
 use crate::state::askers::WaitingClient;
-use crate::state::workers::SERVERS;
+use crate::team::quota;
 use byleave_core::grant::CallContext;
 use byleave_core::id::{JobId, SessionId, Ticket};
 use byleave_core::job::Job;
@@ -12,6 +13,7 @@ use byleave_core::ledger::{Claim, Claimant, Claimed, Ending, Outcome, Source, Su
 use byleave_core::session::Session;
 use byleave_core::{Code, Failure, Result};
 use byleave_protocol::call::{GrantDetails, Held, Queue, Take};
+use byleave_store::SERVERS;
 
 const MAX_KEY: usize = 256;
 
@@ -66,6 +68,8 @@ fn add(
     Queue { asking, action, key, digest }: Queue,
 ) -> Result<Job> {
     let pool = if caller.user.is_some() { SERVERS } else { &caller.broker.workers.pool };
+    quota::check_storage_of(caller)?;
+    quota::check_open_jobs(caller)?;
     let id = JobId::from(asking.call.as_str());
     let asking = CallContext { of_job: true, ..asking };
     let submit = Submit { asking, action, source: Source::Queue { pool: pool.into() } };
@@ -86,9 +90,11 @@ fn add(
 pub(crate) fn take(caller: &Caller<'_>, _: Take) -> Result<Option<(GrantDetails, Held)>> {
     let broker = caller.broker;
     broker.workers.note_call(caller.peer);
-    let mut tried = None;
+    // Otherwise two workers could each see room for one more of an owner's jobs.
+    let _taking = lock(&broker.workers.taking);
+    let (quota, mut tried) = (broker.policies.own_settings().quota, None);
     while let Some((session, ticket)) =
-        broker.read(|store| store.next_ready(broker.workers.pools()))?
+        broker.read(|store| store.next_ready(broker.workers.pools(), quota))?
     {
         if tried.replace(ticket.clone()).as_ref() == Some(&ticket) {
             break;
@@ -117,7 +123,7 @@ fn take_one(
     let (token, length) = (broker.new_lease_token()?, broker.policies.own_settings().jobs.lease());
     locked::change(broker, session, |locked| {
         locked.sync();
-        locked.enforce_role()?;
+        locked.enforce_limits_on_mode()?;
         let claimant =
             Claimant::Worker(claims::lease(caller, token, Some(length), locked.ledger.now())?);
         let claim = Claim { ticket: ticket.clone(), targets: &[], claimant };

@@ -41,11 +41,13 @@ pub(crate) fn probe(caller: &Caller<'_>, Probe { language }: Probe) -> Result<()
 
 /// Starts a worker for each job that is ready, as far as there is room.
 pub(crate) fn spawn_workers(broker: &Arc<Broker>) -> Result<()> {
-    let ready = broker.read(|store| store.count_ready(broker.workers.pools()))? as usize;
+    let settings = broker.policies.own_settings();
+    let ready =
+        broker.read(|store| store.count_ready(broker.workers.pools(), settings.quota))? as usize;
     if ready == 0 {
         return Ok(());
     }
-    let most = usize::from(broker.policies.own_settings().jobs.workers);
+    let most = usize::from(settings.jobs.workers);
     // Held while a worker starts, so that its call and its exit find it listed.
     let mut crew = lock(&broker.workers.crew);
     while crew.starting.len() < ready && crew.running.len() < most {

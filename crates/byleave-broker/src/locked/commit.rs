@@ -147,7 +147,7 @@ fn transact<T>(
         // If the commit fails, it is not certain what the store has.
         slot.cached = None;
         events = transaction.commit(extras.durability, Box::new(write))?;
-        broker.chores.count_change();
+        broker.note_change();
     } else {
         drop(transaction);
     }

@@ -6,7 +6,7 @@ use crate::state::rulebook::SavedRules;
 use byleave_assess::policy::Policy;
 use byleave_core::id::{RequestId, Ticket, TurnId};
 use byleave_core::ledger::Inputs;
-use byleave_core::rule::Rule;
+use byleave_core::rule::{Rule, RuleSpec};
 use byleave_core::session::Session;
 use byleave_core::{Code, Failure, Result};
 use byleave_host::id::random_id;
@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 /// More than anyone can answer. Beyond them, an agent is stuck in a loop.
 const MAX_WAITING_IN_SESSION: u64 = 1000;
-const MAX_WAITING_FOR_OWNER: u64 = 20_000;
+pub(crate) const MAX_WAITING_FOR_OWNER: u64 = 20_000;
 
 pub(super) struct LiveInputs<'a> {
     pub broker: &'a Broker,
@@ -37,8 +37,12 @@ impl<'a> LiveInputs<'a> {
         Self { broker, transaction, link_check: Cell::new(LinkCheck::Now), rules: OnceCell::new() }
     }
 
-    pub fn policy(&self, session: &Session) -> Result<Arc<Policy>> {
-        self.broker.policies.of(session, self.transaction, self.link_check.get())
+    pub fn policy(&self, session: &Session) -> Result<&Policy> {
+        self.in_force(session).map(|rules| &*rules.policy)
+    }
+
+    fn in_force(&self, session: &Session) -> Result<&RulesInForce> {
+        self.rules.get_or_init(|| self.load_rules(session)).as_ref().map_err(Failure::clone)
     }
 
     pub fn saved_rules(&self) -> Result<SavedRules> {
@@ -47,7 +51,7 @@ impl<'a> LiveInputs<'a> {
 
     fn load_rules(&self, session: &Session) -> Result<RulesInForce> {
         Ok(RulesInForce {
-            policy: self.policy(session)?,
+            policy: self.broker.policies.of(session, self.transaction, self.link_check.get())?,
             agents_own: self.broker.rulebook.agents_own(session)?,
             saved: self.saved_rules()?,
         })
@@ -56,11 +60,17 @@ impl<'a> LiveInputs<'a> {
 
 impl Inputs for LiveInputs<'_> {
     fn rules(&self, session: &Session, turn: &TurnId) -> Result<Vec<&Rule>> {
-        let rules =
-            self.rules.get_or_init(|| self.load_rules(session)).as_ref().map_err(Failure::clone)?;
-        let saved = rules.saved.iter().filter(|(saved, _)| session.has_rule(saved, turn));
+        let rules = self.in_force(session)?;
+        let saved = rules
+            .saved
+            .iter()
+            .filter(|(saved, _)| session.has_rule(saved, turn) && rules.policy.admits(&saved.spec));
         let configured = rules.policy.rules.iter().chain(rules.agents_own.iter());
         Ok(configured.chain(saved.map(|(_, rule)| rule)).collect())
+    }
+
+    fn may_save(&self, session: &Session, scope: &[RuleSpec]) -> Result<bool> {
+        Ok(self.policy(session)?.settings.locks.check_rules(scope).is_ok())
     }
 
     fn new_request_id(&self, session: &Session) -> Result<RequestId> {

@@ -8,4 +8,5 @@ mod inputs;
 mod session;
 
 pub(crate) use commit::{change, create, end, release_session};
+pub(crate) use inputs::MAX_WAITING_FOR_OWNER;
 pub(crate) use session::LockedSession;

@@ -6,6 +6,7 @@ use crate::state::policies::LinkCheck;
 use byleave_core::Result;
 use byleave_core::ledger::{ChangeMode, Ledger, Selector, Transition};
 use byleave_core::mode::Mode;
+use byleave_core::organisation::Locks;
 use byleave_core::session::Session;
 use byleave_core::user::Role;
 use byleave_store::{Durability, Reader, Store, Write};
@@ -76,8 +77,19 @@ impl LockedSession<'_> {
         self.inputs.link_check.set(check);
     }
 
-    /// Takes `full-access` from a session whose admin is one no more.
-    pub fn enforce_role(&mut self) -> Result<()> {
+    pub fn locks(&self) -> Result<Locks> {
+        Ok(self.inputs.policy(self.session())?.settings.locks.clone())
+    }
+
+    /// Tightens a mode that the organisation no longer allows, or whose admin is one no more.
+    pub fn enforce_limits_on_mode(&mut self) -> Result<()> {
+        let mode = self.session().mode;
+        // A broken policy must not keep anyone from tightening a mode. Nothing runs under it anyway.
+        let locks = self.locks().unwrap_or_default();
+        if let Err(refusal) = locks.check_mode(mode) {
+            let (mode, by) = (locks.nearest_mode(mode), &refusal.cause);
+            return self.apply(ChangeMode { mode, admin: None, by });
+        }
         let session = self.session();
         let Some(admin) = session.admin.as_ref().filter(|_| session.mode == Mode::FullAccess)
         else {

@@ -10,9 +10,8 @@ use crate::team::{devices, users};
 use byleave_core::id::{CallId, RequestId, SessionId, Ticket, TurnId};
 use byleave_core::ledger::{Ending, Outcome};
 use byleave_core::request::RequestState;
-use byleave_core::user::User;
 use byleave_core::{Context, Failure, Result};
-use byleave_protocol::call::{self, GrantDetails, Opened, Origin};
+use byleave_protocol::call::{self, Bearer, GrantDetails, Opened, Origin};
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::atomic::Ordering;
@@ -21,8 +20,6 @@ const NOT_STARTED: &str = "the command could not be started; its own output has 
 
 pub(super) struct Connection<'b> {
     pub caller: Caller<'b>,
-    /// What it has signed in with. It is checked again for each call.
-    secret: Option<Secret>,
     /// The requests that it raised, and has not yet heard the end of.
     asked: HashMap<RequestId, SessionId>,
     /// The command lines that it opened a session for, and has not ended.
@@ -30,12 +27,6 @@ pub(super) struct Connection<'b> {
     /// The grants that it has fetched, and not yet claimed.
     claiming: HashMap<Ticket, (SessionId, CallId)>,
     is_server: bool,
-}
-
-enum Secret {
-    OfUser(String),
-    /// Of a device that the broker's own user has paired.
-    OfOwnDevice(String),
 }
 
 struct CommandLine {
@@ -55,7 +46,7 @@ impl CommandLine {
 impl<'b> Connection<'b> {
     pub fn new(caller: Caller<'b>) -> Self {
         let (asked, commands, claiming) = Default::default();
-        Self { caller, secret: None, asked, commands, claiming, is_server: false }
+        Self { caller, asked, commands, claiming, is_server: false }
     }
 
     pub fn reply(&self, mut line: Vec<u8>) -> std::io::Result<()> {
@@ -63,33 +54,19 @@ impl<'b> Connection<'b> {
         (&*self.caller.stream).write_all(&line)
     }
 
-    pub fn sign_in(&mut self, call::SignIn { token }: call::SignIn) -> Result<User> {
-        self.sign_in_with(Secret::OfUser(token))
-    }
-
-    pub fn sign_in_device(&mut self, call: call::SignInDevice) -> Result<User> {
-        self.sign_in_with(Secret::OfOwnDevice(call.token))
-    }
-
-    fn sign_in_with(&mut self, secret: Secret) -> Result<User> {
-        self.secret = Some(secret);
-        self.authenticate()?;
-        users::whoami(&self.caller, call::Whoami {})
-    }
-
-    /// Gives the caller the rights that its secret has now.
-    pub fn authenticate(&mut self) -> Result<()> {
+    /// Gives the caller, for one call, the rights that this token has now.
+    pub fn authenticate(&mut self, bearer: Option<Bearer>) -> Result<()> {
         let caller = &mut self.caller;
-        match &self.secret {
-            Some(Secret::OfUser(secret)) => {
-                let (token, user) = users::authenticate(caller.broker, secret)?;
-                (caller.token, caller.user) = (Some(token), Some(user));
+        (caller.token, caller.user) = match bearer {
+            Some(Bearer::User(secret)) => {
+                let (token, user) = users::authenticate(caller.broker, &secret)?;
+                (Some(token), Some(user))
             }
-            Some(Secret::OfOwnDevice(secret)) => {
-                caller.token = Some(devices::authenticate_own(caller.broker, secret)?);
+            Some(Bearer::OwnDevice(secret)) => {
+                (Some(devices::authenticate_own(caller.broker, &secret)?), None)
             }
-            None => {}
-        }
+            None => (None, None),
+        };
         Ok(())
     }
 

@@ -7,7 +7,6 @@ use crate::state::Broker;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{self, Home};
 use byleave_protocol::socket;
-use rustix::process::{Resource, Rlimit};
 use std::fs::{File, TryLockError};
 use std::io::{BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -19,8 +18,7 @@ use std::time::Duration;
 /// Returns only if the broker cannot start. Once it listens, standard error goes to its log.
 pub fn serve(home: Home) -> Result<()> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
-    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    byleave_host::file::allow_most_descriptors();
     home::make_private(&home.state)?;
     let _only_broker = lock_out_others(&home)?;
     let broker = Arc::new(Broker::open(home.clone())?);
@@ -30,6 +28,7 @@ pub fn serve(home: Home) -> Result<()> {
     let _ = std::fs::remove_file(home.state.join(socket::NAME));
     let listener = socket::at(&home.state, |path| UnixListener::bind(path))
         .doing("listen on the broker's socket")?;
+    crate::uplink::membership::resume(&broker)?;
     reaper::start(Arc::clone(&broker))?;
     crate::history::index::start(Arc::clone(&broker))?;
     let log = File::create(broker.home.state.join("broker.log")).doing("open the broker's log")?;
@@ -71,7 +70,7 @@ fn accept(listening: &Arc<Listening>, stays: bool) {
 }
 
 /// Answers a client's calls until it leaves.
-fn converse(broker: &Broker, stream: UnixStream) {
+fn converse(broker: &Arc<Broker>, stream: UnixStream) {
     let Some(pid) = byleave_host::os::socket::peer(&stream) else { return };
     let stream = Arc::new(stream);
     broker.usage.arrive();

@@ -36,17 +36,27 @@ pub(super) fn census(caller: &Caller<'_>, _: call::Census) -> Result<Counts> {
 
 pub(super) fn events(
     caller: &Caller<'_>,
-    call::Events { after, seconds }: call::Events,
+    call::Events { after }: call::Events,
 ) -> Result<EventBatch> {
-    caller.wait_for(Subscription::Everything, Some(seconds), |is_late| {
-        // Read first: whatever is numbered up to it has been committed.
-        let end = caller.broker.read(Store::last_event)?;
-        let Some(after) = after.filter(|after| Store::keeps_events_after(*after, end)) else {
-            return Ok(Some(EventBatch { events: Vec::new(), last: end, has_gap: true }));
-        };
-        let query = Query { oldest_first: true, after: Some(after), ..Query::newest(EVENT_BATCH) };
-        let events = page(caller, &query)?;
-        let last = events.last().map_or(end.max(after), |(number, _)| *number);
-        Ok((is_late || !events.is_empty()).then_some(EventBatch { events, last, has_gap: false }))
-    })
+    // Read first: whatever is numbered up to it has been committed.
+    let end = caller.broker.read(Store::last_event)?;
+    let Some(after) = after.filter(|after| Store::keeps_events_after(*after, end)) else {
+        return Ok(EventBatch { events: Vec::new(), last: end, has_gap: true });
+    };
+    let query = Query { oldest_first: true, after: Some(after), ..Query::newest(EVENT_BATCH) };
+    let events = page(caller, &query)?;
+    let last = events.last().map_or(end.max(after), |(number, _)| *number);
+    Ok(EventBatch { events, last, has_gap: false })
+}
+
+pub(super) fn follow(
+    caller: &Caller<'_>,
+    call::Follow { after }: call::Follow,
+) -> Result<(EventBatch, Vec<String>)> {
+    let batch = caller.wait_for(Subscription::Everything, None, |_| {
+        let batch = events(caller, call::Events { after: Some(after) })?;
+        Ok((batch.has_gap || !batch.events.is_empty()).then_some(batch))
+    })?;
+    let concerned = caller.broker.read(|store| store.concerned_by_events(after, batch.last))?;
+    Ok((batch, concerned))
 }

@@ -12,7 +12,7 @@ use byleave_core::{Code, Context, Result};
 use byleave_host::os::alarm::Alarm;
 use byleave_host::os::removals::Removals;
 use byleave_protocol::socket;
-use byleave_store::Durability;
+use byleave_store::{Durability, Unsent};
 use rustix::event::{PollFd, PollFlags, poll};
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -122,6 +122,12 @@ impl Reaper {
         let broker = &self.broker;
         // While the policy is broken, it is not known how much the user wants kept.
         let retention = broker.policies.read_own_settings()?.history;
-        broker.change(Durability::Lazy, |store| store.prune(retention, store.now()?))
+        let (membership, contact) = (broker.uplink.membership(), broker.uplink.contact());
+        // A server that has revoked this machine takes nothing more.
+        let unsent = membership.filter(|_| !contact.is_revoked()).map(|membership| Unsent {
+            chain: &broker.owner,
+            after: contact.sent_until.unwrap_or(membership.joined_after.position),
+        });
+        broker.change(Durability::Lazy, |store| store.prune(retention, store.now()?, unsent))
     }
 }

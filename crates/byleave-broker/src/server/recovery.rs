@@ -6,6 +6,7 @@ use crate::sessions::endings::end_session_without_waiting;
 use crate::sessions::launches::end_launch;
 use crate::state::Broker;
 use crate::state::processes::{Watched, holder};
+use crate::team::copies;
 use byleave_core::Result;
 use byleave_core::id::SessionId;
 use byleave_core::job::JobEvent;
@@ -107,6 +108,10 @@ pub(super) fn end_overdue(broker: &Broker) -> Result<Option<Duration>> {
     let (now, mut next) = broker.read(|store| Ok((store.now()?, store.next_deadline()?)))?;
     if next.is_some_and(|deadline| deadline <= now) {
         for request in broker.read(|store| store.expired_requests(now))? {
+            if request.machine.is_some() {
+                copies::expire(broker, &request)?;
+                continue;
+            }
             locked::end(
                 broker,
                 &request.session,

@@ -3,15 +3,34 @@
 use super::connection::Connection;
 use super::lists;
 use crate::gate::{answers, claims, follow_ups, inbox, rules, submit};
-use crate::history::{search, stories, suggestions};
+use crate::history::{search, stories, suggestions, verify};
 use crate::jobs::{leases, queue, workers};
 use crate::sessions::{endings, files, find, launches, modes, open, standing};
-use crate::team::{devices, shares, users};
+use crate::team::{devices, machines, policies, reports, shares, sign_ins, users};
+use crate::uplink::membership;
+use byleave_core::user::Role;
 use byleave_core::{Code, Context, Failure, Result};
 use byleave_protocol::VERSION;
 use byleave_protocol::call::{self, Call, Envelope};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+
+/// All that a token with the role `auditor` can call. None of it asks, answers or changes anything of anyone's.
+const FOR_AUDITORS: &[&str] = &[
+    call::Whoami::NAME,
+    call::SignInTerminal::NAME,
+    call::SignOut::NAME,
+    call::Events::NAME,
+    call::ListRequests::NAME,
+    call::ListSessions::NAME,
+    call::Standings::NAME,
+    call::ListHistory::NAME,
+    call::Activities::NAME,
+    call::ShowActivity::NAME,
+    call::Export::NAME,
+    call::Machines::NAME,
+    call::ShowPolicy::NAME,
+];
 
 fn handle<C: Call + DeserializeOwned>(
     body: &RawValue,
@@ -23,7 +42,7 @@ fn handle<C: Call + DeserializeOwned>(
 
 /// Returns the encoded reply.
 pub(super) fn dispatch(connection: &mut Connection<'_>, line: &[u8]) -> Result<Vec<u8>> {
-    let Envelope::<&str, &RawValue> { version, call: name, body } =
+    let Envelope::<&str, &RawValue> { version, call: name, body, token } =
         serde_json::from_slice(line).doing("read the call")?;
     if version != VERSION && ![call::Status::NAME, call::Stop::NAME].contains(&name) {
         let cause = format!(
@@ -32,7 +51,12 @@ pub(super) fn dispatch(connection: &mut Connection<'_>, line: &[u8]) -> Result<V
         return Err(Failure::new(cause)
             .hint("run `byleave broker stop`; the next command starts the right one"));
     }
-    connection.authenticate()?;
+    connection.authenticate(token)?;
+    let is_auditor = connection.caller.user.as_ref().is_some_and(|it| it.role == Role::Auditor);
+    if is_auditor && !FOR_AUDITORS.contains(&name) {
+        return Err(Failure::refusal("an auditor reads the history, and can do nothing else")
+            .code(Code::Forbidden));
+    }
     for_anyone(connection, name, body)
 }
 
@@ -48,7 +72,7 @@ fn for_anyone(connection: &mut Connection<'_>, name: &str, body: &RawValue) -> R
         call::EndTurn::NAME => handle(body, |call| connection.end_turn(call)),
         call::EndSession::NAME => handle(body, |call| connection.end_session(call)),
         call::AskRemote::NAME => handle(body, |call| submit::ask_remote(caller, call)),
-        call::Await::NAME => handle(body, |call| submit::await_remote(caller, call)),
+        call::OutcomeOf::NAME => handle(body, |call| submit::outcome_of(caller, call)),
         call::ClaimRemote::NAME => handle(body, |call| claims::claim_remote(caller, call)),
         call::Show::NAME => handle(body, |call| inbox::show(caller, call)),
         call::Decide::NAME => handle(body, |call| answers::answer(caller, call)),
@@ -86,6 +110,15 @@ fn for_anyone(connection: &mut Connection<'_>, name: &str, body: &RawValue) -> R
         }
         call::Revoke::NAME => handle(body, |call| rules::revoke(caller, call)),
         call::Events::NAME => handle(body, |call| lists::events(caller, call)),
+        call::SignInTerminal::NAME => handle(body, |call| sign_ins::terminal(caller, call)),
+        call::SignOut::NAME => handle(body, |call| sign_ins::sign_out(caller, call)),
+        call::RegisterMachine::NAME => handle(body, |call| machines::register(caller, call)),
+        call::Machines::NAME => handle(body, |call| machines::list(caller, call)),
+        call::RevokeMachine::NAME => handle(body, |call| machines::revoke(caller, call)),
+        call::ShowPolicy::NAME => handle(body, |call| policies::show(caller, call)),
+        call::PublishPolicy::NAME => handle(body, |call| policies::publish(caller, call)),
+        call::TryPolicy::NAME => handle(body, |call| policies::try_draft(caller, call)),
+        call::Export::NAME => handle(body, |call| search::export(caller, call)),
         _ if caller.user.is_some() => {
             Err(Failure::refusal(format!("a token cannot make the call `{name}`"))
                 .code(Code::Forbidden))
@@ -99,8 +132,17 @@ fn for_own_user(connection: &mut Connection<'_>, name: &str, body: &RawValue) ->
     match name {
         call::Status::NAME => handle(body, |call| lists::status(caller, call)),
         call::Stop::NAME => handle(body, |call| connection.stop(call)),
-        call::SignIn::NAME => handle(body, |call| connection.sign_in(call)),
-        call::SignInDevice::NAME => handle(body, |call| connection.sign_in_device(call)),
+        call::Follow::NAME => handle(body, |call| lists::follow(caller, call)),
+        call::SignInWithProvider::NAME => handle(body, |call| sign_ins::provider(caller, call)),
+        call::IdentifyMachine::NAME => handle(body, |call| machines::identify(caller, call)),
+        call::TakeReport::NAME => handle(body, |call| reports::take(caller, call)),
+        call::TakePoll::NAME => handle(body, |call| machines::poll(caller, call)),
+        call::MachineLink::NAME => handle(body, |call| reports::link_at(caller, call)),
+        call::MachineLeaves::NAME => handle(body, |call| machines::leave(caller, call)),
+        call::Join::NAME => handle(body, |call| membership::join(caller, call)),
+        call::Leave::NAME => handle(body, |call| membership::leave(caller, call)),
+        call::ShowTeam::NAME => handle(body, |call| membership::show(caller, call)),
+        call::VerifyHistory::NAME => handle(body, |call| verify::verify(caller, call)),
         call::Pair::NAME => handle(body, |call| devices::pair(caller, call)),
         call::RevokeDevices::NAME => handle(body, |call| devices::revoke_all(caller, call)),
         call::Serve::NAME => handle(body, |call| connection.serve(call)),

@@ -27,7 +27,7 @@ pub(crate) fn set_mode(
         None => find::by_id_or_name(caller.broker, &session)?,
     };
     locked::change(caller.broker, &session.id, |locked| {
-        locked.enforce_role()?;
+        locked.enforce_limits_on_mode()?;
         choose(locked, caller, Choice { mode, warned })?;
         Ok(locked.session().clone())
     })
@@ -50,6 +50,7 @@ pub(super) fn choose(
     }
     if !mode.is_within(session.mode) {
         caller.require_approver("loosen a mode")?;
+        locked.locks()?.check_mode(mode)?;
     }
     if mode == Mode::FullAccess && !warned {
         let is_api = session.remote || caller.user.is_some();
@@ -71,6 +72,7 @@ pub(crate) fn add_roots(
     locked::change(caller.broker, &session, |locked| {
         roots.iter().try_for_each(|root| git::check_root(root, &locked.session().home))?;
         roots.retain(|root| !locked.session().options.add_dirs.contains(root));
+        locked.locks()?.check_directories(&roots)?;
         locked.ledger.change_session(|session| session.options.add_dirs.extend(roots));
         Ok(())
     })

@@ -9,12 +9,14 @@ use crate::caller::Caller;
 use crate::locked;
 use crate::state::Broker;
 use crate::state::policies::LinkCheck;
+use crate::team::quota;
 use byleave_assess::git;
 use byleave_core::action::Confinement;
 use byleave_core::history::Event;
 use byleave_core::id::LaunchId;
 use byleave_core::ledger::ChangeMode;
 use byleave_core::mode::Mode;
+use byleave_core::organisation::Locks;
 use byleave_core::session::{Options, Provenance, Session};
 use byleave_core::text::OsText;
 use byleave_core::{Code, Failure, Result, Timestamp};
@@ -58,6 +60,8 @@ pub(crate) fn open(caller: &Caller<'_>, open: &Open) -> Result<Opened> {
         )
     });
     let mut opened = opened(caller, session)?;
+    // A lock may have come since the session began.
+    check_agent(&opened.settings.locks, open)?;
     opened.warnings.extend(warning);
     Ok(opened)
 }
@@ -72,7 +76,10 @@ fn opened(caller: &Caller<'_>, session: Session) -> Result<Opened> {
     let mut settings = policy.settings.clone();
     let saved = caller.broker.saved_rules(&caller.broker.database)?;
     let turn = session.turn.clone().unwrap_or_default();
-    let own = saved.iter().map(|(rule, _)| rule).filter(|rule| session.has_rule(rule, &turn));
+    let own = saved
+        .iter()
+        .map(|(rule, _)| rule)
+        .filter(|rule| session.has_rule(rule, &turn) && policy.admits(&rule.spec));
     settings.giving.extend(byleave_assess::policy::giving(own.map(|rule| &rule.spec)));
     Ok(Opened { session, settings, warnings: policy.warnings.clone() })
 }
@@ -151,6 +158,13 @@ fn setup_to_resume(caller: &Caller<'_>, open: &Open, session: &Session) -> Resul
     }
 }
 
+fn check_agent(locks: &Locks, open: &Open) -> Result<()> {
+    match open.agent_process {
+        Some(AgentProcess::OnHost) => locks.check_unconfined(),
+        _ => Ok(()),
+    }
+}
+
 fn check_roots(options: &Options, home: &OsText) -> Result<()> {
     options.add_dirs.iter().try_for_each(|directory| git::check_root(directory, home))
 }
@@ -212,7 +226,9 @@ fn resume(caller: &Caller<'_>, open: &Open, found: Session) -> Result<Session> {
         return Ok(found);
     }
     // A call that is going to fail on the policy must change nothing.
-    caller.broker.policy(&found, caller.link_check())?;
+    let locks = &caller.broker.policy(&found, caller.link_check())?.settings.locks;
+    check_agent(locks, open)?;
+    locks.check_options(&resumed.options)?;
     locked::change(caller.broker, &found.id, |locked| {
         if *locked.session() != found {
             return Err(Failure::new("the session keeps changing")
@@ -271,10 +287,13 @@ fn create(caller: &Caller<'_>, open: &Open) -> Result<Session> {
     if open.continues {
         session.provenance = inherited_provenance(broker, &session)?;
     }
-    let usual = broker.policy(&session, caller.link_check())?.settings.mode;
+    let policy = broker.policy(&session, caller.link_check())?;
+    let (usual, locks) = (policy.settings.mode, &policy.settings.locks);
+    check_agent(locks, open)?;
+    locks.check_options(&session.options)?;
     check_roots(&session.options, &session.home)?;
     session.mode = match &open.agent_process {
-        Some(AgentProcess::Confined { mode, .. }) => *mode,
+        Some(AgentProcess::Confined { mode, .. }) => locks.nearest_mode(*mode),
         _ => session.options.mode.unwrap_or(usual),
     };
     let is_wider = !session.mode.is_within(usual) || !session.options.add_dirs.is_empty();
@@ -305,10 +324,11 @@ fn inherited_provenance(broker: &Broker, fork: &Session) -> Result<Provenance> {
 pub(crate) fn open_remote(caller: &Caller<'_>, open: OpenRemote) -> Result<Session> {
     let broker = caller.broker;
     check_name(&open.agent)?;
+    quota::check_storage_of(caller)?;
     let set_up = |locked: &mut locked::LockedSession<'_>| {
         locked.sync();
         locked.ledger.change_session(|session| session.ended = false);
-        locked.enforce_role()?;
+        locked.enforce_limits_on_mode()?;
         if let Some(mode) = open.mode {
             modes::choose(locked, caller, Choice { mode, warned: open.warned })?;
         }

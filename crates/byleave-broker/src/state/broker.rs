@@ -7,6 +7,7 @@ use super::processes::Processes;
 use super::rulebook::Rulebook;
 use super::slots::Slots;
 use super::tickets::Tickets;
+use super::uplink::{News, Uplink};
 use super::usage::Usage;
 use super::watchers::Watchers;
 use super::workers::Workers;
@@ -50,6 +51,7 @@ pub(crate) struct Broker {
     pub watchers: Watchers,
     pub chores: Chores,
     pub usage: Usage,
+    pub uplink: Uplink,
     lease_tokens: Mutex<Range<u64>>,
     is_stopping: AtomicBool,
 }
@@ -85,6 +87,7 @@ impl Broker {
             watchers: Watchers::new(database.read(Store::last_event)?),
             chores: Chores::new()?,
             usage: Usage::new(),
+            uplink: Uplink::default(),
             lease_tokens: Mutex::default(),
             is_stopping: AtomicBool::new(false),
             database,
@@ -117,9 +120,15 @@ impl Broker {
         change: impl FnOnce(&Store) -> Result<T>,
     ) -> Result<T> {
         let (value, events) = self.database.change(durability, change)?;
-        self.chores.count_change();
+        self.note_change();
         self.publish(&events);
         Ok(value)
+    }
+
+    /// Something has been committed, which may have to be indexed, pruned or sent.
+    pub fn note_change(&self) {
+        self.chores.count_change();
+        self.uplink.note(News::Entries);
     }
 
     pub fn session(&self, id: &str) -> Result<Session> {
@@ -152,10 +161,11 @@ impl Broker {
                     }
                     // There may be a new deadline, or a job that is ready.
                     self.chores.wake();
+                    self.uplink.note(News::Requests);
                 }
                 Topic::Job => self.follow_job(&event.id.as_str().into(), &event.state),
                 Topic::Rule => self.rulebook.invalidate(),
-                Topic::Session | Topic::Output | Topic::User => {}
+                Topic::Session | Topic::Output | Topic::User | Topic::Machine | Topic::Policy => {}
             }
         }
         self.watchers.tell(events);

@@ -9,6 +9,7 @@ pub(crate) mod processes;
 pub(crate) mod rulebook;
 pub(crate) mod slots;
 pub(crate) mod tickets;
+pub(crate) mod uplink;
 pub(crate) mod usage;
 pub(crate) mod watchers;
 pub(crate) mod workers;

@@ -1,16 +1,16 @@
 //! The policy files. They are read for each action, and parsed only if they differ.
 
 use crate::lock::lock;
-use byleave_assess::policy::{self, Links, Policy, PolicyFile};
+use byleave_assess::policy::{self, Links, OrganisationSources, Policy, PolicyFile};
 use byleave_core::rule::RuleSpec;
 use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_core::text::OsText;
-use byleave_core::{Failure, Result};
+use byleave_core::{Failure, Result, Timestamp};
 use byleave_host::home::Home;
 use byleave_store::Reader;
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -27,6 +27,7 @@ pub(crate) enum LinkCheck {
 
 #[derive(PartialEq)]
 struct Sources {
+    organisation: OrganisationSources,
     user: Option<String>,
     project: Option<String>,
     /// The digest of the project's file when it was trusted.
@@ -36,6 +37,8 @@ struct Sources {
 struct Loaded {
     sources: Sources,
     policy: Arc<Policy>,
+    /// When an organisation's policy expires, and this one no longer holds.
+    changes_at: Option<Timestamp>,
     links: Links,
     links_checked: Mutex<Instant>,
 }
@@ -55,16 +58,16 @@ impl Loaded {
 }
 
 pub(crate) struct Policies {
-    user_file: PathBuf,
+    home: Home,
     /// By workspace and home.
     loaded: Mutex<HashMap<(OsText, OsText), Arc<Loaded>>>,
-    /// The user's file when it could last be read, and what it says about the broker itself.
-    own: Mutex<(Option<String>, Arc<Settings>)>,
+    /// The files when they could last be read, and what they say about the broker itself.
+    own: Mutex<(Option<Sources>, Arc<Settings>)>,
 }
 
 impl Policies {
     pub fn new(home: &Home) -> Self {
-        Self { user_file: home.policy(), loaded: Mutex::default(), own: Mutex::default() }
+        Self { home: home.clone(), loaded: Mutex::default(), own: Mutex::default() }
     }
 
     pub fn of(
@@ -78,17 +81,21 @@ impl Policies {
             Some(_) => database.read(|store| store.trusted(&session.owner, &session.project))?,
             None => None,
         };
-        let sources = Sources { user: policy::read(&self.user_file)?, project, trusted };
+        let (sources, now) =
+            (Sources { project, trusted, ..self.own_sources()? }, Timestamp::now());
         let key = (session.workspace.clone(), session.home.clone());
         let known = lock(&self.loaded).get(&key).cloned();
         if let Some(known) = known
             && known.sources == sources
+            && known.changes_at.is_none_or(|changes_at| now < changes_at)
             && known.has_same_links(links)
         {
             return Ok(Arc::clone(&known.policy));
         }
         let links_checked = Mutex::new(Instant::now());
-        let (policy, links) = with_links(&session.workspace, || self.parse(&sources, session))?;
+        let (policy, links) =
+            with_links(&session.workspace, || self.parse(&sources, session, now))?;
+        let changes_at = policy.changes_at(now);
         let policy = Arc::new(policy);
         let mut loaded = lock(&self.loaded);
         if loaded.len() >= MAX_CACHED {
@@ -96,39 +103,49 @@ impl Policies {
         }
         loaded.insert(
             key,
-            Loaded { sources, policy: Arc::clone(&policy), links, links_checked }.into(),
+            Loaded { sources, policy: Arc::clone(&policy), changes_at, links, links_checked }
+                .into(),
         );
         Ok(policy)
     }
 
-    fn parse(&self, sources: &Sources, session: &Session) -> Result<Policy> {
+    /// Those that belong to no project.
+    fn own_sources(&self) -> Result<Sources> {
+        let organisation = OrganisationSources::read(&self.home)?;
+        Ok(Sources {
+            organisation,
+            user: policy::read(&self.home.policy())?,
+            project: None,
+            trusted: None,
+        })
+    }
+
+    fn parse(&self, sources: &Sources, session: &Session, now: Timestamp) -> Result<Policy> {
         let parse = |text: &Option<String>, path: &Path| {
             let text = text.as_deref().unwrap_or_default();
             PolicyFile::parse(text, path, &session.workspace, &session.home)
         };
         Ok(Policy::new(
-            parse(&sources.user, &self.user_file)?,
+            sources.organisation.parse(&session.workspace, &session.home)?,
+            parse(&sources.user, &self.home.policy())?,
             parse(&sources.project, &policy::project_file(&session.workspace))?,
             policy::trust_in(sources.project.as_deref(), sources.trusted.as_deref()),
+            now,
         ))
     }
 
     /// Only what does not depend on a workspace is meaningful.
     pub fn read_own_settings(&self) -> Result<Arc<Settings>> {
-        let (text, nowhere) = (policy::read(&self.user_file)?, Path::new("/nonexistent"));
-        if let (known, settings) = &*lock(&self.own)
-            && *known == text
+        let sources = self.own_sources()?;
+        if let (Some(known), settings) = &*lock(&self.own)
+            && *known == sources
         {
             return Ok(Arc::clone(settings));
         }
-        let file = PolicyFile::parse(
-            text.as_deref().unwrap_or_default(),
-            &self.user_file,
-            nowhere,
-            nowhere,
-        )?;
-        let settings = Arc::new(file.settings);
-        *lock(&self.own) = (text, Arc::clone(&settings));
+        let (workspace, home) = (policy::NOWHERE.into(), policy::NOWHERE.into());
+        let nowhere = Session { workspace, home, ..Session::default() };
+        let settings = Arc::new(self.parse(&sources, &nowhere, Timestamp::now())?.settings);
+        *lock(&self.own) = (Some(sources), Arc::clone(&settings));
         Ok(settings)
     }
 
@@ -176,7 +193,13 @@ mod tests {
             };
             let user = file("[[rule]]\ndecision = 'deny'\nread = ['private/**']")?;
             let _ = std::os::unix::fs::symlink("real", workspace.join("private"));
-            Ok(Policy::new(user, file("")?, policy::trust_in(None, None)))
+            Ok(Policy::new(
+                Default::default(),
+                user,
+                file("")?,
+                policy::trust_in(None, None),
+                Timestamp::now(),
+            ))
         };
         let (policy, links) = with_links(&workspace, parse).unwrap();
         assert!(policy.rules[0].spec.patterns.iter().any(|pattern| pattern.ends_with("/real/**")));

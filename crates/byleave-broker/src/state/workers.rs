@@ -1,12 +1,10 @@
 //! The workers that this broker has started for submitted code.
 
 use crate::lock::lock;
+use byleave_store::SERVERS;
 use std::collections::HashSet;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-
-/// The pool of every broker that has a server in front of it. No broker's own pool is named so.
-pub(crate) const SERVERS: &str = "servers";
 
 pub(crate) struct Workers {
     /// The pool of the jobs that were submitted on this machine, whose workspaces are here.
@@ -16,6 +14,8 @@ pub(crate) struct Workers {
     /// Whether a worker has shown that it can build a sandbox.
     pub has_sandbox: AtomicBool,
     pub crew: Mutex<Crew>,
+    /// Held while a worker takes a job.
+    pub taking: Mutex<()>,
 }
 
 /// By process id.
@@ -28,7 +28,13 @@ pub(crate) struct Crew {
 
 impl Workers {
     pub fn new(pool: String) -> Self {
-        Self { pool, servers: 0.into(), has_sandbox: false.into(), crew: Mutex::default() }
+        Self {
+            pool,
+            servers: 0.into(),
+            has_sandbox: false.into(),
+            crew: Mutex::default(),
+            taking: Mutex::default(),
+        }
     }
 
     pub fn pools(&self) -> [&str; 2] {

@@ -21,11 +21,21 @@ pub(crate) fn authenticate_own(broker: &Broker, secret: &str) -> Result<Token> {
         .ok_or_else(unknown_token)
 }
 
-fn tokens_of(store: &Store, user: &str) -> Result<Vec<Token>> {
+pub(super) fn tokens_of(store: &Store, user: &str) -> Result<Vec<Token>> {
     let mut tokens = store.tokens()?;
     tokens.retain(|token| token.user == user);
     tokens.sort_by_key(|token| token.created_at);
     Ok(tokens)
+}
+
+/// Revoking a lost phone has to be enough, so it can let nothing else in.
+pub(super) fn refuse_device(caller: &Caller<'_>, doing: &str) -> Result<()> {
+    if caller.token.as_ref().is_some_and(|token| token.device.is_some()) {
+        return Err(Failure::refusal(format!("a paired device cannot {doing}"))
+            .hint("do it in the browser that paired this one")
+            .code(Code::Forbidden));
+    }
+    Ok(())
 }
 
 /// The code replaces the user's earlier one, so at most one link is good at a time.
@@ -34,12 +44,7 @@ pub(crate) fn begin_pairing(
     _: call::BeginPairing,
 ) -> Result<(String, Timestamp)> {
     caller.require_approver("pair a device")?;
-    // Revoking a lost phone has to be enough.
-    if caller.token.as_ref().is_some_and(|token| token.device.is_some()) {
-        return Err(Failure::refusal("a paired device cannot pair another")
-            .hint("do it in the browser that paired this one")
-            .code(Code::Forbidden));
-    }
+    refuse_device(caller, "pair another")?;
     administer(caller, |store| {
         let tokens = tokens_of(store, caller.name())?;
         if tokens.iter().filter(|token| token.device.is_some()).count() >= MAX_DEVICES {
@@ -55,6 +60,7 @@ pub(crate) fn begin_pairing(
         let code = Token {
             pairs_until: Some(until),
             paired_by: caller.token.as_ref().map(|token| token.id.clone()),
+            expires_at: caller.token.as_ref().and_then(|token| token.expires_at),
             ..new_token(caller.name().into(), role)?
         };
         Ok((store_token(store, &code)?, until))
@@ -97,6 +103,7 @@ pub(crate) fn pair(
         let token = Token {
             device: Some(device.clone()),
             paired_by: code.paired_by,
+            expires_at: code.expires_at,
             ..new_token(code.user, code.role)?
         };
         let by = if is_own { &broker.person } else { &token.user };

@@ -6,8 +6,10 @@ use crate::locked;
 use crate::sessions::find;
 use byleave_core::Result;
 use byleave_core::history::Event;
+use byleave_core::user::{Role, User};
 use byleave_protocol::call::{Push, Share};
-use byleave_store::Durability;
+use byleave_store::{Durability, Store};
+use std::collections::BTreeSet;
 
 /// Returns who has the session.
 pub(crate) fn share(
@@ -38,17 +40,31 @@ pub(crate) fn share(
 /// Where those who can answer a request want to be told of it.
 pub(crate) fn push(
     caller: &Caller<'_>,
-    Push { request, only_to }: Push,
+    Push { request, only_to, has_own_targets }: Push,
 ) -> Result<Option<Vec<String>>> {
-    caller.broker.change(Durability::Lazy, |store| {
-        let Some(request) = store.request(&request)? else { return Ok(None) };
-        let Some(session) = store.session(&request.session)? else { return Ok(None) };
-        let mut targets = Vec::new();
-        let mut names = store.shares(&session.id)?;
-        names.push(session.owner);
-        for name in names.iter().filter(|name| only_to.as_ref().is_none_or(|only| only == *name)) {
-            targets.extend(store.user(name)?.and_then(|user| user.push));
-        }
-        Ok(store.mark_pushed(&request.id)?.then_some(targets))
-    })
+    let mut users = caller.broker.read(|store| who_can_answer(store, &request))?;
+    users.retain(|user| only_to.as_ref().is_none_or(|only| *only == user.name));
+    let targets = BTreeSet::from_iter(users.into_iter().filter_map(|user| user.push));
+    // An instance with nobody to tell must not take the request from one that has.
+    if targets.is_empty() && !has_own_targets {
+        return Ok(None);
+    }
+    let is_first = caller.broker.change(Durability::Lazy, |store| store.mark_pushed(&request))?;
+    Ok(is_first.then(|| targets.into_iter().collect()))
+}
+
+fn who_can_answer(store: &Store, request: &str) -> Result<Vec<User>> {
+    let Some(request) = store.request(request)? else { return Ok(Vec::new()) };
+    let mut names = store.shares(&request.session)?;
+    names.extend(store.session(&request.session)?.map(|session| session.owner));
+    names.extend(request.machine.map(|machine| machine.person));
+    let mut users = match request.second_person.first() {
+        Some(group) => store.members_of(group)?,
+        None => Vec::new(),
+    };
+    users.retain(|user| user.role.includes(Role::Approver));
+    for name in names {
+        users.extend(store.user(&name)?);
+    }
+    Ok(users)
 }

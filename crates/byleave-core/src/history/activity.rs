@@ -7,6 +7,7 @@ use crate::action::Confinement;
 use crate::display::Tone;
 use crate::effect::Effect;
 use crate::id::{JobId, RequestId, SessionId};
+use crate::machine::MachineLabel;
 use crate::request::RequestState;
 use crate::rule::DecidingRule;
 use crate::text::{OsText, digest, shorten_end};
@@ -75,6 +76,12 @@ pub struct Activity {
     pub job: Option<JobId>,
     /// A turn's allowed connections to one host are one row.
     pub times: u64,
+    /// On a server, the machine that has sent it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<MachineLabel>,
+    /// Whose history it is in. Looked up when the row is read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
 }
 
 /// An activity with all that is kept of it.
@@ -112,7 +119,9 @@ fn sentence(Entry { event, outcome, summary, session, .. }: &Entry) -> String {
     match (event, outcome.as_str()) {
         (Event::Mode, "unconfined") => format!("Agent unconfined: {summary}"),
         (Event::Mode, _) => format!("Mode changed {summary}"),
-        (Event::Rule, "trusted" | "untrusted") => format!("Policy {outcome}: {summary}"),
+        (Event::Rule, "trusted" | "untrusted" | "published" | "received") => {
+            format!("Policy {outcome}: {summary}")
+        }
         (Event::Rule, _) => format!("Rule {outcome}: {summary}"),
         (Event::Undo, _) => format!("Undid {summary}"),
         (Event::User, _) if session.is_some() => format!("Session {outcome}: {summary}"),
@@ -205,6 +214,8 @@ impl Activity {
             request: None,
             job: None,
             times: 0,
+            machine: entry.machine.clone(),
+            owner: None,
         };
         activity.add(entry);
         activity.times = 1;

@@ -1,5 +1,6 @@
 //! One thing that has happened, as it is stored and exported.
 
+use super::chain::Head;
 use super::kind::Kind;
 use crate::Timestamp;
 use crate::action::{Action, Confinement};
@@ -7,11 +8,13 @@ use crate::decide::Situation;
 use crate::display::{self, Tone};
 use crate::effect::{Effect, Place};
 use crate::id::{JobId, RequestId, SessionId};
+use crate::machine::MachineLabel;
 use crate::mode::Mode;
 use crate::rule::DecidingRule;
 use crate::session::{Provenance, Session};
 use crate::text::{OsText, shorten};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 /// Of an action's content, in bytes. Half is kept from its start, and half from its end.
 const MAX_CONTENT: usize = 64 * 1024;
@@ -26,7 +29,7 @@ crate::named_enum! {
         Mode = "mode",
         Rule = "rule",
         Undo = "undo",
-        /// A server's user, a token or a device, or who a session is given to.
+        /// A server's user, a token, a device or a machine, or who a session is given to.
         User = "user",
         /// The user has given the agent a prompt.
         Turn = "turn",
@@ -71,6 +74,18 @@ pub struct Entry {
     pub kinds: Vec<Kind>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<DecidingRule>,
+    /// That of its request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seal: Option<String>,
+    /// The groups from which its request needs someone else's answer.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub second_person: BTreeSet<String>,
+    /// On a server, the machine that has sent it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<MachineLabel>,
+    /// Its place in that machine's own chain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_head: Option<Head>,
     /// The action, where the summary does not say it all. It is stored beside the entry, and is in no export.
     #[serde(skip)]
     pub content: Vec<(Tone, String)>,
@@ -82,6 +97,17 @@ pub struct Basis {
     pub provenance: Provenance,
     pub workspace: OsText,
     pub effects: Vec<Effect>,
+}
+
+/// An entry of anyone's history, for a log collector.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExportedEntry {
+    /// Rises from each entry to the next.
+    pub cursor: u64,
+    pub owner: String,
+    /// Its chain's name, and its place there. `None` if it is older than chains are.
+    pub place: Option<(String, Head)>,
+    pub entry: Entry,
 }
 
 impl Basis {
@@ -121,6 +147,10 @@ impl Entry {
             message: None,
             kinds: Vec::new(),
             rules: Vec::new(),
+            seal: None,
+            second_person: BTreeSet::new(),
+            machine: None,
+            machine_head: None,
             content: Vec::new(),
         }
     }

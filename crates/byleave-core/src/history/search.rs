@@ -30,6 +30,12 @@ pub struct Search {
     pub rule: Option<String>,
     pub request: Option<String>,
     pub job: Option<String>,
+    /// Whether to search all owners' history, which only an auditor or an admin can.
+    pub everyone: bool,
+    /// The user whose history it is in.
+    pub person: Option<String>,
+    /// Its id or name.
+    pub machine: Option<String>,
 }
 
 impl Search {

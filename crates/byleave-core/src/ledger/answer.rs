@@ -5,16 +5,18 @@ use super::ruling::Ruling;
 use super::state::{Ledger, Transition};
 use crate::Result;
 use crate::id::{RequestId, TurnId};
-use crate::request::{Answer, AnswerError, ClaimState, Request, RequestState};
+use crate::request::{Answer, AnswerError, Answerer, ClaimState, Request, RequestState};
 use crate::rule::Verdict;
 
 /// How many stopped turns a session remembers.
 const MAX_STOPPED: usize = 64;
+const NOW_NEEDS_SECOND: &str =
+    "Not run: the policy has changed, and this now needs a second person's answer. Ask again.";
 
 pub struct AnswerRequest<'a> {
     pub request: RequestId,
     pub answer: &'a Answer,
-    pub by: &'a str,
+    pub by: Answerer<'a>,
 }
 
 impl Transition for AnswerRequest<'_> {
@@ -30,7 +32,7 @@ impl Transition for AnswerRequest<'_> {
 
     fn apply(self, ledger: &mut Ledger<'_>) -> Result<Self::Outcome> {
         let waiting = ledger.stored_request(&self.request)?.request.clone();
-        let state = match waiting.answered(self.answer, ledger.now) {
+        let state = match waiting.answered(self.answer, self.by, ledger.now) {
             Ok(state) => state,
             Err(error @ AnswerError::Settled(state)) if waiting.state == RequestState::Waiting => {
                 ledger.settle(&Request { state, ..waiting }, "byleave")?;
@@ -38,7 +40,7 @@ impl Transition for AnswerRequest<'_> {
             }
             Err(error) => return Ok(Err(error)),
         };
-        let mut request = Request { state, answered_by: Some(self.by.into()), ..waiting };
+        let mut request = Request { state, answered_by: Some(self.by.name.into()), ..waiting };
         match self.answer {
             Answer::Reject { message, stop } => {
                 (request.message, request.stop) = (message.clone(), *stop)
@@ -49,10 +51,17 @@ impl Transition for AnswerRequest<'_> {
                     deny(ledger, request, &ruling)?;
                     return Ok(Err(AnswerError::Settled(RequestState::Denied)));
                 }
+                // No one in those groups was shown it, so it has to be asked again.
+                if !ruling.second_person.is_subset(&request.second_person) {
+                    request.state = RequestState::Denied;
+                    request.message = Some(format!("{NOW_NEEDS_SECOND} {}", ruling.explanation));
+                    ledger.settle(&request, &ruling.by)?;
+                    return Ok(Err(AnswerError::Settled(RequestState::Denied)));
+                }
                 request.claim = Some(ClaimState::Pending);
             }
         }
-        ledger.settle(&request, self.by)?;
+        ledger.settle(&request, self.by.name)?;
         if request.stop {
             stop_turn(ledger, &request.turn)?;
         }

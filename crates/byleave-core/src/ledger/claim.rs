@@ -91,6 +91,7 @@ impl Transition for Claim<'_> {
         let is_allowed = grant.request.is_some()
             || ruling.verdict == Verdict::Allow
             || grant.start == Start::Late { was_allowed: true };
+        let is_allowed = is_allowed && ruling.second_person.is_subset(&grant.second_person);
         match grant.check(&ledger.session, self.targets, ledger.now) {
             Ok(()) | Err(ClaimError::Exposed) if ruling.verdict == Verdict::Deny => {
                 refuse(ledger, &grant, entry, Failure::refusal(ruling.denial().reason))

@@ -7,6 +7,7 @@ use crate::request::{Reason, Request};
 use crate::rule::{DecidingRule, Rule, Verdict};
 use crate::session::Session;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Outcome {
@@ -49,6 +50,7 @@ pub struct Ruling {
     pub rules: Vec<DecidingRule>,
     /// What a deciding rule has to say.
     pub message: Option<String>,
+    pub second_person: BTreeSet<String>,
 }
 
 impl Ruling {
@@ -67,7 +69,8 @@ impl Ruling {
             .into_iter()
             .map(|rule| DecidingRule::new(&rule.id, &rule.spec.origin, &rule.spec))
             .collect();
-        Self { verdict: decision.verdict, explanation, by, reasons, rules, message }
+        let (verdict, second_person) = (decision.verdict, decision.second_person);
+        Self { verdict, explanation, by, reasons, rules, message, second_person }
     }
 
     pub fn denial(&self) -> Refusal {

@@ -8,7 +8,7 @@ use crate::history::{Entry, Event};
 use crate::id::{JobId, RequestId, Ticket, TurnId};
 use crate::job::{Job, JobEvent, JobState};
 use crate::request::{ClaimReport, Request, RequestState};
-use crate::rule::{Rule, Verdict};
+use crate::rule::{Rule, RuleSpec, Verdict};
 use crate::session::Session;
 use crate::text::shorten;
 use crate::{Failure, Result, Timestamp};
@@ -23,6 +23,8 @@ const STOPPED: &str = "it was stopped before it could start";
 pub trait Inputs {
     /// The rules in force. Fails if the policy is broken.
     fn rules(&self, session: &Session, turn: &TurnId) -> Result<Vec<&Rule>>;
+    /// Whether the organisation lets a person save these rules.
+    fn may_save(&self, session: &Session, scope: &[RuleSpec]) -> Result<bool>;
     /// Fails if too many requests are waiting.
     fn new_request_id(&self, session: &Session) -> Result<RequestId>;
     fn new_ticket(&self) -> Result<Ticket>;
@@ -176,6 +178,7 @@ impl<'i> Ledger<'i> {
         let request = allowed.map(|request| request.id.clone());
         let grant = Arc::new(Grant {
             answered_by: allowed.and_then(|request| request.answered_by.clone()),
+            second_person: allowed.map(|request| request.second_person.clone()).unwrap_or_default(),
             ..Grant::new(ticket.clone(), action, request, self.now)
         });
         self.records.push(Record::Granted(Arc::clone(&grant)));
@@ -226,6 +229,7 @@ impl<'i> Ledger<'i> {
             request: Some(request.id.clone()),
             job: request.job.clone(),
             confinement: request.confinement,
+            seal: Some(request.seal.clone()),
             message: request.message.as_ref().map(|message| shorten(message, 2000)),
             ..entry
         });

@@ -11,7 +11,7 @@ use crate::grant::{CallContext, PendingAction};
 use crate::history::{Basis, Event};
 use crate::id::JobId;
 use crate::job::Job;
-use crate::request::{DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, Reason, Request, RequestState};
+use crate::request::{DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, Request, RequestState};
 use crate::rule::Verdict;
 use crate::seal::Terms;
 use crate::session::Session;
@@ -78,6 +78,7 @@ impl Transition for Submit {
         entry.parent_job.clone_from(&self.asking.parent_job);
         entry.rules.clone_from(&ruling.rules);
         entry.message.clone_from(&ruling.message);
+        entry.second_person.clone_from(&ruling.second_person);
         let is_queued = refused.is_none() && matches!(self.source, Source::Queue { .. });
         entry.job = is_queued.then(|| self.asking.call.as_str().into());
         let outcome = match refused {
@@ -86,6 +87,7 @@ impl Transition for Submit {
         };
         if let Outcome::Waiting(request) = &outcome {
             entry.request = Some(request.id.clone());
+            entry.seal = Some(request.seal.clone());
         }
         ledger.records.extend(ruling.rules.into_iter().map(|rule| Record::RuleUsed(rule.id)));
         ledger.log(entry);
@@ -121,7 +123,7 @@ impl Submit {
         let terms = Terms::new(&ledger.session, asking.turn.clone(), action);
         let action = PendingAction { asking, terms, broker, job };
         let outcome = if ruling.verdict != Verdict::Allow {
-            let request = raise(ledger, action, ruling.reasons.clone())?;
+            let request = raise(ledger, action, ruling)?;
             if let Some(job) = &mut queued {
                 job.request = Some(request.id.clone());
             }
@@ -150,15 +152,12 @@ fn make_room(ledger: &mut Ledger<'_>) -> Result<()> {
     Ok(())
 }
 
-fn raise(
-    ledger: &mut Ledger<'_>,
-    pending: PendingAction,
-    reasons: Vec<Reason>,
-) -> Result<Box<Request>> {
+fn raise(ledger: &mut Ledger<'_>, pending: PendingAction, ruling: &Ruling) -> Result<Box<Request>> {
     let PendingAction { asking, terms, job, .. } = &pending;
     let (session, action) = (&ledger.session, &terms.action);
     let wait = asking.wait.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS);
     let (situation, rules) = (Situation::of(session), ledger.rules(&asking.turn)?);
+    let scope = scope::offer(&action.effects, &action.targets, situation, &rules, &session.home);
     let request = Box::new(Request {
         id: ledger.inputs.new_request_id(session)?,
         session: session.id.clone(),
@@ -173,8 +172,8 @@ fn raise(
         summary: action.summary(),
         effects: action.effects.clone(),
         confinement: action.confinement(),
-        reasons,
-        scope: scope::offer(&action.effects, &action.targets, situation, &rules, &session.home),
+        reasons: ruling.reasons.clone(),
+        scope: if ledger.inputs.may_save(session, &scope)? { scope } else { Vec::new() },
         project: session.project.clone(),
         seal: terms.seal(),
         state: RequestState::Waiting,
@@ -185,6 +184,8 @@ fn raise(
         claim_reason: None,
         created_at: ledger.now,
         settled_at: None,
+        second_person: ruling.second_person.clone(),
+        machine: None,
         expires_at: ledger.now + jiff::SignedDuration::from_secs(wait.into()),
     });
     let asked = Arc::new(Asked { request: request.id.clone(), action: pending });

@@ -13,7 +13,7 @@ use byleave_core::ledger::{
     Claimed, Ending, FollowUp, Memory, Outcome, ReportStart, Source, Submit,
 };
 use byleave_core::mode::Mode;
-use byleave_core::request::{Answer, RequestState};
+use byleave_core::request::{Answer, Answerer, RequestState};
 use byleave_core::session::Process;
 use std::sync::Arc;
 
@@ -247,7 +247,7 @@ impl State {
         let _ = self.world.apply(
             gate,
             broker,
-            AnswerRequest { request, answer: &answer, by: "" },
+            AnswerRequest { request, answer: &answer, by: Answerer::owner("") },
             falsify,
         )?;
         let submission = self.submission(index)?;

@@ -103,6 +103,10 @@ struct Given<'g> {
 }
 
 impl Inputs for Given<'_> {
+    fn may_save(&self, _: &Session, _: &[byleave_core::rule::RuleSpec]) -> Result<bool> {
+        Ok(true)
+    }
+
     fn rules(&self, _: &Session, _: &TurnId) -> Result<Vec<&Rule>> {
         Ok(self.rules.clone())
     }

@@ -21,6 +21,8 @@ fn request(mode: Mode, provenance: Provenance, action: Action) -> FullRequest {
     let action = &terms.action;
     let context = Situation { mode, provenance, workspace: &session.workspace };
     let request = Request {
+        machine: None,
+        second_person: Default::default(),
         job: None,
         answered_by: None,
         id: "7k2m4p".into(),

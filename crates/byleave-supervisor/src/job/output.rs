@@ -1,7 +1,7 @@
 //! Passes a sandboxed command's output on to its asker's streams, and counts it.
 
-use super::secret_values::SecretValues;
 use crate::lock;
+use byleave_assess::secret_values::SecretValues;
 use byleave_host::os::waker::Waker;
 use byleave_host::{terminal, wait};
 use byleave_sandbox::{Confinement, Spec};

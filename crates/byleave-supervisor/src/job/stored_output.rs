@@ -1,8 +1,8 @@
 //! Stores what a service prints, as plain text: without colours, movements of the cursor or carriage returns.
 
 use super::lease::Lease;
-use super::secret_values::SecretValues;
 use anstream::adapter::StripBytes;
+use byleave_assess::secret_values::SecretValues;
 use byleave_core::code::MAX_OUTPUT_MIB;
 use byleave_host::terminal::as_note;
 use byleave_host::wait;

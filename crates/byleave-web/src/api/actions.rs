@@ -5,6 +5,7 @@ use crate::app::Shared;
 use crate::assess::Description;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
+use crate::waiters::Interest;
 use axum::Json;
 use axum::extract::{Path, Query};
 use byleave_core::request::{Request, RequestState};
@@ -123,7 +124,7 @@ impl Action {
     responses((status = OK, body = Outcome), Problem)
 )]
 async fn ask(
-    mut link: Link,
+    link: Link,
     Path(id): Path<String>,
     Body(action): Body<Action>,
 ) -> Reply<Json<Outcome>> {
@@ -174,12 +175,15 @@ struct Waiting {
     responses((status = OK, body = Outcome), Problem)
 )]
 async fn wait_for_outcome(
-    mut link: Link,
+    link: Link,
     Path(id): Path<String>,
     Query(waiting): Query<Waiting>,
 ) -> Reply<Json<Outcome>> {
+    let (interest, outcome) =
+        (Interest::Id(id.to_ascii_lowercase()), call::OutcomeOf { request: id.into() });
+    let is_settled = |(request, _): &(Request, _)| request.state != RequestState::Waiting;
     let (request, ticket) =
-        link.wait(call::Await { request: id.into(), seconds: seconds(waiting.wait) }).await?;
+        link.call_until(interest, seconds(waiting.wait), outcome, is_settled).await?;
     Ok(Json(Outcome::of(request, ticket.map(Into::into))))
 }
 
@@ -200,7 +204,7 @@ struct Claimed {
 
 /// Spends a ticket. One claim succeeds, and every other gets 409.
 #[utoipa::path(post, path = "/claims", request_body = Claim, responses((status = OK, body = Claimed), Problem))]
-async fn claim(mut link: Link, Body(Claim { ticket }): Body<Claim>) -> Reply<Json<Claimed>> {
+async fn claim(link: Link, Body(Claim { ticket }): Body<Claim>) -> Reply<Json<Claimed>> {
     let action = link.call(call::ClaimRemote { ticket: ticket.into() }).await?;
     Ok(Json(Claimed {
         command: action.line(),

@@ -1,6 +1,7 @@
 //! The history with one row for each action: searched, opened, and told as a session's story.
 
 use super::history::Entry;
+use super::machines::Origin;
 use super::{paged, to_fetch};
 use crate::app::Shared;
 use crate::link::Link;
@@ -12,6 +13,7 @@ use byleave_core::action::Confinement;
 use byleave_core::display::Tone;
 use byleave_core::history::{self, Folding, Kind, Outcome, Search};
 use byleave_core::rule::DecidingRule;
+use byleave_core::user::Role;
 use byleave_core::{Code, Timestamp, redact};
 use byleave_protocol::call;
 use jiff::tz::TimeZone;
@@ -68,6 +70,10 @@ struct Activity {
     job: Option<String>,
     /// A turn's allowed connections to one host are one row.
     times: u64,
+    /// The user whose history it is in.
+    person: Option<String>,
+    /// The joined machine that has sent it.
+    machine: Option<Origin>,
 }
 
 impl From<history::Activity> for Activity {
@@ -97,6 +103,8 @@ impl From<history::Activity> for Activity {
             request: activity.request.map(Into::into),
             job: activity.job.map(Into::into),
             times: activity.times,
+            person: activity.owner,
+            machine: activity.machine.map(Into::into),
         }
     }
 }
@@ -127,6 +135,12 @@ struct Searching {
     rule: Option<String>,
     request: Option<String>,
     job: Option<String>,
+    /// Search everyone's history, which takes an auditor or an admin. For an auditor that is the default.
+    everyone: Option<bool>,
+    /// A user's name.
+    person: Option<String>,
+    /// A joined machine's id or name.
+    machine: Option<String>,
     /// From the last page's `Link` header: only rows with a lower number.
     after: Option<u64>,
     /// 1 to 1,000. By default 100.
@@ -144,7 +158,7 @@ fn moment(text: Option<String>, zone: Option<&str>) -> Reply<Option<Timestamp>> 
 /// Searches the history. The newest come first.
 #[utoipa::path(get, path = "/activity", params(Searching), responses((status = OK, body = [Activity]), Problem))]
 async fn search_activity(
-    mut link: Link,
+    link: Link,
     RawQuery(raw): RawQuery,
     Query(wanted): Query<Searching>,
 ) -> Reply<Response> {
@@ -160,6 +174,9 @@ async fn search_activity(
         rule: wanted.rule,
         request: wanted.request,
         job: wanted.job,
+        everyone: wanted.everyone.unwrap_or(link.user.role == Role::Auditor),
+        person: wanted.person,
+        machine: wanted.machine,
     };
     let limit = to_fetch(wanted.limit)?;
     let found = link.call(call::Activities { search, after: wanted.after, limit }).await?;
@@ -192,7 +209,7 @@ struct Line {
 
 /// One row, with all that is kept of it.
 #[utoipa::path(get, path = "/activity/{number}", responses((status = OK, body = ActivityDetails), Problem))]
-async fn show_activity(mut link: Link, Path(number): Path<u64>) -> Reply<Json<ActivityDetails>> {
+async fn show_activity(link: Link, Path(number): Path<u64>) -> Reply<Json<ActivityDetails>> {
     let mut details = link.call(call::ShowActivity { number }).await?;
     redact::lines(details.content.iter_mut().map(|(_, text)| text));
     let line = |(tone, text)| Line { tone, text };
@@ -256,7 +273,7 @@ impl From<history::StoryTurn> for Turn {
 
 /// What a session did, turn by turn, with its routine work folded.
 #[utoipa::path(get, path = "/sessions/{id}/story", responses((status = OK, body = Story), Problem))]
-async fn show_story(mut link: Link, Path(id): Path<String>) -> Reply<Json<Story>> {
+async fn show_story(link: Link, Path(id): Path<String>) -> Reply<Json<Story>> {
     let session = link.call(call::FindSession { session: id }).await?;
     let search = Search { session: Some(session.id.to_string()), ..Search::default() };
     let mut review = link.call(call::Stories { search, folding: Folding::Routine }).await?;

@@ -61,7 +61,7 @@ impl From<TurnReport> for Changes {
 }
 
 /// With the workspace.
-async fn select(link: &mut Link, session: String, which: Which) -> Reply<(OsText, Selection)> {
+async fn select(link: &Link, session: String, which: Which) -> Reply<(OsText, Selection)> {
     if !link.is_personal() {
         return Err(Problem::new(Code::Forbidden, "only `byleave web` shows and undoes changes"));
     }
@@ -79,11 +79,11 @@ async fn select(link: &mut Link, session: String, which: Which) -> Reply<(OsText
     get, path = "/sessions/{id}/changes", params(Which), responses((status = OK, body = Changes), Problem)
 )]
 async fn show_changes(
-    mut link: Link,
+    link: Link,
     Path(id): Path<String>,
     Query(which): Query<Which>,
 ) -> Reply<Json<Changes>> {
-    let (workspace, selection) = select(&mut link, id, which).await?;
+    let (workspace, selection) = select(&link, id, which).await?;
     Ok(Json(link.call(call::Changes { workspace, selection, with_diffs: true }).await?.into()))
 }
 
@@ -92,10 +92,10 @@ async fn show_changes(
     post, path = "/sessions/{id}/undo", request_body = Which, responses((status = OK, body = Changes), Problem)
 )]
 async fn undo_changes(
-    mut link: Link,
+    link: Link,
     Path(id): Path<String>,
     Body(which): Body<Which>,
 ) -> Reply<Json<Changes>> {
-    let (workspace, selection) = select(&mut link, id, which).await?;
+    let (workspace, selection) = select(&link, id, which).await?;
     Ok(Json(link.call(call::Undo { workspace, selection }).await?.into()))
 }

@@ -2,8 +2,9 @@
 
 use super::Body;
 use crate::app::Shared;
-use crate::config::{Audience, is_loopback, pairing_link};
-use crate::link::{Connection, Link};
+use crate::config::{Audience, pairing_link};
+use crate::limits::Caller;
+use crate::link::Link;
 use crate::problem::{Problem, Reply};
 use axum::Json;
 use axum::extract::{Path, State};
@@ -11,6 +12,7 @@ use axum::http::StatusCode;
 use byleave_core::user::Token;
 use byleave_core::{Context, Timestamp};
 use byleave_protocol::call;
+use byleave_protocol::http::is_loopback;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -39,7 +41,7 @@ struct Pairing {
 
 /// Makes a link that works once, for five minutes. It replaces the user's earlier one.
 #[utoipa::path(post, path = "/pairings", responses((status = OK, body = Pairing), Problem))]
-async fn begin_pairing(mut link: Link) -> Reply<Json<Pairing>> {
+async fn begin_pairing(link: Link) -> Reply<Json<Pairing>> {
     let (code, expires_at) = link.call(call::BeginPairing {}).await?;
     let address = pairing_link(link.app.url.as_str(), &code);
     let picture = qrcode::QrCode::new(&address).doing("make a QR code")?;
@@ -92,22 +94,22 @@ async fn pair_device(
     request: axum::extract::Request,
 ) -> Reply<Json<Paired>> {
     // Anyone can make this call, so it is counted before its body is read.
-    let _permit = app.limits.admit(None)?;
+    let _admission = app.limits.admit(Caller::Unknown)?;
     let Body(NewDevice { code, name }) = Body::read(request, MAX_BODY).await?;
     let is_own = matches!(app.config.audience, Audience::Personal { .. });
     let pair = call::Pair { code, device: name, is_own };
-    let (device, token) = Connection::open(&app).await?.call(&pair).await?;
+    let (device, token) = app.call_as_server(pair).await?;
     Ok(Json(Paired { device: device.into(), token }))
 }
 
 /// The user's paired devices, oldest first.
 #[utoipa::path(get, path = "/devices", responses((status = OK, body = [Device]), Problem))]
-async fn list_devices(mut link: Link) -> Reply<Json<Vec<Device>>> {
+async fn list_devices(link: Link) -> Reply<Json<Vec<Device>>> {
     Ok(Json(link.call(call::Devices {}).await?.into_iter().map(Device::from).collect()))
 }
 
 /// Signs a device out, with effect from its next call.
 #[utoipa::path(delete, path = "/devices/{id}", responses((status = NO_CONTENT), Problem))]
-async fn revoke_device(mut link: Link, Path(id): Path<String>) -> Reply<StatusCode> {
+async fn revoke_device(link: Link, Path(id): Path<String>) -> Reply<StatusCode> {
     link.call(call::RevokeDevice { id }).await.map(|_| StatusCode::NO_CONTENT)
 }

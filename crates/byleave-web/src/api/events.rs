@@ -3,6 +3,7 @@
 use crate::app::Shared;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
+use crate::waiters::Interest;
 use axum::extract::Query;
 use axum::http::HeaderMap;
 use axum::response::sse::{Event, Sse};
@@ -59,7 +60,7 @@ fn sent(batch: &EventBatch) -> Vec<Event> {
     responses((status = OK, body = String, content_type = "text/event-stream"), Problem)
 )]
 async fn follow_events(
-    mut link: Link,
+    link: Link,
     headers: HeaderMap,
     Query(resuming): Query<Resuming>,
 ) -> Reply<Response> {
@@ -70,10 +71,16 @@ async fn follow_events(
             id.ok_or_else(|| Problem::new(Code::Invalid, "`Last-Event-ID` is an event's number"))
         })
         .transpose()?;
-    let first = link.call(call::Events { after: last.or(resuming.after), seconds: 0 }).await?;
-    let rest = stream::unfold((link, first.last), |(mut link, after)| async move {
-        let batch =
-            link.wait(call::Events { after: Some(after), seconds: QUIET_SECONDS }).await.ok()?;
+    let first = link.call(call::Events { after: last.or(resuming.after) }).await?;
+    let rest = stream::unfold((link, first.last), |(link, after)| async move {
+        let own = if link.is_personal() {
+            Interest::Everything
+        } else {
+            Interest::User(link.user.name.clone())
+        };
+        let has_news = |batch: &EventBatch| batch.has_gap || !batch.events.is_empty();
+        let events = call::Events { after: Some(after) };
+        let batch = link.call_until(own, QUIET_SECONDS, events, has_news).await.ok()?;
         let last = batch.last;
         Some((batch, (link, last)))
     });

@@ -6,6 +6,7 @@ use super::{Body, Order, Paging, listed, seconds};
 use crate::app::Shared;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
+use crate::waiters::Interest;
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode};
@@ -13,6 +14,7 @@ use axum::response::{IntoResponse, Response};
 use byleave_core::action::Confinement;
 use byleave_core::code::{self, Access, Language};
 use byleave_core::job::{self, JobState};
+use byleave_core::text::OsText;
 use byleave_core::text::digest;
 use byleave_core::{Code, Context, Failure, Timestamp};
 use byleave_protocol::call::{self, Queue};
@@ -138,7 +140,7 @@ impl TryFrom<Capabilities> for code::Capabilities {
 
 /// The newest first.
 #[utoipa::path(get, path = "/jobs", params(Paging), responses((status = OK, body = [Job]), Problem))]
-async fn list_jobs(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
+async fn list_jobs(link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
     let query = paging.query(Order::NewestFirst)?;
     Ok(listed::<_, Job>(&query, link.call(call::ListJobs { query: query.clone() }).await?))
 }
@@ -153,7 +155,7 @@ async fn list_jobs(mut link: Link, Query(paging): Query<Paging>) -> Reply<Respon
     responses((status = CREATED, body = Job), (status = OK, description = "The key's job", body = Job), Problem)
 )]
 async fn submit(
-    mut link: Link,
+    link: Link,
     headers: HeaderMap,
     Body(body): Body<Submission>,
 ) -> Reply<(StatusCode, Json<Job>)> {
@@ -206,7 +208,7 @@ async fn submit(
 
 /// One job.
 #[utoipa::path(get, path = "/jobs/{id}", responses((status = OK, body = Job), Problem))]
-async fn show_job(mut link: Link, Path(id): Path<String>) -> Reply<Json<Job>> {
+async fn show_job(link: Link, Path(id): Path<String>) -> Reply<Json<Job>> {
     Ok(Json(link.call(call::ShowJob { job: id.into() }).await?.into()))
 }
 
@@ -228,23 +230,21 @@ struct Reading {
     )
 )]
 async fn read_output(
-    mut link: Link,
+    link: Link,
     Path(id): Path<String>,
     Query(reading): Query<Reading>,
 ) -> Reply<Response> {
-    let (job, bytes) = link
-        .wait(call::Output {
-            job: id.into(),
-            offset: reading.offset.unwrap_or(0),
-            seconds: seconds(reading.wait),
-        })
-        .await?;
+    let interest = Interest::Id(id.to_ascii_lowercase());
+    let output = call::Output { job: id.into(), offset: reading.offset.unwrap_or(0), seconds: 0 };
+    let is_ready =
+        |(job, bytes): &(job::Job, OsText)| !bytes.as_os_str().is_empty() || !job.state.is_open();
+    let (job, bytes) = link.call_until(interest, seconds(reading.wait), output, is_ready).await?;
     Ok(([("job-state", job.state.name())], bytes.as_os_str().as_encoded_bytes().to_vec())
         .into_response())
 }
 
 /// Kills a running job, or takes back a queued one. A job that has ended gives 409.
 #[utoipa::path(post, path = "/jobs/{id}/cancel", responses((status = OK, body = Job), Problem))]
-async fn cancel_job(mut link: Link, Path(id): Path<String>) -> Reply<Json<Job>> {
+async fn cancel_job(link: Link, Path(id): Path<String>) -> Reply<Json<Job>> {
     Ok(Json(link.call(call::Cancel { job: id.into() }).await?.into()))
 }

@@ -34,7 +34,7 @@ impl From<job::Port> for Port {
 }
 
 /// The session whose supervisor has this port of this job, if the caller may open and close it.
-async fn reach(link: &mut Link, job: JobId, number: u16) -> Reply<Session> {
+async fn reach(link: &Link, job: JobId, number: u16) -> Reply<Session> {
     if !link.is_personal() {
         return Err(Problem::new(Code::Forbidden, "only `byleave web` opens and closes ports"));
     }
@@ -51,8 +51,8 @@ async fn reach(link: &mut Link, job: JobId, number: u16) -> Reply<Session> {
 
 /// Opens a job's port on the machine's own loopback, under the same number if that is free. Only on `byleave web`.
 #[utoipa::path(put, path = "/jobs/{id}/ports/{number}", responses((status = OK, body = Port), Problem))]
-async fn open_port(mut link: Link, Path((id, number)): Path<(String, u16)>) -> Reply<Json<Port>> {
-    let session = reach(&mut link, id.into(), number).await?;
+async fn open_port(link: Link, Path((id, number)): Path<(String, u16)>) -> Reply<Json<Port>> {
+    let session = reach(&link, id.into(), number).await?;
     let home = link.app.config.home.clone();
     let open = move || supervisor::open_port(&home, &session, number, None);
     let opened = tokio::task::spawn_blocking(open).await.doing("open the port")??;
@@ -61,8 +61,8 @@ async fn open_port(mut link: Link, Path((id, number)): Path<(String, u16)>) -> R
 
 /// Closes a port that was opened. The job goes on listening in its sandbox. Only on `byleave web`.
 #[utoipa::path(delete, path = "/jobs/{id}/ports/{number}", responses((status = NO_CONTENT), Problem))]
-async fn close_port(mut link: Link, Path((id, number)): Path<(String, u16)>) -> Reply<StatusCode> {
-    let session = reach(&mut link, id.into(), number).await?;
+async fn close_port(link: Link, Path((id, number)): Path<(String, u16)>) -> Reply<StatusCode> {
+    let session = reach(&link, id.into(), number).await?;
     let home = link.app.config.home.clone();
     let close = move || supervisor::close_port(&home, &session, number);
     tokio::task::spawn_blocking(close).await.doing("close the port")??;

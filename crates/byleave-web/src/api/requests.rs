@@ -1,11 +1,14 @@
 //! Requests, and answers to them.
 
+use super::machines::Origin;
 use super::{Body, Order, Paging, listed};
 use crate::app::Shared;
 use crate::link::Link;
 use crate::problem::{Problem, Reply};
+use crate::waiters::Interest;
 use axum::Json;
 use axum::extract::{Path, Query};
+use axum::http::StatusCode;
 use axum::response::Response;
 use byleave_core::action::Confinement;
 use byleave_core::effect::Effect;
@@ -20,6 +23,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 const MAX_PATTERNS: usize = 100;
+/// How long an answer waits for its machine to say whether it came first.
+const CONFIRMATION_SECONDS: u32 = 5;
 
 pub(super) fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new()
@@ -71,6 +76,10 @@ struct Request {
     expires_at: Timestamp,
     #[schema(value_type = Option<String>, format = DateTime)]
     settled_at: Option<Timestamp>,
+    /// Only someone who is in each of these groups, and whose request it is not, can allow it.
+    second_person: Vec<String>,
+    /// The joined machine on which it waits. While it is `waiting` with `answered_by` set, that answer is on its way.
+    machine: Option<Origin>,
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -144,6 +153,8 @@ impl From<request::Request> for Request {
             created_at: request.created_at,
             expires_at: request.expires_at,
             settled_at: request.settled_at,
+            second_person: Vec::from_iter(request.second_person),
+            machine: request.machine.map(Into::into),
         }
     }
 }
@@ -178,7 +189,7 @@ struct Answer {
 
 /// The waiting requests, oldest first. With `open=false`, the settled ones, the last to be settled first.
 #[utoipa::path(get, path = "/requests", params(Paging), responses((status = OK, body = [Request]), Problem))]
-async fn list_requests(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
+async fn list_requests(link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
     let open = paging.open.unwrap_or(true);
     let order = if open { Order::OldestFirst } else { Order::NewestFirst };
     let query = Paging { open: Some(open), ..paging }.query(order)?;
@@ -187,7 +198,7 @@ async fn list_requests(mut link: Link, Query(paging): Query<Paging>) -> Reply<Re
 
 /// One request. Looking changes nothing.
 #[utoipa::path(get, path = "/requests/{id}", responses((status = OK, body = Request), Problem))]
-async fn show_request(mut link: Link, Path(id): Path<String>) -> Reply<Json<Request>> {
+async fn show_request(link: Link, Path(id): Path<String>) -> Reply<Json<Request>> {
     Ok(Json(link.call(call::Show { request: id.into() }).await?.0.into()))
 }
 
@@ -195,21 +206,30 @@ async fn show_request(mut link: Link, Path(id): Path<String>) -> Reply<Json<Requ
 ///
 /// The seal is the SHA-256, in hexadecimal, of `byleave seal 1`, a line feed, and the bytes of this body.
 #[utoipa::path(get, path = "/requests/{id}/terms", responses((status = OK, body = Object), Problem))]
-async fn show_terms(mut link: Link, Path(id): Path<String>) -> Reply<Json<Terms>> {
+async fn show_terms(link: Link, Path(id): Path<String>) -> Reply<Json<Terms>> {
     let (request, terms) = link.call(call::Show { request: id.into() }).await?;
-    Ok(Json(terms.ok_or_else(|| Failure::from(AnswerError::Settled(request.state)))?))
+    match (terms, &request.machine) {
+        (Some(terms), _) => Ok(Json(terms)),
+        (None, Some(machine)) if request.state == RequestState::Waiting => {
+            Err(machine.withheld().into())
+        }
+        (None, _) => Err(Failure::from(AnswerError::Settled(request.state)).into()),
+    }
 }
 
 /// The first answer counts. A later one gets 409 `settled`, and one for other content 409 `wrong_seal`.
+///
+/// A joined machine settles its own requests. If it has not done so within five seconds, the reply is 202, and the
+/// answer counts when it arrives, unless another has come first.
 #[utoipa::path(
     post, path = "/requests/{id}/answer", request_body = Answer,
-    responses((status = OK, body = Request), Problem)
+    responses((status = OK, body = Request), (status = ACCEPTED, body = Request), Problem)
 )]
 async fn answer(
-    mut link: Link,
+    link: Link,
     Path(id): Path<String>,
     Body(answer): Body<Answer>,
-) -> Reply<Json<Request>> {
+) -> Reply<(StatusCode, Json<Request>)> {
     let scope: Vec<RuleSpec> = match answer.scope {
         Some(scope) => scope.into_iter().map(Into::into).collect(),
         None if answer.lifetime.is_some() => {
@@ -243,5 +263,34 @@ async fn answer(
         },
         Decision::Reject => request::Answer::Reject { message: answer.message, stop: answer.stop },
     };
-    Ok(Json(link.call(call::Decide { request: id.into(), answer }).await?.into()))
+    let is_allow = matches!(answer, request::Answer::Allow { .. });
+    let answered = link.call(call::Decide { request: id.into(), answer }).await?;
+    if answered.machine.is_none() {
+        return Ok((StatusCode::OK, Json(answered.into())));
+    }
+    let meant = if is_allow { RequestState::Allowed } else { RequestState::Rejected };
+    confirmed(&link, answered, meant).await
+}
+
+/// What a machine has made of an answer that was sent to it.
+async fn confirmed(
+    link: &Link,
+    sent: request::Request,
+    meant: RequestState,
+) -> Reply<(StatusCode, Json<Request>)> {
+    let (interest, show) =
+        (Interest::Id(sent.id.to_string()), call::Show { request: sent.id.clone() });
+    let is_decided = |(now, _): &(request::Request, _)| {
+        now.state != RequestState::Waiting || now.answered_by != sent.answered_by
+    };
+    // The answer is stored, so a failure to hear of its outcome must not read as if it were not.
+    let heard = link.call_until(interest, CONFIRMATION_SECONDS, show, is_decided).await;
+    let now = heard.map_or_else(|_| sent.clone(), |(now, _)| now);
+    let is_by_us = now.answered_by == sent.answered_by;
+    match now.state {
+        RequestState::Waiting if is_by_us => Ok((StatusCode::ACCEPTED, Json(now.into()))),
+        RequestState::Waiting => Err(Problem::new(Code::Refused, now.message.unwrap_or_default())),
+        state if state == meant && is_by_us => Ok((StatusCode::OK, Json(now.into()))),
+        state => Err(Failure::from(AnswerError::Settled(state)).into()),
+    }
 }

@@ -72,20 +72,20 @@ struct Suggestion {
 
 /// The allow rules that were saved for the user's sessions, oldest first.
 #[utoipa::path(get, path = "/rules", params(Paging), responses((status = OK, body = [Rule]), Problem))]
-async fn list_rules(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
+async fn list_rules(link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
     let query = paging.query(Order::OldestFirst)?;
     Ok(listed::<_, Rule>(&query, link.call(call::ListRules { query: query.clone() }).await?))
 }
 
 /// Revokes a saved rule.
 #[utoipa::path(delete, path = "/rules/{id}", responses((status = NO_CONTENT), Problem))]
-async fn revoke_rule(mut link: Link, Path(id): Path<String>) -> Reply<StatusCode> {
+async fn revoke_rule(link: Link, Path(id): Path<String>) -> Reply<StatusCode> {
     link.call(call::Revoke { rule: id }).await.map(|_| StatusCode::NO_CONTENT)
 }
 
 /// The narrowest rules that would have saved the most of the user's prompts, project by project.
 #[utoipa::path(get, path = "/suggestions", responses((status = OK, body = [Suggestion]), Problem))]
-async fn list_suggestions(mut link: Link) -> Reply<Json<Vec<Suggestion>>> {
+async fn list_suggestions(link: Link) -> Reply<Json<Vec<Suggestion>>> {
     let mut all = Vec::new();
     for (project, suggestions) in link.call(call::Suggestions { project: None }).await? {
         all.extend(suggestions.into_iter().map(|suggestion| Suggestion {
@@ -101,7 +101,7 @@ async fn list_suggestions(mut link: Link) -> Reply<Json<Vec<Suggestion>>> {
 
 /// Saves a suggestion's rules for its project. One that is no longer made gives 404.
 #[utoipa::path(post, path = "/suggestions/{id}/accept", responses((status = OK, body = [Rule]), Problem))]
-async fn accept_suggestion(mut link: Link, Path(id): Path<String>) -> Reply<Json<Vec<Rule>>> {
+async fn accept_suggestion(link: Link, Path(id): Path<String>) -> Reply<Json<Vec<Rule>>> {
     let saved = link.call(call::AcceptSuggestion { id, project: None }).await?;
     Ok(Json(saved.into_iter().map(Rule::from).collect()))
 }

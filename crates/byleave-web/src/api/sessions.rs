@@ -92,7 +92,7 @@ impl Session {
     }
 }
 
-async fn shown(link: &mut Link, session: session::Session) -> Reply<Json<Session>> {
+async fn shown(link: &Link, session: session::Session) -> Reply<Json<Session>> {
     let standing = link.call(call::Standings { sessions: vec![session.id.clone()] }).await?.pop();
     let standing =
         standing.ok_or_else(|| Problem::new(Code::Failed, "the broker left the session out"))?;
@@ -127,14 +127,14 @@ impl Link {
     pub(super) fn workspace(&self) -> Option<PathBuf> {
         match &self.app.config.audience {
             Audience::Personal { workspace, .. } => workspace.clone(),
-            Audience::Team { workspaces } => {
+            Audience::Team { workspaces, .. } => {
                 workspaces.as_ref().map(|all| all.join(&self.user.name))
             }
         }
     }
 
     pub(super) async fn open(
-        &mut self,
+        &self,
         Opening { name, agent, mode, accept_warning }: Opening,
     ) -> Reply<session::Session> {
         let workspace = self.workspace().unwrap_or(NO_WORKSPACE.into()).into();
@@ -153,7 +153,7 @@ impl Link {
 
 /// The newest first.
 #[utoipa::path(get, path = "/sessions", params(Paging), responses((status = OK, body = [Session]), Problem))]
-async fn list_sessions(mut link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
+async fn list_sessions(link: Link, Query(paging): Query<Paging>) -> Reply<Response> {
     let query = paging.query(Order::NewestFirst)?;
     let page = link.call(call::ListSessions { query: query.clone() }).await?;
     let sessions = page.iter().map(|(_, session)| session.id.clone()).collect();
@@ -167,21 +167,21 @@ async fn list_sessions(mut link: Link, Query(paging): Query<Paging>) -> Reply<Re
 
 /// Opens or resumes a session. A mode looser than the default takes an approver, and full-access an admin.
 #[utoipa::path(post, path = "/sessions", request_body = Opening, responses((status = OK, body = Session), Problem))]
-async fn open_session(mut link: Link, Body(opening): Body<Opening>) -> Reply<Json<Session>> {
+async fn open_session(link: Link, Body(opening): Body<Opening>) -> Reply<Json<Session>> {
     let session = link.open(opening).await?;
-    shown(&mut link, session).await
+    shown(&link, session).await
 }
 
 /// One session.
 #[utoipa::path(get, path = "/sessions/{id}", responses((status = OK, body = Session), Problem))]
-async fn show_session(mut link: Link, Path(id): Path<String>) -> Reply<Json<Session>> {
+async fn show_session(link: Link, Path(id): Path<String>) -> Reply<Json<Session>> {
     let session = link.call(call::FindSession { session: id }).await?;
-    shown(&mut link, session).await
+    shown(&link, session).await
 }
 
 /// Ends a session, with its requests, grants and jobs. Only its owner can.
 #[utoipa::path(delete, path = "/sessions/{id}", responses((status = NO_CONTENT), Problem))]
-async fn end_session(mut link: Link, Path(id): Path<String>) -> Reply<StatusCode> {
+async fn end_session(link: Link, Path(id): Path<String>) -> Reply<StatusCode> {
     link.call(call::EndSession { session: id.into() }).await.map(|()| StatusCode::NO_CONTENT)
 }
 
@@ -191,18 +191,18 @@ async fn end_session(mut link: Link, Path(id): Path<String>) -> Reply<StatusCode
     responses((status = OK, body = Session), Problem)
 )]
 async fn set_mode(
-    mut link: Link,
+    link: Link,
     Path(id): Path<String>,
     Body(change): Body<ModeChange>,
 ) -> Reply<Json<Session>> {
     let change = call::SetMode { session: id, mode: change.mode, warned: change.accept_warning };
     let session = link.call(change).await?;
-    shown(&mut link, session).await
+    shown(&link, session).await
 }
 
 /// Ends a turn, with its requests, its grants and the rules that were saved for it.
 #[utoipa::path(delete, path = "/sessions/{id}/turns/{turn}", responses((status = NO_CONTENT), Problem))]
-async fn end_turn(mut link: Link, Path((id, turn)): Path<(String, String)>) -> Reply<StatusCode> {
+async fn end_turn(link: Link, Path((id, turn)): Path<(String, String)>) -> Reply<StatusCode> {
     link.call(call::EndTurn { session: id.into(), turn: turn.into() })
         .await
         .map(|()| StatusCode::NO_CONTENT)
@@ -211,7 +211,7 @@ async fn end_turn(mut link: Link, Path((id, turn)): Path<(String, String)>) -> R
 /// Lets another user see the session and answer for it. Returns all who can, beside the owner.
 #[utoipa::path(put, path = "/sessions/{id}/approvers/{user}", responses((status = OK, body = [String]), Problem))]
 async fn give_session(
-    mut link: Link,
+    link: Link,
     Path((id, user)): Path<(String, String)>,
 ) -> Reply<Json<Vec<String>>> {
     link.call(call::Share { session: id.into(), user, is_given: true }).await.map(Json)
@@ -220,7 +220,7 @@ async fn give_session(
 /// Takes a session back from a user.
 #[utoipa::path(delete, path = "/sessions/{id}/approvers/{user}", responses((status = OK, body = [String]), Problem))]
 async fn take_session_back(
-    mut link: Link,
+    link: Link,
     Path((id, user)): Path<(String, String)>,
 ) -> Reply<Json<Vec<String>>> {
     link.call(call::Share { session: id.into(), user, is_given: false }).await.map(Json)

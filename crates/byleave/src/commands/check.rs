@@ -6,13 +6,14 @@ use crate::local::current_directory;
 use crate::output::{self, say, table};
 use byleave_assess::assessor::{Assessor, ExtraAccess};
 use byleave_assess::place::Places;
-use byleave_assess::policy::{Policy, PolicyFile, Trust};
 use byleave_core::action::{Action, Program};
 use byleave_core::decide::{Situation, decide};
 use byleave_core::effect::Effect;
 use byleave_core::mode::Mode;
-use byleave_core::rule::{Rule, RuleSpec};
+use byleave_core::request::group_names;
+use byleave_core::rule::{Rule, RuleSpec, Verdict};
 use byleave_core::session::Session;
+use byleave_core::text::escape;
 use byleave_core::{Result, scope};
 use byleave_host::home::{Home, user_home};
 use serde_json::json;
@@ -41,14 +42,15 @@ impl Check {
         let workspace = local::workspace()?;
         let user_home = user_home()?;
         let policy = match &self.policy {
-            Some(file) => Policy::new(
-                local::draft(file, &workspace)?,
-                PolicyFile::default(),
-                Trust::Untrusted,
-            ),
+            Some(file) => local::draft_alone(file, &workspace)?,
             None => local::policy(home, &workspace, &local::stored_rules(home, &workspace)?, None)?,
         };
         let mode = self.mode.unwrap_or(policy.settings.mode);
+        let (locks, wanted) = (&policy.settings.locks, mode);
+        let mode = locks.nearest_mode(wanted);
+        if let Err(refusal) = locks.check_mode(wanted) {
+            output::note(refusal.cause);
+        }
         let session = Session {
             id: "check".into(),
             workspace: workspace.into(),
@@ -75,7 +77,11 @@ impl Check {
         let context =
             Situation { mode, provenance: session.provenance, workspace: &session.workspace };
         let decision = decide(&action.effects, context, &rules);
-        let scope = scope::offer(&action.effects, &action.targets, context, &rules, &session.home);
+        let mut scope =
+            scope::offer(&action.effects, &action.targets, context, &rules, &session.home);
+        if locks.check_rules(&scope).is_err() {
+            scope.clear();
+        }
         let parts = action.effects.iter().zip(&decision.findings);
         if self.format.json {
             let parts = parts.map(|(effect, finding)| {
@@ -95,6 +101,8 @@ impl Check {
                 "confinement": action.confinement(),
                 "parts": parts.collect::<Vec<_>>(),
                 "scope": scope,
+                "second_person": decision.second_person,
+                "organisations": policy.organisations,
             }));
         }
         say(format!("{} in {mode} mode\n", decision.verdict));
@@ -116,12 +124,21 @@ impl Check {
             ]
         });
         table(["", "PART", "WHY"], rows, "");
+        if decision.verdict == Verdict::Ask && !decision.second_person.is_empty() {
+            let groups = group_names(&decision.second_person);
+            say(escape(&format!("It needs the answer of someone else in {groups}.")));
+        }
+        for organisation in &policy.organisations {
+            say(escape(&format!(
+                "This is under {}, from {}.",
+                organisation.title(),
+                organisation.source
+            )));
+        }
         if !scope.is_empty() {
             say(format!(
                 "\n\"Always\" would save: {}",
-                byleave_core::text::escape(
-                    &scope.iter().map(RuleSpec::shown).collect::<Vec<_>>().join("; ")
-                )
+                escape(&scope.iter().map(RuleSpec::shown).collect::<Vec<_>>().join("; "))
             ));
         }
         for warning in &policy.warnings {

@@ -1,5 +1,7 @@
 //! `byleave log`
 
+mod verify;
+
 use super::undo::print_diffs;
 use crate::flags::{Format, Whose, parse_time};
 use crate::local::fetch;
@@ -18,6 +20,17 @@ use byleave_protocol::{Client, call};
 pub struct Log {
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    filters: Filters,
+    /// How many of the newest rows to show [default: 50, or 100000 entries as JSON]
+    #[arg(long, short = 'n', value_parser = clap::value_parser!(u32).range(..=100_000))]
+    limit: Option<u32>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Args)]
+pub struct Filters {
     /// Only rows with each of these words, in any order and letter case
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     search: Option<String>,
@@ -40,25 +53,11 @@ pub struct Log {
     /// Only what this rule has decided, by its id
     #[arg(long, value_name = "ID")]
     rule: Option<String>,
-    /// How many of the newest rows to show [default: 50, or 100000 entries as JSON]
-    #[arg(long, short = 'n', value_parser = clap::value_parser!(u32).range(..=100_000))]
-    limit: Option<u32>,
-    #[command(subcommand)]
-    one: Option<One>,
 }
 
-#[derive(clap::Subcommand)]
-enum One {
-    /// Show one row in full: the whole action, who or what allowed it, and its diff
-    Show { row: u64 },
-}
-
-impl Log {
-    pub fn run(self, home: &Home) -> Result<()> {
-        if let Some(One::Show { row }) = self.one {
-            return show(home, row);
-        }
-        let search = Search {
+impl Filters {
+    pub fn search(self) -> Result<Search> {
+        Ok(Search {
             text: self.search,
             since: self.since,
             until: self.until,
@@ -67,7 +66,31 @@ impl Log {
             kind: self.kind,
             rule: self.rule,
             ..self.whose.search()?
-        };
+        })
+    }
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show one row in full: the whole action, who or what allowed it, and its diff
+    Show { row: u64 },
+    /// Check that no entry was changed, removed or reordered. It exits with 1 if one was
+    Verify(Format),
+}
+
+impl Log {
+    /// Returns the exit status.
+    pub fn run(self, home: &Home) -> Result<u8> {
+        match self.command {
+            Some(Command::Verify(format)) => return verify::run(home, format),
+            Some(Command::Show { row }) => show(home, row)?,
+            None => self.list(home)?,
+        }
+        Ok(0)
+    }
+
+    fn list(self, home: &Home) -> Result<()> {
+        let search = self.filters.search()?;
         if self.format.json {
             let mut entries =
                 fetch(home, &call::History { search, limit: self.limit.unwrap_or(100_000) })?;

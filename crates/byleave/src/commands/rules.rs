@@ -1,7 +1,7 @@
 //! `byleave rules`
 
 mod import;
-mod replay;
+pub mod replay;
 mod suggest;
 
 use crate::flags::Format;
@@ -11,7 +11,7 @@ use byleave_assess::policy;
 use byleave_core::credential::FORGES;
 use byleave_core::rule::Lifetime;
 use byleave_core::text::{digest, escape};
-use byleave_core::{Context, Failure, Result};
+use byleave_core::{Failure, Result};
 use byleave_host::home::Home;
 use byleave_protocol::Client;
 use byleave_protocol::call::{Revoke, Trust};
@@ -80,9 +80,10 @@ fn list(home: &Home, format: Format) -> Result<()> {
     let workspace = local::workspace()?;
     let stored = local::stored_rules(home, &workspace)?;
     let mut policy = local::policy(home, &workspace, &stored, None)?;
-    for brief in stored.saved.iter().filter(|rule| rule.lifetime != Lifetime::Always) {
-        policy.rules.push(brief.compile().doing("load a saved rule")?);
-    }
+    local::add_saved(
+        &mut policy,
+        stored.saved.iter().filter(|it| it.lifetime != Lifetime::Always),
+    )?;
     let rules = policy.rules.iter().map(|rule| {
         (
             rule,

@@ -6,16 +6,21 @@ use crate::local;
 use crate::output::{self, say};
 use byleave_agents::agent::Agent;
 use byleave_agents::{agents, launch};
-use byleave_core::Result;
+use byleave_assess::policy::Policy;
 use byleave_core::action::Confinement;
 use byleave_core::label::whose;
 use byleave_core::mode::Mode;
-use byleave_core::rule::Verdict;
+use byleave_core::rule::{Blanket, Verdict};
 use byleave_core::session::Session;
 use byleave_core::text::{base_name, counted, escape};
+use byleave_core::{Code, Result, Timestamp};
 use byleave_host::home::{Home, user_home};
 use byleave_host::os::process::{self, Started};
 use byleave_protocol::call;
+use std::time::Duration;
+
+/// A policy that expires within this time gets a warning.
+const SOON: Duration = Duration::from_secs(7 * 86_400);
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -57,6 +62,7 @@ impl Status {
         if let Err(failure) = describe_policy(&mut report, home) {
             report.warn("policy", format!("{}; nothing runs until that is mended", failure.cause));
         }
+        describe_team(&mut report, home)?;
         describe_agents(&mut report);
         describe_sessions(&mut report, home)?;
         if self.format.json {
@@ -102,6 +108,7 @@ fn describe_policy(report: &mut Report, home: &Home) -> Result<()> {
         report.warn("policy", "agents run unconfined, so only their hooks hold them");
     }
     policy.warnings.iter().for_each(|warning| report.warn("policy", warning));
+    describe_organisations(report, &policy);
     for credential in &settings.credentials {
         let hosts =
             Vec::from_iter(credential.hosts.iter().map(|(host, _)| host.as_str())).join(", ");
@@ -124,6 +131,73 @@ fn describe_policy(report: &mut Report, home: &Home) -> Result<()> {
     }
     if let Some(warning) = scan.warning() {
         report.warn("here", warning);
+    }
+    Ok(())
+}
+
+fn describe_organisations(report: &mut Report, policy: &Policy) {
+    for organisation in &policy.organisations {
+        let title = organisation.title();
+        report.say("policy", format!("{title} applies, from {}", organisation.source));
+        // One that has expired is among the warnings.
+        let now = Timestamp::now();
+        if let Some(expiry) = organisation.expiry(now).filter(|_| !organisation.has_expired(now)) {
+            if organisation.has_expired(now + SOON) {
+                report.warn("policy", format!("it {expiry}"));
+            } else {
+                report.say("policy", format!("it {expiry}"));
+            }
+        }
+        for (lock, _) in policy.settings.locks.0.iter().filter(|(_, whose)| *whose == title) {
+            report.say("policy", format!("it {lock}"));
+        }
+        let own =
+            policy.rules.iter().map(|rule| &rule.spec).filter(|it| it.origin.starts_with(&title));
+        for rule in own.filter(|it| it.blanket == Some(Blanket::Host) || it.second_person.is_some())
+        {
+            let verb = if rule.decision == Verdict::Deny { "denies" } else { "always asks for" };
+            report.say("policy", format!("it {verb} {}", rule.shown()));
+        }
+    }
+}
+
+fn describe_team(report: &mut Report, home: &Home) -> Result<()> {
+    let Some(team) = local::fetch(home, &call::ShowTeam {})? else { return Ok(()) };
+    let (url, machine) = (&team.server.url, &team.machine);
+    report.say("team", format!("{} has joined {url} as {}", machine.name, machine.person));
+    let unsent = match team.unsent {
+        Some(0) => "the server has all of the history".into(),
+        Some(1) => "1 entry has yet to be sent".into(),
+        Some(count) => format!("{count} entries have yet to be sent"),
+        None => "the history is kept until it can be sent".to_owned(),
+    };
+    match (team.problem, team.last_contact_at) {
+        (Some(problem), _) if problem.code == Code::Unauthorized => {
+            report.warn(
+                "team",
+                format!(
+                    "{}; its last policy still applies; run `byleave join {url}` again",
+                    problem.cause
+                ),
+            );
+        }
+        (Some(problem), _) => {
+            report.warn("team", problem.cause);
+            report.warn(
+                "team",
+                format!("you can still answer here, but a second person cannot; {unsent}"),
+            );
+        }
+        (None, Some(at)) => {
+            report.say("team", format!("last contact at {}; {unsent}", output::short_time(at)))
+        }
+        (None, None) => report.warn("team", format!("the server has not answered yet; {unsent}")),
+    }
+    if let Some(key) = team.key {
+        report.say("team", format!("its policy is signed with the key {key}"));
+    }
+    if let Some(problem) = team.policy_problem {
+        report.warn("team", format!("the server's policy: {problem}"));
     }
     Ok(())
 }

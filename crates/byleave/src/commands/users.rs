@@ -15,7 +15,7 @@ pub enum Users {
     Add(Settings),
     /// Change a user. Their tokens lose at once what their role loses
     Set(Settings),
-    /// Remove a user with their tokens and saved rules, and end their sessions
+    /// Remove a user with their tokens and saved rules, end their sessions, and revoke their machines
     Remove { name: String },
     /// Let a user answer for a session that is not theirs
     Give { name: String, session: String },
@@ -26,12 +26,15 @@ pub enum Users {
 #[derive(clap::Args)]
 pub struct Settings {
     name: String,
-    /// agent asks and claims; approver also answers; admin also chooses full-access
+    /// agent asks and claims; approver also answers; admin also chooses full-access and publishes policies; auditor only reads everyone's history
     #[arg(long)]
     role: Option<Role>,
     /// Send a link for each of this user's requests to this webhook, or to ntfy:https://SERVER/TOPIC; "" for none
     #[arg(long, value_name = "URL")]
     push: Option<String>,
+    /// The groups for which they can answer as a second person, with commas between them; "" for none
+    #[arg(long, value_delimiter = ',')]
+    groups: Option<Vec<String>>,
 }
 
 #[derive(clap::Subcommand)]
@@ -52,7 +55,7 @@ pub enum Tokens {
 impl Users {
     pub fn run(self, home: &Home) -> Result<()> {
         let client = Client::start(home)?;
-        let put = |Settings { name, role, push }, is_new| {
+        let put = |Settings { name, role, push, groups }, is_new| {
             if let Some(Err(why)) = push
                 .as_ref()
                 .filter(|url| !url.is_empty())
@@ -60,8 +63,11 @@ impl Users {
             {
                 return Err(Failure::new(why));
             }
-            let user = client.call(&call::PutUser { name, is_new, role, push })?;
+            let user = client.call(&call::PutUser { name, is_new, role, push, groups })?;
             say(format!("{} has the role {}.", user.name, user.role));
+            if !user.groups.is_empty() {
+                say(format!("Their groups: {}.", user.groups.join(", ")));
+            }
             Ok(())
         };
         let share = |user, session, is_given| {
@@ -78,11 +84,16 @@ impl Users {
                 if format.json {
                     return output::json(&users);
                 }
-                let rows = users
-                    .into_iter()
-                    .map(|user| [user.name, user.role.to_string(), user.push.unwrap_or_default()]);
+                let rows = users.into_iter().map(|user| {
+                    [
+                        user.name,
+                        user.role.to_string(),
+                        user.groups.join(", "),
+                        user.push.unwrap_or_default(),
+                    ]
+                });
                 table(
-                    ["NAME", "ROLE", "PUSH"],
+                    ["NAME", "ROLE", "GROUPS", "PUSH"],
                     rows,
                     "There are no users. `byleave users add NAME` adds one.",
                 );

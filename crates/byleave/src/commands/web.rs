@@ -11,7 +11,7 @@ use byleave_core::{Context, Result};
 use byleave_host::home::{self, Home};
 use byleave_host::id::random_id;
 use byleave_protocol::{Client, call};
-use byleave_web::{Audience, Config, PushTarget};
+use byleave_web::{Audience, Config, GroupRole, Provider, PushTarget};
 use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -58,6 +58,51 @@ pub struct Serve {
     /// Each user's submitted code can ask for DIR/USER as its workspace [default: there is none]
     #[arg(long, value_name = "DIR")]
     workspaces: Option<PathBuf>,
+    #[command(flatten)]
+    oidc: Oidc,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "OpenID Connect (the client's secret goes in BYLEAVE_OIDC_SECRET)")]
+struct Oidc {
+    /// Let people sign in at this provider
+    #[arg(long, value_name = "URL", requires_all = ["oidc_client", "oidc_role"])]
+    oidc_issuer: Option<String>,
+    /// The client id that the provider has for byleave
+    #[arg(long, value_name = "ID", requires = "oidc_issuer")]
+    oidc_client: Option<String>,
+    /// Give a group's members a role. The first that fits counts, and the group * fits everyone
+    #[arg(long, value_name = "GROUP=ROLE", requires = "oidc_issuer")]
+    oidc_role: Vec<GroupRole>,
+    /// The scopes to ask for, beside openid
+    #[arg(
+        long,
+        value_name = "SCOPES",
+        value_delimiter = ',',
+        default_value = "email,profile,groups"
+    )]
+    oidc_scope: Vec<String>,
+    /// The claim that is a person's name here
+    #[arg(long, value_name = "CLAIM", default_value = "email")]
+    oidc_name_claim: String,
+    /// The claim that lists a person's groups
+    #[arg(long, value_name = "CLAIM", default_value = "groups")]
+    oidc_groups_claim: String,
+}
+
+impl Oidc {
+    fn provider(self) -> Option<Provider> {
+        let secret = std::env::var("BYLEAVE_OIDC_SECRET").ok();
+        Some(Provider {
+            issuer: self.oidc_issuer?,
+            client_id: self.oidc_client?,
+            client_secret: secret.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()),
+            scopes: self.oidc_scope,
+            name_claim: self.oidc_name_claim,
+            groups_claim: self.oidc_groups_claim,
+            roles: self.oidc_role,
+        })
+    }
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -131,12 +176,13 @@ impl Serve {
                 .and_then(|()| directory.canonicalize())
                 .doing(format_args!("use {}", directory.display()))
         };
-        let audience = Audience::Team { workspaces: self.workspaces.map(real).transpose()? };
-        if Client::start(&home)?.call(&call::Users {})?.1.is_empty() {
+        let (workspaces, provider) = (self.workspaces.map(real).transpose()?, self.oidc.provider());
+        if provider.is_none() && Client::start(&home)?.call(&call::Users {})?.1.is_empty() {
             note(
                 "nobody can sign in yet; run `byleave users add NAME`, then `byleave tokens add NAME`",
             );
         }
+        let audience = Audience::Team { workspaces, provider };
         byleave_web::serve(self.listening.config(home, audience), |url| say(url))
     }
 }

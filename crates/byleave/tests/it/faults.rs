@@ -254,7 +254,7 @@ impl Fleet {
                 };
                 self.answer(&mut round, &request.id, &mut random);
                 let ticket = node
-                    .insist(&call::Await { request: request.id, seconds: 0 })
+                    .insist(&call::OutcomeOf { request: request.id })
                     .unwrap()
                     .1
                     .unwrap_or_default();

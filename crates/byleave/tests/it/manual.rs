@@ -61,7 +61,11 @@ fn each_console_example_prints_what_it_says() {
 fn each_policy_example_loads_and_each_command_has_its_flags() {
     let world = World::new();
     for block in blocks("toml") {
-        world.policy(&block).run("check -- true").ok();
+        if block.contains("[organisation]") {
+            world.write("../draft.toml", &block).run("check --policy ../draft.toml -- true").ok();
+        } else {
+            world.policy(&block).run("check -- true").ok();
+        }
     }
     for line in blocks("sh").concat().lines().filter_map(|line| line.strip_prefix("byleave ")) {
         let words = shlex::split(line).unwrap();

@@ -221,10 +221,22 @@ fn a_project_opens_ports_only_when_trusted() {
     };
     let user = file("[sandbox]\nports = [5173]");
     let project = file("[sandbox]\nports = [3000, 5173]");
-    let untrusted = Policy::new(user.clone(), project.clone(), Trust::Untrusted);
+    let untrusted = Policy::new(
+        Default::default(),
+        user.clone(),
+        project.clone(),
+        Trust::Untrusted,
+        byleave_core::Timestamp::now(),
+    );
     assert_eq!(untrusted.settings.ports, [5173]);
     contains(&untrusted.warnings.concat(), "byleave rules trust");
-    let trusted = Policy::new(user, project, Trust::Trusted);
+    let trusted = Policy::new(
+        Default::default(),
+        user,
+        project,
+        Trust::Trusted,
+        byleave_core::Timestamp::now(),
+    );
     assert_eq!((trusted.settings.ports, trusted.warnings), (vec![3000, 5173], vec![]));
 }
 
@@ -264,6 +276,9 @@ fn the_schema_lists_the_keys_that_the_loader_accepts() {
         ("[[rule]]", &top["rule"]["items"]["properties"]),
         ("[sandbox]", &top["sandbox"]["properties"]),
         ("[limits]", &top["limits"]["properties"]),
+        ("[quota]", &top["quota"]["properties"]),
+        ("[organisation]", &top["organisation"]["properties"]),
+        ("[lock]", &top["lock"]["properties"]),
         ("[notify]", &top["notify"]["properties"]),
         ("[secrets]", &schema["definitions"]["changes"]["properties"]),
     ] {

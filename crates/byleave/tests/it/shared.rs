@@ -76,7 +76,7 @@ fn sixty_four_claims_through_three_brokers_have_one_winner() {
                 let _ = clients[(round + 1) % 3]
                     .call(&call::Decide { request: request.id.clone(), answer });
                 let awaited =
-                    clients[(round + 2) % 3].call(&call::Await { request: request.id, seconds: 0 });
+                    clients[(round + 2) % 3].call(&call::OutcomeOf { request: request.id });
                 *ticket.lock().unwrap() =
                     awaited.ok().and_then(|(_, ticket)| ticket).unwrap_or_default().into();
             }

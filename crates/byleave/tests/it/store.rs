@@ -12,7 +12,7 @@ use byleave_core::page::{Query, items};
 use byleave_core::request::{Request, RequestState};
 use byleave_core::seal::Terms;
 use byleave_core::session::{Process, Session};
-use byleave_core::settings::Retention;
+use byleave_core::settings::{Quota, Retention};
 use byleave_core::{Code, Failure, Result, Timestamp};
 use byleave_store::{Durability, Postgres, Store};
 use std::ffi::OsStr;
@@ -176,10 +176,11 @@ fn a_stale_or_late_write_to_a_job_changes_nothing(database: &Database) {
     let (ask, now) = (ask(&add_session(store, "s", "ann"), Some("j")), store.now().unwrap());
     let queued = Job::queued("j".into(), &Session::default(), &ask.asking, &ask.terms.action, now);
     change(store, || store.add_job(&queued, "ann", Some("pool"))).unwrap();
-    assert_eq!(store.count_ready(["pool"; 2]), Ok(0));
+    assert_eq!(store.count_ready(["pool"; 2], Quota::default()), Ok(0));
     change(store, || store.add_grant(&Grant::new("k".into(), ask, None, now))).unwrap();
     assert_eq!(
-        [["other"; 2], ["other", "pool"]].map(|pools| store.next_ready(pools).unwrap()),
+        [["other"; 2], ["other", "pool"]]
+            .map(|pools| store.next_ready(pools, Quota::default()).unwrap()),
         [None, Some(("s".into(), "k".into()))]
     );
 
@@ -290,8 +291,11 @@ fn pruning_keeps_the_newest_and_the_open(database: &Database) {
     }
     for (days, entries, kept) in [(90, 100, "1 2 3 50"), (90, 2, "1 2"), (0, 0, "")] {
         assert_eq!(
-            change(store, || store
-                .prune(Retention { days, entries, output_days: 0 }, store.now()?)),
+            change(store, || store.prune(
+                Retention { days, entries, output_days: 0 },
+                store.now()?,
+                None
+            )),
             Ok(false)
         );
         let left: Vec<Entry> = items(store.page(seen_by(Some("ann")), &Query::newest(9)).unwrap());
@@ -371,8 +375,10 @@ fn a_search_finds_what_a_scan_would_however_it_was_indexed(database: &Database) 
     }
     assert!(found_in_all > 200, "{found_in_all}");
 
-    change(store, || store.prune(Retention { days: 0, entries: 0, output_days: 0 }, store.now()?))
-        .unwrap();
+    change(store, || {
+        store.prune(Retention { days: 0, entries: 0, output_days: 0 }, store.now()?, None)
+    })
+    .unwrap();
     for text in [None, Some("cargo".into())] {
         assert_eq!(
             store.search(None, &Search { text, ..Search::default() }, None, 9),
@@ -388,7 +394,7 @@ fn no_row_outlives_its_entry_however_much_is_pruned(database: &Database) {
     change(store, || (0..2100).try_for_each(|_| store.log(&old, "ann"))).unwrap();
     change(store, || store.index_entries(3000, |name| name)).unwrap();
     for _ in 0..2 {
-        change(store, || store.prune(Retention::default(), now)).unwrap();
+        change(store, || store.prune(Retention::default(), now, None)).unwrap();
         change(store, || store.log(&entry(now, "new"), "bob")).unwrap();
     }
     change(store, || store.index_entries(3000, |name| name)).unwrap();
@@ -452,7 +458,7 @@ fn a_job_that_one_broker_is_taking_is_skipped_by_another() {
     }
     let taken = change(first, || {
         first.lock_session("a")?;
-        second.next_ready(["p"; 2])
+        second.next_ready(["p"; 2], Quota::default())
     });
     assert_eq!(taken, Ok(Some(("b".into(), "b".into()))));
 }

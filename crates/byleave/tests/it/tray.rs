@@ -68,6 +68,7 @@ scripts! {
     a_day_is_reviewed_and_searched,
     many_agents_share_the_inbox,
     a_given_session_comes_and_goes,
+    a_team_signs_in_joins_and_answers,
 }
 
 #[test]

@@ -86,7 +86,7 @@ export async function run(...args) {
  * @param {string} what
  * @returns {Promise<any[]>}
  */
-export const list = async (what) => JSON.parse(await run(what, "--json"));
+export const list = async (what) => JSON.parse(await run(...what.split(" "), "--json"));
 
 /**
  * Starts byleave, and waits for the request that it raises.

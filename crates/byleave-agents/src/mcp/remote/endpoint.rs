@@ -2,12 +2,11 @@
 
 use byleave_core::{Context, Failure, Result};
 use byleave_host::caller::text_variable;
+use byleave_protocol::http;
 use std::time::Duration;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use url::{Host, Url};
+use url::Url;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The transport sets these itself.
 const OWN_HEADERS: [&str; 6] =
     ["accept", "content-length", "content-type", "host", "last-event-id", "transfer-encoding"];
@@ -16,15 +15,6 @@ pub struct Endpoint {
     url: Url,
     users_headers: HeaderMap,
     client: ureq::Agent,
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
 }
 
 /// Replaces each `${NAME}`, so that a token need not be on the command line, where every user can read it.
@@ -57,21 +47,10 @@ fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue)> {
     Ok((name, value))
 }
 
-fn with_system_roots() -> TlsConfig {
-    #[expect(deprecated, reason = "the other provider needs a large C library")]
-    let provider = rustls::crypto::ring::default_provider();
-    let found = rustls_native_certs::load_native_certs().certs;
-    let roots = Vec::from_iter(found.iter().map(|root| Certificate::from_der(root).to_owned()));
-    TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(provider.into())
-        .root_certs(RootCerts::new_with_certs(&roots))
-        .build()
-}
-
 impl Endpoint {
     pub fn new(address: &str, headers: &[String]) -> Result<Self> {
         let url = Url::parse(address).doing("read the server's address")?;
-        if url.scheme() != "https" && !is_loopback(&url) {
+        if !http::is_private(&url) {
             return Err(Failure::new("plain http is only for a server on this machine")
                 .hint("use the server's https address"));
         }
@@ -80,22 +59,7 @@ impl Endpoint {
                 .hint("pass it as --header 'Authorization: Basic ${NAME}'"));
         }
         let users_headers = headers.iter().map(|text| parse_header(text)).collect::<Result<_>>()?;
-        let mut config = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            // A redirect would take the user's headers and the session to an address that nobody chose.
-            .max_redirects(0)
-            // A server may close an idle connection just as it is used again, and a call cannot be sent twice.
-            .max_idle_age(Duration::from_secs(2))
-            .timeout_resolve(Some(CONNECT_TIMEOUT))
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .user_agent(concat!("byleave/", env!("CARGO_PKG_VERSION")));
-        if url.scheme() == "https" {
-            config = config.tls_config(with_system_roots());
-        }
-        if is_loopback(&url) {
-            // A proxy has a loopback of its own, and could read plain HTTP.
-            config = config.proxy(None);
-        }
+        let config = http::config(&url, None)?;
         Ok(Self { url, users_headers, client: config.build().into() })
     }
 

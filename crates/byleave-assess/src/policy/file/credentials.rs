@@ -18,6 +18,12 @@ pub struct WrittenCredential {
     command: Vec<String>,
 }
 
+impl WrittenCredential {
+    pub(super) fn has_command(&self) -> bool {
+        !self.command.is_empty()
+    }
+}
+
 impl Loader<'_> {
     pub(super) fn credentials(
         &self,

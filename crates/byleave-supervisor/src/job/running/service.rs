@@ -3,10 +3,10 @@
 use super::RunningJob;
 use crate::job::advice;
 use crate::job::ending::Ending;
-use crate::job::secret_values::SecretValues;
 use crate::job::stop_pipe::StopPipe;
 use crate::job::stored_output::StoredOutput;
 use crate::ports::Opening;
+use byleave_assess::secret_values::SecretValues;
 use byleave_core::checkpoint::Turn;
 use byleave_core::text::shorten;
 use byleave_core::{Result, Timestamp};

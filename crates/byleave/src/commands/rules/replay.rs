@@ -4,13 +4,13 @@ use crate::flags::Format;
 use crate::local;
 use crate::output::{self, say, table};
 use byleave_core::Result;
-use byleave_core::decide::decide;
+use byleave_core::decide::{Situation, decide};
 use byleave_core::history::Search;
-use byleave_core::rule::{Rule, Verdict};
+use byleave_core::text::shorten;
+use byleave_core::trial::{self, Change, Tally, Trial};
 use byleave_host::home::Home;
 use byleave_protocol::call::History;
-use serde_json::json;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::Path;
 
 const REPLAYED: u32 = 100_000;
@@ -23,43 +23,41 @@ pub fn test(home: &Home, file: &Path, format: Format) -> Result<()> {
     let is_projects =
         file.canonicalize().is_ok_and(|file| file == byleave_assess::policy::project_file(&here));
     let mut policies = HashMap::from([(here.as_path().into(), load(&here)?)]);
-    let (mut changes, mut replayed) = (BTreeMap::<_, usize>::new(), 0);
+    let mut tally = Tally::default();
     for entry in local::fetch(home, &History { search: Search::default(), limit: REPLAYED })? {
-        let was =
-            if entry.outcome == "unattended" { Ok(Verdict::Ask) } else { entry.outcome.parse() };
-        let (Some(basis), Ok(was)) =
-            (entry.basis.filter(|basis| !is_projects || basis.workspace.path() == here), was)
-        else {
+        let Some((was, basis)) = trial::decided(&entry) else { continue };
+        if is_projects && basis.workspace.path() != here {
             continue;
-        };
+        }
         if !policies.contains_key(&basis.workspace) {
             policies.insert(basis.workspace.clone(), load(&basis.workspace)?);
         }
-        let rules: Vec<&Rule> = policies[&basis.workspace].rules.iter().collect();
-        let decision = decide(&basis.effects, basis.situation(), &rules);
-        replayed += 1;
-        if decision.verdict != was {
-            let why = decision
-                .deciding()
-                .max_by_key(|(_, finding)| finding.rule.is_some())
-                .map(|(_, finding)| finding.why.clone())
-                .unwrap_or_default();
-            *changes.entry((was, decision.verdict, entry.summary, why)).or_default() += 1;
-        }
+        let policy = &policies[&basis.workspace];
+        let situation =
+            Situation { mode: policy.settings.locks.nearest_mode(basis.mode), ..basis.situation() };
+        let decision = decide(&basis.effects, situation, &Vec::from_iter(&policy.rules));
+        let differs = decision.verdict != was;
+        tally.add(&entry, was, differs.then(|| (decision.verdict, trial::main_reason(&decision))));
     }
+    print(&tally.finish(), format)
+}
+
+pub fn print(trial: &Trial, format: Format) -> Result<()> {
     if format.json {
-        let rows = changes.iter().map(|((was, now, summary, why), count)| {
-            json!({ "summary": summary, "was": was, "would_be": now, "why": why, "count": count })
-        });
-        return output::json(&rows.collect::<Vec<_>>());
+        return output::json(&trial.changes);
     }
-    say(format!("{} of {replayed} decisions would change.\n", changes.values().sum::<usize>()));
-    let rows = changes.into_iter().map(|((was, now, summary, why), count)| {
+    say(format!("{} of {} decisions would change.\n", trial.changed, trial.replayed));
+    let rows = trial.changes.iter().map(|Change { summary, was, would_be, why, count, people }| {
+        let whose = if people.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", output::first_few(people.iter()))
+        };
         [
-            count.to_string(),
-            format!("{was} → {now}"),
-            byleave_core::text::shorten(&summary, 60),
-            why,
+            format!("{count}{whose}"),
+            format!("{was} → {would_be}"),
+            shorten(summary, 60),
+            why.clone(),
         ]
     });
     table(["TIMES", "CHANGE", "ACTION", "WHY"], rows, "The draft is valid.");

@@ -10,6 +10,7 @@ pub mod person;
 pub mod recipe;
 pub mod server;
 pub mod session;
+pub mod team;
 pub mod terminal;
 pub mod tree;
 

@@ -1,4 +1,4 @@
-//! Strikes the values in the secrets that a command was given from what it prints.
+//! Strikes the values that are in secret files: from what a command prints, and from history that leaves the machine.
 
 use byleave_core::strike::Striker;
 use byleave_core::text::OsText;
@@ -107,6 +107,11 @@ impl SecretValues {
         }
         self.read_changed_files();
         self.striker.push(piece).into()
+    }
+
+    /// For a text that is whole. It strikes the values as they were when the files were last read.
+    pub fn struck(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.striker.struck(text.as_bytes())).into_owned()
     }
 
     /// What was held back, now that nothing follows.

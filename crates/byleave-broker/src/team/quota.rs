@@ -1,0 +1,36 @@
+//! What each of a server's users can have. Past a quota, new work is refused, and nothing that is stored is lost.
+
+use crate::caller::Caller;
+use byleave_core::settings::Quota;
+use byleave_core::{Code, Failure, Result};
+use byleave_store::Store;
+
+const HOW_TO_RAISE: &str = "an admin can raise that under [quota] in the server's policy";
+
+pub(super) fn check_storage(store: &Store, owner: &str, quota: Quota) -> Result<()> {
+    if store.stored_bytes(owner)? < u64::from(quota.storage_mib) << 20 {
+        return Ok(());
+    }
+    let cause = format!("{owner} has used up the {} MiB that a user can store", quota.storage_mib);
+    Err(Failure::refusal(cause)
+        .hint(format!("room comes back as old history is pruned; {HOW_TO_RAISE}"))
+        .code(Code::TooMany))
+}
+
+/// The broker's own user has no quota.
+pub(crate) fn check_storage_of(caller: &Caller<'_>) -> Result<()> {
+    let Some(user) = &caller.user else { return Ok(()) };
+    let quota = caller.broker.policies.own_settings().quota;
+    caller.broker.read(|store| check_storage(store, &user.name, quota))
+}
+
+pub(crate) fn check_open_jobs(caller: &Caller<'_>) -> Result<()> {
+    let Some(user) = &caller.user else { return Ok(()) };
+    let most = caller.broker.policies.own_settings().quota.open_jobs;
+    if caller.broker.read(|store| store.count_open_jobs(&user.name))? < u64::from(most) {
+        return Ok(());
+    }
+    Err(Failure::refusal(format!("a user can have {most} jobs that are queued or running"))
+        .hint(format!("wait for some, or cancel them; {HOW_TO_RAISE}"))
+        .code(Code::TooMany))
+}
