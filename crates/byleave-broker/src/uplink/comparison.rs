@@ -67,10 +67,13 @@ pub(super) fn difference(
 /// The server's head, and each fault that it has noted or that shows now.
 pub(crate) fn with_server(broker: &Broker, membership: &Membership) -> Result<(Head, Vec<String>)> {
     let server = Server::new(&membership.server, &membership.token)?;
-    let Receipt { head, breaks, .. } = first_report(&server)?;
+    let before = first_report(&server)?;
+    let now = difference(broker, &server, &own_chain(broker)?, &before.head)?;
+    let Receipt { breaks, .. } = first_report(&server)?;
+    // If a report has told the server of it meanwhile, the links that were compared came from two chains.
+    let now = now.filter(|_| breaks == before.breaks);
     let noted = breaks.into_iter().map(|it| {
         format!("{}, as the server noted on {}", it.fault, it.noticed_at.strftime("%F %R UTC"))
     });
-    let now = difference(broker, &server, &own_chain(broker)?, &head)?;
-    Ok((head, noted.chain(now.map(|difference| difference.fault)).collect()))
+    Ok((before.head, noted.chain(now.map(|difference| difference.fault)).collect()))
 }

@@ -3,11 +3,13 @@
 use crate::state::Broker;
 use crate::state::policies::LinkCheck;
 use byleave_assess::secret_values::SecretValues;
+use byleave_assess::sensitive_paths::SensitivePaths;
 use byleave_core::effect::{Effect, Place};
 use byleave_core::history::{Entry, Event};
 use byleave_core::id::SessionId;
 use byleave_core::request::Request;
 use byleave_core::seal::Terms;
+use byleave_core::settings::PathLists;
 use byleave_core::{Result, redact};
 use serde_json::Value;
 use std::collections::HashMap;
@@ -15,28 +17,20 @@ use std::collections::HashMap;
 /// For one report, so that each sees the files as they are then.
 pub(super) struct Secrets<'b> {
     broker: &'b Broker,
-    by_session: HashMap<Option<SessionId>, SecretValues>,
+    by_session: HashMap<Option<SessionId>, OfSession>,
 }
 
-impl<'b> Secrets<'b> {
-    pub fn new(broker: &'b Broker) -> Self {
-        Self { broker, by_session: HashMap::new() }
-    }
+#[derive(Default)]
+struct OfSession {
+    lists: PathLists,
+    values: SecretValues,
+}
 
-    fn of(&mut self, session: Option<&SessionId>) -> Result<&SecretValues> {
-        let key = session.cloned();
-        if !self.by_session.contains_key(&key) {
-            let values = self.read(session)?;
-            self.by_session.insert(key.clone(), values);
-        }
-        Ok(&self.by_session[&key])
-    }
-
-    fn read(&self, session: Option<&SessionId>) -> Result<SecretValues> {
-        let broker = self.broker;
+impl OfSession {
+    fn read(broker: &Broker, session: Option<&SessionId>) -> Result<Self> {
         let session = session.map(|id| broker.read(|store| store.session(id))).transpose()?;
         let Some(session) = session.flatten().filter(|session| !session.remote) else {
-            return Ok(SecretValues::default());
+            return Ok(Self::default());
         };
         // A project must not be able to hold the history back, so without its policy the built-in list has to do. A
         // workspace that cannot be scanned is one in which no command runs.
@@ -44,7 +38,34 @@ impl<'b> Secrets<'b> {
         let files = broker.workspaces.hidden_files(&session, &policy.settings).unwrap_or_default();
         let mut values = SecretValues::of(&files);
         values.read_changed_files();
-        Ok(values)
+        Ok(Self { lists: policy.settings.guarded.clone(), values })
+    }
+
+    fn clean(&self, text: &str) -> String {
+        redact::text(&self.values.struck(text))
+    }
+
+    fn holds_a_value(&self, json: &Value) -> bool {
+        match json {
+            Value::String(text) => self.values.struck(text) != *text,
+            Value::Array(items) => items.iter().any(|item| self.holds_a_value(item)),
+            Value::Object(fields) => fields.values().any(|field| self.holds_a_value(field)),
+            _ => false,
+        }
+    }
+}
+
+impl<'b> Secrets<'b> {
+    pub fn new(broker: &'b Broker) -> Self {
+        Self { broker, by_session: HashMap::new() }
+    }
+
+    fn of(&mut self, session: Option<&SessionId>) -> Result<&OfSession> {
+        let key = session.cloned();
+        if !self.by_session.contains_key(&key) {
+            self.by_session.insert(key.clone(), OfSession::read(self.broker, session)?);
+        }
+        Ok(&self.by_session[&key])
     }
 
     pub fn strike_entry(&mut self, entry: &mut Entry) -> Result<()> {
@@ -52,37 +73,35 @@ impl<'b> Secrets<'b> {
             // A prompt is the person's own words, and says nothing of what was done.
             entry.summary.clear();
         }
-        let values = self.of(entry.session.as_ref())?;
-        redact::entry_with(entry, &|text| redact::text(&values.struck(text)));
+        let secrets = self.of(entry.session.as_ref())?;
+        redact::entry_with(entry, &|text| secrets.clean(text));
         Ok(())
     }
 
     pub fn strike_request(&mut self, request: &mut Request) -> Result<()> {
-        let values = self.of(Some(&request.session))?;
-        redact::request_with(request, &|text| redact::text(&values.struck(text)));
+        let secrets = self.of(Some(&request.session))?;
+        redact::request_with(request, &|text| secrets.clean(text));
         Ok(())
     }
 
     pub fn strike_title(&mut self, request: &mut Request) -> Result<()> {
-        request.session_title = self.of(Some(&request.session))?.struck(&request.session_title);
+        request.session_title = self.of(Some(&request.session))?.clean(&request.session_title);
         Ok(())
     }
 
     /// Whether whoever is shown these terms would see what is, or is to be, in a secret file.
     pub fn are_shown_by(&mut self, terms: &Terms) -> Result<bool> {
-        let changes_one =
-            |effect: &Effect| matches!(effect, Effect::Write { place: Place::Secret, .. });
-        let values = self.of(Some(&terms.session))?;
-        Ok(terms.action.effects.iter().any(changes_one)
-            || holds_any(&serde_json::json!(terms.action), values))
-    }
-}
-
-fn holds_any(json: &Value, values: &SecretValues) -> bool {
-    match json {
-        Value::String(text) => values.struck(text) != *text,
-        Value::Array(items) => items.iter().any(|item| holds_any(item, values)),
-        Value::Object(fields) => fields.values().any(|field| holds_any(field, values)),
-        _ => false,
+        let (secrets, effects) = (self.of(Some(&terms.session))?, &terms.action.effects);
+        let paths = SensitivePaths::new(&secrets.lists);
+        let changes_one = |effect: &Effect| match effect {
+            Effect::Write { path, place } => {
+                *place == Place::Secret
+                    || paths.is_secret(path, Some(&terms.workspace))
+                    || effects.contains(&Effect::Read { path: path.clone(), place: Place::Secret })
+            }
+            _ => false,
+        };
+        Ok(effects.iter().any(changes_one)
+            || secrets.holds_a_value(&serde_json::json!(terms.action)))
     }
 }

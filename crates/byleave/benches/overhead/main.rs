@@ -8,6 +8,7 @@ mod gate;
 mod guard;
 mod history;
 mod launch;
+mod machines;
 mod measure;
 mod peers;
 mod proxy;
@@ -17,12 +18,13 @@ mod server;
 mod support;
 mod workspace;
 
-const GROUPS: [(&str, fn()); 11] = [
+const GROUPS: [(&str, fn()); 12] = [
     ("gate", gate::run),
     ("launch", launch::run),
     ("peers", peers::run),
     ("broker", broker::run),
     ("server", server::run),
+    ("machines", machines::run),
     ("history", history::run),
     ("history-postgres", history::run_on_postgres),
     ("workspace", workspace::run),

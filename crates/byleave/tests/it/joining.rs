@@ -156,7 +156,8 @@ fn no_secret_and_no_prompt_reaches_the_server() {
         let writing =
             laptop.start_hook("claude", "PreToolUse", crate::support::call("c", "Write", write));
         let sending = on_host(&laptop, "echo hunter2-very-secret");
-        for copy in ann.waiting(2) {
+        let creating = laptop.start("exec --mode ask -- sh -c 'echo a-new-value-78 > .env.local'");
+        for copy in ann.waiting(3) {
             let terms =
                 ann.call(&format!("GET /requests/{}/terms", text(&copy["id"])), Value::Null);
             terms.is_problem(403, "forbidden");
@@ -164,6 +165,7 @@ fn no_secret_and_no_prompt_reaches_the_server() {
             ann.reject(&copy).json();
         }
         writing.done().ok();
+        creating.done().fails(126, "Not today.");
         sending.done().fails(126, "Not today.");
         laptop.catches_up();
         assert!(each(&team.sent_entries(), "summary").contains(&"echo [hidden KEY] [redacted]"));

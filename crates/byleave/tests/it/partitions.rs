@@ -265,8 +265,8 @@ fn answer_on_server(ann: &Api, laptop: &World, request: &Value, allows: bool) ->
 }
 
 fn raise(network: &Network, word: String, random: &mut fastrand::Rng) -> Work {
-    let mut running = network.on_laptop(&format!("exec --host -- sh -c 'echo {word} >> ran'"), "");
-    let is_it = |request: &Value| text(&request["summary"]).contains(&format!("{word} "));
+    let mut running = network.on_laptop(&format!("exec --host -- mktemp {word}.XXXXXX"), "");
+    let is_it = |request: &Value| text(&request["summary"]).contains(&format!("{word}."));
     let raised = || {
         assert!(!running.has_ended(), "{:?}", running.printed());
         network.laptop.list("pending").into_iter().find(is_it)
@@ -332,7 +332,8 @@ fn round(
 fn judge(laptop: &World, work: Work, status: Option<u16>, fault: Fault) -> &'static str {
     let Work { word, running, request, server_allows, machine_allows } = work;
     let done = running.done();
-    let runs = laptop.read("ran").lines().filter(|line| *line == word).count();
+    let runs =
+        laptop.host("ls").lines().filter(|file| file.starts_with(&format!("{word}."))).count();
     let ended = laptop.run(&format!("show {} --json", text(&request["id"]))).json();
     let story =
         format!("{fault:?}, {server_allows:?} {status:?}, {machine_allows:?}: {ended}\n{done:?}");
@@ -364,7 +365,7 @@ fn nothing_runs_twice_or_unapproved_and_no_entry_is_lost_on_a_bad_line() {
         let (mut network, mut random) = (Network::new(), fastrand::Rng::with_seed(seed as u64));
         let token = network.host.token("ann", "admin");
         let ann = Api { url: "http://127.0.0.1:7437".into(), token, headers: Vec::new() };
-        network.laptop.write("ran", "").policy("[notify]\ndesktop = false");
+        network.laptop.policy("[notify]\ndesktop = false");
         network.on_laptop(&format!("join {URL}"), &ann.token).done().fails(125, "--ca-cert");
         let authority = network.host.path("rootCA.pem");
         network

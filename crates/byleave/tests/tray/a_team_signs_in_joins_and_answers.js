@@ -60,6 +60,8 @@ await scenario(async () => {
   const [, code, link] = await until(() => /code (\S+):\s+(http\S+)\s/.exec(joining.printed.out));
   const ann = await signIn(link, "ann");
   await shows(ann, code);
+  await button(ann, "Sign it in").click({ trial: true });
+  await ann.evaluate(() => Promise.all(document.getAnimations().map(({ finished }) => finished.then(() => {}))));
   await inspect(ann, "team-terminal");
   await button(ann, "Sign it in").click();
   assert.match((await joining.done).out, /thinkpad has joined \S+ as ann@acme.test/);
