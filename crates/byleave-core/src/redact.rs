@@ -32,6 +32,17 @@ static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     .collect()
 });
 
+/// A redirection or `tee`, with its file as the first group.
+static WRITES: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r#"(?:>\|?|\btee\s+(?:-\S+\s+)*)[\s'"\\]*([^\s'"\\;|&<>)]+)"#).ok()
+});
+
+/// The files that a command line seems to write. A line that fills a secret file has the secrets in it.
+pub fn written_files(line: &str) -> impl Iterator<Item = &str> {
+    let found = WRITES.iter().flat_map(move |pattern| pattern.captures_iter(line));
+    found.filter_map(|found| Some(found.get(1)?.as_str()))
+}
+
 pub fn text(text: &str) -> String {
     PATTERNS.iter().fold(text.to_owned(), |text, pattern| {
         let keep_label = |found: &Captures<'_>| {
@@ -135,6 +146,18 @@ pub fn request_with(request: &mut Request, clean: &impl Fn(&str) -> String) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_file_that_a_line_writes_is_found_however_it_is_spelled() {
+        for line in [
+            "cat >.env <<EOF",
+            "echo a >> '.env'; ls",
+            "sh -c \"echo a >| \\\".env\\\"\"",
+            "echo a | tee -a .env",
+        ] {
+            assert_eq!(Vec::from_iter(written_files(line)), [".env"], "{line}");
+        }
+    }
 
     #[test]
     fn the_words_before_a_secret_stay_words() {

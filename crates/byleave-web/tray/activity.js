@@ -57,7 +57,7 @@ export function drawActivity(activity, me, { namesSession }) {
   // A link inside a summary could not be reached by every screen reader, so the rule is a link once the row is open.
   const decider = (namesSession || standsOut || !isAction) && `${lacksAnswer(activity) ? "asked by" : "by"} ${drawDecider(activity).textContent}`;
   const purpose = part_of ? `for ${shorten(part_of, 60)}` : label === "tool" && intent && `“${oneLine(intent)}”`;
-  const isOthers = me.is_team && !activity.machine && activity.person !== me.name;
+  const isOthers = me.is_team && !activity.machine && ![me.name, activity.by].includes(activity.person ?? "");
   const notes = [isOthers && activity.person, ...owner, decider, reason && shorten(oneLine(reason), 120), purpose];
   const what = isAction ? el("code", {}, shortSummary(activity)) : el("span", { class: "words" }, shorten(oneLine(activity.summary), 140) || "A new turn");
   const summary = [

@@ -13,6 +13,7 @@ use byleave_core::settings::PathLists;
 use byleave_core::{Result, redact};
 use serde_json::Value;
 use std::collections::HashMap;
+use std::path::Path;
 
 /// For one report, so that each sees the files as they are then.
 pub(super) struct Secrets<'b> {
@@ -20,9 +21,8 @@ pub(super) struct Secrets<'b> {
     by_session: HashMap<Option<SessionId>, OfSession>,
 }
 
-#[derive(Default)]
 struct OfSession {
-    lists: PathLists,
+    paths: SensitivePaths,
     values: SecretValues,
 }
 
@@ -30,7 +30,8 @@ impl OfSession {
     fn read(broker: &Broker, session: Option<&SessionId>) -> Result<Self> {
         let session = session.map(|id| broker.read(|store| store.session(id))).transpose()?;
         let Some(session) = session.flatten().filter(|session| !session.remote) else {
-            return Ok(Self::default());
+            let paths = SensitivePaths::new(&PathLists::default());
+            return Ok(Self { paths, values: SecretValues::default() });
         };
         // A project must not be able to hold the history back, so without its policy the built-in list has to do. A
         // workspace that cannot be scanned is one in which no command runs.
@@ -38,11 +39,19 @@ impl OfSession {
         let files = broker.workspaces.hidden_files(&session, &policy.settings).unwrap_or_default();
         let mut values = SecretValues::of(&files);
         values.read_changed_files();
-        Ok(Self { lists: policy.settings.guarded.clone(), values })
+        Ok(Self { paths: SensitivePaths::new(&policy.settings.guarded), values })
+    }
+
+    /// The secret file that a command line writes, if it writes one. Its values are not known before it has run.
+    fn written_by<'l>(&self, line: &'l str) -> Option<&'l str> {
+        redact::written_files(line).find(|file| self.paths.is_secret(Path::new(file), None))
     }
 
     fn clean(&self, text: &str) -> String {
-        redact::text(&self.values.struck(text))
+        match self.written_by(text) {
+            Some(file) => format!("[hidden: a command that writes {file}]"),
+            None => redact::text(&self.values.struck(text)),
+        }
     }
 
     fn holds_a_value(&self, json: &Value) -> bool {
@@ -74,12 +83,16 @@ impl<'b> Secrets<'b> {
             entry.summary.clear();
         }
         let secrets = self.of(entry.session.as_ref())?;
+        entry.basis.take_if(|_| secrets.written_by(&entry.summary).is_some());
         redact::entry_with(entry, &|text| secrets.clean(text));
         Ok(())
     }
 
     pub fn strike_request(&mut self, request: &mut Request) -> Result<()> {
         let secrets = self.of(Some(&request.session))?;
+        if secrets.written_by(&request.summary).is_some() {
+            (request.effects, request.reasons) = Default::default();
+        }
         redact::request_with(request, &|text| secrets.clean(text));
         Ok(())
     }
@@ -92,16 +105,17 @@ impl<'b> Secrets<'b> {
     /// Whether whoever is shown these terms would see what is, or is to be, in a secret file.
     pub fn are_shown_by(&mut self, terms: &Terms) -> Result<bool> {
         let (secrets, effects) = (self.of(Some(&terms.session))?, &terms.action.effects);
-        let paths = SensitivePaths::new(&secrets.lists);
         let changes_one = |effect: &Effect| match effect {
             Effect::Write { path, place } => {
                 *place == Place::Secret
-                    || paths.is_secret(path, Some(&terms.workspace))
+                    || secrets.paths.is_secret(path, Some(&terms.workspace))
                     || effects.contains(&Effect::Read { path: path.clone(), place: Place::Secret })
             }
             _ => false,
         };
-        Ok(effects.iter().any(changes_one)
+        let fills_one = terms.action.line().is_some_and(|line| secrets.written_by(&line).is_some());
+        Ok(fills_one
+            || effects.iter().any(changes_one)
             || secrets.holds_a_value(&serde_json::json!(terms.action)))
     }
 }

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::Duration;
@@ -202,9 +202,9 @@ impl Network {
 
     fn kill_broker(world: &World) {
         let pid = world.run("broker status --json").json()["pid"].as_u64().unwrap() as u32;
+        let (_, exit) = byleave_host::os::process::identify(pid).unwrap();
         send(pid, Signal::KILL);
-        let has_died = || !Path::new(&format!("/proc/{pid}/fd/0")).exists();
-        until(|| "the broker's death".into(), || has_died().then_some(()));
+        byleave_host::wait::for_input([Some(exit.as_fd())], None).unwrap();
     }
 
     fn begin(&mut self, fault: Fault) {
