@@ -75,7 +75,10 @@ fn is_zero(count: &usize) -> bool {
 impl Command {
     /// `None` if it has no such options.
     pub fn without_idle_options(&self) -> Option<Vec<Word>> {
-        let rest = self.words.get(1 + self.idle_options..).filter(|_| self.idle_options > 0)?;
+        let rest = self
+            .words
+            .get(self.idle_options.saturating_add(1)..)
+            .filter(|_| self.idle_options > 0)?;
         Some([&self.words[..1], rest].concat())
     }
 }

@@ -244,9 +244,12 @@ calls! {
     SignOut {} -> ();
 
     RegisterMachine { register: machine::Register } -> machine::Registration;
-    /// These five are a machine's calls, each with its token.
+    /// These six are a machine's calls, each with its token.
     IdentifyMachine { token: String } -> MachineLabel;
-    TakeReport { token: String, report: machine::Report } -> machine::Receipt;
+    /// All of a report but its history.
+    TakeRequests { token: String, report: machine::Report } -> machine::Receipt;
+    /// The history from many reports, in one commit. Returns each machine's head.
+    TakeHistory { batches: Vec<(String, machine::Batch)> } -> Vec<Result<Head, Failure>>;
     /// Never waits.
     TakePoll { token: String, poll: machine::Poll } -> machine::Delivery;
     MachineLink { token: String, position: u64 } -> Option<String>;
@@ -260,8 +263,9 @@ calls! {
     TryPolicy { text: String } -> Trial;
     Export { after: u64, limit: u32 } -> Vec<ExportedEntry>;
 
-    /// Registers this machine with a server, as the person who has this token.
-    Join { server: ServerAddress, token: String, name: String, home: OsText } -> TeamStatus;
+    /// Registers this machine with a server, as the person who has this token. With `key`, its policy has to be signed
+    /// with that one, whichever has signed it so far.
+    Join { server: ServerAddress, token: String, name: String, home: OsText, key: Option<String> } -> TeamStatus;
     /// `is_forced` leaves even if the server cannot be given the rest of the history.
     Leave { is_forced: bool } -> ();
     /// `None` unless this machine has joined a server.

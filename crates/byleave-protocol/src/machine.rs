@@ -16,8 +16,16 @@ use serde::{Deserialize, Serialize};
 pub const POLL_SECONDS: u32 = 15;
 /// Of one machine. Any more wait on the machine alone, until there is room.
 pub const MAX_COPIES: usize = 1000;
+/// Of one request with its terms, and of the request alone, which lists hold. In bytes of JSON.
+pub const MAX_RAISED: usize = 2 << 20;
+pub const MAX_LISTED: usize = 256 << 10;
 /// In one [`Batch`].
 pub const MAX_ENTRIES: usize = 500;
+
+/// In bytes of JSON.
+pub fn size_of(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(usize::MAX, |json| json.len())
+}
 
 pub trait MachineCall: Serialize + DeserializeOwned {
     type Reply: Serialize + DeserializeOwned;
@@ -59,8 +67,6 @@ pub struct Register {
 pub struct Registration {
     pub machine: MachineLabel,
     pub token: String,
-    /// The entries after this one are wanted.
-    pub head: Head,
     pub policy: Option<SignedPolicy>,
 }
 
@@ -80,11 +86,8 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn is_empty(&self) -> bool {
-        self.raised.is_empty()
-            && self.settled.is_empty()
-            && self.unknown.is_empty()
-            && self.history.is_none()
+    pub fn is_about_requests(&self) -> bool {
+        !self.raised.is_empty() || !self.settled.is_empty() || !self.unknown.is_empty()
     }
 }
 
@@ -100,7 +103,7 @@ pub struct Batch {
     pub entries: Vec<(Entry, String)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
     pub head: Head,
     /// These three are filled in only for a first report. The server has no link up to the position `start`.

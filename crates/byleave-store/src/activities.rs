@@ -18,7 +18,7 @@ const LAST_UNINDEXED: &str = "SELECT CAST(number AS TEXT) FROM history
 const LINKED: &str = "SELECT body FROM activities WHERE link = ?1 ORDER BY number DESC LIMIT 1";
 const PUT_ACTIVITY: &str = "INSERT INTO activities VALUES (?1, ?2, ?3) ON CONFLICT (number) DO UPDATE SET link = ?2, body = ?3";
 const PUT_TEXT: &str = "INSERT INTO activity_texts (number, owner, session, at, lower_case)
-    VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (number) DO UPDATE SET lower_case = ?5";
+    VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (number) DO UPDATE SET lower_case = excluded.lower_case";
 
 impl Store {
     pub fn last_unindexed(&self) -> Result<Option<u64>> {
@@ -51,11 +51,16 @@ impl Store {
             self.write(mark, values![number, activity.number, exported])?;
             changed.insert(activity.number, (activity, owner));
         }
-        for (number, (activity, owner)) in changed {
-            let text = text_of(&activity);
-            self.write(PUT_TEXT, values![number, &owner, &activity.session, activity.at, &text])?;
-            let terms = Terms::of_activity(&activity, &owner, &text).joined();
-            self.write(self.engine.term_index().put, values![number, &terms])?;
+        let indexed = Vec::from_iter(changed.values().map(|(activity, owner)| {
+            let text = text_of(activity);
+            (activity, owner, Terms::of_activity(activity, owner, &text).joined(), text)
+        }));
+        let texts = indexed.iter().map(|(activity, owner, _, text)| {
+            values![activity.number, *owner, &activity.session, activity.at, text].to_vec()
+        });
+        self.engine.insert_each(PUT_TEXT, &Vec::from_iter(texts))?;
+        for (activity, _, terms, _) in &indexed {
+            self.write(self.engine.term_index().put, values![activity.number, terms])?;
         }
         Ok(last)
     }

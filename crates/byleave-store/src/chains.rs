@@ -5,14 +5,15 @@ use crate::{Store, json, parsed};
 use byleave_core::history::{Chain, ChainedEntry, Head, StoredEntry};
 use byleave_core::{Result, Timestamp};
 use byleave_host::id::random_id;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 const ADD_ENTRY: &str =
     "INSERT INTO history (owner, session, at, body, content, chain, position, link, size)
     VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)";
 const PUT_CHAIN: &str =
     "INSERT INTO chains VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (name) DO UPDATE
-    SET entries = chains.entries + ?3, bytes = chains.bytes + ?4, body = coalesce(?5, chains.body)";
+    SET entries = chains.entries + excluded.entries, bytes = chains.bytes + excluded.bytes,
+    body = coalesce(excluded.body, chains.body)";
 const CHAINED: &str =
     "SELECT CAST(number AS TEXT), chain, CAST(position AS TEXT), link, owner, session,
     CAST(at AS TEXT), CAST(body AS TEXT), CAST(content AS TEXT) FROM history";
@@ -65,59 +66,66 @@ impl Store {
         Ok(rows.len() as u64)
     }
 
-    pub fn stored_bytes(&self, owner: &str) -> Result<u64> {
-        let query = "SELECT CAST(coalesce(sum(bytes), 0) AS TEXT) FROM chains WHERE owner = ?1";
-        Ok(self.one::<i64>(query, values![owner])?.unwrap_or(0).try_into().unwrap_or(0))
+    /// What each of these owners has stored. One who has nothing is left out.
+    pub fn stored_bytes(&self, owners: &[&str]) -> Result<HashMap<String, i64>> {
+        let query =
+            "SELECT owner, CAST(sum(bytes) AS TEXT) FROM chains WHERE owner = ?1 GROUP BY owner";
+        let rows = self.table_for_each(query, owners)?.into_iter();
+        rows.map(|[owner, bytes]| Ok((owner.unwrap_or_default(), parsed(bytes)?))).collect()
     }
 
     pub(crate) fn extend_chains(&self, all: BTreeMap<String, Additions>) -> Result<()> {
-        for (name, additions) in all {
-            let Additions { owner, entries, mut bytes, pruned_entries, pruned_to } = additions;
-            let mut body = None;
-            if !entries.is_empty() || pruned_to.is_some() {
-                let mut chain = self.lock_chain(&name, &owner)?;
-                for entry in &entries {
-                    bytes += self.add_entry(&mut chain, entry)?;
+        if all.is_empty() {
+            return Ok(());
+        }
+        let mut stored = self.lock_chains(&Vec::from_iter(all.keys().map(String::as_str)))?;
+        let (mut entries, mut chains) = (Vec::new(), Vec::new());
+        for (name, additions) in &all {
+            let (mut bytes, mut body) = (additions.bytes, None);
+            if !additions.entries.is_empty() || additions.pruned_to.is_some() {
+                let mut chain = stored
+                    .remove(name)
+                    .map_or_else(|| self.lock_new_chain(name, &additions.owner), Ok)?;
+                for entry in &additions.entries {
+                    let size =
+                        (entry.body.len() + entry.content.as_ref().map_or(0, String::len)) as i64;
+                    chain.head = chain.after(&chain.head, entry);
+                    entries.push((name, entry, chain.head.clone(), size));
+                    bytes += size;
                 }
-                chain.start = pruned_to.unwrap_or(chain.start);
+                chain.start = additions.pruned_to.clone().unwrap_or(chain.start);
                 body = Some(json(&chain)?);
             }
-            let count = entries.len() as i64 - pruned_entries;
-            self.write(PUT_CHAIN, values![&name, &owner, count, bytes, &body])?;
+            let count = additions.entries.len() as i64 - additions.pruned_entries;
+            chains.push((name, &additions.owner, count, bytes, body));
         }
-        Ok(())
+        let entries = entries.iter().map(|(chain, entry, head, size)| {
+            let StoredEntry { owner, session, at, body, content } = entry;
+            values![owner, session, *at, body, content, *chain, head.position, &head.link, *size]
+                .to_vec()
+        });
+        self.engine.insert_each(ADD_ENTRY, &Vec::from_iter(entries))?;
+        let chains = chains.iter().map(|(name, owner, count, bytes, body)| {
+            values![*name, *owner, *count, *bytes, body].to_vec()
+        });
+        self.engine.insert_each(PUT_CHAIN, &Vec::from_iter(chains))
     }
 
-    fn lock_chain(&self, name: &str, owner: &str) -> Result<Chain> {
+    /// Returns those that have had an entry.
+    fn lock_chains(&self, names: &[&str]) -> Result<HashMap<String, Chain>> {
         let query = format!(
-            "SELECT body FROM chains WHERE name = ?1 AND body IS NOT NULL {}",
+            "SELECT name, body FROM chains WHERE name = ?1 ORDER BY name {}",
             self.for_update()
         );
-        if let Some(chain) = self.one(&query, values![name])? {
-            return Ok(chain);
-        }
-        // This locks the row, even against another broker that is adding it too.
-        self.write(PUT_CHAIN, values![name, owner, 0_i64, 0_i64, None::<&str>])?;
-        self.one(&query, values![name])?.map_or_else(|| new_chain(name, owner, 0), Ok)
+        let rows =
+            self.table_for_each(&query, names)?.into_iter().filter(|[_, body]| body.is_some());
+        rows.map(|[name, body]| Ok((name.unwrap_or_default(), parsed(body)?))).collect()
     }
 
-    /// Returns its size.
-    fn add_entry(&self, chain: &mut Chain, entry: &StoredEntry) -> Result<i64> {
-        chain.head = chain.after(&chain.head, entry);
-        let (StoredEntry { owner, session, at, body, content }, head) = (entry, &chain.head);
-        let size = (body.len() + content.as_ref().map_or(0, String::len)) as i64;
-        let row = values![
-            owner,
-            session,
-            *at,
-            body,
-            content,
-            &chain.name,
-            head.position,
-            &head.link,
-            size
-        ];
-        self.guarded(ADD_ENTRY, row).map(|()| size)
+    fn lock_new_chain(&self, name: &str, owner: &str) -> Result<Chain> {
+        // This locks the row, even against another broker that is adding it too.
+        self.write(PUT_CHAIN, values![name, owner, 0_i64, 0_i64, None::<&str>])?;
+        self.lock_chains(&[name])?.remove(name).map_or_else(|| new_chain(name, owner, 0), Ok)
     }
 
     /// Begins a chain whose first entry comes after this position.

@@ -16,6 +16,12 @@ impl Store {
         Ok(self.one(query, values![machine])?.unwrap_or(0))
     }
 
+    /// How many of an owner's requests wait for a second person.
+    pub fn count_waiting_for_others(&self, owner: &str) -> Result<u64> {
+        let query = "SELECT CAST(count(*) AS TEXT) FROM requests WHERE owner = ?1 AND open = 1 AND second_person IS NOT NULL";
+        Ok(self.one(query, values![owner])?.unwrap_or(0))
+    }
+
     pub fn waiting_on(&self, machine: &str) -> Result<Vec<Request>> {
         self.all("SELECT body FROM requests WHERE open = 1 AND machine = ?1", values![machine])
     }

@@ -10,6 +10,15 @@ pub(crate) trait Engine: Send {
     fn table(&self, query: &str, values: &[Value<'_>]) -> Result<Vec<Vec<Option<String>>>>;
     /// Returns how many rows changed.
     fn write(&self, statement: &str, values: &[Value<'_>]) -> Result<u64>;
+    /// Runs an `INSERT` for each row. Its parameters are all in one list after `VALUES`.
+    fn insert_each(&self, statement: &str, rows: &[Vec<Value<'_>>]) -> Result<()> {
+        rows.iter().try_for_each(|row| self.write(statement, row).map(drop))
+    }
+    /// Runs a query for each key. It compares with its one parameter as `= ?1`.
+    fn table_for_each(&self, query: &str, keys: &[&str]) -> Result<Vec<Vec<Option<String>>>> {
+        let tables = keys.iter().map(|key| self.table(query, &[(*key).into()]));
+        Ok(tables.collect::<Result<Vec<_>>>()?.concat())
+    }
     fn begin(&self, durability: Durability) -> Result<()>;
     fn commit(&self, has_events: bool) -> Result<()>;
     fn rollback(&self);

@@ -98,6 +98,14 @@ fn one_row(changed: u64) -> Result<()> {
     }
 }
 
+fn with_columns<const N: usize>(
+    rows: Vec<Vec<Option<String>>>,
+) -> Result<Vec<[Option<String>; N]>> {
+    rows.into_iter()
+        .map(|row| row.try_into().map_err(|_| failure("a query has other columns")))
+        .collect()
+}
+
 fn parsed<T: DeserializeOwned>(column: Option<String>) -> Result<T> {
     serde_json::from_str(column.as_deref().unwrap_or("null")).map_err(failure)
 }
@@ -155,8 +163,16 @@ impl Store {
         query: &str,
         values: &[Value<'_>],
     ) -> Result<Vec<[Option<String>; N]>> {
-        let rows = self.engine.table(query, values)?.into_iter();
-        rows.map(|row| row.try_into().map_err(|_| failure("a query has other columns"))).collect()
+        with_columns(self.engine.table(query, values)?)
+    }
+
+    /// As [`Self::table`], for each key as `?1`. PostgreSQL does that in one round trip.
+    fn table_for_each<const N: usize>(
+        &self,
+        query: &str,
+        keys: &[&str],
+    ) -> Result<Vec<[Option<String>; N]>> {
+        with_columns(self.engine.table_for_each(query, keys)?)
     }
 
     /// Ends a query that has to keep other brokers from its rows until the transaction ends.

@@ -1,12 +1,15 @@
 //! The machines that have joined a server, and the policies that it hands out.
 
 use crate::engine::values;
-use crate::{Store, json};
+use crate::{Store, json, parsed};
 use byleave_core::Result;
 use byleave_core::event::Topic;
 use byleave_core::machine::Machine;
 use byleave_core::page::Page;
 use byleave_core::signed_policy::PublishedPolicy;
+use std::collections::HashMap;
+
+const ADD_MACHINE: &str = "INSERT INTO machines (id, digest, owner, body) VALUES (?1, ?2, ?3, ?4)";
 
 impl Store {
     pub fn has_machines(&self) -> Result<bool> {
@@ -36,11 +39,28 @@ impl Store {
         self.one(&query, values![id])
     }
 
+    /// As [`Self::lock_machine`], for those whose tokens have these digests. Returns them by digest.
+    pub fn lock_machines_with_tokens(&self, digests: &[&str]) -> Result<HashMap<String, Machine>> {
+        let query = format!(
+            "SELECT digest, body FROM machines WHERE digest = ?1 ORDER BY number {}",
+            self.for_update()
+        );
+        let rows = self.table_for_each(&query, digests)?.into_iter();
+        rows.map(|[digest, body]| Ok((digest.unwrap_or_default(), parsed(body)?))).collect()
+    }
+
+    /// Stores what [`Self::lock_machines_with_tokens`] has returned.
+    pub fn put_machines(&self, by_digest: &HashMap<String, Machine>) -> Result<()> {
+        let bodies = by_digest.values().map(json).collect::<Result<Vec<_>>>()?;
+        let rows = by_digest.iter().zip(&bodies).map(|((digest, machine), body)| {
+            values![&machine.id, digest, &machine.person, body].to_vec()
+        });
+        let put = format!("{ADD_MACHINE} ON CONFLICT (id) DO UPDATE SET body = excluded.body");
+        self.engine.insert_each(&put, &Vec::from_iter(rows))
+    }
+
     pub fn add_machine(&self, machine: &Machine, digest: &str) -> Result<()> {
-        self.guarded(
-            "INSERT INTO machines (id, digest, owner, body) VALUES (?1, ?2, ?3, ?4)",
-            values![&machine.id, digest, &machine.person, &json(machine)?],
-        )
+        self.guarded(ADD_MACHINE, values![&machine.id, digest, &machine.person, &json(machine)?])
     }
 
     /// The machine has to be locked.

@@ -19,6 +19,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 const SETTINGS: &str = "SET search_path = byleave; SET synchronous_commit = on;
     SET idle_in_transaction_session_timeout = '2s';
     SET statement_timeout = '30s'; SET default_transaction_isolation = 'read committed'";
+/// 64 rows in one statement.
+const MOST_ROWS_LOG2: u32 = 6;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where the database is.
@@ -228,6 +230,34 @@ impl Engine for Connection {
         self.prepared(statement, values, |client, statement, values| {
             client.execute(statement, values)
         })
+    }
+
+    /// One statement for many rows saves a round trip for each. Only a few sizes are used, since each is kept prepared.
+    fn insert_each(&self, statement: &str, mut rows: &[Vec<Value<'_>>]) -> Result<()> {
+        let parts = statement
+            .split_once("VALUES (")
+            .and_then(|(start, rest)| Some((start, rest.split_once(')')?.1)));
+        let (start, end) = parts.ok_or_else(|| failure("a statement has no list of values"))?;
+        while let Some(first) = rows.first() {
+            let (now, later) = rows.split_at(1 << rows.len().ilog2().min(MOST_ROWS_LOG2));
+            let list = |row: usize| {
+                let numbers =
+                    (1..=first.len()).map(|column| format!("?{}", row * first.len() + column));
+                format!("({})", Vec::from_iter(numbers).join(", "))
+            };
+            let lists = Vec::from_iter((0..now.len()).map(list)).join(", ");
+            self.write(&format!("{start} VALUES {lists} {end}"), &now.concat())?;
+            rows = later;
+        }
+        Ok(())
+    }
+
+    fn table_for_each(&self, query: &str, keys: &[&str]) -> Result<Vec<Vec<Option<String>>>> {
+        if let [only] = keys {
+            return self.table(query, &[(*only).into()]);
+        }
+        let any = "= ANY (ARRAY (SELECT json_array_elements_text(?1::json)))";
+        self.table(&query.replace("= ?1", any), &[(&crate::json(&keys)?).into()])
     }
 
     fn begin(&self, _: Durability) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use crate::broker::Broker;
 use crate::config::Config;
+use crate::history_queue::HistoryQueue;
 use crate::limits::CallLimits;
 use crate::metrics::Metrics;
 use crate::oidc::Discovered;
@@ -25,6 +26,7 @@ pub(crate) struct App {
     /// The machines that have called, by the digests of their tokens. The broker still checks each call.
     pub machines: Mutex<HashMap<String, MachineLabel>>,
     pub discovered: Discovered,
+    pub history: HistoryQueue,
     pub metrics: Metrics,
     pub is_stopping: tokio::sync::watch::Sender<bool>,
 }

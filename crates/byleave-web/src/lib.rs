@@ -8,6 +8,7 @@ mod broker;
 mod config;
 mod follower;
 mod guard;
+mod history_queue;
 mod limits;
 mod link;
 mod machines;

@@ -25,6 +25,8 @@ const BURST_SECONDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(4);
 pub(crate) enum Caller {
     /// Everyone with a bad token, or none.
     Unknown,
+    /// Those who are signing in at a provider, whom bad tokens must not crowd out.
+    SigningIn,
     /// A user's agents cannot use up what their approver has.
     User(String, Role),
     /// All of a user's machines.
@@ -40,6 +42,7 @@ pub(crate) struct CallLimits {
     rates: DefaultKeyedRateLimiter<Caller>,
     open: Arc<Semaphore>,
     kept_for_the_modest: usize,
+    looking_up: Semaphore,
     allowances: Mutex<HashMap<Caller, Arc<Allowance>>>,
 }
 
@@ -73,8 +76,14 @@ impl CallLimits {
             rates: DefaultKeyedRateLimiter::keyed(quota),
             open: Semaphore::new(room).into(),
             kept_for_the_modest: room / 4,
+            looking_up: Semaphore::new(MAX_CONNECTIONS / 4),
             allowances: Mutex::default(),
         }
+    }
+
+    /// A token is looked up before its call can be counted, so that gets only some of the broker's connections.
+    pub async fn turn_to_look_up(&self) -> Result<SemaphorePermit<'_>> {
+        self.looking_up.acquire().await.doing("wait for a turn")
     }
 
     pub fn admit(&self, caller: Caller) -> Result<Admission> {

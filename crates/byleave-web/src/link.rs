@@ -77,6 +77,7 @@ async fn sign_in(app: &Shared, headers: &HeaderMap) -> Result<(Option<Bearer>, U
         Audience::Personal { .. } => Some(Bearer::OwnDevice(token.into())),
         Audience::Team { .. } => Some(Bearer::User(token.into())),
     };
+    let _turn = app.limits.turn_to_look_up().await?;
     let user = app.broker.call(&Whoami {}, bearer.clone()).await?;
     Ok((bearer, user))
 }

@@ -20,11 +20,7 @@ use byleave_protocol::machine::{
 };
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
-
-/// History can wait and answers cannot, so reports get only some of the broker's connections to its database.
-static HISTORY_TURNS: Semaphore = Semaphore::const_new(4);
 
 pub(crate) fn router() -> Router<Shared> {
     Router::new()
@@ -46,10 +42,6 @@ struct Machine {
 impl Machine {
     async fn call<C: Call>(&self, call: C) -> Reply<C::Reply> {
         let _turn = self.admission.turn().await?;
-        self.call_in_turn(call).await
-    }
-
-    async fn call_in_turn<C: Call>(&self, call: C) -> Reply<C::Reply> {
         let reply = self.app.call_as_server(call).await;
         if reply.as_ref().is_err_and(|failure| failure.code == Code::Unauthorized) {
             self.app
@@ -69,6 +61,7 @@ async fn identify(app: &Shared, parts: &Parts) -> Result<(MachineLabel, String)>
     if let Some(label) = known().get(&digest(&token)) {
         return Ok((label.clone(), token));
     }
+    let _turn = app.limits.turn_to_look_up().await?;
     let label = app.call_as_server(call::IdentifyMachine { token: token.clone() }).await?;
     known().insert(digest(&token), label.clone());
     Ok((label, token))
@@ -96,11 +89,17 @@ async fn register(link: Link, Body(register): Body<Register>) -> Reply<Json<Regi
     link.call(call::RegisterMachine { register }).await.map(Json)
 }
 
-async fn report(machine: Machine, Body(report): Body<Report>) -> Reply<Json<Receipt>> {
-    let is_urgent = !report.raised.is_empty() || !report.settled.is_empty();
-    let _own_turn = machine.admission.turn().await?;
-    let _turn = if is_urgent { None } else { HISTORY_TURNS.acquire().await.ok() };
-    machine.call_in_turn(call::TakeReport { token: machine.token.clone(), report }).await.map(Json)
+async fn report(machine: Machine, Body(mut report): Body<Report>) -> Reply<Json<Receipt>> {
+    let (token, history) = (machine.token.clone(), report.history.take());
+    let mut receipt = Ok(Receipt::default());
+    if history.is_none() || report.is_first || report.is_about_requests() {
+        receipt = machine.call(call::TakeRequests { token: token.clone(), report }).await;
+    }
+    // Requests that are refused hold no history back.
+    let Some(batch) = history else { return receipt.map(Json) };
+    let _turn = machine.admission.turn().await?;
+    let head = machine.app.history.store(token, batch).await?;
+    Ok(Json(Receipt { head, ..receipt? }))
 }
 
 async fn poll(machine: Machine, Body(mut poll): Body<Poll>) -> Reply<Json<Delivery>> {

@@ -9,13 +9,20 @@ use byleave_core::request::RequestState;
 use byleave_core::{Context, Result};
 use byleave_protocol::Client;
 use byleave_protocol::call::{ListRequests, Push};
+use governor::{DefaultKeyedRateLimiter, Quota};
+use std::num::NonZeroU32;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 /// In a flood, more would tell nobody anything.
-const MAX_QUEUED: usize = 100;
+const MAX_QUEUED: usize = 1000;
+/// For one target, so that one user's flood leaves room for the others' pushes.
+const PUSHES_A_MINUTE: NonZeroU32 = NonZeroU32::MIN.saturating_add(119);
 
-pub(crate) struct Pusher(SyncSender<(PushTarget, String)>);
+pub(crate) struct Pusher {
+    queue: SyncSender<(PushTarget, String)>,
+    rates: DefaultKeyedRateLimiter<PushTarget>,
+}
 
 impl Pusher {
     pub fn start() -> Result<Self> {
@@ -30,7 +37,11 @@ impl Pusher {
                 target.send(&agent, &link);
             }
         };
-        std::thread::Builder::new().spawn(send).map(|_| Self(queue)).doing("start a thread")
+        std::thread::Builder::new().spawn(send).doing("start a thread")?;
+        Ok(Self {
+            queue,
+            rates: DefaultKeyedRateLimiter::keyed(Quota::per_minute(PUSHES_A_MINUTE)),
+        })
     }
 
     /// Pushes a request that is raised, or those that wait in a session that is given to a user.
@@ -71,8 +82,11 @@ impl Pusher {
         let users = users.iter().filter_map(|target| target.parse().ok());
         let users = users.filter(|target| is_team && !app.config.push.contains(target));
         for target in users.chain(everyones.iter().cloned()) {
-            if self.0.try_send((target, format!("{}#request={request}", app.url))).is_err() {
-                tracing::warn!("a push was dropped, because {MAX_QUEUED} are waiting to be sent");
+            let link = format!("{}#request={request}", app.url);
+            if self.rates.check_key(&target).is_err()
+                || self.queue.try_send((target, link)).is_err()
+            {
+                tracing::warn!("a push was dropped, because too many were made in a short time");
             }
         }
         Ok(())

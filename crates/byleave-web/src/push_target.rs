@@ -4,7 +4,7 @@ use url::Url;
 
 const TEXT: &str = "A request is waiting";
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum PushTarget {
     Ntfy(Url),
     Webhook(Url),

@@ -3,6 +3,7 @@
 use crate::app::{App, Shared};
 use crate::broker::Broker;
 use crate::config::Config;
+use crate::history_queue::{self, HistoryQueue};
 use crate::limits::CallLimits;
 use crate::metrics::Metrics;
 use crate::{api, follower, guard, machines, observe, problem, tray};
@@ -38,7 +39,9 @@ pub fn serve(config: Config, announce: impl FnOnce(&str)) -> Result<()> {
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     observe::start_logging(&config.audience);
+    let (history, queued) = HistoryQueue::new();
     let app = Arc::new(App {
+        history,
         limits: CallLimits::new(config.rate, byleave_host::file::allow_most_descriptors()),
         broker: Broker::new(config.home.clone()),
         waiters: Default::default(),
@@ -55,6 +58,7 @@ pub fn serve(config: Config, announce: impl FnOnce(&str)) -> Result<()> {
         .enable_all()
         .build()
         .doing("start the server")?;
+    runtime.spawn(history_queue::work_off(Arc::clone(&app), queued));
     let served = runtime.block_on(run(app, listener, announce));
     runtime.shutdown_background();
     served

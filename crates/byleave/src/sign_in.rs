@@ -2,7 +2,7 @@
 
 use crate::output::{self, note};
 use byleave_core::machine::ServerAddress;
-use byleave_core::text::digest;
+use byleave_core::text::{digest, one_line};
 use byleave_core::{Code, Context, Failure, Result};
 use byleave_host::id::random_id;
 use byleave_protocol::server::Server;
@@ -68,12 +68,13 @@ pub fn sign_in(address: &ServerAddress, token: Option<String>) -> Result<SignedI
     }
 }
 
-/// The link holds only the digest of the secret, so whoever sees it gains nothing.
+/// The link holds only the digest of the secret. Whoever sees it can still confirm it first, and so sign this terminal in
+/// as themselves, which is why the person is asked.
 fn through_browser(address: &ServerAddress) -> Result<SignedIn> {
     let token = format!("byl_{}", random_id(40)?);
     let (server, digest) = (Server::new(address, &token)?, digest(&token));
     server.api::<Value>("GET", "/sign-in", None)?;
-    if !std::io::stderr().is_terminal() {
+    if !output::has_person() {
         return Err(Failure::new(
             "there is no token, and no terminal on which to show a link for signing in",
         )
@@ -91,7 +92,14 @@ fn through_browser(address: &ServerAddress) -> Result<SignedIn> {
     while began.elapsed() < PATIENCE {
         std::thread::sleep(PAUSE);
         match server.api::<Value>("GET", "/me", None) {
-            Ok(_) => return Ok(SignedIn { server, token, is_from_browser: true }),
+            Ok(me) => {
+                let signed_in = SignedIn { server, token, is_from_browser: true };
+                let name = one_line(me["name"].as_str().unwrap_or_default());
+                return match output::confirm(&format!("Signed in as {name}. Is that you?"))? {
+                    true => Ok(signed_in),
+                    false => Err(Failure::refusal("nothing was done")),
+                };
+            }
             Err(failure) if failure.code == Code::Unauthorized || failure.cause == last_cause => {}
             Err(failure) => {
                 note(format!("{}; still waiting", failure.cause));

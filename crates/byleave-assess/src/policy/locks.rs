@@ -107,6 +107,7 @@ fn remove_forbidden(policy: &mut Policy, locks: &Locks) {
         settings.read.clear();
         settings.write.clear();
         settings.env.clear();
+        settings.ports.clear();
         settings.agent.read.clear();
         settings.agent.state.clear();
         settings.agent.env.clear();

@@ -55,7 +55,8 @@ fn check_ownership(path: &Path) -> Result<()> {
     for path in path.ancestors().take(2) {
         let metadata = path.metadata().doing(format_args!("look at {}", path.display()))?;
         let is_owners = [0, rustix::process::geteuid().as_raw()].contains(&metadata.uid());
-        if !is_owners || metadata.mode() & 0o002 != 0 {
+        let others_can_write = if metadata.gid() == 0 { 0o002 } else { 0o022 };
+        if !is_owners || metadata.mode() & others_can_write != 0 {
             return Err(Failure::new(format!("another user can change {}", path.display()))
                 .hint("nothing runs until it belongs to root, and others cannot write to it"));
         }

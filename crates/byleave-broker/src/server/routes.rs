@@ -6,7 +6,7 @@ use crate::gate::{answers, claims, follow_ups, inbox, rules, submit};
 use crate::history::{search, stories, suggestions, verify};
 use crate::jobs::{leases, queue, workers};
 use crate::sessions::{endings, files, find, launches, modes, open, standing};
-use crate::team::{devices, machines, policies, reports, shares, sign_ins, users};
+use crate::team::{devices, history, machines, policies, reports, shares, sign_ins, users};
 use crate::uplink::membership;
 use byleave_core::user::Role;
 use byleave_core::{Code, Context, Failure, Result};
@@ -135,9 +135,10 @@ fn for_own_user(connection: &mut Connection<'_>, name: &str, body: &RawValue) ->
         call::Follow::NAME => handle(body, |call| lists::follow(caller, call)),
         call::SignInWithProvider::NAME => handle(body, |call| sign_ins::provider(caller, call)),
         call::IdentifyMachine::NAME => handle(body, |call| machines::identify(caller, call)),
-        call::TakeReport::NAME => handle(body, |call| reports::take(caller, call)),
+        call::TakeRequests::NAME => handle(body, |call| reports::take(caller, call)),
+        call::TakeHistory::NAME => handle(body, |call| history::take(caller, call)),
         call::TakePoll::NAME => handle(body, |call| machines::poll(caller, call)),
-        call::MachineLink::NAME => handle(body, |call| reports::link_at(caller, call)),
+        call::MachineLink::NAME => handle(body, |call| history::link_at(caller, call)),
         call::MachineLeaves::NAME => handle(body, |call| machines::leave(caller, call)),
         call::Join::NAME => handle(body, |call| membership::join(caller, call)),
         call::Leave::NAME => handle(body, |call| membership::leave(caller, call)),

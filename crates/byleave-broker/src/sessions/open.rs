@@ -62,6 +62,10 @@ pub(crate) fn open(caller: &Caller<'_>, open: &Open) -> Result<Opened> {
     let mut opened = opened(caller, session)?;
     // A lock may have come since the session began.
     check_agent(&opened.settings.locks, open)?;
+    let directories = opened.settings.locks.check_directories(&opened.session.options.add_dirs);
+    directories.map_err(|refusal| {
+        refusal.hint("this session has more directories; start a new one without --add-dir")
+    })?;
     opened.warnings.extend(warning);
     Ok(opened)
 }

@@ -8,11 +8,14 @@ use byleave_core::history::{Entry, Event};
 use byleave_core::machine::{Machine, RelayedAnswer};
 use byleave_core::request::{Answer, Answerer, MAX_WAIT_SECONDS, Request, RequestState};
 use byleave_core::seal::Terms;
-use byleave_core::text::shorten_end;
-use byleave_core::{Code, Failure, Result, Timestamp, redact};
+use byleave_core::text::{shorten, shorten_end};
+use byleave_core::user::is_group_name;
+use byleave_core::{Code, Failure, Result, Timestamp};
+use byleave_protocol::machine::{MAX_LISTED, MAX_RAISED, size_of};
 use byleave_store::{Durability, Store};
 use jiff::SignedDuration;
 
+const MAX_TEXT: usize = 2000;
 const UNHEARD: &str = "Its machine has not said how it ended there.";
 
 /// An id of the machine's own making, which cannot be taken for another machine's once its own is put before it.
@@ -44,6 +47,12 @@ pub(super) fn add(
     (request, terms): (Request, Option<Terms>),
     machines_now: Timestamp,
 ) -> Result<()> {
+    if size_of(&request) > MAX_LISTED || size_of(&(&request, &terms)) > MAX_RAISED {
+        return Err(Failure::refusal("a request is too large").code(Code::TooLarge));
+    }
+    if !request.second_person.iter().all(|group| is_group_name(group)) {
+        return Err(Failure::refusal("that is no group's name").code(Code::Invalid));
+    }
     let (copy, now) = (as_copy(machine, request)?, store.now()?);
     if store.request(&copy.id)?.is_some() {
         return Ok(());
@@ -66,20 +75,30 @@ pub(super) fn settle(store: &Store, machine: &Machine, request: Request) -> Resu
     else {
         return Ok(());
     };
+    // No quota is checked for this, so the copy may grow only a little.
+    let short = |text: Option<String>| text.map(|text| shorten(&text, MAX_TEXT));
+    let has_room = size_of(&told.effects) <= size_of(&stored.effects);
     let copy = Request {
-        created_at: stored.created_at,
-        expires_at: stored.expires_at,
+        state: told.state,
+        summary: shorten(&told.summary, MAX_TEXT),
+        effects: if has_room { told.effects } else { Vec::new() },
+        reasons: Vec::new(),
+        answered_by: short(told.answered_by),
+        message: short(told.message),
+        stop: told.stop,
+        claim: told.claim,
+        claim_reason: short(told.claim_reason),
         settled_at: Some(stored.settled_at.map_or_else(|| store.now(), Ok)?),
-        second_person: stored.second_person.clone(),
-        ..told
+        ..stored.clone()
     };
     store.replace_copy(&stored, &copy)
 }
 
 fn end_unheard(store: &Store, stored: Request, state: RequestState) -> Result<()> {
     let (message, settled_at) = (Some(UNHEARD.into()), Some(store.now()?));
-    let mut copy = Request { state, message, settled_at, ..stored.clone() };
-    redact::request_with(&mut copy, &redact::text);
+    // Only the machine can strike its secrets, so nothing of the action stays.
+    let (summary, effects, reasons) = (stored.title.clone(), Vec::new(), Vec::new());
+    let copy = Request { state, message, settled_at, summary, effects, reasons, ..stored.clone() };
     store.replace_copy(&stored, &copy)
 }
 

@@ -69,8 +69,7 @@ pub(crate) fn register(
     caller.require(Role::Approver, "join a machine")?;
     refuse_device(caller, "join a machine")?;
     let (person, name) = (caller.name(), shorten_end(&escape(&one_line(&name)), MAX_NAME));
-    if name.is_empty() || home.as_os_str().len() > MAX_PATH || !super::reports::is_plausible(&head)
-    {
+    if name.is_empty() || home.as_os_str().len() > MAX_PATH || !head.is_plausible() {
         return Err(
             Failure::refusal("a machine needs a name, a home and a head").code(Code::Invalid)
         );
@@ -95,15 +94,15 @@ pub(crate) fn register(
             joined_at: now,
             last_contact_at: now,
             software: shortened(software),
-            head: head.clone(),
+            head,
             breaks,
             part: 1,
         };
         store.add_machine(&machine, &digest(&token))?;
-        store.begin_chain(&machine.chain(), person, head.position)?;
+        store.begin_chain(&machine.chain(), person, machine.head.position)?;
         log(store, &machine, "machine joined", person, "")?;
         let policy = store.policy()?.map(|policy| policy.signed);
-        Ok(Registration { machine: machine.label(), token, head, policy })
+        Ok(Registration { machine: machine.label(), token, policy })
     })
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod copies;
 pub(crate) mod devices;
+pub(crate) mod history;
 pub(crate) mod machines;
 pub(crate) mod policies;
 pub(crate) mod quota;

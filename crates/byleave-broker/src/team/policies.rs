@@ -72,7 +72,7 @@ pub(crate) fn publish(
             if !replaces_key && !current.signed.key.eq_ignore_ascii_case(&policy.signed.key) {
                 let cause = format!("machines trust only the key {}, which has signed so far", current.signed.key);
                 return Err(invalid(Failure::new(cause).hint(
-                    "sign with that one; if it is lost, use --replace-key, and have each machine join again",
+                    "sign with that one; if it is lost, use --replace-key, and have each machine join again with --key",
                 )));
             }
         }

@@ -3,12 +3,29 @@
 use crate::caller::Caller;
 use byleave_core::settings::Quota;
 use byleave_core::{Code, Failure, Result};
-use byleave_store::Store;
+use std::collections::HashMap;
 
 const HOW_TO_RAISE: &str = "an admin can raise that under [quota] in the server's policy";
 
-pub(super) fn check_storage(store: &Store, owner: &str, quota: Quota) -> Result<()> {
-    if store.stored_bytes(owner)? < u64::from(quota.storage_mib) << 20 {
+/// One person's requests that wait for a second person. More would crowd everyone else's out of their inbox.
+const MAX_WAITING_FOR_OTHERS: u64 = 25;
+
+pub(super) fn check_waiting_for_others(count: u64) -> Result<()> {
+    if count <= MAX_WAITING_FOR_OTHERS {
+        return Ok(());
+    }
+    let cause =
+        format!("a person can have {MAX_WAITING_FOR_OTHERS} requests waiting for a second person");
+    Err(Failure::refusal(cause).hint("reject those that are not needed").code(Code::TooMany))
+}
+
+/// `stored` has the owner's bytes.
+pub(super) fn check_storage(
+    stored: &HashMap<String, i64>,
+    owner: &str,
+    quota: Quota,
+) -> Result<()> {
+    if stored.get(owner).copied().unwrap_or(0) < i64::from(quota.storage_mib) << 20 {
         return Ok(());
     }
     let cause = format!("{owner} has used up the {} MiB that a user can store", quota.storage_mib);
@@ -21,7 +38,11 @@ pub(super) fn check_storage(store: &Store, owner: &str, quota: Quota) -> Result<
 pub(crate) fn check_storage_of(caller: &Caller<'_>) -> Result<()> {
     let Some(user) = &caller.user else { return Ok(()) };
     let quota = caller.broker.policies.own_settings().quota;
-    caller.broker.read(|store| check_storage(store, &user.name, quota))
+    check_storage(
+        &caller.broker.read(|store| store.stored_bytes(&[&user.name]))?,
+        &user.name,
+        quota,
+    )
 }
 
 pub(crate) fn check_open_jobs(caller: &Caller<'_>) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::comparison::{self, Difference};
 use super::secrets::Secrets;
 use crate::state::Broker;
-use byleave_core::history::{Chain, Entry, Event, Head};
+use byleave_core::history::{Chain, ChainedEntry, Entry, Event, Head};
 use byleave_core::machine::Membership;
 use byleave_core::{Result, Timestamp};
 use byleave_protocol::machine::{Batch, MAX_ENTRIES};
@@ -31,7 +31,12 @@ pub(super) fn next(
     let first = batch.after.position + 1;
     let mut found =
         broker.read(|store| store.entries_from(&broker.owner, first, MAX_ENTRIES as u64))?;
-    found.retain(|entry| entry.head.position <= chain.head.position);
+    // Whatever head a server names, it gets nothing from before the machine joined.
+    let is_from_before = |entry: &ChainedEntry| {
+        entry.head.position <= membership.joined_after.position
+            && entry.stored.at <= membership.joined_at.as_millisecond()
+    };
+    found.retain(|entry| entry.head.position <= chain.head.position && !is_from_before(entry));
     let resumes_after = found.first().map_or(chain.head.position, |entry| entry.head.position - 1);
     if resumes_after >= first {
         batch.fault.get_or_insert(format!("entry {first} was removed before it was sent"));

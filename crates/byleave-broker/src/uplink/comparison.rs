@@ -1,9 +1,9 @@
 //! Finds where this machine's history parts from what its server was sent.
 
 use crate::state::Broker;
-use byleave_core::Result;
 use byleave_core::history::{Chain, Head};
 use byleave_core::machine::Membership;
+use byleave_core::{Failure, Result};
 use byleave_protocol::machine::{LinkAt, Receipt, Report};
 use byleave_protocol::server::Server;
 
@@ -17,8 +17,14 @@ pub(super) fn own_chain(broker: &Broker) -> Result<Chain> {
     Ok(broker.read(|store| store.chain(&broker.owner))?.unwrap_or_default())
 }
 
+pub(super) fn send(server: &Server, report: &Report) -> Result<Receipt> {
+    Some(server.call(report)?)
+        .filter(|receipt| receipt.head.is_plausible())
+        .ok_or_else(|| Failure::new("the server has named no place in a chain"))
+}
+
 pub(super) fn first_report(server: &Server) -> Result<Receipt> {
-    server.call(&Report { is_first: true, ..Report::default() })
+    send(server, &Report { is_first: true, ..Report::default() })
 }
 
 /// `None` if this machine has no entry there, and did not have one there last.

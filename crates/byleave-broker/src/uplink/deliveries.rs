@@ -18,6 +18,10 @@ use byleave_host::home;
 use byleave_protocol::machine::Poll;
 use byleave_protocol::server::Server;
 use byleave_store::{Durability, Store};
+use std::time::Duration;
+
+/// A server that never holds a poll must not keep this machine busy.
+const PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) fn software(membership: Option<&Membership>) -> Software {
     let policy = membership.and_then(|it| it.policy.as_ref());
@@ -67,6 +71,7 @@ pub(super) fn keep_fetching(broker: &Broker, membership: &Membership) {
             None if was_quiet && poll.software.policy_problem.is_some() => poll.seen_policy = None,
             None => {}
         }
+        std::thread::sleep(PAUSE);
         Ok(())
     };
     retry::forever(broker, membership, |contact| &mut contact.poll_problem, round);
@@ -103,15 +108,19 @@ fn take_answer(broker: &Broker, membership: &Membership, relayed: RelayedAnswer)
     }
 }
 
-/// Fails unless the policy may take the place of the one that the membership has.
+/// Fails unless the policy may take the place of the one that the membership has. `chosen_key` is one that a person has
+/// named.
 pub(super) fn check_policy(
     broker: &Broker,
     membership: &Membership,
     new: &SignedPolicy,
+    chosen_key: Option<&String>,
 ) -> Result<Organisation> {
     let (_, pinned) = OrganisationSources::read(&broker.home)?.pinned()?;
     let current = membership.policy.as_ref();
-    new.verify(pinned.as_ref().or(current.map(|current| &current.key)).unwrap_or(&new.key))?;
+    new.verify(
+        pinned.as_ref().or(chosen_key).or(current.map(|current| &current.key)).unwrap_or(&new.key),
+    )?;
     let about = describe_published(&new.text, &membership.server.url)?;
     let current_version = software(Some(membership)).policy_version;
     if about.version <= current_version {
@@ -136,7 +145,7 @@ fn take_policy(broker: &Broker, joined: &Membership, policy: SignedPolicy) -> Re
     if membership.policy.as_ref() == Some(&policy) {
         return Ok(membership);
     }
-    let about = check_policy(broker, &membership, &policy)?;
+    let about = check_policy(broker, &membership, &policy, None)?;
     membership.policy = Some(policy);
     store_membership(broker, &membership)?;
     note_policy(broker, &about)?;

@@ -11,7 +11,7 @@ use byleave_core::machine::Membership;
 use byleave_core::signed_policy::SignedPolicy;
 use byleave_core::{Code, Context, Failure, Result, Timestamp};
 use byleave_protocol::call::{self, TeamStatus};
-use byleave_protocol::machine::{Leave, Register};
+use byleave_protocol::machine::{Leave, Register, Registration};
 use byleave_protocol::server::Server;
 use byleave_store::Durability;
 use std::sync::Arc;
@@ -56,7 +56,7 @@ fn required_server(broker: &Broker) -> Result<Option<String>> {
 
 pub(crate) fn join(
     caller: &Caller<'_>,
-    call::Join { server, token, name, home }: call::Join,
+    call::Join { server, token, name, home, key }: call::Join,
 ) -> Result<TeamStatus> {
     let broker = caller.broker;
     caller.require_approver("join a server")?;
@@ -78,28 +78,31 @@ pub(crate) fn join(
         return Err(Failure::refusal(format!("this machine has joined {}", other.server.url))
             .hint("run `byleave leave` first"));
     }
-    let (previous, joined_at) = (same.map(|it| it.token.clone()), Timestamp::now());
-    let head = comparison::own_chain(broker)?.head;
+    let (head, now) = (comparison::own_chain(broker)?.head, Timestamp::now());
+    let (joined_after, joined_at) =
+        same.map_or((head.clone(), now), |it| (it.joined_after.clone(), it.joined_at));
+    let previous = same.map(|it| it.token.clone());
     let register = Register { name, home, software: deliveries::software(None), head, previous };
-    let registration = Server::new(&server, &token)?.call(&register)?;
-    let mut membership = Membership {
-        server,
-        machine: registration.machine,
-        token: registration.token,
-        joined_after: registration.head,
-        joined_at,
-        policy: None,
-    };
-    // A policy that cannot be used is delivered again, and `status` then says why.
-    let policy = registration.policy.and_then(|policy| {
-        let about = deliveries::check_policy(broker, &membership, &policy).ok()?;
-        Some((policy, about))
-    });
-    // Joining again must not be a way to shed the policy that the machine has.
-    membership.policy = policy
-        .as_ref()
-        .map(|(it, _)| it.clone())
-        .or_else(|| current_policy(broker).filter(|_| same.is_some()));
+    let Registration { machine, token, policy } = Server::new(&server, &token)?.call(&register)?;
+    // Joining again must not be a way to shed a policy, to go back to an older one, or to trust another key unasked.
+    let kept = current_policy(broker).filter(|_| same.is_some());
+    let mut membership =
+        Membership { server, machine, token, joined_after, joined_at, policy: kept };
+    let checked =
+        policy.as_ref().map(|it| deliveries::check_policy(broker, &membership, it, key.as_ref()));
+    let has_chosen_key =
+        |chosen: &String| policy.as_ref().is_some_and(|it| it.verify(chosen).is_ok());
+    if let Some(chosen) = key.as_ref().filter(|chosen| !has_chosen_key(chosen) && same.is_none()) {
+        Server::new(&membership.server, &membership.token)?.call(&Leave {})?;
+        return Err(Failure::refusal(format!(
+            "the server has no policy that is signed with the key {chosen}"
+        )));
+    }
+    // One that cannot be used is delivered again, and `status` then says why.
+    let about = checked.and_then(Result::ok);
+    if about.is_some() {
+        membership.policy = policy;
+    }
     let url = membership.server.url.clone();
     {
         let _file = broker.uplink.lock_file();
@@ -107,7 +110,7 @@ pub(crate) fn join(
         start(broker, membership)?;
     }
     log(caller, "joined a team", &url)?;
-    policy.iter().try_for_each(|(_, about)| deliveries::note_policy(broker, about))?;
+    about.iter().try_for_each(|about| deliveries::note_policy(broker, about))?;
     status(broker)?.ok_or_else(|| Failure::new("the machine has left again meanwhile"))
 }
 

@@ -5,15 +5,17 @@
 
 use super::secrets::Secrets;
 use super::{batch, comparison, retry};
+use crate::locked;
 use crate::state::Broker;
 use byleave_core::history::Head;
 use byleave_core::id::RequestId;
+use byleave_core::ledger::AnswerRequest;
 use byleave_core::machine::Membership;
 use byleave_core::page::{Query, items};
-use byleave_core::request::{ClaimState, Request, RequestState};
+use byleave_core::request::{Answer, Answerer, ClaimState, Request, RequestState};
 use byleave_core::seal::Terms;
-use byleave_core::{Result, Timestamp};
-use byleave_protocol::machine::{MAX_COPIES, Report};
+use byleave_core::{Failure, Result, Timestamp};
+use byleave_protocol::machine::{MAX_COPIES, MAX_LISTED, MAX_RAISED, Report, size_of};
 use byleave_protocol::server::Server;
 use byleave_store::Viewer;
 use std::collections::HashMap;
@@ -21,8 +23,10 @@ use std::time::Duration;
 
 /// Entries are gathered for this long. A request is reported at once.
 const PAUSE: Duration = Duration::from_secs(1);
-/// Of one request, and of the requests in one report before the last, in bytes.
+/// Of the requests in one report before its last, in bytes.
 const MAX_SIZE: usize = 2 << 20;
+const TOO_LARGE: &str =
+    "It needs a second person, and is too large to be sent to them. Ask for less at a time.";
 
 pub(super) fn keep_sending(broker: &Broker, membership: &Membership) {
     let mut reporter =
@@ -43,16 +47,15 @@ struct Reporter<'b> {
     is_behind: bool,
 }
 
-fn size_of(value: &impl serde::Serialize) -> usize {
-    serde_json::to_vec(value).map_or(usize::MAX, |json| json.len())
-}
-
 impl Reporter<'_> {
     fn round(&mut self) -> Result<()> {
         let Self { broker, membership, .. } = *self;
         let Some((server, mut head)) = self.server.take() else { return self.connect() };
         let (mut report, mut last) = (Report::default(), 0);
-        while report.is_empty() && broker.uplink.is_current(membership) {
+        while !report.is_about_requests()
+            && report.history.is_none()
+            && broker.uplink.is_current(membership)
+        {
             if !std::mem::replace(&mut self.is_behind, false) {
                 broker.uplink.wait_for_news(membership, PAUSE);
             }
@@ -65,7 +68,11 @@ impl Reporter<'_> {
             return Ok(());
         }
         report.now = Timestamp::now();
-        head = server.call(&report)?.head;
+        let before = std::mem::replace(&mut head, comparison::send(&server, &report)?.head);
+        if head == before && report.history.as_ref().is_some_and(|batch| !batch.entries.is_empty())
+        {
+            return Err(Failure::new("the server has not taken the history"));
+        }
         let sent = report.raised.iter().map(|(request, _)| request).chain(&report.settled);
         self.told.extend(sent.map(|request| (request.id.clone(), (request.state, request.claim))));
         self.told.retain(|id, (state, claim)| {
@@ -73,8 +80,7 @@ impl Reporter<'_> {
                 && (*state == RequestState::Waiting || *claim == Some(ClaimState::Pending))
         });
         // What did not fit into this report follows at once.
-        self.is_behind =
-            !report.raised.is_empty() || !report.settled.is_empty() || head.position < last;
+        self.is_behind = report.is_about_requests() || head.position < last;
         self.confirm(server, head);
         Ok(())
     }
@@ -124,6 +130,12 @@ impl Reporter<'_> {
             // It has none if it has been settled meanwhile.
             if let Some(ask) = broker.read(|store| store.ask(&request.id))? {
                 let raised = as_raised(request, ask.terms, secrets)?;
+                if let (request, None) = &raised
+                    && !request.second_person.is_empty()
+                {
+                    reject_as_too_large(broker, request)?;
+                    continue;
+                }
                 size += size_of(&raised);
                 report.raised.push(raised);
             }
@@ -142,20 +154,31 @@ fn as_raised(
     secrets: &mut Secrets<'_>,
 ) -> Result<(Request, Option<Terms>)> {
     let has_secret = request.second_person.is_empty() && secrets.are_shown_by(&terms)?;
-    if has_secret || size_of(&(&request, &terms)) > MAX_SIZE {
-        return Ok((without_content(request, secrets)?, None));
-    }
     request.scope.clear();
     secrets.strike_title(&mut request)?;
+    if has_secret || size_of(&request) > MAX_LISTED || size_of(&(&request, &terms)) > MAX_RAISED {
+        return Ok((without_content(request, secrets)?, None));
+    }
     Ok((request, Some(terms)))
 }
 
 fn without_content(mut request: Request, secrets: &mut Secrets<'_>) -> Result<Request> {
     request.scope.clear();
-    if size_of(&request) > MAX_SIZE {
-        (request.effects, request.reasons) = Default::default();
-    }
     secrets.strike_title(&mut request)?;
     secrets.strike_request(&mut request)?;
+    if size_of(&request) > MAX_LISTED {
+        (request.effects, request.reasons) = Default::default();
+    }
     Ok(request)
+}
+
+/// Nobody could ever allow it, so it is not left to expire.
+fn reject_as_too_large(broker: &Broker, request: &Request) -> Result<()> {
+    let answer = Answer::Reject { message: Some(TOO_LARGE.into()), stop: false };
+    let rejection = AnswerRequest {
+        request: request.id.clone(),
+        answer: &answer,
+        by: Answerer::owner("byleave"),
+    };
+    locked::change(broker, &request.session, |locked| locked.apply(rejection)).map(drop)
 }

@@ -23,7 +23,8 @@ pub(super) struct Secrets<'b> {
 
 struct OfSession {
     paths: SensitivePaths,
-    values: SecretValues,
+    /// `None` if they could not be found. No text of the session's can then be known to be free of them.
+    values: Option<SecretValues>,
 }
 
 impl OfSession {
@@ -31,15 +32,23 @@ impl OfSession {
         let session = session.map(|id| broker.read(|store| store.session(id))).transpose()?;
         let Some(session) = session.flatten().filter(|session| !session.remote) else {
             let paths = SensitivePaths::new(&PathLists::default());
-            return Ok(Self { paths, values: SecretValues::default() });
+            return Ok(Self { paths, values: Some(SecretValues::default()) });
         };
-        // A project must not be able to hold the history back, so without its policy the built-in list has to do. A
-        // workspace that cannot be scanned is one in which no command runs.
-        let policy = broker.policy(&session, LinkCheck::Now).unwrap_or_default();
-        let files = broker.workspaces.hidden_files(&session, &policy.settings).unwrap_or_default();
-        let mut values = SecretValues::of(&files);
-        values.read_changed_files();
-        Ok(Self { paths: SensitivePaths::new(&policy.settings.guarded), values })
+        // While a project's policy is broken, the user's and the organisation's lists have to do.
+        let policy = broker.policy(&session, LinkCheck::Now);
+        let settings =
+            policy.map_or_else(|_| broker.policies.own_settings(), |it| it.settings.clone().into());
+        let files = if session.workspace.exists() {
+            broker.workspaces.hidden_files(&session, &settings)
+        } else {
+            Ok(Vec::new())
+        };
+        let values = files.ok().map(|files| {
+            let mut values = SecretValues::of(&files);
+            values.read_changed_files();
+            values
+        });
+        Ok(Self { paths: SensitivePaths::new(&settings.guarded), values })
     }
 
     /// The secret file that a command line writes, if it writes one. Its values are not known before it has run.
@@ -48,20 +57,27 @@ impl OfSession {
     }
 
     fn clean(&self, text: &str) -> String {
-        match self.written_by(text) {
-            Some(file) => format!("[hidden: a command that writes {file}]"),
-            None => redact::text(&self.values.struck(text)),
+        match (self.written_by(text), &self.values) {
+            (Some(file), _) => format!("[hidden: a command that writes {file}]"),
+            (None, Some(values)) => redact::text(&without_cut_words(&values.struck(text))),
+            (None, None) => "[hidden: the project's secrets could not be read]".into(),
         }
     }
 
     fn holds_a_value(&self, json: &Value) -> bool {
         match json {
-            Value::String(text) => self.values.struck(text) != *text,
+            Value::String(text) => self.values.as_ref().is_none_or(|it| it.struck(text) != *text),
             Value::Array(items) => items.iter().any(|item| self.holds_a_value(item)),
             Value::Object(fields) => fields.values().any(|field| self.holds_a_value(field)),
             _ => false,
         }
     }
+}
+
+/// A text that was shortened can have been cut in the middle of a value, whose rest would not be known.
+fn without_cut_words(text: &str) -> String {
+    let words = text.split_inclusive(char::is_whitespace);
+    words.map(|word| if word.contains('…') { "… " } else { word }).collect()
 }
 
 impl<'b> Secrets<'b> {

@@ -13,6 +13,9 @@ use crate::rule::DecidingRule;
 use crate::text::{OsText, digest, shorten_end};
 use serde::{Deserialize, Serialize};
 
+/// Of one row. A joined machine could otherwise make it grow with each further answer that it reports.
+const MAX_RULES: usize = 100;
+
 crate::named_enum! {
     Outcome {
         Waiting = "waiting",
@@ -277,6 +280,7 @@ impl Activity {
         };
         self.by.clone_from(&entry.by);
         self.rules.extend(entry.deciding_rules());
+        self.rules.truncate(MAX_RULES);
         (outcome, entry.message.clone())
     }
 

@@ -11,6 +11,13 @@ pub struct Head {
     pub link: String,
 }
 
+impl Head {
+    /// For one that another machine has named. Sums of such positions cannot overflow.
+    pub fn is_plausible(&self) -> bool {
+        self.position < 1 << 53 && self.link.len() <= 64
+    }
+}
+
 /// The entries of one owner, or those that a server has from one machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chain {

@@ -71,7 +71,7 @@ struct Beginning {
 /// Begins a sign-in at the provider. This call needs no token.
 #[utoipa::path(post, path = "/sign-in/provider", security(()), responses((status = OK, body = Beginning), Problem))]
 async fn begin_at_provider(State(app): State<Shared>) -> Reply<Json<Beginning>> {
-    let _admission = app.limits.admit(Caller::Unknown)?;
+    let _admission = app.limits.admit(Caller::SigningIn)?;
     let begun =
         with_provider(&app, |provider, app| provider.begin(&app.discovered, &app.url)).await?;
     Ok(Json(Beginning { url: begun.url.into(), state: begun.state, verifier: begun.verifier }))
@@ -96,7 +96,7 @@ struct SignedIn {
     responses((status = OK, body = SignedIn), Problem)
 )]
 async fn finish_at_provider(State(app): State<Shared>, request: Request) -> Reply<Json<SignedIn>> {
-    let _admission = app.limits.admit(Caller::Unknown)?;
+    let _admission = app.limits.admit(Caller::SigningIn)?;
     let Body(Return { code, verifier }) = Body::read(request, MAX_BODY).await?;
     let finish =
         |provider: &Provider, app: &App| provider.finish(&app.discovered, &app.url, code, verifier);

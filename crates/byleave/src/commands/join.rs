@@ -28,6 +28,9 @@ pub struct Join {
     /// What the team calls this machine [default: its host name]
     #[arg(long)]
     name: Option<String>,
+    /// Take only a policy that is signed with this key. When joining again, this is how a new key is accepted
+    #[arg(long, value_name = "HEX")]
+    key: Option<String>,
     #[command(flatten)]
     authorities: Authorities,
 }
@@ -53,6 +56,7 @@ impl Join {
             token: signed_in.token.clone(),
             name: self.name.unwrap_or_else(sign_in::machine_name),
             home: user_home()?.into(),
+            key: self.key.map(|key| key.trim().to_owned()),
         })?;
         let (url, machine) = (&joined.server.url, &joined.machine);
         say(escape(&format!("{} has joined {url} as {}.", machine.name, machine.person)));

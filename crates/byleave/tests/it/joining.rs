@@ -151,6 +151,16 @@ fn no_secret_and_no_prompt_reaches_the_server() {
             json!({ "prompt": format!("{} my private words", "Tidy up the code. ".repeat(6)) });
         laptop.hook("claude", "UserPromptSubmit", prompt);
         laptop.run("exec -- echo hunter2-very-secret ghp_0123456789abcdefghij").ok();
+        let cut_in_the_middle = format!("{} hunter2-very-secret", "a".repeat(180));
+        for padding in 0..12 {
+            laptop
+                .run(&format!(
+                    "exec --intent '{} {cut_in_the_middle} {}' -- true",
+                    "b".repeat(padding),
+                    "c ".repeat(200)
+                ))
+                .ok();
+        }
         laptop.run("exec -- sh -c 'cat README.md # --password swordfish9'").ok();
         let write = json!({ "file_path": laptop.path(".env"), "content": "KEY=a-new-value-77\n" });
         let writing =

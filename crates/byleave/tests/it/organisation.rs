@@ -97,6 +97,7 @@ fn only_the_listed_kinds_of_access_can_be_added_and_what_is_left_out_is_told() {
             "[[rule]]\ndecision = 'allow'\ncommand = ['uname']\nhost = true",
         );
         world.run("rules trust --yes").ok();
+        world.run("exec --session wide --add-dir ../notes -- true").ok();
         let widened = [
             ("--host", "git version"),
             ("--host", "touch x"),
@@ -115,6 +116,7 @@ fn only_the_listed_kinds_of_access_can_be_added_and_what_is_left_out_is_told() {
         world
             .run("exec --add-dir ../notes -- true")
             .fails(126, "lets a user or project add only: domain, command");
+        world.run("exec --session wide -- true").fails(126, "start a new one without --add-dir");
         let status = world.run("status").ok();
         for told in [
             "and 1 more do not apply",

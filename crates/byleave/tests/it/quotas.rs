@@ -122,3 +122,48 @@ fn a_user_who_has_filled_their_storage_is_refused_alone_and_loses_nothing() {
         assert_eq!(team.sent_entries().last().unwrap()["summary"], "echo kept");
     });
 }
+
+#[test]
+#[ignore = "needs bubblewrap and OpenSSL"]
+fn a_machine_that_lies_cannot_swell_the_index_or_fill_a_groups_inbox() {
+    isolated(|| {
+        let team = Team::new();
+        let (ann, bob) = (team.person("ann", ""), team.person("bob", "--groups release"));
+        let head = json!({ "position": 0, "link": "" });
+        let register =
+            json!({ "name": "fake", "home": "/", "software": { "version": "0" }, "head": head });
+        let machine = Api {
+            token: text(&ann.post("//machine/v1/register", register)["token"]).into(),
+            ..ann.clone()
+        };
+        let report = |field: &str, value: Value| {
+            let mut report = json!({ "now": "2027-01-01T00:00:00Z", "is_first": false, "raised": [], "settled": [], "unknown": [] });
+            report[field] = value;
+            machine.call("POST //machine/v1/report", report)
+        };
+        let rule = json!({ "id": "r", "origin": "o", "text": "t".repeat(1000) });
+        let entry = json!({ "at": "2027-01-01T00:00:00Z", "event": "answer", "outcome": "allowed", "by": "ann",
+            "summary": "long ".repeat(500_000), "rules": vec![rule; 2000] });
+        report("history", json!({ "expected": head, "after": head, "entries": [[entry, "link"]] }))
+            .json();
+        let found = team.admin.call("GET /activity?everyone=true&search=long", Value::Null);
+        assert!(found.json().as_array().unwrap().len() == 1 && found.body.len() < 5000);
+
+        let request = |id: usize, summary: &str, state: &str| {
+            json!({ "id": id.to_string(), "session": "s", "turn": "t", "call": "c", "agent": "", "title": "", "summary": summary,
+                "effects": [], "reasons": [], "scope": [], "project": "", "seal": "", "state": state, "stop": false,
+                "created_at": "2027-01-01T00:00:00Z", "expires_at": "2027-01-01T01:00:00Z", "second_person": ["release"] })
+        };
+        let raised = |count| {
+            Value::from_iter((0..count).map(|id| json!([request(id, "", "waiting"), null])))
+        };
+        let large = "x".repeat(1 << 20);
+        report("raised", raised(26)).is_problem(429, "too_many");
+        report("raised", json!([[request(0, &large, "waiting"), null]]))
+            .is_problem(413, "too_large");
+        report("raised", raised(25)).json();
+        report("settled", json!([request(0, &large, "rejected")])).json();
+        bob.waiting(24);
+        assert!(bob.call("GET /requests?open=false", Value::Null).body.len() < 5000);
+    });
+}

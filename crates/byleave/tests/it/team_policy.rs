@@ -51,16 +51,26 @@ fn a_policy_is_signed_by_an_admin_rises_in_version_and_holds_offline() {
             || "the problem".into(),
             || team.machines()[0]["policy_problem"].is_string().then_some(()),
         );
+        contains(&team.try_join(&laptop, &ann).ok(), "(Acme version 2)");
+        let new_key = ann.get("/policy")["key"].clone();
+        let (other, old_key) = (World::new(), text(&published["key"]));
+        team.try_join_with(&other, &ann, &["--key", old_key])
+            .fails(126, "no policy that is signed with the key");
         team.stop();
         laptop.run("broker stop").ok();
         laptop
             .run("exec -- curl x")
             .fails(126, "denied by the organisation's policy (Acme version 2):5. Use the mirror.");
 
-        laptop.write(MEMBERSHIP, laptop.read(MEMBERSHIP).replace("curl *", "wget *"));
+        let whole = laptop.read(MEMBERSHIP);
+        laptop.write(MEMBERSHIP, whole.replace("curl *", "wget *"));
         laptop.run("exec -- true").fails(125, "its signature does not match its text");
+        laptop.write(MEMBERSHIP, whole);
         team.start();
-        contains(&team.try_join(&laptop, &ann).ok(), "(Acme version 3)");
+        contains(
+            &team.try_join_with(&laptop, &ann, &["--key", text(&new_key)]).ok(),
+            "(Acme version 3)",
+        );
         assert_eq!(laptop.decision("", "curl x"), "allow");
     });
 }
@@ -191,5 +201,25 @@ fn a_machine_takes_from_a_server_only_an_answer_to_its_own_seal_and_a_newer_sign
         }
         laptop.appears("first");
         assert_eq!((laptop.list("jobs").len(), laptop.decision("--host", "id")), (1, "ask".into()));
+    });
+}
+
+#[test]
+#[ignore = "needs bubblewrap and OpenSSL"]
+fn a_server_that_asks_for_the_history_from_before_joining_gets_none_of_it() {
+    isolated(|| {
+        let (team, laptop) = (Team::new(), World::new());
+        laptop.run("exec -- echo private").ok();
+        team.try_join(&laptop, &team.person("ann", "")).ok();
+        laptop.catches_up();
+        laptop.run("broker stop").ok();
+        team.world.tamper(r#"UPDATE machines SET body = json_set(body, '$.head', json('{"position":0,"link":""}'))"#);
+        laptop.run("exec -- echo later").ok();
+        laptop.catches_up();
+        let sent = team.sent_entries();
+        assert!(
+            each(&sent, "summary").contains(&"echo later")
+                && !json!(sent).to_string().contains("private")
+        );
     });
 }

@@ -55,7 +55,7 @@ await scenario(async () => {
   const { url, api } = await server("serve", ADDRESS, "--oidc-issuer", issuer, "--oidc-client", "byleave", ...roles);
 
   // `script` gives it a terminal, on which it shows its link.
-  const onTerminal = ["sh", "-c", 'exec script -qec "$* </dev/tty" /dev/null', "sh"];
+  const onTerminal = ["sh", "-c", '{ until test -e ../yes; do sleep 0.1; done; echo y; } | script -qec "$*" /dev/null', "sh"];
   const joining = start([...LAPTOP, "join", url, "--name", "thinkpad"], undefined, onTerminal);
   const [, code, link] = await until(() => /code (\S+):\s+(http\S+)\s/.exec(joining.printed.out));
   const ann = await signIn(link, "ann");
@@ -64,6 +64,8 @@ await scenario(async () => {
   await ann.evaluate(() => Promise.all(document.getAnimations().map(({ finished }) => finished.then(() => {}))));
   await inspect(ann, "team-terminal");
   await button(ann, "Sign it in").click();
+  await until(() => joining.printed.out.includes("Signed in as ann@acme.test. Is that you?"));
+  writeFileSync("../yes", "");
   assert.match((await joining.done).out, /thinkpad has joined \S+ as ann@acme.test/);
   assert.equal((await list("tokens list")).filter(({ user }) => user === "ann@acme.test").length, 1);
 

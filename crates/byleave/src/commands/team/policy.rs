@@ -23,7 +23,7 @@ pub struct Publish {
     /// The Ed25519 key to sign with, as `openssl genpkey -algorithm ed25519` makes it
     #[arg(long, value_name = "FILE")]
     key: PathBuf,
-    /// Sign with another key than last time. Each machine then has to join again
+    /// Sign with another key than last time. Each machine then has to join again with --key
     #[arg(long)]
     replace_key: bool,
 }

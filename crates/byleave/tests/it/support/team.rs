@@ -45,9 +45,17 @@ impl Team {
     }
 
     pub fn try_join(&self, machine: &World, person: &Api) -> Done {
+        self.try_join_with(machine, person, &[])
+    }
+
+    pub fn try_join_with(&self, machine: &World, person: &Api, flags: &[&str]) -> Done {
         let mut join = machine.program(BYLEAVE);
         let token = format!("\u{feff}{}\r\n", person.token);
-        Running::start(join.args(["join", &self.url, "--name", "laptop"]), token.as_bytes()).done()
+        Running::start(
+            join.args(["join", &self.url, "--name", "laptop"]).args(flags),
+            token.as_bytes(),
+        )
+        .done()
     }
 
     #[track_caller]
