@@ -344,7 +344,7 @@ impl ToolCall<'_> {
         let mut wait = |client: &Client, request: &Request| {
             self.wait(
                 std::os::fd::AsFd::as_fd(client),
-                &format!("Waiting for approval: byleave allow {}", request.id),
+                &format!("Waiting for approval: {}", request.how_to_answer()),
             )
         };
         let outcome = match gate.pass(

@@ -12,6 +12,7 @@ mod jobs;
 mod lock;
 mod locked;
 mod log;
+mod quota;
 mod server;
 mod sessions;
 mod state;

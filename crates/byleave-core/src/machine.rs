@@ -1,11 +1,12 @@
 //! A machine that has joined a team's server, as each of the two knows it.
 
+use crate::Timestamp;
 use crate::history::Head;
 use crate::id::RequestId;
+use crate::label::MachineLabel;
 use crate::request::Answer;
 use crate::signed_policy::SignedPolicy;
 use crate::text::OsText;
-use crate::{Code, Failure, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// The server's record.
@@ -69,25 +70,6 @@ impl Machine {
     /// Undoes [`Self::id_on_server`].
     pub fn own_id(id_on_server: &str) -> &str {
         id_on_server.split_once('-').map_or(id_on_server, |(_, own)| own)
-    }
-}
-
-/// Says on a server where a request or an entry comes from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MachineLabel {
-    pub id: String,
-    pub name: String,
-    pub person: String,
-}
-
-impl MachineLabel {
-    /// For a request of this machine's whose terms the server was not sent.
-    pub fn withheld(&self) -> Failure {
-        let cause = format!(
-            "it holds a secret or is very large, so its content has stayed on {}",
-            self.name
-        );
-        Failure::refusal(cause).hint("answer it there").code(Code::Forbidden)
     }
 }
 

@@ -3,8 +3,8 @@
 use crate::action::Confinement;
 use crate::effect::Effect;
 use crate::id::{CallId, JobId, LaunchId, RequestId, SessionId, TurnId};
+use crate::label::MachineLabel;
 use crate::label::whose;
-use crate::machine::MachineLabel;
 use crate::rule::{Lifetime, RuleSpec};
 use crate::seal::Terms;
 use crate::{Code, Failure, Timestamp};
@@ -252,6 +252,16 @@ impl Request {
         )
         .to_lowercase();
         filter.to_lowercase().split_whitespace().all(|word| text.contains(word))
+    }
+
+    /// What a person in a terminal can do while it waits.
+    pub fn how_to_answer(&self) -> String {
+        let id = &self.id;
+        if self.second_person.is_empty() {
+            return format!("answer with `byleave allow {id}` or `byleave reject {id}`");
+        }
+        let groups = group_names(&self.second_person);
+        format!("someone else in {groups} has to allow it; withdraw it with `byleave reject {id}`")
     }
 
     /// What the model is told, once the request has ended without being allowed.

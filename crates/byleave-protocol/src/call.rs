@@ -11,8 +11,9 @@ use byleave_core::history::{
 };
 use byleave_core::id::{CallId, JobId, LaunchId, RequestId, SessionId, Ticket, TurnId};
 use byleave_core::job::{Job, JobState, Port};
+use byleave_core::label::MachineLabel;
 pub use byleave_core::ledger::{Outcome, Refusal};
-use byleave_core::machine::{Machine, MachineLabel, ServerAddress};
+use byleave_core::machine::{Machine, ServerAddress};
 use byleave_core::mode::Mode;
 use byleave_core::page::{Page, Query};
 use byleave_core::request::{Answer, Request};

@@ -4,7 +4,8 @@
 use byleave_core::Timestamp;
 use byleave_core::history::{Entry, Head};
 use byleave_core::id::RequestId;
-use byleave_core::machine::{Break, MachineLabel, RelayedAnswer, Software};
+use byleave_core::label::MachineLabel;
+use byleave_core::machine::{Break, RelayedAnswer, Software};
 use byleave_core::request::Request;
 use byleave_core::seal::Terms;
 use byleave_core::signed_policy::SignedPolicy;

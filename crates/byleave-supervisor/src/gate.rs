@@ -44,10 +44,8 @@ pub(crate) fn wait_with(asker: &Channel, client: &Client, request: &Request) -> 
 
 pub fn waiting_notice(request: &Request) -> String {
     let why = request.reasons.first().map_or("", |reason| &reason.why);
-    let (summary, id) = (shorten(&escape(&request.summary), 200), &request.id);
-    format!(
-        "waiting for approval of `{summary}`: {why}\n  answer with `byleave allow {id}` or `byleave reject {id}`"
-    )
+    let summary = shorten(&escape(&request.summary), 200);
+    format!("waiting for approval of `{summary}`: {why}\n  {}", request.how_to_answer())
 }
 
 /// The call that finds or creates the session of a new conversation.

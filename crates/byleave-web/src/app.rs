@@ -7,7 +7,7 @@ use crate::limits::CallLimits;
 use crate::metrics::Metrics;
 use crate::oidc::Discovered;
 use crate::waiters::{Waiter, Waiters};
-use byleave_core::machine::MachineLabel;
+use byleave_core::label::MachineLabel;
 use byleave_core::{Code, Failure, Result};
 use byleave_protocol::call::Call;
 use std::collections::HashMap;

@@ -1,6 +1,5 @@
 //! Gathers the history that machines send, so that many reports share one call to the broker and one commit.
 
-use crate::app::Shared;
 use byleave_core::history::Head;
 use byleave_core::{Code, Failure, Result};
 use byleave_protocol::call::TakeHistory;
@@ -42,7 +41,10 @@ impl HistoryQueue {
 }
 
 /// One commit at a time, so that history never takes the database's connections from answers.
-pub(crate) async fn work_off(app: Shared, mut queue: mpsc::UnboundedReceiver<Queued>) {
+pub(crate) async fn work_off<Taken: Future<Output = Result<Vec<Result<Head>>>>>(
+    mut queue: mpsc::UnboundedReceiver<Queued>,
+    take: impl Fn(TakeHistory) -> Taken,
+) {
     while let Some(first) = queue.recv().await {
         if queue.is_empty() {
             tokio::time::sleep(GATHERING).await;
@@ -56,7 +58,7 @@ pub(crate) async fn work_off(app: Shared, mut queue: mpsc::UnboundedReceiver<Que
         }
         let (batches, replies): (_, Vec<_>) =
             gathered.into_iter().map(|it| ((it.token, it.batch), it.reply)).unzip();
-        let heads = app.call_as_server(TakeHistory { batches }).await;
+        let heads = take(TakeHistory { batches }).await;
         let heads = heads.unwrap_or_else(|failure| vec![Err(failure); replies.len()]);
         for (reply, head) in replies.into_iter().zip(heads) {
             // Its machine may have given up.

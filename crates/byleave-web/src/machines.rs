@@ -10,7 +10,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::routing::post;
 use axum::{Json, Router};
-use byleave_core::machine::MachineLabel;
+use byleave_core::label::MachineLabel;
 use byleave_core::text::digest;
 use byleave_core::{Code, Result};
 use byleave_protocol::call::{self, Call};

@@ -58,7 +58,10 @@ pub fn serve(config: Config, announce: impl FnOnce(&str)) -> Result<()> {
         .enable_all()
         .build()
         .doing("start the server")?;
-    runtime.spawn(history_queue::work_off(Arc::clone(&app), queued));
+    let for_history = Arc::clone(&app);
+    runtime.spawn(async move {
+        history_queue::work_off(queued, |call| for_history.call_as_server(call)).await
+    });
     let served = runtime.block_on(run(app, listener, announce));
     runtime.shutdown_background();
     served

@@ -2,9 +2,9 @@
 
 use crate::caller::Caller;
 use crate::locked::{self, LockedSession};
+use crate::quota;
 use crate::state::askers::WaitingClient;
 use crate::state::watchers::Subscription;
-use crate::team::quota;
 use byleave_core::id::{RequestId, SessionId, Ticket};
 use byleave_core::ledger::{Outcome, Refusal, Source, Submit};
 use byleave_core::request::{Request, RequestState};

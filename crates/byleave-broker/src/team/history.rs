@@ -1,8 +1,9 @@
 //! Takes in the history that machines send, and keeps each one's head.
 
 use super::copies::id_on_server;
-use super::{machines, quota};
+use super::machines;
 use crate::caller::Caller;
+use crate::quota;
 use byleave_core::history::{Entry, Head};
 use byleave_core::machine::{Break, Machine};
 use byleave_core::text::{digest, shorten, shorten_end};

@@ -5,7 +5,6 @@ pub(crate) mod devices;
 pub(crate) mod history;
 pub(crate) mod machines;
 pub(crate) mod policies;
-pub(crate) mod quota;
 pub(crate) mod reports;
 pub(crate) mod shares;
 pub(crate) mod sign_ins;

@@ -1,9 +1,10 @@
 //! Takes in what a machine reports of its requests.
 
 use super::copies::{self, id_on_server};
-use super::{machines, quota};
+use super::machines;
 use crate::caller::Caller;
 use crate::locked::MAX_WAITING_FOR_OWNER;
+use crate::quota;
 use byleave_core::machine::Machine;
 use byleave_core::{Code, Failure, Result};
 use byleave_protocol::call;

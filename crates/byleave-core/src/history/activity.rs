@@ -7,7 +7,7 @@ use crate::action::Confinement;
 use crate::display::Tone;
 use crate::effect::Effect;
 use crate::id::{JobId, RequestId, SessionId};
-use crate::machine::MachineLabel;
+use crate::label::MachineLabel;
 use crate::request::RequestState;
 use crate::rule::DecidingRule;
 use crate::text::{OsText, digest, shorten_end};

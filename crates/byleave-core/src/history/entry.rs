@@ -8,7 +8,7 @@ use crate::decide::Situation;
 use crate::display::{self, Tone};
 use crate::effect::{Effect, Place};
 use crate::id::{JobId, RequestId, SessionId};
-use crate::machine::MachineLabel;
+use crate::label::MachineLabel;
 use crate::mode::Mode;
 use crate::rule::DecidingRule;
 use crate::session::{Provenance, Session};

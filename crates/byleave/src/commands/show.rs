@@ -26,7 +26,13 @@ impl Show {
             (request, Some(terms)) => {
                 let full = FullRequest { request, terms };
                 print(&full);
-                say(format!("\nbyleave allow {} --seal {}", full.request.id, full.terms.seal()));
+                if full.request.second_person.is_empty() {
+                    say(format!(
+                        "\nbyleave allow {} --seal {}",
+                        full.request.id,
+                        full.terms.seal()
+                    ));
+                }
             }
             (request, None) => {
                 say(format!("{}: {}", request.title, escape(&request.summary)));

@@ -12,7 +12,7 @@ use byleave_core::text::digest;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{Home, user_home};
 use byleave_protocol::Client;
-use byleave_protocol::call::{Open, Origin, Probe, Queue};
+use byleave_protocol::call::{Open, Origin, Probe, Queue, Show};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -126,10 +126,10 @@ impl Submit {
             _ if !is_new => {
                 note(format!("this key was submitted before; job {} is {}", job.id, job.state))
             }
-            Some(request) => note(format!(
-                "job {} waits for approval; answer with `byleave allow {request}` or `byleave reject {request}`",
-                job.id
-            )),
+            Some(request) => {
+                let (request, _) = client.call(&Show { request: request.clone() })?;
+                note(format!("job {} waits for approval; {}", job.id, request.how_to_answer()))
+            }
             None => {}
         }
         if self.follow {

@@ -35,7 +35,7 @@ const ROUTES: &[(&str, [u16; 5])] = &[
     ("DELETE /rules/{id}", [403, 204, 204, 404, 204]),
     ("GET /history", [200; 5]),
     ("GET /activity", [200; 5]),
-    ("GET /activity/{number}", [200, 200, 200, 404, 200]),
+    ("GET /activity/{number}", [200; 5]),
     ("GET /sessions/{id}/story", [200, 200, 200, 404, 200]),
     ("GET /sessions/{id}/changes", [403; 5]),
     ("POST /sessions/{id}/undo", [403; 5]),
@@ -45,6 +45,28 @@ const ROUTES: &[(&str, [u16; 5])] = &[
     ("GET /devices", [200; 5]),
     ("DELETE /devices/{id}", [403, 204, 204, 404, 404]),
     ("GET /events", [200; 5]),
+    ("GET /history/export", [403, 403, 200, 200, 403]),
+    ("GET /machines", [200; 5]),
+    ("POST /machines/{id}/revoke", [403, 200, 200, 200, 404]),
+    // The second admin is too late with the same version.
+    ("PUT /policy", [403, 403, 200, 400, 403]),
+    ("GET /policy", [200; 5]),
+    ("POST /policy/trials", [403, 403, 200, 200, 403]),
+    ("POST /sign-in/terminal", [403, 204, 204, 204, 204]),
+    ("DELETE /sign-in", [204; 5]),
+];
+
+/// Those that take no token have their own tests.
+const WITHOUT_TOKEN: [&str; 4] =
+    ["POST /devices", "GET /sign-in", "POST /sign-in/provider", "POST /sign-in/provider/token"];
+
+/// Where an admin sees what is someone else's.
+const OVERSIGHT: [&str; 5] = [
+    "GET /activity/{number}",
+    "GET /history/export",
+    "GET /machines",
+    "POST /machines/{id}/revoke",
+    "GET /policy",
 ];
 
 /// One of everything, in a new session of the owner's.
@@ -98,6 +120,18 @@ impl Scene {
                 let code = text(&link).split_once("#pair=").unwrap().1;
                 owner.post("/devices", json!({ "code": code, "name": "phone" }))["id"].clone()
             }
+            Some("machines") => {
+                let register = json!({
+                    "name": "laptop", "home": "/home/ann", "software": { "version": "1" },
+                    "head": { "position": 0, "link": "" },
+                });
+                let post = http()
+                    .post(format!("{}/machine/v1/register", owner.url))
+                    .header("authorization", format!("Bearer {}", owner.token));
+                let joined: Value =
+                    post.send_json(register).unwrap().body_mut().read_json().unwrap();
+                joined["machine"]["id"].clone()
+            }
             _ => self.session.clone().into(),
         };
         text(&id).to_owned()
@@ -110,9 +144,15 @@ impl Scene {
                 .header("authorization", format!("Bearer {}", api.token));
             return (get.call().unwrap().status().as_u16(), String::new());
         }
+        let membership: Value = serde_json::from_str(include_str!("../data/team-1.json")).unwrap();
         let body = match route.rsplit('/').next().filter(|_| route.starts_with('P')) {
             Some("sessions" | "undo") => json!({}),
             Some("mode") => json!({ "mode": "full-access", "accept_warning": true }),
+            Some("policy") => membership["policy"].clone(),
+            Some("trials") => json!({ "text": membership["policy"]["text"] }),
+            Some("terminal") => {
+                json!({ "digest": byleave_core::text::digest(&api.token).chars().rev().collect::<String>() })
+            }
             Some("actions") => json!({ "tool": "t" }),
             Some("claims") => self.ticket.clone(),
             Some("answer") => json!({ "decision": "allow", "seal": self.request["seal"] }),
@@ -152,6 +192,8 @@ fn every_route_answers_every_role_as_it_should() {
     let callers = callers.map(|(user, role)| server.api(&world.token(user, role)));
     let (owner, stranger) = (&callers[2], &callers[3]);
 
+    let auditor = server.api(&world.token("eve", "auditor"));
+
     let document = server.api("").get("/openapi.json");
     let paths = document["paths"].as_object().unwrap().iter();
     let described = paths.flat_map(|(path, item)| {
@@ -162,8 +204,7 @@ fn every_route_answers_every_role_as_it_should() {
     });
     assert_eq!(
         described.collect::<BTreeSet<_>>(),
-        // The one route that takes no token has its own tests.
-        ROUTES.iter().map(|(route, _)| *route).chain(["POST /devices"]).map(String::from).collect()
+        ROUTES.iter().map(|(route, _)| *route).chain(WITHOUT_TOKEN).map(String::from).collect()
     );
 
     for (route, statuses) in ROUTES {
@@ -178,6 +219,7 @@ fn every_route_answers_every_role_as_it_should() {
             assert!(
                 caller.token != stranger.token
                     || status == 404
+                    || OVERSIGHT.contains(route)
                     || !body.contains("\"ann\"") && !body.contains(&scene.session),
                 "{route}: {body}"
             );
@@ -186,6 +228,11 @@ fn every_route_answers_every_role_as_it_should() {
             } else {
                 scene = Scene::new(owner);
             }
+        }
+        let is_of_own_token = route.contains("/sign-in") || *route == "POST /pairings";
+        if !route.starts_with("GET") && !is_of_own_token {
+            let (status, body) = scene.visit(&auditor, route, &scene.id_for(owner, route));
+            assert!([403, 404].contains(&status), "{route} by an auditor: {status} {body}");
         }
         assert_eq!(scene.visit(owner, "POST /claims", "").0, 200, "{route} destroyed a grant");
     }

@@ -71,7 +71,9 @@ fn alone_such_a_request_can_only_be_rejected_and_says_why_it_expired() {
         let dock = Terminal::open(&world, "byleave", 100, 30);
         dock.shows("someone else in the group release");
         dock.answer("3");
-        running.done().fails(126, "rejected");
+        let done = running.done();
+        contains(&done.err, "someone else in the group release has to allow it");
+        done.fails(126, "rejected");
         assert!(!world.has("deployed"));
     });
 }

@@ -23,6 +23,7 @@ pub const FORMATS: &[&str] = &[
     include_str!("../data/format-1.sql"),
     include_str!("../data/format-2.sql"),
     include_str!("../data/format-3.sql"),
+    include_str!("../data/format-4.sql"),
 ];
 
 enum Database {

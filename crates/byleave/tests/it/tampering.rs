@@ -188,3 +188,23 @@ fn tampering_with_what_has_yet_to_be_sent_is_reported_and_holds_nothing_else_bac
         assert_eq!(team.sent_entries().len(), 16 - 2);
     });
 }
+
+#[test]
+fn the_chains_and_the_machines_that_a_release_stored_still_hold() {
+    let world = World::new();
+    world.write("../.local/state/byleave/.keep", "");
+    // Or the retention limit would remove it as it ages.
+    world.policy("[history]\ndays = 65535");
+    let dump = crate::store::FORMATS[3].replace("-- sqlite: ", "").replace("SERIAL", "INTEGER");
+    let database = rusqlite::Connection::open(world.path(DATABASE)).unwrap();
+    database.execute_batch(&format!("{dump}\n; PRAGMA user_version = 4")).unwrap();
+    drop(database);
+    contains(&world.run("log verify").ok(), "The history holds");
+    let server = world.server("serve");
+    let auditor = server.api(&world.token("eve", "auditor"));
+    let machine = &auditor.get("/machines")[0];
+    assert_eq!((&machine["name"], &machine["policy_version"]), (&json!("laptop"), &json!(3)));
+    assert_eq!(auditor.get("/policy")["name"], "Acme");
+    world.tamper("UPDATE history SET body = replace(body, 'make deploy', 'make')");
+    assert_eq!(world.run("log verify").status, 1);
+}

@@ -223,3 +223,14 @@ fn a_server_that_asks_for_the_history_from_before_joining_gets_none_of_it() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn the_membership_that_a_release_stored_still_applies_its_policy() {
+    isolated(|| {
+        let world = World::new();
+        world.write(MEMBERSHIP, include_str!("../data/team-1.json"));
+        contains(&world.run("status").ok(), "Acme version 3");
+        contains(&world.run("check make deploy").ok(), "someone else in the group release");
+    });
+}

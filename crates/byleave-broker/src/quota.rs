@@ -10,7 +10,7 @@ const HOW_TO_RAISE: &str = "an admin can raise that under [quota] in the server'
 /// One person's requests that wait for a second person. More would crowd everyone else's out of their inbox.
 const MAX_WAITING_FOR_OTHERS: u64 = 25;
 
-pub(super) fn check_waiting_for_others(count: u64) -> Result<()> {
+pub(crate) fn check_waiting_for_others(count: u64) -> Result<()> {
     if count <= MAX_WAITING_FOR_OTHERS {
         return Ok(());
     }
@@ -20,7 +20,7 @@ pub(super) fn check_waiting_for_others(count: u64) -> Result<()> {
 }
 
 /// `stored` has the owner's bytes.
-pub(super) fn check_storage(
+pub(crate) fn check_storage(
     stored: &HashMap<String, i64>,
     owner: &str,
     quota: Quota,
