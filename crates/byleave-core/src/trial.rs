@@ -40,10 +40,13 @@ pub fn main_reason(decision: &Decision<'_>) -> String {
     main.map(|(_, finding)| finding.why.clone()).unwrap_or_default()
 }
 
+/// Changes count as one if they agree in what was, what would be, the summary and the reason.
+type Likeness = (Verdict, Verdict, String, String);
+
 #[derive(Default)]
 pub struct Tally {
     replayed: u64,
-    changes: BTreeMap<(Verdict, Verdict, String, String), (u64, BTreeSet<String>)>,
+    changes: BTreeMap<Likeness, (u64, BTreeSet<String>)>,
 }
 
 impl Tally {
