@@ -1,6 +1,6 @@
 //! Strikes the values that are in secret files: from what a command prints, and from history that leaves the machine.
 
-use byleave_core::strike::Striker;
+use byleave_core::strike::{Striker, StruckText};
 use byleave_core::text::OsText;
 use std::os::unix::fs::MetadataExt;
 
@@ -88,6 +88,17 @@ fn values_in(text: &str) -> Vec<(&str, &str)> {
     values
 }
 
+/// A file escapes some characters of a value, and a command line escapes them in its own ways.
+fn spellings(value: &str) -> [String; 4] {
+    let special = ['\\', '"', '$', '`', '\''];
+    let plain = special
+        .iter()
+        .fold(value.to_owned(), |text, c| text.replace(&format!("\\{c}"), &c.to_string()));
+    let in_double_quotes =
+        special[..4].iter().fold(plain.clone(), |text, c| text.replace(*c, &format!("\\{c}")));
+    [value.to_owned(), plain.replace('\'', r"'\''"), in_double_quotes, plain]
+}
+
 impl SecretValues {
     pub fn of(files: &[OsText]) -> Self {
         Self {
@@ -114,6 +125,15 @@ impl SecretValues {
         String::from_utf8_lossy(&self.striker.struck(text.as_bytes())).into_owned()
     }
 
+    pub fn found_in(&self, text: &str) -> Vec<StruckText> {
+        self.striker.found_in(text)
+    }
+
+    /// Adds a value that may no longer be in any file.
+    pub fn add(&mut self, value: &StruckText) {
+        self.striker.add(value.text.as_bytes(), value.replacement.as_bytes());
+    }
+
     /// What was held back, now that nothing follows.
     pub fn finish(&mut self) -> Vec<u8> {
         self.striker.finish()
@@ -131,7 +151,9 @@ impl SecretValues {
                     .map(|_| content)
             });
             for (name, value) in values_in(&String::from_utf8_lossy(&content.unwrap_or_default())) {
-                self.striker.add(value.as_bytes(), format!("[hidden {name}]").as_bytes());
+                for spelling in spellings(value).iter().filter(|it| it.len() >= SHORTEST) {
+                    self.striker.add(spelling.as_bytes(), format!("[hidden {name}]").as_bytes());
+                }
             }
         }
     }
@@ -159,6 +181,14 @@ mod tests {
             assert!(values.contains(&wanted), "{wanted} is not among {values:?}");
         }
         assert!(!values.iter().any(|value| ["3000", "development", "commented"].contains(value)));
+    }
+
+    #[test]
+    fn a_value_is_known_with_and_without_its_escapes() {
+        assert_eq!(
+            spellings(r#"a\"b$c'd"#),
+            [r#"a\"b$c'd"#, r#"a"b$c'\''d"#, r#"a\"b\$c'd"#, r#"a"b$c'd"#]
+        );
     }
 
     #[test]

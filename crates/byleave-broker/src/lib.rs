@@ -13,6 +13,7 @@ mod lock;
 mod locked;
 mod log;
 mod quota;
+mod secrets;
 mod server;
 mod sessions;
 mod state;

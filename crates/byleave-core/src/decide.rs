@@ -4,7 +4,7 @@ use crate::effect::{Command, Effect, Place};
 use crate::mode::Mode;
 use crate::push::RefChange;
 use crate::request::Reason;
-use crate::rule::{Match, Rule, Verdict, is_localhost};
+use crate::rule::{Match, Rule, Subject, Verdict, is_localhost};
 use crate::session::{Provenance, Session};
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -97,6 +97,9 @@ fn judge<'r>(effect: &Effect, context: Situation<'_>, rules: &[&'r Rule]) -> Fin
         Some((Verdict::Ask, false, rule)) => {
             let maybe = match effect {
                 Effect::Push(_) => "this may be another address of the remote in",
+                _ if rule.spec.subject == Subject::Push => {
+                    "on the host byleave cannot see what is pushed, so it may match"
+                }
                 _ => "a computed word could make it match",
             };
             by_rule(Verdict::Ask, rule, maybe)

@@ -7,8 +7,8 @@ use regex_lite::{Captures, Regex};
 use std::sync::LazyLock;
 
 const REDACTED: &str = "[redacted]";
-/// A quoted string, which may have lost its end to shortening, or a bare word.
-const VALUE: &str = r#"(?:"[^"]*"?|'[^']*'?|[^\s'"&;|]+)"#;
+/// The mark of a value that was struck, a quoted string, which may have lost its end to shortening, or a bare word.
+const VALUE: &str = r#"(?:\[hidden [^\]]*\]|"[^"]*"?|'[^']*'?|[^\s'"&;|]+)"#;
 const LABEL: &str = concat!(
     r"[\w.-]*(?:token|passw|passphrase|secret|credential|pwd",
     r"|api[_-]?key|access[_-]?key|private[_-]?key)[\w.-]*"
@@ -37,10 +37,19 @@ static WRITES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(r#"(?:>\|?|\btee\s+(?:-\S+\s+)*)[\s'"\\]*([^\s'"\\;|&<>)]+)"#).ok()
 });
 
+/// An editor that changes a file in place. Any word of such a line can be the file.
+static EDITS: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"\b(?:g?sed|perl|ruby)\s[^\n]*?\B-(?:[a-zA-Z]*i|-in-place)").ok());
+
 /// The files that a command line seems to write. A line that fills a secret file has the secrets in it.
 pub fn written_files(line: &str) -> impl Iterator<Item = &str> {
     let found = WRITES.iter().flat_map(move |pattern| pattern.captures_iter(line));
-    found.filter_map(|found| Some(found.get(1)?.as_str()))
+    let edits = EDITS.iter().filter(move |pattern| pattern.is_match(line));
+    let words = edits
+        .flat_map(move |_| line.split(|c: char| c.is_whitespace() || "'\"\\;|&()".contains(c)));
+    found
+        .filter_map(|found| Some(found.get(1)?.as_str()))
+        .chain(words.filter(|word| !word.is_empty()))
 }
 
 pub fn text(text: &str) -> String {
@@ -157,6 +166,12 @@ mod tests {
         ] {
             assert_eq!(Vec::from_iter(written_files(line)), [".env"], "{line}");
         }
+        for line in
+            ["sed -i 's|a|b|' .env", "perl -pi -e s/a/b/ '.env'", "sed s/a/b/ --in-place .env;ls"]
+        {
+            assert!(written_files(line).any(|file| file == ".env"), "{line}");
+        }
+        assert_eq!(written_files("sed -n s/a-i/b/p .env").count(), 0);
     }
 
     #[test]
@@ -179,6 +194,7 @@ mod tests {
             ("git clone https://me:pw@host/x", "git clone https://[redacted]@host/x"),
             ("curl -u me:pw x", "curl -u me:[redacted] x"),
             ("mysql -uroot -ppw db", "mysql -uroot -p[redacted] db"),
+            ("mysql -p[hidden URL] db", "mysql -p[redacted] db"),
             ("echo ghp_0123456789abcdef", "echo [redacted]"),
             (r#"{"api_key": "abc", "n": 1}"#, r#"{"api_key": [redacted], "n": 1}"#),
             ("git show 3f786850e387550fdab836ed7e6dc881de23001b -p", ""),

@@ -279,7 +279,8 @@ impl Request {
         match self.state {
             RequestState::Expired if !self.second_person.is_empty() => format!(
                 "Not approved: the request needed the answer of someone else in {}, and expired \
-                 without it. `byleave status` says whether the team's server can be reached.",
+                 without it. Nobody there has answered, or `byleave status` says why the team's \
+                 server cannot be reached.",
                 group_names(&self.second_person)
             ),
             RequestState::Denied => message.to_owned(),
@@ -301,7 +302,9 @@ impl Request {
 
     /// Tells a person how the request ended, and what followed. Not escaped.
     pub fn ending_report(&self) -> String {
-        let ending = format!("This request {}.", self.state.description());
+        let by = self.answered_by.as_ref().filter(|_| !self.second_person.is_empty());
+        let by = by.map(|person| format!(" by {person}")).unwrap_or_default();
+        let ending = format!("This request {}{by}.", self.state.description());
         match self.claim_report() {
             Some(claim) => format!("{ending} {claim}"),
             None => ending,

@@ -241,6 +241,13 @@ pub fn is_localhost(domain: &str) -> bool {
     matches!(domain, "localhost" | "127.0.0.1" | "[::1]")
 }
 
+/// Whether this is a command that may push. In the sandbox, each push that it makes is judged on its own.
+pub fn is_git_push(effect: &Effect) -> bool {
+    let Effect::Command(command) = effect else { return false };
+    CommandPattern::new("git push *")
+        .is_ok_and(|pattern| pattern.matches_loosely(&command.words) != Match::No)
+}
+
 /// A rule that is ready to match.
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -273,6 +280,14 @@ impl Rule {
                 matches!(effect, Effect::ServerNeed { need, .. } if need == "host");
             let covers = blanket == Blanket::Everything || effect.is_on_host() || is_hosted_server;
             return (restricts && covers).into();
+        }
+        // What a push on the host changes cannot be seen, and the asker's own yes must not be a way round.
+        if self.spec.subject == Subject::Push
+            && self.spec.second_person.is_some()
+            && effect.is_on_host()
+            && is_git_push(effect)
+        {
+            return Match::Maybe;
         }
         let applies = match (self.spec.subject, effect) {
             (Subject::Command, Effect::Command(command)) => {

@@ -1,5 +1,16 @@
 //! Strikes known values from a stream of bytes, however that is cut into pieces.
 
+use serde::{Deserialize, Serialize};
+
+/// A secret that stood in an action, and that a joined machine keeps from its server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StruckText {
+    pub text: String,
+    pub replacement: String,
+    /// Set for a whole command, which is not looked for inside other texts.
+    pub is_whole: bool,
+}
+
 #[derive(Clone, Default)]
 pub struct Striker {
     /// Each value with what stands in its place. The longest comes first.
@@ -30,6 +41,15 @@ impl Striker {
     /// For a text that is whole.
     pub fn struck(&self, text: &[u8]) -> Vec<u8> {
         Self { values: self.values.clone(), held: text.to_vec() }.finish()
+    }
+
+    pub fn found_in(&self, text: &str) -> Vec<StruckText> {
+        let all = self.values.iter().map(|(value, replacement)| StruckText {
+            text: String::from_utf8_lossy(value).into(),
+            replacement: String::from_utf8_lossy(replacement).into(),
+            is_whole: false,
+        });
+        all.filter(|value| text.contains(&value.text)).collect()
     }
 
     fn strike(&mut self, may_go_on: bool) -> Vec<u8> {

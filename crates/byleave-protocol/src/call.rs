@@ -262,6 +262,8 @@ calls! {
     PublishPolicy { signed: SignedPolicy, replaces_key: bool } -> PublishedPolicy;
     /// Decides the machines' newest decisions again, under a draft.
     TryPolicy { text: String } -> Trial;
+    /// Returns warnings.
+    ReviewPolicy { text: String } -> Vec<String>;
     Export { after: u64, limit: u32 } -> Vec<ExportedEntry>;
 
     /// Registers this machine with a server, as the person who has this token. With `key`, its policy has to be signed

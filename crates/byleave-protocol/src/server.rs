@@ -118,6 +118,8 @@ impl Server {
         let failure = Failure::new(format!("cannot reach {}: {cause}", self.url));
         let hint = if failure.cause.contains("certificate") {
             "if your organisation has its own certificate authority, name its file with --ca-cert"
+        } else if failure.cause.contains("corrupt message") {
+            "it does not speak HTTPS there; on this machine's own loopback, begin the address with http://"
         } else {
             "check the address and the network"
         };

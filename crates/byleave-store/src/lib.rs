@@ -24,6 +24,7 @@ mod rules;
 mod search;
 mod sessions;
 mod sqlite;
+mod struck_texts;
 mod terms;
 mod users;
 

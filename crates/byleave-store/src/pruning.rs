@@ -66,6 +66,7 @@ impl Store {
             &format!("DELETE FROM output WHERE job IN ({aged} LIMIT {OUTPUT_BATCH}) {REFUND}"),
             values![ago(retention.output_days.min(retention.days))],
         )? >= OUTPUT_BATCH;
+        self.prune_struck_texts()?;
         self.write(PRUNE_SHARES, &[])?;
         self.write(PRUNE_SUBMISSIONS, &[])?;
         self.refund(PRUNE_GRANTS, values![now - Duration::from_secs(600)])?;

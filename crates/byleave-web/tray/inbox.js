@@ -234,7 +234,7 @@ export class Inbox {
   #showEmpty() {
     this.#pane.style.minHeight = "";
     const review = link({ sessions: "" }, "See what your agents did");
-    const join = el("span", {}, "To see your own machine's here, run ", el("code", {}, `byleave join ${location.origin}`), " on it.");
+    const join = el("span", {}, "For a machine that has not joined yet, run ", el("code", {}, `byleave join ${location.origin}`), " on it.");
     const next = this.#me.is_team ? [join] : [firstStep(), " ", review, "."];
     const steps = ["When an agent needs your leave, its request appears here. ", ...next];
     this.#put(undefined, blank("Nothing waits for you", ...steps));

@@ -3,6 +3,7 @@
 use crate::caller::Caller;
 use crate::locked::{self, LockedSession};
 use crate::quota;
+use crate::secrets;
 use crate::state::askers::WaitingClient;
 use crate::state::watchers::Subscription;
 use byleave_core::id::{RequestId, SessionId, Ticket};
@@ -18,6 +19,7 @@ pub(crate) fn submit(
 ) -> Result<Outcome> {
     let (broker, link_check) = (caller.broker, caller.link_check());
     caller.end_assessing();
+    secrets::remember(broker, &asking.session, &action)?;
     locked::change(broker, &asking.session.clone(), |locked| {
         locked.set_link_check(link_check);
         let source = Source::Local { broker: broker.id.clone(), pinned };

@@ -5,6 +5,7 @@ use crate::gate::{claims, submit};
 use crate::lock::lock;
 use crate::locked;
 use crate::quota;
+use crate::secrets;
 use crate::state::askers::WaitingClient;
 use byleave_core::grant::CallContext;
 use byleave_core::id::{JobId, SessionId, Ticket};
@@ -70,6 +71,7 @@ fn add(
     let pool = if caller.user.is_some() { SERVERS } else { &caller.broker.workers.pool };
     quota::check_storage_of(caller)?;
     quota::check_open_jobs(caller)?;
+    secrets::remember(caller.broker, &session.id, &action)?;
     let id = JobId::from(asking.call.as_str());
     let asking = CallContext { of_job: true, ..asking };
     let submit = Submit { asking, action, source: Source::Queue { pool: pool.into() } };

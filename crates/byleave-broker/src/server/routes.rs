@@ -117,6 +117,7 @@ fn for_anyone(connection: &mut Connection<'_>, name: &str, body: &RawValue) -> R
         call::RevokeMachine::NAME => handle(body, |call| machines::revoke(caller, call)),
         call::ShowPolicy::NAME => handle(body, |call| policies::show(caller, call)),
         call::PublishPolicy::NAME => handle(body, |call| policies::publish(caller, call)),
+        call::ReviewPolicy::NAME => handle(body, |call| policies::review(caller, call)),
         call::TryPolicy::NAME => handle(body, |call| policies::try_draft(caller, call)),
         call::Export::NAME => handle(body, |call| search::export(caller, call)),
         _ if caller.user.is_some() => {

@@ -137,6 +137,7 @@ pub(super) fn end(store: &Store, id: &str, state: MachineState, by: &str) -> Res
 
 fn not_found(id: &str) -> Failure {
     Failure::not_found("machine", id, "team machines")
+        .hint("give its ID, which `byleave team machines` lists")
 }
 
 pub(crate) fn leave(caller: &Caller<'_>, call: call::MachineLeaves) -> Result<()> {

@@ -2,10 +2,11 @@
 
 use crate::caller::Caller;
 use byleave_assess::policy::{
-    Author, OrganisationPolicies, Policy, PolicyFile, Trust, describe_published,
+    Author, NOWHERE, OrganisationPolicies, Policy, PolicyFile, Trust, describe_published,
 };
 use byleave_core::history::{Entry, Event};
 use byleave_core::page::{Query, items};
+use byleave_core::rule::Verdict;
 use byleave_core::signed_policy::PublishedPolicy;
 use byleave_core::text::OsText;
 use byleave_core::trial::{self, Tally, Trial};
@@ -13,7 +14,7 @@ use byleave_core::user::Role;
 use byleave_core::{Code, Failure, Result, Timestamp};
 use byleave_protocol::call;
 use byleave_store::{Durability, Store};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 /// Each machine reads its policy for each action.
@@ -84,6 +85,44 @@ pub(crate) fn publish(
     Ok(policy)
 }
 
+/// What is valid in a policy, and yet may not do what its author means.
+pub(crate) fn review(
+    caller: &Caller<'_>,
+    call::ReviewPolicy { text }: call::ReviewPolicy,
+) -> Result<Vec<String>> {
+    caller.require(Role::Admin, "try or publish a policy")?;
+    check_size(&text)?;
+    let nowhere = Path::new(NOWHERE);
+    let policy = alone(&text, nowhere, nowhere).map_err(invalid)?;
+    let (rules, mut warnings) =
+        (Vec::from_iter(policy.rules.iter().map(|rule| &rule.spec)), Vec::new());
+    if policy.organisations.iter().any(|about| about.has_expired(Timestamp::now())) {
+        warnings.push("it has expired already, so it cannot be published".into());
+    }
+    let groups = BTreeSet::from_iter(rules.iter().filter_map(|rule| rule.second_person.as_ref()));
+    for group in &groups {
+        if caller.broker.read(|store| store.members_of(group))?.is_empty() {
+            warnings.push(format!(
+                "nobody is in the group {group} yet, so nobody can allow what needs it"
+            ));
+        }
+    }
+    let denies_host =
+        rules.iter().any(|rule| rule.blanket.is_some() && rule.decision == Verdict::Deny);
+    if !groups.is_empty() && !denies_host {
+        warnings.push("a script that its asker allows on the host can do what needs a second person; host = \"deny\" in [lock] prevents that".into());
+    }
+    Ok(warnings)
+}
+
+/// With no user's or project's policy beside it.
+fn alone(text: &str, workspace: &Path, home: &Path) -> Result<Policy> {
+    let file = PolicyFile::parse_by(Author::Server, text, Path::new(DRAFT), workspace, home)?;
+    let organisation = OrganisationPolicies { files: vec![file], missing: None };
+    let (user, project) = Default::default();
+    Ok(Policy::new(organisation, user, project, Trust::Untrusted, Timestamp::now()))
+}
+
 pub(crate) fn try_draft(
     caller: &Caller<'_>,
     call::TryPolicy { text }: call::TryPolicy,
@@ -132,13 +171,7 @@ impl Drafts<'_> {
             self.parsed.clear();
         }
         let home = &self.homes[machine];
-        let parse = || {
-            let file =
-                PolicyFile::parse_by(Author::Server, &self.text, Path::new(DRAFT), workspace, home);
-            let organisation = OrganisationPolicies { files: vec![file.ok()?], missing: None };
-            let (user, project) = Default::default();
-            Some(Policy::new(organisation, user, project, Trust::Untrusted, Timestamp::now()))
-        };
+        let parse = || alone(&self.text, workspace, home).ok();
         Ok(self.parsed.entry((home.clone(), workspace.clone())).or_insert_with(parse).as_ref())
     }
 }

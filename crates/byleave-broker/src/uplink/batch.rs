@@ -1,7 +1,7 @@
 //! Picks the entries that the server lacks.
 
 use super::comparison::{self, Difference};
-use super::secrets::Secrets;
+use crate::secrets::Secrets;
 use crate::state::Broker;
 use byleave_core::history::{Chain, ChainedEntry, Entry, Event, Head};
 use byleave_core::machine::Membership;

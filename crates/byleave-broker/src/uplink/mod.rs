@@ -7,4 +7,3 @@ mod deliveries;
 pub(crate) mod membership;
 mod reports;
 mod retry;
-mod secrets;

@@ -3,9 +3,9 @@
 //! Each report is worked out from the database and from what the server has confirmed, so one that is lost, or whose
 //! receipt is, needs no undoing.
 
-use super::secrets::Secrets;
 use super::{batch, comparison, retry};
 use crate::locked;
+use crate::secrets::Secrets;
 use crate::state::Broker;
 use byleave_core::history::Head;
 use byleave_core::id::RequestId;

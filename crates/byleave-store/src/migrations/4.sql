@@ -41,4 +41,5 @@ CREATE INDEX requests_of_machine ON requests (machine) WHERE open = 1 AND machin
 -- The first answer to such a copy, until the machine has said how its request ended.
 CREATE TABLE answers (request TEXT PRIMARY KEY, machine TEXT NOT NULL, taken BIGINT NOT NULL, body TEXT NOT NULL);
 CREATE INDEX answers_for_machine ON answers (machine);
+CREATE TABLE struck_texts (session TEXT NOT NULL, digest TEXT NOT NULL, at BIGINT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (session, digest));
 CREATE TABLE policies (version BIGINT PRIMARY KEY, body TEXT NOT NULL)

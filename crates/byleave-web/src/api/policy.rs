@@ -76,12 +76,25 @@ struct Publication {
     replace_key: bool,
 }
 
+#[derive(Serialize, ToSchema)]
+struct Published {
+    #[serde(flatten)]
+    policy: Policy,
+    /// As for a trial.
+    warnings: Vec<String>,
+}
+
 /// Publishes a policy. It takes an admin.
-#[utoipa::path(put, path = "/policy", request_body = Publication, responses((status = OK, body = Policy), Problem))]
-async fn publish_policy(link: Link, Body(publication): Body<Publication>) -> Reply<Json<Policy>> {
+#[utoipa::path(put, path = "/policy", request_body = Publication, responses((status = OK, body = Published), Problem))]
+async fn publish_policy(
+    link: Link,
+    Body(publication): Body<Publication>,
+) -> Reply<Json<Published>> {
     let Publication { text, key, signature, replace_key } = publication;
+    let warnings = link.call(call::ReviewPolicy { text: text.clone() }).await?;
     let signed = SignedPolicy { text, key, signature };
-    Ok(Json(link.call(call::PublishPolicy { signed, replaces_key: replace_key }).await?.into()))
+    let policy = link.call(call::PublishPolicy { signed, replaces_key: replace_key }).await?;
+    Ok(Json(Published { policy: policy.into(), warnings }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -96,6 +109,8 @@ struct Trial {
     changed: u64,
     /// The 1,000 most frequent.
     changes: Vec<Change>,
+    /// What is valid and yet may not be meant, such as a group that nobody is in. Each is a sentence.
+    warnings: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -114,6 +129,7 @@ struct Change {
 /// Decides the machines' decisions among the newest 300,000 entries again, under a draft. It takes an admin.
 #[utoipa::path(post, path = "/policy/trials", request_body = Draft, responses((status = OK, body = Trial), Problem))]
 async fn try_policy(link: Link, Body(Draft { text }): Body<Draft>) -> Reply<Json<Trial>> {
+    let warnings = link.call(call::ReviewPolicy { text: text.clone() }).await?;
     let trial::Trial { replayed, changed, changes } = link.call(call::TryPolicy { text }).await?;
     let shown = |trial::Change { summary, was, would_be, why, count, people }| Change {
         summary,
@@ -123,5 +139,10 @@ async fn try_policy(link: Link, Body(Draft { text }): Body<Draft>) -> Reply<Json
         count,
         people: Vec::from_iter(people),
     };
-    Ok(Json(Trial { replayed, changed, changes: changes.into_iter().map(shown).collect() }))
+    Ok(Json(Trial {
+        replayed,
+        changed,
+        changes: changes.into_iter().map(shown).collect(),
+        warnings,
+    }))
 }

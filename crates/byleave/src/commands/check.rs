@@ -11,7 +11,7 @@ use byleave_core::decide::{Situation, decide};
 use byleave_core::effect::Effect;
 use byleave_core::mode::Mode;
 use byleave_core::request::group_names;
-use byleave_core::rule::{Rule, RuleSpec, Verdict};
+use byleave_core::rule::{Rule, RuleSpec, Subject, Verdict, is_git_push};
 use byleave_core::session::Session;
 use byleave_core::text::escape;
 use byleave_core::{Result, scope};
@@ -127,6 +127,15 @@ impl Check {
         if decision.verdict == Verdict::Ask && !decision.second_person.is_empty() {
             let groups = group_names(&decision.second_person);
             say(escape(&format!("It needs the answer of someone else in {groups}.")));
+        }
+        if !self.host && action.effects.iter().any(is_git_push) {
+            say(
+                "The push itself is judged when git makes it. It asks, unless a push rule decides.",
+            );
+            for rule in rules.iter().filter(|rule| rule.spec.subject == Subject::Push) {
+                let RuleSpec { decision, origin, .. } = &rule.spec;
+                say(escape(&format!("  {decision} {}, by {origin}", rule.spec.shown())));
+            }
         }
         for organisation in &policy.organisations {
             say(escape(&format!(

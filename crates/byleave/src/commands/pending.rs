@@ -89,6 +89,7 @@ fn is_among(wanted: &Option<String>, names: &[String]) -> bool {
 fn list(waiting: &[Request], all: usize) {
     let rows = waiting.iter().map(|request| {
         let host = if request.confinement == Some(Confinement::Host) { "HOST " } else { "" };
+        let needs = if request.second_person.is_empty() { "" } else { "SECOND PERSON " };
         [
             request.id.to_string(),
             project_name(&request.project),
@@ -96,7 +97,7 @@ fn list(waiting: &[Request], all: usize) {
             shorten_end(&request.session_title, 30),
             time_left(request.expires_at, Timestamp::now()),
             request.title.clone(),
-            format!("{host}{}", request.summary),
+            format!("{needs}{host}{}", request.summary),
         ]
     });
     let none = format!("None of the {all} that wait is like that.");

@@ -368,3 +368,38 @@ fn a_real_agent_goes_on_after_an_answer_that_its_person_was_pushed_to() {
         assert!(rig.world.has("made") && rig.world.has("../from-host"));
     });
 }
+
+#[test]
+#[ignore = "needs bubblewrap and OpenSSL"]
+fn a_secret_stays_on_the_machine_however_its_file_changes_before_the_history_is_sent() {
+    isolated(|| {
+        let mut team = Team::new();
+        let laptop = team.laptop(&team.person("ann", ""));
+        laptop.write(".env", "OLD_KEY=limeFerret\nPASSWORD=\"pear\\\"Gecko$9\"\nOTHER=yamIbis7\n");
+        let allowed = |line: &str| {
+            let running = laptop.start(line);
+            laptop.allow_with(&laptop.request(), "").ok();
+            running.done().ok();
+        };
+        allowed("exec --host -- sed -i s/limeFerret/cherryMole/ .env");
+        allowed(r#"exec --write .env -- python3 -c "open('.env', 'a').write('NEW=plumOtter')""#);
+        team.stop();
+        laptop.run(r#"exec -- echo 'pear"Gecko$9' yamIbis7"#).ok();
+        laptop.run("broker stop").ok();
+        laptop.host("rm .env");
+        team.start();
+        laptop.catches_up();
+        let sent = team.sent_entries();
+        for summary in [
+            "echo '[hidden PASSWORD]' [hidden OTHER]",
+            "[hidden: a command that writes .env] sed …",
+        ] {
+            assert!(each(&sent, "summary").contains(&summary), "{:?}", each(&sent, "summary"));
+        }
+        let stored =
+            team.world.host("cat ../.local/state/byleave/byleave.db* | tr -cd '[:print:]'");
+        for secret in ["limeFerret", "cherryMole", "plumOtter", "Gecko", "yamIbis"] {
+            assert!(!stored.contains(secret), "{secret}");
+        }
+    });
+}

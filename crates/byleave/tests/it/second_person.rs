@@ -2,7 +2,7 @@
 
 use crate::remotes::{COMMIT, over};
 use crate::support::isolation::isolated;
-use crate::support::team::Team;
+use crate::support::team::{Team, heading};
 use crate::support::terminal::Terminal;
 use crate::support::{World, contains, text};
 use serde_json::{Value, json};
@@ -99,5 +99,39 @@ fn a_rule_that_comes_after_the_request_or_after_the_yes_still_counts() {
         assert_eq!(bob.waiting(1)[0]["id"], request["id"]);
         bob.allow(&request).json();
         ann.post("/claims", ann.ticket(&request));
+    });
+}
+
+#[test]
+#[ignore = "needs bubblewrap and OpenSSL"]
+fn a_push_on_the_host_needs_the_second_person_too_and_the_admin_is_told_what_does_not() {
+    isolated(|| {
+        let team = Team::new();
+        let laptop = team.laptop(&team.person("ann", ""));
+        let rule = "[[rule]]\ndecision = 'ask'\npush = ['*:main']\nsecond_person = 'release'\n";
+        team.publish(1, rule);
+        for line in
+            ["git push origin main", "git -C . push", "sh -c 'cd . && /usr/bin/git push -f'"]
+        {
+            for flags in ["--host", "--mode full-access --yes"] {
+                let running = laptop.start(&format!("exec {flags} -- {line}"));
+                let request = laptop.request();
+                contains(&laptop.run("pending").ok(), "SECOND PERSON HOST");
+                laptop.allow_with(&request, "").fails(126, "someone else in the group release");
+                laptop.run(&format!("reject {}", text(&request["id"]))).ok();
+                running.done().fails(126, "rejected");
+            }
+        }
+        contains(&laptop.run("check --host git push").ok(), "cannot see what is pushed");
+        assert_eq!(laptop.run("check --json --host git status").json()["second_person"], json!([]));
+        contains(&laptop.run("check git push origin main").ok(), "ask push *:main");
+
+        let published = team.try_publish(&(heading(2) + rule), "--key ../signing.key");
+        contains(&published.err, "nobody is in the group release");
+        contains(&published.err, "a script that its asker allows on the host");
+        team.person("bob", "--groups release");
+        team.world.write("../draft.toml", &(heading(3) + rule + "[lock]\nhost = 'deny'"));
+        let tried = team.run_as(&team.admin, "test ../draft.toml");
+        assert_eq!((tried.status, tried.err.as_str()), (0, ""));
     });
 }

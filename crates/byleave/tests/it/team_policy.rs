@@ -42,7 +42,7 @@ fn a_policy_is_signed_by_an_admin_rises_in_version_and_holds_offline() {
         team.admin.call("PUT /policy", forged).is_problem(400, "invalid");
         team.world.write("../draft.toml", heading(3));
         team.run_as(&ann, "publish ../draft.toml --key ../signing.key")
-            .fails(126, "cannot publish a policy");
+            .fails(126, "cannot try or publish a policy");
         contains(&team.run_as(&ann, "policy").ok(), "Use the mirror.");
 
         team.try_publish(&heading(3), "--key ../other.key --replace-key").ok();
@@ -127,7 +127,7 @@ fn a_draft_is_tried_against_everyones_history_and_changes_nothing() {
             &team.run_as(&team.admin, "test ../draft.toml").ok(),
             "1 of 12 decisions would change",
         );
-        team.run_as(&ann, "test ../draft.toml").fails(126, "cannot try a policy");
+        team.run_as(&ann, "test ../draft.toml").fails(126, "cannot try or publish a policy");
         team.admin.call("GET /policy", Value::Null).is_problem(404, "not_found");
     });
 }

@@ -55,7 +55,7 @@ pub fn print(trial: &Trial, format: Format) -> Result<()> {
         };
         [
             format!("{count}{whose}"),
-            format!("{was} → {would_be}"),
+            if was == would_be { "who answers".into() } else { format!("{was} → {would_be}") },
             shorten(summary, 60),
             why.clone(),
         ]

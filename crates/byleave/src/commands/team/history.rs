@@ -89,7 +89,12 @@ impl Log {
                 activity.project.as_ref().map(project_name).unwrap_or_default(),
                 log::outcome(&activity).into(),
                 log::by(&activity),
-                log::what(&activity),
+                // A prompt is not sent.
+                if activity.summary.is_empty() {
+                    "(a new turn)".into()
+                } else {
+                    log::what(&activity)
+                },
             ]
         });
         let headings = ["TIME", "PERSON", "MACHINE", "PROJECT", "OUTCOME", "BY", "WHAT"];

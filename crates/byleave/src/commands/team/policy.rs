@@ -11,6 +11,7 @@ use byleave_core::text::escape;
 use byleave_core::trial::Trial;
 use byleave_core::{Context, Failure, Result, Timestamp};
 use byleave_protocol::server::Server;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
@@ -40,15 +41,23 @@ pub fn show(server: &Server, format: Format) -> Result<()> {
 pub fn test(sign_in: impl FnOnce() -> Result<SignedIn>, file: &Path, format: Format) -> Result<()> {
     let text = local::read_draft(file)?;
     describe_published(&text, &file.display().to_string())?;
-    let trial: Trial =
+    let reply: Value =
         sign_in()?.server.api("POST", "/policy/trials", Some(&json!({ "text": text })))?;
-    replay::print(&trial, format)
+    replay::print(&Trial::deserialize(&reply).doing("read the server's reply")?, format)?;
+    print_warnings(&reply);
+    Ok(())
+}
+
+fn print_warnings(reply: &Value) {
+    let warnings = reply["warnings"].as_array().into_iter().flatten();
+    warnings.filter_map(Value::as_str).for_each(output::note);
 }
 
 fn read_key(file: &Path) -> Result<SigningKey> {
     let doing = format!("read the key {}", file.display());
     let text = std::fs::read(file).doing(&doing)?;
-    SigningKey::from_pkcs8(pem::parse(text).doing(&doing)?.contents()).doing(&doing)
+    let no_key = |_| Failure::new(format!("{} holds no key in the PEM format", file.display()));
+    SigningKey::from_pkcs8(pem::parse(text).map_err(no_key)?.contents()).doing(&doing)
 }
 
 impl Publish {
@@ -59,11 +68,12 @@ impl Publish {
             read_key(&self.key).map_err(|failure: Failure| failure.hint(HOW_TO_MAKE_A_KEY))?;
         let mut publication = json!(key.sign(text));
         publication["replace_key"] = self.replace_key.into();
-        sign_in()?.server.api::<Value>("PUT", "/policy", Some(&publication))?;
+        let reply = sign_in()?.server.api("PUT", "/policy", Some(&publication))?;
         let expiry = about.expiry(Timestamp::now()).unwrap_or_default();
         say(escape(&format!("Published {}, which {expiry}.", about.title())));
         say(format!("It is signed with the key {}.", key.public()));
         say("`byleave team machines` shows which machines have it.");
+        print_warnings(&reply);
         Ok(())
     }
 }
