@@ -10,13 +10,13 @@ const HOW_TO_RAISE: &str = "an admin can raise that under [quota] in the server'
 /// One person's requests that wait for a second person. More would crowd everyone else's out of their inbox.
 const MAX_WAITING_FOR_OTHERS: u64 = 25;
 
-pub(crate) fn check_waiting_for_others(count: u64) -> Result<()> {
-    if count <= MAX_WAITING_FOR_OTHERS {
-        return Ok(());
-    }
-    let cause =
-        format!("a person can have {MAX_WAITING_FOR_OTHERS} requests waiting for a second person");
-    Err(Failure::refusal(cause).hint("reject those that are not needed").code(Code::TooMany))
+/// Says why a person who has this many can have no more, if that is so.
+pub(crate) fn no_room_for_others(waiting: u64) -> Option<String> {
+    let why = format!(
+        "It needs a second person, and one person can have {MAX_WAITING_FOR_OTHERS} such requests waiting. \
+         Ask again once some are answered."
+    );
+    (waiting >= MAX_WAITING_FOR_OTHERS).then_some(why)
 }
 
 /// `stored` has the owner's bytes.

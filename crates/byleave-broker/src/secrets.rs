@@ -28,7 +28,7 @@ struct OfSession {
     paths: SensitivePaths,
     /// `None` if they could not be found. No text of the session's can then be known to be free of them.
     values: Option<SecretValues>,
-    /// The commands that were given leave to change a secret file.
+    /// The summaries of the commands that write a secret file.
     whole_commands: Vec<StruckText>,
 }
 
@@ -46,12 +46,12 @@ pub(crate) fn remember(broker: &Broker, session: &SessionId, action: &Action) ->
         found.extend(texts_of(&json).into_iter().flat_map(|text| values.found_in(text)));
     }
     let mut granted = action.profile().into_iter().flat_map(|profile| &profile.granted_write);
-    if let Some(file) = granted.find(|file| secrets.paths.is_secret(file, None)) {
-        found.push(StruckText {
-            text: summary,
-            replacement: writes(&file.to_string()),
-            is_whole: true,
-        });
+    let granted = granted
+        .find(|file| secrets.paths.is_secret(file, None))
+        .map(|file| writes(&file.to_string()));
+    // A summary lacks the middle of a long line.
+    if let Some(replacement) = granted.or_else(|| secrets.in_place_of(&action.line()?)) {
+        found.push(StruckText { text: summary, replacement, is_whole: true });
     }
     if found.is_empty() {
         return Ok(());
@@ -123,8 +123,8 @@ impl OfSession {
     fn in_place_of(&self, line: &str) -> Option<String> {
         let written =
             redact::written_files(line).find(|file| self.paths.is_secret(Path::new(file), None));
-        let granted = self.whole_commands.iter().find(|command| command.text == line);
-        written.map(writes).or(granted.map(|command| command.replacement.clone()))
+        let remembered = self.whole_commands.iter().find(|command| command.text == line);
+        written.map(writes).or(remembered.map(|command| command.replacement.clone()))
     }
 
     fn clean(&self, text: &str) -> String {
@@ -165,6 +165,10 @@ impl<'b> Secrets<'b> {
         if entry.event == Event::Turn {
             // A prompt is the person's own words, and says nothing of what was done.
             entry.summary.clear();
+        }
+        if entry.session.is_none() && !entry.rules.is_empty() {
+            // The rule's session is gone, and with it the knowledge of its project's secrets.
+            entry.summary = Vec::from_iter(entry.rules.drain(..).map(|rule| rule.id)).join(", ");
         }
         let secrets = self.of(entry.session.as_ref())?;
         let hidden = entry.basis.take_if(|_| secrets.in_place_of(&entry.summary).is_some());

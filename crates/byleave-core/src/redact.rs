@@ -38,8 +38,9 @@ static WRITES: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 /// An editor that changes a file in place. Any word of such a line can be the file.
-static EDITS: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"\b(?:g?sed|perl|ruby)\s[^\n]*?\B-(?:[a-zA-Z]*i|-in-place)").ok());
+static EDITS: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"\b(?:g?sed|perl|ruby)\s(?s:.*?)\B-(?:[a-zA-Z]*i|-in-place)").ok()
+});
 
 /// The files that a command line seems to write. A line that fills a secret file has the secrets in it.
 pub fn written_files(line: &str) -> impl Iterator<Item = &str> {
@@ -166,9 +167,12 @@ mod tests {
         ] {
             assert_eq!(Vec::from_iter(written_files(line)), [".env"], "{line}");
         }
-        for line in
-            ["sed -i 's|a|b|' .env", "perl -pi -e s/a/b/ '.env'", "sed s/a/b/ --in-place .env;ls"]
-        {
+        for line in [
+            "sed -i 's|a|b|' .env",
+            "sed \\\n -i s/a/b/ .env",
+            "perl -pi -e s/a/b/ '.env'",
+            "sed s/a/b/ --in-place .env;ls",
+        ] {
             assert!(written_files(line).any(|file| file == ".env"), "{line}");
         }
         assert_eq!(written_files("sed -n s/a-i/b/p .env").count(), 0);

@@ -3,9 +3,11 @@
 mod api;
 mod command;
 mod path;
+mod push;
 
 pub use command::{CommandPattern, quote_exact, wildcard_match};
 pub use path::PathPattern;
+pub use push::may_push;
 
 use crate::Timestamp;
 use crate::effect::{Effect, Place};
@@ -241,13 +243,6 @@ pub fn is_localhost(domain: &str) -> bool {
     matches!(domain, "localhost" | "127.0.0.1" | "[::1]")
 }
 
-/// Whether this is a command that may push. In the sandbox, each push that it makes is judged on its own.
-pub fn is_git_push(effect: &Effect) -> bool {
-    let Effect::Command(command) = effect else { return false };
-    CommandPattern::new("git push *")
-        .is_ok_and(|pattern| pattern.matches_loosely(&command.words) != Match::No)
-}
-
 /// A rule that is ready to match.
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -285,7 +280,7 @@ impl Rule {
         if self.spec.subject == Subject::Push
             && self.spec.second_person.is_some()
             && effect.is_on_host()
-            && is_git_push(effect)
+            && may_push(effect)
         {
             return Match::Maybe;
         }

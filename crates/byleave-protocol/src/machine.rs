@@ -111,6 +111,8 @@ pub struct Receipt {
     pub start: u64,
     pub waiting: Vec<RequestId>,
     pub breaks: Vec<Break>,
+    /// The raised requests that the server has no room for, each with why. Nobody could allow them.
+    pub refused: Vec<(RequestId, String)>,
 }
 
 /// Waits for answers, or for another policy.

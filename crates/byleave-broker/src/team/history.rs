@@ -26,6 +26,7 @@ pub(crate) fn take(
 ) -> Result<Vec<Result<Head>>> {
     let quota = caller.broker.policies.own_settings().quota;
     let digests = Vec::from_iter(batches.iter().map(|(token, _)| digest(token)));
+    let batches = Vec::from_iter(batches.into_iter().map(|(_, batch)| checked(batch)));
     // A machine may prune what it has been given a receipt for.
     caller.broker.change(Durability::Synced, |store| {
         let mut all =
@@ -33,10 +34,15 @@ pub(crate) fn take(
         let stored =
             store.stored_bytes(&Vec::from_iter(all.values().map(|it| it.person.as_str())))?;
         let mut heads = Vec::new();
-        for (digest, (_, batch)) in digests.iter().zip(batches) {
+        for (digest, batch) in digests.iter().zip(batches) {
             let checked = machines::joined(all.get(digest).cloned()).and_then(|machine| {
                 quota::check_storage(&stored, &machine.person, quota)?;
-                Ok((checked(&machine, batch)?, machine))
+                let batch = batch?;
+                let entries = batch
+                    .entries
+                    .into_iter()
+                    .map(|(entry, link)| Ok((as_stored(&machine, entry)?, link)));
+                Ok((Batch { entries: entries.collect::<Result<_>>()?, ..batch }, machine))
             });
             heads.push(match checked {
                 Ok((batch, mut machine)) => {
@@ -54,8 +60,8 @@ pub(crate) fn take(
     })
 }
 
-/// The batch as it is to be stored.
-fn checked(machine: &Machine, batch: Batch) -> Result<Batch> {
+/// This can take a while, so it comes before any machine is locked.
+fn checked(batch: Batch) -> Result<Batch> {
     if batch.entries.len() > MAX_ENTRIES {
         return Err(Failure::refusal(format!("a report can have {MAX_ENTRIES} entries"))
             .code(Code::TooLarge));
@@ -64,11 +70,8 @@ fn checked(machine: &Machine, batch: Batch) -> Result<Batch> {
     if !heads.chain([batch.after.clone()]).all(|head| head.is_plausible()) {
         return Err(Failure::refusal("that is no place in a chain").code(Code::Invalid));
     }
-    let entries = batch
-        .entries
-        .into_iter()
-        .map(|(entry, link)| Ok((as_stored(machine, within_limits(entry))?, link)));
-    Ok(Batch { entries: entries.collect::<Result<_>>()?, ..batch })
+    let entries = batch.entries.into_iter().map(|(entry, link)| (within_limits(entry), link));
+    Ok(Batch { entries: entries.collect(), ..batch })
 }
 
 /// Refusing a large entry would hold up all that follow it, so it is cut down.

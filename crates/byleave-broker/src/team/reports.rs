@@ -6,6 +6,7 @@ use crate::caller::Caller;
 use crate::locked::MAX_WAITING_FOR_OWNER;
 use crate::quota;
 use byleave_core::machine::Machine;
+use byleave_core::request::Request;
 use byleave_core::{Code, Failure, Result};
 use byleave_protocol::call;
 use byleave_protocol::machine::{MAX_COPIES, Receipt, Report};
@@ -35,19 +36,24 @@ pub(crate) fn take(
             Ok(())
         })?;
     }
+    let mut refused = Vec::new();
     if !raised.is_empty() {
         let quota = broker.policies.own_settings().quota;
-        broker.change(Durability::Lazy, |store| {
+        refused = broker.change(Durability::Lazy, |store| {
             machines::joined(store.lock_machine(&machine.id)?)?;
             quota::check_storage(&store.stored_bytes(&[&machine.person])?, &machine.person, quota)?;
-            raised
-                .into_iter()
-                .try_for_each(|request| copies::add(store, &machine, request, now))?;
-            check_waiting(store, &machine)
+            let mut refused = Vec::new();
+            for (request, terms) in raised {
+                match no_room_for(store, &machine, &request)? {
+                    Some(why) => refused.push((request.id, why)),
+                    None => copies::add(store, &machine, (request, terms), now)?,
+                }
+            }
+            check_waiting(store, &machine).map(|()| refused)
         })?;
     }
     if !is_first {
-        return Ok(Receipt { head: machine.head, ..Receipt::default() });
+        return Ok(Receipt { head: machine.head, refused, ..Receipt::default() });
     }
     broker.read(|store| {
         let copies = store.waiting_on(&machine.id)?;
@@ -56,8 +62,19 @@ pub(crate) fn take(
             waiting: copies.iter().map(|copy| Machine::own_id(&copy.id).into()).collect(),
             head: machine.head,
             breaks: machine.breaks,
+            refused,
         })
     })
+}
+
+fn no_room_for(store: &Store, machine: &Machine, request: &Request) -> Result<Option<String>> {
+    // A report whose receipt was lost brings the same requests again.
+    if request.second_person.is_empty()
+        || copies::waiting(store, &id_on_server(machine, &request.id)?)?.is_some()
+    {
+        return Ok(None);
+    }
+    Ok(quota::no_room_for_others(store.count_waiting_for_others(&machine.person)?))
 }
 
 fn check_waiting(store: &Store, machine: &Machine) -> Result<()> {
@@ -66,5 +83,5 @@ fn check_waiting(store: &Store, machine: &Machine) -> Result<()> {
     {
         return Err(Failure::refusal("too many requests are waiting").code(Code::TooMany));
     }
-    quota::check_waiting_for_others(store.count_waiting_for_others(&machine.person)?)
+    Ok(())
 }

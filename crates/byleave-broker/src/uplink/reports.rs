@@ -14,6 +14,7 @@ use byleave_core::machine::Membership;
 use byleave_core::page::{Query, items};
 use byleave_core::request::{Answer, Answerer, ClaimState, Request, RequestState};
 use byleave_core::seal::Terms;
+use byleave_core::text::shorten_end;
 use byleave_core::{Failure, Result, Timestamp};
 use byleave_protocol::machine::{MAX_COPIES, MAX_LISTED, MAX_RAISED, Report, size_of};
 use byleave_protocol::server::Server;
@@ -68,7 +69,13 @@ impl Reporter<'_> {
             return Ok(());
         }
         report.now = Timestamp::now();
-        let before = std::mem::replace(&mut head, comparison::send(&server, &report)?.head);
+        let receipt = comparison::send(&server, &report)?;
+        let before = std::mem::replace(&mut head, receipt.head);
+        for (id, why) in &receipt.refused {
+            if let Some(place) = report.raised.iter().position(|(request, _)| request.id == *id) {
+                reject(broker, &report.raised.remove(place).0, &shorten_end(why, 500))?;
+            }
+        }
         if head == before && report.history.as_ref().is_some_and(|batch| !batch.entries.is_empty())
         {
             return Err(Failure::new("the server has not taken the history"));
@@ -133,7 +140,7 @@ impl Reporter<'_> {
                 if let (request, None) = &raised
                     && !request.second_person.is_empty()
                 {
-                    reject_as_too_large(broker, request)?;
+                    reject(broker, request, TOO_LARGE)?;
                     continue;
                 }
                 size += size_of(&raised);
@@ -173,8 +180,8 @@ fn without_content(mut request: Request, secrets: &mut Secrets<'_>) -> Result<Re
 }
 
 /// Nobody could ever allow it, so it is not left to expire.
-fn reject_as_too_large(broker: &Broker, request: &Request) -> Result<()> {
-    let answer = Answer::Reject { message: Some(TOO_LARGE.into()), stop: false };
+fn reject(broker: &Broker, request: &Request, why: &str) -> Result<()> {
+    let answer = Answer::Reject { message: Some(why.into()), stop: false };
     let rejection = AnswerRequest {
         request: request.id.clone(),
         answer: &answer,

@@ -11,7 +11,7 @@ use byleave_core::decide::{Situation, decide};
 use byleave_core::effect::Effect;
 use byleave_core::mode::Mode;
 use byleave_core::request::group_names;
-use byleave_core::rule::{Rule, RuleSpec, Subject, Verdict, is_git_push};
+use byleave_core::rule::{Rule, RuleSpec, Subject, Verdict, may_push};
 use byleave_core::session::Session;
 use byleave_core::text::escape;
 use byleave_core::{Result, scope};
@@ -128,7 +128,7 @@ impl Check {
             let groups = group_names(&decision.second_person);
             say(escape(&format!("It needs the answer of someone else in {groups}.")));
         }
-        if !self.host && action.effects.iter().any(is_git_push) {
+        if !self.host && action.effects.iter().any(may_push) {
             say(
                 "The push itself is judged when git makes it. It asks, unless a push rule decides.",
             );

@@ -383,6 +383,8 @@ fn a_secret_stays_on_the_machine_however_its_file_changes_before_the_history_is_
         };
         allowed("exec --host -- sed -i s/limeFerret/cherryMole/ .env");
         allowed(r#"exec --write .env -- python3 -c "open('.env', 'a').write('NEW=plumOtter')""#);
+        let padding = format!("echo {} >/dev/null", "a".repeat(1600));
+        laptop.run(&format!("exec --mode ask --wait 0 -- sh -c '{padding}; echo A=figBadger >> .env.b; {padding}'")).fails(126, "Not approved");
         team.stop();
         laptop.run(r#"exec -- echo 'pear"Gecko$9' yamIbis7"#).ok();
         laptop.run("broker stop").ok();
@@ -398,7 +400,7 @@ fn a_secret_stays_on_the_machine_however_its_file_changes_before_the_history_is_
         }
         let stored =
             team.world.host("cat ../.local/state/byleave/byleave.db* | tr -cd '[:print:]'");
-        for secret in ["limeFerret", "cherryMole", "plumOtter", "Gecko", "yamIbis"] {
+        for secret in ["limeFerret", "cherryMole", "plumOtter", "figBadger", "Gecko", "yamIbis"] {
             assert!(!stored.contains(secret), "{secret}");
         }
     });

@@ -158,10 +158,10 @@ fn a_machine_that_lies_cannot_swell_the_index_or_fill_a_groups_inbox() {
             Value::from_iter((0..count).map(|id| json!([request(id, "", "waiting"), null])))
         };
         let large = "x".repeat(1 << 20);
-        report("raised", raised(26)).is_problem(429, "too_many");
+        assert_eq!(report("raised", raised(26)).json()["refused"][0][0], "25");
         report("raised", json!([[request(0, &large, "waiting"), null]]))
             .is_problem(413, "too_large");
-        report("raised", raised(25)).json();
+        assert_eq!(report("raised", raised(25)).json()["refused"], json!([]));
         report("settled", json!([request(0, &large, "rejected")])).json();
         bob.waiting(24);
         assert!(bob.call("GET /requests?open=false", Value::Null).body.len() < 5000);

@@ -4,7 +4,8 @@ use crate::remotes::{COMMIT, over};
 use crate::support::isolation::isolated;
 use crate::support::team::{Team, heading};
 use crate::support::terminal::Terminal;
-use crate::support::{World, contains, text};
+use crate::support::{World, contains, text, until};
+use byleave_core::text::quote;
 use serde_json::{Value, json};
 
 const DEPLOYS: &str =
@@ -123,7 +124,31 @@ fn a_push_on_the_host_needs_the_second_person_too_and_the_admin_is_told_what_doe
             }
         }
         contains(&laptop.run("check --host git push").ok(), "cannot see what is pushed");
-        assert_eq!(laptop.run("check --json --host git status").json()["second_person"], json!([]));
+        let groups = |line: &str| {
+            let check = format!("check --json --host --mode full-access -- {}", quote(line));
+            laptop.run(&check).json()["second_person"].clone()
+        };
+        for line in [
+            "git subtree push --prefix d origin main",
+            "git submodule foreach git push origin main",
+            "git rebase -x 'git push origin HEAD:main' HEAD~1",
+            "/usr/lib/git-core/git-push origin main",
+            "git send-pack origin main",
+            "git -c alias.p=push p origin main",
+            "G=git; $G push origin main",
+            "eval 'git push'",
+        ] {
+            assert_eq!(groups(line), json!(["release"]), "{line}");
+        }
+        for line in [
+            "git status",
+            "git stash push",
+            "git commit -m 'git push'",
+            "git rebase main",
+            "docker push app",
+        ] {
+            assert_eq!(groups(line), json!([]), "{line}");
+        }
         contains(&laptop.run("check git push origin main").ok(), "ask push *:main");
 
         let published = team.try_publish(&(heading(2) + rule), "--key ../signing.key");
@@ -133,5 +158,26 @@ fn a_push_on_the_host_needs_the_second_person_too_and_the_admin_is_told_what_doe
         team.world.write("../draft.toml", &(heading(3) + rule + "[lock]\nhost = 'deny'"));
         let tried = team.run_as(&team.admin, "test ../draft.toml");
         assert_eq!((tried.status, tried.err.as_str()), (0, ""));
+    });
+}
+
+#[test]
+#[ignore = "needs bubblewrap and OpenSSL"]
+fn a_request_past_the_limit_is_rejected_and_holds_no_other_back() {
+    isolated(|| {
+        let mut team = Team::new();
+        let (ann, bob) = (team.person("ann", ""), team.person("bob", "--groups release"));
+        let laptop = team.laptop(&ann);
+        team.publish(1, DEPLOYS);
+        team.stop();
+        let _deploys = Vec::from_iter((0..26).map(|_| laptop.start("exec -- touch deployed")));
+        let _ordinary = laptop.start("exec --host -- true");
+        until(|| "27 requests".into(), || (laptop.list("pending").len() == 27).then_some(()));
+        team.start();
+        ann.waiting(26);
+        bob.waiting(25);
+        until(|| "26 requests".into(), || (laptop.list("pending").len() == 26).then_some(()));
+        contains(&laptop.run("log --json").ok(), "one person can have 25 such requests waiting");
+        laptop.catches_up();
     });
 }
