@@ -104,6 +104,17 @@ impl Policy {
         policy
     }
 
+    /// An organisation's or a user's draft, with no other file beside it.
+    pub fn of_draft(draft: PolicyFile, now: Timestamp) -> Self {
+        let (mut organisation, mut user) = <(OrganisationPolicies, PolicyFile)>::default();
+        if draft.organisation.is_some() {
+            organisation.files.push(draft);
+        } else {
+            user = draft;
+        }
+        Self::new(organisation, user, PolicyFile::default(), Trust::Untrusted, now)
+    }
+
     /// Whether a rule that was saved from a prompt applies under this policy's locks.
     pub fn admits(&self, saved: &RuleSpec) -> bool {
         self.settings.locks.check_rules([saved]).is_ok()

@@ -136,6 +136,12 @@ pub enum Lock {
     MayAdd(Vec<Addition>),
 }
 
+impl Lock {
+    fn forbids(&self, mode: Mode) -> bool {
+        matches!(self, Self::LoosestMode(loosest) if !mode.is_within(*loosest))
+    }
+}
+
 impl std::fmt::Display for Lock {
     /// Completes "the organisation's policy …".
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -168,19 +174,13 @@ impl Locks {
     }
 
     pub fn check_mode(&self, mode: Mode) -> Result<()> {
-        self.check(|lock| matches!(lock, Lock::LoosestMode(loosest) if !mode.is_within(*loosest)))
+        self.check(|lock| lock.forbids(mode))
             .map_err(|refusal| refusal.hint(format!("use {} mode", self.nearest_mode(mode))))
     }
 
     /// This mode if it is allowed, and otherwise the loosest that is.
     pub fn nearest_mode(&self, mode: Mode) -> Mode {
-        let is_allowed = |mode: &Mode| {
-            let within = |lock: &Lock| match lock {
-                Lock::LoosestMode(loosest) => mode.is_within(*loosest),
-                _ => true,
-            };
-            self.0.iter().all(|(lock, _)| within(lock))
-        };
+        let is_allowed = |mode: &Mode| !self.0.iter().any(|(lock, _)| lock.forbids(*mode));
         // `read-only` and `ask` are not ordered, so neither stands in for the other.
         let tighter = Mode::ALL.iter().rev().copied().filter(|other| other.is_within(mode));
         tighter.into_iter().find(is_allowed).unwrap_or(Mode::AskAlways)

@@ -71,7 +71,8 @@ pub fn effects(effects: &mut [Effect]) {
 fn words(words: &mut Vec<Word>, clean: &impl Fn(&str) -> String) {
     let shown = Vec::from_iter(words.iter().map(Word::shown));
     // A value is known by the word before it, so the command is redacted as a whole.
-    let (whole, redacted) = (shown.join(" "), clean(&shown.join(" ")));
+    let whole = shown.join(" ");
+    let redacted = clean(&whole);
     if redacted != whole {
         let mut rest = redacted.as_str();
         let is_kept = |word: &&String| {

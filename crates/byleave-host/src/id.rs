@@ -11,3 +11,8 @@ pub fn random_id(length: usize) -> Result<String> {
         .map(|byte| char::from(b"0123456789abcdefghjkmnpqrstvwxyz"[usize::from(byte % 32)]))
         .collect())
 }
+
+/// A new secret for a token. By its prefix it is known, and redacted, wherever it turns up.
+pub fn token_secret() -> Result<String> {
+    Ok(format!("byl_{}", random_id(40)?))
+}

@@ -69,7 +69,7 @@ impl Server {
         body: Option<&serde_json::Value>,
     ) -> Result<T> {
         let body = body.map(ToString::to_string).unwrap_or_default();
-        parse(self.send(method, &format!("api/v1{path}"), body, PATIENCE)?.body())
+        parse_reply(self.send(method, &format!("api/v1{path}"), body, PATIENCE)?.body())
     }
 
     /// The text at a path below `/api/v1`, and the query of its next page.
@@ -82,7 +82,9 @@ impl Server {
 
     pub fn call<C: MachineCall>(&self, call: &C) -> Result<C::Reply> {
         let patience = Duration::from_secs(C::PATIENCE_SECONDS);
-        parse(self.send("POST", C::PATH.trim_start_matches('/'), json(call)?, patience)?.body())
+        parse_reply(
+            self.send("POST", C::PATH.trim_start_matches('/'), json(call)?, patience)?.body(),
+        )
     }
 
     fn send(
@@ -131,7 +133,7 @@ fn json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).doing("encode a call")
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+pub fn parse_reply<T: DeserializeOwned>(text: &str) -> Result<T> {
     let text = if text.is_empty() { "null" } else { text };
     serde_json::from_str(text).doing("read the server's reply")
 }

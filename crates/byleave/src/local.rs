@@ -59,17 +59,7 @@ fn draft(file: &Path, workspace: &Path) -> Result<PolicyFile> {
 
 /// A draft with no other file beside it.
 pub fn draft_alone(file: &Path, workspace: &Path) -> Result<Policy> {
-    let (mut organisation, mut user) = <(OrganisationPolicies, PolicyFile)>::default();
-    put_in_place(draft(file, workspace)?, &mut organisation, &mut user);
-    Ok(Policy::new(organisation, user, PolicyFile::default(), Trust::Untrusted, Timestamp::now()))
-}
-
-fn put_in_place(draft: PolicyFile, organisation: &mut OrganisationPolicies, user: &mut PolicyFile) {
-    if draft.organisation.is_some() {
-        *organisation = OrganisationPolicies { files: vec![draft], missing: None };
-    } else {
-        *user = draft;
-    }
+    Ok(Policy::of_draft(draft(file, workspace)?, Timestamp::now()))
 }
 
 /// What applies to a new session. A draft stands in for the file of its own kind.
@@ -86,14 +76,16 @@ pub fn policy(
     let draft =
         draft_file.filter(|_| !is_projects).map(|file| draft(file, workspace)).transpose()?;
     let mut organisation = OrganisationSources::read(home)?.parse(workspace, &user_home()?)?;
-    // A draft may be what mends a user's broken file.
-    let mut user = match &draft {
-        Some(draft) if draft.organisation.is_none() => PolicyFile::default(),
-        _ => parse(policy::read(&home.policy())?.as_deref(), &home.policy(), workspace)?,
+    let own = || parse(policy::read(&home.policy())?.as_deref(), &home.policy(), workspace);
+    let user = match draft {
+        // The user's own file is not read then, since the draft may be what mends it.
+        Some(draft) if draft.organisation.is_none() => draft,
+        Some(draft) => {
+            organisation = OrganisationPolicies { files: vec![draft], missing: None };
+            own()?
+        }
+        None => own()?,
     };
-    if let Some(draft) = draft {
-        put_in_place(draft, &mut organisation, &mut user);
-    }
     let trust = if is_projects {
         Trust::Trusted
     } else {

@@ -4,7 +4,7 @@ use crate::output::{self, note};
 use byleave_core::machine::ServerAddress;
 use byleave_core::text::{digest, one_line};
 use byleave_core::{Code, Context, Failure, Result};
-use byleave_host::id::random_id;
+use byleave_host::id::token_secret;
 use byleave_protocol::server::Server;
 use serde_json::Value;
 use std::io::{IsTerminal, Read};
@@ -71,7 +71,7 @@ pub fn sign_in(address: &ServerAddress, token: Option<String>) -> Result<SignedI
 /// The link holds only the digest of the secret. Whoever sees it can still confirm it first, and so sign this terminal in
 /// as themselves, which is why the person is asked.
 fn through_browser(address: &ServerAddress) -> Result<SignedIn> {
-    let token = format!("byl_{}", random_id(40)?);
+    let token = token_secret()?;
     let (server, digest) = (Server::new(address, &token)?, digest(&token));
     server.api::<Value>("GET", "/sign-in", None)?;
     if !output::has_person() {

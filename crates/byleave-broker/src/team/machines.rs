@@ -12,7 +12,7 @@ use byleave_core::page::{Page, items};
 use byleave_core::text::{digest, escape, one_line, shorten_end};
 use byleave_core::user::Role;
 use byleave_core::{Code, Failure, Result, Timestamp};
-use byleave_host::id::random_id;
+use byleave_host::id::{random_id, token_secret};
 use byleave_protocol::call;
 use byleave_protocol::machine::{Delivery, MAX_COPIES, Poll, Register, Registration};
 use byleave_store::{Durability, Store};
@@ -75,7 +75,7 @@ pub(crate) fn register(
             Failure::refusal("a machine needs a name, a home and a head").code(Code::Invalid)
         );
     }
-    let token = format!("byl_{}", random_id(40)?);
+    let token = token_secret()?;
     caller.broker.change(Durability::Synced, |store| {
         store.lock_name("users")?;
         super::users::user_named(store, person)?;

@@ -1,9 +1,7 @@
 //! The organisation's policy on its server: tried against the team's history, published, and shown.
 
 use crate::caller::Caller;
-use byleave_assess::policy::{
-    Author, NOWHERE, OrganisationPolicies, Policy, PolicyFile, Trust, describe_published,
-};
+use byleave_assess::policy::{Author, NOWHERE, Policy, PolicyFile, describe_published};
 use byleave_core::history::{Entry, Event};
 use byleave_core::page::{Query, items};
 use byleave_core::rule::Verdict;
@@ -118,9 +116,7 @@ pub(crate) fn review(
 /// With no user's or project's policy beside it.
 fn alone(text: &str, workspace: &Path, home: &Path) -> Result<Policy> {
     let file = PolicyFile::parse_by(Author::Server, text, Path::new(DRAFT), workspace, home)?;
-    let organisation = OrganisationPolicies { files: vec![file], missing: None };
-    let (user, project) = Default::default();
-    Ok(Policy::new(organisation, user, project, Trust::Untrusted, Timestamp::now()))
+    Ok(Policy::of_draft(file, Timestamp::now()))
 }
 
 pub(crate) fn try_draft(

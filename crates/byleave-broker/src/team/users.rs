@@ -9,7 +9,7 @@ use byleave_core::machine::MachineState;
 use byleave_core::text::{digest, shorten};
 use byleave_core::user::{Role, Token, User, group_name, is_group_name};
 use byleave_core::{Code, Failure, Result, Timestamp};
-use byleave_host::id::random_id;
+use byleave_host::id::{random_id, token_secret};
 use byleave_protocol::call;
 use byleave_store::{Durability, Store};
 use std::collections::BTreeSet;
@@ -161,7 +161,7 @@ pub(super) fn new_token(user: String, role: Role) -> Result<Token> {
 
 /// Returns its secret, of which only the digest is stored.
 pub(super) fn store_token(store: &Store, token: &Token) -> Result<String> {
-    let secret = format!("byl_{}", random_id(40)?);
+    let secret = token_secret()?;
     store.add_token(token, &digest(&secret))?;
     Ok(secret)
 }

@@ -9,7 +9,7 @@ use byleave_assess::code::Reachable;
 use byleave_core::settings::TRAY_PORT;
 use byleave_core::{Context, Result};
 use byleave_host::home::{self, Home};
-use byleave_host::id::random_id;
+use byleave_host::id::token_secret;
 use byleave_protocol::{Client, call};
 use byleave_web::{Audience, Config, GroupRole, Provider, PushTarget};
 use std::io::IsTerminal;
@@ -139,7 +139,7 @@ fn kept_token(file: &Path) -> Option<String> {
 }
 
 fn new_token(file: &Path) -> Result<String> {
-    let token = format!("byl_{}", random_id(40)?);
+    let token = token_secret()?;
     home::write_private(file, &token)?;
     Ok(token)
 }

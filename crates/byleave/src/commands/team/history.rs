@@ -7,7 +7,7 @@ use byleave_core::history::{Activity, Search};
 use byleave_core::label::project_name;
 use byleave_core::text::escape_json;
 use byleave_core::{Code, Context, Result};
-use byleave_protocol::server::Server;
+use byleave_protocol::server::{Server, parse_reply};
 use serde::Deserialize;
 use serde_json::Value;
 use std::io::Write;
@@ -70,9 +70,7 @@ impl Log {
         let (page, next) =
             server.page(&format!("/activity?{}&limit={}", query.finish(), self.limit))?;
         if self.format.json {
-            return output::json(
-                &serde_json::from_str::<Value>(&page).doing("read the server's reply")?,
-            );
+            return output::json(&parse_reply::<Value>(&page)?);
         }
         if next.is_some() {
             note(format!(
@@ -80,7 +78,7 @@ impl Log {
                 self.limit
             ));
         }
-        let found: Vec<Row> = serde_json::from_str(&page).doing("read the server's reply")?;
+        let found: Vec<Row> = parse_reply(&page)?;
         let rows = found.into_iter().rev().map(|Row { person, activity }| {
             [
                 short_time(activity.at),
@@ -123,8 +121,7 @@ impl Export {
                 Err(failure) => return Err(failure),
             };
             for line in lines.lines() {
-                self.after =
-                    serde_json::from_str::<Line>(line).doing("read the server's reply")?.cursor;
+                self.after = parse_reply::<Line>(line)?.cursor;
                 // Unlike elsewhere, a line that is not taken is an error, since a collector must lose none.
                 writeln!(std::io::stdout(), "{}", escape_json(line)).doing("print a line")?;
             }

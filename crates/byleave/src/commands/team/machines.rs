@@ -5,7 +5,7 @@ use crate::output::{self, say, short_time, table};
 use byleave_core::machine::MachineState;
 use byleave_core::text::escape;
 use byleave_core::{Context, Failure, Result, Timestamp};
-use byleave_protocol::server::Server;
+use byleave_protocol::server::{Server, parse_reply};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ pub fn list(server: &Server, format: Format) -> Result<()> {
     let (mut all, mut query) = (Vec::<Value>::new(), Some("?limit=1000".to_owned()));
     while let Some(current) = query {
         let (page, next) = server.page(&format!("/machines{current}"))?;
-        all.extend(serde_json::from_str::<Vec<Value>>(&page).doing("read the server's reply")?);
+        all.extend(parse_reply::<Vec<Value>>(&page)?);
         query = next;
     }
     if format.json {
