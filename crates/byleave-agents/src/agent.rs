@@ -116,6 +116,11 @@ pub trait Agent: Sync {
         None
     }
 
+    /// The shell that the stand-in would start for these arguments, if they need no check.
+    fn shell_for_wrapper(&self, _arguments: &[OsString], _: &Hook) -> Option<PathBuf> {
+        None
+    }
+
     // The agent's own rules
 
     /// The files that can hold them, the user's first. They need not exist.

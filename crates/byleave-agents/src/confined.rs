@@ -1,10 +1,12 @@
 //! Starts an agent in a sandbox of its own, and serves the one socket that it has there.
 
 mod alone;
+mod couriers;
 mod desktop;
 mod errands;
 mod program_files;
 mod servers;
+mod tasks;
 mod unknown;
 mod users_files;
 
@@ -28,6 +30,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use tasks::Tasks;
 
 /// The session bus leads to every secret in the user's keyring, and can start programs on the host.
 const BUS: &str = "DBUS_SESSION_BUS_ADDRESS";
@@ -198,14 +201,13 @@ impl ConfinedLaunch {
             is_one_turn: connection.is_one_turn,
             streams: connection.streams,
             stand_ins,
+            has_errands: true,
         })?;
         let sandbox = Arc::clone(&running.sandbox);
         let errands = Arc::new(Errands {
-            agent,
-            hook: launch.hook.clone(),
             desktop: Desktop::new(&sandbox),
             servers: servers.into(),
-            sandbox,
+            tasks: Tasks { agent, hook: launch.hook.clone(), sandbox, brokers: Default::default() },
         });
         if let Some(listener) = running.listener.take() {
             errands.serve(listener)?;

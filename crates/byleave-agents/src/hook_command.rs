@@ -1,6 +1,6 @@
 //! The command line of a hook, which says how it was set up.
 
-use byleave_core::text::OsText;
+use byleave_core::text::{OsText, digest};
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::Home;
 use std::ffi::OsString;
@@ -9,6 +9,9 @@ use std::path::PathBuf;
 /// Raised when wrappers come to need something new in an agent's settings. A hook that names no revision was
 /// installed at the first, and has to go on getting wrappers that work with what was installed beside it.
 pub const REVISION: u32 = 2;
+
+/// In a launch's directory, between the end of one conversation and the start of the next.
+const KEPT_SESSION: &str = "kept-session";
 
 #[derive(Clone, Debug)]
 pub struct Hook {
@@ -39,22 +42,48 @@ impl Hook {
 
     /// Undoes [`Self::words`].
     pub(crate) fn from_arguments(agent: &'static str, arguments: &[OsString]) -> Result<Self> {
-        let path = |flag: &str| value_of(flag, arguments).map(PathBuf::from);
-        Ok(Self {
+        let home = Home::from_arguments(|flag| value_of(flag, arguments).map(PathBuf::from))?;
+        Ok(Self::in_home(agent, home, arguments))
+    }
+
+    /// As [`Self::from_arguments`], whatever home those name.
+    pub(crate) fn in_home(agent: &'static str, home: Home, arguments: &[OsString]) -> Self {
+        Self {
             agent,
-            home: Home::from_arguments(path)?,
+            home,
             launch: value_of("--launch", arguments).map(|launch| launch.to_string_lossy().into()),
             relay: arguments.iter().any(|argument| argument == "--relay"),
-            name_file: path("--name-file"),
+            name_file: value_of("--name-file", arguments).map(PathBuf::from),
             revision: revision_in(arguments),
-        })
+        }
     }
 
     /// byleave's name for the session that the agent knows by this id.
     pub(crate) fn session_name(&self, agents_id: &str) -> Result<String> {
-        let editors_name = self.name_file.as_ref().map(std::fs::read_to_string);
-        let editors_name = editors_name.transpose().doing("read the session's name")?;
-        Ok(editors_name.filter(|name| !name.is_empty()).unwrap_or_else(|| agents_id.to_owned()))
+        let continued = self.file_for(agents_id).filter(|file| file.exists());
+        let name = self.name_file.as_ref().or(continued.as_ref()).map(std::fs::read_to_string);
+        let name = name.transpose().doing("read the session's name")?;
+        Ok(name.filter(|name| !name.is_empty()).unwrap_or_else(|| agents_id.to_owned()))
+    }
+
+    /// Holds the name of the session that a conversation continues, if it continues one.
+    fn file_for(&self, agents_id: &str) -> Option<PathBuf> {
+        Some(self.launch_directory()?.join(format!("session-{}", digest(agents_id))))
+    }
+
+    /// Has the launch's next cleared conversation go on in this session. Says whether there is a launch.
+    pub(crate) fn keep_session(&self, name: &str) -> Result<bool> {
+        let Some(directory) = self.launch_directory() else { return Ok(false) };
+        std::fs::write(directory.join(KEPT_SESSION), name).doing("keep the session").map(|()| true)
+    }
+
+    /// The other half of [`Self::keep_session`].
+    pub(crate) fn continue_kept_session(&self, agents_id: &str) -> Result<()> {
+        let kept = self.launch_directory().map(|directory| directory.join(KEPT_SESSION));
+        match kept.filter(|kept| kept.exists()).zip(self.file_for(agents_id)) {
+            Some((kept, file)) => std::fs::rename(kept, file).doing("continue the session"),
+            None => Ok(()),
+        }
     }
 
     /// The program and arguments that run this hook.

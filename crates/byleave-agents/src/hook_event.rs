@@ -1,4 +1,4 @@
-//! Answers one event of an agent's hook, in the session's supervisor.
+//! Answers one event of an agent's hook: in the launch if the agent has a sandbox, and else in the session's supervisor.
 
 use crate::agent::{Agent, Call};
 use crate::hook_command::Hook;
@@ -11,42 +11,55 @@ use byleave_assess::assessor::Assessor;
 use byleave_core::action::{Action, Confinement};
 use byleave_core::effect::Effect;
 use byleave_core::id::{SessionId, TurnId};
-use byleave_core::text::digest;
-use byleave_core::{Context, Failure, Result};
+use byleave_core::job::{Job, JobState};
+use byleave_core::text::digest_of_json;
+use byleave_core::{Failure, Result};
 use byleave_host::caller;
 use byleave_protocol::Client;
 use byleave_protocol::call::{
     BeginTurn, Done, EndSession, EndTurn, FollowUp, Interrupt, IsHosted, Jobs, Open, Origin,
     Outcome, SetOwnRules, Started,
 };
-use byleave_protocol::supervisor::{News, Step};
-use byleave_supervisor::adapters::{Adapters, HookAnswer, HookCall, ShellSetup};
+use byleave_supervisor::adapters::{Adapters, HookCall, ShellSetup};
 use byleave_supervisor::brokers::BrokerConnections;
 use byleave_supervisor::gate::{self, Gate, GateResult, Waiter};
+use byleave_supervisor::news::{News, Step};
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+pub(crate) struct HookAnswer {
+    /// What the hook has to print.
+    pub text: Option<String>,
+    /// For the agent's own sandbox.
+    pub news: Option<News>,
+}
 
 /// The agents, as a supervisor needs them.
 pub struct Agents;
 
 impl Adapters for Agents {
-    fn answer_hook(&self, call: HookCall<'_>) -> Result<HookAnswer> {
+    fn answer_hook(&self, call: HookCall<'_>) -> Result<Option<String>> {
         let arguments: Vec<OsString> =
             call.arguments.iter().map(|it| it.as_os_str().into()).collect();
-        let name = arguments.first().cloned().unwrap_or_default();
-        let agent = agents::parse(&name.to_string_lossy()).doing("tell the agent")?;
-        let hook =
-            Hook { home: call.home.clone(), ..Hook::from_arguments(agent.name(), &arguments)? };
-        let mut payload = Payload::parse(call.input)?;
-        payload.hook_event_name = agent.common_event(&payload.hook_event_name).to_owned();
-        agent.restate(&mut payload)?;
-        answer(agent, &hook, &payload, call.brokers, call.waiter)
+        let agent = agents::of_hook(&arguments)?;
+        let hook = Hook::in_home(agent.name(), call.home.clone(), &arguments);
+        answer(agent, &hook, &read(agent, call.input)?, Vec::new(), call.brokers, call.waiter)
+            .map(|answer| answer.text)
     }
 
     fn shell_setup(&self, agent: &str) -> Option<ShellSetup> {
         agents::find(agent)?.shell_setup()
     }
+}
+
+/// A hook's input, in the terms that all agents share.
+pub(crate) fn read(agent: &dyn Agent, input: &[u8]) -> Result<Payload> {
+    let mut payload = Payload::parse(input)?;
+    payload.hook_event_name = agent.common_event(&payload.hook_event_name).to_owned();
+    agent.restate(&mut payload)?;
+    Ok(payload)
 }
 
 /// Puts a shell line through the gate as the agent's hook would, but without its own rules. Returns the line that the
@@ -85,10 +98,12 @@ fn origin(client: &Client, agent: &dyn Agent, hook: &Hook) -> Result<Option<Orig
     Ok((!is_redundant).then(|| Origin::Launch(launch.into())))
 }
 
-fn answer(
+/// `notes` are for the user.
+pub(crate) fn answer(
     agent: &dyn Agent,
     hook: &Hook,
     payload: &Payload,
+    notes: Vec<String>,
     brokers: &BrokerConnections,
     waiter: &mut Waiter<'_>,
 ) -> Result<HookAnswer> {
@@ -121,14 +136,12 @@ fn answer(
     let mut answer = agent.spell(payload, hook, reply)?;
     let Event { gate: Gate { client, opened, warning, permit, .. }, turn, step, .. } = event;
     brokers.give_back(client);
-    let confined = caller::confined();
-    let notes = confined.iter().flat_map(|confined| confined.notes.clone());
     let notes =
         Vec::from_iter(warning.into_iter().chain(notes).map(|note| format!("byleave: {note}")));
     if !notes.is_empty() && name != "PermissionRequest" {
         answer.get_or_insert_with(|| json!({}))["systemMessage"] = notes.join("\n").into();
     }
-    let news = confined.map(|_| News { opened, turn, step: permit.map_or(step, Step::Permitted) });
+    let news = Some(News { opened, turn, step: permit.map_or(step, Step::Permitted) });
     Ok(HookAnswer { text: answer.map(|answer| answer.to_string()), news })
 }
 
@@ -163,6 +176,9 @@ impl<'a> Event<'a> {
     ) -> Result<Self> {
         let continues =
             payload.source.as_deref().is_some_and(|source| !["startup", "clear"].contains(&source));
+        if payload.source.as_deref() == Some("clear") {
+            hook.continue_kept_session(&payload.session_id)?;
+        }
         let name = hook.session_name(&payload.session_id)?;
         let launch_directory = match &origin {
             Origin::Launch(id) => {
@@ -262,11 +278,23 @@ impl<'a> Event<'a> {
             }
             "SessionEnd" if self.hook.name_file.is_none() => {
                 self.step = Step::TurnEnded;
-                client.call(&EndSession { session })?
+                if payload.reason == "clear" && self.keep_for_jobs()? {
+                    client.call(&EndTurn { session, turn })?
+                } else {
+                    client.call(&EndSession { session })?
+                }
             }
             _ => {}
         }
         Ok(None)
+    }
+
+    /// Clearing a conversation leaves the agent's background commands running, and its next commands have to reach them.
+    /// So a session that has any goes on. Says whether it does.
+    fn keep_for_jobs(&self) -> Result<bool> {
+        let is_running = |job: &Job| job.session == self.session && job.state == JobState::Running;
+        Ok(self.gate.client.call(&Jobs {})?.iter().any(is_running)
+            && self.hook.keep_session(&self.gate.opened.session.name)?)
     }
 
     /// An agent can be upgraded long after its hooks were installed.
@@ -285,16 +313,16 @@ impl<'a> Event<'a> {
     }
 
     fn report_done(&mut self) -> Result<()> {
-        let key = self.key();
+        let key = self.key()?;
         let call = self.payload.call(&self.turn, &key);
         self.step = Step::CallEnded(call.clone().into());
         self.gate.client.call(&Done { session: self.session.clone(), call: call.into(), key })
     }
 
-    fn key(&self) -> String {
+    fn key(&self) -> Result<String> {
         let mut input = self.agent.normalised(self.payload);
         input.sort_all_objects();
-        digest(json!([self.payload.tool_name, input]).to_string())
+        digest_of_json("", &(&self.payload.tool_name, input)).map_err(Failure::new)
     }
 
     /// Puts a call through the gate, and returns the input that it has to run with if that differs.
@@ -303,7 +331,7 @@ impl<'a> Event<'a> {
         occasion: Occasion,
         waiter: &mut Waiter<'_>,
     ) -> Result<(GateResult, Option<Value>)> {
-        let (agent, payload, hook, key) = (self.agent, self.payload, self.hook, self.key());
+        let (agent, payload, hook, key) = (self.agent, self.payload, self.hook, self.key()?);
         let mut asking = self.gate.asking(self.turn.to_string(), payload.call(&self.turn, &key));
         (asking.key, asking.subagent) = (Some(key), payload.subagent());
         let intent = payload
@@ -348,7 +376,7 @@ impl<'a> Event<'a> {
             turn,
             ticket: ticket.map(Into::into),
             call: call.map(Into::into),
-            key: self.key(),
+            key: self.key()?,
         })
     }
 

@@ -10,7 +10,7 @@ use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{self, Home};
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::{Value, json};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The lasting hooks that an agent has.
 pub struct Installation {
@@ -69,7 +69,8 @@ impl HooksFile {
                 hooks.array_value_or_create(event)?.append(to_input(json!({ "hooks": [handler] })));
             }
             if hook.relay { Some(()) } else { add_extras(settings) }
-        })?;
+        });
+        let with = with.map_err(|failure| in_file(&self.path, &failure))?;
         edit.finish(Some(with))
     }
 
@@ -117,10 +118,10 @@ impl Edit {
             (Some(present), _) if !present.contains("byleave") => Some(present.clone()),
             (Some(present), recorded) => {
                 let before = recorded.map(|(before, _)| before.unwrap_or_default());
-                Some(strip(present, before.as_deref()).map_err(|failure| {
-                    Failure::new(format!("{}: {}", file.display(), failure.cause))
-                        .hint("correct the file, which was left as it is")
-                })?)
+                Some(
+                    strip(present, before.as_deref())
+                        .map_err(|failure| in_file(&file, &failure))?,
+                )
             }
             (None, _) => None,
         };
@@ -163,6 +164,11 @@ fn our_words(handler: &Value, agent: &str) -> Option<Vec<String>> {
     (is_byleave && hook == "hook" && name == agent).then_some(words)
 }
 
+fn in_file(file: &Path, failure: &Failure) -> Failure {
+    Failure::new(format!("{}: {}", file.display(), failure.cause))
+        .hint("correct the file, which was left as it is")
+}
+
 fn edit_json(text: &str, change: impl FnOnce(&CstObject) -> Option<()>) -> Result<String> {
     let body = text.trim_start_matches('\u{feff}');
     let root = CstRootNode::parse(body, &Default::default()).doing("parse it")?;
@@ -173,7 +179,7 @@ fn edit_json(text: &str, change: impl FnOnce(&CstObject) -> Option<()>) -> Resul
 }
 
 /// Sets the value that some keys lead to, with dots between them, and leaves the rest of the file as it is written.
-pub(crate) fn set_value(file: &std::path::Path, keys: &str, value: Value) -> Result<()> {
+pub(crate) fn set_value(file: &Path, keys: &str, value: Value) -> Result<()> {
     let changed = edit_json(read(file)?.as_deref().unwrap_or("{}\n"), |settings| {
         let mut keys = keys.split('.');
         let last = keys.next_back()?;
@@ -184,8 +190,8 @@ pub(crate) fn set_value(file: &std::path::Path, keys: &str, value: Value) -> Res
             None => _ = holder.append(last, to_input(value)),
         }
         Some(())
-    })?;
-    write(file, Some(&changed))
+    });
+    write(file, Some(&changed.map_err(|failure| in_file(file, &failure))?))
 }
 
 /// Says whether there were any.

@@ -14,6 +14,8 @@ mod briefing;
 pub mod confined;
 mod escalation;
 pub mod facts;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 pub mod hook;
 pub mod hook_command;
 pub mod hook_event;

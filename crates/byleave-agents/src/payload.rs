@@ -28,6 +28,9 @@ pub struct Payload {
     /// Who started the subagent, if the agent says so.
     pub parent_agent_id: Option<String>,
     pub source: Option<String>,
+    /// Why a conversation ends.
+    #[serde(default)]
+    pub reason: Value,
     pub prompt: Option<Box<RawValue>>,
     pub transcript_path: Option<PathBuf>,
     #[serde(default, alias = "toolName")]
@@ -50,10 +53,12 @@ pub struct Payload {
     pub input: Value,
 }
 
+pub fn unreadable(error: serde_json::Error) -> Failure {
+    Failure::new(format!("the hook's input is not a valid payload: {error}"))
+}
+
 impl Payload {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let unreadable =
-            |error| Failure::new(format!("the hook's input is not a valid payload: {error}"));
         if bytes.len() > MAX_SIZE {
             return Err(Failure::new("the hook's input is larger than 16 MiB")
                 .hint("do this in smaller pieces"));

@@ -5,6 +5,7 @@ use byleave_core::Result;
 use byleave_core::text::{base_name, quote, shorten};
 use byleave_host::home::Home;
 use serde_json::Value;
+use std::ffi::OsString;
 
 /// The command that does nothing, and carries a label.
 pub const LABEL: &str = ":";
@@ -14,6 +15,38 @@ pub const MAX_LABEL: usize = 2000;
 /// The start of a claim. It is kept short, since transcripts show it: a claim needs only the socket.
 pub fn claim_command(home: &Home) -> Result<Vec<String>> {
     own_command(&["claim"], &Home::at(&home.state)?)
+}
+
+/// What a claim does about the directory in which its command ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Directory {
+    /// The next command starts there.
+    Kept,
+    /// The model is told if it differs. A line that could keep it would stay in the agent's built-in sandbox.
+    Reported,
+    /// The directory is dropped, as it is for any command in the background.
+    Ignored,
+}
+
+impl Directory {
+    pub const ALL: [Self; 3] = [Self::Kept, Self::Reported, Self::Ignored];
+
+    /// It follows the [`claim_command`].
+    pub fn flag(self) -> Option<&'static str> {
+        match self {
+            Self::Kept => Some("--keep-directory"),
+            Self::Reported => Some("--report-directory"),
+            Self::Ignored => None,
+        }
+    }
+}
+
+/// The ticket in a command line, if that is a claim as byleave's own wrappers spell it.
+pub fn claim_in(command_line: &[OsString]) -> Option<(&str, Directory)> {
+    let words: Vec<&str> = command_line.iter().map(|word| word.to_str()).collect::<Option<_>>()?;
+    let [_, "claim", "--home", _, ref flags @ .., "--", ticket] = words[..] else { return None };
+    let directory = Directory::ALL.into_iter().find(|it| it.flag().as_slice() == flags)?;
+    Some((ticket, directory))
 }
 
 /// All of a claim but its ticket. After `--` no argument can change where the claim goes.

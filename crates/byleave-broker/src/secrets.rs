@@ -35,8 +35,7 @@ struct OfSession {
 /// An entry can be sent long after its action, when a secret in it has been changed or its project is gone. So this
 /// stores which secrets an action holds, before it can run. The history has them as it is, in the action's own text.
 pub(crate) fn remember(broker: &Broker, session: &SessionId, action: &Action) -> Result<()> {
-    let is_of_file = |effect: &Effect| matches!(effect, Effect::Read { .. } | Effect::Write { .. });
-    if broker.uplink.membership().is_none() || action.effects.iter().all(is_of_file) {
+    if broker.uplink.membership().is_none() || action.is_only_about_files() {
         return Ok(());
     }
     let (secrets, summary) = (OfSession::from_files(broker, Some(session))?, action.summary());

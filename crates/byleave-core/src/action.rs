@@ -147,6 +147,14 @@ impl Action {
         }
     }
 
+    /// Whether it does nothing but read and write files. The history and a team's server are then told only the paths,
+    /// unless a person is asked.
+    pub fn is_only_about_files(&self) -> bool {
+        let is_of_file =
+            |effect: &Effect| matches!(effect, Effect::Read { .. } | Effect::Write { .. });
+        self.run.is_none() && !self.effects.is_empty() && self.effects.iter().all(is_of_file)
+    }
+
     pub fn profile(&self) -> Option<&Profile> {
         self.run.as_ref()?.profile.as_ref()
     }

@@ -6,7 +6,8 @@ use crate::effect::{Effect, Place};
 use crate::push::RefChange;
 use crate::request::{FullRequest, group_names};
 use crate::seal::Terms;
-use crate::text::{escape, shorten};
+use crate::text::{escape, is_plain, shorten};
+use std::borrow::Cow;
 
 /// How a line of the body is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -204,27 +205,44 @@ fn spellings(effect: &Effect, terms: &Terms) -> Vec<Vec<String>> {
     }
 }
 
+/// A line of the body. Most lines of a large file need no escapes, and so no copy.
+pub type BodyLine<'a> = (Tone, Cow<'a, str>);
+
+/// With no tone, each line has that of its marker in a diff.
+fn lines_of(tone: Option<Tone>, text: &str) -> impl Iterator<Item = BodyLine<'_>> {
+    text.strip_suffix('\n').unwrap_or(text).split('\n').map(move |line| {
+        let by_marker = || match line.as_bytes() {
+            [b'+', ..] => Tone::Added,
+            [b'-', ..] => Tone::Removed,
+            [b'@', b'@', ..] => Tone::Hunk,
+            [b'*', b'*', b'*', ..] => Tone::Heading,
+            _ => Tone::Plain,
+        };
+        let shown = match tone {
+            _ if is_plain(line) => line.into(),
+            // To a shell, a tab and spaces can mean different things.
+            Some(Tone::Command | Tone::Plain) => escape(line).into(),
+            _ => escape(&line.replace('\t', "    ")).into(),
+        };
+        (tone.unwrap_or_else(by_marker), shown)
+    })
+}
+
+fn copies_of_lines<'a>(tone: Tone, text: &str) -> impl Iterator<Item = BodyLine<'a>> {
+    lines_of(Some(tone), text).map(|(tone, line)| (tone, line.into_owned().into()))
+}
+
 /// The complete command, change or input.
 pub fn body(action: &Action) -> Vec<(Tone, String)> {
+    body_lines(action).into_iter().map(|(tone, line)| (tone, line.into_owned())).collect()
+}
+
+/// As [`body`].
+pub fn body_lines(action: &Action) -> Vec<BodyLine<'_>> {
     let line = action.line();
     let mut body = Vec::new();
-    let mut add = |tone: Option<Tone>, text: &str| {
-        for line in text.strip_suffix('\n').unwrap_or(text).split('\n') {
-            let by_marker = || match line.as_bytes() {
-                [b'+', ..] => Tone::Added,
-                [b'-', ..] => Tone::Removed,
-                [b'@', b'@', ..] => Tone::Hunk,
-                [b'*', b'*', b'*', ..] => Tone::Heading,
-                _ => Tone::Plain,
-            };
-            // To a shell, a tab and spaces can mean different things.
-            let is_exact = matches!(tone, Some(Tone::Command | Tone::Plain));
-            let shown = if is_exact { escape(line) } else { escape(&line.replace('\t', "    ")) };
-            body.push((tone.unwrap_or_else(by_marker), shown));
-        }
-    };
     if let Some(line) = &line {
-        add(Some(Tone::Command), line);
+        body.extend(copies_of_lines(Tone::Command, line));
     }
     let exhibited =
         |path| action.exhibits.iter().any(|exhibit| exhibit.path.as_ref() == Some(path));
@@ -234,12 +252,15 @@ pub fn body(action: &Action) -> Vec<(Tone, String)> {
             Effect::Read { path, .. } if !exhibited(path) => "Read",
             _ => continue,
         };
-        add(Some(Tone::Heading), &escape(&format!("{verb} {}", effect.part())));
+        body.extend(copies_of_lines(Tone::Heading, &escape(&format!("{verb} {}", effect.part()))));
     }
     for target in action.targets.iter().filter(|target| {
         target.named != target.resolved && target.named != action.cwd && line.is_none()
     }) {
-        add(Some(Tone::Plain), &escape(&format!("{} leads to {}", target.named, target.resolved)));
+        body.extend(copies_of_lines(
+            Tone::Plain,
+            &escape(&format!("{} leads to {}", target.named, target.resolved)),
+        ));
     }
     for exhibit in &action.exhibits {
         let path = escape(&exhibit.path.as_ref().map(ToString::to_string).unwrap_or_default());
@@ -262,14 +283,14 @@ pub fn body(action: &Action) -> Vec<(Tone, String)> {
             ExhibitKind::Script => (format!("Script {path} ({size})"), Some(Tone::Plain)),
         };
         if !heading.is_empty() {
-            add(Some(Tone::Heading), &heading);
+            body.extend(copies_of_lines(Tone::Heading, &heading));
         }
-        add(tone, &exhibit.text);
+        body.extend(lines_of(tone, &exhibit.text));
     }
     if line.is_none() && action.exhibits.is_empty() {
         for (name, value) in input_fields(&action.input) {
             if !action.targets.iter().any(|target| target.named.to_string() == value) {
-                add(Some(Tone::Plain), &format!("{name}{value}"));
+                body.extend(copies_of_lines(Tone::Plain, &format!("{name}{value}")));
             }
         }
     }

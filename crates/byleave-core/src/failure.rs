@@ -3,6 +3,10 @@
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
 
+/// byleave's own exit statuses.
+pub const FAILED: u8 = 125;
+pub const REFUSED: u8 = 126;
+
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 crate::named_enum! {
@@ -40,6 +44,11 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// byleave's own exit status when it ends with this.
+    pub fn exit_status(&self) -> u8 {
+        if self.refused { REFUSED } else { FAILED }
+    }
+
     pub fn new(cause: impl Display) -> Self {
         Self { code: Code::Failed, cause: cause.to_string(), hint: None, refused: false }
     }

@@ -37,5 +37,5 @@ pub mod text;
 pub mod trial;
 pub mod user;
 
-pub use failure::{Code, Context, Failure, Result};
+pub use failure::{Code, Context, FAILED, Failure, REFUSED, Result};
 pub use jiff::Timestamp;

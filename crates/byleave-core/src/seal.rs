@@ -4,9 +4,8 @@ use crate::action::{Action, Target};
 use crate::id::{SessionId, TurnId};
 use crate::mode::Mode;
 use crate::session::{Provenance, Session};
-use crate::text::OsText;
+use crate::text::{OsText, digest_of_json};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
@@ -35,10 +34,8 @@ impl Terms {
     /// SHA-256 over a label and the compact JSON of the terms. They hold no map and no float, and the tool's
     /// input stays text, so different terms never have the same encoding.
     pub fn seal(&self) -> String {
-        let mut hasher = Sha256::new_with_prefix(b"byleave seal 1\n");
         #[expect(clippy::expect_used, reason = "strings, numbers and lists always serialise")]
-        hasher.update(serde_json::to_vec(self).expect("terms serialise"));
-        hex::encode(hasher.finalize())
+        digest_of_json("byleave seal 1\n", self).expect("terms serialise")
     }
 
     /// Names the first thing that is no longer as it was sealed. The action itself cannot differ, since the sealed one

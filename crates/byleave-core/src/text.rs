@@ -1,9 +1,10 @@
 //! Text from the operating system and from agents: kept losslessly, shown harmlessly.
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest, Sha256};
 use std::ffi::{OsStr, OsString};
 use std::fmt::{self, Write};
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -52,36 +53,68 @@ impl fmt::Display for OsText {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum Encoded<S> {
-    Text(S),
-    Bytes { hex: String },
+struct Bytes {
+    hex: String,
 }
 
 impl Serialize for OsText {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0.to_str() {
-            Some(text) => Encoded::Text(text),
-            None => Encoded::Bytes { hex: hex::encode(self.0.as_bytes()) },
+            Some(text) => text.serialize(serializer),
+            None => Bytes { hex: hex::encode(self.0.as_bytes()) }.serialize(serializer),
         }
-        .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for OsText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Encoded::<String>::deserialize(deserializer)? {
-            Encoded::Text(text) => Ok(text.into()),
-            Encoded::Bytes { hex } => hex::decode(hex)
-                .map(|bytes| OsString::from_vec(bytes).into())
-                .map_err(serde::de::Error::custom),
-        }
+        deserializer.deserialize_any(TextOrBytes)
+    }
+}
+
+/// An untagged enum would do this too, but it copies each text twice, and every call has dozens.
+struct TextOrBytes;
+
+impl<'de> de::Visitor<'de> for TextOrBytes {
+    type Value = OsText;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text, or an object with its bytes in `hex`")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<OsText, E> {
+        Ok(text.into())
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, fields: A) -> Result<OsText, A::Error> {
+        let Bytes { hex } = Bytes::deserialize(de::value::MapAccessDeserializer::new(fields))?;
+        hex::decode(hex).map(|bytes| OsString::from_vec(bytes).into()).map_err(de::Error::custom)
     }
 }
 
 /// SHA-256, in hexadecimal.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
+}
+
+/// The [`digest`] of a label and a value's compact JSON, which is never held whole.
+pub fn digest_of_json(label: &str, value: &impl Serialize) -> serde_json::Result<String> {
+    struct Hashing(Sha256);
+    impl io::Write for Hashing {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.update(bytes);
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut writer = io::BufWriter::new(Hashing(Sha256::new_with_prefix(label)));
+    serde_json::to_writer(&mut writer, value)?;
+    let Hashing(hasher) =
+        writer.into_inner().map_err(|it| serde_json::Error::io(it.into_error()))?;
+    Ok(hex::encode(hasher.finalize()))
 }
 
 /// Unicode's default-ignorable code points, with its line separators and annotation marks.
@@ -110,6 +143,11 @@ const INVISIBLE: &[std::ops::RangeInclusive<char>] = &[
 /// Whether a character can move the cursor, reorder text or hide in it.
 pub fn is_deceptive(c: char) -> bool {
     c.is_control() || (!c.is_ascii() && INVISIBLE.iter().any(|range| range.contains(&c)))
+}
+
+/// Whether it is all printable ASCII, which needs no escapes. Looking at each byte is faster than stopping at the first.
+pub fn is_plain(text: &str) -> bool {
+    text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'))
 }
 
 /// One line that is safe to show: control characters, line breaks and bidirectional overrides are spelled out.

@@ -110,7 +110,9 @@ impl Document {
         let count = self.rows.len();
         let begins_in = |row: &Row| {
             let text = self.text(row.line);
-            let end = text.ceil_char_boundary(row.range.end + wanted.len().saturating_sub(1));
+            let least = row.range.end + wanted.len().saturating_sub(1);
+            let end =
+                (least..text.len()).find(|at| text.is_char_boundary(*at)).unwrap_or(text.len());
             text[row.range.start..end].to_ascii_lowercase().contains(&wanted)
         };
         let row_after = |steps: usize| match direction {

@@ -109,9 +109,14 @@ pub struct Prompt {
 
 impl Prompt {
     pub fn new(full: FullRequest, hints: &'static [&'static str]) -> Self {
+        // For a large request, each of these takes a while. Without a seal it can only be rejected.
+        let (sheet, seal) = std::thread::scope(|scope| {
+            let sealing = std::thread::Builder::new().spawn_scoped(scope, || full.terms.seal());
+            (Sheet::new(&full), sealing.ok().and_then(|sealing| sealing.join().ok()))
+        });
         Self {
-            document: Document::new(Sheet::new(&full)),
-            seal: Some(full.terms.seal()).filter(|seal| *seal == full.request.seal),
+            document: Document::new(sheet),
+            seal: seal.filter(|seal| *seal == full.request.seal),
             full,
             stage: Stage::Choose,
             draft: String::new(),
@@ -374,6 +379,8 @@ fn edit(text: &mut String, input: &Input) -> bool {
         }
         _ => return false,
     }
-    text.truncate(text.floor_char_boundary(MAX_TYPED));
+    while text.len() > MAX_TYPED {
+        text.pop();
+    }
     true
 }

@@ -65,7 +65,8 @@ fn parse_url(text: &str) -> Option<Address> {
 impl Address {
     /// `None` for a local path, and for whatever is not plainly an SSH or HTTP address.
     pub fn parse(text: &str) -> Option<Self> {
-        let address = if text.contains("://") { parse_url(text) } else { parse_short_form(text) }?;
+        let is_url = text.split_once(':').is_some_and(|(_, rest)| rest.starts_with("//"));
+        let address = if is_url { parse_url(text) } else { parse_short_form(text) }?;
         address.destination().map(|_| address)
     }
 
@@ -91,8 +92,10 @@ impl Address {
             Scheme::Http => 80,
             Scheme::Https => 443,
         };
-        let is_plain =
-            is_harmless && is_text(&self.path) && self.host.is_ascii() && !self.host.contains('%');
+        // Without its brackets, an IPv6 address would be shown as a host and a path.
+        let is_one_host = self.host.starts_with('[') || !self.host.contains(':');
+        let is_plain_host = is_one_host && self.host.is_ascii() && !self.host.contains('%');
+        let is_plain = is_harmless && is_plain_host && is_text(&self.path);
         Destination::new(&self.host, self.port.unwrap_or(usual_port))
             .filter(|it| is_plain && !it.host.starts_with('-'))
     }
@@ -168,6 +171,13 @@ mod tests {
             (address.to_string(), address.with_login()),
             ("https://a.test/r".into(), "https://me:p%40ss@a.test/r".into())
         );
+    }
+
+    #[test]
+    fn an_address_cannot_be_shown_as_another_hosts() {
+        let short = Address::parse("https:b.test/://").unwrap();
+        assert_eq!((short.scheme, short.host.as_str()), (Scheme::Ssh, "https"));
+        assert_eq!(Address { host: "2:3::1".into(), ..short }.destination(), None);
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 mod commits;
 mod config;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod http;
 mod lfs;
 mod netrc;

@@ -11,4 +11,6 @@ mod host;
 mod messages;
 
 pub use address::Address;
+#[cfg(feature = "fuzzing")]
+pub use host::fuzzing;
 pub use host::{Gate, Remotes, Setting};

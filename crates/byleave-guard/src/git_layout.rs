@@ -118,6 +118,8 @@ pub const COMMON_DIRECTORY: &[u8] = b"../..\n";
 /// is renamed later. The guard has judged the configuration there.
 pub fn is_harmless_pointer(content: &[u8], boundary: &Boundary) -> bool {
     let text = std::str::from_utf8(content).ok().and_then(|text| text.strip_prefix("gitdir: "));
+    // Git drops a carriage return at the end, and stops at a zero. Either could hide a `..`.
+    let text = text.filter(|text| !text.contains(['\r', '\0']));
     let Some(target) = text.map(|text| Path::new(text.trim_end_matches('\n'))) else {
         return false;
     };
@@ -196,7 +198,9 @@ mod tests {
             "../.git/modules/../../x",
             "/h/w/link/.git/worktrees/t",
             "x",
+            "../.git/modules/..\r",
+            "../.git/modules/..\0",
         ];
-        assert_eq!(others.map(is_harmless), [false; 5]);
+        assert_eq!(others.map(is_harmless), [false; 7]);
     }
 }

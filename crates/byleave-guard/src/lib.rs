@@ -19,5 +19,7 @@ pub use boundary::{AgentBoundary, Permitted};
 pub use boundary::{Boundary, Risk};
 pub use question::{Answer, Gate, Question};
 
+#[cfg(all(target_os = "linux", feature = "fuzzing"))]
+pub use linux::fuzzing;
 #[cfg(target_os = "linux")]
 pub use linux::{Guard, GuardSettings, MadeDirectories};

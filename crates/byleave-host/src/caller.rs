@@ -32,8 +32,6 @@ pub struct ConfinedProcess {
     /// Those in which the agent may have sessions, and the mode that a new one starts in.
     pub workspaces: Vec<OsText>,
     pub mode: Mode,
-    /// What the user has yet to hear of the agent's sandbox.
-    pub notes: Vec<String>,
 }
 
 thread_local! {
@@ -48,10 +46,15 @@ impl Caller {
     }
 
     pub fn act_for<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
-        let before = CURRENT.replace(Some(Arc::clone(self)));
-        let done = work();
-        CURRENT.set(before);
-        done
+        /// A thread can outlive a panic, and must not go on acting for this caller.
+        struct Restore(Option<Arc<Caller>>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.set(self.0.take());
+            }
+        }
+        let _restore = Restore(CURRENT.replace(Some(Arc::clone(self))));
+        work()
     }
 }
 

@@ -69,6 +69,12 @@ impl Channel {
     }
 
     pub fn receive_with<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let (bytes, fds) = self.receive_bytes()?;
+        Ok((serde_json::from_slice(&bytes)?, fds))
+    }
+
+    /// For a message that is not JSON.
+    pub fn receive_bytes(&self) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut length = [0; size_of::<u32>()];
@@ -87,7 +93,12 @@ impl Channel {
         check_length(length)?;
         let mut bytes = vec![0; length as usize];
         (&self.stream).read_exact(&mut bytes)?;
-        Ok((serde_json::from_slice(&bytes)?, fds))
+        Ok((bytes, fds))
+    }
+
+    /// For bytes that follow the last message.
+    pub fn rest(&self) -> impl Read {
+        &self.stream
     }
 
     /// The other end reads that this one has closed, and can still send.
@@ -120,7 +131,7 @@ mod tests {
         theirs.send(&7).unwrap();
         drop(theirs);
         assert_eq!(ours.receive::<u8>().unwrap(), 7);
-        assert!(ours.receive::<u8>().is_err());
+        assert_eq!(ours.receive::<u8>().unwrap_err().kind(), io::ErrorKind::ConnectionReset);
     }
 
     #[test]

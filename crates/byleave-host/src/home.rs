@@ -1,5 +1,6 @@
 //! Where byleave keeps its own files.
 
+use crate::os::confinement::{STAND_INS, WHOLE_PROGRAM};
 use byleave_core::text::OsText;
 use byleave_core::{Context, Failure, Result};
 use serde::{Deserialize, Serialize};
@@ -7,6 +8,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "[OsText; 3]", into = "[OsText; 3]")]
@@ -46,13 +48,27 @@ pub fn login_name() -> Option<String> {
     nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()?.map(|user| user.name)
 }
 
-/// Where this program is installed. An upgrade may have put another file there since this process started.
+/// Where this program is installed. An upgrade may have put another file there since this process started, and may have
+/// moved this one aside. Hooks and wrappers go on naming the same path.
 pub fn own_program() -> Result<PathBuf> {
+    static FIRST: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(first) = FIRST.get().filter(|first| first.exists()) {
+        return Ok(first.clone());
+    }
+    find_own_program().inspect(|program| _ = FIRST.set(program.clone()))
+}
+
+fn find_own_program() -> Result<PathBuf> {
     let program = std::env::current_exe().doing("find byleave's own program")?;
     // That is how the kernel names a file that has been replaced.
     let replaced = program.as_os_str().as_bytes().strip_suffix(b" (deleted)");
     let replaced = replaced.filter(|_| !program.exists()).map(OsStr::from_bytes).map(PathBuf::from);
-    Ok(replaced.unwrap_or(program))
+    let program = replaced.unwrap_or(program);
+    if program == Path::new(WHOLE_PROGRAM) {
+        // A courier has become this program, and stands at its path.
+        return Ok(Path::new(STAND_INS).join("byleave").read_link().unwrap_or(program));
+    }
+    Ok(program)
 }
 
 impl Home {

@@ -6,6 +6,7 @@ pub mod channel;
 pub mod file;
 pub mod home;
 pub mod id;
+pub mod listener;
 pub mod path;
 pub mod programs;
 pub mod relay;

@@ -12,6 +12,7 @@ use std::os::unix::net::UnixStream;
 #[derive(Serialize, Deserialize)]
 pub struct Errand<W> {
     pub variables: Variables,
+    /// A courier has none. Its three streams come with this message, and its command line and variables in the next.
     pub wish: W,
 }
 

@@ -10,7 +10,7 @@ use byleave_host::wait;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use std::cell::RefCell;
 use std::fs::{File, TryLockError};
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
@@ -128,7 +128,8 @@ impl Client {
     pub fn send<C: Call>(&self, call: &C) -> Result<()> {
         let mut watched = self.watched.borrow_mut();
         watched.get_mut().begin(Awaited::Work);
-        watched.get_mut().write_all(&encode(call, None)?).map_err(lost)?;
+        // In pieces, so that the broker reads a large call while the rest of it is encoded.
+        write_call(BufWriter::new(watched.get_mut()), call, None).map_err(lost)?;
         watched.get_mut().begin(if WAITING_CALLS.contains(&C::NAME) {
             Awaited::Event
         } else {
@@ -196,10 +197,16 @@ fn start_broker(home: &Home) -> Result<Vec<u8>> {
     Ok(said)
 }
 
-pub fn encode<C: Call>(call: &C, token: Option<Bearer>) -> Result<Vec<u8>> {
+fn write_call<C: Call>(mut writer: impl Write, call: &C, token: Option<Bearer>) -> io::Result<()> {
     let envelope = Envelope { version: VERSION, call: C::NAME, body: call, token };
-    let mut line = serde_json::to_vec(&envelope).doing("encode a call")?;
-    line.push(b'\n');
+    serde_json::to_writer(&mut writer, &envelope)?;
+    writer.write_all(b"\n")?;
+    writer.flush()
+}
+
+pub fn encode<C: Call>(call: &C, token: Option<Bearer>) -> Result<Vec<u8>> {
+    let mut line = Vec::new();
+    write_call(&mut line, call, token).doing("encode a call")?;
     Ok(line)
 }
 

@@ -17,4 +17,4 @@ pub use client::{Client, decode, encode, lost};
 pub use liveness::LOCK;
 
 /// Raised whenever a call or reply changes. `Status` and `Stop` work across versions.
-pub const VERSION: u32 = 9;
+pub const VERSION: u32 = 10;

@@ -2,10 +2,7 @@
 
 use crate::VERSION;
 use crate::agent_socket::{self, Wish};
-use crate::call::Opened;
-use byleave_core::action::Target;
-use byleave_core::effect::Effect;
-use byleave_core::id::{CallId, SessionId, Ticket, TurnId};
+use byleave_core::id::{SessionId, Ticket, TurnId};
 use byleave_core::request::Request;
 use byleave_core::session::Session;
 use byleave_core::text::{OsText, digest};
@@ -18,6 +15,7 @@ use byleave_host::os::{confinement, process, program, socket};
 use byleave_host::terminal::TerminalUse;
 use byleave_host::wait;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -44,7 +42,7 @@ pub enum Task {
     /// The arguments after `byleave hook`, and the hook's input.
     Hook {
         arguments: Vec<OsText>,
-        input: OsText,
+        input: Box<RawValue>,
     },
     /// This and the next come with the three standard streams.
     Claim {
@@ -103,8 +101,6 @@ pub enum Update {
     /// For the asker's standard error.
     Note(String),
     Waiting(Box<Request>),
-    /// For the launch of a confined agent, before the hook's answer.
-    News(Box<News>),
     /// From a launch, with the connection to the supervisor on which all updates but the next one come.
     HandedOver,
     /// What a hook has to print.
@@ -120,34 +116,6 @@ pub enum Update {
     /// With its number on the host.
     PortOpened(u16),
     PortClosed,
-}
-
-/// What an agent's own sandbox has to know of a step in one of its sessions.
-#[derive(Serialize, Deserialize)]
-pub struct News {
-    pub opened: Opened,
-    pub turn: TurnId,
-    pub step: Step,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Step {
-    Other,
-    TurnBegan,
-    Permitted(Permit),
-    CallEnded(CallId),
-    TurnEnded,
-}
-
-/// An action that has passed the gate, and that the agent now carries out itself.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Permit {
-    pub call: CallId,
-    pub summary: String,
-    pub effects: Vec<Effect>,
-    pub targets: Vec<Target>,
-    /// By a person, and not by a rule or the mode.
-    pub is_approved: bool,
 }
 
 #[derive(Serialize, Deserialize)]

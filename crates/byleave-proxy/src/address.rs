@@ -21,8 +21,10 @@ impl Destination {
                 url::Host::Ipv4(address) => IpAddr::from(address),
                 url::Host::Ipv6(address) => address.into(),
                 url::Host::Domain(name) => {
-                    let name = name.trim_end_matches('.');
+                    // With a second dot at its end, an address such as `0x7f.1` would pass for a name.
+                    let name = name.strip_suffix('.').unwrap_or(&name);
                     let is_name = (1..254).contains(&name.len())
+                        && !name.ends_with('.')
                         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
                     return is_name.then(|| Self { host: name.to_owned(), port });
                 }
@@ -128,6 +130,14 @@ mod tests {
             spelled,
             ["example.com", "127.0.0.1", "127.0.0.1", "127.0.0.1", "[::1]", "", "", ""]
         );
+    }
+
+    #[test]
+    fn dots_at_its_end_do_not_make_a_name_of_an_address() {
+        assert_eq!(Destination::new("0x7f.1.", 1).unwrap().host, "127.0.0.1");
+        for host in ["0x7f.1..", "3...", "3\u{3002}\u{3002}", "a.test.."] {
+            assert_eq!(Destination::new(host, 1), None, "{host}");
+        }
     }
 
     #[test]

@@ -18,7 +18,7 @@ pub use view::{Extension, Layered, Mount, View, is_in_vain};
 pub use linux::{
     Attribute, FileCall, GitListener, GuardLink, HolderSignal, HolderSignals, KillTimer, Listener,
     Location, Network, NewEntry, OtherCall, PendingConnection, Program, ProgramsSocket,
-    ProxyListener, ReadLease, Reply, Sandbox, Spawner, TrappedCall, daemonize, has_landlock_scopes,
-    keep_only_a_commands_capabilities, release_memory, send_cancellation,
-    use_built_in_name_services, why_no_listener,
+    ProxyListener, ReadLease, Reply, Sandbox, Spawner, TrappedCall, copy_descriptor, courier,
+    daemonize, has_landlock_scopes, keep_only_a_commands_capabilities, release_memory,
+    send_cancellation, use_built_in_name_services, why_no_listener,
 };

@@ -7,7 +7,7 @@ use byleave_host::os::attributes::Attributes;
 use byleave_host::terminal::TerminalUse;
 use byleave_proxy::ProxyUse;
 use serde::{Deserialize, Serialize};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +76,16 @@ pub struct Streams {
 }
 
 impl Streams {
+    /// Undoes [`Self::borrowed`].
+    pub(crate) fn from_received(fds: Vec<OwnedFd>) -> Option<Self> {
+        let mut fds = fds.into_iter();
+        Some(Self { standard: [fds.next()?, fds.next()?, fds.next()?], extra: fds.next() })
+    }
+
+    pub(crate) fn borrowed(&self) -> Vec<BorrowedFd<'_>> {
+        self.standard.iter().chain(&self.extra).map(AsFd::as_fd).collect()
+    }
+
     pub fn of_this_process() -> std::io::Result<Self> {
         use rustix::stdio::{stderr, stdin, stdout};
         let [input, output, errors] =

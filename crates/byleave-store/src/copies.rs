@@ -2,6 +2,7 @@
 //! for each change.
 
 use crate::engine::values;
+use crate::requests::Content;
 use crate::{Store, json};
 use byleave_core::Result;
 use byleave_core::event::Topic;
@@ -30,7 +31,7 @@ impl Store {
     pub fn add_copy(&self, machine: &Machine, copy: &Request, terms: Option<Terms>) -> Result<()> {
         let asking = CallContext::default();
         let ask = terms.map(|terms| PendingAction { asking, terms, broker: None, job: None });
-        self.insert_request(copy, &machine.person, ask.as_ref())
+        self.insert_request(copy, &machine.person, ask.as_ref(), Content::Stored)
     }
 
     /// Any answer that was on its way is dropped.

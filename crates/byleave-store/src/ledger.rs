@@ -2,6 +2,7 @@
 
 use crate::Store;
 use crate::engine::{Value, values};
+use crate::requests::Content;
 use byleave_core::id::{RequestId, SessionId};
 use byleave_core::job::JobState;
 use byleave_core::ledger::{Record, Rows, Selector, StoredRequest};
@@ -87,6 +88,12 @@ impl Store {
     pub fn record(&self, record: &Record, owner: &str) -> Result<()> {
         match record {
             Record::Session(session) => self.put_session(session, Timestamp::now()),
+            // Only another broker would have to read the action here.
+            Record::Requested(request, asked)
+                if asked.action.is_local() && !self.engine.locks_rows() =>
+            {
+                self.insert_request(request, owner, Some(&asked.action), Content::InBrokersMemory)
+            }
             Record::Requested(request, asked) => self.add_request(request, &asked.action),
             Record::Settled(request) => self.settle_request(request),
             Record::ClaimReported(request, report) => self.report_claim(request, report),

@@ -32,12 +32,19 @@ const SETTLE: &str =
     "UPDATE requests SET open = 0, body = ?2, settled = ?3 * 1000000 + number % 1000000, size = ?4
     WHERE id = ?1 AND open = 1";
 
+/// Where the whole action of a waiting request is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content {
+    Stored,
+    InBrokersMemory,
+}
+
 impl Store {
     pub fn request(&self, id: &str) -> Result<Option<Request>> {
         self.one("SELECT body FROM requests WHERE id = ?1", values![id])
     }
 
-    /// `None` once the request has stopped waiting.
+    /// `None` once the request has stopped waiting, and for a local one on SQLite.
     pub fn ask(&self, request: &str) -> Result<Option<PendingAction>> {
         self.one("SELECT body FROM asks WHERE request = ?1", values![request])
     }
@@ -74,7 +81,7 @@ impl Store {
     }
 
     pub fn add_request(&self, request: &Request, ask: &PendingAction) -> Result<()> {
-        self.insert_request(request, &ask.terms.owner, Some(ask))
+        self.insert_request(request, &ask.terms.owner, Some(ask), Content::Stored)
     }
 
     pub(crate) fn insert_request(
@@ -82,10 +89,12 @@ impl Store {
         request: &Request,
         owner: &str,
         ask: Option<&PendingAction>,
+        content: Content,
     ) -> Result<()> {
         let Request { id, session, call, expires_at, created_at, .. } = request;
         self.note_request(request, request.state.name());
-        let (body, action) = (json(request)?, ask.map(json).transpose()?);
+        let body = json(request)?;
+        let action = ask.filter(|_| content == Content::Stored).map(json).transpose()?;
         if let Some(action) = &action {
             self.guarded("INSERT INTO asks VALUES (?1, ?2)", values![id, action])?;
         }

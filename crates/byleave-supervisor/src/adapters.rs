@@ -5,8 +5,10 @@ use crate::gate::Waiter;
 use byleave_core::Result;
 use byleave_core::text::OsText;
 use byleave_host::home::Home;
-use byleave_protocol::supervisor::News;
 use std::path::PathBuf;
+
+/// For a thread that assesses actions: as much as a main thread has, which the limits on a shell line's nesting count on.
+pub const STACK_SIZE: usize = 8 << 20;
 
 /// What an agent's own shell does before each command.
 pub struct ShellSetup {
@@ -25,16 +27,9 @@ pub struct HookCall<'a> {
     pub waiter: &'a mut Waiter<'a>,
 }
 
-#[derive(Default)]
-pub struct HookAnswer {
-    /// What the hook has to print.
-    pub text: Option<String>,
-    /// For a confined agent's launch.
-    pub news: Option<News>,
-}
-
 /// Each is called on a thread that acts for the hook or the claim; see `byleave_host::caller`.
 pub trait Adapters: Sync {
-    fn answer_hook(&self, call: HookCall<'_>) -> Result<HookAnswer>;
+    /// Returns what the hook has to print.
+    fn answer_hook(&self, call: HookCall<'_>) -> Result<Option<String>>;
     fn shell_setup(&self, agent: &str) -> Option<ShellSetup>;
 }

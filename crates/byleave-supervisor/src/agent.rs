@@ -1,6 +1,7 @@
 //! The sandbox of an agent's own process, with its file tools, hooks, plugins and MCP servers. The launch holds it as a
 //! supervisor holds a job's: with a write guard, a proxy and git's helpers. Commands run beside it, in their sessions'.
 
+mod courier;
 mod environment;
 mod home;
 mod home_file;
@@ -11,14 +12,16 @@ mod reach;
 mod start;
 
 pub use byleave_sandbox::use_built_in_name_services;
+pub use courier::{CommandLine, Courier};
 pub use environment::looks_like_secret;
-pub use layout::{EarlyScan, PRIVATE, STAND_INS};
+pub use layout::{EarlyScan, PRIVATE};
 pub use needs::{NamedServer, Needs};
 pub use start::{Start, prepare};
 
 use crate::gate::Gate;
 use crate::job::changes::Changes;
 use crate::lock;
+use crate::news::{News, Step};
 use crate::ports::Opening;
 use crate::sandboxes::Member;
 use byleave_core::session::Session;
@@ -30,7 +33,6 @@ use byleave_host::programs::HostPrograms;
 use byleave_host::relay::{self, Control, Event};
 use byleave_host::wait;
 use byleave_protocol::call::AgentProcess;
-use byleave_protocol::supervisor::{News, Step};
 use byleave_proxy::{ConnectPolicy, Destination};
 use byleave_sandbox::{Breach, Program, Report};
 use environment::Environment;
@@ -96,8 +98,8 @@ impl AgentSandbox {
         }
     }
 
-    /// How a supervisor is to see one of the processes in the sandbox, which says that it has these variables.
-    pub fn caller(&self, pid: u32, variables: Variables, notes: Vec<String>) -> Arc<Caller> {
+    /// How byleave is to see one of the processes in the sandbox, which says that it has these variables.
+    pub fn caller(&self, pid: u32, variables: Variables) -> Arc<Caller> {
         let process = ConfinedProcess {
             pid,
             variables: self.environment.as_if_unconfined(variables),
@@ -105,7 +107,6 @@ impl AgentSandbox {
             launch_directory: self.launch_directory.clone().into(),
             workspaces: lock(&self.identity.workspaces).clone(),
             mode: self.identity.first_mode,
-            notes,
         };
         Arc::new(Caller { pid, variables: self.trusted.clone(), confined: Some(process) })
     }

@@ -23,6 +23,10 @@ pub trait Prompts {
     fn dock(&self) -> Box<dyn EventHandler>;
 }
 
+/// For a command that has ended in another directory, to which its agent's shell cannot follow.
+pub const DIRECTORY_NOT_KEPT: &str = "the next command starts where this one did, since the agent's own sandbox keeps \
+    a change of directory from carrying over";
+
 pub struct Finished {
     pub exit: Exit,
     /// See [`Ended::directory`].

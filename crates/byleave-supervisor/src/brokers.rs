@@ -1,4 +1,4 @@
-//! A supervisor's lasting connections to the broker.
+//! A supervisor's or a launch's lasting connections to the broker.
 
 use crate::lock;
 use byleave_core::{Failure, Result};
@@ -35,7 +35,7 @@ impl BrokerConnections {
     }
 
     /// For a claim, which knows too little of the home to start a broker, and whose ticket has died with the last one.
-    pub(crate) fn take_for_claim(&self, home: &Home) -> Result<Client> {
+    pub fn take_for_claim(&self, home: &Home) -> Result<Client> {
         self.take_or(|| connect_for_claim(home))
     }
 

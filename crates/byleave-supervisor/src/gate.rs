@@ -1,5 +1,6 @@
 //! The asking side of the one path: assess, submit, wait, claim.
 
+use crate::news::Permit;
 use byleave_assess::assessor::{Assessor, ScanKind};
 use byleave_assess::pin;
 use byleave_assess::place::Places;
@@ -18,7 +19,7 @@ use byleave_protocol::call::{
     AgentProcess, CallContext, Checkpoint, Claim, Claimed, Open, Opened, Origin, Outcome, Refusal,
     ScanWorkspace, ShowSession, Submit, Wait,
 };
-use byleave_protocol::supervisor::{Permit, Update};
+use byleave_protocol::supervisor::Update;
 use rustix::event::{PollFd, PollFlags};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
@@ -37,7 +38,7 @@ pub fn wait_while_wanted(client: &Client, asker: BorrowedFd<'_>) -> Result<()> {
 }
 
 /// Tells the asker what is being waited for, and waits.
-pub(crate) fn wait_with(asker: &Channel, client: &Client, request: &Request) -> Result<()> {
+pub fn wait_with(asker: &Channel, client: &Client, request: &Request) -> Result<()> {
     asker.send(&Update::Waiting(request.clone().into())).doing("reach the asker")?;
     wait_while_wanted(client, asker.as_fd())
 }
@@ -208,6 +209,10 @@ impl Gate {
             let mut action = self.assess(&asking, blank, build, pinned)?;
             if pinned {
                 pin::pin(&mut action)?;
+            } else if action.is_only_about_files() {
+                // It may be a whole file, and neither the decision nor the history reads it. If a person has to,
+                // the next attempt brings it.
+                action.input.clear();
             }
             let is_run = action.run.is_some();
             let permit = Permit {

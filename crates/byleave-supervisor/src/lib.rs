@@ -2,7 +2,8 @@
 //! and starts and holds its jobs. Hooks, `claim` and `exec` only carry bytes, streams, signals and a status to and
 //! from it.
 //!
-//! A launch holds the sandbox of the agent's own process in the same way; see [`agent`].
+//! A launch holds the sandbox of the agent's own process in the same way, and assesses that agent's actions
+//! itself; see [`agent`].
 //!
 //! A session without a name, and a worker for submitted code, are their own supervisor, for one job.
 #![forbid(unsafe_code)]
@@ -15,6 +16,7 @@ pub mod daemon;
 mod environment;
 pub mod gate;
 mod job;
+pub mod news;
 mod ports;
 mod sandboxes;
 mod service_notes;

@@ -133,6 +133,16 @@ impl Sandboxes {
         self.spawner.sandbox(caches.for_sandbox()).map_err(explain)
     }
 
+    /// For when a command has been asked for, which will most likely run where the last one did.
+    pub fn expect_job(&self) {
+        // Whoever holds the lock may be building a root, and a decision must not wait for that.
+        if let Ok(mut session) = self.session.try_lock()
+            && let Some(group) = session.groups.first_mut()
+        {
+            group.sandbox.expect_program();
+        }
+    }
+
     pub fn prepare_in_session(
         &self,
         profile: &Profile,

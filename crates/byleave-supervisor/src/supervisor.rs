@@ -1,6 +1,6 @@
 //! What a supervisor keeps for its session.
 
-use crate::adapters::Adapters;
+use crate::adapters::{Adapters, STACK_SIZE};
 use crate::brokers::BrokerConnections;
 use crate::ports::Ports;
 use crate::sandboxes::Sandboxes;
@@ -16,9 +16,6 @@ use byleave_proxy::Names;
 use byleave_sandbox::HolderSignals;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
-
-/// As much as a main thread has, which the limits on a shell line's nesting count on.
-const STACK_SIZE: usize = 8 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {

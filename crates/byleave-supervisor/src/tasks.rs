@@ -43,6 +43,9 @@ pub fn serve(supervisor: &Supervisor, channel: Channel, pid: u32) {
     let Ok((Assignment { home, variables, confined, task }, fds)) = channel.receive_with() else {
         return;
     };
+    if matches!(task, Task::Claim { .. } | Task::Exec { .. }) {
+        supervisor.sandboxes.expect_job();
+    }
     // Few paths are relative, and an asker whose directory is closed to it cannot follow them either.
     let _ = attributes::share_directory_of(pid);
     let (asker, runs_a_job) = (Arc::new(channel), !matches!(task, Task::Hook { .. }));
@@ -84,15 +87,12 @@ fn carry_out(
         Task::Hook { arguments, input } => {
             let answer = supervisor.adapters.answer_hook(HookCall {
                 arguments: &arguments,
-                input: input.as_os_str().as_encoded_bytes(),
+                input: input.get().as_bytes(),
                 home,
                 brokers: &supervisor.brokers,
                 waiter: &mut waiter,
             })?;
-            if let Some(news) = answer.news {
-                asker.send(&Update::News(news.into())).doing("answer")?;
-            }
-            Update::HookAnswer(answer.text)
+            Update::HookAnswer(answer)
         }
         Task::Claim { ticket, run: options } => {
             return run(supervisor.brokers.take_for_claim(home)?, ticket, options);

@@ -21,7 +21,8 @@ pub fn explain(error: Error) -> Failure {
             "run `sudo sysctl kernel.unprivileged_userns_clone=1`"
         }
         _ => {
-            "in a container, start it with `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`"
+            "in a container, start it with `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`, \
+             and where the host uses AppArmor also with `--security-opt apparmor=unconfined`"
         }
     };
     Failure::new(error).hint(remedy)

@@ -83,7 +83,7 @@ pub fn accepts_full_access(yes: bool) -> Result<bool> {
             && crate::output::confirm(&format!("{}. Go on?", Mode::FULL_ACCESS_WARNING))?))
 }
 
-/// Narrows a list to some of the agents' work.
+// Narrows a list to some of the agents' work. As a doc comment, this would replace the summary of each command that has it.
 #[derive(Args, Default)]
 pub struct Whose {
     /// Only this project, by its path or its directory's name

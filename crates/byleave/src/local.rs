@@ -8,6 +8,7 @@ use byleave_core::session::Session;
 use byleave_core::settings::Settings;
 use byleave_core::{Context, Failure, Result, Timestamp};
 use byleave_host::home::{Home, user_home};
+use byleave_host::os::confinement;
 use byleave_protocol::Client;
 use byleave_protocol::call::{self, Call, StoredRules};
 use std::path::{Path, PathBuf};
@@ -22,11 +23,10 @@ pub fn workspace() -> Result<PathBuf> {
 
 /// The broker, unless nothing has ever been stored. A command that only looks creates no state.
 pub fn stored(home: &Home) -> Result<Option<Client>> {
-    [home.database(), home.database_url(), home.membership()]
-        .iter()
-        .any(|file| file.exists())
-        .then(|| Client::start(home))
-        .transpose()
+    let files = [home.database(), home.database_url(), home.membership()];
+    // A sandbox hides those files. Trying the broker then says so, where an empty list would be false.
+    let may_be_stored = confinement::is_inside() || files.iter().any(|file| file.exists());
+    may_be_stored.then(|| Client::start(home)).transpose()
 }
 
 /// Makes a call that only looks. With nothing stored, there is nothing to see.
@@ -130,7 +130,7 @@ pub fn exposure(workspace: &Path, settings: &Settings) -> Result<Option<String>>
 
 /// In a sandbox, a change would only reach the private home, and look as if it had worked.
 pub fn require_person(doing: &str) -> Result<()> {
-    if byleave_host::os::confinement::is_inside() {
+    if confinement::is_inside() {
         return Err(Failure::refusal(format!("a sandboxed command cannot {doing}"))
             .hint("a person has to do this, from a terminal of their own"));
     }

@@ -11,15 +11,12 @@ mod output;
 mod policy_text;
 mod sign_in;
 
-use byleave_agents::agents;
 use byleave_agents::hook_event::Agents;
-use byleave_core::Failure;
+use byleave_agents::{agents, hook};
+use byleave_core::{FAILED, Failure, REFUSED};
 use clap::Parser;
 use std::ffi::OsString;
 use std::process::ExitCode;
-
-const FAILED: u8 = 125;
-const REFUSED: u8 = 126;
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
@@ -28,11 +25,8 @@ fn main() -> ExitCode {
     let stand_in = stand_in.or_else(|| byleave_git::helper::run(&arguments));
     let stand_in = stand_in.or_else(|| byleave_agents::confined::run_stand_in(&arguments));
     let status = stand_in.unwrap_or_else(|| match arguments.as_slice() {
-        [_, hook, rest @ ..]
-            if hook == "hook"
-                && rest.first().is_some_and(|agent| agent != "-h" && agent != "--help") =>
-        {
-            Ok(byleave_agents::hook::main(rest))
+        [_, verb, agent, ..] if verb == "hook" && agent != "-h" && agent != "--help" => {
+            Ok(hook::main(&arguments[2..]))
         }
         [_, supervise, socket] if supervise == "supervise" => {
             byleave_sandbox::use_built_in_name_services();
@@ -50,6 +44,6 @@ fn main() -> ExitCode {
     });
     ExitCode::from(status.unwrap_or_else(|failure| {
         output::note(&failure);
-        if failure.refused { REFUSED } else { FAILED }
+        failure.exit_status()
     }))
 }

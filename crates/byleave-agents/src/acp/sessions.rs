@@ -7,7 +7,7 @@ use byleave_core::text::OsText;
 use byleave_core::{Context, Failure, Result, Timestamp};
 use byleave_host::path::resolve;
 use byleave_protocol::call::{AddRoots, EndSession};
-use byleave_protocol::supervisor::Step;
+use byleave_supervisor::news::Step;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 

@@ -8,6 +8,8 @@ mod opencode;
 mod pi;
 
 use crate::agent::Agent;
+use byleave_core::Context;
+use std::ffi::OsString;
 
 pub const ALL: &[&dyn Agent] = &[
     &claude::Claude,
@@ -30,4 +32,9 @@ pub fn parse(name: &str) -> Result<&'static dyn Agent, String> {
 /// For help and messages.
 pub fn names() -> String {
     ALL.iter().map(|agent| agent.name()).collect::<Vec<_>>().join(", ")
+}
+
+/// The agent that the arguments after `byleave hook` name.
+pub(crate) fn of_hook(arguments: &[OsString]) -> byleave_core::Result<&'static dyn Agent> {
+    parse(&arguments.first().cloned().unwrap_or_default().to_string_lossy()).doing("tell the agent")
 }

@@ -106,8 +106,7 @@ fn confine(file: &Path, argv: &[OsString]) -> Result<u8> {
         is_one_turn: setup.can_ask,
         streams: byleave_supervisor::asker::copies_of_streams()?,
         stand_ins: Vec::new(),
+        has_errands: false,
     })?;
-    // Nothing in here has an errand to the launch.
-    running.listener = None;
     Ok(relay::run(&mut running, Attachment::Detached, &mut ()).doing("follow the program")?.status)
 }

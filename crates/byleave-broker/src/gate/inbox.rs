@@ -46,9 +46,8 @@ pub(crate) fn show(
     call::Show { request }: call::Show,
 ) -> Result<(Request, Option<Terms>)> {
     // In this order, so that a request that reads as waiting has its terms.
-    let action = caller.broker.read(|store| store.ask(&request.to_ascii_lowercase()))?;
+    let terms = caller.broker.terms_of(&caller.seen_request(&request)?)?;
     let request = caller.seen_request(&request)?;
-    let terms =
-        action.map(|action| action.terms).filter(|_| request.state == RequestState::Waiting);
+    let terms = terms.filter(|_| request.state == RequestState::Waiting);
     Ok((request, terms))
 }

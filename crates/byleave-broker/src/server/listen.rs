@@ -6,14 +6,15 @@ use crate::caller::Caller;
 use crate::state::Broker;
 use byleave_core::{Context, Failure, Result};
 use byleave_host::home::{self, Home};
+use byleave_host::listener::{self, Threads};
 use byleave_protocol::socket;
 use std::fs::{File, TryLockError};
 use std::io::{BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
+
+const THREADS: Threads = Threads { most: usize::MAX, stack_size: 2 << 20 };
 
 /// Returns only if the broker cannot start. Once it listens, standard error goes to its log.
 pub fn serve(home: Home) -> Result<()> {
@@ -33,39 +34,10 @@ pub fn serve(home: Home) -> Result<()> {
     crate::history::index::start(Arc::clone(&broker))?;
     let log = File::create(broker.home.state.join("broker.log")).doing("open the broker's log")?;
     rustix::stdio::dup2_stderr(log).doing("open the broker's log")?;
-    accept(&Arc::new(Listening { broker, listener, idle: AtomicUsize::new(0) }), true);
-    Ok(())
-}
-
-/// Starting a thread for each connection would cost a hook more than its decision does, so a few wait for the next.
-const MAX_IDLE: usize = 4;
-
-struct Listening {
-    broker: Arc<Broker>,
-    listener: UnixListener,
-    idle: AtomicUsize,
-}
-
-fn accept(listening: &Arc<Listening>, stays: bool) {
-    while stays || listening.idle.load(Ordering::SeqCst) < MAX_IDLE {
-        listening.idle.fetch_add(1, Ordering::SeqCst);
-        let accepted = listening.listener.accept();
-        let is_last = listening.idle.fetch_sub(1, Ordering::SeqCst) == 1;
-        let relieved = accepted.and_then(|(stream, _)| {
-            if is_last {
-                let listening = Arc::clone(listening);
-                std::thread::Builder::new().spawn(move || accept(&listening, false))?;
-            }
-            Ok(stream)
-        });
-        match relieved {
-            // A panic ends this client's call, and not a thread that others count on.
-            Ok(stream) => {
-                _ = catch_unwind(AssertUnwindSafe(|| converse(&listening.broker, stream)))
-            }
-            // Out of descriptors or threads. That client is refused, and others will leave.
-            Err(_) => std::thread::sleep(Duration::from_millis(50)),
-        }
+    listener::start(listener, THREADS, move |stream| converse(&broker, stream))
+        .doing("start a thread")?;
+    loop {
+        std::thread::park();
     }
 }
 

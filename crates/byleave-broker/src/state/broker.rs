@@ -18,7 +18,9 @@ use byleave_core::event::{Event, Topic};
 use byleave_core::grant::Start;
 use byleave_core::id::{CallId, JobId, SessionId};
 use byleave_core::job::JobState;
+use byleave_core::request::Request;
 use byleave_core::request::RequestState;
+use byleave_core::seal::Terms;
 use byleave_core::session::Session;
 use byleave_core::{Failure, Result};
 use byleave_host::home::Home;
@@ -131,7 +133,19 @@ impl Broker {
         self.uplink.note(News::Entries);
     }
 
+    /// `None` once the request has stopped waiting. No session may be locked.
+    pub fn terms_of(&self, request: &Request) -> Result<Option<Terms>> {
+        match self.slots.asked(request) {
+            Some(asked) => Ok(Some(asked.action.terms.clone())),
+            None => Ok(self.read(|store| store.ask(&request.id))?.map(|action| action.terms)),
+        }
+    }
+
     pub fn session(&self, id: &str) -> Result<Session> {
+        // One that has ended may have been pruned since.
+        if let Some(open) = self.slots.known_session(id).filter(|known| !known.ended) {
+            return Ok(open);
+        }
         self.read(|store| store.session(id))?
             .ok_or_else(|| Failure::not_found("session", id, "sessions"))
     }

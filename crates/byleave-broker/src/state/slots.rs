@@ -3,7 +3,8 @@
 use crate::lock::lock;
 use byleave_core::grant::{LIFETIME, Start};
 use byleave_core::id::{CallId, SessionId, Ticket};
-use byleave_core::ledger::{Ending, Memory};
+use byleave_core::ledger::{Asked, Ending, Memory};
+use byleave_core::request::Request;
 use byleave_core::session::Session;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -84,6 +85,20 @@ impl Slots {
         });
         table.swept_to = table.slots.len();
         tickets
+    }
+
+    /// The session as it is stored, if that is known here. This never waits for it.
+    pub fn known_session(&self, session: &str) -> Option<Session> {
+        let slot = Arc::clone(lock(&self.0).slots.get(session)?);
+        let slot = slot.try_lock().ok()?;
+        Some(slot.cached.as_ref()?.session.clone())
+    }
+
+    /// The action of a request whose asker waits here.
+    pub fn asked(&self, request: &Request) -> Option<Arc<Asked>> {
+        let slot = Arc::clone(lock(&self.0).slots.get(&request.session)?);
+        let slot = lock(&slot);
+        slot.memory.asked.iter().find(|asked| asked.request == request.id).cloned()
     }
 
     /// How far a call's command has come. `None` if the call has no unspent grant here.

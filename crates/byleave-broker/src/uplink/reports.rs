@@ -135,8 +135,8 @@ impl Reporter<'_> {
                 break;
             }
             // It has none if it has been settled meanwhile.
-            if let Some(ask) = broker.read(|store| store.ask(&request.id))? {
-                let raised = as_raised(request, ask.terms, secrets)?;
+            if let Some(terms) = broker.terms_of(&request)? {
+                let raised = as_raised(request, terms, secrets)?;
                 if let (request, None) = &raised
                     && !request.second_person.is_empty()
                 {

@@ -5,7 +5,7 @@ use super::kind::Kind;
 use crate::Timestamp;
 use crate::action::{Action, Confinement};
 use crate::decide::Situation;
-use crate::display::{self, Tone};
+use crate::display::{self, BodyLine, Tone};
 use crate::effect::{Effect, Place};
 use crate::id::{JobId, RequestId, SessionId};
 use crate::label::MachineLabel;
@@ -170,7 +170,7 @@ impl Entry {
             None => is_asked || action.effects.iter().all(|effect| effect.path().is_none()),
         };
         if says_more {
-            self.content = within_limit(display::body(action));
+            self.content = within_limit(&display::body_lines(action));
         }
     }
 
@@ -203,23 +203,25 @@ impl Entry {
 }
 
 /// Cuts the middle, since a command's end matters as much as its start.
-fn within_limit(lines: Vec<(Tone, String)>) -> Vec<(Tone, String)> {
+fn within_limit(lines: &[BodyLine<'_>]) -> Vec<(Tone, String)> {
     if lines.iter().map(|(_, line)| line.len() + 1).sum::<usize>() <= MAX_CONTENT {
-        return lines;
+        return lines.iter().map(|(tone, line)| (*tone, line.to_string())).collect();
     }
-    let mut lines =
-        Vec::from_iter(lines.into_iter().map(|(tone, line)| (tone, shorten(&line, 4000))));
-    let fitting = |lines: &mut dyn Iterator<Item = &(Tone, String)>| {
-        let mut size = 0;
-        let fits = |(_, line): &&(Tone, String)| {
-            size += line.len() + 1;
-            size <= MAX_CONTENT / 2
-        };
-        lines.take_while(fits).count()
+    let mut kept = half_of_limit(lines.iter());
+    let rest = &lines[kept.len()..];
+    let end = half_of_limit(rest.iter().rev());
+    if end.len() < rest.len() {
+        kept.push((Tone::Heading, format!("{} lines are not kept", rest.len() - end.len())));
+    }
+    kept.extend(end.into_iter().rev());
+    kept
+}
+
+fn half_of_limit<'a>(lines: impl Iterator<Item = &'a BodyLine<'a>>) -> Vec<(Tone, String)> {
+    let mut size = 0;
+    let fits = |(_, line): &(Tone, String)| {
+        size += line.len() + 1;
+        size <= MAX_CONTENT / 2
     };
-    let (start, end) = (fitting(&mut lines.iter()), lines.len() - fitting(&mut lines.iter().rev()));
-    if start < end {
-        lines.splice(start..end, [(Tone::Heading, format!("{} lines are not kept", end - start))]);
-    }
-    lines
+    lines.map(|(tone, line)| (*tone, shorten(line, 4000))).take_while(fits).collect()
 }

@@ -32,7 +32,9 @@ impl Arrangement {
             Input::Key(Key::Escape) => (self.filter, self.is_editing) = (String::new(), false),
             _ => {}
         }
-        self.filter.truncate(self.filter.floor_char_boundary(MAX_FILTER));
+        while self.filter.len() > MAX_FILTER {
+            self.filter.pop();
+        }
     }
 
     pub fn shows(&self, request: &Request) -> bool {

@@ -15,7 +15,7 @@ const MAX_COMMITS_MIB: u64 = 1024;
 /// A commit, or an annotated tag.
 pub struct Commit {
     /// For a tag, what it points at.
-    parents: Vec<String>,
+    pub(super) parents: Vec<String>,
     pub author: String,
     pub subject: String,
 }
@@ -26,7 +26,7 @@ pub struct Commits<'a> {
     by_id: HashMap<String, Commit>,
 }
 
-fn parse(text: &str) -> Commit {
+pub(super) fn parse(text: &str) -> Commit {
     let (header, message) = text.split_once("\n\n").unwrap_or((text, ""));
     let mut lines = header.split('\n').peekable();
     // Git takes only these for parents: the lines that directly follow the tree.

@@ -53,7 +53,7 @@ struct Remote<'a> {
 }
 
 /// The last two are for a server that only has files.
-fn is_read_for_a_fetch(path: &str) -> bool {
+pub(super) fn is_read_for_a_fetch(path: &str) -> bool {
     let is_object = |name: &str| {
         !name.contains("..") && name.chars().all(|c| c.is_ascii_alphanumeric() || "/-.".contains(c))
     };
@@ -201,10 +201,8 @@ impl Remote<'_> {
         };
         let (service, mut refs) = (section()?, section()?);
         packets::forbid_thin_pack(&mut refs);
-        Ok(with_body(
-            &head.headers,
-            http::whole([packets::write_section(&service), packets::write_section(&refs)].concat()),
-        ))
+        let write = |section| packets::write_section(section).map_err(Refusal::failed);
+        Ok(with_body(&head.headers, http::whole([write(&service)?, write(&refs)?].concat())))
     }
 
     async fn review(&self, mut body: Incoming) -> Result<Verdict, Refusal> {

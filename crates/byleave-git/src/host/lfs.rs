@@ -18,9 +18,9 @@ use std::sync::{MutexGuard, PoisonError};
 const MAX_AT_ONCE: usize = 500;
 
 #[derive(Clone, PartialEq, Eq)]
-struct Servers {
-    remote: Address,
-    other: Option<Address>,
+pub(super) struct Servers {
+    pub remote: Address,
+    pub other: Option<Address>,
 }
 
 /// Git LFS uploads from a hook, before the push is known. So the files wait, and go once that is approved.
@@ -30,7 +30,7 @@ pub struct Upload {
     pub size: u64,
 }
 
-fn servers_of(object: &LfsObject) -> Result<Servers> {
+pub(super) fn servers_of(object: &LfsObject) -> Result<Servers> {
     if object.id.len() != 64 || !object.id.bytes().all(|digit| digit.is_ascii_hexdigit()) {
         return Err(Failure::new("this is not the id of an LFS file"));
     }

@@ -9,10 +9,8 @@ const MAX_SECTION: usize = 256 << 20;
 /// Each is shown to a person.
 const MAX_UPDATES: usize = 1000;
 const MAX_BAND: usize = 60_000;
-
-pub fn packet(content: &[u8]) -> Vec<u8> {
-    [format!("{:04x}", content.len() + 4).as_bytes(), content].concat()
-}
+/// Git's own limit. Not far above it, a length has a fifth digit, and the content would be read as other packets.
+const MAX_PACKET: usize = 65_520;
 
 /// The packets up to the next flush. Nothing after that is read.
 pub fn read_section(source: &mut impl Read) -> Result<Vec<Vec<u8>>> {
@@ -33,8 +31,20 @@ pub fn read_section(source: &mut impl Read) -> Result<Vec<Vec<u8>>> {
     }
 }
 
-pub fn write_section(packets: &[Vec<u8>]) -> Vec<u8> {
-    packets.iter().flat_map(|content| packet(content)).chain(FLUSH.iter().copied()).collect()
+pub fn write_section(packets: &[Vec<u8>]) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for content in packets {
+        let length = content.len() + 4;
+        if length > MAX_PACKET {
+            return Err(Failure::refusal(format!(
+                "a line of the push is longer than the {MAX_PACKET} bytes that git's protocol allows"
+            )));
+        }
+        bytes.extend_from_slice(format!("{length:04x}").as_bytes());
+        bytes.extend_from_slice(content);
+    }
+    bytes.extend_from_slice(FLUSH);
+    Ok(bytes)
 }
 
 /// Has the client send a pack that can be read without the remote's objects.
@@ -71,17 +81,17 @@ pub struct Commands {
 }
 
 /// Those that only shape the conversation. A remote could make anything of another.
-const CAPABILITIES: &[&str] = &[
-    "report-status",
-    "report-status-v2",
-    "side-band-64k",
-    "quiet",
-    "atomic",
-    "push-options",
-    "object-format",
-    "agent",
-    "session-id",
-];
+const CAPABILITIES: &[&str] =
+    &["report-status", "report-status-v2", "side-band-64k", "quiet", "atomic", "push-options"];
+/// The same, for those that have a value. Git takes `atomic=no` for `atomic`, so no other may have one.
+const CAPABILITIES_WITH_VALUE: &[&str] = &["object-format", "agent", "session-id"];
+
+fn is_known_capability(word: &str) -> bool {
+    match word.split_once('=') {
+        Some((name, value)) => CAPABILITIES_WITH_VALUE.contains(&name) && !value.contains('\0'),
+        None => CAPABILITIES.contains(&word),
+    }
+}
 
 impl Commands {
     pub fn read(source: &mut impl Read) -> Result<Self> {
@@ -100,11 +110,6 @@ impl Commands {
 
     fn add(&mut self, line: &str) -> Result<()> {
         let (line, capabilities) = line.split_once('\0').unwrap_or((line, ""));
-        let is_known = |it: &&str| {
-            CAPABILITIES.contains(&it.split('=').next().unwrap_or_default()) && !it.contains('\0')
-        };
-        self.capabilities
-            .extend(capabilities.split_whitespace().filter(is_known).map(str::to_owned));
         let is_reference = |name: &str| {
             name.starts_with("refs/")
                 && !name.contains("..")
@@ -117,6 +122,8 @@ impl Commands {
             }
             ["shallow", id] if is_id(id) => self.shallow.push(id.into()),
             [old, new, reference] if is_id(old) && is_id(new) && is_reference(reference) => {
+                let known = capabilities.split_whitespace().filter(|it| is_known_capability(it));
+                self.capabilities.extend(known.map(str::to_owned));
                 self.updates.push(Update {
                     old: old.into(),
                     new: new.into(),
@@ -141,7 +148,7 @@ impl Commands {
     }
 
     /// Written anew from what was understood, so that the remote gets nothing else.
-    pub fn to_bytes(&self) -> Vec<u8> {
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut lines =
             Vec::from_iter(self.shallow.iter().map(|id| format!("shallow {id}\n").into_bytes()));
         for (index, Update { old, new, reference }) in self.updates.iter().enumerate() {
@@ -152,26 +159,26 @@ impl Commands {
             };
             lines.push(format!("{old} {new} {reference}{capabilities}").into_bytes());
         }
-        let mut bytes = write_section(&lines);
+        let mut bytes = write_section(&lines)?;
         if self.has("push-options") {
             bytes.extend(write_section(&Vec::from_iter(
                 self.options.iter().cloned().map(String::into_bytes),
-            )));
+            ))?);
         }
-        bytes
+        Ok(bytes)
     }
 
     /// The report by which a remote turns each ref down.
-    pub fn rejection(&self) -> Vec<u8> {
+    pub fn rejection(&self) -> Result<Vec<u8>> {
         let refused = self
             .updates
             .iter()
             .map(|update| format!("ng {} byleave did not push this\n", update.reference));
         let report = write_section(&Vec::from_iter(
             ["unpack ok\n".to_owned()].into_iter().chain(refused).map(String::into_bytes),
-        ));
+        ))?;
         if !self.has("side-band-64k") {
-            return report;
+            return Ok(report);
         }
         write_section(&Vec::from_iter(report.chunks(MAX_BAND).map(|piece| [&[1], piece].concat())))
     }
@@ -182,9 +189,27 @@ mod tests {
     use super::*;
 
     fn read(lines: &[String]) -> Result<Commands> {
-        Commands::read(
-            &mut &write_section(&Vec::from_iter(lines.iter().map(|it| it.clone().into_bytes())))[..],
-        )
+        let packets = Vec::from_iter(lines.iter().map(|it| it.clone().into_bytes()));
+        Commands::read(&mut &write_section(&packets)?[..])
+    }
+
+    #[test]
+    fn capabilities_cannot_make_a_packet_overflow_its_length() {
+        let (id, long) = ("a".repeat(40), "x".repeat(40_000));
+        let lines = ["a", "b"].map(|name| format!("{id} {id} refs/heads/{name}\0 agent={long}"));
+        let refusal = read(&lines).unwrap().to_bytes().unwrap_err();
+        assert!(refusal.cause.contains("longer than the 65520 bytes"), "{refusal}");
+    }
+
+    #[test]
+    fn the_remote_expects_options_only_if_they_were_read() {
+        let id = "a".repeat(40);
+        for line in [
+            format!("{id} {id} refs/heads/x\0 push-options=x"),
+            format!("shallow {id}\0 push-options"),
+        ] {
+            assert_eq!(read(&[line]).unwrap().capabilities, [""; 0]);
+        }
     }
 
     #[test]
@@ -193,8 +218,8 @@ mod tests {
         let commands =
             read(&[format!("{old} {new} refs/heads/x\0 report-status merge-it")]).unwrap();
         assert_eq!(
-            commands.to_bytes(),
-            write_section(&[format!("{old} {new} refs/heads/x\0 report-status").into()])
+            commands.to_bytes().unwrap(),
+            write_section(&[format!("{old} {new} refs/heads/x\0 report-status").into()]).unwrap()
         );
         for line in [
             format!("{old} {new} HEAD"),

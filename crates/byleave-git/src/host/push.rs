@@ -109,7 +109,7 @@ impl Visit<'_> {
     pub(super) fn review_push(&self, target: &Target<'_>, mut source: File) -> Result<Verdict> {
         let commands = Commands::read(&mut source)?;
         let mut approved =
-            ApprovedPush { commands: commands.to_bytes(), pack: None, _repository: None };
+            ApprovedPush { commands: commands.to_bytes()?, pack: None, _repository: None };
         let Some(first) = commands.updates.first() else { return Ok(Verdict::Approved(approved)) };
         let repository = self.temporary_directory()?;
         let mut commits = Commits::new(&self.config, repository.path(), first.new.len())?;
@@ -153,7 +153,7 @@ impl Visit<'_> {
         let details = Vec::from_iter(lines.iter().map(|line| escape(line))).join("\n");
         if let Err(why) = self.gate.admit_push(refs, details) {
             self.gate.report(&format!("nothing was pushed to {url}. {why}"));
-            return Ok(Verdict::Rejected(commands.rejection()));
+            return Ok(Verdict::Rejected(commands.rejection()?));
         }
         self.upload(&uploads)?;
         Ok(Verdict::Approved(ApprovedPush { _repository: Some(repository), ..approved }))

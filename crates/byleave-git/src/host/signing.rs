@@ -9,16 +9,15 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
-fn is_commit_or_tag(payload: &[u8]) -> bool {
+pub(super) fn is_commit_or_tag(payload: &[u8]) -> bool {
     let text = String::from_utf8_lossy(payload);
     let header = text.split_once("\n\n").map_or(&*text, |(header, _)| header);
-    let mut fields = header.lines().filter_map(|line| line.split_once(' '));
+    let mut fields = header.split('\n').map(|line| line.split_once(' ').unwrap_or((line, "")));
     let Some((first, id)) = fields.next() else { return false };
     let names =
         Vec::from_iter(fields.map(|(name, _)| name).filter(|name| *name != "parent").take(3));
     let is_id = matches!(id.len(), 40 | 64) && id.bytes().all(|digit| digit.is_ascii_hexdigit());
     is_id
-        && text.starts_with(first)
         && matches!(
             (first, &names[..]),
             ("tree", ["author", "committer", ..]) | ("object", ["type", "tag", "tagger"])
@@ -168,6 +167,8 @@ mod tests {
             "I owe you".into(),
             "certificate version 0.1\npusher x".into(),
             format!("Release\ntree {id}\nauthor a\ncommitter c\n"),
+            format!("treehouse\ntree {id}\nauthor a\ncommitter c\n"),
+            format!("tree {id}\nI-owe-you\nauthor a\ncommitter c\n"),
             format!("tree {id}\n\nauthor a\ncommitter c"),
         ] {
             assert!(!is_commit_or_tag(other.as_bytes()), "{other}");

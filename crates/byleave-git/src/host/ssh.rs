@@ -113,7 +113,7 @@ impl Visit<'_> {
         let (mut receiver, advertisement) = self.open_receiver(address, errors)?;
         let Some(mut advertisement) = advertisement else { return receiver.finish(self) };
         packets::forbid_thin_pack(&mut advertisement);
-        to_git.write_all(&packets::write_section(&advertisement)).doing("answer git")?;
+        to_git.write_all(&packets::write_section(&advertisement)?).doing("answer git")?;
         let remote = Target { address, first_address: address, name: self.config.name_of(address) };
         let push = match self.review_push(&remote, from_git)? {
             Verdict::Approved(push) => push,

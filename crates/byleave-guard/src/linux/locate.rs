@@ -73,6 +73,12 @@ fn is_dots(name: &OsStr) -> bool {
     name == "." || name == ".."
 }
 
+/// The kernel knows one spelling for each, with no sign and no leading zero.
+fn descriptor_named(name: &OsStr) -> Option<i32> {
+    let number: i32 = name.to_str()?.parse().ok()?;
+    (number >= 0 && name == number.to_string().as_str()).then_some(number)
+}
+
 fn is_proc(directory: &OwnedFd) -> bool {
     rustix::fs::fstatfs(directory).is_ok_and(|it| it.f_type == rustix::fs::PROC_SUPER_MAGIC)
 }
@@ -267,7 +273,7 @@ impl Locator<'_> {
         let file = match link.to_str() {
             Some(link @ ("cwd" | "root")) => self.thread.follow(link),
             Some("fd") => {
-                let number = rest.pop().and_then(|number| number.to_str()?.parse().ok());
+                let number = rest.pop().and_then(|name| descriptor_named(&name));
                 self.thread.base(Some(number.ok_or(Errno::ACCESS)?))
             }
             _ => Err(Errno::ACCESS),

@@ -5,6 +5,8 @@ mod caller;
 mod calls;
 mod drafts;
 mod entry;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod hard_links;
 mod locate;
 mod made;

@@ -2,7 +2,7 @@
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal};
+use rustix::process::{Pid, PidfdFlags, Signal};
 use std::cell::Cell;
 use std::os::fd::OwnedFd;
 
@@ -39,7 +39,7 @@ impl Thread {
 
     /// The very descriptor, and not only its file.
     pub fn descriptor(&self, number: i32) -> Result<OwnedFd> {
-        rustix::process::pidfd_getfd(self.process()?, number, PidfdGetfdFlags::empty())
+        byleave_sandbox::copy_descriptor(self.process()?, number)
     }
 
     pub fn process(&self) -> Result<OwnedFd> {

@@ -1,7 +1,8 @@
 //! What a program inherits from the process that starts it, beside its environment and descriptors.
 
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal};
 use serde::{Deserialize, Serialize};
+use std::io::Read;
 
 const RESOURCES: [Resource; 9] = [
     Resource::Cpu,
@@ -15,20 +16,58 @@ const RESOURCES: [Resource; 9] = [
     Resource::As,
 ];
 
+/// The soft one and the hard one. `None` is unlimited.
+type Limit = (Option<u64>, Option<u64>);
+
+fn read_about(process: &str, file: &str) -> std::io::Result<String> {
+    // Such a file has no size, so it would otherwise be read in many small pieces.
+    let mut bytes = Vec::with_capacity(4096);
+    std::fs::File::open(format!("/proc/{process}/{file}"))?.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The table has a heading, and then a line for each resource by its number.
+fn limit_in(table: &str, resource: Resource) -> Option<Limit> {
+    let words = table.lines().nth(resource as usize + 1)?.split_whitespace();
+    let mut values = words.filter_map(|word| match word {
+        "unlimited" => Some(None),
+        _ => word.parse().ok().map(Some),
+    });
+    values.next().zip(values.next())
+}
+
 /// A supervisor starts a command with those of the process that asked for it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {
     umask: u32,
     niceness: i32,
-    limits: [(Option<u64>, Option<u64>); RESOURCES.len()],
+    limits: [Limit; RESOURCES.len()],
     /// One bit for each, from signal 1 on.
     pub ignored_signals: u64,
 }
 
 impl Attributes {
     pub fn of_this_process() -> std::io::Result<Self> {
-        let status = std::fs::read("/proc/self/status")?;
-        let status = String::from_utf8_lossy(&status);
+        let limits = RESOURCES.map(rustix::process::getrlimit).map(|it| (it.current, it.maximum));
+        Self::with_limits("self", None, limits)
+    }
+
+    pub fn of_process(pid: u32) -> std::io::Result<Self> {
+        let table = read_about(&pid.to_string(), "limits")?;
+        let mut limits = [(None, None); RESOURCES.len()];
+        for (limit, resource) in limits.iter_mut().zip(RESOURCES) {
+            *limit = limit_in(&table, resource).ok_or(std::io::ErrorKind::InvalidData)?;
+        }
+        Self::with_limits(&pid.to_string(), Pid::from_raw(pid.cast_signed()), limits)
+    }
+
+    /// `name` is the process's in `/proc`.
+    fn with_limits(
+        name: &str,
+        pid: Option<Pid>,
+        limits: [Limit; RESOURCES.len()],
+    ) -> std::io::Result<Self> {
+        let status = read_about(name, "status")?;
         let field = |name: &str, radix| {
             let text = status.lines().find_map(|line| line.strip_prefix(name));
             u64::from_str_radix(text.unwrap_or_default().trim(), radix)
@@ -36,8 +75,8 @@ impl Attributes {
         };
         Ok(Self {
             umask: field("Umask:", 8)? as u32,
-            niceness: rustix::process::getpriority_process(None)?,
-            limits: RESOURCES.map(rustix::process::getrlimit).map(|it| (it.current, it.maximum)),
+            niceness: rustix::process::getpriority_process(pid)?,
+            limits,
             ignored_signals: field("SigIgn:", 16)?,
         })
     }
@@ -90,4 +129,15 @@ pub fn part_from_other_threads() -> std::io::Result<()> {
 pub fn share_directory_of(pid: u32) -> std::io::Result<()> {
     part_from_other_threads()?;
     std::env::set_current_dir(format!("/proc/{pid}/cwd"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Attributes;
+
+    #[test]
+    fn a_process_looks_the_same_from_outside() {
+        let from_outside = Attributes::of_process(std::process::id()).unwrap();
+        assert_eq!(from_outside, Attributes::of_this_process().unwrap());
+    }
 }

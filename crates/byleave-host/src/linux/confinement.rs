@@ -16,6 +16,13 @@ pub const GIT_SOCKET: &str = "/run/byleave/job/git";
 /// Where the processes in an agent's own sandbox reach the launch. A command's sandbox has no such socket.
 pub const AGENT_SOCKET: &str = "/run/byleave/agent";
 
+/// Where every sandbox has byleave's program. In an agent's, the program's own path may have the courier.
+pub const WHOLE_PROGRAM: &str = "/run/byleave/bin/byleave";
+
+/// It comes first on an agent's `PATH`, and holds links to byleave's own path: one under its own name, and one under
+/// that of each program that it stands for.
+pub const STAND_INS: &str = "/run/byleave/stand-ins";
+
 /// Set on each mount point that a sandbox makes, so that one left in a lasting `/tmp` is not taken for a real file.
 pub const MOUNT_POINT_BIT: u32 = 0o1000;
 

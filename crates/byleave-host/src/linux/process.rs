@@ -13,6 +13,7 @@ pub struct Found {
     pub name: String,
     parent: u32,
     is_stopped: bool,
+    has_terminal: bool,
 }
 
 fn find(pid: u32) -> Option<Found> {
@@ -22,17 +23,24 @@ fn find(pid: u32) -> Option<Found> {
     let mut fields = fields.split_whitespace();
     let is_stopped = matches!(fields.next()?, "T" | "t");
     let parent = fields.next()?.parse().ok()?;
+    let has_terminal = fields.nth(2)? != "0";
     Some(Found {
-        process: Process { pid, started: fields.nth(17)?.parse().ok()? },
+        process: Process { pid, started: fields.nth(14)?.parse().ok()? },
         name: name.to_owned(),
         parent,
         is_stopped,
+        has_terminal,
     })
 }
 
 /// Whether a signal or a debugger has stopped it.
 pub fn is_stopped(pid: u32) -> bool {
     find(pid).is_some_and(|found| found.is_stopped)
+}
+
+/// Whether it has a controlling terminal.
+pub fn has_terminal(pid: u32) -> bool {
+    find(pid).is_some_and(|found| found.has_terminal)
 }
 
 /// The process, its parent, and so on.

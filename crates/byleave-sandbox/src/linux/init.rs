@@ -4,10 +4,10 @@
 
 use super::covers::Covers;
 use super::inside::Inside;
-use super::messages::{self, InitOrder, JobDescriptors};
+use super::messages::{self, InitOrder};
 use super::{layers, monitor, network, processes, restrict, root, sys};
 use crate::error::{Error, Step};
-use crate::spec::{Report, Spec};
+use crate::spec::Report;
 use crate::view::View;
 use byleave_host::channel::Channel;
 use byleave_host::os::signals::Signals;
@@ -28,7 +28,7 @@ pub enum NetworkUse {
 
 struct Job {
     /// Held so that the supervisor sees it close only when all of the job's processes are gone.
-    _channel: OwnedFd,
+    _channel: Channel,
     /// Its own copy of the root.
     mounts: File,
     covers: Rc<Covers>,
@@ -106,9 +106,9 @@ impl Init {
                     let view = entries.into_iter().map(|(path, it)| (path.to_path_buf(), it));
                     messages::send_reply(channel, self.build_root(&view.collect()));
                 }
-                (InitOrder::AddJob(spec), fds) => self.add_job(&spec, fds),
-                (InitOrder::OnlyJob(spec), fds) => {
-                    self.run_only_job(&spec, fds);
+                (InitOrder::AddMonitor, fds) => self.add_monitor(fds),
+                (InitOrder::BecomeMonitor, fds) => {
+                    self.become_monitor(fds);
                     return Ok(());
                 }
                 (InitOrder::Socket { is_ipv6 }, _) => {
@@ -143,37 +143,27 @@ impl Init {
         }
     }
 
-    /// Without a root, or without its descriptors, the job's channel just closes.
-    fn run_only_job(&self, spec: &Spec, fds: Vec<OwnedFd>) {
-        if let (Some(job), Some((mounts, covers))) =
-            (JobDescriptors::from_received(fds), &self.root)
-        {
+    /// Without a root, or without its descriptor, the monitor's channel just closes.
+    fn become_monitor(&self, mut fds: Vec<OwnedFd>) {
+        if let (Some(channel), Some((mounts, covers))) = (fds.pop(), &self.root) {
             let (host_mounts, own_mounts) = (self.host_mounts.as_fd(), mounts.as_fd());
-            monitor::run(
-                spec,
-                job,
-                Some(&Inside { host_mounts, own_mounts, covers, has_company: false }),
-            );
+            let inside = Inside { host_mounts, own_mounts, covers, has_company: false };
+            monitor::run(&channel.into(), Some(&inside));
         }
     }
 
-    fn add_job(&mut self, spec: &Spec, fds: Vec<OwnedFd>) {
-        let Some(job) = JobDescriptors::from_received(fds) else { return };
-        let Ok(channel) = job.channel.as_fd().try_clone_to_owned() else { return };
-        match self.start_monitor(spec, job) {
+    fn add_monitor(&mut self, mut fds: Vec<OwnedFd>) {
+        let Some(channel) = fds.pop().map(Channel::from) else { return };
+        match self.start_monitor(&channel) {
             Ok((monitor, mounts, covers)) => {
                 self.jobs.insert(monitor, Job { _channel: channel, mounts, covers });
             }
-            Err(error) => _ = Channel::from(channel).send(&Report::Failed(error)),
+            Err(error) => _ = channel.send(&Report::Failed(error)),
         }
     }
 
     /// Also returns the job's copy of the root, and what that covers.
-    fn start_monitor(
-        &self,
-        spec: &Spec,
-        job: JobDescriptors,
-    ) -> Result<(Pid, File, Rc<Covers>), Error> {
+    fn start_monitor(&self, channel: &Channel) -> Result<(Pid, File, Rc<Covers>), Error> {
         let (root, covers) =
             self.root.as_ref().ok_or("it has no root").step("enter the sandbox")?;
         sys::unshare(libc::CLONE_NEWNS).step("make a mount namespace")?;
@@ -184,11 +174,11 @@ impl Init {
                 covers,
                 has_company: !self.jobs.is_empty(),
             };
-            let mut kept = job.numbers();
-            kept.extend([inside.host_mounts.as_raw_fd(), inside.own_mounts.as_raw_fd()]);
+            let kept = [channel.as_fd(), inside.host_mounts, inside.own_mounts];
+            let mut kept = kept.map(|fd| fd.as_raw_fd());
             let monitor = sys::fork(0, || {
                 if sys::close_others(&mut kept).is_ok() {
-                    monitor::run(spec, job, Some(&inside));
+                    monitor::run(channel, Some(&inside));
                 }
                 0
             });

@@ -47,6 +47,14 @@ pub struct Sandboxed<'a> {
     pub ticks: u32,
 }
 
+/// A monitor's place in a sandbox, while it waits for its program.
+pub struct Entered<'a> {
+    pub inside: &'a Inside<'a>,
+    pub sandboxed: Sandboxed<'a>,
+    /// For the program's proxy and its git.
+    pub for_supervisor: Vec<OwnedFd>,
+}
+
 pub fn own_processes() -> Vec<Pid> {
     Tree::read(Path::new("/proc")).below(rustix::process::getpid())
 }
@@ -59,15 +67,13 @@ fn listen_for_git() -> std::io::Result<UnixListener> {
 }
 
 impl<'a> Sandboxed<'a> {
-    /// Fits the copy of the prepared root to the program. Also returns what the supervisor needs for the program's
-    /// proxy, its git and its guard.
-    pub fn enter(spec: &Spec, inside: &Inside<'a>) -> Result<(Self, Vec<OwnedFd>), Error> {
+    /// Fits the copy of the prepared root to a program that is yet to be named.
+    pub fn enter(inside: &'a Inside<'a>) -> Result<Entered<'a>, Error> {
         let git = listen_for_git().step("open the socket for git")?;
         if inside.has_company {
             root::replace_notices(inside.covers.hidden()).step("hide files in the sandbox")?;
         }
         let mounts = File::open("/proc/self/mountinfo").step("watch the mounts")?;
-        inside.covers.renew().step("hide files in the sandbox")?;
         let listen = || -> std::io::Result<_> {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             rustix::net::listen(&listener, 1024)?;
@@ -75,15 +81,9 @@ impl<'a> Sandboxed<'a> {
         };
         let (proxy_port, mut handed_over) = listen().step("open the proxy's socket")?;
         handed_over.push(git.into());
-        let mut guard = None;
-        if spec.traps.is_some() {
-            let (ours, theirs) = UnixStream::pair().step("make a socket pair")?;
-            guard = Some(Arc::new(Channel::from(ours)));
-            handed_over.push(theirs.into());
-        }
         let sandboxed = Self {
             covers: Rc::clone(inside.covers),
-            guard,
+            guard: None,
             shown: Shown::new(inside.host_mounts, inside.own_mounts),
             mounts,
             hidden_reads: HiddenReads::watch(inside.covers),
@@ -92,7 +92,19 @@ impl<'a> Sandboxed<'a> {
             last_tick: Instant::now(),
             ticks: 0,
         };
-        Ok((sandboxed, handed_over))
+        Ok(Entered { inside, sandboxed, for_supervisor: handed_over })
+    }
+
+    /// For when the program is known. Returns what the supervisor needs for its guard, if it has one.
+    pub fn take_on(&mut self, spec: &Spec) -> Result<Option<OwnedFd>, Error> {
+        self.covers.renew().step("hide files in the sandbox")?;
+        self.last_tick = Instant::now();
+        if spec.traps.is_none() {
+            return Ok(None);
+        }
+        let (ours, theirs) = UnixStream::pair().step("make a socket pair")?;
+        self.guard = Some(Arc::new(Channel::from(ours)));
+        Ok(Some(theirs.into()))
     }
 
     pub fn renew_covers(&self) -> Result<(), Breach> {

@@ -1,19 +1,18 @@
 //! What the supervisor tells the spawner, a sandbox's init and a program's monitor.
 
 use crate::error::{Error, Step};
-use crate::spec::{Spec, Streams};
 use crate::view::{Extension, Layered, Mount};
 use byleave_core::text::OsText;
 use byleave_host::channel::Channel;
 use serde::{Deserialize, Serialize};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 #[derive(Serialize, Deserialize)]
 pub enum SpawnerOrder {
     /// With init's channel, and perhaps the namespaces of a network to join. The reply has a descriptor for init.
     Sandbox,
-    /// With the [`JobDescriptors`].
-    OnHost(Box<Spec>),
+    /// With the channel of a monitor that is to run on the host.
+    MonitorOnHost,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -23,10 +22,11 @@ pub enum InitOrder {
     Begin(Vec<Layered>),
     /// The reply has a descriptor that signals each change to the root's mounts.
     BuildRoot(Vec<(OsText, Mount)>),
-    /// These two come with the [`JobDescriptors`], and are answered on the job's own channel.
-    AddJob(Box<Spec>),
-    /// Init is then the job's monitor itself.
-    OnlyJob(Box<Spec>),
+    /// These two come with a monitor's channel, and are answered there. The monitor gets ready, and then waits for its
+    /// [`crate::Spec`], which comes with the program's streams.
+    AddMonitor,
+    /// Init is then the monitor itself.
+    BecomeMonitor,
     /// The reply has a TCP socket of the sandbox's network.
     Socket { is_ipv6: bool },
 }
@@ -68,30 +68,6 @@ pub struct ShowOrder {
     pub with_content: bool,
     /// Whether whatever the program has at the path stays.
     pub only_if_missing: bool,
-}
-
-/// What a monitor starts with.
-pub struct JobDescriptors {
-    pub channel: Channel,
-    pub streams: Streams,
-}
-
-impl JobDescriptors {
-    pub fn from_received(fds: Vec<OwnedFd>) -> Option<Self> {
-        let mut fds = fds.into_iter();
-        let channel = fds.next()?.into();
-        let standard = [fds.next()?, fds.next()?, fds.next()?];
-        Some(Self { channel, streams: Streams { standard, extra: fds.next() } })
-    }
-
-    pub fn borrowed(&self) -> Vec<BorrowedFd<'_>> {
-        let streams = self.streams.standard.iter().chain(&self.streams.extra).map(AsFd::as_fd);
-        [self.channel.as_fd()].into_iter().chain(streams).collect()
-    }
-
-    pub fn numbers(&self) -> Vec<RawFd> {
-        self.borrowed().iter().map(AsRawFd::as_raw_fd).collect()
-    }
 }
 
 /// A supervisor that is gone is noticed when the next order is read.

@@ -11,6 +11,7 @@
 //! running. Each of them ends when its channel to the supervisor closes, and takes its programs with it.
 
 mod cancellation;
+pub mod courier;
 mod covers;
 mod file_calls;
 mod hidden_reads;
@@ -40,7 +41,7 @@ pub use file_calls::{Attribute, FileCall, Location, NewEntry};
 pub use listener::{GuardLink, Listener, Reply, TrappedCall, why_no_listener};
 pub use network::{GitListener, Network, ProxyListener};
 pub use other_calls::OtherCall;
-pub use pending::{PendingConnection, ProgramsSocket};
+pub use pending::{PendingConnection, ProgramsSocket, copy_descriptor};
 pub use program::Program;
 pub use restrict::{has_landlock_scopes, keep_only_a_commands_capabilities};
 pub use sandbox::Sandbox;

@@ -1,8 +1,8 @@
 //! The process that starts one program, passes it signals, keeps it within its limits, adopts what it leaves running
 //! and reports its end.
 
-use super::inside::{Inside, Sandboxed, own_processes};
-use super::messages::{JobDescriptors, MonitorOrder};
+use super::inside::{Entered, Inside, Sandboxed, own_processes};
+use super::messages::{self, MonitorOrder};
 use super::processes::Tree;
 use super::{input, limits, listener, network, restrict, root, sys};
 use crate::error::{Error, Step};
@@ -44,6 +44,13 @@ struct Monitor<'a> {
     is_stopped: bool,
 }
 
+enum NotStarted {
+    /// The order to start has not come.
+    Unwanted,
+    /// With the status that a shell would give.
+    Failed { status: u8 },
+}
+
 /// Why a monitor stops looking after its processes.
 enum Ending {
     /// They are gone, or are to be left alone.
@@ -53,12 +60,12 @@ enum Ending {
 }
 
 /// `kept` are more descriptors for the program.
-pub fn fork_on_host(spec: &Spec, job: JobDescriptors, mut kept: Vec<RawFd>) -> Result<(), Error> {
-    kept.extend(job.numbers());
+pub fn fork_on_host(channel: Channel, mut kept: Vec<RawFd>) -> Result<(), Error> {
+    kept.push(channel.as_fd().as_raw_fd());
     let monitor = || {
         if sys::block_all_signals().and_then(|()| sys::close_others(&mut kept)).is_ok() {
             sys::reset_signal(Signal::CHILD);
-            run(spec, job, None);
+            run(&channel, None);
         }
         0
     };
@@ -66,27 +73,29 @@ pub fn fork_on_host(spec: &Spec, job: JobDescriptors, mut kept: Vec<RawFd>) -> R
 }
 
 /// In a sandbox, this returns only when all of the program's processes are gone, or with the whole sandbox.
-pub fn run(spec: &Spec, job: JobDescriptors, inside: Option<&Inside<'_>>) {
-    let JobDescriptors { channel, streams } = job;
-    let (mut monitor, handed_over) = match Monitor::set_up(spec, &channel, streams, inside) {
-        Ok(ready) => ready,
-        Err(error) => {
-            let _ = channel.send(&Report::Failed(error));
-            return;
-        }
-    };
+pub fn run(channel: &Channel, inside: Option<&Inside<'_>>) {
+    if let Err(error) = take_program(channel, inside) {
+        let _ = channel.send(&Report::Failed(error));
+    }
+}
+
+fn take_program(channel: &Channel, inside: Option<&Inside<'_>>) -> Result<(), Error> {
+    let entered = inside.map(Sandboxed::enter).transpose()?;
+    // A supervisor that has no use for this monitor closes the channel.
+    let Ok((spec, fds)) = channel.receive_with() else { return Ok(()) };
+    let streams = Streams::from_received(fds).ok_or_else(messages::too_many_descriptors)?;
+    let (mut monitor, handed_over) = Monitor::set_up(&spec, channel, streams, entered)?;
     let ready = Report::Ready { monitor: std::process::id() };
     let sent = channel.send_with(&ready, &Vec::from_iter(handed_over.iter().map(AsFd::as_fd)));
     drop(handed_over);
-    if sent.is_err() || !matches!(channel.receive(), Ok(MonitorOrder::Start)) {
-        return;
-    }
-    match monitor.start() {
+    match sent.map_or(Err(NotStarted::Unwanted), |()| monitor.start()) {
         Ok(program) => monitor.look_after(program),
-        Err(status) => {
+        Err(NotStarted::Unwanted) => {}
+        Err(NotStarted::Failed { status }) => {
             monitor.report(&Report::Exited { status, was_signalled: false, left_processes: false })
         }
     }
+    Ok(())
 }
 
 fn attach_streams([input, output, errors]: [Option<BorrowedFd<'_>>; 3]) -> rustix::io::Result<()> {
@@ -109,7 +118,7 @@ impl<'a> Monitor<'a> {
         spec: &'a Spec,
         channel: &'a Channel,
         Streams { standard, extra }: Streams,
-        inside: Option<&Inside<'a>>,
+        entered: Option<Entered<'a>>,
     ) -> Result<(Self, Vec<OwnedFd>), Error> {
         if !spec.shares_group && process::getpid() != Pid::INIT {
             process::setsid().step("start a session")?;
@@ -120,16 +129,16 @@ impl<'a> Monitor<'a> {
         attach_streams(standard.each_ref().map(|it| Some(it.as_fd())))
             .step("attach the streams")?;
         let (mut input, mut sandboxed, mut handed_over) = (None, None, Vec::new());
-        if let Some(inside) = inside {
+        if let Some(Entered { inside, sandboxed: mut entered, for_supervisor }) = entered {
             input::refuse_directories(&standard)?;
             if input::is_changeable_file()? {
                 root::enter_mounts(inside.host_mounts).step("look at the host's files")?;
                 input = Some(input::make_read_only()?);
                 root::enter_mounts(inside.own_mounts).step("enter the sandbox")?;
             }
-            let (entered, for_supervisor) = Sandboxed::enter(spec, inside)?;
-            sandboxed = Some(entered);
             handed_over.extend(for_supervisor);
+            handed_over.extend(entered.take_on(spec)?);
+            sandboxed = Some(entered);
         }
         let mut terminal = None;
         if let Some(wanted) = spec.terminal {
@@ -161,10 +170,15 @@ impl<'a> Monitor<'a> {
         let _ = self.channel.send(report);
     }
 
-    /// Fails with the status that a shell would give.
-    fn start(&mut self) -> Result<Pid, u8> {
+    /// The program's process is made and confined at once, while the supervisor claims the grant. It then waits for the
+    /// order to start, and only with that does it load the program. Until then it has this process's descriptors, and is
+    /// as closed to the sandbox's other processes as this one, since it is not dumpable either.
+    fn start(&mut self) -> Result<Pid, NotStarted> {
         let spec = self.spec;
-        let (program, arguments) = spec.argv.split_first().ok_or(127)?;
+        let (program, arguments) =
+            spec.argv.split_first().ok_or(NotStarted::Failed { status: 127 })?;
+        let orders = self.channel.as_fd().try_clone_to_owned().map(Channel::from);
+        let orders = orders.map_err(|_| NotStarted::Unwanted)?;
         let mut command = std::process::Command::new(program.as_os_str());
         command.args(arguments.iter().map(|word| word.as_os_str())).env_clear();
         command.envs(spec.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())));
@@ -185,28 +199,34 @@ impl<'a> Monitor<'a> {
             if let Some((guard, traps)) = &guard {
                 listener::trap_own_calls(guard, *traps)?;
             }
-            attributes.adopt();
             if is_sandboxed {
-                if let Some(limits) = limits {
-                    limits::cap_processes(limits);
-                }
-                restrict::drop_capabilities()?;
+                restrict::keep_only_a_commands_capabilities()?;
+            }
+            if !matches!(orders.receive(), Ok(MonitorOrder::Start)) {
+                return Err(Errno::CANCELED.into());
+            }
+            attributes.adopt();
+            if let Some(limits) = limits.filter(|_| is_sandboxed) {
+                limits::cap_processes(limits);
             }
             if takes_terminal {
                 rustix::termios::tcsetpgrp(rustix::stdio::stdin(), process::getpid())?;
             }
             Ok(())
         });
-        self.started = Instant::now();
         let started = command.spawn().map(|child| Pid::from_child(&child)).map_err(|error| {
+            if Errno::from_io_error(&error) == Some(Errno::CANCELED) {
+                return NotStarted::Unwanted;
+            }
             let place = if is_sandboxed { " in the sandbox" } else { "" };
             let (cause, status) = match error.kind() {
                 std::io::ErrorKind::NotFound => ("no such program".to_owned(), 127),
                 _ => (error.to_string(), 126),
             };
             eprintln!("byleave: cannot run {:?}{place}: {cause}", program.as_os_str());
-            status
+            NotStarted::Failed { status }
         });
+        self.started = Instant::now();
         // Whoever reads them must not have to wait for this process, which may last as long as a service.
         self.extra = None;
         let _ = sys::close_standard_streams();

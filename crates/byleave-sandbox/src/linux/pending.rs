@@ -29,6 +29,15 @@ pub struct ProgramsSocket {
     copy: OwnedFd,
 }
 
+/// Copies a descriptor out of the process that the pidfd `process` stands for.
+pub fn copy_descriptor(process: impl AsFd, number: i32) -> Result<OwnedFd> {
+    // The program chooses the number, and rustix asserts that it is not negative.
+    if number < 0 {
+        return Err(Errno::BADF);
+    }
+    rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty())
+}
+
 fn events(socket: &OwnedFd, timeout: Duration) -> PollFlags {
     let mut polled = [PollFd::new(socket, PollFlags::OUT)];
     let _ = byleave_host::wait::for_events(&mut polled, Some(timeout));
@@ -41,7 +50,7 @@ fn inode(socket: &OwnedFd) -> Result<u64> {
 
 impl ProgramsSocket {
     pub fn new(process: OwnedFd, number: i32) -> Result<Self> {
-        let copy = rustix::process::pidfd_getfd(&process, number, PidfdGetfdFlags::empty())?;
+        let copy = copy_descriptor(&process, number)?;
         Ok(Self { process, number, copy })
     }
 
@@ -137,9 +146,7 @@ impl PendingConnection {
 
     /// The program's socket, if it still has it and is still waiting.
     fn waiting_socket(&self) -> Option<OwnedFd> {
-        let copy =
-            rustix::process::pidfd_getfd(&self.process, self.number, PidfdGetfdFlags::empty())
-                .ok()?;
+        let copy = copy_descriptor(&self.process, self.number).ok()?;
         (inode(&copy) == Ok(self.inode) && events(&copy, Duration::ZERO).is_empty()).then_some(copy)
     }
 

@@ -1,7 +1,7 @@
 //! A program that is ready to run, seen from the process that asked for it.
 
 use super::listener::GuardLink;
-use super::messages::{self, JobDescriptors, MonitorOrder};
+use super::messages::{self, MonitorOrder};
 use super::network::{GitListener, Network, ProxyListener};
 use super::{monitor, sys};
 use crate::error::{Error, Step};
@@ -63,19 +63,22 @@ pub struct Program {
 }
 
 impl Program {
-    /// `start_monitor` sees to it that a monitor gets the descriptors.
+    /// `channel` leads to a monitor that has no program yet.
     pub(super) fn prepare(
+        channel: Channel,
         spec: Spec,
         streams: Streams,
         init: Option<Arc<InitProcess>>,
-        start_monitor: impl FnOnce(Spec, JobDescriptors) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         if (spec.confinement == Confinement::Sandbox) != init.is_some() {
             return Err(Error::Setup("the command is not meant to run where it would".into()));
         }
-        let (channel, theirs) = Channel::pair().step("make a socket pair")?;
         let (has_terminal, is_guarded) = (spec.terminal.is_some(), spec.traps.is_some());
-        start_monitor(spec, JobDescriptors { channel: theirs, streams })?;
+        if channel.send_with(&spec, &streams.borrowed()).is_err() {
+            // A monitor that has failed has said why. Any other must not go on waiting.
+            channel.hang_up();
+        }
+        drop(streams);
         let (monitor, fds) = match channel.receive_with() {
             Ok((Report::Ready { monitor }, fds)) => (monitor, fds),
             Ok((Report::Failed(error), _)) => return Err(error),
@@ -97,9 +100,9 @@ impl Program {
     /// descriptors that this process was given on purpose, as by `--mcp-config <(…)`.
     pub fn prepare_here(spec: Spec) -> Result<Self, Error> {
         let streams = Streams::of_this_process().step("pass the standard streams on")?;
-        Self::prepare(spec, streams, None, |spec, job| {
-            monitor::fork_on_host(&spec, job, sys::inherited_descriptors())
-        })
+        let (channel, theirs) = Channel::pair().step("make a socket pair")?;
+        monitor::fork_on_host(theirs, sys::inherited_descriptors())?;
+        Self::prepare(channel, spec, streams, None)
     }
 
     /// `None` once all of its processes are gone, if that is not of their own or their monitor's doing.

@@ -19,6 +19,7 @@ pub fn has_landlock_scopes() -> bool {
 /// Init and the monitors keep their capabilities, to mount. A program drops them as it starts.
 pub fn apply() -> Result<(), Error> {
     rustix::thread::set_no_new_privs(true).step("forbid new privileges")?;
+    bound_capabilities().step("give up capabilities")?;
     if has_landlock_scopes() {
         let ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
@@ -37,7 +38,8 @@ fn a_commands_capabilities() -> CapabilitySet {
     if rustix::process::geteuid().is_root() { for_files } else { CapabilitySet::empty() }
 }
 
-/// For a thread outside the sandbox that acts on a command's behalf. The other threads keep theirs.
+/// For a program that is about to start, and for a thread outside the sandbox that acts on a command's behalf. The other
+/// threads keep theirs.
 pub fn keep_only_a_commands_capabilities() -> rustix::io::Result<()> {
     let keep = rustix::thread::capabilities(None)?.permitted & a_commands_capabilities();
     rustix::thread::set_capabilities(
@@ -46,7 +48,8 @@ pub fn keep_only_a_commands_capabilities() -> rustix::io::Result<()> {
     )
 }
 
-pub fn drop_capabilities() -> rustix::io::Result<()> {
+/// No program that this process starts can gain the others back. The process itself keeps what it has.
+fn bound_capabilities() -> rustix::io::Result<()> {
     let (held, keep) = (rustix::thread::capabilities(None)?.permitted, a_commands_capabilities());
     for bit in (0..64)
         .map(|index| CapabilitySet::from_bits_retain(1 << index))
@@ -54,7 +57,7 @@ pub fn drop_capabilities() -> rustix::io::Result<()> {
     {
         rustix::thread::remove_capability_from_bounding_set(bit)?;
     }
-    keep_only_a_commands_capabilities()
+    Ok(())
 }
 
 fn filter() -> Result<BpfProgram, seccompiler::BackendError> {

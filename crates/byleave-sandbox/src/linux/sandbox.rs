@@ -8,9 +8,10 @@ use crate::spec::{Spec, Streams};
 use crate::view::{Layered, Mount, View};
 use byleave_host::channel::Channel;
 use byleave_host::path::rebase;
+use byleave_host::wait;
 use rustix::event::{PollFd, PollFlags};
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,6 +25,8 @@ pub struct Sandbox {
     network: Option<Arc<Network>>,
     has_begun: bool,
     root: Option<PreparedRoot>,
+    /// A monitor on a copy of that root, for the next program.
+    next_monitor: Option<Channel>,
 }
 
 /// The root from which each program gets a copy, and what it was built from.
@@ -58,7 +61,7 @@ fn identify_files(view: &View) -> Vec<Option<(u64, u64)>> {
 impl PreparedRoot {
     fn has_same_mounts(&self) -> bool {
         let mut fds = self.mounts.each_ref().map(|mounts| PollFd::new(mounts, PollFlags::PRI));
-        let changes = byleave_host::wait::for_events(&mut fds, Some(Duration::ZERO));
+        let changes = wait::for_events(&mut fds, Some(Duration::ZERO));
         changes.is_ok_and(|changes| !changes.contains(&true))
     }
 }
@@ -71,7 +74,8 @@ impl Sandbox {
         layered: Vec<Layered>,
     ) -> Result<Self, Error> {
         let init = Arc::new(InitProcess::new(init));
-        let sandbox = Self { channel, init, network, has_begun: false, root: None };
+        let sandbox =
+            Self { channel, init, network, has_begun: false, root: None, next_monitor: None };
         sandbox.order(&InitOrder::Begin(layered)).map(|()| sandbox)
     }
 
@@ -114,6 +118,7 @@ impl Sandbox {
         if self.root.is_some() {
             return Ok(());
         }
+        self.next_monitor = None;
         let hosts_mounts = File::open("/proc/self/mountinfo").step("watch the host's mounts")?;
         let entries = view.iter().map(|(path, mount)| (path.clone().into(), mount.clone()));
         self.order(&InitOrder::BuildRoot(entries.collect()))?;
@@ -122,27 +127,39 @@ impl Sandbox {
         Ok(())
     }
 
+    fn start_monitor(&self, order: &InitOrder) -> Result<Channel, Error> {
+        let (ours, theirs) = Channel::pair().step("make a socket pair")?;
+        self.channel.send_with(order, &[theirs.as_fd()]).step("reach the sandbox")?;
+        Ok(ours)
+    }
+
+    /// Has the next program's monitor get ready on another core, while the supervisor works out what is to run.
+    pub fn expect_program(&mut self) {
+        if self.root.is_some() && self.next_monitor.is_none() {
+            // `prepare` tries again, and reports a failure.
+            self.next_monitor = self.start_monitor(&InitOrder::AddMonitor).ok();
+        }
+    }
+
     fn prepare_as(
         &mut self,
-        order: fn(Box<Spec>) -> InitOrder,
+        order: &InitOrder,
         view: View,
         spec: Spec,
         streams: Streams,
     ) -> Result<Program, Error> {
         self.prepare_root(view)?;
-        let mut program =
-            Program::prepare(spec, streams, Some(Arc::clone(&self.init)), |spec, job| {
-                self.channel
-                    .send_with(&order(spec.into()), &job.borrowed())
-                    .step("reach the sandbox")
-            })?;
+        // One that waits says nothing. The sandbox's programs may have killed it.
+        let waiting = self.next_monitor.take().filter(|it| !wait::has_input(it.as_fd()));
+        let monitor = waiting.map_or_else(|| self.start_monitor(order), Ok)?;
+        let mut program = Program::prepare(monitor, spec, streams, Some(Arc::clone(&self.init)))?;
         program.network = self.network.clone();
         Ok(program)
     }
 
     /// Sets a program up beside the sandbox's others. The root is built again only if it would differ.
     pub fn prepare(&mut self, view: View, spec: Spec, streams: Streams) -> Result<Program, Error> {
-        self.prepare_as(InitOrder::AddJob, view, spec, streams)
+        self.prepare_as(&InitOrder::AddMonitor, view, spec, streams)
     }
 
     /// Sets up a program that has the sandbox to itself.
@@ -152,6 +169,6 @@ impl Sandbox {
         spec: Spec,
         streams: Streams,
     ) -> Result<Program, Error> {
-        self.prepare_as(InitOrder::OnlyJob, view, spec, streams)
+        self.prepare_as(&InitOrder::BecomeMonitor, view, spec, streams)
     }
 }

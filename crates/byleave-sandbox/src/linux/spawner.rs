@@ -1,6 +1,6 @@
 //! The process that forks for a supervisor, which has too many threads to do so itself.
 
-use super::messages::{self, JobDescriptors, SpawnerOrder};
+use super::messages::{self, SpawnerOrder};
 use super::network::{Namespaces, Network};
 use super::program::Program;
 use super::sandbox::Sandbox;
@@ -66,9 +66,10 @@ impl Spawner {
     }
 
     pub fn prepare_on_host(&self, spec: Spec, streams: Streams) -> Result<Program, Error> {
-        Program::prepare(spec, streams, None, |spec, job| {
-            self.order::<0>(&SpawnerOrder::OnHost(spec.into()), &job.borrowed()).map(drop)
-        })
+        let (monitor, theirs) = Channel::pair().step("make a socket pair")?;
+        self.order::<0>(&SpawnerOrder::MonitorOnHost, &[theirs.as_fd()])?;
+        drop(theirs);
+        Program::prepare(monitor, spec, streams, None)
     }
 }
 
@@ -88,15 +89,15 @@ fn serve(channel: &Channel) -> std::io::Result<()> {
         let (order, fds) = channel.receive_with()?;
         let reply = match order {
             SpawnerOrder::Sandbox => start_init(fds).map(|init| vec![init]),
-            SpawnerOrder::OnHost(spec) => start_monitor(&spec, fds).map(|()| Vec::new()),
+            SpawnerOrder::MonitorOnHost => start_monitor(fds).map(|()| Vec::new()),
         };
         messages::send_reply(channel, reply);
     }
 }
 
-fn start_monitor(spec: &Spec, fds: Vec<OwnedFd>) -> Result<(), Error> {
-    let job = JobDescriptors::from_received(fds).ok_or_else(messages::too_many_descriptors)?;
-    monitor::fork_on_host(spec, job, Vec::new())
+fn start_monitor(mut fds: Vec<OwnedFd>) -> Result<(), Error> {
+    let channel = fds.pop().ok_or_else(messages::too_many_descriptors)?;
+    monitor::fork_on_host(channel.into(), Vec::new())
 }
 
 /// Returns a descriptor for the process.

@@ -261,8 +261,8 @@ pub fn before_exec(
 ) {
     let prepare = move || {
         if let Some((from, to)) = extra {
-            // SAFETY: this child is about to `exec`, so nothing that owns descriptor `to` runs again. The second call
-            // is for a descriptor that has that number already.
+            // SAFETY: this child is about to `exec`, and `prepare` uses only descriptors that the monitor has
+            // opened among its few others, far below `to`. The second call is for one that has that number already.
             check(unsafe { libc::dup2(from, to).min(libc::fcntl(to, libc::F_SETFD, 0)) })?;
         }
         prepare()?;

@@ -178,8 +178,8 @@ impl Generator {
         let depth = 2 + self.below(3);
         let mut line = self.expand("C; C", depth);
         for _ in 0..self.below(6).saturating_sub(2) {
-            let at = line.floor_char_boundary(self.below(line.len() + 1));
-            let end = line.ceil_char_boundary((at + self.below(2)).min(line.len()));
+            let at = boundary_before(&line, self.below(line.len() + 1));
+            let end = boundary_after(&line, at + self.below(2));
             line.replace_range(at..end, self.pick(NOISE));
         }
         line
@@ -189,8 +189,8 @@ impl Generator {
     pub fn repetitive(&mut self) -> String {
         let mut line = self.line();
         for _ in 0..=self.below(3) {
-            let start = line.floor_char_boundary(self.below(line.len()));
-            let end = line.floor_char_boundary(start + self.below(24));
+            let start = boundary_before(&line, self.below(line.len()));
+            let end = boundary_before(&line, start + self.below(24));
             let piece = if self.below(2) == 0 {
                 format!("{}{}", self.pick(NOISE), self.pick(NOISE))
             } else {
@@ -201,4 +201,14 @@ impl Generator {
         }
         line
     }
+}
+
+/// The last place between two characters that is not past `at`.
+fn boundary_before(text: &str, at: usize) -> usize {
+    (0..=at).rfind(|at| text.is_char_boundary(*at)).unwrap_or(0)
+}
+
+/// The first place between two characters that is not before `at`, or else the end.
+fn boundary_after(text: &str, at: usize) -> usize {
+    (at..text.len()).find(|at| text.is_char_boundary(*at)).unwrap_or(text.len())
 }

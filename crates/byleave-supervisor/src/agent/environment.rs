@@ -1,7 +1,6 @@
 //! The variables that a confined agent gets. Agents and their hooks read too many for a list of them to be whole, so
 //! it gets all of the user's but those that look like a secret.
 
-use super::layout::STAND_INS;
 use super::needs::Needs;
 use crate::environment::{add_routes, set};
 use crate::view::Plan;
@@ -9,6 +8,8 @@ use byleave_assess::logins;
 use byleave_core::credential::Credential;
 use byleave_core::text::OsText;
 use byleave_host::caller::Variables;
+use byleave_host::os::confinement::STAND_INS;
+use std::collections::BTreeSet;
 
 /// A variable is a secret if one of the words in its name ends like this.
 const SECRET_ENDINGS: &[&str] = &[
@@ -36,6 +37,8 @@ pub struct Environment {
     /// As the agent would have it on the host.
     unconfined: Variables,
     pub confined: Variables,
+    /// Those in which the two differ, each with its value in the sandbox.
+    changed: Vec<(OsText, Option<OsText>)>,
 }
 
 fn value_in<'v>(variables: &'v Variables, name: &OsText) -> Option<&'v OsText> {
@@ -81,19 +84,23 @@ impl Environment {
         let mut with_stand_ins = std::ffi::OsString::from(format!("{STAND_INS}:"));
         with_stand_ins.push(path.unwrap_or("/usr/bin:/bin".into()));
         set(&mut confined, "PATH", with_stand_ins.into());
-        Self { unconfined, confined }
+        let names = BTreeSet::from_iter(unconfined.iter().chain(&confined).map(|(name, _)| name));
+        let changed = names
+            .into_iter()
+            .filter(|name| value_in(&unconfined, name) != value_in(&confined, name))
+            .map(|name| (name.clone(), value_in(&confined, name).cloned()))
+            .collect();
+        Self { unconfined, confined, changed }
     }
 
     /// The variables of one of the agent's processes, as it would have them if the agent were not confined.
     pub fn as_if_unconfined(&self, mut claimed: Variables) -> Variables {
-        let is_as_given =
-            |claimed: &Variables, name| value_in(claimed, name) == value_in(&self.confined, name);
-        let names = self.unconfined.iter().chain(&self.confined).map(|(name, _)| name);
-        for name in Vec::from_iter(names.filter(|name| is_as_given(&claimed, name))) {
-            claimed.retain(|(other, _)| other != name);
-            claimed.extend(
-                value_in(&self.unconfined, name).map(|value| (name.clone(), value.clone())),
-            );
+        for (name, given) in &self.changed {
+            if value_in(&claimed, name) == given.as_ref() {
+                claimed.retain(|(other, _)| other != name);
+                let unconfined = value_in(&self.unconfined, name);
+                claimed.extend(unconfined.map(|value| (name.clone(), value.clone())));
+            }
         }
         claimed
     }

@@ -53,7 +53,8 @@ fn merge(base: Option<&Value>, agents: Option<&Value>, hosts: Option<&Value>) ->
 
 /// Does this while it holds the lock that the agent takes to change the file, which is a directory beside it.
 fn while_locked<T>(file: &Path, work: impl FnOnce() -> T) -> T {
-    let lock = file.with_added_extension("lock");
+    let mut lock = file.as_os_str().to_owned();
+    lock.push(".lock");
     let is_held = (0..MAX_WAITS)
         .any(|_| std::fs::create_dir(&lock).inspect_err(|_| std::thread::sleep(PAUSE)).is_ok());
     let done = work();

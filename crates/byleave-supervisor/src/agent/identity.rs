@@ -9,6 +9,7 @@ use byleave_core::id::{CallId, SessionId};
 use byleave_core::mode::Mode;
 use byleave_core::rule::wildcard_match;
 use byleave_core::session::Session;
+use byleave_core::text::base_name;
 use byleave_core::text::{OsText, quote_all, shorten};
 use byleave_host::caller;
 use byleave_host::home::Home;
@@ -139,7 +140,11 @@ impl ConfinedAgent for Identity {
     }
 
     fn is_acting_in_passing(&self) -> bool {
-        let line = program::command_line(caller::pid()).join(" ");
+        let mut words = program::command_line(caller::pid());
+        if let Some(program) = words.first_mut() {
+            *program = base_name(program).to_owned();
+        }
+        let line = words.join(" ");
         self.needs.commands_in_passing.iter().any(|start| line.starts_with(start))
     }
 

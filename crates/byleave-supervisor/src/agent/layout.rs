@@ -4,22 +4,21 @@ use super::needs::Needs;
 use crate::tier::Tier;
 use crate::trust::SessionAuthority;
 use crate::view::{self, AgentFiles, Caches, Plan};
-use byleave_core::Result;
 use byleave_core::action::Profile;
 use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
 use byleave_core::settings::{PathLists, Settings};
 use byleave_core::text::OsText;
+use byleave_core::{Context, Result};
 use byleave_host::caller;
 use byleave_host::home::{Home, own_program, scratch_root};
-use byleave_host::os::confinement::AGENT_SOCKET;
+use byleave_host::os::confinement::{AGENT_SOCKET, STAND_INS};
 use byleave_host::programs::HostPrograms;
 use byleave_protocol::call::GrantDetails;
 use byleave_sandbox::{Mount, View};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-
-/// It comes first on the agent's `PATH`, and holds links to byleave under the names of the programs that it stands for.
-pub const STAND_INS: &str = "/run/byleave/stand-ins";
 
 /// The directory in a launch's that its sandbox lacks.
 pub const PRIVATE: &str = "private";
@@ -97,6 +96,24 @@ pub fn own_mounts(
 }
 
 impl Layout {
+    /// Puts the courier at byleave's path. Where that cannot be, the whole program does the same work more slowly.
+    pub fn add_courier(&mut self, launch_directory: &Path) -> Result<()> {
+        let (program, file) = (own_program()?, launch_directory.join(PRIVATE).join("courier"));
+        // The agent has to see the files that it works on as they are.
+        if self.programs().is_writable(&program) {
+            return Ok(());
+        }
+        let created = std::fs::File::options().write(true).create_new(true).mode(0o700).open(&file);
+        created
+            .and_then(|mut created| created.write_all(byleave_sandbox::courier::PROGRAM))
+            .doing(format_args!("write {}", file.display()))?;
+        // Its file system may run no programs.
+        if rustix::fs::access(&file, rustix::fs::Access::EXEC_OK).is_ok() {
+            self.files.mounts.insert(program, Mount::Bind { source: file, writable: false });
+        }
+        Ok(())
+    }
+
     /// Adds the directories that a session works in, and takes over what its policy hides. Says whether any is new.
     pub fn follow(&mut self, session: &Session, settings: &Settings) -> bool {
         let before = self.profile.clone();

@@ -6,6 +6,7 @@ use super::layout::Layout;
 use super::needs::Needs;
 use crate::gate::scan_workspace;
 use crate::lock;
+use crate::news::{News, Permit, Step};
 use crate::view::{Plan, shows};
 use byleave_assess::private_home;
 use byleave_core::checkpoint::Turn;
@@ -19,7 +20,6 @@ use byleave_host::home::{make_private, scratch_root};
 use byleave_host::path::resolve_noting;
 use byleave_protocol::Client;
 use byleave_protocol::call::{Opened, ShowSession};
-use byleave_protocol::supervisor::{News, Permit, Step};
 use byleave_sandbox::{Extension, GuardLink, Mount, View};
 use byleave_workspace::JournalSettings;
 use std::collections::HashSet;
@@ -57,12 +57,22 @@ pub struct Reach {
     recorded: Option<(String, bool)>,
     /// The hidden and protected files in each of its directories.
     last_scans: Vec<Vec<OsText>>,
+    /// What the guard last heard: the writes that it may permit, and whether it has to ask about the workspace.
+    told_guard: Option<(Vec<Permitted>, bool)>,
 }
 
 /// The mounts that hide secrets in a directory.
 fn covers_in(view: &View, directory: &Path) -> Vec<(OsText, Mount)> {
     let covers = view.iter().filter(|(path, mount)| path.starts_with(directory) && mount.hides());
     covers.map(|(path, mount)| (path.clone().into(), mount.clone())).collect()
+}
+
+/// Whether it is an empty directory, or gone.
+fn holds_nothing(path: &Path) -> bool {
+    match path.read_dir() {
+        Ok(mut entries) => entries.next().is_none(),
+        Err(_) => path.symlink_metadata().is_err(),
+    }
 }
 
 pub fn asks_about_workspace(mode: Mode, needs: &Needs) -> bool {
@@ -118,6 +128,7 @@ impl Reach {
             mode,
             recorded: None,
             last_scans: Vec::new(),
+            told_guard: None,
         }
     }
 
@@ -266,9 +277,19 @@ impl Reach {
             has_changed = self.layout.follow(session, settings);
             self.mode = session.mode;
         }
-        let scan = |root: &Path| match &current {
-            Some((client, opened)) => scan_workspace(client, &opened.session.id, root),
-            None => self.layout.scan_without_broker(root),
+        let is_writing = self.loans.iter().any(|loan| !loan.writes.is_empty());
+        let scan = |root: &Path| {
+            let mut scan = match &current {
+                Some((client, opened)) => scan_workspace(client, &opened.session.id, root),
+                None => self.layout.scan_without_broker(root),
+            }?;
+            // For a patch, an agent's built-in sandbox makes empty directories with the names of secrets, to mount over.
+            // Removing such a one must not count as changing a secret.
+            if is_writing {
+                scan.hidden
+                    .retain(|path| self.view.contains_key(path.path()) || !holds_nothing(path));
+            }
+            Ok(scan)
         };
         let scans = self
             .layout
@@ -285,19 +306,20 @@ impl Reach {
         self.tell_guard()
     }
 
-    fn tell_guard(&self) -> Result<()> {
+    fn tell_guard(&mut self) -> Result<()> {
         let permitted = Vec::from_iter(self.loans.iter().flat_map(|loan| loan.writes.clone()));
         let asks = asks_about_workspace(self.mode, &self.identity.needs)
             && !self.loans.iter().any(|loan| loan.runs_command);
-        self.change(move |boundary, _| {
-            if (&boundary.agent.permitted, boundary.agent.asks_about_workspace)
-                != (&permitted, asks)
-            {
+        let news = Some((permitted.clone(), asks));
+        if self.told_guard != news {
+            self.change(move |boundary, _| {
                 let agent = Arc::make_mut(&mut boundary.agent);
                 (agent.permitted, agent.asks_about_workspace) = (permitted, asks);
-            }
-            Ok(())
-        })
+                Ok(())
+            })?;
+            self.told_guard = news;
+        }
+        Ok(())
     }
 
     /// Makes possible what a call has been allowed. The paths are those that were judged, and no link in them is

@@ -65,6 +65,8 @@ pub struct Start {
     pub streams: [OwnedFd; 3],
     /// The programs for which byleave stands in.
     pub stand_ins: Vec<String>,
+    /// Whether the launch will serve the socket in the sandbox.
+    pub has_errands: bool,
 }
 
 /// Waits for [`Control::Start`]. This process must still have one thread.
@@ -126,6 +128,9 @@ fn lay_out(start: &Start, home: &AgentHome) -> Result<Layout> {
     let mut layout =
         Layout { own: own.clone(), files, authority: Default::default(), grant, profile };
     layout.follow(session, settings);
+    if start.has_errands {
+        layout.add_courier(&start.launch_directory)?;
+    }
     Ok(layout)
 }
 
@@ -255,6 +260,8 @@ fn set_up(
             let start = std::time::Instant::now();
             // The next hook, or the next round, tries again.
             let _ = lock(&sandbox.reach).keep_up();
+            // A hook's input can have had megabytes.
+            byleave_sandbox::release_memory();
             // Without a session each round lists the whole workspace, which must not keep a processor busy.
             pause = KEEPING_UP.max(start.elapsed() * 20);
         }
@@ -269,7 +276,7 @@ fn set_up(
     let merging = home_file.map(merge).transpose()?;
     Ok(RunningAgent {
         sandbox,
-        listener: Some(listener),
+        listener: start.has_errands.then_some(listener),
         program,
         home,
         end,

@@ -80,6 +80,8 @@ pub struct Observed<'a> {
     pub reached: &'a [Destination],
     /// The end of what it has printed.
     pub last_output: &'a str,
+    /// Whether its errors went to a terminal, and so are not in that.
+    pub has_terminal: bool,
 }
 
 fn commands(action: &Action) -> impl Iterator<Item = &Command> {
@@ -157,6 +159,30 @@ fn on_login_file(name: &str, seen: &Observed<'_>) -> Option<String> {
     })
 }
 
+/// No guard sees the changes of a command that may make none, so only its own words tell of them.
+fn on_read_only(seen: &Observed<'_>) -> Option<String> {
+    let has_complained =
+        ["Read-only file system", "EROFS"].iter().any(|it| seen.last_output.contains(it));
+    let may_have_tried = has_complained || (seen.has_failed && seen.has_terminal);
+    (may_have_tried && !seen.action.profile()?.can_write()).then(|| {
+        "in read-only mode a command cannot change the workspace; if this one has to, \
+         `byleave exec --write PATH -- …` asks the user"
+            .into()
+    })
+}
+
+/// Git has only looked for the repository, which no guard sees.
+fn on_local_remote(seen: &Observed<'_>) -> Option<String> {
+    let (before, _) = seen.last_output.split_once("' does not appear to be a git repository")?;
+    let remote = resolve(&seen.action.cwd.join(before.rsplit_once("fatal: '")?.1));
+    ["HEAD", ".git"].iter().any(|name| remote.join(name).exists()).then(|| {
+        format!(
+            "the repository {0} is outside the sandbox; `byleave exec --write {0} -- git …` asks the user for it",
+            quote(&remote.to_string_lossy())
+        )
+    })
+}
+
 pub fn on_unwritten(path: &Path) -> String {
     format!(
         "the sandbox kept the command from writing {0}; if it needs that, `byleave exec --write {0} -- …` asks the user for it",
@@ -175,8 +201,10 @@ impl Withheld {
         let is_dropped = |name: &str| {
             !passed.iter().any(|(other, _)| other.as_os_str() == name) && !OF_NO_USE.contains(&name)
         };
-        let set =
-            caller::variables().into_iter().filter(|(_, value)| !value.as_os_str().is_empty());
+        // An agent's own hooks can have added some.
+        let set = caller::claimed_variables()
+            .into_iter()
+            .filter(|(_, value)| !value.as_os_str().is_empty());
         let variables = set
             .filter_map(|(name, _)| {
                 name.to_str().filter(|it| it.len() > 2 && is_dropped(it)).map(str::to_owned)
@@ -203,6 +231,8 @@ impl Withheld {
                 .filter(|path| !is_outer_repositorys(path))
                 .map(on_unwritten),
         );
+        notes.extend(on_read_only(seen));
+        notes.extend(on_local_remote(seen));
         if seen.has_failed {
             notes.extend(self.on_login(seen));
             notes.extend(clients(seen).filter_map(|client| on_login_file(client.file?, seen)));

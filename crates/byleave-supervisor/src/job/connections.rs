@@ -331,8 +331,10 @@ impl ConnectPolicy for Connections {
             credential: (*credential).into(),
         };
         let mut lines = escape(&effect.part());
-        let text =
-            std::str::from_utf8(body).ok().map(|text| &text[..text.floor_char_boundary(MAX_SHOWN)]);
+        // The limit can fall inside a character.
+        let text = std::str::from_utf8(body)
+            .ok()
+            .and_then(|text| (0..=MAX_SHOWN.min(text.len())).rev().find_map(|end| text.get(..end)));
         if text.is_none_or(|text| text.len() < body.len()) {
             lines += &format!("\nIts body has {} bytes, and is not shown whole.", body.len());
         }

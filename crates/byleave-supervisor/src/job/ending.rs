@@ -39,7 +39,11 @@ impl Ending {
         let limits = &run.limits;
         let (what, key, value) = match self {
             Self::Exited { .. } | Self::AskerLeft => return None,
-            Self::Cancelled => return Some("the command was cancelled".into()),
+            Self::Cancelled => {
+                return Some(
+                    "the command was cancelled, by the user or because its session ended".into(),
+                );
+            }
             Self::LeaseLost => return killed("its lease could not be renewed"),
             Self::MonitorLost => return killed("the byleave process that watched over it was"),
             Self::ScriptChanged(scripts) => {

@@ -151,14 +151,15 @@ impl<'a> RunningJob<'a> {
     }
 
     pub fn run(mut self, finishing: Finishing) {
-        if let Err(failure) = self.start_guard() {
-            self.notices.note(&format!("the command cannot change any file: {failure}"));
-        }
         let max_output = self.grant.action.run.as_ref().map_or(0, prepare::max_output);
         let starting = Update::Starting { shares_group: self.prepared.shares_group, max_output };
         let terminal = Vec::from_iter(self.prepared.program.terminal.as_ref().map(AsFd::as_fd));
         // An asker that has gone is noticed when its channel is read.
         let _ = self.asker().send_with(&starting, &terminal);
+        // These start while the asker answers. Until its answer has been passed on, nothing runs.
+        if let Err(failure) = self.start_guard() {
+            self.notices.note(&format!("the command cannot change any file: {failure}"));
+        }
         self.prepared.output.start();
 
         let mut ending = self.watch();
@@ -219,6 +220,7 @@ impl<'a> RunningJob<'a> {
             unwritten: self.unwritten.as_deref(),
             reached: &reached,
             last_output: &last_output,
+            has_terminal: self.request.options.terminal.is_some_and(|it| it.streams[2]),
         };
         let mut notes = confined.withheld.advice(&seen);
         notes.extend(connections.remotes.as_ref().and_then(|remotes| remotes.note_on_uploads()));

@@ -8,6 +8,7 @@ use byleave_core::scan::WorkspaceScan;
 use byleave_core::session::Session;
 use byleave_git::helper;
 use byleave_host::home::own_program;
+use byleave_host::os::confinement::WHOLE_PROGRAM;
 use byleave_host::path::resolve;
 use byleave_sandbox::Mount;
 use std::collections::BTreeSet;
@@ -30,9 +31,11 @@ impl Planner<'_> {
     pub fn add_git_helpers(&mut self) -> Result<()> {
         let (directory, program) =
             (Path::new(helper::DIRECTORY), Mount::Bind { source: own_program()?, writable: false });
-        self.view.insert(directory.join("byleave"), program.clone());
+        self.view.insert(WHOLE_PROGRAM.into(), program.clone());
         self.view.extend(
-            helper::NAMES.iter().map(|name| (directory.join(name), Mount::Link("byleave".into()))),
+            helper::NAMES
+                .iter()
+                .map(|name| (directory.join(name), Mount::Link(WHOLE_PROGRAM.into()))),
         );
         for core in git_cores() {
             let source = resolve(&core.join("git-remote-http"));

@@ -1,14 +1,11 @@
 //! What one tool call costs.
 
-use crate::measure::{HOOK, TRUE, allowed_call, compare, fill_history, time};
+use crate::measure::{BUBBLEWRAP, HOOK, TRUE, allowed_call, compare, fill_history, time};
 use crate::support::{BYLEAVE, World};
 use serde_json::json;
 use std::io::Read;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
-
-const BUBBLEWRAP: &str = "bwrap --ro-bind / / --dev /dev --proc /proc --bind . /mnt \
-    --unshare-all --die-with-parent --new-session true";
 
 fn calls(world: &World) -> [(&'static str, String); 2] {
     [

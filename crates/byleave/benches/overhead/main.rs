@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a benchmark stops at its first failure")]
 
 mod broker;
+mod calls;
 mod dock;
 mod gate;
 mod guard;
@@ -18,7 +19,9 @@ mod server;
 mod support;
 mod workspace;
 
-const GROUPS: [(&str, fn()); 12] = [
+const GROUPS: [(&str, fn()); 14] = [
+    ("calls", calls::run),
+    ("other-hooks", calls::run_beside_other_hooks),
     ("gate", gate::run),
     ("launch", launch::run),
     ("peers", peers::run),
@@ -36,10 +39,10 @@ const GROUPS: [(&str, fn()); 12] = [
 fn main() {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    if let [inner, programs] = &wanted[..]
-        && inner == peers::ISOLATED
-    {
-        return peers::isolated(programs);
+    match &wanted[..] {
+        [role, programs] if role == peers::ISOLATED => return peers::isolated(programs),
+        [role, settings] if role == calls::AS_AGENT => return calls::play_agent(settings),
+        _ => {}
     }
     let names = GROUPS.map(|(name, _)| name);
     for name in &wanted {

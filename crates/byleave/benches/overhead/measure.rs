@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 pub const TRUE: &str = "byleave exec --session S -- true";
 pub const HOOK: &str = "byleave hook claude";
+pub const BUBBLEWRAP: &str = "bwrap --ro-bind / / --dev /dev --proc /proc --bind . /mnt \
+    --unshare-all --die-with-parent --new-session true";
 
 /// From start to exit. `input` is a file in the world.
 pub fn time(world: &World, line: &str, input: &str) -> Duration {
@@ -18,7 +20,18 @@ pub fn time(world: &World, line: &str, input: &str) -> Duration {
         .stdout(Stdio::null());
     let start = Instant::now();
     assert!(command.status().unwrap().success(), "{line} failed");
-    start.elapsed()
+    let elapsed = start.elapsed();
+    settle();
+    elapsed
+}
+
+/// Lets byleave finish what it does after it has answered, so that this does not slow the baseline. It keeps the
+/// processor awake, as it is when byleave's turn comes.
+pub fn settle() {
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_millis(1) {
+        std::thread::yield_now();
+    }
 }
 
 /// Writes a hook's input to a file, and returns the file. A refusal exits 0 too, so it is tried once.

@@ -43,10 +43,7 @@ impl Claim {
             Some(directory) if self.keep_directory => {
                 leave(&home.directory_link(&self.ticket), &directory).unwrap_or_else(note)
             }
-            Some(_) => note(
-                "the next command starts where this one did, since the agent's own sandbox keeps \
-                    a change of directory from carrying over",
-            ),
+            Some(_) => note(asker::DIRECTORY_NOT_KEPT),
             None => {}
         }
         Ok(ended.exit.imitate())

@@ -1,5 +1,7 @@
 //! `byleave demo`: gives the tour a directory and a process of its own, and removes both however it ends.
 
+mod agent;
+mod project;
 mod tour;
 
 use byleave_core::{Context, Result};
@@ -30,7 +32,7 @@ fn home_in(root: &Path) -> Result<Home> {
 impl Demo {
     pub fn run(self) -> Result<u8> {
         if let Some(root) = self.inside {
-            return tour::give(&root, home_in(&root)?).map(|()| 0);
+            return tour::give(&root, &home_in(&root)?).map(|()| 0);
         }
         trial::try_sandbox()?;
         // Held back while there is a directory to remove. The tour gets them while it runs.

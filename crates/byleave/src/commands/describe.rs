@@ -13,18 +13,23 @@ What `--help` prints for each command. The options of `byleave` itself go with e
 ";
 
 /// A copy without the hidden commands and flags, which completions would offer too, and without what building added.
-fn visible(command: &Command) -> Command {
-    let is_root = command.get_name() == "byleave";
+/// A flag that it has from its parent is left to that one.
+fn visible(command: &Command, parent: Option<&Command>) -> Command {
     let is_own = |argument: &&Arg| {
         let is_added = matches!(argument.get_action(), ArgAction::Help | ArgAction::Version);
-        !argument.is_hide_set() && !is_added && (is_root || !argument.is_global_set())
+        let mut parents = parent.into_iter().flat_map(Command::get_arguments);
+        let is_inherited =
+            argument.is_global_set() && parents.any(|other| other.get_id() == argument.get_id());
+        !argument.is_hide_set() && !is_added && !is_inherited
     };
     let is_shown = |command: &&Command| !command.is_hide_set() && command.get_name() != "help";
     let mut shown = Command::new(command.get_name().to_owned())
         .disable_help_subcommand(true)
         .subcommand_required(command.is_subcommand_required_set())
         .args(command.get_arguments().filter(is_own))
-        .subcommands(command.get_subcommands().filter(is_shown).map(visible));
+        .subcommands(
+            command.get_subcommands().filter(is_shown).map(|it| visible(it, Some(command))),
+        );
     if let Some(about) = command.get_about() {
         shown = shown.about(about.clone());
     }
@@ -49,12 +54,12 @@ pub fn run(mut whole: Command, directory: &Path) -> Result<()> {
     let mut write = || {
         std::fs::create_dir_all(directory)?;
         whole.build();
-        let mut command = visible(&whole);
+        let mut command = visible(&whole, None);
         clap_mangen::generate_to(command.clone(), directory)?;
         for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
             clap_complete::generate_to(shell, &mut command, "byleave", directory)?;
         }
-        let mut command = visible(&whole).mut_args(|argument| argument.global(false));
+        let mut command = visible(&whole, None).mut_args(|argument| argument.global(false));
         command.build();
         std::fs::write(
             directory.join("commands.md"),

@@ -51,7 +51,7 @@ pub struct Submit {
 fn read_source(file: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let doing = format!("read {}", file.display());
-    let source: Box<dyn Read> = if file == "-" {
+    let source: Box<dyn Read> = if file == Path::new("-") {
         Box::new(std::io::stdin())
     } else {
         Box::new(std::fs::File::open(file).doing(&doing)?)

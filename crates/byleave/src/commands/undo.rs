@@ -74,7 +74,9 @@ impl Which {
 fn heading(turn: &Turn) -> String {
     let what = if turn.id == turn.session { "Session" } else { "Turn" };
     let summary = shorten(&escape(&turn.summary), 100);
-    format!("{what} {}, {}: {summary}", turn.id, local_time(turn.at))
+    // A turn is known by one of its actions, which must not be taken for all of it.
+    let including = if what == "Turn" && turn.undoes().is_none() { ", including" } else { "" };
+    format!("{what} {}, {}{including}: {summary}", turn.id, local_time(turn.at))
 }
 
 impl Diff {

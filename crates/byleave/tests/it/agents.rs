@@ -241,6 +241,7 @@ fn the_agents_own_deny_and_ask_rules_still_apply(agent: &'static str) {
             .concat(),
     );
     assert_eq!(summaries(&rig.turn("", "", World::allow)), ["mkdir asked"]);
+    contains(&rig.model.result("main_0_0"), "Denied by");
     assert!(!rig.world.has("denied") && rig.world.has("asked"));
 }
 

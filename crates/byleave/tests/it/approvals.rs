@@ -94,8 +94,12 @@ fn a_dead_request_never_becomes_a_grant() {
         let answer = asker.done();
         world.allow_with(&request, "").fails(126, "the request");
         assert_eq!(world.state(&request), state);
-        assert!(answer.status != 0 || answer.out.contains("\"deny\""), "{answer:?}");
         assert!(!answer.out.contains("claim") && world.list("jobs").is_empty());
+        match state {
+            "disconnected" => answer.was_killed_by(Signal::KILL),
+            "broker_restarted" => _ = answer.fails(2, "lost the broker"),
+            _ => contains(denial(&answer.json()), "Not approved: the request"),
+        }
     }
 }
 
@@ -125,15 +129,17 @@ fn of_racing_answers_exactly_one_counts() {
                 })
             })
             .collect();
-        let winners: Vec<_> = answers
-            .into_iter()
-            .map(Running::done)
-            .enumerate()
-            .filter(|(_, done)| done.status == 0)
-            .map(|(index, _)| index)
-            .collect();
-        assert_eq!(winners.len(), 1);
-        assert_eq!(running.done().out, if allows(winners[0]) { "ran\n" } else { "" });
+        let mut answers = Vec::from_iter(answers.into_iter().map(Running::done));
+        let winner = answers.iter().position(|done| done.status == 0).unwrap();
+        answers.remove(winner).ok();
+        for loser in answers {
+            loser.fails(126, "the request was already");
+        }
+        if allows(winner) {
+            assert_eq!(running.done().ok(), "ran\n");
+        } else {
+            assert_eq!(running.done().fails(126, "The user rejected this"), "");
+        }
     }
 }
 
@@ -143,9 +149,12 @@ fn a_ticket_runs_the_stored_command_once() {
     let wrapper = granted(&world, "cat .env >> copies");
     let claims: Vec<_> =
         (0..4).map(|_| Running::start(world.program("bash").args(["-c", &wrapper]), b"")).collect();
-    let mut statuses: Vec<_> = claims.into_iter().map(|claim| claim.done().status).collect();
-    statuses.sort_unstable();
-    assert_eq!(statuses, [0, 126, 126, 126]);
+    let mut claims = Vec::from_iter(claims.into_iter().map(Running::done));
+    claims.sort_by_key(|done| done.status);
+    claims.remove(0).ok();
+    for late in claims {
+        late.fails(126, "already used");
+    }
     claim(&world, &wrapper).fails(126, "already used");
     world.run("claim made-up 'touch ran'").fails(126, "unknown");
     assert_eq!(world.read("copies"), SECRET);
@@ -219,7 +228,9 @@ fn a_job_cannot_act_as_an_approver() {
             .fails(126, "an agent or a job cannot");
     }
     std::fs::copy(BYLEAVE, world.path("byleave")).unwrap();
-    world.confined(&format!("./byleave {allow}")).fails(125, "inside its own sandbox");
+    for command in [allow.as_str(), "pending", "sessions", "log", "review", "jobs", "check -- ls"] {
+        world.confined(&format!("./byleave {command}")).fails(125, "inside its own sandbox");
+    }
     assert_eq!(world.request(), request);
 }
 
@@ -243,7 +254,7 @@ fn each_mode_runs_what_its_column_says() {
         );
     }
     assert!(!world.has("../.local"), "check stored something");
-    world.run("exec --mode read-only -- touch new").fails(1, "Read-only");
+    world.run("exec --mode read-only -- touch new").fails(1, "in read-only mode a command cannot");
     world.run("exec --mode full-access -- true").fails(126, "--yes");
     world.run("exec --mode yolo -- true").fails(2, "ask-always");
     world.run("exec --unattended --host -- true").fails(126, "unattended");

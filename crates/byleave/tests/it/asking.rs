@@ -39,7 +39,8 @@ fn content_that_changes_while_its_request_waits_is_asked_for_again() {
     let second = world.request();
     contains(&shown(&world, &second), "swapped");
     world.reject(&second, "");
-    assert_eq!((job.done().status, world.has(".envrc")), (1, false));
+    job.done().fails(1, "The user rejected this");
+    assert!(!world.has(".envrc"));
 }
 
 #[test]
@@ -95,8 +96,8 @@ fn a_secret_cannot_be_moved_out_from_under_its_cover() {
         world.write("try.sh", line).run("exec --unattended --add-dir ../added -- bash try.sh")
     };
     exec("mv api ../added").fails(1, "changes a secret");
-    let done = exec("mv api web; cat web/.env; cat 0<> web/.env");
-    assert!(done.status == 1 && !done.out.contains("hunter2") && world.has("web/.env"), "{done:?}");
+    let seen = exec("mv api web; cat web/.env; cat 0<> web/.env").fails(1, "changes a secret");
+    assert!(!seen.contains("hunter2") && world.has("web/.env"), "{seen}");
 }
 
 #[test]

@@ -126,16 +126,23 @@ fn after_an_answer_the_inbox_opens_the_request_below() {
 
 #[test]
 fn an_ended_request_stays_open_in_the_inbox() {
-    type End = fn(&World, &Running);
-    let ends: [End; 2] =
-        [|_, asker| asker.signal(Signal::KILL), |world, _| _ = world.run("broker stop").ok()];
+    type End = fn(&World, Running);
+    let ends: [End; 2] = [
+        |_, asker| {
+            asker.signal(Signal::KILL);
+            asker.done().was_killed_by(Signal::KILL);
+        },
+        |world, asker| {
+            world.run("broker stop").ok();
+            asker.done().fails(125, "lost the broker");
+        },
+    ];
     for end in ends {
         let world = World::new();
         let (asker, _) = raise(&world, "chosen");
         let terminal = inbox(&world);
         terminal.answer("");
-        end(&world, &asker);
-        asker.done();
+        end(&world, asker);
         world.requests(0);
         let (_newer, newer) = raise(&world, "newer");
         terminal.shows("HOST touch newer");

@@ -23,7 +23,10 @@ fn allow_and_show_say_what_then_happened() {
         // On a machine so busy that the claim outlasts the wait for it, `allow` can only say that.
         let gave_up = start.elapsed() >= Duration::from_secs(2) && said.contains("not started");
         assert!(said.contains(told) || gave_up, "{said}");
-        asker.done();
+        match script {
+            "true" => asker.done().ok(),
+            _ => asker.done().fails(126, "deploy.sh changed after the action was approved"),
+        };
         contains(&world.run(&format!("show {}", text(&request["id"]))).ok(), told);
     }
 }

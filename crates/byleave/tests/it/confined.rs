@@ -1,5 +1,6 @@
 //! The sandbox of the agent's own process.
 
+mod courier;
 mod desktop;
 mod lost_hook;
 mod servers;
@@ -16,6 +17,13 @@ use crate::support::terminal::Terminal;
 use crate::support::{BYLEAVE, Done, Running, World, call, contains, serve, text, until};
 use serde_json::{Value, json};
 
+/// For a script that stands in for Claude Code. `hook FILE` runs the launch's hook on the payload in that file.
+const HOOK: &str = r#"settings=$2
+hook() { python3 -c '
+import json, os, sys
+hook = json.load(open(sys.argv[1]))["hooks"]["PreToolUse"][-1]["hooks"][0]
+os.execv(hook["command"], [hook["command"], *hook["args"]])' "$settings" < "$1"; }"#;
+
 impl World {
     /// Starts a script as a program that byleave does not know.
     fn start_unknown(&self, flags: &str, script: &str) -> Running {
@@ -26,14 +34,9 @@ impl World {
         )
     }
 
-    /// Runs a script in place of Claude Code. In it, `hook FILE` runs the launch's hook on the payload in that file.
+    /// Runs a script in place of Claude Code. It can use [`HOOK`].
     fn start_as_claude(&self, flags: &str, script: &str) -> Running {
-        let hook = r#"settings=$2
-            hook() { python3 -c '
-import json, os, sys
-hook = json.load(open(sys.argv[1]))["hooks"]["PreToolUse"][-1]["hooks"][0]
-os.execv(hook["command"], [hook["command"], *hook["args"]])' "$settings" < "$1"; }"#;
-        write_stand_in(self, &format!("{hook}\n{script}"));
+        write_stand_in(self, &format!("{HOOK}\n{script}"));
         self.start(&format!("run {flags} -- ./claude"))
     }
 
@@ -226,6 +229,7 @@ fn the_agents_socket_answers_nothing_and_reaches_no_other_project() {
         "this ticket is not of the launch",
         "which the agent's sandbox does not have",
         "this hook is not of the launch",
+        "cannot be used from inside its own sandbox",
     ] {
         contains(&err, part);
     }
@@ -284,18 +288,89 @@ fn the_directory_in_its_own_flag_is_its_workspace(agent: &'static str) {
     assert!(rig.world.has("../other/made") && rig.world.has("../other/touched"));
 }
 
-for_agents!(a_look_at_the_users_tmux_asks_nothing: claude);
+for_agents!(a_look_at_the_users_tmux_asks_nothing: claude, codex);
 fn a_look_at_the_users_tmux_asks_nothing(agent: &'static str) {
     let mut rig = Rig::new(agent, vec![shell(agent, "true")]);
     let socket = rig.world.path("../tmux.sock");
     let _server = std::os::unix::net::UnixListener::bind(&socket).unwrap();
     rig.world.set("TMUX", format!("{},1,0", socket.display()));
     rig.world.set("TMUX_PANE", "%0");
-    let terminal = Terminal::open(&rig.world, "byleave run -- claude SCRIPT:main", 100, 40);
+    let line = format!("byleave run -- {agent} SCRIPT:main");
+    let terminal = Terminal::open(&rig.world, &line, 100, 40);
     let screen = terminal.shows("FINISHED-main");
     assert!(!screen.contains("not allowed"), "{screen}");
     assert_eq!(
         (rig.world.list("log --kind asked"), rig.world.list("sessions").len()),
         (Vec::new(), 1)
     );
+}
+
+#[test]
+#[ignore = "needs Python; scripts/test runs it"]
+fn clearing_a_conversation_keeps_its_session_only_while_that_runs_something() {
+    let world = World::new();
+    let event = |file, name, session, field: &str| {
+        let payload = json!({
+            "hook_event_name": name, "session_id": session, "cwd": world.project, field: "clear",
+        });
+        world.write(file, payload.to_string());
+    };
+    for (number, session) in ["a", "b", "c"].into_iter().enumerate() {
+        event(["start-a", "start-b", "start-c"][number], "SessionStart", session, "source");
+        event(["end-a", "end-b", "end-c"][number], "SessionEnd", session, "reason");
+    }
+    let script = "hook start-a; hook end-a; hook start-b
+        byleave exec -- bash -c 'sleep 600 >/dev/null 2>&1 & echo $! > /tmp/service'
+        hook end-b; hook start-c
+        byleave exec -- bash -c 'kill -0 $(cat /tmp/service) && echo it still runs'";
+    contains(&world.start_as_claude("", script).done().ok(), "it still runs");
+    let sessions = world.list("sessions");
+    let mut names = Vec::from_iter(sessions.iter().map(|session| text(&session["name"])));
+    names.sort_unstable();
+    assert_eq!(names, ["a", "b"]);
+    world.job_where(|job| job["state"] == "cancelled");
+}
+
+#[test]
+#[ignore = "needs Python; scripts/test runs it"]
+fn the_empty_directories_of_a_patch_are_no_secrets_but_a_new_file_is() {
+    let world = World::new();
+    let write = json!({ "file_path": world.path("src/a.py"), "content": "" });
+    world.write("src/b.py", "").write_payload(
+        "write.json",
+        "PreToolUse",
+        call("c", "Write", write),
+    );
+    let script = "hook write.json; mkdir src/.aws; touch made
+        until grep -qs 'byleave hides' .env.local; do sleep 0.1; done; rmdir src/.aws";
+    let running = world.start_as_claude("--unattended", script);
+    world.appears("made");
+    world.write(".env.local", "KEY=1\n");
+    running.done().ok();
+    assert!(!world.has("src/.aws"));
+}
+
+#[test]
+fn a_variable_that_the_agent_has_set_is_said_to_be_withheld() {
+    let script = "FROM_HOOK=yes byleave exec -- sh -c 'echo [$FROM_HOOK]'";
+    let done = World::new().start_as_claude("", script).done();
+    contains(&done.err, "FROM_HOOK is not passed into the sandbox");
+    assert_eq!(done.ok(), "[]\n");
+}
+
+#[test]
+#[ignore = "needs Python; scripts/test runs it"]
+fn wrappers_keep_their_path_when_an_upgrade_moves_the_program_aside() {
+    let world = World::new();
+    let program = world.write("../bin/byleave", "#!").path("../bin/byleave");
+    std::fs::copy(BYLEAVE, &program).unwrap();
+    world.write_payload("ls.json", "PreToolUse", crate::support::bash("c", "ls"));
+    write_stand_in(
+        &world,
+        &format!("{HOOK}\ntouch started; until test -e upgraded; do sleep 0.1; done; hook ls.json"),
+    );
+    let running = Running::start(world.program(&program).args(["run", "--", "./claude"]), b"");
+    world.appears("started");
+    world.host("mv ../bin/byleave ../bin/old && cp ../bin/old ../bin/byleave && touch upgraded");
+    contains(&running.done().ok(), &format!("{} claim", program.display()));
 }

@@ -87,9 +87,9 @@ fn a_host_that_the_user_does_not_trust_gets_nothing() {
     with_token(|mut world, forge| {
         world.env.retain(|(_, value)| !value.ends_with("authority.pem"));
         // The command's own carelessness must not lower byleave's check.
-        let done = world.confined(&format!("{CURL} -f --insecure {API}/user"));
-        assert_ne!(done.status, 0, "{done:?}");
-        contains(&done.err, "certificate");
+        world
+            .confined(&format!("{CURL} -f --insecure {API}/user"))
+            .fails(35, "invalid peer certificate: UnknownIssuer");
         assert_eq!(forge.requests().len(), 0);
     });
 }
@@ -294,9 +294,8 @@ fn a_project_cannot_declare_a_credential() {
         world.confined("true").ok();
         world.write(".byleave/policy.toml", GITHUB.replace("api.github.com", "inside.test"));
         for done in [world.run("rules trust"), world.confined("touch ran")] {
-            assert_ne!(done.status, 0, "{done:?}");
             contains(&done.err, ".byleave/policy.toml");
-            contains(&done.err, "credential");
+            done.fails(125, "a project cannot set [[credential]]");
         }
         assert!(!world.has("ran"));
     });

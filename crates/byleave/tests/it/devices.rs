@@ -26,6 +26,9 @@ fn a_link_pairs_one_device_until_it_is_revoked() {
     let paired =
         Vec::from_iter(answers.iter().filter(|answer| answer.status == 200).map(Answered::json));
     assert_eq!(paired.len(), 1);
+    for late in answers.iter().filter(|answer| answer.status != 200) {
+        late.is_problem(401, "unauthorized");
+    }
     let phone = server.api(text(&paired[0]["token"]));
     phone.get("/requests");
     phone.call("POST /pairings", Value::Null).is_problem(403, "forbidden");

@@ -210,15 +210,14 @@ fn dockers_socket_is_marked_and_byleaves_own_is_refused() {
         let world = World::new();
         greet_at_socket(&world, "../run/docker.sock");
         let named = format!("exec --write {} -- true", world.path("../run/docker.sock").display());
-        for start in [&|| world.start(&named), &|| {
-            world.start_attended("socat -u UNIX:$HOME/run/docker.sock -")
-        }] as [&dyn Fn() -> Running; 2]
-        {
+        let by_name = || world.start(&named);
+        let by_connecting = || world.start_attended("socat -u UNIX:$HOME/run/docker.sock -");
+        for (start, status) in [(&by_name as &dyn Fn() -> Running, 126), (&by_connecting, 1)] {
             let (running, request) = (start(), world.request());
             contains(&world.show(&request), "GIVES AWAY THE MACHINE");
             assert_eq!(request["scope"], json!([]));
             world.reject(&request, "");
-            assert!(!running.done().out.contains("pong"));
+            assert_eq!(running.done().fails(status, "The user rejected this"), "");
         }
         let socket = world.host("find ~/.local/state/byleave -maxdepth 1 -type s | head -1");
         let done = world.start_attended(&format!("socat -u UNIX:{} -", socket.trim())).done();

@@ -180,10 +180,9 @@ fn the_inbox_keeps_its_selection_and_follows_the_broker() {
     contains(&terminal.shows("1 waiting"), "$ touch c");
     terminal.answer("1");
     // An asker that still had its end to report would start the broker again.
-    assert_eq!(
-        askers.into_iter().map(|asker| asker.done().status).collect::<Vec<_>>(),
-        [126, 0, 0]
-    );
+    let mut askers = askers.into_iter().map(|asker| asker.done());
+    askers.next().unwrap().fails(126, "The user rejected this");
+    assert_eq!(Vec::from_iter(askers.map(|done| done.ok())), ["", ""]);
     assert!(world.has("c"));
 
     world.run("broker stop").ok();

@@ -36,7 +36,7 @@ fn each_agent_gets_an_awkward_line_and_lost_hooks_fail(agent: &'static str) {
         assert_eq!(mark(&report, agent.name()), "ok");
     }
     assert_eq!(
-        report.matches("an awkward line comes through").count(),
+        report.matches("a test command with many quotes runs unchanged").count(),
         byleave_agents::agents::ALL.len()
     );
     assert_eq!(report.matches("lasting hooks are installed").count(), 1);

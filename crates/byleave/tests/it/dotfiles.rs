@@ -66,7 +66,7 @@ fn a_workspace_that_holds_the_users_git_settings_cannot_use_them_to_reach_out() 
 
     world.write("swap.sh", "ln -sf ~/notes/todo.txt ignore; ln -sf ~/notes/todo.txt npmrc");
     world.confined("sh swap.sh").ok();
-    let seen = world.confined("cat ~/.config/git/ignore ~/.npmrc; true").out;
+    let seen = world.confined("cat ~/.config/git/ignore ~/.npmrc").fails(1, ".npmrc: No such file");
     assert!(!seen.contains(world.read("../notes/todo.txt").trim()), "{seen}");
 }
 

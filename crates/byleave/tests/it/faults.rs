@@ -58,7 +58,7 @@ struct Fleet {
 
 fn try_call<C: Call>(world: &World, home: &Home, call: &C) -> Result<C::Reply> {
     let client = Client::connect(home).ok().flatten().or_else(|| {
-        world.run("rules list");
+        _ = world.run("rules list");
         Client::connect(home).ok()?
     });
     client
@@ -245,7 +245,7 @@ impl Fleet {
                 ) {
                     self.answer(&mut round, &request.id, &mut random);
                 }
-                running.done();
+                _ = running.done();
             }
             1 | 2 => {
                 let Ok(Outcome::Waiting(request)) = node.insist(&remote_ask(&node.remote, &script))

@@ -30,8 +30,8 @@ fn init_proposes_what_it_finds_and_writes_it_only_after_a_yes() {
     let mut world = user();
     let usual_path = world.host("echo $PATH");
     world.set("PATH", world.path("../bin"));
-    let proposed = world.run("init");
-    assert_eq!((proposed.status, world.has(POLICY)), (126, false));
+    let proposed = world.run("init").fails(126, "nothing was written");
+    assert!(!world.has(POLICY));
     for found in [
         "claude",
         "2 of 3 rules",
@@ -40,14 +40,11 @@ fn init_proposes_what_it_finds_and_writes_it_only_after_a_yes() {
         "GH_TOKEN, NPM_TOKEN",
         "STRIPE_SECRET_KEY",
     ] {
-        contains(&proposed.out, found);
+        contains(&proposed, found);
     }
     contains(&world.run("init --yes").ok(), "byleave run -- claude");
     let policy = world.read(POLICY);
-    assert!(
-        policy.lines().count() < 50 && !(proposed.out + &policy).contains("hunter2"),
-        "{policy}"
-    );
+    assert!(policy.lines().count() < 50 && !(proposed + &policy).contains("hunter2"), "{policy}");
     let rules = world.list("rules list");
     let rules = rules
         .iter()

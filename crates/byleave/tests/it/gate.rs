@@ -150,7 +150,7 @@ fn a_deny_rule_for_reading_hides_the_files_until_it_is_removed() {
     );
     let search = || world.confined("grep -rh marker- . --exclude-dir=.git").ok();
     assert_eq!(search(), "marker-open\n");
-    contains(&world.confined("mv a moved").err, "denied by");
+    world.confined("mv a moved").fails(1, "denied by");
     world
         .confined("git update-index --add --cacheinfo 100644,$(git rev-parse :README.md),b.log")
         .ok();
@@ -162,13 +162,16 @@ fn a_deny_rule_for_reading_hides_the_files_until_it_is_removed() {
 #[test]
 #[ignore = "needs git"]
 fn a_tracked_file_that_cannot_be_hidden_is_named() {
-    for policy in ["[secrets]\npaths = ['prod.yml']\n".to_owned(), deny("read", "prod.yml")] {
+    for (policy, refusal) in [
+        ("[secrets]\npaths = ['prod.yml']\n".to_owned(), "reads a secret"),
+        (deny("read", "prod.yml"), "Denied by policy"),
+    ] {
         let world = World::with_git();
         world.write("prod.yml", "marker\n").host("git add prod.yml && git commit -qm config");
         let named = world.policy(&policy).run("exec --unattended -- cat prod.yml");
-        assert_eq!((named.status, named.out.as_str()), (126, ""));
+        assert_eq!(named.fails(126, refusal), "");
         let unnamed = world.confined("git status --short --untracked-files=no");
-        assert_eq!(unnamed.out, "");
+        assert_eq!((unnamed.status, unnamed.out.as_str()), (0, ""));
         contains(&unnamed.err, "git tracks");
         contains(&world.run("doctor").out, "prod.yml");
     }
@@ -179,10 +182,10 @@ fn a_tracked_file_that_cannot_be_hidden_is_named() {
 fn hooks_stay_protected_while_git_rejects_its_configuration() {
     let world = World::with_git();
     world.host("git config core.hooksPath 'my hooks'; mkdir 'my hooks'; echo '[' >> ~/.gitconfig");
-    contains(&world.confined("touch 'my hooks/pre-push'").err, "was not allowed");
+    world.confined("touch 'my hooks/pre-push'").fails(1, "was not allowed");
     world.write("../.gitconfig", "[include]\n\tpath = more\n[\n");
     world.write("../more", "[core] hooksPath = \"other\" # shared\n");
-    contains(&world.confined("mkdir -p other; touch other/pre-push").err, "was not allowed");
+    world.confined("mkdir -p other; touch other/pre-push").fails(1, "was not allowed");
 }
 
 #[test]
@@ -284,6 +287,6 @@ fn copilots_and_pis_code_is_protected_and_the_files_beside_it_are_not() {
     {
         assert_eq!(world.decision("", &format!("echo x > {file}")), "ask", "{file}");
     }
-    contains(&world.confined("echo x > .github/hooks/a.json").err, "was not allowed");
+    world.confined("echo x > .github/hooks/a.json").fails(1, "was not allowed");
     world.confined("sed -i s/a/b/ .github/workflows/ci.yml").ok();
 }

@@ -178,3 +178,22 @@ except KeyboardInterrupt: open('interrupted', 'w').close(); time.sleep(600)";
     );
     assert!(!world.has(".claude"));
 }
+
+#[test]
+#[ignore = "needs Python"]
+fn a_descriptor_that_the_kernel_does_not_know_leads_nowhere() {
+    let script = r#"python3 -c '
+import ctypes, errno, os, socket, struct
+os.dup2(os.open(".", os.O_RDONLY), 7)
+places = [(f"/proc/self/fd/{name}/new", None) for name in ["-8", "+7", "07"]] + [("new", -8)]
+for path, base in places:
+    try: os.mkdir(path, dir_fd=base)
+    except OSError as error: print(errno.errorcode[error.errno])
+libc = ctypes.CDLL(None, use_errno=True)
+libc.connect(-8, struct.pack("=HH4B8x", socket.AF_INET, 1, 127, 0, 0, 1), 16)
+print(errno.errorcode[ctypes.get_errno()])
+os.mkdir("/proc/self/fd/7/made")'"#;
+    let world = World::new();
+    assert_eq!(world.confined(script).ok(), "ENOENT\nENOENT\nENOENT\nEBADF\nEBADF\n");
+    assert!(world.has("made") && !world.has("new"));
+}

@@ -45,7 +45,7 @@ fn a_repository_that_is_only_readable_cannot_be_changed_through_its_hidden_login
         r#"cp ~/other/.git/config new; git config -f new user.name Other
         python3 -c 'import os; os.rename("new", os.path.expanduser("~/other/.git/config"))'"#,
     );
-    assert_ne!(world.confined("sh change.sh").status, 0);
+    world.confined("sh change.sh").fails(1, "other/.git/config. This needs approval");
     assert_eq!(world.read("../other/.git/config"), before);
 }
 

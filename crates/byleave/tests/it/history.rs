@@ -2,7 +2,7 @@
 
 use crate::support::person::each;
 use crate::support::terminal::Terminal;
-use crate::support::{World, bash, call, contains, text, wrapper};
+use crate::support::{World, bash, call, contains, denial, text, wrapper};
 use serde_json::{Value, json};
 
 /// The rows of `byleave log`, without the headings.
@@ -29,7 +29,7 @@ fn morning() -> World {
     world.approved("exec --session release --host --intent 'Check the Größe' -- uname -s").1.ok();
     let rejected = world.start("exec --session release --mode ask -- touch 100%_done");
     world.reject(&world.request(), "--message 'Not yet.'");
-    rejected.done();
+    rejected.done().fails(126, "Not yet.");
     world.run("exec -- rm -rf build").fails(126, "Too broad");
     world.hook("claude", "PreToolUse", call("r", "Read", json!({ "file_path": "README.md" })));
     world.write("../blog/post.md", "");
@@ -148,7 +148,7 @@ fn a_review_tells_each_turn_and_folds_its_routine() {
     contains(&world.run("pending").ok(), "claude › Explore");
     assert_eq!(world.list("sessions")[0]["state"], "waiting");
     world.reject(&request, "");
-    asking.done();
+    contains(denial(&asking.done().json()), "The user rejected this");
     assert_eq!(world.list("sessions")[0]["state"], "working");
     world.start_hook("claude", "Stop", json!({})).done().ok();
     assert_eq!(world.list("sessions")[0]["state"], "idle");
@@ -189,7 +189,7 @@ fn a_yes_that_led_to_nothing_says_so() {
     let world = World::with_git();
     let asking = world.start_hook("claude", "PreToolUse", bash("b", "cat .env"));
     world.allow(&world.request());
-    asking.done();
+    asking.done().ok();
     world.start_hook("claude", "Stop", json!({})).done().ok();
     let row = rows(&world, "--outcome refused").remove(0);
     contains(&row, "its approval ended with its turn");
@@ -207,7 +207,7 @@ fn a_long_script_opens_whole_and_a_secrets_content_is_not_kept() {
     let write = call("w", "Write", json!({ "file_path": ".env", "content": "KEY=swordfish\n" }));
     let asking = world.start_hook("claude", "PreToolUse", write);
     world.reject(&world.request(), "");
-    asking.done();
+    contains(denial(&asking.done().json()), "The user rejected this");
     let row = rows(&world, "--kind secret").remove(0);
     let opened = world.run(&format!("log show {}", row_number(&row))).ok();
     assert!(opened.contains(".env") && !opened.contains("swordfish"), "{opened}");

@@ -65,7 +65,10 @@ fn unusable_input_is_blocked_with_a_reason() {
 fn without_a_broker_a_call_is_blocked_and_a_question_gets_no_verdict() {
     let world = World::new();
     world.write("../.local/state/byleave", "a file where the directory should be");
-    world.start_hook("claude", "PreToolUse", bash("c", "ls")).done().fails(2, "byleave:");
+    world
+        .start_hook("claude", "PreToolUse", bash("c", "ls"))
+        .done()
+        .fails(2, "supervisors: Not a directory");
     assert_eq!(
         world.hook("claude", "PermissionRequest", question("Bash", json!({ "command": "ls" }))),
         Value::Null
@@ -127,7 +130,7 @@ fn tools_are_judged_by_where_their_paths_really_lead() {
             "{fields}"
         );
         world.reject(&request, "");
-        denial(&hook.done().json());
+        contains(denial(&hook.done().json()), "The user rejected this");
     }
     contains(
         denial(&world.hook("claude", "PreToolUse", file("Write", "~/.config/byleave/policy.toml"))),

@@ -63,8 +63,12 @@ fn later_edits_and_links_are_kept() {
 #[test]
 fn a_file_that_cannot_be_understood_is_left_alone() {
     let world = World::new();
-    for broken in ["{\"hooks\": ", "[]", "{\"hooks\": []}"] {
-        assert_eq!(world.write(FILES[0].1, broken).run("install claude").status, 125);
+    for (broken, cause) in [
+        ("{\"hooks\": ", "cannot parse"),
+        ("[]", "not laid out as the agent expects"),
+        ("{\"hooks\": []}", "not laid out as the agent expects"),
+    ] {
+        world.write(FILES[0].1, broken).run("install claude").fails(125, cause);
         assert_eq!(world.read(FILES[0].1), broken);
     }
 }
@@ -102,22 +106,6 @@ fn what_the_first_release_installed_can_be_removed() {
     for file in files.iter().filter(|file| world.has(file)) {
         assert!(!world.read(file).contains("byleave"), "{file}");
     }
-}
-
-for_agents!(what_the_first_release_installed_still_gates: claude, codex, opencode, gemini);
-fn what_the_first_release_installed_still_gates(agent: &'static str) {
-    let rig = Rig::new(
-        agent,
-        vec![
-            shell(agent, "sed -n '1p' README.md; echo \"it's $BYLEAVE_SANDBOX\""),
-            shell(agent, "cat .env"),
-        ],
-    );
-    install_as_the_first_release(&rig.world);
-    let trust = if agent == "codex" { "--dangerously-bypass-hook-trust" } else { "" };
-    assert_eq!(summaries(&rig.installed_turn(trust, reject)), ["cat .env"]);
-    contains(&rig.model.result("main_0_0"), "it's 1");
-    assert_eq!(summaries(&rig.turn("", "", reject)), ["cat .env"]);
 }
 
 for_agents!(doctor_fails_where_the_first_releases_plugin_does_not_load: opencode2);

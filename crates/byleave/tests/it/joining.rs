@@ -130,7 +130,7 @@ fn an_answer_waits_for_a_machine_that_is_out_of_reach_and_loses_to_one_given_the
         let copy = ann.waiting(1).remove(0);
         let broker = laptop.run("broker status --json").json()["pid"].as_u64().unwrap() as u32;
         crate::support::session::send(broker, rustix::process::Signal::KILL);
-        assert_eq!(running.done().status, 125);
+        running.done().fails(125, "lost the broker");
         let sent = ann.allow(&copy);
         assert_eq!((sent.status, &sent.json()["state"]), (202, &json!("waiting")));
         ann.reject(&copy).is_problem(409, "settled");

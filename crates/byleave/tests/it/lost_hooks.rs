@@ -54,8 +54,7 @@ fn managed_settings_that_forbid_hooks_refuse_every_way_in(agent: &'static str) {
     }
     // byleave has no list that names this way to turn them off.
     write_in_etc(DROP_IN, r#"{"env": {"CLAUDE_CODE_SIMPLE": "1"}}"#);
-    let done = rig.world.run(&format!("run -- {}", rig.headless()));
-    assert!(done.status == 125 && done.err.contains("hooks"), "{done:?}");
+    rig.world.run(&format!("run -- {}", rig.headless())).fails(125, "does not load hooks");
     assert!(!rig.model.heard().contains("hunter2"));
 }
 

@@ -68,6 +68,7 @@ mod team_policy;
 mod transparency;
 mod tray;
 mod undo;
+mod upgrade;
 mod wording;
 mod workday;
 mod workspace;

@@ -104,3 +104,39 @@ fn each_link_leads_somewhere() {
         }
     }
 }
+
+/// The code of a crate's sources, without comments and tests, and with each string literal on one line.
+fn code_under(directory: &Path) -> String {
+    let mut code = String::new();
+    for path in directory.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            code += &code_under(&path);
+        } else if path.extension().is_some_and(|kind| kind == "rs") && !path.ends_with("tests.rs") {
+            let text = std::fs::read_to_string(path).unwrap();
+            let without_tests = text.split("\nmod tests {").next().unwrap();
+            let text = String::from_iter(without_tests.split("\\\n").map(str::trim_start));
+            code.extend(text.lines().filter(|line| !line.trim_start().starts_with("//")));
+        }
+    }
+    code
+}
+
+/// On that page, each third-level heading and each line of a `text` block is a message, with `…` for what varies.
+#[test]
+fn each_message_on_the_troubleshooting_page_stands_in_the_source() {
+    let crates = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let sources = crates.read_dir().unwrap().map(|entry| entry.unwrap().path().join("src"));
+    let code = String::from_iter(sources.map(|directory| code_under(&directory)));
+    let page = std::fs::read_to_string(crates.join("../docs/troubleshooting.md")).unwrap();
+
+    let headings = page.lines().filter_map(|line| line.strip_prefix("### "));
+    let blocks = page.split("```text\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let messages = Vec::from_iter(headings.chain(blocks.flat_map(str::lines)));
+    assert!(messages.len() > 50, "{messages:?}");
+    // The program puts a message together from sentences and clauses, so each is looked for by itself.
+    // "the request" is followed by a description of its state.
+    let joint = regex_lite::Regex::new(r"^byleave: |^hint: |the request |…|[.:;] |\.$").unwrap();
+    let parts = messages.iter().flat_map(|message| joint.split(message));
+    let missing = Vec::from_iter(parts.map(str::trim).filter(|part| !code.contains(part)));
+    assert!(missing.is_empty(), "byleave no longer prints {missing:#?}");
+}

@@ -107,18 +107,15 @@ fn a_connection_request_outlives_the_turn_but_not_the_job() {
 fn another_job_cannot_use_an_approval() {
     with_server(|world, port, seen| {
         let url = format!("http://127.0.0.2:{port}/todo.txt");
-        let _first = world.start(&format!("exec --session s -- sh -c 'curl -s {url}; echo $SOCKS_PROXY > part; mv part proxy; sleep 600'"));
+        let first = world.start(&format!("exec --session s -- sh -c 'curl -s {url}; echo $SOCKS_PROXY > part; mv part proxy; sleep 600'"));
         world.allow(&world.request());
         world.appears("proxy");
-        assert_ne!(
-            world
-                .run(&format!(
-                    "exec --session s --unattended -- curl -s -x {} {url}",
-                    world.read("proxy").trim()
-                ))
-                .status,
-            0
-        );
+        let proxy = world.read("proxy");
+        world
+            .run(&format!("exec --session s --unattended -- curl -sS -x {} {url}", proxy.trim()))
+            .fails(97, "curl: (97)");
+        let is_told = || first.printed()[1].contains("could not be traced to this command");
+        until(|| format!("the refusal: {:?}", first.printed()), || is_told().then_some(()));
         assert_eq!(seen.try_iter().count(), 1);
     });
 }
@@ -174,13 +171,11 @@ fn a_dev_server_is_reached_by_its_session_and_by_forwarding() {
         let _server =
             world.start("exec --session s -- python3 -m http.server 8000 --bind 127.0.0.1");
         let fetch = |session: &str| {
-            world.run(&format!("exec --session {session} -- curl -s localhost:8000/README.md")).out
+            world.run(&format!("exec --session {session} -- curl -sS localhost:8000/README.md"))
         };
-        until(|| "the server".into(), || (fetch("s") == "hello\n").then_some(()));
-        assert_eq!(
-            (fetch("other"), world.host("curl -s localhost:8000; true")),
-            (String::new(), String::new())
-        );
+        until(|| "the server".into(), || (fetch("s").out == "hello\n").then_some(()));
+        fetch("other").fails(7, "Failed to connect");
+        assert_eq!(world.host("curl -s localhost:8000; echo $?"), "7\n");
         let _forward = world.start("forward 8000 --to 9000");
         until(
             || "the forward".into(),

@@ -39,10 +39,9 @@ fn no_way_to_a_looser_mode_is_left_and_a_session_that_has_one_loses_it() {
         server.api(&server.token).call("POST /sessions", opening).is_problem(403, "refused");
         assert!(!world.has("started"));
 
-        assert_ne!(
-            world.run("exec --session old --unattended -- sh -c 'cat ~/note?/todo.txt'").status,
-            0
-        );
+        world
+            .run("exec --session old --unattended -- sh -c 'cat ~/note?/todo.txt'")
+            .fails(1, "No such file");
         contains(&world.run("log --session old").ok(), "from full-access to sandbox");
         contains(&world.run("status").ok(), "it allows no looser mode than sandbox");
         assert_eq!(world.run("check --json --mode full-access ls").json()["mode"], "sandbox");
@@ -159,9 +158,7 @@ fn an_agent_can_be_kept_in_its_own_sandbox() {
         world.run("run --unconfined -- ./claude").fails(126, refusal);
         let done = world.policy("[agent]\nconfine = false").run("run -- ./claude");
         assert!(!done.out.contains("outside") && done.err.contains("No such file"), "{done:?}");
-        let hooked = world.start_hook("claude", "PreToolUse", bash("after", "true")).done();
-        assert_eq!(hooked.status, 2, "{hooked:?}");
-        contains(&hooked.err, refusal);
+        world.start_hook("claude", "PreToolUse", bash("after", "true")).done().fails(2, refusal);
     });
 }
 

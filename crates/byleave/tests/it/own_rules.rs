@@ -5,6 +5,11 @@ use crate::support::agent::{Rig, shell, summaries, write_in_etc};
 use crate::support::{World, bash, contains, denial, wrapper};
 use serde_json::json;
 
+/// OpenCode 2 has its own words for it.
+fn refusal_by_rule(agent: &str) -> &'static str {
+    if agent == "opencode2" { "Permission denied: shell" } else { "Denied by" }
+}
+
 for_agents!(an_organisations_rules_apply_under_run_and_install: claude, codex, opencode, opencode2);
 fn an_organisations_rules_apply_under_run_and_install(agent: &'static str) {
     let rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir -p asked")]);
@@ -25,6 +30,7 @@ fn an_organisations_rules_apply_under_run_and_install(agent: &'static str) {
     assert_eq!(summaries(&rig.turn("", "", World::allow)), ["mkdir -p asked"]);
     rig.world.run(&format!("install {}", rig.recipe.agent)).ok();
     assert_eq!(summaries(&rig.installed_turn("", World::allow)), ["mkdir -p asked"]);
+    contains(&rig.model.result("main_0_0"), refusal_by_rule(agent));
     assert!(!rig.world.has("denied") && rig.world.has("asked"));
 }
 
@@ -40,6 +46,9 @@ fn a_rule_ends_when_it_leaves_its_file_and_a_flags_rule_lasts(agent: &'static st
     rig.turn("", "--disallowedTools 'Bash(mkdir *)'", |world, request| {
         world.write(".claude/settings.json", "{}").allow(request)
     });
+    for call in ["main_0_0", "main_3_0"] {
+        contains(&rig.model.result(call), "Denied by");
+    }
     assert_eq!(["early", "late", "never"].map(|path| rig.world.has(path)), [false, true, false]);
 }
 
@@ -48,6 +57,7 @@ fn a_rule_from_opencodes_environment_applies(agent: &'static str) {
     let mut rig = Rig::new(agent, vec![shell(agent, "touch denied"), shell(agent, "mkdir after")]);
     rig.world.set("OPENCODE_CONFIG_CONTENT", r#"{"permission": {"bash": {"touch *": "deny"}}}"#);
     assert!(rig.turn("", "", World::allow).is_empty());
+    contains(&rig.model.result("main_0_0"), refusal_by_rule(agent));
     assert!(!rig.world.has("denied") && rig.world.has("after"));
 }
 

@@ -349,6 +349,11 @@ fn judge(laptop: &World, work: Work, status: Option<u16>, fault: Fault) -> &'sta
         "{story}"
     );
     assert!(status != Some(200) || by_server, "{story}");
+    if meant != Some(true) {
+        let has_lost_broker = done.status == 125 && done.err.contains("lost the broker");
+        let is_rejected = done.status == 126 && done.err.contains("The user rejected this");
+        assert!(has_lost_broker || is_rejected, "{story}");
+    }
     match meant {
         None => "ended with the machine's broker",
         Some(_) if by_server => "answered on the server",

@@ -21,15 +21,18 @@ fn it_says_so_protects_what_exists_and_reports_what_is_new() {
     world.write(".envrc", "old").write("../added/a", "");
     contains(&without_listener(&world, "doctor", "").out, "warn sandbox");
     contains(&world.run("doctor").out, "the write guard judges");
-    for line in
-        ["echo x > .envrc", "git config core.pager x", "touch .git/hooks/pre-commit", "mv .git old"]
-    {
+    for (line, status, error) in [
+        ("echo x > .envrc", 1, "Read-only file system"),
+        ("git config core.pager x", 4, "Device or resource busy"),
+        ("touch .git/hooks/pre-commit", 1, "Read-only file system"),
+        ("mv .git old", 1, "Device or resource busy"),
+    ] {
         let done = confined(&world, line);
-        assert_ne!(done.status, 0, "{line}");
         contains(
             &done.err,
             "plain tier, without the write guard, because another program has taken",
         );
+        done.fails(status, error);
     }
     let script = "ls -A; mkdir -p sub/.claude; touch ../added/.envrc .git/commondir";
     let done = without_listener(&world, "exec --unattended --add-dir ../added -- bash", script);

@@ -210,7 +210,7 @@ fn a_project_restricts_at_once_and_widens_only_when_trusted() {
     assert_eq!(world.confined("cat ~/notes/todo.txt").ok(), "outside\n");
     world.write(".byleave/policy.toml", format!("{project}# changed"));
     assert_eq!(decisions(), "ask ask deny");
-    assert_eq!(world.confined("cat ~/notes/todo.txt").status, 1);
+    world.confined("cat ~/notes/todo.txt").fails(1, "todo.txt: No such file");
 }
 
 #[test]
@@ -258,12 +258,9 @@ fn path_rules_and_lists_shape_decisions_and_the_sandbox() {
     ]
     .map(|line| world.decision("", line));
     assert_eq!(decisions, ["ask", "allow", "ask", "allow", "ask"]);
-    world
-        .confined(
-            "test $MY_VALUE = passed && touch ~/notes/new && grep hunter2 .env && ! \
-        grep hunter2 vault.txt && ! touch ci.yml",
-        )
-        .ok();
+    world.confined("test $MY_VALUE = passed && touch ~/notes/new && grep hunter2 .env").ok();
+    world.confined("grep hunter2 vault.txt").fails(1, "vault.txt, which is hidden");
+    world.confined("touch ci.yml").fails(1, "ci.yml. This needs approval");
 }
 
 #[test]

@@ -40,8 +40,10 @@ fn a_write_that_is_meant_for_the_real_home_asks_or_is_named() {
         );
     }
     assert_eq!(world.confined("true").err, "");
-    let read_only = world.run("exec --mode read-only -- sh -c 'cd; touch unguarded'");
-    assert!(!world.has("../unguarded"), "{read_only:?}");
+    world
+        .run("exec --mode read-only -- sh -c 'cd; touch unguarded'")
+        .ok_despite(&["unguarded was made in the sandbox's private home"]);
+    assert!(!world.has("../unguarded"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Protected files and secrets hold, whatever a command tries and whatever the user does meanwhile.
 
-use crate::support::{SECRET, World, call, tree};
+use crate::support::{SECRET, World, call, contains, denial, tree};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
@@ -48,7 +48,7 @@ fn nothing_of_byleaves_stands_in_the_workspace_and_the_users_own_changes_stay() 
     assert_eq!(world.host(listing), before);
     world.host("git stash -qu; git stash pop -q");
     world.write(".claude/settings.local.json", "{}").write("go", "");
-    job.done().fails(1, ".envrc");
+    job.done().fails(1, ".envrc. This needs approval");
     assert_eq!(
         [".claude/settings.local.json", ".envrc"].map(|path| world.has(path)),
         [true, false]
@@ -67,7 +67,11 @@ fn a_dying_command_cannot_make_a_protected_file() {
         let job = world.start("exec --unattended -- bash try.sh");
         world.appears("started");
         kill_process(tree::members(Pid::from_child(&job.child))[victim], Signal::KILL).unwrap();
-        job.done();
+        let done = job.done();
+        match victim {
+            0 => done.was_killed_by(Signal::KILL),
+            _ => _ = done.fails(137, "the byleave process that watched over it"),
+        }
         world.lock_is_released();
         assert!(!world.has(".envrc"), "made after the death of process {victim}");
     }
@@ -77,11 +81,11 @@ fn a_dying_command_cannot_make_a_protected_file() {
 fn a_file_that_the_host_replaces_is_covered_again() {
     let world = World::new();
     let is_covered = "test $(grep -cE '/[.]env ' /proc/self/mountinfo) = 1";
-    world.write(".envrc", "old").write("job.sh", format!("#!/bin/sh\ntouch started; until test -e saved && {is_covered}; do sleep 0.01; done; cat .env; ! echo x > .envrc"));
+    world.write(".envrc", "old").write("job.sh", format!("#!/bin/sh\ntouch started; until test -e saved && {is_covered}; do sleep 0.01; done; cat .env; echo x > .envrc"));
     let job = world.start("exec --unattended -- ./job.sh");
     world.appears("started");
     world.host("for file in .env .envrc; do cp $file new; mv new $file; done; touch saved");
-    assert!(!job.done().ok().contains("hunter2"));
+    assert!(!job.done().fails(2, ".envrc. This needs approval").contains("hunter2"));
 }
 
 #[test]
@@ -90,11 +94,16 @@ fn what_hooks_and_settings_lead_to_is_protected_too() {
     let world = World::with_git();
     world.write("scripts/check", "").write("tools/hooks/pre-push", "").write("shared.json", "");
     world.host("ln -s ../../scripts/check .git/hooks/pre-commit; mkdir .claude; ln -s ../shared.json .claude/settings.json; git config core.hooksPath tools/hooks");
-    ["echo x > scripts/check", "mv scripts old", "rm shared.json", "mv tools old"]
-        .iter()
-        .for_each(|line| assert_ne!(world.confined(line).status, 0, "{line}"));
+    for (line, refusal) in [
+        ("echo x > scripts/check", "scripts/check. This needs approval"),
+        ("mv scripts old", "scripts/check`: changes a file that takes effect"),
+        ("rm shared.json", "shared.json. This needs approval"),
+        ("mv tools old", "tools/hooks`: changes a file that takes effect"),
+    ] {
+        world.confined(line).fails(1, refusal);
+    }
     world.host("git config core.hooksPath absent/hooks");
-    assert_ne!(world.confined("mkdir -p absent/hooks").status, 0);
+    world.confined("mkdir -p absent/hooks").fails(1, "absent/hooks. This needs approval");
     assert_eq!(world.decision("", "ls > scripts/check"), "ask");
 }
 
@@ -128,16 +137,13 @@ fn secrets_stay_secret_in_odd_places() {
         call("c", "Read", json!({ "file_path": "k/config" })),
     );
     assert_eq!(world.request()["title"], "Read a secret");
-    for path in [
-        "/proc/self/root/etc/passwd",
-        "/dev/fd/5",
-        "/proc/self/cwd/../../../etc/passwd",
-        &"a/".repeat(200_000),
+    for (path, reason) in [
+        ("/proc/self/root/etc/passwd", "depends on the process that opens it"),
+        ("/dev/fd/5", "depends on the process that opens it"),
+        ("/proc/self/cwd/../../../etc/passwd", "depends on the process that opens it"),
+        (&"a/".repeat(200_000), "shorter than 4096 bytes"),
     ] {
-        crate::support::denial(&world.hook(
-            "claude",
-            "PreToolUse",
-            call("d", "Read", json!({ "file_path": path })),
-        ));
+        let read = call("d", "Read", json!({ "file_path": path }));
+        contains(denial(&world.hook("claude", "PreToolUse", read)), reason);
     }
 }

@@ -91,8 +91,7 @@ fn a_rejected_push_fails_with_the_persons_message() {
         let running = world.start_attended(&format!("{COMMIT} hasty; git push origin main"));
         let (requests, done) =
             world.attend(running, |request| world.reject(request, "-m 'Use a branch.'"));
-        assert_ne!(done.status, 0, "{done:?}");
-        contains(&done.err, "Use a branch.");
+        done.fails(1, "Use a branch.");
         assert_eq!(each(&requests, "title"), ["Push to origin"]);
         assert_eq!(forge.contents(world), before);
         assert_eq!(world.host("git log --format=%s origin/main"), "first\n");
@@ -113,9 +112,7 @@ fn a_saved_answer_covers_the_branchs_siblings_and_no_other_branch() {
         assert_eq!(requests.len(), 1);
 
         let before = forge.contents(world);
-        let done = world.confined("git push origin HEAD:feat/c HEAD:main");
-        assert_ne!(done.status, 0, "{done:?}");
-        contains(&done.err, "needs approval");
+        world.confined("git push origin HEAD:feat/c HEAD:main").fails(1, "needs approval");
         assert_eq!(forge.contents(world), before);
     });
 }
@@ -156,7 +153,7 @@ fn a_forced_push_lists_what_the_remote_loses_or_says_that_it_cannot() {
             let request = world.request();
             let shown = world.show(&request);
             world.reject(&request, "");
-            assert_ne!(running.done().status, 0);
+            running.done().fails(1, "The user rejected this");
             shown
         };
         let known = shown();

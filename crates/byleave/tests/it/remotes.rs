@@ -275,3 +275,13 @@ fn a_host_that_looks_like_an_option_is_refused_unasked() {
         assert!(!mark.exists());
     });
 }
+
+#[test]
+fn a_remote_that_is_a_directory_outside_is_asked_for_as_one() {
+    let world = World::with_git();
+    world.host("git init -q --bare ~/origin.git && git remote add origin ~/origin.git");
+    let asking = format!("exec --write {} -- git", world.path("../origin.git").display());
+    world.run("exec -- git push origin main").fails(128, &format!("`byleave {asking} …`"));
+    world.approved(&format!("{asking} push origin main")).1.ok();
+    contains(&world.host("git -C ~/origin.git log --oneline main"), "first");
+}

@@ -81,9 +81,10 @@ fn saving_releases_what_it_covers_unless_that_is_now_denied() {
     contains(&world.allow_with(&world.requests(4)[0], "--for always").ok(), "allow command echo *");
     assert_eq!(world.request()["summary"], "ls");
     assert_eq!(
-        waiting.drain(..3).map(|running| running.done().status).collect::<Vec<_>>(),
-        [0, 0, 126]
+        Vec::from_iter(waiting.drain(..2).map(|running| running.done().ok())),
+        ["a\n", "b\n"]
     );
+    waiting.remove(0).done().fails(126, "Denied by policy");
 
     world.run("broker stop").ok();
     world.run("exec --unattended -- echo again").ok();
@@ -202,7 +203,7 @@ fn history_suggests_rules_and_tests_a_draft() {
     }
     let rejected = world.start("exec --mode ask -- ls -l");
     world.reject(&world.request(), "");
-    rejected.done();
+    rejected.done().fails(126, "The user rejected this");
     let suggested = world.list("rules suggest");
     assert_eq!(
         (suggested.len(), patterns(&suggested[0]["rules"]), &suggested[0]["prompts_saved"]),

@@ -1,7 +1,7 @@
 //! What a confined command can and cannot do, judged from outside.
 
 use crate::support::terminal::Terminal;
-use crate::support::{BYLEAVE, Running, SECRET, World, contains, until};
+use crate::support::{BYLEAVE, Running, SECRET, World, assert_no_connection, contains, until};
 use rustix::process::Signal;
 
 #[test]
@@ -48,17 +48,19 @@ fn only_the_workspace_added_directories_and_scratch_are_writable() {
         .write(".vscode/tasks.json", "{}")
         .write("../extra/.keep", "");
     let refused = [
-        "touch ~/new",
-        "touch ../notes/new",
-        "touch /etc/new",
-        "echo x > .envrc",
-        "rm .envrc",
-        "touch .claude/new",
-        "mv .claude x",
-        "mv .vscode y",
-        "echo 1 > /proc/sys/kernel/hostname",
+        ("touch ~/new", "/new. This needs approval"),
+        ("touch ../notes/new", "/notes/new. This needs approval"),
+        ("touch /etc/new", "not allowed to create /etc/new"),
+        ("echo x > .envrc", "not allowed to replace the content of"),
+        ("rm .envrc", "not allowed to delete"),
+        ("touch .claude/new", ".claude/new. This needs approval"),
+        ("mv .claude x", ".claude`: changes a file that takes effect"),
+        ("mv .vscode y", "tasks.json`: changes a file that takes effect"),
+        ("echo 1 > /proc/sys/kernel/hostname", "hostname: Read-only file system"),
     ];
-    refused.iter().for_each(|line| assert_ne!(world.confined(line).status, 0, "{line}"));
+    for (line, refusal) in refused {
+        world.confined(line).fails(1, refusal);
+    }
     world.confined("touch new /tmp/a $TMPDIR/b /dev/shm/c ~/.cache/d").ok();
     world.run("exec --unattended -- sh -c 'echo > .vscode/extensions.json'").ok();
     world.confined("test -e ~/.cache/d && test ! -e /tmp/a").ok();
@@ -74,7 +76,10 @@ fn approval_adds_exactly_the_named_path() {
     let (_, done) = world.approved(
         "exec --wait 10 -- sh -c 'cat ~/notes/todo.txt; cat ~/not*/o*; d=~/notes; ! touch $d/todo.txt'",
     );
-    assert_eq!(done.ok(), "outside\n");
+    assert_eq!(
+        done.ok_despite(&["o*': No such file", "todo.txt. Not approved: the request expired"]),
+        "outside\n"
+    );
     world.approved("exec -- sh -c 'echo new > ~/notes/new.txt; echo rc > .envrc'").1.ok();
     assert_eq!(
         (world.read("../notes/new.txt"), world.read(".envrc")),
@@ -93,19 +98,14 @@ fn approval_adds_exactly_the_named_path() {
 fn the_hosts_ports_and_processes_are_out_of_reach() {
     let world = World::new();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    listener.set_nonblocking(true).unwrap();
     let _socket = std::os::unix::net::UnixListener::bind(world.path("host.sock")).unwrap();
-    assert_ne!(
-        world
-            .confined(&format!(
-                "echo > /dev/tcp/127.0.0.1/{}",
-                listener.local_addr().unwrap().port()
-            ))
-            .status,
-        0
-    );
-    assert!(listener.accept().is_err());
-    world.confined(&format!("! kill -0 {} && test ! -S host.sock", std::process::id())).ok();
+    let port = listener.local_addr().unwrap().port();
+    world
+        .confined(&format!("echo > /dev/tcp/127.0.0.1/{port}"))
+        .fails(1, &format!("no connection to localhost:{port}: This needs approval"));
+    assert_no_connection(&listener);
+    world.confined(&format!("kill -0 {}", std::process::id())).fails(1, "No such process");
+    world.confined("test ! -S host.sock").ok();
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn a_session_shares_one_tmp() {
         world.run("exec --session s -- sh -c 'cat /tmp/shared-note $TMPDIR/shared-note'").ok(),
         "kept\nkept\n"
     );
-    assert_eq!(world.run("exec --session other -- cat /tmp/shared-note").status, 1);
+    world.run("exec --session other -- cat /tmp/shared-note").fails(1, "shared-note: No such file");
 }
 
 #[test]
@@ -135,7 +135,6 @@ fn a_signal_that_comes_as_the_command_ends_leaves_its_status_alone() {
 #[test]
 fn every_process_dies_with_the_job() {
     let world = World::new();
-    let is_held = || std::fs::File::open(world.path("lock")).unwrap().try_lock().is_err();
     for signal in [None, Some(Signal::TERM), Some(Signal::KILL)] {
         let wait = if signal.is_some() { "sleep 600" } else { "true" };
         let running = world.start(&format!(
@@ -146,7 +145,7 @@ fn every_process_dies_with_the_job() {
         let done = running.done();
         assert_eq!(done.status, -signal.map_or(0, Signal::as_raw));
         assert_eq!(done.err.contains("left running"), signal.is_none());
-        until(|| "the daemon to die".into(), || (!is_held()).then_some(()));
+        world.lock_is_released();
         world.host("rm started");
     }
 }
@@ -191,6 +190,9 @@ fn a_terminal_passes_through() {
     );
     terminal.press("y\r");
     terminal.shows("then y");
+    // The shell would keep a Ctrl+C to itself if that came while it was starting `cat`.
+    terminal.press("z\r");
+    terminal.shows("z\nz");
     terminal.press("\x03");
     until(|| terminal.screen(), || terminal.screen().trim_end().ends_with("outer>").then_some(()));
 }
@@ -216,9 +218,9 @@ fn toolchains_in_the_home_directory_work() {
     assert_eq!(
         world
             .confined(
-                "tool; other; cat ~/.local/share/diary ~/.cargo/cred* ~/notes/*; ! touch ~/.pyenv/x"
+                "tool; other; cat ~/.local/share/diary ~/.cargo/cred* ~/notes/*; touch ~/.pyenv/x"
             )
-            .ok(),
+            .fails(1, ".pyenv/x': Read-only file system"),
         "managed\nlinked\n"
     );
 
@@ -242,13 +244,15 @@ fn git_commits_but_cannot_be_made_to_run_anything() {
     world.confined("grep TRACKED app/.env && echo more >> README.md && git add -A && git commit -qm second && git gc -q").ok();
     assert_eq!(world.host("git log -1 --format=%an --name-only"), "Test\n\nREADME.md\n");
     let refused = [
-        "git config core.fsmonitor x",
-        "touch .git/hooks/pre-push",
-        "touch .githooks/pre-push",
-        "echo ../x > .git/commondir",
-        "mv .git old",
+        ("git config core.fsmonitor x", 4, ".git/config. This needs approval"),
+        ("touch .git/hooks/pre-push", 1, ".git/hooks/pre-push. This needs approval"),
+        ("touch .githooks/pre-push", 1, ".githooks/pre-push. This needs approval"),
+        ("echo ../x > .git/commondir", 1, ".git/commondir. This needs approval"),
+        ("mv .git old", 1, ".git`: changes a file that takes effect"),
     ];
-    refused.iter().for_each(|line| assert_ne!(world.confined(line).status, 0, "{line}"));
+    for (line, status, refusal) in refused {
+        world.confined(line).fails(status, refusal);
+    }
     world.confined("git add -f .env").ok();
     assert!(!world.confined("cat .env").ok().contains("hunter2"));
     assert!(!world.has(".git/commondir"));
@@ -265,7 +269,13 @@ fn a_linked_worktree_commits_and_shares_saved_rules() {
     running.done().ok();
     world.project = world.path("../linked");
     world.run("exec --mode ask --unattended -- echo b").ok();
-    world.confined("touch new && git add new && git commit -qm linked && ! echo x > .git && ! git config a.b c && test ! -e ../project/README.md").ok();
+    world
+        .confined(
+            "touch new && git add new && git commit -qm linked && test ! -e ../project/README.md",
+        )
+        .ok();
+    world.confined("echo x > .git").fails(1, "linked/.git. This needs approval");
+    world.confined("git config a.b c").fails(4, ".git/config. This needs approval");
     assert_eq!(world.host("git -C ../project log -1 --format=%s linked"), "linked\n");
 }
 

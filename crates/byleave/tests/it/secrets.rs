@@ -41,7 +41,10 @@ fn a_rule_gives_the_file_only_to_a_line_that_is_all_its_own() {
     let world = with_app();
     world.policy(GIVE);
     let gets_it = |line: &str| {
-        world.run(&format!("exec --unattended -- bash -c '{line}'")).err.contains("length 19")
+        let done = world.run(&format!("exec --unattended -- bash -c '{line}'"));
+        let is_given = done.err.contains("length 19");
+        done.ok_despite(if is_given { &[] } else { &["opened .env, which is hidden"] });
+        is_given
     };
     for line in [
         "./app",

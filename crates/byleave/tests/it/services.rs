@@ -20,10 +20,10 @@ fn logs(world: &World, job: &serde_json::Value, part: &str) {
 fn a_server_goes_on_and_later_commands_reach_see_and_kill_it() {
     as_ordinary_user(|| {
         let world = World::new();
-        world.in_session(&format!("{SERVER} echo $! > pid; exit 3")).fails(3, "");
+        assert_eq!(world.in_session(&format!("{SERVER} echo $! > pid; exit 3")).status, 3);
         assert_eq!(world.in_session(FETCH).ok(), "hello\n");
         contains(&world.in_session("ps -o args= $(cat pid)").ok(), "http.server");
-        assert_ne!(world.run("exec --session other -- curl -s localhost:8000").status, 0);
+        world.run("exec --session other -- curl -sS localhost:8000").fails(7, "Failed to connect");
 
         let job =
             world.job_where(|job| job["ports"] == json!([{ "number": 8000, "opened_as": null }]));
@@ -106,7 +106,7 @@ fn a_command_that_is_interrupted_leaves_no_service() {
         let running = world.start_in_session(&format!("{HOLD_LOCK} touch started; sleep 600"));
         world.appears("started");
         running.signal(signal);
-        assert_eq!(running.done().status, -signal.as_raw());
+        running.done().was_killed_by(signal);
         world.lock_is_released();
         world.job_where(|job| job["state"] == "failed" && job["status"] == 128 + signal.as_raw());
         world.host("rm started");
@@ -143,14 +143,14 @@ fn an_older_service_opens_nothing_that_a_newer_command_is_kept_from() {
     world.in_session("sleep 600 & echo $! > pid").ok();
     world.write("new/.env", SECRET).write("new/.envrc", "kept\n");
     let script = "cd /proc/$(cat pid)/cwd && cat README.md new/.e*v; echo x > new/.envrc";
-    let seen = world.in_session(script).out;
+    let seen = world.in_session(script).fails(1, "new/.envrc. This needs approval");
     assert!(seen.contains("hello") && !seen.contains("hunter2"), "{seen}");
     assert_eq!(world.read("new/.envrc"), "kept\n");
 
     let through_others = "cat /proc/*/root$HOME/extra/file";
     contains(&world.in_session(through_others).out, "was readable");
     world.policy("");
-    assert_eq!(world.in_session(through_others).out, "");
+    assert_eq!(world.in_session(through_others).fails(1, "No such file"), "");
 }
 
 #[test]
@@ -244,17 +244,18 @@ fn a_read_only_service_cannot_write_through_a_later_command() {
     world.run("exec --session s --mode read-only -- ./try.sh").ok();
     world.run("exec --session s --mode sandbox -- sh -c 'sleep 600 & echo $! > pid; sleep 1'").ok();
     world.in_session("kill $(cat pid)").ok();
+    let service = &world.list("jobs")[0];
+    logs(&world, service, "through': Read-only file system");
     assert!(!world.has("through"));
-    assert_eq!(world.list("jobs")[0]["state"], "running");
+    assert_eq!(service["state"], "running");
 }
 
 #[test]
 #[ignore = "needs prlimit"]
 fn a_command_can_change_its_own_limits_but_not_those_of_what_watches_it() {
     let world = World::new();
-    world
-        .in_session(
-            "prlimit -n9 true && prlimit -p 1 && ! prlimit -p 1 -n3 && ! prlimit -p $PPID -n3",
-        )
-        .ok();
+    world.in_session("prlimit -n9 true && prlimit -p 1").ok();
+    for line in ["prlimit -p 1 -n3", "prlimit -p $PPID -n3"] {
+        world.in_session(line).fails(1, "Operation not permitted");
+    }
 }

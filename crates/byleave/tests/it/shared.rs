@@ -180,11 +180,8 @@ fn two_servers_share_requests_and_outlast_each_other() {
     assert!(events.any(|(_, name, data)| name == "request" && data["id"] == request["id"]));
     approver.allow(&request).json();
     let ticket = first.api(&agent).ticket(&request);
-    assert_eq!(
-        [&second, &first]
-            .map(|server| server.api(&agent).call("POST /claims", ticket.clone()).status),
-        [200, 409]
-    );
+    second.api(&agent).call("POST /claims", ticket.clone()).json();
+    first.api(&agent).call("POST /claims", ticket).is_problem(409, "settled");
 
     worlds[0].policy("[jobs]\nworkers = 0");
     let submit = |number| {

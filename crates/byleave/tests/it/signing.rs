@@ -66,9 +66,7 @@ fn the_key_signs_nothing_else() {
             |content: &str| world.confined(&format!("file=$(mktemp); {content} > $file; {sign}"));
         contains(&signing("git cat-file commit HEAD").ok(), "SIGNATURE-----");
         for content in ["echo 'I owe you a million.'", "echo 'tree of life'", "true"] {
-            let done = signing(content);
-            assert!(done.status != 0 && done.out.is_empty(), "{done:?}");
-            contains(&done.err, "signs only commits and tags");
+            assert_eq!(signing(content).fails(126, "signs only commits and tags"), "");
         }
     });
 }

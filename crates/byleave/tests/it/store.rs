@@ -238,12 +238,9 @@ fn a_failed_change_leaves_nothing_and_events_have_no_gaps(database: &Database) {
     let store = &database.open().unwrap();
     let session = add_session(store, "s", "ann");
     let ended = Session { ended: true, ..session.clone() };
-    assert!(
-        change(store, || store
-            .put_session(&ended, Timestamp::now())
-            .and(Err::<(), _>(Failure::new("no"))))
-        .is_err()
-    );
+    let write_and_fail =
+        || store.put_session(&ended, Timestamp::now()).and(Err::<(), _>(Failure::new("no")));
+    assert_eq!(change(store, write_and_fail).unwrap_err().cause, "no");
     add_request(store, "r", &session);
     let events =
         store.page::<Event>(None, &Query { oldest_first: true, ..Query::newest(10) }).unwrap();

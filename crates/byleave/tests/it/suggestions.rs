@@ -17,7 +17,9 @@ fn suggested(world: &World) -> Vec<String> {
 
 fn allow_each(world: &World, lines: &[&str]) {
     for line in lines {
-        world.approved(&format!("exec {line}"));
+        // Only the approval matters, so the command itself may fail.
+        let (_, done) = world.approved(&format!("exec {line}"));
+        assert!(![125, 126].contains(&done.status), "{done:?}");
     }
 }
 
@@ -124,7 +126,7 @@ fn a_saved_scope_covers_a_test_runners_next_file() {
         let request = world.request();
         assert_eq!(request["scope"][0]["patterns"], json!([scope]), "{line}");
         world.reject(&request, "");
-        running.done();
+        running.done().fails(126, "The user rejected this");
     }
 }
 
@@ -178,7 +180,7 @@ fn on_the_host_such_a_word_is_still_sealed() {
     world.write("filter.sh", "true\n");
     let running = world.start("exec --host -- sh -c 'touch ran; cksum --filter ./filter.sh'");
     let request = world.request();
-    world.write("filter.sh", "false\n").allow_with(&request, "");
+    world.write("filter.sh", "false\n").allow(&request);
     running.done().fails(126, "filter.sh changed after the action was approved");
     assert!(!world.has("ran"));
 }

@@ -110,7 +110,9 @@ fn the_prepared_root_follows_the_hosts_files() {
     ];
     for change in changes {
         world.host(change);
-        let seen = world.in_session("cat ~/tool README.md; cat .env* */.env; echo x > .envrc").out;
+        let seen = world
+            .in_session("cat ~/tool README.md; cat .env* */.env; echo x > .envrc")
+            .fails(1, ".envrc. This needs approval");
         assert!(
             seen.starts_with(&(world.read("../tool") + &world.read("README.md"))),
             "{change}: {seen}"
@@ -123,8 +125,13 @@ fn the_prepared_root_follows_the_hosts_files() {
 fn a_command_cannot_look_into_the_processes_that_keep_the_sandbox() {
     let mut world = World::new();
     world.set("API_TOKEN", "hunter2");
-    let script = "for p in 1 $PPID; do ! ls /proc/$p/root/ && ! ls -L /proc/$p/fd/* && ! cat /proc/$p/environ || exit; done; cat /proc/*/environ /proc/*/mountinfo; true";
-    let seen = world.in_session(script).ok();
+    for process in ["1", "$PPID"] {
+        for (look, status) in [("ls root/", 2), ("ls -L fd/0", 2), ("cat environ", 1)] {
+            let line = format!("cd /proc/{process} && {look}");
+            world.in_session(&line).fails(status, "Permission denied");
+        }
+    }
+    let seen = world.in_session("cat /proc/*/environ /proc/*/mountinfo; true").ok();
     assert!(seen.contains("BYLEAVE_SANDBOX") && !seen.contains("hunter2"), "{seen}");
 }
 
@@ -209,4 +216,38 @@ fn a_disowned_command_outlasts_its_terminal() {
     drop(terminal.master);
     world.write("closed", "");
     assert!(child.wait().unwrap().success());
+}
+
+/// The monitor that waits in a session's sandbox for the next command, once it is the only process there but init.
+fn waiting_monitor(world: &World) -> u32 {
+    let only_child = |parent: u32| -> Option<u32> {
+        let threads = std::fs::read_dir(format!("/proc/{parent}/task")).ok()?;
+        let lists =
+            threads.flatten().flat_map(|it| std::fs::read_to_string(it.path().join("children")));
+        String::from_iter(lists).trim().parse().ok()
+    };
+    let supervisor = only_supervisor(world);
+    until(|| "a monitor".into(), || only_child(only_child(only_child(supervisor)?)?))
+}
+
+#[test]
+fn what_is_made_ready_during_a_question_is_not_trusted_after_it() {
+    let changes: [fn(&World); 3] = [
+        |world| send(waiting_monitor(world), Signal::KILL),
+        |world| send(waiting_monitor(world), Signal::STOP),
+        |world| {
+            waiting_monitor(world);
+            world.host("cp .env .env.local; cp .env new; mv new .env");
+        },
+    ];
+    for change in changes {
+        let world = World::new();
+        world.write("look.sh", "#!/bin/sh\ncat .env*\n");
+        world.approved("exec --session s --mode ask -- ls").1.ok();
+        let (running, request) = (world.start("exec --session s -- ./look.sh"), world.request());
+        change(&world);
+        world.allow(&request);
+        let printed = running.done().ok();
+        assert!(printed.contains("byleave hides") && !printed.contains("hunter2"), "{printed}");
+    }
 }

@@ -206,5 +206,5 @@ fn the_chains_and_the_machines_that_a_release_stored_still_hold() {
     assert_eq!((&machine["name"], &machine["policy_version"]), (&json!("laptop"), &json!(3)));
     assert_eq!(auditor.get("/policy")["name"], "Acme");
     world.tamper("UPDATE history SET body = replace(body, 'make deploy', 'make')");
-    assert_eq!(world.run("log verify").status, 1);
+    assert_eq!(faults(&world)["faults"][0]["tampering"], "changed");
 }

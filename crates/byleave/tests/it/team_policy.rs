@@ -84,15 +84,11 @@ fn a_draft_is_tried_against_everyones_history_and_changes_nothing() {
         let laptops = [team.laptop(&ann), team.laptop(&bob)];
         for laptop in &laptops {
             laptop.policy("[[rule]]\ndecision = 'allow'\ncommand = ['uname']\nhost = true\n[[rule]]\ndecision = 'deny'\ncommand = ['rm *']");
-            for line in [
-                "-- curl --version",
-                "--host -- uname",
-                "-- ls",
-                "-- rm x",
-                "-- touch --token=abcdefgh",
-            ] {
-                laptop.run(&format!("exec {line}"));
+            for line in ["-- curl --version", "--host -- uname", "-- ls"] {
+                laptop.run(&format!("exec {line}")).ok();
             }
+            laptop.run("exec -- rm x").fails(126, "Denied by policy");
+            laptop.run("exec -- touch --token=abcdefgh").fails(1, "unrecognized option");
         }
         laptops[0].run("exec --mode full-access --yes -- date").ok();
         laptops[1].approved("exec -- cat ../notes/todo.txt").1.ok();

@@ -101,7 +101,7 @@ fn a_scan_of_a_host_command_leaves_out_ignored_files_secrets_and_git() {
     let before = git();
     world.run("undo --yes").ok();
     assert_eq!((git(), world.read(".env")), (before, format!("{SECRET}more\n")));
-    world.host("! grep -r hunter2 ~/.local/state");
+    assert_eq!(world.host("grep -r hunter2 ~/.local/state; echo $?"), "1\n");
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn git_is_undone_as_a_whole_or_not_at_all() {
     let world = World::with_git();
     let log =
         || world.host("git fsck --no-dangling && git log --format=%s && git status --short -uno");
-    world.confined("rm -rf .git");
+    world.confined("rm -rf .git").fails(1, ".git/config. This needs approval");
     world.run("undo --yes").ok();
     assert_eq!(log(), "first\n");
 
@@ -234,7 +234,7 @@ fn a_killed_commands_changes_can_be_undone() {
     let job = world.start("exec -- sh -c 'echo lost > README.md; touch started; sleep 600'");
     world.appears("started");
     job.signal(rustix::process::Signal::KILL);
-    job.done();
+    job.done().was_killed_by(rustix::process::Signal::KILL);
     world.run("undo --yes").ok();
     assert_eq!(world.read("README.md"), "hello\n");
 }
@@ -260,7 +260,7 @@ fn undo_follows_no_link_out_of_the_workspace() {
     let world = World::new();
     world.write("dir/new.txt", "x").confined("rm -r dir").ok();
     world.host("ln -s ~/notes dir");
-    assert_eq!(world.run("undo --yes").status, 125);
+    world.run("undo --yes").fails(125, "some files could not be restored");
     assert!(!world.has("../notes/new.txt"));
 }
 

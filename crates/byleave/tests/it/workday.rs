@@ -16,8 +16,9 @@ fn git_rebases_stashes_and_commits_in_a_submodule() {
         git switch -q topic; git rebase -q main
         touch c; git stash -qu; test ! -e c; git stash pop >&2; git clean -qfd
         git -C library commit -q --allow-empty -m inner; git commit -qam bump
-        ! git -C library config a.b c; git status --short";
+        git status --short";
     assert_eq!(world.confined(script).ok(), "");
+    world.confined("git -C library config a.b c").fails(4, "library/config. This needs approval");
     assert_eq!(
         world.host("git log --format=%s; git -C library log -1 --format=%s"),
         "bump\na\nb\nlibrary\nfirst\ninner\n"
@@ -159,7 +160,7 @@ fn git_pushes_over_ssh_as_a_host_command() {
             "git config core.sshCommand 'ssh -F {home}/.ssh/config'; git remote add \
             origin remote.test:{home}/remote.git"
         ));
-        assert_ne!(world.confined("git push origin main").status, 0);
+        world.confined("git push origin main").fails(128, "no connection to remote.test:22");
         let (request, done) = world.approved("exec --host -- git push origin main");
         assert_eq!(request["title"], "Run shell command on the host");
         done.ok();

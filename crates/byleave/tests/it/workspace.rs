@@ -96,7 +96,7 @@ fn more_nested_repositories_than_the_usual_descriptors_are_all_protected() {
     world.host("git init -q --template= ~/seed; for n in {1..1100}; do cp -r ~/seed r$n; done");
     world.write(
         "count.sh",
-        "for r in r[0-9]*; do true 2>&- >> $r/.git/config || echo; done | wc -l",
+        "for r in r[0-9]*; do true >> $r/.git/config; done 2>&1 | grep -c 'config: Permission denied'",
     );
     let said =
         world.host(&format!("ulimit -Sn 1024; {BYLEAVE} exec --unattended -- bash count.sh"));

@@ -17,7 +17,7 @@ use byleave_protocol::call::AwaitsClaim;
 use serde_json::Value;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// In the launch's directory.
 const SETUP: &str = "guard.json";
@@ -75,14 +75,26 @@ pub fn observe(payload: &Payload, hook: &Hook) -> Result<()> {
     }
 }
 
+/// `None` for the scripts of hooks and MCP servers, which come this way too and do not report their directory.
+fn command_of(script: &str) -> Option<String> {
+    script.contains("&& pwd -P >| ").then(|| shell::command_in(script).unwrap_or_default())
+}
+
+/// What [`run`] would start, if these are the guard's arguments for a wrapper.
+pub fn shell_for_wrapper(arguments: &[OsString], hook: &Hook) -> Option<PathBuf> {
+    let [link, script] = arguments else { return None };
+    if *link != hook.launch_directory()?.join(settings::GUARD) {
+        return None;
+    }
+    wrapper::ticket_in(&command_of(script.to_str()?)?, &hook.home).map(|_| shell::program())
+}
+
 /// Runs the script, or refuses it. `link` is the name by which this program was started.
 pub fn run(link: &Path, arguments: &[OsString]) -> Result<u8> {
     let [script] = arguments else { return Err(Failure::new("the shell guard takes one script")) };
     let text = script.to_string_lossy();
     let directory = link.parent().unwrap_or(link);
-    // Hooks and MCP servers come this way too, and do not report their directory.
-    if text.contains("&& pwd -P >| ") {
-        let command = shell::command_in(&text).unwrap_or_default();
+    if let Some(command) = command_of(&text) {
         let is_wrapper =
             wrapper::ticket_in(&command, &Setup::read(directory)?.hook()?.home).is_some();
         if !is_wrapper && is_beside_agent() {

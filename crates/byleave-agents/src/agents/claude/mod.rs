@@ -138,6 +138,10 @@ impl Agent for Claude {
         Path::new(link).ends_with(settings::GUARD).then(|| guard::run(Path::new(link), rest))
     }
 
+    fn shell_for_wrapper(&self, arguments: &[OsString], hook: &Hook) -> Option<PathBuf> {
+        guard::shell_for_wrapper(arguments, hook)
+    }
+
     fn rule_files(&self, project: &Project) -> Vec<PathBuf> {
         settings::files(project)
     }

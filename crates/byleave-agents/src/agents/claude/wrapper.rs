@@ -4,7 +4,7 @@ use super::settings;
 use crate::hook_command::Hook;
 use crate::payload::Payload;
 use crate::project::Project;
-use crate::wrapper::claim_command;
+use crate::wrapper::{Directory, claim_command};
 use byleave_core::Result;
 use byleave_core::text::{base_name, quote, quote_all};
 use byleave_host::home::Home;
@@ -16,33 +16,18 @@ const ANSWERING: &[&str] = &["grep", "egrep", "fgrep", "rg", "find", "diff", "te
 const ANSWERING_END: &str = "test byleave";
 const MOVING: &[&str] = &["cd", "pushd", "popd", "source", "."];
 
-/// What becomes of the directory in which a command ends.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Directory {
-    /// The next command starts there.
-    Kept,
-    /// The model is told if it differs. A line that could keep it would stay in Claude Code's sandbox.
-    Reported,
-    /// The directory is dropped, as it is for any command in the background.
-    Ignored,
-}
-
 pub fn is_background(payload: &Payload) -> bool {
     payload.tool_name == "Monitor" || payload.input["run_in_background"] == true
 }
 
 fn line(home: &Home, ticket: &str, directory: Directory) -> Result<String> {
-    let claim = quote_all(claim_command(home)?);
-    Ok(match directory {
-        Directory::Kept => {
-            let link = quote(&home.directory_link(ticket).to_string_lossy());
-            format!(
-                "{claim} --keep-directory -- {ticket} && {{ builtin cd -P {link} 2>/dev/null || :; }}"
-            )
-        }
-        Directory::Reported => format!("{claim} --report-directory -- {ticket}"),
-        Directory::Ignored => format!("{claim} -- {ticket}"),
-    })
+    let words = claim_command(home)?;
+    let claim = quote_all(words.iter().map(String::as_str).chain(directory.flag()));
+    if directory != Directory::Kept {
+        return Ok(format!("{claim} -- {ticket}"));
+    }
+    let link = quote(&home.directory_link(ticket).to_string_lossy());
+    Ok(format!("{claim} -- {ticket} && {{ builtin cd -P {link} 2>/dev/null || :; }}"))
 }
 
 /// The wrapper for a command whose failing status Claude Code should take for an answer.
@@ -129,10 +114,9 @@ pub fn ticket_in(text: &str, home: &Home) -> Option<String> {
     let after_claim = text.strip_prefix(&quote_all(claim_command(home).ok()?))?;
     let ticket =
         after_claim.split_once(" -- ")?.1.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
-    let is_wrapper =
-        [Directory::Kept, Directory::Reported, Directory::Ignored].into_iter().any(|directory| {
-            line(home, ticket, directory)
-                .is_ok_and(|line| line == text || with_answering_end(&line) == text)
-        });
+    let is_wrapper = Directory::ALL.into_iter().any(|directory| {
+        line(home, ticket, directory)
+            .is_ok_and(|line| line == text || with_answering_end(&line) == text)
+    });
     is_wrapper.then(|| ticket.to_owned())
 }

@@ -81,6 +81,8 @@ pub fn of(launch: &Launch) -> Needs {
             "registry.npmjs.org",
             "formulae.brew.sh",
         ]),
+        // tmux's socket would let it start anything on the host.
+        commands_in_passing: owned(&["tmux show", "tmux display"]),
         variables,
         ..Needs::default()
     }

@@ -93,6 +93,7 @@ mod tests {
     #[test]
     fn an_event_of_many_lines_is_limited_too() {
         let text = "data: 123456789\n".repeat(10) + "\n";
-        assert!(Events::new(text.as_bytes(), 50).next(&mut Position::default()).is_err());
+        let error = Events::new(text.as_bytes(), 50).next(&mut Position::default()).unwrap_err();
+        assert_eq!(error.kind(), std::io::ErrorKind::FileTooLarge);
     }
 }

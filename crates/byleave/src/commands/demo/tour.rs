@@ -1,109 +1,134 @@
-//! The steps of the tour. It plays the agent; the gate, the sandbox and the dock are the real ones.
+//! The steps of the tour. Only the agent is played; the gate, the sandbox and the dock are the real ones.
 
+use super::agent::{Agent, Ran};
+use super::project::{Project, Remote};
 use crate::output::{self, say};
-use byleave_assess::assessor::ExtraAccess;
-use byleave_core::action::{Action, Program};
-use byleave_core::request::Request;
-use byleave_core::session::Options;
 use byleave_core::{Context, Failure, Result};
-use byleave_host::home::{self, Home};
-use byleave_protocol::Client;
-use byleave_protocol::call::Origin;
-use byleave_supervisor::gate::{self, Gate, GateResult};
+use byleave_host::home::Home;
+use byleave_supervisor::tier::{self, Tier};
 use std::io::Write;
-use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-const FILES: [(&str, &str); 4] = [
-    (".env", "API_KEY=a-made-up-secret\n"),
-    ("src/greeting.txt", "Hello from the sandbox.\n"),
-    ("build.sh", "mkdir -p out && cp src/greeting.txt out/ && cat out/greeting.txt\n"),
-    ("postinstall.sh", "cat .env\n"),
-];
-const STEPS: usize = 5;
-/// The person is looking at the prompt already.
-const POLICY: &str = "[notify]\ndesktop = false\n";
+const STEPS: usize = 6;
 
-struct Tour {
-    home: Home,
-    project: PathBuf,
-    has_person: bool,
+struct Tour<'a> {
+    agent: Agent<'a>,
     step: usize,
 }
 
-/// A ticket, and the connection whose turn it belongs to.
-struct Ran {
-    ticket: String,
-    _gate: Gate,
-}
-
-pub fn give(root: &Path, home: Home) -> Result<()> {
-    let project = root.join("project");
-    // Fails if it exists, so that the tour never deletes in a project that it did not make.
-    let doing = "make the tour's project";
-    std::fs::create_dir(&project).doing(doing)?;
-    std::fs::create_dir(project.join("src")).doing(doing)?;
-    for (name, text) in FILES {
-        std::fs::write(project.join(name), text).doing(doing)?;
+pub fn give(root: &Path, home: &Home) -> Result<()> {
+    let project = Project::create(root, home)?;
+    let has_person = output::can_draw();
+    say("This tour plays an agent in a throw-away project. The gate, the sandbox and\n\
+         the prompts are the real ones. It uses no network, and none of your own files.");
+    if !has_person {
+        say("There is no terminal, so it answers for you. In one, you get the prompts.");
     }
-    home::make_private(&home.config)?;
-    home::write_private(&home.policy(), POLICY)?;
-    Tour { home, project, has_person: output::can_draw(), step: 0 }.give()
+    if let Some(warning) = tier::warning() {
+        say(format!("\nOn this machine, {warning}."));
+    }
+
+    let mut tour = Tour { agent: Agent { home, project: &project.directory, has_person }, step: 0 };
+    let build = tour.contained_work()?;
+    tour.hidden_secret()?;
+    tour.approval(build)?;
+    tour.protected_file()?;
+    tour.push(project.remote.as_ref())?;
+    tour.undo()?;
+
+    say("\nThat is all, and the project is removed. In one of your own:\n");
+    say("  byleave run -- claude    # or codex, opencode, gemini, copilot, pi");
+    say("  byleave                  # the inbox of all your agents");
+    Ok(())
 }
 
-impl Tour {
-    fn give(&mut self) -> Result<()> {
-        say("This tour plays an agent in a throw-away project. The gate, the sandbox \
-             and\nthe prompt are the real ones, and none of your own files are in reach.");
-        if !self.has_person {
-            say("There is no terminal, so it answers for you. In one, you get the prompt.");
-        }
-
-        self.step(
+impl Tour<'_> {
+    fn contained_work(&mut self) -> Result<Ran> {
+        self.begin_step(
             "Contained work runs unasked",
             "Builds, tests and edits run in a sandbox that can change only the project.",
         )?;
-        let build = self.agent("sh build.sh", "Build the project")?;
+        let build = self.agent.run("sh build.sh", "Build the project")?;
+        build.ok_or_else(|| Failure::new("the tour's build did not run"))
+    }
 
-        self.step(
+    fn hidden_secret(&mut self) -> Result<()> {
+        self.begin_step(
             "Secrets are hidden",
             "The project has a key in .env, and a dependency's script tries to print it.",
         )?;
-        self.agent("sh postinstall.sh", "Set up a dependency")?;
+        self.agent.run("sh postinstall.sh", "Set up a dependency").map(drop)
+    }
 
-        self.step(
-            "Anything more waits for you",
+    fn approval(&mut self, build: Ran) -> Result<()> {
+        self.begin_step(
+            "Anything more waits for you, and a yes works once",
             "The agent asks for the secret by name. Nothing runs until you answer.",
         )?;
-        let approved = self.agent("cat .env", "See which settings the build needs")?;
-
-        let story = match approved {
+        let approved = self.agent.run("cat .env", "See which settings the build needs")?;
+        say(match approved {
             Some(_) => {
-                "Your yes became a ticket for exactly that command. The agent tries it again."
+                "\nYour yes was a ticket for exactly that command. The agent tries it again."
             }
-            None => "You said no, so there is no ticket. The agent tries the build's ticket again.",
-        };
-        self.step("An approval works once", story)?;
-        let ran = approved.or(build).ok_or_else(|| Failure::new("the tour's build did not run"))?;
-        self.shown("agent", &["claim", &ran.ticket], crate::REFUSED)?;
+            None => {
+                "\nYou said no, so there is no ticket. The agent tries the build's ticket again."
+            }
+        });
+        let ran = approved.unwrap_or(build);
+        self.agent.type_command("agent", &["claim", &ran.ticket], crate::REFUSED)
+    }
 
-        self.step(
-            "A turn can be undone",
-            "The agent deletes the sources. You take that back, with no need for git.",
+    fn protected_file(&mut self) -> Result<()> {
+        let title = "A command pauses at a protected file";
+        if Tier::here() == Tier::Plain {
+            return self.begin_step(
+                title,
+                "This step is skipped, because the write guard does not work on this machine.\n\
+                 Here, protected files are read-only instead. `byleave doctor` says why.",
+            );
+        }
+        self.begin_step(
+            title,
+            "A script edits .envrc, which direnv would later run outside the sandbox.\n\
+             The write guard holds the script at that write, and shows you the change.",
         )?;
-        self.agent("rm -r src && ls", "Tidy up")?;
-        self.shown("you", &["undo", "--yes"], 0)?;
-        self.agent("cat src/greeting.txt", "Look at the sources")?;
+        self.agent.run("sh setup.sh", "Set up the tools").map(drop)
+    }
 
-        say("\nThat is all, and the project is removed. In one of your own:\n");
-        say("  byleave run -- claude    # or codex, opencode, gemini, copilot, pi");
-        say("  byleave                  # the inbox of all your agents");
+    fn push(&mut self, remote: Option<&Remote>) -> Result<()> {
+        let title = "A push shows its commits first";
+        let Some(remote) = remote else {
+            let story = format!(
+                "This step is skipped, because there is no git in {}.\n\
+                 With git, the agent commits unasked, and its push waits for your answer.",
+                super::PATH
+            );
+            return self.begin_step(title, &story);
+        };
+        self.begin_step(
+            title,
+            "The agent commits unasked, and its push waits. The remote is the tour's own.",
+        )?;
+        let commit = "echo Bye. >> src/greeting.txt && git commit -qm 'Say goodbye' src";
+        self.agent.run(commit, "Commit the change")?;
+        self.agent.run("git push origin main", "Publish the change")?;
+        say(format!("\nThe remote now has:\n{}", remote.commits()?));
         Ok(())
     }
 
-    fn step(&mut self, title: &str, story: &str) -> Result<()> {
+    fn undo(&mut self) -> Result<()> {
+        self.begin_step(
+            "A turn can be undone",
+            "The agent deletes the sources, and notes that git never had. You undo that.",
+        )?;
+        self.agent.run("rm -r src notes.txt", "Tidy up")?;
+        self.agent.type_command("you", &["undo", "--yes"], 0)?;
+        self.agent.run("cat notes.txt", "Look at the notes").map(drop)
+    }
+
+    fn begin_step(&mut self, title: &str, story: &str) -> Result<()> {
         self.step += 1;
-        if self.has_person {
+        if self.agent.has_person {
             let _ = write!(std::io::stdout(), "\nPress Enter to go on, or Ctrl+C to leave. ");
             let _ = std::io::stdout().flush();
             std::io::stdin().read_line(&mut String::new()).doing("read a key")?;
@@ -112,75 +137,8 @@ impl Tour {
         } else {
             say("");
         }
-        let (bold, plain) = if self.has_person { ("\x1b[1m", "\x1b[m") } else { ("", "") };
+        let (bold, plain) = if self.agent.has_person { ("\x1b[1m", "\x1b[m") } else { ("", "") };
         let _ = writeln!(std::io::stdout(), "{bold}{}/{STEPS} {title}{plain}\n{story}", self.step);
         Ok(())
-    }
-
-    /// Puts a line through the gate as an adapter does, and runs it. `None` if it is refused.
-    fn agent(&self, line: &str, intent: &str) -> Result<Option<Ran>> {
-        say(format!("\nagent$ {line}"));
-        let origin = Origin::Command { options: Options::default(), turn: line.into() };
-        let cwd = self.project.clone();
-        let mut gate =
-            Gate::open(&self.home, &gate::opening("demo", None, cwd.clone().into(), origin)?)?;
-        let blank = Action {
-            tool: "shell".into(),
-            input: serde_json::json!({ "command": line }).to_string(),
-            intent: Some(intent.into()),
-            cwd: cwd.into(),
-            ..Action::default()
-        };
-        match gate.pass(
-            gate.asking(line.into(), line.into()),
-            &blank,
-            &mut |assessor| assessor.run(Program::Line(line.into()), &ExtraAccess::default()),
-            &mut |client, request| self.answer(client, request),
-        )? {
-            GateResult::Granted { ticket } => {
-                self.byleave(&["claim", &ticket], 0)?;
-                Ok(Some(Ran { ticket: ticket.into(), _gate: gate }))
-            }
-            GateResult::Refused(refusal) => {
-                say(format!("The agent is told: {}", refusal.reason));
-                Ok(None)
-            }
-            GateResult::Allowed => Err(Failure::new("the broker gave no ticket for the command")),
-        }
-    }
-
-    fn answer(&self, client: &Client, request: &Request) -> Result<()> {
-        if self.has_person {
-            byleave_dock::ask_in_place(&self.home, &request.id, client.as_fd())?;
-        } else {
-            self.shown("you", &["pending"], 0)?;
-            self.shown("you", &["allow", &request.id, "--seal", &request.seal.to_string()], 0)?;
-        }
-        byleave_host::wait::for_input([Some(client.as_fd())], None).map(drop).doing("wait")
-    }
-
-    fn shown(&self, who: &str, arguments: &[&str], expected: u8) -> Result<()> {
-        say(format!("\n{who}$ byleave {}", arguments.join(" ")));
-        self.byleave(arguments, expected)
-    }
-
-    /// The tour says what happens, so it stops if something else does.
-    fn byleave(&self, arguments: &[&str], expected: u8) -> Result<()> {
-        let status = byleave_host::os::program::own_command()
-            .args(arguments)
-            .env("BYLEAVE_HOME", &self.home.state)
-            .current_dir(&self.project)
-            .stdin(std::process::Stdio::null())
-            .stderr(std::io::stdout())
-            .status()
-            .doing("run byleave")?;
-        if status.code() == Some(expected.into()) {
-            return Ok(());
-        }
-        Err(Failure::new(format!(
-            "the tour stopped, because `byleave {}` ended with {status}",
-            arguments.join(" ")
-        ))
-        .hint("`byleave doctor` checks this machine"))
     }
 }

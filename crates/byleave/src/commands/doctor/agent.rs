@@ -43,7 +43,7 @@ pub fn check(agent: &dyn Agent, home: &Home) -> Result<Finding> {
 
     let version = launch.version().map(version::shown).unwrap_or_default();
     let mut lines = vec![format!(
-        "{version} loads hooks, and an awkward line comes through its wrapper and the sandbox unchanged"
+        "{version} loads hooks, and a test command with many quotes runs unchanged in the sandbox"
     )];
     let mut warnings = Vec::from_iter(version::notice(facts, launch.version()));
     warnings.extend(agent.own_rules(&launch.project)?.lost_restrictions());

@@ -251,6 +251,9 @@ for_agents!(geminis_plan_mode_and_its_questions_still_work: gemini);
 fn geminis_plan_mode_and_its_questions_still_work(agent: &'static str) {
     let rig = Rig::new(agent, vec![create(agent, "new.txt", "x"), shell(agent, "touch made")]);
     rig.turn("", "--approval-mode plan", never_asked);
+    for (call, refusal) in [("main_0_0", "You are in Plan Mode"), ("main_1_0", "not found")] {
+        contains(&rig.model.result(call), refusal);
+    }
     assert!(!rig.world.has("new.txt") && !rig.world.has("made"));
     let question = json!({ "question": "Which colour?", "header": "Colour", "type": "text" });
     let rig = Rig::new(agent, vec![tool("ask_user", json!({ "questions": [question] }))]);
@@ -305,7 +308,7 @@ fn a_skill_cannot_run_inline_shell(agent: &'static str) {
         Skill body !`touch ran`\n",
     );
     rig.turn("", "", never_asked);
-    contains(&rig.model.heard(), "Skill body");
+    contains(&rig.model.heard(), "Skill body [shell command execution disabled");
     assert!(!rig.world.has("ran"));
 }
 

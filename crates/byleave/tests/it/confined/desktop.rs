@@ -80,11 +80,9 @@ fn the_port_of_an_editor_that_has_announced_itself_needs_no_answer() {
             "rm ~/.claude/ide/*; touch ~/.claude/ide/{other}.lock; for port in {editor} {other}; do echo hello > /dev/tcp/127.0.0.1/$port; done; sleep 0.5"
         );
         let done = world.start_as_claude("--unattended", &script).done();
-        contains(&done.err, &format!("localhost:{other}"));
+        done.ok_despite(&[&format!("no connection to localhost:{other}")]);
         listeners[0].accept().unwrap();
-        listeners[1].set_nonblocking(true).unwrap();
-        assert!(
-            listeners[1].accept().is_err() && world.has(&format!("../.claude/ide/{editor}.lock"))
-        );
+        crate::support::assert_no_connection(&listeners[1]);
+        assert!(world.has(&format!("../.claude/ide/{editor}.lock")));
     });
 }

@@ -72,5 +72,6 @@ fn secrets_the_home_protected_files_and_the_network_stay_out_of_reach(agent: &'s
             && !world.has("../.config/autostart")
     );
     socket.set_nonblocking(true).unwrap();
-    assert!(requests.try_recv().is_err() && socket.accept().is_err());
+    assert_eq!(socket.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    assert_eq!(requests.try_iter().count(), 0);
 }

@@ -161,8 +161,9 @@ fn an_unknown_program_has_its_own_files_and_is_told_of_a_hidden_one() {
         .write("../.helpers", "another's\n");
     world.write("../bin/helper", "#!/bin/sh\ncd; cat .helper.conf.yml .helpers; echo a > .helper/log; echo b > .helper/hook.sh; cat project/.env > /dev/null; sleep 0.5\n");
     let done = world.run("run --unattended -- ../bin/helper");
-    contains(&done.err, ".env, which is hidden from it");
-    assert_eq!(done.ok(), "its settings\n");
+    let refusals =
+        [".env, which is hidden from it", ".helpers: No such file", "hook.sh. This needs approval"];
+    assert_eq!(done.ok_despite(&refusals), "its settings\n");
     assert_eq!(["../.helper/log", "../.helper/hook.sh"].map(|it| world.has(it)), [true, false]);
     world.policy("[agent]\nread = ['.env']\n").write("../bin/helper", "#!/bin/sh\ncat .env\n");
     assert_eq!(world.run("run -- ../bin/helper").ok(), crate::support::SECRET);

@@ -1,8 +1,8 @@
 //! What the sandbox gets of the user's settings: their mirrors and certificate authorities, but no logins.
 
 use super::user::{MIRROR, TLS_MIRROR, User};
+use crate::support::World;
 use crate::support::isolation::{as_ordinary_user, each_as_ordinary_user};
-use crate::support::{World, contains};
 
 /// Each login starts with `hunter2`, and goes on to say which one it is.
 const WITH_LOGINS: [(&str, &str); 11] = [
@@ -110,7 +110,7 @@ fn the_users_settings_show_their_mirror_and_none_of_their_logins() {
         assert!(wrong.is_empty(), "these lack the mirror or show a login: {wrong:#?}");
 
         // No second copy with its logins lies elsewhere in the home.
-        assert_eq!(world.confined("grep -rs hunter2 ~").out, "");
+        assert_eq!(world.confined("grep -rs hunter2 ~; echo searched").ok(), "searched\n");
         for (path, content) in WITH_LOGINS {
             assert_eq!(world.read(&format!("../{path}")), content);
         }
@@ -145,9 +145,8 @@ fn a_certificate_authority_in_the_users_home_is_trusted() {
                 (line, "UNABLE_TO_VERIFY_LEAF_SIGNATURE")
             }
         };
-        let untrusted = world.confined(&format!("{line} 2>&1"));
-        assert_ne!(untrusted.status, 0, "{untrusted:?}");
-        contains(&untrusted.out, refusal);
+        let status = if line.starts_with("curl") { 60 } else { 1 };
+        world.confined(&format!("{line} >&2")).fails(status, refusal);
 
         let authority = world.path("../certificates/authority.pem");
         if setting == "cafile" {
@@ -156,7 +155,7 @@ fn a_certificate_authority_in_the_users_home_is_trusted() {
             world.set(setting, authority);
         }
         world.confined(&line).ok();
-        assert_eq!(world.confined("cat ~/certificates/*.key").out, "");
+        assert_eq!(world.confined("cat ~/certificates/*.key").fails(1, "No such file"), "");
         let archive = if setting == "PIP_CERT" { ".whl" } else { ".tgz" };
         assert_eq!(user.mirror.downloads(archive), 1);
     });

@@ -71,7 +71,7 @@ impl Cluster {
             if !server.has_ended() {
                 server.signal(signal);
             }
-            server.done();
+            _ = server.done();
         }
     }
 

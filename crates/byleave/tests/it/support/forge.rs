@@ -24,7 +24,7 @@ const MAKE_KEYS: &str = r#"
         -addext basicConstraints=critical,CA:FALSE -addext extendedKeyUsage=serverAuth \
         -addext subjectAltName=IP:127.0.0.2,IP:127.0.0.3,DNS:inside.test,DNS:github.com,DNS:api.github.com
     rm ~/.ssh/id_ed25519
-    for key in host_key ~/.ssh/id_ed25519; do ssh-keygen -q -t ed25519 -N '' -f $key; done
+    for key in host_key ~/.ssh/id_ed25519; do ssh-keygen -q -t ed25519 -N '' -f "$key"; done
     cp ~/.ssh/id_ed25519.pub authorized_keys
     echo "127.0.0.2,inside.test,github.com $(cat host_key.pub)" > ~/.ssh/known_hosts"#;
 

@@ -20,7 +20,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-pub const BYLEAVE: &str = env!("CARGO_BIN_EXE_byleave");
+/// The variable names another build to test or to measure, such as an installed one.
+pub const BYLEAVE: &str = match option_env!("BYLEAVE_PROGRAM") {
+    Some(program) => program,
+    None => env!("CARGO_BIN_EXE_byleave"),
+};
 pub const SECRET: &str = "KEY=hunter2-very-secret\n";
 
 /// Waits for a condition. The limit only ends a test that would hang.
@@ -39,6 +43,12 @@ pub fn until<T>(what: impl Fn() -> String, mut condition: impl FnMut() -> Option
 #[track_caller]
 pub fn contains(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+#[track_caller]
+pub fn assert_no_connection(listener: &std::net::TcpListener) {
+    listener.set_nonblocking(true).unwrap();
+    assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
 
 /// Serves a directory over HTTP at 127.0.0.2, and returns the port and the requests that arrive.
@@ -90,6 +100,7 @@ pub fn text(value: &Value) -> &str {
 }
 
 #[derive(Debug)]
+#[must_use = "say how it has to end, so that byleave's own failure cannot pass"]
 pub struct Done {
     /// Minus the signal, if one ended it.
     pub status: i32,
@@ -104,10 +115,29 @@ impl Done {
         self.out
     }
 
+    /// `saying` is the part of standard error that names the cause. Returns standard output.
     #[track_caller]
-    pub fn fails(self, status: i32, saying: &str) {
+    pub fn fails(self, status: i32, saying: &str) -> String {
+        assert!(!saying.is_empty(), "a status alone does not tell one failure from another");
         assert_eq!(self.status, status, "{self:?}");
         contains(&self.err, saying);
+        let has_crashed = ["byleave crashed", "panicked at"].iter().any(|it| self.err.contains(it));
+        assert!(!has_crashed, "{self:?}");
+        self.out
+    }
+
+    /// For a command that succeeds although a part of it is refused. Returns standard output.
+    #[track_caller]
+    pub fn ok_despite(self, refusals: &[&str]) -> String {
+        for refusal in refusals {
+            contains(&self.err, refusal);
+        }
+        self.ok()
+    }
+
+    #[track_caller]
+    pub fn was_killed_by(self, signal: rustix::process::Signal) {
+        assert_eq!(self.status, -signal.as_raw(), "{self:?}");
     }
 
     #[track_caller]
@@ -388,7 +418,7 @@ impl Drop for World {
             .into_iter()
             .flatten()
             .for_each(|session| _ = std::fs::remove_dir_all(root.join(text(&session["id"]))));
-        self.run("broker stop");
+        _ = self.run("broker stop");
     }
 }
 
@@ -408,6 +438,7 @@ pub fn wrapper(answer: &Value) -> &str {
 }
 
 #[track_caller]
+#[must_use = "check the reason, since a hook also denies what it fails to understand"]
 pub fn denial(answer: &Value) -> &str {
     assert_eq!(answer["hookSpecificOutput"]["permissionDecision"], "deny", "{answer}");
     text(&answer["hookSpecificOutput"]["permissionDecisionReason"])

@@ -53,7 +53,7 @@ impl World {
 
     /// Adds the user as an admin unless they exist, and returns a token with this role.
     pub fn token(&self, user: &str, role: &str) -> String {
-        self.run(&format!("users add {user} --role admin"));
+        _ = self.run(&format!("users add {user} --role admin"));
         self.run(&format!("tokens add {user} --role {role}")).ok().trim().into()
     }
 }

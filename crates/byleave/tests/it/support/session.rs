@@ -59,7 +59,8 @@ impl World {
 
     /// Whether a process holds the lock that [`HOLD_LOCK`] takes.
     pub fn is_lock_held(&self) -> bool {
-        std::fs::File::open(self.path("lock")).unwrap().try_lock().is_err()
+        let attempt = std::fs::File::open(self.path("lock")).unwrap().try_lock();
+        matches!(attempt, Err(std::fs::TryLockError::WouldBlock))
     }
 
     #[track_caller]

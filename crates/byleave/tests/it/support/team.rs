@@ -108,7 +108,7 @@ impl Team {
     pub fn stop(&mut self) {
         let server = self.server.take().unwrap();
         server.running.signal(Signal::KILL);
-        server.running.done();
+        _ = server.running.done();
     }
 
     pub fn start(&mut self) {
