@@ -88,8 +88,8 @@ pub fn run() {
     let script = script(snapshot.to_str().unwrap(), "/bin/true", "../cwd");
     let plain_call = quote_all(["/bin/bash", "-c", &script]);
     compare("All that is added to a Bash call", "bubblewrap", 300, || {
-        let added =
-            launch.time("whole call").saturating_sub(time(&world, &plain_call, "README.md"));
+        let plain = time(&world, &plain_call, "README.md");
+        let added = launch.time("whole call").saturating_sub(plain);
         (added, time(&world, BUBBLEWRAP, "README.md"))
     });
     assert!(launch.child.wait().unwrap().success());
@@ -136,14 +136,17 @@ fn run_hook(settings: &Value, event: &str, call: &Value) -> (Duration, Value) {
     let handler = &settings["hooks"][event][0]["hooks"][0];
     let mut command = Command::new(text(&handler["command"]));
     command.args(handler["args"].as_array().unwrap().iter().map(text));
-    let payload = payload(event, &std::env::current_dir().unwrap(), call);
-    let (elapsed, answer) = through_pipes(&mut command, &payload);
+    // The baselines are given a directory, which can change how Rust starts a program.
+    let directory = std::env::current_dir().unwrap();
+    let payload = payload(event, &directory, call);
+    let (elapsed, answer) = through_pipes(command.current_dir(directory), &payload);
     (elapsed, serde_json::from_slice(&answer).unwrap_or_default())
 }
 
 /// Claude Code has its shell hand the script to byleave's guard.
 fn run_shell(settings: &Value, script: &str) -> Duration {
     let mut shell = Command::new("/bin/bash");
+    shell.current_dir(std::env::current_dir().unwrap());
     shell.arg("-c").arg(quote_all([text(&settings["env"]["CLAUDE_CODE_SHELL_PREFIX"]), script]));
     let start = Instant::now();
     assert!(shell.stdin(Stdio::null()).status().unwrap().success());

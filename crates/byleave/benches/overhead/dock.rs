@@ -2,7 +2,7 @@
 
 use crate::measure::{alone, median};
 use crate::support::terminal::Terminal;
-use crate::support::{self, World};
+use crate::support::{BYLEAVE, Running, World};
 use serde_json::json;
 use std::time::{Duration, Instant};
 
@@ -30,15 +30,26 @@ pub fn run() {
 
     let content: String =
         (0..200_000).map(|line| format!("line {line:>6} {}\n", "x".repeat(40))).collect();
-    let (start, _hook) = (
-        Instant::now(),
-        world.start_hook(
-            "claude",
-            "PreToolUse",
-            support::call("c", "Write", json!({ "file_path": "~/large.txt", "content": content })),
-        ),
-    );
-    alone("The same for a 10 MB write", until_shown(&terminal, start, "Ctrl+F"));
+    let write_large_file = |round: usize| {
+        let input = json!({ "file_path": format!("~/large{round}.txt"), "content": content });
+        let payload = json!({
+            "hook_event_name": "PreToolUse", "session_id": "s", "cwd": world.project,
+            "tool_name": "Write", "tool_input": input, "tool_use_id": format!("c{round}"),
+        });
+        let (payload, start) = (payload.to_string(), Instant::now());
+        let hook =
+            Running::start(world.program(BYLEAVE).args(["hook", "claude"]), payload.as_bytes());
+        (until_shown(&terminal, start, "Ctrl+F"), hook)
+    };
+    let appear_large = |round| {
+        let (shown, _hook) = write_large_file(round);
+        terminal.answer("3");
+        terminal.shows("nothing is waiting");
+        shown
+    };
+    alone("From starting a hook to its 10 MB write", median((1..10).map(appear_large).collect()));
+
+    let _waiting = write_large_file(0);
     terminal.press("\x06");
     let scroll = |row| {
         let start = Instant::now();

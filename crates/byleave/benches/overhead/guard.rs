@@ -84,7 +84,7 @@ fn cpython() {
 /// One of this project's own crates.
 fn build_and_test() {
     let mut world = World::with_git();
-    world.host(&format!("cd '{PROJECT}' && cp -r Cargo.* crates \"$OLDPWD\"; cd \"$OLDPWD\"; echo target > .gitignore"));
+    world.host(&format!("cd '{PROJECT}' && cp -r Cargo.* crates fuzz \"$OLDPWD\"; cd \"$OLDPWD\"; echo target > .gitignore"));
     world.set("PATH", format!("{}:/usr/bin:/bin", env!("CARGO").trim_end_matches("/cargo")));
     let vendored = Command::new(env!("CARGO"))
         .args(["vendor", "--locked"])

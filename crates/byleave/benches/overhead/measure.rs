@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 pub const TRUE: &str = "byleave exec --session S -- true";
 pub const HOOK: &str = "byleave hook claude";
-pub const BUBBLEWRAP: &str = "bwrap --ro-bind / / --dev /dev --proc /proc --bind . /mnt \
+/// With a name to look up, Rust would start it in a slower way than it starts byleave.
+pub const BUBBLEWRAP: &str = "/usr/bin/bwrap --ro-bind / / --dev /dev --proc /proc --bind . /mnt \
     --unshare-all --die-with-parent --new-session true";
 
 /// From start to exit. `input` is a file in the world.
