@@ -184,9 +184,13 @@ impl Policy {
             && !head.headers.contains_key("x-http-method-override");
         let is_query = head.uri.path().ends_with("/graphql")
             && serde_json::from_slice(&body).is_ok_and(|json: serde_json::Value| {
-                json["query"].as_str().is_some_and(|query| !query.starts_with("mutation "))
+                json["query"].as_str().is_some_and(|query| !starts_a_mutation(query))
             });
-        let is_audit = head.uri.path().contains("/-/npm/v1/security/");
+        let is_audit = head
+            .uri
+            .path()
+            .rsplit_once("/-/npm/v1/security/")
+            .is_some_and(|(_, end)| ["advisories/bulk", "audits/quick"].contains(&end));
         let only_reads = is_plain_read || (method == "POST" && (is_query || is_audit));
         let (call, mut approved) = ((method, path, body), self.approved.lock().unwrap());
         match approved.iter().position(|shown| *shown == call) {
@@ -194,6 +198,11 @@ impl Policy {
             None => assert!(only_reads, "{call:?} was sent, and {approved:?} was shown"),
         }
     }
+}
+
+fn starts_a_mutation(query: &str) -> bool {
+    let rest = query.trim_start().strip_prefix("mutation");
+    rest.is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_'))
 }
 
 /// Returns what comes back.

@@ -4,7 +4,7 @@
 use crate::agent::Call;
 use crate::hook_command::Hook;
 use crate::payload::{self, Payload};
-use crate::{agents, hook_event};
+use crate::{agents, hook_event, wrapper};
 use byleave_assess::assessor::Assessor;
 use byleave_assess::place::Places;
 use byleave_core::action::Action;
@@ -28,7 +28,14 @@ pub fn check_command_line(message: &[u8]) {
     let home = Home::at(Path::new("/home/b")).unwrap();
     for agent in agents::ALL {
         let hook = Hook { launch: Some("l".into()), ..Hook::new(agent.name(), home.clone()) };
-        agent.shell_for_wrapper(&arguments, &hook);
+        if agent.shell_for_wrapper(&arguments, &hook).is_some() {
+            // The script's quotes can stand anywhere in a word.
+            let script = arguments[1].to_string_lossy().replace(['\'', '"', '\\'], "");
+            assert!(script.contains(" claim --home /home/b "), "a shell starts for no claim");
+        }
+    }
+    if let Some((ticket, _)) = wrapper::claim_in(&arguments) {
+        assert!(arguments[1] == "claim" && arguments.ends_with(&["--".into(), ticket.into()]));
     }
 }
 
