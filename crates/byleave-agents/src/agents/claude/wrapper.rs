@@ -20,14 +20,13 @@ pub fn is_background(payload: &Payload) -> bool {
     payload.tool_name == "Monitor" || payload.input["run_in_background"] == true
 }
 
-fn line(home: &Home, ticket: &str, directory: Directory) -> Result<String> {
-    let words = claim_command(home)?;
-    let claim = quote_all(words.iter().map(String::as_str).chain(directory.flag()));
+fn line(claim: &[String], home: &Home, ticket: &str, directory: Directory) -> String {
+    let claim = quote_all(claim.iter().map(String::as_str).chain(directory.flag()));
     if directory != Directory::Kept {
-        return Ok(format!("{claim} -- {ticket}"));
+        return format!("{claim} -- {ticket}");
     }
     let link = quote(&home.directory_link(ticket).to_string_lossy());
-    Ok(format!("{claim} -- {ticket} && {{ builtin cd -P {link} 2>/dev/null || :; }}"))
+    format!("{claim} -- {ticket} && {{ builtin cd -P {link} 2>/dev/null || :; }}")
 }
 
 /// The wrapper for a command whose failing status Claude Code should take for an answer.
@@ -93,7 +92,7 @@ pub fn wrap(payload: &Payload, hook: &Hook, ticket: &str) -> Result<Value> {
         (false, true) => Directory::Reported,
         (false, false) => Directory::Kept,
     };
-    let mut wrapper = line(&hook.home, ticket, directory)?;
+    let mut wrapper = line(&claim_command(&hook.home)?, &hook.home, ticket, directory);
     if directory != Directory::Ignored && ends_in_answer(payload.field("command")?) {
         wrapper = with_answering_end(&wrapper);
     }
@@ -111,12 +110,13 @@ pub fn wrap(payload: &Payload, hook: &Hook, ticket: &str) -> Result<Value> {
 
 /// The ticket, if the line is exactly one of byleave's wrappers.
 pub fn ticket_in(text: &str, home: &Home) -> Option<String> {
-    let after_claim = text.strip_prefix(&quote_all(claim_command(home).ok()?))?;
+    let claim = claim_command(home).ok()?;
+    let after_claim = text.strip_prefix(&quote_all(&claim))?;
     let ticket =
         after_claim.split_once(" -- ")?.1.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
     let is_wrapper = Directory::ALL.into_iter().any(|directory| {
-        line(home, ticket, directory)
-            .is_ok_and(|line| line == text || with_answering_end(&line) == text)
+        let line = line(&claim, home, ticket, directory);
+        line == text || with_answering_end(&line) == text
     });
     is_wrapper.then(|| ticket.to_owned())
 }
