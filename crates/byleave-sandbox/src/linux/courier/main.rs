@@ -13,6 +13,8 @@ use core::ffi::CStr;
 
 /// An agent blocks a tool call whose hook exits with this, and it is a failure for a shell too.
 const BLOCK: u8 = 2;
+/// The status for a failure of byleave's own.
+const FAILED: u8 = 125;
 /// Each signal is read as this many bytes, of which the first four are its number.
 const SIGNAL_RECORD: usize = 128;
 
@@ -22,35 +24,36 @@ fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
 }
 
 fn run(started: &Started, buffer: &mut [u8]) -> ! {
-    match reach_launch(started) {
-        Some((launch, is_hook)) if !is_hook || send_input(launch, buffer).is_some() => {
+    let Some((texts, length_of_arguments)) = started.texts() else { calls::exit(BLOCK) };
+    let is_hook = texts.get(..length_of_arguments).is_some_and(messages::is_hook);
+    match reach_launch(started.argument_count, texts) {
+        Some(launch) if !is_hook || send_input(launch, buffer).is_some() => {
             obey(launch, started, buffer);
         }
-        Some(_) => fail("byleave: cannot pass the hook's input on\n"),
+        Some(_) => fail("byleave: cannot pass the hook's input on\n", BLOCK),
         // It can tell what is wrong, and may have no need of the launch.
         None => started.become_program(messages::WHOLE_PROGRAM),
     }
-    fail("byleave: lost the `byleave run` or `byleave acp` that has started this agent\n")
+    let message = "byleave: lost the `byleave run` or `byleave acp` that has started this agent\n";
+    fail(message, if is_hook { BLOCK } else { FAILED })
 }
 
-fn fail(message: &str) -> ! {
+fn fail(message: &str, status: u8) -> ! {
     Descriptor::ERRORS.write(message.as_bytes());
-    calls::exit(BLOCK)
+    calls::exit(status)
 }
 
-/// Also says whether this is a hook.
-fn reach_launch(started: &Started) -> Option<(Descriptor, bool)> {
-    let ((texts, length_of_arguments), launch) =
-        (started.texts()?, Descriptor::connect(messages::SOCKET)?);
+fn reach_launch(argument_count: usize, texts: &[u8]) -> Option<Descriptor> {
+    let launch = Descriptor::connect(messages::SOCKET)?;
     let number = |number: usize| (number as u32).to_ne_bytes();
     launch.send_with_streams(&[
         &number(messages::ERRAND.len()),
         messages::ERRAND,
         &number(size_of::<u32>() + texts.len()),
-        &number(started.argument_count),
+        &number(argument_count),
         texts,
     ])?;
-    Some((launch, messages::is_hook(texts.get(..length_of_arguments)?)))
+    Some(launch)
 }
 
 fn send_input(launch: Descriptor, buffer: &mut [u8]) -> Option<()> {

@@ -2,9 +2,12 @@
 
 use crate::support::agent::write_stand_in;
 use crate::support::isolation::as_ordinary_user;
-use crate::support::{BYLEAVE, World, contains, text};
-use byleave_host::os::confinement::WHOLE_PROGRAM;
+use crate::support::{BYLEAVE, Running, World, contains, text};
+use byleave_host::os::confinement::{AGENT_SOCKET, WHOLE_PROGRAM};
 use serde_json::{Value, json};
+use std::io::Read;
+use std::net::Shutdown;
+use std::os::unix::net::UnixListener;
 
 /// With no program, the launch's hooks and wrappers are run as they are.
 fn results_with(program: &str) -> Value {
@@ -41,6 +44,24 @@ fn hooks_and_claims_end_as_they_do_with_the_whole_program() {
         assert_eq!(results["closed input"], json!([0, "ran\n", ""]));
         contains(text(&results["other command"][1]), env!("CARGO_PKG_VERSION"));
     });
+}
+
+#[test]
+#[ignore = "needs bubblewrap; scripts/test runs it"]
+fn a_launch_that_leaves_without_an_answer_blocks_a_hook_and_fails_a_claim() {
+    let world = World::new();
+    world.write("run/byleave/courier", byleave_sandbox::courier::PROGRAM);
+    world.host("chmod +x run/byleave/courier");
+    let launch = UnixListener::bind(world.path(&AGENT_SOCKET[1..])).unwrap();
+    for (arguments, status) in [(["hook", "claude"], 2), (["claim", "ticket"], 125)] {
+        let mut courier = world.program("bwrap");
+        courier.args(["--bind", "run", "/run", "/run/byleave/courier"]).args(arguments);
+        let running = Running::start(&mut courier, b"{}");
+        let (mut connection, _) = launch.accept().unwrap();
+        connection.read_exact(&mut [0]).unwrap();
+        connection.shutdown(Shutdown::Write).unwrap();
+        running.done().fails(status, "lost the `byleave run`");
+    }
 }
 
 #[test]
