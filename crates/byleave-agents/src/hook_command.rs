@@ -2,7 +2,7 @@
 
 use byleave_core::text::{OsText, digest};
 use byleave_core::{Context, Failure, Result};
-use byleave_host::home::Home;
+use byleave_host::home::{Home, make_private};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -12,6 +12,8 @@ pub const REVISION: u32 = 2;
 
 /// In a launch's directory, between the end of one conversation and the start of the next.
 const KEPT_SESSION: &str = "kept-session";
+/// In the state directory, since a later launch can resume such a conversation.
+const CONTINUED_SESSIONS: &str = "continued-sessions";
 
 #[derive(Clone, Debug)]
 pub struct Hook {
@@ -60,30 +62,41 @@ impl Hook {
 
     /// byleave's name for the session that the agent knows by this id.
     pub(crate) fn session_name(&self, agents_id: &str) -> Result<String> {
-        let continued = self.file_for(agents_id).filter(|file| file.exists());
+        let continued = Some(self.file_for(agents_id)).filter(|file| file.exists());
         let name = self.name_file.as_ref().or(continued.as_ref()).map(std::fs::read_to_string);
         let name = name.transpose().doing("read the session's name")?;
         Ok(name.filter(|name| !name.is_empty()).unwrap_or_else(|| agents_id.to_owned()))
     }
 
     /// Holds the name of the session that a conversation continues, if it continues one.
-    fn file_for(&self, agents_id: &str) -> Option<PathBuf> {
-        Some(self.launch_directory()?.join(format!("session-{}", digest(agents_id))))
+    fn file_for(&self, agents_id: &str) -> PathBuf {
+        let name = digest(format!("{} {agents_id}", self.agent));
+        self.home.state.join(CONTINUED_SESSIONS).join(name)
     }
 
-    /// Has the launch's next cleared conversation go on in this session. Says whether there is a launch.
-    pub(crate) fn keep_session(&self, name: &str) -> Result<bool> {
+    /// Has the launch's next cleared conversation go on in this session, or with `None` in one of its own. Says whether
+    /// a session is kept, which takes a launch.
+    pub(crate) fn keep_session(&self, name: Option<&str>) -> Result<bool> {
         let Some(directory) = self.launch_directory() else { return Ok(false) };
-        std::fs::write(directory.join(KEPT_SESSION), name).doing("keep the session").map(|()| true)
+        let kept = directory.join(KEPT_SESSION);
+        match name {
+            Some(name) => std::fs::write(kept, name).doing("keep the session")?,
+            // A hook that timed out can have written it too late for the last conversation.
+            None if kept.exists() => std::fs::remove_file(kept).doing("drop the kept session")?,
+            None => {}
+        }
+        Ok(name.is_some())
     }
 
-    /// The other half of [`Self::keep_session`].
-    pub(crate) fn continue_kept_session(&self, agents_id: &str) -> Result<()> {
+    /// The other half of [`Self::keep_session`]. Says whether the conversation now continues a session.
+    pub(crate) fn continue_kept_session(&self, agents_id: &str) -> Result<bool> {
+        let file = self.file_for(agents_id);
         let kept = self.launch_directory().map(|directory| directory.join(KEPT_SESSION));
-        match kept.filter(|kept| kept.exists()).zip(self.file_for(agents_id)) {
-            Some((kept, file)) => std::fs::rename(kept, file).doing("continue the session"),
-            None => Ok(()),
-        }
+        let Some(kept) = kept.filter(|kept| kept.exists() && !file.exists()) else {
+            return Ok(false);
+        };
+        make_private(&self.home.state.join(CONTINUED_SESSIONS))?;
+        std::fs::rename(kept, file).doing("continue the session").map(|()| true)
     }
 
     /// The program and arguments that run this hook.

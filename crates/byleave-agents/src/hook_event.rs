@@ -13,12 +13,12 @@ use byleave_core::effect::Effect;
 use byleave_core::id::{SessionId, TurnId};
 use byleave_core::job::{Job, JobState};
 use byleave_core::text::digest_of_json;
-use byleave_core::{Failure, Result};
+use byleave_core::{Code, Failure, Result};
 use byleave_host::caller;
 use byleave_protocol::Client;
 use byleave_protocol::call::{
-    BeginTurn, Done, EndSession, EndTurn, FollowUp, Interrupt, IsHosted, Jobs, Open, Origin,
-    Outcome, SetOwnRules, Started,
+    BeginTurn, Done, EndSession, EndTurn, FindSession, FollowUp, Interrupt, IsHosted, Jobs, Open,
+    Origin, Outcome, SetOwnRules, Started,
 };
 use byleave_supervisor::adapters::{Adapters, HookCall, ShellSetup};
 use byleave_supervisor::brokers::BrokerConnections;
@@ -27,6 +27,9 @@ use byleave_supervisor::news::{News, Step};
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+
+const SESSION_GOES_ON: &str = "a command is still running, so its session goes on after /clear, with its mode \
+    and with what you have allowed for the session. `byleave rules list` shows that";
 
 #[derive(Default)]
 pub(crate) struct HookAnswer {
@@ -176,9 +179,14 @@ impl<'a> Event<'a> {
     ) -> Result<Self> {
         let continues =
             payload.source.as_deref().is_some_and(|source| !["startup", "clear"].contains(&source));
-        if payload.source.as_deref() == Some("clear") {
-            hook.continue_kept_session(&payload.session_id)?;
-        }
+        // The agent chooses the id, and must not move another launch's conversation into its own session.
+        let is_new = || {
+            let found = client.call(&FindSession { session: payload.session_id.clone() });
+            found.is_err_and(|failure| failure.code == Code::NotFound)
+        };
+        let is_kept = payload.source.as_deref() == Some("clear")
+            && is_new()
+            && hook.continue_kept_session(&payload.session_id)?;
         let name = hook.session_name(&payload.session_id)?;
         let launch_directory = match &origin {
             Origin::Launch(id) => {
@@ -188,7 +196,10 @@ impl<'a> Event<'a> {
         };
         let cwd = payload.cwd.clone().into();
         let opening = Open { continues, ..gate::opening(agent.name(), Some(name), cwd, origin)? };
-        let gate = Gate::open_on(client, &hook.home, &opening)?;
+        let mut gate = Gate::open_on(client, &hook.home, &opening)?;
+        if is_kept {
+            gate.warning = Some(SESSION_GOES_ON.into());
+        }
         let (session, turn) =
             (gate.opened.session.id.clone(), payload.turn(gate.opened.session.turn.as_deref()));
         Ok(Self {
@@ -279,6 +290,7 @@ impl<'a> Event<'a> {
             "SessionEnd" if self.hook.name_file.is_none() => {
                 self.step = Step::TurnEnded;
                 if payload.reason == "clear" && self.keep_for_jobs()? {
+                    client.call(&Interrupt { session: session.clone() })?;
                     client.call(&EndTurn { session, turn })?
                 } else {
                     client.call(&EndSession { session })?
@@ -293,8 +305,10 @@ impl<'a> Event<'a> {
     /// So a session that has any goes on. Says whether it does.
     fn keep_for_jobs(&self) -> Result<bool> {
         let is_running = |job: &Job| job.session == self.session && job.state == JobState::Running;
-        Ok(self.gate.client.call(&Jobs {})?.iter().any(is_running)
-            && self.hook.keep_session(&self.gate.opened.session.name)?)
+        // An agent that is briefed with a session's first prompt would get no briefing for its new conversation.
+        let is_needed = !self.agent.is_briefed_with_prompt()
+            && self.gate.client.call(&Jobs {})?.iter().any(is_running);
+        self.hook.keep_session(is_needed.then_some(&self.gate.opened.session.name))
     }
 
     /// An agent can be upgraded long after its hooks were installed.

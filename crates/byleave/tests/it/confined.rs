@@ -309,26 +309,41 @@ fn a_look_at_the_users_tmux_asks_nothing(agent: &'static str) {
 #[ignore = "needs Python; scripts/test runs it"]
 fn clearing_a_conversation_keeps_its_session_only_while_that_runs_something() {
     let world = World::new();
-    let event = |file, name, session, field: &str| {
+    let event = |file: String, name, session, field: &str| {
         let payload = json!({
             "hook_event_name": name, "session_id": session, "cwd": world.project, field: "clear",
         });
-        world.write(file, payload.to_string());
+        world.write(&file, payload.to_string());
     };
-    for (number, session) in ["a", "b", "c"].into_iter().enumerate() {
-        event(["start-a", "start-b", "start-c"][number], "SessionStart", session, "source");
-        event(["end-a", "end-b", "end-c"][number], "SessionEnd", session, "reason");
+    for session in ["a", "b", "c", "d"] {
+        event(format!("start-{session}"), "SessionStart", session, "source");
+        event(format!("end-{session}"), "SessionEnd", session, "reason");
     }
     let script = "hook start-a; hook end-a; hook start-b
         byleave exec -- bash -c 'sleep 600 >/dev/null 2>&1 & echo $! > /tmp/service'
         hook end-b; hook start-c
         byleave exec -- bash -c 'kill -0 $(cat /tmp/service) && echo it still runs'";
-    contains(&world.start_as_claude("", script).done().ok(), "it still runs");
+    let printed = world.start_as_claude("", script).done().ok();
+    contains(&printed, "it still runs");
+    assert_eq!(printed.matches("its session goes on after /clear").count(), 1, "{printed}");
+    world.job_where(|job| job["state"] == "cancelled");
+
+    // Another launch cannot take these conversations into a session that it keeps.
+    let script = "hook start-d; byleave exec -- bash -c 'sleep 600 >/dev/null 2>&1 &'
+        hook end-d; hook start-b; hook start-c";
+    let printed = world.start_as_claude("", script).done().ok();
+    assert!(!printed.contains("goes on"), "{printed}");
+
+    world.run("mode b read-only").ok();
+    let mut write = call("w", "Write", json!({ "file_path": world.path("new"), "content": "" }));
+    (write["hook_event_name"], write["session_id"]) = ("PreToolUse".into(), "c".into());
+    write["cwd"] = json!(world.project);
+    world.write("write-in-c", write.to_string());
+    contains(&world.start_as_claude("", "hook write-in-c").done().ok(), "read-only");
     let sessions = world.list("sessions");
     let mut names = Vec::from_iter(sessions.iter().map(|session| text(&session["name"])));
     names.sort_unstable();
-    assert_eq!(names, ["a", "b"]);
-    world.job_where(|job| job["state"] == "cancelled");
+    assert_eq!(names, ["a", "b", "d"]);
 }
 
 #[test]
