@@ -332,7 +332,7 @@ fn clearing_a_conversation_keeps_its_session_only_while_that_runs_something() {
     let script = "hook start-d; byleave exec -- bash -c 'sleep 600 >/dev/null 2>&1 &'
         hook end-d; hook start-b; hook start-c";
     let printed = world.start_as_claude("", script).done().ok();
-    assert!(!printed.contains("goes on"), "{printed}");
+    assert!(!printed.contains("after /clear"), "{printed}");
 
     world.run("mode b read-only").ok();
     let mut write = call("w", "Write", json!({ "file_path": world.path("new"), "content": "" }));
