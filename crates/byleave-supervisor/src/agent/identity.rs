@@ -100,6 +100,14 @@ impl Identity {
     }
 }
 
+/// Whether a process's command line starts with this text, wherever its program is.
+fn starts_as(words: &[String], start: &str) -> bool {
+    let [program, arguments @ ..] = words else { return false };
+    // A process that sets its own title, as npm does, has all of its line in the first word.
+    program.starts_with(start)
+        || format!("{} {}", base_name(program), arguments.join(" ")).starts_with(start)
+}
+
 impl ConfinedAgent for Identity {
     fn asking(&self) -> Result<CallContext> {
         let gate = self.gate()?;
@@ -140,12 +148,8 @@ impl ConfinedAgent for Identity {
     }
 
     fn is_acting_in_passing(&self) -> bool {
-        let mut words = program::command_line(caller::pid());
-        if let Some(program) = words.first_mut() {
-            *program = base_name(program).to_owned();
-        }
-        let line = words.join(" ");
-        self.needs.commands_in_passing.iter().any(|start| line.starts_with(start))
+        let words = program::command_line(caller::pid());
+        self.needs.commands_in_passing.iter().any(|start| starts_as(&words, start))
     }
 
     fn standing_of(&self, destination: &Destination) -> HostStanding {
@@ -165,5 +169,20 @@ impl ConfinedAgent for Identity {
             return HostStanding::TriedInPassing;
         }
         HostStanding::Unknown
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_command_is_known_by_its_words_or_by_its_title() {
+        let starts_as = |words: &[&str], start| {
+            super::starts_as(&Vec::from_iter(words.iter().map(ToString::to_string)), start)
+        };
+        assert!(starts_as(&["/my tools/tmux", "show", "-g"], "tmux show"));
+        assert!(starts_as(&["npm view @scope/name version", "", ""], "npm view @scope/"));
+        assert!(!starts_as(&["npm install @scope/name", ""], "npm view @scope/"));
+        assert!(!starts_as(&["/bin/tmux", "new", "tmux show"], "tmux show"));
+        assert!(!starts_as(&[], "tmux show"));
     }
 }
