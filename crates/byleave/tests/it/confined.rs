@@ -339,7 +339,10 @@ fn clearing_a_conversation_keeps_its_session_only_while_that_runs_something() {
     (write["hook_event_name"], write["session_id"]) = ("PreToolUse".into(), "c".into());
     write["cwd"] = json!(world.project);
     world.write("write-in-c", write.to_string());
-    contains(&world.start_as_claude("", "hook write-in-c").done().ok(), "read-only");
+    // In a session of its own, the resumed conversation would write unasked.
+    let resumed = world.start_as_claude("", "hook write-in-c");
+    world.reject(&world.request(), "--message 'not now'");
+    contains(&resumed.done().ok(), "not now");
     let sessions = world.list("sessions");
     let mut names = Vec::from_iter(sessions.iter().map(|session| text(&session["name"])));
     names.sort_unstable();
