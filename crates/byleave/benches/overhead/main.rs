@@ -48,8 +48,7 @@ fn main() {
     for name in &wanted {
         assert!(names.contains(&name.as_str()), "there is no group {name}; there are {names:?}");
     }
-    let linking = if cfg!(target_feature = "crt-static") { "statically" } else { "dynamically" };
-    println!("byleave is linked {linking}.");
+    println!("The program is {}.", support::BYLEAVE);
     for (name, run) in GROUPS {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
             println!(
