@@ -47,10 +47,16 @@ fn only_the_workspace_added_directories_and_scratch_are_writable() {
         .write(".envrc", "")
         .write(".vscode/tasks.json", "{}")
         .write("../extra/.keep", "");
+    // An ordinary user could not write there without byleave either, and so gets the usual error.
+    let refusal_in_etc = if rustix::process::geteuid().is_root() {
+        "not allowed to create /etc/new"
+    } else {
+        "cannot touch '/etc/new': Permission denied"
+    };
     let refused = [
         ("touch ~/new", "/new. This needs approval"),
         ("touch ../notes/new", "/notes/new. This needs approval"),
-        ("touch /etc/new", "not allowed to create /etc/new"),
+        ("touch /etc/new", refusal_in_etc),
         ("echo x > .envrc", "not allowed to replace the content of"),
         ("rm .envrc", "not allowed to delete"),
         ("touch .claude/new", ".claude/new. This needs approval"),
