@@ -47,11 +47,11 @@ fn only_the_workspace_added_directories_and_scratch_are_writable() {
         .write(".envrc", "")
         .write(".vscode/tasks.json", "{}")
         .write("../extra/.keep", "");
-    // An ordinary user could not write there without byleave either, and so gets the usual error.
-    let refusal_in_etc = if rustix::process::geteuid().is_root() {
-        "not allowed to create /etc/new"
+    // An ordinary user cannot write in /etc or /proc without byleave either, and so gets the usual errors.
+    let (refusal_in_etc, refusal_in_proc) = if rustix::process::geteuid().is_root() {
+        ("not allowed to create /etc/new", "hostname: Read-only file system")
     } else {
-        "cannot touch '/etc/new': Permission denied"
+        ("cannot touch '/etc/new': Permission denied", "hostname: Permission denied")
     };
     let refused = [
         ("touch ~/new", "/new. This needs approval"),
@@ -62,7 +62,7 @@ fn only_the_workspace_added_directories_and_scratch_are_writable() {
         ("touch .claude/new", ".claude/new. This needs approval"),
         ("mv .claude x", ".claude`: changes a file that takes effect"),
         ("mv .vscode y", "tasks.json`: changes a file that takes effect"),
-        ("echo 1 > /proc/sys/kernel/hostname", "hostname: Read-only file system"),
+        ("echo 1 > /proc/sys/kernel/hostname", refusal_in_proc),
     ];
     for (line, refusal) in refused {
         world.confined(line).fails(1, refusal);
